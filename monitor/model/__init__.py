@@ -1,0 +1,1 @@
+"""Plain typed values that the other parts hand to each other."""

@@ -1,0 +1,63 @@
+"""Alerts, and the changes to them that get stored and sent."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Kind(StrEnum):
+    LOSS_SCALE_COLLAPSE = "loss_scale_collapse"
+    NAN = "nan"
+    STALL = "stall"
+    SLOWDOWN = "slowdown"
+    CRASH = "crash"
+    LOSS_SPIKE = "loss_spike"
+    DIVERGENCE = "divergence"
+    EVAL_REGRESSION = "eval_regression"
+    CHECKPOINT_OVERDUE = "checkpoint_overdue"
+    CHECKPOINT_CORRUPT = "checkpoint_corrupt"
+    DISK_LOW = "disk_low"
+    # About the monitor itself, so of no run.
+    CHANNEL_FAILED = "channel_failed"
+    COLLECTOR_SILENT = "collector_silent"
+
+
+class Severity(StrEnum):
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class Alert(Struct, frozen=True):
+    """An alert as the detectors know it; the store adds its id and the daemon's times."""
+
+    number: int
+    """Counts from 1 within its run, and never changes."""
+    incident: int
+    """The number of the first alert of its incident."""
+    kind: Kind
+    severity: Severity
+    firing: bool
+    summary: str
+    advice: str
+    evidence: tuple[str, ...] = ()
+    step: int | None = None
+    at: float | None = None
+    attempt: int = 1
+    resolution: str | None = None
+    """Why it resolved, as a sentence."""
+
+
+class ChangeType(StrEnum):
+    FIRING = "alert.firing"
+    UPDATED = "alert.updated"
+    """It grew more severe."""
+    RESOLVED = "alert.resolved"
+    REVISED = "alert.revised"
+    """Its step or wording was corrected: stored and shown, never sent."""
+    RUN_STARTED = "run.started"
+    RUN_FINISHED = "run.finished"
+
+
+class AlertChange(Struct, frozen=True):
+    type: ChangeType
+    alert: Alert

@@ -1,0 +1,25 @@
+"""What the operating system or the scheduler says of a job."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from monitor.model.events import Cause
+
+
+class Liveness(StrEnum):
+    UNKNOWN = "unknown"
+    ALIVE = "alive"
+    WAITING = "waiting"
+    """Queued, requeued or suspended: neither a crash nor a stall."""
+    GONE = "gone"
+
+
+class JobReport(Struct, frozen=True):
+    liveness: Liveness = Liveness.UNKNOWN
+    exit_code: int | None = None
+    """Negative for a signal; None if nobody could tell us."""
+    cause: Cause | None = None
+    """Where the scheduler names one."""
+    detail: str = ""
+    """A line of evidence, such as `sacct: job 7001 is TIMEOUT`."""

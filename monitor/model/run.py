@@ -1,0 +1,85 @@
+"""What is known of a run, all its files taken together."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from monitor.model.config import RunConfig
+from monitor.model.events import Failure, Phase
+
+
+class Status(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    STALLED = "stalled"
+    FINISHED = "finished"
+    FAILED = "failed"
+    UNFINISHED = "unfinished"
+
+
+class CheckpointStatus(StrEnum):
+    WHOLE = "whole"
+    WRITING = "writing"
+    CORRUPT = "corrupt"
+    DELETED = "deleted"
+    UNSEEN = "unseen"
+
+
+class Checkpoint(Struct, frozen=True):
+    name: str
+    step: int | None
+    status: CheckpointStatus
+    path: str | None = None
+    """Where it is on this machine; None while it is unseen."""
+    size_bytes: int | None = None
+    modified: float | None = None
+    """The newest modification time among its files."""
+    problem: str | None = None
+    """Why it is not whole, naming the file."""
+    attempt: int = 1
+    kept_at: str | None = None
+    """A copy by hard links, which outlives the trainer's own rotation."""
+
+
+class Attempt(Struct):
+    """One launch of a job."""
+
+    number: int
+    resumed_from: int | None = None
+    step: int | None = None
+    total_steps: int | None = None
+    trained: bool = False
+    """It has surely taken a step: more was seen than a bar that might be counting anything."""
+    finished: bool = False
+    failure: Failure | None = None
+    """The first error that no step has followed."""
+    failure_step: int | None = None
+
+
+class TimeSpent(Struct):
+    """Seconds by the log's own clock."""
+
+    startup: float = 0.0
+    steps: float = 0.0
+    evaluation: float = 0.0
+    saves: float = 0.0
+    stalls: float = 0.0
+    lost: float = 0.0
+    """Spent on steps that a later attempt took again."""
+
+
+class RunState(Struct):
+    name: str
+    attempts: list[Attempt] = field(default_factory=lambda: [Attempt(1)])
+    config: RunConfig = field(default_factory=RunConfig)
+    checkpoints: dict[str, Checkpoint] = {}
+    overflows: int = 0
+    loss_scale: float | None = None
+    seconds_per_step: float | None = None
+    phase: Phase | None = None
+    """What the job said it was doing since its last step."""
+    time_spent: TimeSpent = field(default_factory=TimeSpent)
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]

@@ -1,0 +1,101 @@
+"""What tracking tells the detectors: each fact once, in the run's own order."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from monitor.model.events import Failure, Phase
+from monitor.model.run import Checkpoint
+
+
+class Fidelity(IntEnum):
+    """Between copies of one step in one attempt, the higher is shown."""
+
+    COUNTED = 0
+    """Printed with no step; ours is worked out and may yet be corrected."""
+    PRINTED = 1
+    EXACT = 2
+    """From a file for machines, which does not round."""
+
+
+class Record(Struct, gc=False):
+    """A reading, placed in its run. This is also the row that is stored."""
+
+    metrics: dict[str, float]
+    step: int | None
+    attempt: int
+    source_id: int
+    fidelity: Fidelity
+    at: float | None = None
+    step_seconds: float | None = None
+    bar_step: int | None = None
+    """Where the bar stood when a counted record was printed, so it can be counted again."""
+    line: str = ""
+    """Not stored, so empty in a replay."""
+
+
+class Tick(Struct, gc=False):
+    """The run moved on by `steps` in `seconds`, by the log's own clock."""
+
+    step: int
+    steps: int
+    seconds: float
+    pause: Phase | None = None
+    """An evaluation or a save was announced in that time."""
+    at: float | None = None
+    line: str = ""
+
+
+class Skip(Struct, gc=False):
+    """Steps that the loss scaler skipped; the fields are those of `Overflow`."""
+
+    scale_before: float | None
+    scale_after: float | None
+    count: int
+    step: int | None
+    """As stated, or else about where the run stood; None if it has no steps."""
+    attempt: int
+    at: float | None = None
+    line: str = ""
+
+
+class Began(Struct):
+    """A new attempt. The first has no such signal."""
+
+    attempt: int
+    at: float | None = None
+
+
+class Failed(Struct):
+    """The newest attempt has a failure, or a better explanation of the one it had."""
+
+    failure: Failure
+    step: int | None
+
+
+class Survived(Struct):
+    """Training went on after the failure, so it was none."""
+
+
+class Finished(Struct):
+    at: float | None = None
+
+
+class CheckpointChanged(Struct):
+    checkpoint: Checkpoint
+
+
+Signal = Record | Tick | Skip | Began | Failed | Survived | Finished | CheckpointChanged
+
+
+class Live(Struct, frozen=True):
+    """What only a daemon knows, timed on its monotonic clock."""
+
+    silence: float
+    """Seconds since a step or any bar last moved; since the attempt was first seen if none has."""
+    failure_age: float | None = None
+    """Seconds since the attempt's failure was read."""
+    job_alive: bool | None = None
+    """None if there is no process or scheduler to ask."""
+    free_bytes: int | None = None
+    """On the file system that holds the checkpoints."""
