@@ -1,0 +1,36 @@
+"""Numbers as trainers print them."""
+
+import re
+
+from monitor.model.values import MAX_STEP
+
+NUMBER = (
+    r"[-+]?+(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
+    r"|\.\d++(?:[eE][-+]?\d++)?+|(?i:nan|inf(?:inity)?)(?:\.0)?+(?![A-Za-z]))"
+)
+"""A regex with no group: `12`, `1,234.5`, `2.`, `1.2E+00`, `nan`, `-Infinity`, `nan.0`."""
+
+_WHOLE_NUMBER = re.compile(NUMBER, re.ASCII)
+
+
+def parse_number(value: object) -> float | None:
+    """The value of a number, or of a text that is one and nothing else. A boolean is none."""
+    if isinstance(value, float):
+        return value
+    if isinstance(value, str):
+        text = value.strip()
+        if not _WHOLE_NUMBER.fullmatch(text):
+            return None
+        # Lightning's bar pads a value that has no point, even `nan`, with `.0`.
+        return float(text.replace(",", "").removesuffix(".0"))
+    if isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1024:
+        return float(value)
+    return None
+
+
+def parse_count(value: object) -> int | None:
+    """A step or a total: a whole number from 0 to `MAX_STEP`, also as `12,000` or `200.0`."""
+    number = parse_number(value)
+    if number is None or not 0 <= number <= MAX_STEP or not number.is_integer():
+        return None
+    return int(number)
