@@ -42,7 +42,9 @@ _NAMED = re.compile(
 )
 _FLAG = re.compile(r"(?<!\S)--[\w-]*$")
 _NO_SECRET = re.compile(r"none|null|true|false|<.*>|\$\{?\w+\}?|\*+|", re.IGNORECASE)
-_TOKEN_LIKE = re.compile(r"(?=.*[A-Za-z])(?=.*\d)(?![\d.]+e[-+]?\d+$)[\w.~+/=:-]{8,}", re.ASCII)
+_TOKEN_LIKE = re.compile(
+    r"(?=.*[A-Za-z])(?=.*\d)(?![\d.]+(?:e[-+]?\d+|[a-z]{1,2})$)[\w.~+/=:-]{8,}", re.ASCII
+)
 
 # Most lines hold none of these, and a substring search is far cheaper than the patterns.
 _ISSUED_HINTS = (

@@ -1,0 +1,80 @@
+"""What every channel has: its settings, its service's limits and a way to send."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+
+from pydantic import Field
+
+from monitor.notify.routing import NAME_PATTERN, Route
+
+if TYPE_CHECKING:
+    from monitor.notify.notice import Parcel
+    from monitor.notify.transport import Transport
+
+Secrets = dict[str, str]
+"""A channel's secret settings, looked up."""
+
+
+class Rate(NamedTuple):
+    burst: int
+    """Messages that may go at once."""
+    every: float
+    """Seconds between those that follow."""
+
+
+class Answer(NamedTuple):
+    status: int
+    reason: str
+    body: str
+    retry_after: float | None
+
+
+class Refusal(Exception):
+    """A try failed. Its text says how."""
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        final: bool = False,
+        unreachable: bool = False,
+        wait: float | None = None,
+    ) -> None:
+        super().__init__(text)
+        self.final = final
+        """Trying this message again would not help."""
+        self.unreachable = unreachable
+        """The service took no look at the message, so any other would have failed too."""
+        self.wait = wait
+        """Seconds for which the service wants to be left alone."""
+
+
+class Channel(Route):
+    RATE: ClassVar[Rate | None] = None
+    GROUPS: ClassVar[bool] = True
+    """People read it, so a burst of alerts becomes one message."""
+
+    type: str = Field(description="The service.")
+    name: str | None = Field(
+        None, pattern=NAME_PATTERN, description="By default the type and a hash of the address."
+    )
+    notes: tuple[Literal["started", "finished"], ...] = Field(
+        (), description="Also tell when a run has `started` or `finished`."
+    )
+    remind_every: float | None = Field(
+        None, gt=0, description="Seconds between reminders of an unacknowledged critical alert."
+    )
+
+    @abstractmethod
+    def look_up(self) -> Secrets:
+        """Raises TrainmonError, naming the key, for one that is missing or malformed."""
+
+    def address(self, secrets: Secrets) -> str:
+        """What tells this channel from others of its type."""
+        return secrets["url"]
+
+    @abstractmethod
+    async def send(self, parcel: Parcel, secrets: Secrets, transport: Transport) -> str:
+        """Returns what the service answered, or raises Refusal."""

@@ -1,0 +1,88 @@
+"""One piece of news, as it waits in the outbox and as a webhook receives it."""
+
+import json
+from dataclasses import dataclass
+
+from typing_extensions import TypedDict
+
+from monitor.model.values import COMMON_METRICS, utc_text
+from monitor.model.views import AlertView, RunView
+
+REMINDER = "alert.reminder"
+TEST = "test"
+
+# Standard Webhooks advises bodies under 20 KB.
+_MAX_BYTES = 19_000
+_MAX_EVIDENCE_BYTES = 8_000
+_LIST_LENGTHS = (32, 16, 8, 4, 2, 1)
+
+
+class Subject(TypedDict):
+    run: RunView | None
+    alert: AlertView | None
+
+
+class Notice(TypedDict):
+    type: str
+    timestamp: str
+    data: Subject
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What one request carries: one notice, or several of the same type and kind."""
+
+    id: str
+    """The same on every try."""
+    thread: str
+    """The id of the first message that this channel got about the alert."""
+    notices: list[Notice]
+    public_url: str | None
+
+    @property
+    def link(self) -> str | None:
+        if self.public_url is None:
+            return None
+        run = self.notices[0]["data"]["run"]
+        page = f"#/runs/{run['id']}" if run and len(self.notices) == 1 else ""
+        return f"{self.public_url}/{page}"
+
+
+def make_notice(type: str, at: float, run: RunView | None, alert: AlertView | None) -> Notice:
+    subject = Subject(run=None, alert=alert and _bare(alert))
+    notice = Notice(type=type, timestamp=utc_text(at), data=subject)
+    for length in _LIST_LENGTHS:
+        subject["run"] = run and _shortened(run, length)
+        if len(to_json(notice)) <= _MAX_BYTES:
+            break
+    return notice
+
+
+def to_json(value: object) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return text.encode(errors="replace")
+
+
+def _bare(alert: AlertView) -> AlertView:
+    evidence = [line[:1000] for line in alert["evidence"]]
+    while len(to_json(evidence)) > _MAX_EVIDENCE_BYTES:
+        del evidence[len(evidence) // 2]
+    return {**alert, "evidence": evidence, "deliveries": [], "actions": []}
+
+
+def _shortened(run: RunView, length: int) -> RunView:
+    """Keeps the newest of each list, and what a reader would miss most."""
+    metrics = sorted(run["metrics"], key=lambda name: name not in COMMON_METRICS)
+    newest = run["checkpoints"][-length:]
+    return {
+        **run,
+        "files": run["files"][:length],
+        "notes": run["notes"][:length],
+        "metrics": {name: run["metrics"][name] for name in metrics[: length + len(COMMON_METRICS)]},
+        "checkpoints": [
+            checkpoint
+            for checkpoint in run["checkpoints"]
+            if checkpoint["name"] == run["last_good_checkpoint"] or checkpoint in newest
+        ],
+        "alerts": [{**_bare(alert), "evidence": []} for alert in run["alerts"][-length:]],
+    }

@@ -1,0 +1,172 @@
+"""Puts notices into words for people. Channels only lay these out."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from monitor.model.alerts import ChangeType, Kind, Severity
+from monitor.model.values import GRAD_NORM, LOSS, JsonNumber
+from monitor.model.views import AlertView, RunView
+from monitor.notify.notice import REMINDER, TEST, Notice, Parcel
+from monitor.notify.text import Escape, fit, fit_lines, fit_names, one_line, size
+
+_MAX_NAME_BYTES = 80
+_MAX_DETAILED_RUNS = 12
+_KIND_WORDS: dict[str, str] = {
+    Kind.NAN: "NaN",
+    Kind.EVAL_REGRESSION: "rising evaluation loss",
+    Kind.CHECKPOINT_OVERDUE: "overdue checkpoint",
+    Kind.CHECKPOINT_CORRUPT: "corrupt checkpoint",
+    Kind.DISK_LOW: "low disk space",
+    Kind.CHANNEL_FAILED: "failing channel",
+    Kind.COLLECTOR_SILENT: "silent collector",
+}
+_TITLES = {
+    ChangeType.FIRING: "{who}: {what}",
+    ChangeType.UPDATED: "{who} got worse: {what} is now critical",
+    ChangeType.RESOLVED: "{who}: {what} resolved",
+    ChangeType.RUN_STARTED: "{who} started",
+    ChangeType.RUN_FINISHED: "{who} finished",
+    REMINDER: "{who}: {what} is still firing",
+    TEST: "trainmon: this is a test",
+}
+
+
+class Tone(Enum):
+    CRITICAL = "🔴"
+    WARNING = "🟠"
+    RESOLVED = "✅"
+    NOTE = "🔵"
+
+
+@dataclass(frozen=True)
+class Message:
+    """Every string is one line of plain text, not yet escaped."""
+
+    tone: Tone
+    title: str
+    summary: str
+    link: str | None
+    facts: dict[str, str] = field(default_factory=dict)
+    evidence: list[str] = field(default_factory=list)
+    advice: str = ""
+    runs: list[tuple[str, str]] = field(default_factory=list)
+    """For a group: each run's name, and what happened to it."""
+
+    @property
+    def headline(self) -> str:
+        return f"{self.tone.value} {self.title}"
+
+    def listing(self, limit: int, escape: Escape = str) -> str:
+        """A line a run if they are few and fit, or else their names."""
+        lines = escape("\n".join(f"{name}: {detail}" for name, detail in self.runs))
+        if len(self.runs) <= _MAX_DETAILED_RUNS and size(lines) <= limit:
+            return lines
+        return fit_names([name for name, _ in self.runs], limit, escape)
+
+    def as_text(self, limit: int) -> str:
+        """All but the title and the link. Evidence or the list of runs gets what room is left."""
+        before = [
+            fit(self.summary, limit // 5),
+            fit("\n".join(f"{label}: {value}" for label, value in self.facts.items()), limit // 5),
+        ]
+        after = self.advice and "Next step: " + fit(self.advice, limit // 4)
+        room = limit - size("\n\n".join([*before, "", after]))
+        middle = self.listing(room) if self.runs else fit_lines(self.evidence, room, str)
+        return "\n\n".join(part for part in [*before, middle, after] if part)
+
+
+def compose(parcel: Parcel) -> Message:
+    messages = [_compose_one(notice, parcel.link) for notice in parcel.notices]
+    if len(messages) == 1:
+        return messages[0]
+    first = parcel.notices[0]
+    names = [_who(notice) for notice in parcel.notices]
+    who = f"{len(names)} runs"
+    critical = any(message.tone is Tone.CRITICAL for message in messages)
+    advice = {message.advice for message in messages}
+    return Message(
+        tone=Tone.CRITICAL if critical else messages[0].tone,
+        title=_title(first["type"], who, first["data"]["alert"]),
+        summary=f"The first was {names[0]}. {messages[0].summary}",
+        link=parcel.link,
+        # Advice that names one run's checkpoint would mislead about the others.
+        advice=advice.pop() if len(advice) == 1 else "",
+        runs=[(name, message.summary) for name, message in zip(names, messages, strict=True)],
+    )
+
+
+def _compose_one(notice: Notice, link: str | None) -> Message:
+    run, alert = notice["data"]["run"], notice["data"]["alert"]
+    who = _who(notice)
+    title = _title(notice["type"], who, alert)
+    if alert is None:
+        summary = f"Its logs are in {run['folder']}." if run else ""
+        return Message(Tone.NOTE, title, one_line(summary), link, _facts(run))
+    if notice["type"] == ChangeType.RESOLVED:
+        summary = f"{alert['resolution'] or 'It has passed.'} The alert was: {alert['summary']}"
+        return Message(Tone.RESOLVED, title, one_line(summary), link, _facts(run))
+    message = Message(
+        tone=Tone.CRITICAL if alert["severity"] == Severity.CRITICAL else Tone.WARNING,
+        title=title,
+        summary=one_line(alert["summary"]),
+        link=link,
+        facts=_facts(run, alert),
+        evidence=[one_line(part) for line in alert["evidence"] for part in line.splitlines()],
+        advice=one_line(alert["advice"]),
+    )
+    if notice["type"] == TEST:
+        return replace(message, tone=Tone.NOTE)
+    if notice["type"] == ChangeType.FIRING and run and (earlier := _earlier_kinds(run, alert)):
+        story = f"{_what(alert)} after {' and '.join(earlier)}"
+        return replace(message, title=f"{who} got worse: {story}")
+    return message
+
+
+def _title(type: str, who: str, alert: AlertView | None) -> str:
+    return _TITLES[type].format(who=who, what=alert and _what(alert))
+
+
+def _who(notice: Notice) -> str:
+    run = notice["data"]["run"]
+    return fit(one_line(run["name"]), _MAX_NAME_BYTES) if run else "trainmon"
+
+
+def _what(alert: AlertView) -> str:
+    return _KIND_WORDS.get(alert["kind"], alert["kind"].replace("_", " "))
+
+
+def _earlier_kinds(run: RunView, alert: AlertView) -> list[str]:
+    earlier = [
+        _what(other)
+        for other in run["alerts"]
+        if other["incident_id"] == alert["incident_id"]
+        and other["id"] < alert["id"]
+        and other["kind"] != alert["kind"]
+    ]
+    return list(dict.fromkeys(earlier))
+
+
+def _facts(run: RunView | None, alert: AlertView | None = None) -> dict[str, str]:
+    if run is None:
+        return {}
+    last = {name: metric["last"] for name, metric in run["metrics"].items()}
+    total = f" of {run['total_steps']}" if run["total_steps"] else ""
+    began = alert["step"] if alert else None
+    facts = {
+        "Step": None if run["step"] is None else f"{run['step']}{total}",
+        "Since step": None if began in (None, run["step"]) else str(began),
+        "Loss": _number(last.get(LOSS)),
+        "Gradient norm": _number(last.get(GRAD_NORM)),
+        "Loss scale": _number(run["loss_scale"]),
+        "Overflows": str(run["overflows"] or ""),
+        "Seconds a step": _number(run["seconds_per_step"]),
+        "Last good checkpoint": run["last_good_checkpoint"],
+        "Host": run["host"],
+    }
+    return {label: fit(one_line(value), _MAX_NAME_BYTES) for label, value in facts.items() if value}
+
+
+def _number(value: JsonNumber | None) -> str | None:
+    if value is None or isinstance(value, str):
+        return "NaN" if value == "nan" else value
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}"
