@@ -1,0 +1,167 @@
+"""Works out the steps of Trainer dicts, which state none.
+
+With unbuffered stdout, a dict sits beside the bar of its step. Otherwise it can only be counted:
+the n-th dict is at n times `logging_steps`. Which of the two holds, and what the interval is, may
+come out late, so a `Counter` is cheap to run again over the stored records under a better `Rule`.
+"""
+
+import math
+from collections import Counter as Tally
+from itertools import pairwise
+
+from msgspec import Struct, field
+
+from monitor.model.config import RunConfig
+from monitor.model.run import Attempt
+
+ENOUGH_ANCHORS = 12
+"""Later evidence is ignored, so that a long run is never counted again."""
+ENOUGH_OWED = 5
+
+
+class Rule(Struct, frozen=True):
+    interval: int | None = None
+    first_step: bool = False
+    """Step 1 is logged as well."""
+    origin: int = 0
+    total: int | None = None
+    by_count: bool = False
+    """The nearest bar says nothing about a dict."""
+    eval_interval: int | None = None
+
+
+class Counter(Struct):
+    rule: Rule = field(default_factory=Rule)
+    step: int | None = None
+    epoch: float | None = None
+    eval_step: int | None = None
+    eval_epoch: float | None = None
+
+    def count(self, *, is_eval: bool, epoch: float | None, bar: int | None) -> int | None:
+        if self.rule.by_count:
+            bar = None
+        if is_eval:
+            step = self._evaluation_step(epoch, bar)
+            self.eval_step, self.eval_epoch = step, epoch
+            return step
+        self.step, self.epoch = self._loss_step(bar), epoch
+        return self.step
+
+    def expected(self) -> int | None:
+        """The step of the next loss dict, if none is missing."""
+        rule = self.rule
+        if rule.interval is None:
+            return None
+        last = rule.origin if self.step is None else self.step
+        if last == 0 and rule.first_step:
+            return 1
+        step = (last // rule.interval + 1) * rule.interval
+        return min(step, rule.total) if rule.total and last < rule.total else step
+
+    def step_at(self, epoch: float | None) -> int | None:
+        """By proportion with the last dict; rough, since 4.x rounds the epoch to two places."""
+        if epoch is None or not self.epoch or self.step is None:
+            return None
+        step = self.step * epoch / self.epoch
+        return round(step) if math.isfinite(step) and 0 <= step < 1e15 else None
+
+    def _loss_step(self, bar: int | None) -> int | None:
+        expected, interval = self.expected(), self.rule.interval
+        if expected is None or interval is None:
+            return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
+        if bar is None or bar <= expected:
+            return expected  # tqdm skips redraws, so the bar may be a little behind
+        nearest = round(bar / interval) * interval
+        return nearest if abs(nearest - bar) <= 1 else bar
+
+    def _evaluation_step(self, epoch: float | None, bar: int | None) -> int | None:
+        every = self.rule.eval_interval
+        if bar is not None:
+            step = max(bar, self.step or 0)
+            return step + 1 if every and every > 2 and (step + 1) % every == 0 else step
+        if self.rule.interval is None:
+            return None
+        if not epoch and self.step is None:
+            return self.rule.origin
+        guess = self.step if epoch in (None, self.epoch) else self.step_at(epoch)
+        before = self.rule.origin if self.eval_step is None else self.eval_step
+        if self.eval_step is not None and epoch == self.eval_epoch and guess == self.step:
+            return max(before, self.step or 0)
+        if every and (guess is None or abs(guess - before - every) <= every / 2):
+            guess = (before // every + 1) * every
+        if guess is None:
+            return None
+        return min(max(guess, before + 1, self.step or 0), self.rule.total or guess + before + 1)
+
+
+class Cadence(Struct):
+    """The evidence, in one attempt, on how often dicts are printed."""
+
+    marks: list[int] = []
+    """Steps at which the bar was wiped to make room for a dict."""
+    beside: list[int] = []
+    """Where the bar stood at dicts that each had a bar of their own."""
+    stated: list[int] = []
+    """Steps of losses in files that state them."""
+    last_mark: int = 0
+    marked: int = 0
+    dicts: int = 0
+    evals: int = 0
+    bursts: bool = False
+    """Two dicts came with no bar between them."""
+    burst_guess: int | None = None
+    origin: int = 0
+    """Worked out from the epoch, where nothing tells from which step the attempt resumed."""
+
+    def note(self, anchors: list[int], step: int) -> bool:
+        """Whether that was news."""
+        if len(anchors) >= ENOUGH_ANCHORS or (anchors and anchors[-1] >= step):
+            return False
+        anchors.append(step)
+        return True
+
+    @property
+    def lagging(self) -> bool:
+        """The bar shows that dicts were printed which have not reached the file."""
+        return self.marked - self.dicts >= ENOUGH_OWED
+
+    def rule(self, attempt: Attempt, config: RunConfig, total: int | None) -> Rule:
+        origin = attempt.resumed_from or self.origin
+        by_count = self.bursts or not self.beside
+        witnessed = None if by_count or len(self.beside) < 4 else _spacing(self.beside, 0.75)
+        interval = (
+            witnessed
+            or config.logging_steps
+            or _spacing(self.marks, 0.5)
+            or _spacing(self.stated, 0.5)
+            or self._from_first_anchor(origin)
+            or self._from_the_end(attempt, origin, total)
+            or self.burst_guess
+        )
+        first = self.marks or self.stated
+        early_bar = not first and bool(self.beside) and self.beside[0] <= 1 and (interval or 0) > 2
+        first_step = bool(config.logging_first_step) or first[:1] == [1] or early_bar
+        return Rule(interval, first_step, origin, total, by_count, config.eval_steps)
+
+    def _from_first_anchor(self, origin: int) -> int | None:
+        anchors = self.marks or self.stated
+        if origin == 0 and len(anchors) == 2 and anchors[0] == 1:
+            return anchors[1] if anchors[1] > 2 else 1
+        return anchors[0] if origin == 0 and len(anchors) == 1 else None
+
+    def _from_the_end(self, attempt: Attempt, origin: int, total: int | None) -> int | None:
+        """The interval, if only one fits so many dicts into a run that took all its steps."""
+        if not (attempt.finished and total and self.dicts and self.bursts):
+            return None
+        steps = total - origin
+        longest = steps // self.dicts
+        return longest if longest and longest == steps // (self.dicts + 1) + 1 else None
+
+
+def _spacing(steps: list[int], share: float) -> int | None:
+    """The usual gap between steps, if it is usual enough. Step 1 is off the beat."""
+    gaps = [later - earlier for earlier, later in pairwise(steps) if earlier > 1]
+    if not gaps:
+        return None
+    gap, times = Tally(gaps).most_common(1)[0]
+    return gap if times >= share * len(gaps) else None

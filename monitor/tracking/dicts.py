@@ -1,0 +1,140 @@
+"""Places the Trainer's dicts, and notices when their steps must be worked out again."""
+
+from collections.abc import Callable
+
+from monitor.model.events import Reading
+from monitor.model.run import Attempt
+from monitor.model.signals import Fidelity, Record
+from monitor.model.values import EPOCH, LOSS
+from monitor.tracking.counting import Counter
+from monitor.tracking.readings import Placer
+from monitor.tracking.state import Lane, Ledger
+
+
+class DictPlacer:
+    def __init__(self, placer: Placer) -> None:
+        self.placer, self.course = placer, placer.course
+        self.state, self.run, self.outlet = placer.state, placer.run, placer.outlet
+
+    def place(self, lane: Lane, reading: Reading) -> None:
+        if LOSS in reading.metrics:
+            self._place_loss(lane, reading)
+        else:
+            self._place_evaluation(lane, reading)
+
+    def mark(self, lane: Lane, step: int) -> None:
+        """The bar was wiped at this step to make room for a dict."""
+        attempt, ledger = self.course.of(lane)
+        cadence = ledger.cadence
+        if step > cadence.last_mark:
+            cadence.last_mark = step
+            cadence.marked += 1
+            if cadence.note(cadence.marks, step):
+                self.revise(attempt, ledger)
+
+    def end_burst(self, lane: Lane, bar: int) -> None:
+        """A buffer was just flushed, so the dicts so far reach about to the bar."""
+        attempt, ledger = self.course.of(lane)
+        cadence = ledger.cadence
+        if cadence.burst_guess is None and cadence.bursts and cadence.dicts > 1:
+            steps = bar - (attempt.resumed_from or 0)
+            cadence.burst_guess = round(steps / cadence.dicts) or None
+            self.revise(attempt, ledger)
+
+    def revise(self, attempt: Attempt, ledger: Ledger) -> None:
+        total = attempt.total_steps or self.course.planned_steps(attempt)
+        rule = ledger.cadence.rule(attempt, self.run.config, total)
+        if rule != ledger.counter.rule:
+            ledger.counter.rule = rule
+            if ledger.cadence.dicts or ledger.cadence.evals:
+                self.outlet.pending.recount.add(attempt.number)
+
+    def recounter(self, number: int) -> Callable[[Record], int | None]:
+        """To be called on each of the attempt's counted records in turn, then `recounted`."""
+        ledger = self.state.ledgers[number - 1]
+        counter = ledger.counter = Counter(ledger.counter.rule)
+        return lambda record: counter.count(
+            is_eval=LOSS not in record.metrics, epoch=record.metrics.get(EPOCH), bar=record.bar_step
+        )
+
+    def recounted(self, number: int) -> None:
+        attempt, ledger = self.run.attempts[number - 1], self.state.ledgers[number - 1]
+        known = [step for step in (ledger.stated_step, ledger.counter.step) if step is not None]
+        attempt.step = max(known, default=None)
+
+    def _place_loss(self, lane: Lane, reading: Reading) -> None:
+        metrics, epoch = reading.metrics, reading.metrics.get(EPOCH)
+        if not lane.stint.bar_is_new and metrics[LOSS] and metrics == lane.stint.last_dict:
+            return  # each node prints it when there is no bar
+        self._find_attempt(lane, reading, epoch)
+        stint = lane.stint
+        attempt, ledger = self.course.of(lane)
+        cadence = ledger.cadence
+        bar = stint.bar if stint.bar_is_new else None
+        stint.bar_is_new, stint.epoch, stint.last_dict = False, epoch, metrics
+        stint.dicts += 1
+        self.placer.show_life(lane, attempt, ledger)
+        if stint.dicts <= cadence.dicts:
+            return
+        if cadence.dicts == 0:
+            self._guess_origin(attempt, ledger, epoch)
+        news = cadence.dicts == 0
+        if bar is None and cadence.dicts and not cadence.bursts:
+            news = cadence.bursts = True
+        elif bar is not None and not cadence.bursts:
+            news |= cadence.note(cadence.beside, bar)
+        if news:
+            self.revise(attempt, ledger)
+        cadence.dicts += 1
+        step = ledger.counter.count(is_eval=False, epoch=epoch, bar=bar)
+        if step is not None and (stint.bar is None or step > (stint.step or 0)):
+            stint.step = step
+        if step is None and stint.bar is not None and bar is None:
+            self.outlet.pending.moved = True
+        elif step is not None and step > (attempt.step or 0):
+            self.course.advance(lane.source_id, attempt, ledger, step)
+        self._keep(lane, reading, step, bar)
+
+    def _place_evaluation(self, lane: Lane, reading: Reading) -> None:
+        self.course.catch_up(lane, None)
+        attempt, ledger = self.course.of(lane)
+        stint, cadence = lane.stint, ledger.cadence
+        stint.evals += 1
+        if stint.evals <= cadence.evals:
+            return
+        if cadence.dicts == cadence.evals == 0:
+            self.revise(attempt, ledger)
+        cadence.evals += 1
+        epoch = reading.metrics.get(EPOCH)
+        step = ledger.counter.count(is_eval=True, epoch=epoch, bar=stint.bar)
+        self.outlet.pending.moved = True
+        self._keep(lane, reading, step, stint.bar)
+
+    def _keep(self, lane: Lane, reading: Reading, step: int | None, bar: int | None) -> None:
+        stint = lane.stint
+        timed = bar is not None and stint.clock_offset is not None and stint.elapsed is not None
+        if reading.at is None and timed:
+            reading.at = (stint.clock_offset or 0) + (stint.elapsed or 0)
+        self.placer.keep(lane, reading, step, Fidelity.COUNTED, bar)
+
+    def _find_attempt(self, lane: Lane, reading: Reading, epoch: float | None) -> None:
+        before = lane.stint.epoch
+        if epoch is not None and before is not None and epoch < before:
+            self.course.restart(lane, reading.at, reading.line)
+        while lane.stint.attempt < len(self.run.attempts):
+            stint, counter = lane.stint, self.course.of(lane)[1].counter
+            fresh = stint.dicts == self.course.of(lane)[1].cadence.dicts
+            # A killed job loses what was in its buffer; the epoch then shows the leap.
+            rough = counter.step_at(epoch) if fresh and (counter.epoch or 0) >= 0.1 else None
+            step = max(counter.expected() or 0, int(0.9 * (rough or 0))) if fresh else None
+            self.course.catch_up(lane, step)
+            if lane.stint is stint:
+                return
+
+    def _guess_origin(self, attempt: Attempt, ledger: Ledger, epoch: float | None) -> None:
+        if attempt.number == 1 or attempt.resumed_from is not None or ledger.stated_step:
+            return
+        earlier = self.state.ledgers[attempt.number - 2].counter
+        step, interval = earlier.step_at(epoch), earlier.rule.interval
+        if step and interval:
+            ledger.cadence.origin = max(0, round(step / interval) - 1) * interval

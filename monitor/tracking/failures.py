@@ -1,0 +1,36 @@
+"""Picks the cause of a death from the many errors that it prints."""
+
+from msgspec import structs
+
+from monitor.model.events import Cause, Failure
+
+_EXPLAINS_A_KILL = {Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.OUT_OF_MEMORY, Cause.HARDWARE}
+_BY_THE_SCHEDULER = {Cause.TIME_LIMIT, Cause.PREEMPTED}
+
+
+def explain(known: Failure, later: Failure, *, same_file: bool) -> Failure:
+    """The first error stands, unless it only shows that something else went wrong."""
+    chosen = later if _says_more(known, later, same_file) else known
+    final = known.final or later.final
+    return chosen if chosen.final == final else structs.replace(chosen, final=final)
+
+
+def _says_more(known: Failure, later: Failure, same_file: bool) -> bool:
+    if known.cause is later.cause:
+        return known.echo and not later.echo
+    if known.cause in _BY_THE_SCHEDULER:
+        return False
+    if known.cause is Cause.KILLED and later.cause in _EXPLAINS_A_KILL:
+        return True
+    if known.echo or later.echo:
+        # A launcher names the signal only after its first, vaguer report.
+        vague = known.echo and known.cause is Cause.EXCEPTION
+        return not later.echo or (vague and later.cause is Cause.KILLED)
+    if known.cause is Cause.NCCL and later.cause is Cause.HARDWARE:
+        return True
+    if same_file:
+        return False
+    # Rank logs are read in no useful order, and the ranks that report NCCL errors are victims.
+    if Cause.NCCL in (known.cause, later.cause):
+        return known.cause is Cause.NCCL and later.cause is not Cause.KILLED
+    return known.at is not None and later.at is not None and later.at < known.at

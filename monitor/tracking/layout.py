@@ -1,0 +1,144 @@
+"""What a path alone says about the job that wrote it."""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename, dirname, relpath
+
+from monitor.model.files import FileKind
+
+_INNER_FOLDER = re.compile(
+    r"""(tmp-)?checkpoint-\d+ | checkpoints? | ckpts? | weights | saved_models?
+    | logs? | slurm([-_]?(logs?|out|outputs?))? | torchrun[-_]logs
+    | runs | [A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d(_.*)? | tb([-_]logs?)? | tensorboard([-_]?logs?)?
+    | tf_logs | summaries | vis_data | \.hydra | wandb | (offline-)?run-\d{8}_\d{6}-\w+
+    | latest-run | (global)?rank[-_]?\d+""",
+    re.VERBOSE,
+)
+_INNER_PATH = re.compile(
+    r"(/[^/]+/attempt_\d+/\d+|(?<=/tb)/\d{8}-\d{4}|/(run-[^/]+|latest-run)/(files|logs))$"
+)
+_EVENT_FOLDER = re.compile(r"train(_inner)?|valid(ation)?|val|eval|test|\d{10}\.\d+")
+_BLAND_FOLDER = re.compile(r"out(puts?)?(_dir)?|results?|saves?|lightning_logs")
+_VERSION = re.compile(r"version_\d+")
+
+_EXTENSION = re.compile(r"(\.(log|out|err|txt|jsonl?|csv|tsv|ya?ml|toml|gz|std(out|err)))+$")
+_ROTATION = re.compile(r"(?<=\.log|\.out|\.err|\.txt)(\.\d{1,2}|-\d{8})(\.gz)?$")
+_PBS_STREAM = re.compile(r"\.[oe](\d+)$")
+_WORD_EDGE = r"(?<![a-z0-9])(?:%s)(?![a-z0-9])"
+_STREAM_OR_RANK = re.compile(
+    _WORD_EDGE % r"(?:std)?(?:out|err)|output|errors?|(?:global|local|node)?[-_]?rank[-_]?\d+"
+    + "|"
+    + _WORD_EDGE % r"(?:node|worker|task|proc)[-_]?\d+"
+)
+_JOB_ID = re.compile(r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?)$")
+_COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|log_\d{10}|rank|\d{1,3}")
+_PLAIN_METRICS = re.compile(
+    r"metrics|trainer_log|logging|scalars|results|history|progress|stats|logs?"
+    r"|(train|training|eval|val|valid|test)(_(log|logs|metrics|history|results|stats))?"
+)
+_BLAND_NAME = re.compile(r"train(ing)?([-_]log)?|nohup|console|run|main|job|finetune|pretrain")
+_TIMESTAMP = re.compile(r"\d{4}-?\d\d-?\d\d[-_t ]?\d\d[-:_]?\d\d([-:_]?\d\d)?")
+_LOG_NAME = re.compile(r"\.(log|out|err|stdout|stderr|[oe]\d+)(\.gz)?$")
+
+SHARED = ""
+"""The key of a file whose name says only which stream, rank or copy of a job it is."""
+
+
+def job_folder(path: str, root: str, kind: FileKind | None) -> str:
+    """The file's folder, less those that trainers make inside a job's own."""
+    folder = dirname(path)
+    if kind is FileKind.EVENTS and folder != root and _EVENT_FOLDER.fullmatch(basename(folder)):
+        folder = dirname(folder)
+    while len(folder) > len(root):
+        inner = _INNER_PATH.search(folder)
+        if inner:
+            folder = folder[: inner.start()]
+        elif _INNER_FOLDER.fullmatch(basename(folder)):
+            folder = dirname(folder)
+        else:
+            return folder
+    return root
+
+
+def job_key(path: str, kind: FileKind) -> str:
+    """The same for the files of one job in a folder, and different for two jobs."""
+    if kind is FileKind.EVENTS:
+        return SHARED
+    number = scheduler_id(path)
+    if number is not None:
+        return f"job {number}"
+    words = re.split(r"[-_. ]+", _STREAM_OR_RANK.sub("", stem(path).lower()))
+    key = "_".join(filter(None, words))
+    plain = _COPY if kind is FileKind.LOG else _PLAIN_METRICS
+    numbered = kind is FileKind.LOG and key.isdigit() and key == stem(path)
+    return SHARED if plain.fullmatch(key) and not numbered else key
+
+
+def scheduler_id(path: str) -> str | None:
+    name = basename(path).lower()
+    if not re.search(r"\.(out|err|[oe]\d+)(\.gz)?$", name) and not name.startswith("slurm"):
+        return None
+    found = _JOB_ID.search(stem(name))
+    return (found[1] or found[2]) if found else None
+
+
+def stem(path: str) -> str:
+    name = _PBS_STREAM.sub(r"-\1", _ROTATION.sub("", basename(path)))
+    extension = _EXTENSION.search(name.lower())
+    return name[: extension.start()] if extension and extension.start() else name
+
+
+def is_bland(key: str) -> bool:
+    """Any job might give its log this name."""
+    return key == SHARED or _BLAND_NAME.fullmatch(key) is not None
+
+
+def named_as_log(path: str) -> bool:
+    return _LOG_NAME.search(path.lower()) is not None
+
+
+def same_but_for_time(one_key: str, other_key: str) -> bool:
+    """Logs named for the moment of each launch."""
+    return _TIMESTAMP.sub("", one_key) == _TIMESTAMP.sub("", other_key)
+
+
+def run_name(folder: str, root: str, path: str | None, key: str, *, crowded: bool) -> str:
+    """The folder's name, or the file's where that says more. `crowded`: jobs share the folder."""
+    place = _folder_name(folder, root)
+    if path is None or key == SHARED:
+        return place
+    name = stem(path)
+    if key.startswith("job "):
+        return name
+    if folder != root:
+        return f"{place}/{name}" if crowded else place
+    return place if is_bland(key) and not crowded else name
+
+
+def ancestors(folder: str, root: str) -> Iterator[str]:
+    """From the folder itself up to the root."""
+    yield folder
+    while len(folder) > len(root):
+        folder = dirname(folder)
+        yield folder
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def label(path: str, root: str) -> str:
+    return relpath(path, dirname(root))
+
+
+def _folder_name(folder: str, root: str) -> str:
+    version = basename(folder) if _VERSION.fullmatch(basename(folder)) else None
+    if version:
+        folder = dirname(folder)
+    while dirname(folder) != "/" and (
+        _BLAND_FOLDER.fullmatch(basename(folder)) or _INNER_FOLDER.fullmatch(basename(folder))
+    ):
+        folder = dirname(folder)
+    name = relpath(folder, root) if len(folder) > len(root) else basename(folder) or "run"
+    name = re.sub(r"^((runs|outputs?|logs|jobs|experiments|results|saves)/)+", "", name)
+    return f"{name}/{version}" if version else name

@@ -1,0 +1,118 @@
+"""Turns steps and the log's own clocks into ticks, and accounts for where the time went."""
+
+import statistics
+from enum import IntEnum
+
+from msgspec import Struct
+
+from monitor.model.events import Phase
+from monitor.model.run import TimeSpent
+from monitor.model.signals import Tick
+
+WINDOW = 15
+HOUR = 3600.0
+MISSES_IN_A_FILE = 3
+MISSES_ACROSS_FILES = 50
+"""Files are flushed at different times, so one may run ahead for a while."""
+
+
+class Clock(IntEnum):
+    ELAPSED = 0
+    TIMESTAMP = 1
+    STEP_LENGTH = 2
+
+
+class Pace(Struct):
+    """Follows one clock of one file, since no two agree, and moves to another if it stops."""
+
+    source_id: int | None = None
+    clock: Clock = Clock.ELAPSED
+    step: int = -1
+    time: float = 0.0
+    misses: int = 0
+    pause: Phase | None = None
+    pause_step: int = -1
+    began_at: float | None = None
+    recent: list[tuple[int, float]] = []
+    latest: float | None = None
+    """Seconds per step in the last tick."""
+
+    def announce(self, phase: Phase, step: int | None) -> None:
+        # The bar may not have drawn the step after which the pause comes.
+        self.pause, self.pause_step = phase, (step or 0) + 1
+
+    def advance(
+        self,
+        source_id: int,
+        step: int,
+        at: float | None,
+        elapsed: float | None,
+        step_seconds: float | None,
+        line: str,
+        spent: TimeSpent,
+    ) -> Tick | None:
+        steps = step - self.step
+        if steps <= 0:
+            return None
+        if elapsed is not None:
+            clock, time = Clock.ELAPSED, elapsed
+        elif at is not None:
+            clock, time = Clock.TIMESTAMP, at
+        elif step_seconds is not None:
+            clock, time = Clock.STEP_LENGTH, self.time + steps * step_seconds
+        else:
+            return None
+        if source_id != self.source_id or clock is not self.clock:
+            self._consider(source_id, clock, step, time, spent)
+            return None
+        self.misses = 0
+        seconds = time - self.time
+        if seconds == 0:
+            return None  # a clock of whole seconds; these steps go into the next tick
+        paused = self.pause if self.step <= self.pause_step else None
+        self.step, self.time = step, time
+        if seconds >= HOUR and step_seconds and abs(seconds - steps * step_seconds - HOUR) < 2:
+            seconds = steps * step_seconds  # summer time began
+        if not 0 < seconds < 1e9:
+            return None
+        self._account(steps, seconds, paused, spent)
+        return Tick(step, steps, seconds, paused, at, line)
+
+    def seconds_per_step(self) -> float | None:
+        if not self.recent:
+            return None
+        limit = 3 * statistics.median_low(seconds / steps for steps, seconds in self.recent)
+        usual = [(steps, seconds) for steps, seconds in self.recent if seconds / steps <= limit]
+        return sum(seconds for _, seconds in usual) / sum(steps for steps, _ in usual)
+
+    def _consider(
+        self, source_id: int, clock: Clock, step: int, time: float, spent: TimeSpent
+    ) -> None:
+        self.misses += 1
+        if self.source_id is None:
+            if clock is Clock.ELAPSED:
+                spent.startup += time
+            elif clock is Clock.TIMESTAMP and self.began_at is not None:
+                spent.startup += max(0.0, time - self.began_at)
+        elif self.misses < (
+            MISSES_IN_A_FILE if source_id == self.source_id else MISSES_ACROSS_FILES
+        ):
+            return
+        self.source_id, self.clock, self.step, self.time = source_id, clock, step, time
+        self.misses = 0
+
+    def _account(self, steps: int, seconds: float, pause: Phase | None, spent: TimeSpent) -> None:
+        if pause is None:
+            spent.steps += seconds
+            self.latest = seconds / steps
+            self.recent.append((steps, seconds))
+            if len(self.recent) > WINDOW:
+                del self.recent[0]
+            return
+        usual = self.seconds_per_step()
+        stepping = seconds if usual is None else min(seconds, steps * usual)
+        spent.steps += stepping
+        if pause is Phase.SAVING:
+            spent.saves += seconds - stepping
+        else:
+            spent.evaluation += seconds - stepping

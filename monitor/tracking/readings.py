@@ -1,0 +1,256 @@
+"""Places each reading, bar and overflow at its step in its attempt."""
+
+from monitor.model.events import Overflow, Phase, Progress, Reading
+from monitor.model.files import FileKind
+from monitor.model.run import Attempt
+from monitor.model.signals import Fidelity, Record, Skip
+from monitor.model.stored import EventKind, RunEvent
+from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
+from monitor.tracking.attempts import Course
+from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.state import Lane, Ledger, Stint
+
+LATE_LINES = 3
+"""One rank's line may come after this many later ones from the others."""
+
+
+class Placer:
+    def __init__(self, course: Course) -> None:
+        self.course, self.state, self.run = course, course.state, course.run
+        self.outlet = course.outlet
+
+    def stated(self, lane: Lane, reading: Reading, step: int) -> None:
+        if lane.reread_to is not None and step <= lane.reread_to:
+            return
+        metrics = reading.metrics
+        if LOSS in metrics:
+            self._watch_for_restart(lane, reading, step)
+        attempt, ledger = self._enter(lane, step, reading.at)
+        if LOSS in metrics:
+            self._note_loss_step(lane.stint, ledger, step)
+        if ledger.doubtful_source == lane.source_id and not attempt.trained:
+            self._judge_doubtful_bar(lane, reading, step)
+        self._reach(lane, attempt, ledger, step, reading, reading.step_seconds)
+        exact = lane.kind is not FileKind.LOG
+        self.keep(lane, reading, step, Fidelity.EXACT if exact else Fidelity.PRINTED)
+
+    def unstated(self, lane: Lane, reading: Reading) -> None:
+        """A reading with no step: it goes where its file stands, unless it is a training loss."""
+        self.course.catch_up(lane, None)
+        stint = lane.stint
+        attempt, ledger = self.course.of(lane)
+        step = stint.step
+        if LOSS in reading.metrics:
+            if step is not None and stint.loss_steps[-1:] == [step]:
+                step = None  # the steps have stopped showing, and this is another reading
+            elif step is not None:
+                stint.loss_steps = [step]
+            self.show_life(lane, attempt, ledger)
+        if step is None:
+            stint.stepless += 1
+            if stint.stepless <= ledger.stepless:
+                return
+            ledger.stepless = stint.stepless
+        self.keep(lane, reading, step, Fidelity.PRINTED)
+
+    def progress(self, lane: Lane, bar: Progress) -> None:
+        step = bar.step
+        if bar.provisional and step <= (lane.stint.step or 0):
+            return
+        attempt, ledger = self._enter(lane, step, bar.at)
+        stint = lane.stint
+        if not bar.sure and attempt.trained and bar.total_steps != attempt.total_steps:
+            self.outlet.pending.moved = True
+            return
+        if not bar.provisional:
+            stint.bar, stint.bar_is_new, stint.elapsed = step, True, bar.elapsed
+        if bar.at is None and stint.clock_offset is not None and bar.elapsed is not None:
+            bar.at = stint.clock_offset + bar.elapsed
+        if not bar.sure and not attempt.trained:
+            ledger.doubtful_source = lane.source_id
+        self._reach(lane, attempt, ledger, step, bar, None)
+
+    def overflow(self, lane: Lane, event: Overflow) -> None:
+        self.course.catch_up(lane, event.step)
+        stint = lane.stint
+        attempt, ledger = self.course.of(lane)
+        stint.overflows += event.count
+        stint.used = True
+        count = min(event.count, stint.overflows - ledger.overflows)
+        if count <= 0:
+            return
+        self.outlet.flush()
+        ledger.overflows += count
+        self.run.overflows += count
+        step = stint.step if event.step is None else event.step
+        before, after, pending = event.scale_before, event.scale_after, self.outlet.pending
+        pending.events.append(
+            RunEvent(
+                EventKind.OVERFLOW,
+                attempt.number,
+                step,
+                event.at,
+                {"scale_before": before, "scale_after": after, "count": count, "line": event.line},
+            )
+        )
+        if after is not None:
+            scale = {LOSS_SCALE: after}
+            pending.records.append(
+                Record(scale, step, attempt.number, lane.source_id, Fidelity.PRINTED, event.at)
+            )
+        if attempt is not self.run.attempt:
+            pending.replay = True
+            return
+        if after is not None:
+            self.run.loss_scale = after
+        pending.moved = pending.moved or attempt.step is None
+        self.outlet.send(Skip(before, after, count, step, attempt.number, event.at, event.line))
+
+    def show_life(self, lane: Lane, attempt: Attempt, ledger: Ledger) -> None:
+        """A training loss shows progress even when nothing tells its step."""
+        lane.stint.used = lane.has_steps = True
+        if not attempt.trained:
+            self.course.confirm_training(attempt, attempt.step)
+            self.course.finish_if_done(attempt, None)
+        if not attempt.step:
+            self.course.advance(lane.source_id, attempt, ledger, attempt.step)
+
+    def keep(
+        self,
+        lane: Lane,
+        reading: Reading,
+        step: int | None,
+        fidelity: Fidelity,
+        bar_step: int | None = None,
+    ) -> None:
+        metrics, pace = reading.metrics, self.state.pace
+        if not metrics:
+            return
+        seconds = reading.step_seconds
+        if seconds is None and pace.source_id == lane.source_id and LOSS in metrics:
+            seconds = pace.latest
+        attempt = lane.stint.attempt
+        record = Record(
+            metrics,
+            step,
+            attempt,
+            lane.source_id,
+            fidelity,
+            reading.at,
+            seconds,
+            bar_step,
+            reading.line,
+        )
+        self.outlet.pending.records.append(record)
+        if attempt != len(self.run.attempts):
+            # At rest the console is read first; its losses may have been lost in a buffer.
+            self.outlet.pending.replay |= not self.course.live and LOSS in metrics
+            return
+        news = self.state.frontier.admit(record)
+        if news is None:
+            return
+        self.outlet.stretch.append(news)
+        if LOSS_SCALE in news.metrics:
+            self.run.loss_scale = metrics[LOSS_SCALE]
+        if EVAL_LOSS in news.metrics and LOSS not in metrics:
+            pace.announce(Phase.EVALUATING, step)
+
+    def _enter(self, lane: Lane, step: int, at: float | None) -> tuple[Attempt, Ledger]:
+        attempts = self.run.attempts
+        if lane.stint.attempt < len(attempts):
+            self.course.catch_up(lane, step)
+        index = lane.stint.attempt - 1
+        attempt, ledger = attempts[index], self.state.ledgers[index]
+        if attempt.failure is not None and self.course.relaunched_unannounced(attempt, ledger, at):
+            self.course.restart(lane, at)
+            return self.course.of(lane)
+        return attempt, ledger
+
+    def _reach(
+        self,
+        lane: Lane,
+        attempt: Attempt,
+        ledger: Ledger,
+        step: int,
+        event: Reading | Progress,
+        step_seconds: float | None,
+    ) -> None:
+        stint = lane.stint
+        if stint.step is None or step > stint.step:
+            stint.step = step
+        if event.total_steps and event.total_steps != attempt.total_steps:
+            self._plan(lane, attempt, event.total_steps)
+        if isinstance(event, Reading):
+            sure, settled = step > 0 or LOSS in event.metrics, True
+        else:
+            sure = event.sure and step > (attempt.resumed_from or 0)
+            settled = not event.provisional
+        if sure:
+            stint.used = lane.has_steps = True
+            if not attempt.trained:
+                self.course.confirm_training(attempt, step)
+        if ledger.stated_step is None or step > ledger.stated_step:
+            ledger.stated_step = step
+            if attempt.step is None or step > attempt.step:
+                self.course.advance(lane.source_id, attempt, ledger, step)
+        if not settled or attempt is not self.run.attempts[-1]:
+            return
+        if step > (attempt.resumed_from or 0):
+            tick = self.state.pace.advance(
+                lane.source_id,
+                step,
+                event.at,
+                event.elapsed,
+                step_seconds,
+                event.line,
+                self.run.time_spent,
+            )
+            if tick is not None:
+                self.outlet.stretch.append(tick)
+
+    def _plan(self, lane: Lane, attempt: Attempt, total: int) -> None:
+        if attempt.total_steps is None or lane.kind is FileKind.LOG:
+            self.outlet.flush()
+            attempt.total_steps = total
+
+    def _watch_for_restart(self, lane: Lane, reading: Reading, step: int) -> None:
+        if lane.kind is FileKind.EVENTS:
+            self._continue_earlier_writer(lane, reading.at)
+        recent = lane.stint.loss_steps
+        if not recent or step > recent[-1]:
+            return
+        attempt, _ = self.course.of(lane)
+        ended = attempt.failure is not None and step < recent[-1]
+        rewound = step < recent[0] or (step == recent[0] and len(recent) > LATE_LINES)
+        if ended or rewound or (step < recent[-1] and lane.kind is FileKind.EVENTS):
+            self.course.restart(lane, reading.at, reading.line)
+
+    def _continue_earlier_writer(self, lane: Lane, at: float | None) -> None:
+        """Each launch opens a new event file, which goes on from the last one."""
+        if lane.last_at is None and at is not None:
+            ended = [
+                (other.last_at, other.stint)
+                for other in self.state.lanes.values()
+                if other.kind is FileKind.EVENTS and other.last_at and other.last_at < at
+            ]
+            if ended:
+                _, stint = max(ended, key=lambda pair: pair[0])
+                lane.stint = Stint(stint.attempt, loss_steps=list(stint.loss_steps))
+        lane.last_at = at
+
+    def _note_loss_step(self, stint: Stint, ledger: Ledger, step: int) -> None:
+        recent = stint.loss_steps
+        if not recent or step > recent[-1]:
+            recent.append(step)
+            if len(recent) > LATE_LINES + 1:
+                del recent[0]
+        cadence = ledger.cadence
+        if len(cadence.stated) < ENOUGH_ANCHORS:
+            cadence.note(cadence.stated, step)
+
+    def _judge_doubtful_bar(self, lane: Lane, reading: Reading, step: int) -> None:
+        """A bar that is far ahead of the first stated step was counting something else."""
+        attempt, _ = self.course.of(lane)
+        other_total = reading.total_steps not in (None, attempt.total_steps)
+        if other_total or (attempt.step or 0) > step + 1 or attempt.step == attempt.total_steps:
+            self.course.forget_doubtful_bar(lane)

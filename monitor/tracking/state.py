@@ -1,0 +1,87 @@
+"""All that a tracker remembers. It is saved with every chunk, so it stays small."""
+
+from enum import IntEnum
+
+from msgspec import Struct, field
+
+from monitor.model.config import RunConfig
+from monitor.model.files import FileKind
+from monitor.model.run import RunState
+from monitor.tracking.counting import Cadence, Counter
+from monitor.tracking.frontier import Frontier
+from monitor.tracking.pace import Pace
+
+
+class Stint(Struct):
+    """What one file has shown of the attempt that it is in."""
+
+    attempt: int = 1
+    used: bool = False
+    """It has shown steps or an ending, so the next sign of a launch means another attempt."""
+    step: int | None = None
+    loss_steps: list[int] = []
+    """The last few, to tell a restart from a rank that prints late."""
+    bar: int | None = None
+    bar_is_new: bool = False
+    epoch: float | None = None
+    last_dict: dict[str, float] = {}
+    clock_offset: float | None = None
+    """Log time minus the bar's elapsed time."""
+    elapsed: float | None = None
+    # A file's n-th dict, overflow or stepless reading is a copy if another file has given n.
+    dicts: int = 0
+    evals: int = 0
+    overflows: int = 0
+    stepless: int = 0
+
+
+class Lane(Struct):
+    """One file's place in the run."""
+
+    source_id: int
+    kind: FileKind
+    group: str
+    """Shared by the files that one launch writes, such as `.out` and `.err`."""
+    first_attempt: int = 1
+    stint: Stint = field(default_factory=Stint)
+    has_steps: bool = False
+    last_at: float | None = None
+    reread_to: int | None = None
+    """A table was rewritten in place; rows up to this step are known."""
+
+
+class Ledger(Struct):
+    """The tracker's own notes on one attempt."""
+
+    stated_step: int | None = None
+    doubtful_source: int | None = None
+    """The file whose unconfirmed bar gave `stated_step`."""
+    cadence: Cadence = field(default_factory=Cadence)
+    counter: Counter = field(default_factory=Counter)
+    overflows: int = 0
+    stepless: int = 0
+    state_step: int = -1
+    """How far `trainer_state.json` has been read: each one repeats the whole history."""
+    failure_source: int | None = None
+    failure_written: float = 0.0
+    progress_source: int | None = None
+    progress_written: float | None = None
+    """File times: the only clock that two files share."""
+
+
+class Authority(IntEnum):
+    """Where settings disagree, the higher is believed."""
+
+    CONFIG_FILE = 0
+    LOG = 1
+    STATE_FILE = 2
+
+
+class TrackerState(Struct):
+    run: RunState
+    ledgers: list[Ledger] = field(default_factory=lambda: [Ledger()])
+    lanes: dict[int, Lane] = {}
+    configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in Authority])
+    pace: Pace = field(default_factory=Pace)
+    frontier: Frontier = field(default_factory=Frontier)
+    earlier_pace: float | None = None

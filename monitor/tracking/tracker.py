@@ -1,0 +1,250 @@
+"""Folds the events of one run's files into its state."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import structs
+
+from monitor.model.config import RunConfig
+from monitor.model.events import (
+    Activity,
+    Configured,
+    Event,
+    Failure,
+    Finish,
+    Launch,
+    Overflow,
+    Phase,
+    Progress,
+    Reading,
+    Saved,
+)
+from monitor.model.files import FileKind
+from monitor.model.run import Checkpoint
+from monitor.model.signals import CheckpointChanged, Signal
+from monitor.model.stored import EventKind, RunEvent
+from monitor.model.values import LOSS
+from monitor.tracking import checkpoints
+from monitor.tracking.attempts import FLUSH_SECONDS, Course
+from monitor.tracking.dicts import DictPlacer
+from monitor.tracking.readings import Placer
+from monitor.tracking.state import Authority, Lane, Stint, TrackerState
+from monitor.tracking.yields import Outlet, Yield
+
+NO_FILE = 0
+"""Stands for the operating system or the scheduler where a source id is due."""
+
+
+class Tracker:
+    def __init__(self, state: TrackerState, observe: Callable[[Sequence[Signal]], None]) -> None:
+        self.state, self.run = state, state.run
+        self._outlet = Outlet(observe)
+        self.course = Course(state, self._outlet)
+        self._placer = Placer(self.course)
+        self.dicts = DictPlacer(self._placer)
+
+    def join(self, source_id: int, kind: FileKind, group: str, *, relaunch: bool = False) -> None:
+        """`relaunch`: unless it is the partner of a known file, this is a later launch's log."""
+        lanes = self.state.lanes
+        if source_id in lanes or kind is FileKind.DOCUMENT:
+            return
+        partners = [lane for lane in lanes.values() if lane.group == group and lane.kind is kind]
+        first = partners[0].first_attempt if partners else 1
+        if relaunch and not partners:
+            attempt = self.run.attempt
+            if attempt.trained or attempt.failure or attempt.finished:
+                self.course.begin(None)
+            first = self.run.attempt.number
+        lanes[source_id] = Lane(source_id, kind, group, first, Stint(first))
+
+    def rewind(self, source_id: int) -> None:
+        """The file was overwritten from its start."""
+        lane = self.state.lanes[source_id]
+        if lane.kind is FileKind.TABLE:
+            lane.reread_to = lane.stint.step
+        elif lane.stint.used:
+            self.course.live = True
+            self.course.restart(lane, None)
+
+    def feed(self, source_id: int, events: Iterable[Event], written: float, *, live: bool) -> None:
+        self.course.written, self.course.live = written, live
+        self._fold(self.state.lanes[source_id], events, Authority.LOG)
+
+    def feed_document(
+        self, source_id: int, events: Sequence[Event], written: float, *, live: bool
+    ) -> None:
+        self.course.written, self.course.live = written, False
+        steps = [e.step for e in events if isinstance(e, Reading | Progress) and e.step is not None]
+        lane = Lane(source_id, FileKind.DOCUMENT, "")
+        if not steps:
+            self._fold(lane, events, Authority.CONFIG_FILE)
+            return
+        newest = self._author_of_state(max(steps), live=live)
+        read_to = [ledger.state_step for ledger in self.state.ledgers]
+        for event in events:
+            step = event.step if isinstance(event, Reading) else None
+            number = newest if step is None else self._attempt_that_took(step, newest)
+            if step is None or step > read_to[number - 1]:
+                lane.stint = Stint(number)
+                self._fold(lane, [event], Authority.STATE_FILE)
+                ledger = self.state.ledgers[number - 1]
+                ledger.state_step = max(ledger.state_step, -1 if step is None else step)
+
+    def end(self, ending: Failure | Finish) -> None:
+        """The job is gone, by the word of the operating system or the scheduler."""
+        if isinstance(ending, Failure):
+            self.course.fail(NO_FILE, self.run.attempt, ending)
+        else:
+            source_id = self.state.ledgers[-1].failure_source or NO_FILE
+            self.course.finish(source_id, self.run.attempt, ending)
+
+    def see_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.update_checkpoints(checkpoints.found(self.run, checkpoint))
+
+    def abandon_saves(self) -> None:
+        self.update_checkpoints(checkpoints.abandoned(self.run))
+
+    def update_checkpoints(self, changed: Iterable[Checkpoint], at: float | None = None) -> None:
+        for checkpoint in changed:
+            self._outlet.flush()
+            known = self.run.checkpoints.get(checkpoint.name)
+            self.run.checkpoints[checkpoint.name] = checkpoint
+            self._outlet.pending.checkpoints[checkpoint.name] = checkpoint
+            if known is None or known.status is not checkpoint.status:
+                self._outlet.pending.events.append(
+                    RunEvent(
+                        EventKind.CHECKPOINT,
+                        checkpoint.attempt,
+                        checkpoint.step,
+                        at,
+                        {"name": checkpoint.name, "status": checkpoint.status.value},
+                    )
+                )
+            self._outlet.send(CheckpointChanged(checkpoint))
+
+    def take(self) -> Yield:
+        taken = self._outlet.take()
+        taken.replay |= self.state.frontier.missed
+        self.state.frontier.missed = False
+        self.run.seconds_per_step = self.state.pace.seconds_per_step()
+        return taken
+
+    def _fold(self, lane: Lane, events: Iterable[Event], authority: Authority) -> None:
+        placer, run = self._placer, self.run
+        for event in events:
+            if isinstance(event, Reading):
+                if event.step is not None:
+                    placer.stated(lane, event, event.step)
+                elif event.counted:
+                    self.dicts.place(lane, event)
+                else:
+                    placer.unstated(lane, event)
+                settled = True
+            elif isinstance(event, Progress):
+                self._fold_bar(lane, event)
+                settled = not event.provisional
+            else:
+                self._fold_other(lane, event, authority)
+                settled = True
+            attempt, config = run.attempts[lane.stint.attempt - 1], run.config
+            total = attempt.total_steps or config.total_steps or config.max_steps
+            if attempt.step == total and settled and not attempt.finished:
+                self.course.finish_if_done(attempt, event.at)
+        self.dicts.revise(*self.course.of(lane))
+
+    def _fold_bar(self, lane: Lane, bar: Progress) -> None:
+        stint = lane.stint
+        if stint.dicts and not (stint.bar_is_new or bar.provisional) and stint.bar is not None:
+            self.dicts.end_burst(lane, stint.bar)
+        self._placer.progress(lane, bar)
+        if bar.logged and not bar.provisional:
+            self.dicts.mark(lane, bar.step)
+
+    def _fold_other(self, lane: Lane, event: Event, authority: Authority) -> None:
+        self._set_clocks(lane, event)
+        match event:
+            case Overflow():
+                self._placer.overflow(lane, event)
+            case Activity():
+                self._fold_activity(lane, event)
+            case Saved():
+                self._fold_activity(lane, Activity(Phase.SAVING, done=event.deleted))
+                changed = checkpoints.named(self.run, event, lane.stint.step, lane.stint.attempt)
+                self.update_checkpoints(changed, event.at)
+            case Launch():
+                self.course.launch(lane, event)
+            case Configured():
+                self._configure(event.config, authority)
+            case Finish():
+                self.course.catch_up(lane, event.step)
+                lane.stint.used = True
+                self.course.finish(lane.source_id, self.course.of(lane)[0], event)
+            case Failure():
+                self._fold_failure(lane, event)
+
+    def _set_clocks(self, lane: Lane, event: Event) -> None:
+        if event.at is None:
+            return
+        if self.state.pace.began_at is None:
+            self.state.pace.began_at = event.at
+        if lane.stint.elapsed is not None and lane.stint.clock_offset is None:
+            lane.stint.clock_offset = event.at - lane.stint.elapsed
+
+    def _fold_activity(self, lane: Lane, event: Activity) -> None:
+        attempt = self.run.attempt
+        behind = lane.stint.step is not None and lane.stint.step + 1 < (attempt.step or 0)
+        if lane.kind is FileKind.DOCUMENT or (behind and not self.course.live):
+            return
+        self._outlet.pending.moved = True
+        self.run.phase = None if event.done else event.phase
+        if not event.provisional:
+            self.state.pace.announce(event.phase, attempt.step)
+
+    def _fold_failure(self, lane: Lane, failure: Failure) -> None:
+        attempts = self.run.attempts
+        number = len(attempts) if self.course.live else lane.stint.attempt
+        # A file of errors alone cannot say which launch it speaks of; not one that ended well.
+        while not lane.has_steps and number < len(attempts) and attempts[number - 1].finished:
+            number += 1
+        if number != lane.stint.attempt:
+            lane.stint = Stint(number)
+        lane.stint.used = True
+        self.course.fail(lane.source_id, attempts[number - 1], failure)
+
+    def _configure(self, config: RunConfig, authority: Authority) -> None:
+        layers = self.state.configs
+        layers[authority] = layers[authority].updated(config)
+        merged = RunConfig()
+        for layer in layers:
+            merged = merged.updated(layer)
+        if merged == self.run.config:
+            return
+        self._outlet.flush()
+        schedule_changed = _schedule(merged) != _schedule(self.run.config)
+        self.run.config = merged
+        self._outlet.pending.replay |= schedule_changed and LOSS in self.state.frontier.last
+
+    def _author_of_state(self, step: int, *, live: bool) -> int:
+        """The attempt that wrote a state file at this step."""
+        ledger = self.state.ledgers[-1]
+        later = self.course.written > (ledger.progress_written or 0) + FLUSH_SECONDS
+        if live and later and step < ledger.state_step and not self.state.lanes:
+            self.course.begin(None)
+        for attempt in reversed(self.run.attempts):
+            if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
+                return attempt.number
+        return self.run.attempt.number
+
+    def _attempt_that_took(self, step: int, newest: int) -> int:
+        """A state file's history reaches back through the attempts that it was resumed from."""
+        for attempt in reversed(self.run.attempts[1:newest]):
+            took_part = attempt.trained or attempt.number == newest
+            if took_part and step > (attempt.resumed_from or 0):
+                return attempt.number
+        return 1
+
+
+def _schedule(config: RunConfig) -> RunConfig:
+    """The settings that bear on how past readings are judged."""
+    return structs.replace(
+        config, save_steps=None, logging_steps=None, eval_steps=None, output_dir=None
+    )
