@@ -22,7 +22,7 @@ def _names(text: str) -> tuple[str, ...]:
 _MAX_STEPS = _names("""
     max_steps train_iters max_update max_updates max_iters max_iter max_train_steps training.steps
     train.steps num_train_steps num_training_steps train_steps training_steps total_training_steps
-    max_iterations max_duration
+    max_iterations
 """)
 _EPOCHS = _names("num_train_epochs num_epochs max_epochs max_epoch epochs n_epochs total_epochs")
 _LOGGING_STEPS = _names("""
@@ -67,6 +67,8 @@ def training_config(settings: Mapping[str, object]) -> RunConfig | None:
     if tree.has("architectures", "transformers_version", "peft_type", "compute_environment"):
         # A model's config may carry the rates of its pre-training, but never this run's plan.
         is_training = tree.has("logging_steps", "save_steps")
+    elif tree.has("_runtime", "train_runtime", "eval_runtime"):
+        is_training = False  # Results, whose `learning_rate` is the last one.
     else:
         is_training = tree.has_section("zero_optimization") or tree.has(
             *_MAX_STEPS, *_EPOCHS, *_LEARNING_RATE, *_SAVE_STEPS, "logging_steps", *_DEEPSPEED
@@ -76,6 +78,9 @@ def training_config(settings: Mapping[str, object]) -> RunConfig | None:
 
 def _config(tree: SettingsTree) -> RunConfig:
     max_steps = tree.first(_as_steps, *_MAX_STEPS)
+    if tree.has("global_train_batch_size"):
+        # Composer and OLMo. Elsewhere `max_duration` is the length of a sound clip.
+        max_steps = max_steps or tree.first(_as_steps, "max_duration")
     total_steps = None if max_steps else _steps_from_samples(tree)
     planned = max_steps or total_steps
     warmup = tree.first(as_number, *_WARMUP_STEPS)

@@ -15,8 +15,8 @@ _MAX_VALUE_CHARS = 4096
 _Path = tuple[str, ...]
 _T = TypeVar("_T")
 
-# Wrappers that carry no meaning: W&B's `value` and LightningCLI's `init_args`.
-_WRAPPERS = frozenset({"value", "init_args", ""})
+# Wrappers that carry no meaning: W&B's `value`, LightningCLI's `init_args`, YAML's merge key.
+_WRAPPERS = frozenset({"value", "init_args", "<<", ""})
 # Sections whose `max_steps`, `lr` or `dtype` are not those of the training loop.
 _FOREIGN_SECTION = re.compile(
     r"(?:^|_)(?:eval\w*|val|valid\w*|test\w*|profil\w*|generat\w*|infer\w*|sampl\w*|envs?"

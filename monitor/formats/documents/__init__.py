@@ -1,0 +1,29 @@
+"""Files that are rewritten whole, and so read whole: configs and `trainer_state.json`."""
+
+from monitor.formats.documents.syntax import MAX_CONFIG_CHARS, load
+from monitor.formats.documents.trainer_state import history_events, is_state, state_events
+from monitor.formats.encoding import decode, to_utf8
+from monitor.formats.errors import Unreadable
+from monitor.formats.records import is_measurement
+from monitor.formats.settings_keys import training_config
+from monitor.model.events import Configured, Event
+
+MAX_DOCUMENT_BYTES = 64 * 2**20
+
+
+def parse_document(name: str, data: bytes) -> list[Event]:
+    """Raises HalfWritten or Unreadable. A document that is not about training gives no events."""
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise Unreadable(f"{name}: larger than the {MAX_DOCUMENT_BYTES >> 20} MiB limit")
+    text = decode(to_utf8(data))
+    document = load(name, text)
+    if isinstance(document, list):
+        return history_events(document) if any(map(is_measurement, document)) else []
+    if not isinstance(document, dict):
+        return []
+    if is_state(document):
+        return state_events(name, document)
+    if len(text) > MAX_CONFIG_CHARS:
+        raise Unreadable(f"{name}: larger than the {MAX_CONFIG_CHARS >> 20} MiB limit for a config")
+    config = training_config(document)
+    return [] if config is None else [Configured(config)]

@@ -1,0 +1,138 @@
+"""JSON, TOML or YAML, told apart by content and read as leniently as is safe."""
+
+import json
+import re
+from typing import Literal
+
+from monitor.formats.documents.pasted import unwrap
+from monitor.formats.errors import HalfWritten, Unreadable
+
+MAX_CONFIG_CHARS = 2**20
+MAX_NESTING = 64
+MAX_TITLE_LINES = 10
+
+Syntax = Literal["JSON", "TOML", "YAML"]
+
+_OPENINGS: tuple[tuple[Syntax, re.Pattern[str]], ...] = (
+    ("TOML", re.compile(r"\s*(?:\[\[?[A-Za-z_][\w.-]*\]\]?\s*(?:#|$)|[\w.\"-]+\s*=)")),
+    ("JSON", re.compile(r"\s*(?:\{\s*(?:[\"'“}/]|\w+:|$)|\[\s*(?:[{\"\]]|$))")),
+    ("YAML", re.compile(r"\s*(?:---|%YAML|!!|[\w./\"'-]+ *:(?:\s+[^\s{]|\s*$|\s*\{.*\}))")),
+)
+_COMMENT = re.compile(r"\s*(?:#|//|$)")
+_JSON_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_JSON_EXTRAS = re.compile(
+    rf"({_JSON_STRING})|(?://|#)[^\n]*+|/\*.*?(?:\*/|\Z)|,(?=\s*+[\]}}])"
+    r"|\b((?i:true|false|null|none|nan|inf|infinity))\b",
+    re.DOTALL,
+)
+_JSON_WORDS = {"none": "null", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
+_STRAIGHT_QUOTES = str.maketrans("“”‘’−", "\"\"''-")
+_MAX_DIGITS = 300
+
+
+def locate(text: str) -> tuple[Syntax, str] | None:
+    """The syntax of unwrapped text, and that text with any title blanked out."""
+    start = titles = 0
+    while start < len(text) and titles <= MAX_TITLE_LINES:
+        end = text.find("\n", start) + 1 or len(text)
+        line = text[start : min(end, start + 1000)]
+        if not _COMMENT.match(line):
+            for syntax, opening in _OPENINGS:
+                if opening.match(line) and not _is_title(syntax, text[end : end + 200]):
+                    # The line ends stay, so that an error gives the file's own line number.
+                    return syntax, "\n" * text.count("\n", 0, start) + text[start:]
+            titles += 1
+        start = end
+    return None
+
+
+def _is_title(syntax: Syntax, following: str) -> bool:
+    """`config.json:` above a brace is no YAML key."""
+    return syntax == "YAML" and following.lstrip("\n").startswith("{")
+
+
+def load(name: str, text: str) -> object:
+    text = unwrap(text)
+    if not text.strip():
+        raise HalfWritten(f"{name}: the file is empty")
+    located = locate(text)
+    if located is None:
+        if all(_COMMENT.match(line) for line in text.split("\n")):
+            return None
+        raise Unreadable(f"{name}: not JSON, YAML or TOML")
+    syntax, body = located
+    if syntax != "JSON" and len(body) > MAX_CONFIG_CHARS:
+        raise Unreadable(f"{name}: larger than the {MAX_CONFIG_CHARS >> 20} MiB limit for {syntax}")
+    try:
+        return {"JSON": _json, "TOML": _toml, "YAML": _yaml}[syntax](name, body)
+    except RecursionError:
+        raise Unreadable(f"{name}: nested too deeply") from None
+
+
+def json_prefix(body: str) -> tuple[object, str]:
+    """The JSON value that the text starts with, and what follows. Raises JSONDecodeError."""
+    decoder = json.JSONDecoder(strict=False, parse_int=_whole_number)
+    try:
+        value, end = decoder.raw_decode(body, len(body) - len(body.lstrip()))
+    except json.JSONDecodeError:
+        if '"' not in body:
+            body = body.translate(_STRAIGHT_QUOTES)
+        body = _JSON_EXTRAS.sub(_as_plain_json, body)
+        value, end = decoder.raw_decode(body, len(body) - len(body.lstrip()))
+    return value, body[end:]
+
+
+def _whole_number(digits: str) -> int | float:
+    return int(digits) if len(digits) <= _MAX_DIGITS else float(digits)
+
+
+def _as_plain_json(extra: re.Match[str]) -> str:
+    word = (extra[2] or "").lower()
+    return extra[1] or _JSON_WORDS.get(word, word) or "\n" * extra[0].count("\n")
+
+
+def _json(name: str, body: str) -> object:
+    try:
+        return json_prefix(body)[0]
+    except json.JSONDecodeError as error:
+        bare = re.sub(_JSON_STRING, "", body)
+        if bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]"):
+            raise HalfWritten(f"{name}: the JSON stops before its closing bracket") from None
+        if len(body) <= MAX_CONFIG_CHARS and re.match(r"\s*\{\s*['\w]", body):
+            return _yaml(name, body)  # A printed Python dict is YAML's flow style.
+        raise Unreadable(f"{name}: line {error.lineno} is not valid JSON: {error.msg}") from None
+
+
+def _toml(name: str, body: str) -> object:
+    import tomllib
+
+    try:
+        return tomllib.loads(body)
+    except ValueError as error:
+        if "end of document" in str(error):
+            raise HalfWritten(f"{name}: the TOML stops in the middle of a value") from None
+        raise Unreadable(f"{name}: not valid TOML: {error}") from None
+
+
+def _yaml(name: str, body: str) -> object:
+    import yaml
+
+    # The base loader builds only text, lists and mappings, whatever a `!!python` tag asks for.
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+    body = body.expandtabs(2)
+    try:
+        depth = 0
+        # libyaml builds by recursion in C, where too deep a document would end the process.
+        for event in yaml.parse(body, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise RecursionError
+        return next((part for part in yaml.load_all(body, loader) if part), None)
+    except yaml.MarkedYAMLError as error:
+        if "end of stream" in (error.problem or ""):
+            raise HalfWritten(f"{name}: the YAML stops in the middle of a value") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Unreadable(f"{name}: line {line} is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise Unreadable(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None

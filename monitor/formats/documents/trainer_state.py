@@ -1,0 +1,96 @@
+"""The Hugging Face Trainer's `trainer_state.json`, and a `log_history` saved on its own."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec import structs
+
+from monitor.formats.errors import Unreadable
+from monitor.formats.names import is_step_key, with_common_names
+from monitor.formats.numbers import parse_count, parse_number
+from monitor.formats.settings_keys import config_from
+from monitor.model.config import RunConfig
+from monitor.model.events import Configured, Event, Finish, Progress, Reading, Saved
+from monitor.model.values import COMMON_METRICS, EPOCH, LOSS
+
+_CHECKPOINT_STEP = re.compile(r"checkpoint-(\d{1,15})[/\\]?$")
+
+
+def is_state(document: Mapping[object, object]) -> bool:
+    return "log_history" in _plain_keys(document)
+
+
+def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
+    state = _plain_keys(document)
+    history = state.pop("log_history") or []
+    if not isinstance(history, list):
+        raise Unreadable(f"{name}: log_history is not a list")
+    events = history_events(history)
+    closing = events.pop() if events and isinstance(events[-1], Finish) else None
+    config = _config(state, events)
+    events.insert(0, Configured(config))
+
+    best = state.get("best_model_checkpoint")
+    if isinstance(best, str) and (numbered := _CHECKPOINT_STEP.search(best)):
+        events.append(Saved(best, int(numbered[1]), line=f"best_model_checkpoint: {best}"))
+    if step := parse_count(state.get("global_step")):
+        line = f"global_step: {step}"
+        events.append(Progress(step, config.max_steps, line=line))
+        # A run that was resumed with more steps keeps its first ending in the history.
+        if isinstance(closing, Finish) and (closing.step or step) < step:
+            closing = None
+        if config.max_steps and step >= config.max_steps:
+            closing = closing or Finish(step, line=line)
+    return [*events, closing] if closing else events
+
+
+def history_events(history: Iterable[object]) -> list[Event]:
+    """A Reading for each entry, and a Finish last if no training follows the closing summary."""
+    events: list[Event] = []
+    closing = None
+    for entry in history:
+        if not isinstance(entry, dict):
+            continue
+        numbers = {
+            _plain_key(key): number
+            for key, value in entry.items()
+            if (number := parse_number(value)) is not None
+        }
+        line = str(numbers)[:400]
+        step_key = "step" if "step" in numbers else next(filter(is_step_key, numbers), "")
+        step = parse_count(numbers.pop(step_key, None))
+        if "train_runtime" in numbers:
+            closing = Finish(step, line=line)
+        elif numbers.keys() - {EPOCH}:
+            metrics = with_common_names(numbers)
+            closing = None if LOSS in metrics else closing
+            events.append(Reading(metrics, step, line=line))
+    return [*events, closing] if closing else events
+
+
+def _config(state: Mapping[str, object], events: Iterable[Event]) -> RunConfig:
+    config = config_from({key: value for key, value in state.items() if not _is_nested(value)})
+    # The file gives the intervals but not the strategies, so the history has to bear them out.
+    logged = [
+        event.step
+        for event in events
+        if isinstance(event, Reading) and LOSS in event.metrics and (event.step or 0) > 1
+    ][-3:]
+    interval = config.logging_steps
+    if interval and logged and all(step and step % interval for step in logged):
+        return structs.replace(config, logging_steps=None)
+    return config
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _plain_key(key: object) -> str:
+    """The Trainer's own keys as it spells them; a user's keep their letter case."""
+    plain = str(key).strip().lower().replace(" ", "_")
+    return plain if plain in (*COMMON_METRICS, "step", "train_runtime") else str(key)
+
+
+def _plain_keys(document: Mapping[object, object]) -> dict[str, object]:
+    return {str(key).strip().lower().replace(" ", "_"): value for key, value in document.items()}

@@ -1,0 +1,48 @@
+"""Tells what a trainer measured from the rows of a data set, by their keys."""
+
+from collections.abc import Collection
+
+from monitor.formats.names import common_name, is_step_key, loss_kind, words_of
+from monitor.formats.numbers import parse_number
+from monitor.model.values import EPOCH
+
+_SAMPLE_KEYS = frozenset(
+    {"prompt", "completion", "messages", "conversations", "text", "instruction", "input"}
+    | {"output", "question", "answer", "response", "chosen", "rejected", "input_ids", "sentence"}
+)
+_SCORE_WORDS = frozenset(
+    {"acc", "accuracy", "reward", "rewards", "ppl", "perplexity", "bleu", "wer", "auc", "kl"}
+    | {"mse", "mae", "rmse", "psnr", "dice", "iou", "entropy", "nll", "elbo", "return"}
+)
+
+
+def is_counter(key: str) -> bool:
+    return is_step_key(key) or common_name(key) == EPOCH
+
+
+def is_metric(key: str) -> bool:
+    if is_counter(key):
+        return False
+    return bool(common_name(key) or loss_kind(key)) or not _SCORE_WORDS.isdisjoint(words_of(key))
+
+
+def names_measurements(keys: Collection[str]) -> bool:
+    """A lone `loss` among many other fields may be an insurer's; one beside a step is not."""
+    metrics = sum(map(is_metric, keys))
+    if any(map(is_counter, keys)):
+        return metrics > 0
+    return 2 * metrics >= len(keys) and any(map(loss_kind, keys))
+
+
+def is_measurement(record: object) -> bool:
+    if not isinstance(record, dict):
+        return False
+    numeric = []
+    for key, value in record.items():
+        if parse_number(value) is not None:
+            numeric.append(str(key))
+        elif str(key).lower() in _SAMPLE_KEYS:
+            return False
+        elif isinstance(value, dict):
+            numeric += [str(inner) for inner in value if parse_number(value[inner]) is not None]
+    return names_measurements(numeric)

@@ -1,0 +1,63 @@
+"""How much a text's lines look like a program's output, or like something a person wrote."""
+
+import re
+from typing import NamedTuple
+
+_LOOKED_AT_CHARS = 400
+_VALUE = r"[-+]?(?:\d+\.\d|\d+e-\d|nan\b|inf\b)"
+_OF_TRAINING = re.compile(
+    rf"loss[\w/]*+['\"]?\s*+[:=]?\s*+['\"]?(?:tensor\()?{_VALUE}|\d%\||\d(?:it/s|s/it)\b"
+    r"|traceback \(most recent call last\):\s*$|loss scale(?::| to:?) \d|slurmstepd[\w-]*: "
+    r"|\*\*\* (?:job|step) \d|^[\w.]*error: |\b(?:step|iter(?:ation)?|epoch)\W{0,8}\d+ ?/ *\d"
+)
+_OF_A_PROGRAM = re.compile(
+    r"^.{0,40}?\d\d:\d\d:\d\d|\b(?:info|warn(?:ing)?|debug|error)(?:\]|:| +[-|] |\|)|\.py[:\"]"
+    r"|\x1b\[|\.{5} \S|^\W{0,3}(?:rank ?\d|wandb:|nccl|srun:)|\b(?:step|iter\w*|epoch)\W{1,3}\d"
+    r"|\w[=:] ?-?\d[\d.e-]*+\W{1,4}\w+[=:] ?-?\d|^[\w.]*(?:namespace|arguments)\("
+)
+_OF_A_PERSON = re.compile(
+    r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
+    r"|\s*(?:def|class) \w+[(:]|\s*(?:return|elif|export|fi$|done$)\b|\s*self\.\w+ = "
+)
+_SETTING = re.compile(r"\s*(?:#|- |[\w./\"'-]+ *[:=](?:\s|$))")
+
+
+class Tally(NamedTuple):
+    lines: int
+    training: int
+    """Lines with a loss, a bar, an overflow or an error."""
+    output: int
+    """Those, and lines with a time, a log level, a counter or the like."""
+    written: int
+    """Lines of code or Markdown."""
+
+
+def tally(lines: list[str]) -> Tally:
+    training = output = written = 0
+    for line in lines:
+        text = line[:_LOOKED_AT_CHARS].lower()
+        if _OF_A_PERSON.match(text):
+            written += 1
+        elif _OF_TRAINING.search(text):
+            training += 1
+        elif _OF_A_PROGRAM.search(text):
+            output += 1
+    return Tally(len(lines), training, training + output, written)
+
+
+def shows_training(lines: list[str]) -> bool:
+    """Whether text that parses as settings has more in it than settings."""
+    for line in lines:
+        text = line[:_LOOKED_AT_CHARS].lower()
+        if _SETTING.match(text):
+            # One `aux_loss: 0.1` is a weight; `step: 10 loss: 2.5` and `KeyError: 'x'` are not.
+            key, _, value = text.partition(":")
+            is_error = key.endswith(("error", "exception")) and key != line[: len(key)]
+            if is_error or (
+                not key.lstrip().startswith("#") and _OF_TRAINING.search(value.partition("#")[0])
+            ):
+                return True
+        elif not line[0].isspace() and _OF_TRAINING.search(text):
+            return True
+    repeated = [line.partition(":")[0] for line in lines if line.lower().startswith("loss")]
+    return len(set(repeated)) < len(repeated)

@@ -1,0 +1,92 @@
+"""Rows and numbers as programs and spreadsheets write them."""
+
+import csv
+import re
+import unicodedata
+from datetime import UTC, datetime
+
+from monitor.formats.numbers import parse_number
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-", "--", "—"})
+
+_TENSOR = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\])]+).*")
+_GROUPING_BLANK = re.compile(r"(?<=\d)[ '’](?=\d{3})")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL_MARK = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(?:[eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_UNIX_SECONDS = (1e9, 1e10)
+
+
+class Ambiguous(ValueError):
+    """`1,234` where nothing has shown whether the comma is a decimal mark."""
+
+
+def split_row(record: str, delimiter: str) -> list[str] | None:
+    """None while a quoted cell is still open."""
+    if delimiter == "|":
+        record = record.strip().removeprefix("|").removesuffix("|")
+    if '"' in record:
+        try:
+            rows = csv.reader([record], delimiter=delimiter, skipinitialspace=True, strict=True)
+            return [cell.strip() for cell in next(rows)]
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return None
+    return [cell.strip().strip('"') for cell in record.split(delimiter)]
+
+
+def decimal_mark(cells: list[str]) -> str | None:
+    """The mark that one of these cells proves to be the decimal one."""
+    for cell in cells:
+        marked = _DECIMAL_MARK.fullmatch(cell)
+        if marked and not _GROUPED.fullmatch(cell):
+            return marked[1]
+    return None
+
+
+def read_number(cell: str, mark: str | None) -> float | None:
+    if mark != "," and "_" not in cell:
+        try:
+            return float(cell)
+        except ValueError:
+            pass
+    text = _plain(cell)
+    if mark is None and "," in text and _EITHER_WAY.fullmatch(text):
+        raise Ambiguous(cell)
+    if "," in text and (mark == "," or decimal_mark([text]) == ","):
+        text = text.replace(".", "").replace(",", ".")
+    elif mark == "," and _GROUPED.fullmatch(text):
+        text = text.replace(".", "")
+    return parse_number(text)
+
+
+def read_count(cell: str) -> float | None:
+    """In a column of whole numbers, `1,000` and `1.000` are both a thousand."""
+    text = _plain(cell)
+    if _GROUPED.fullmatch(text):
+        return parse_number(re.sub("[.,]", "", text))
+    return parse_number(text.replace(",", "."))
+
+
+def read_time(cell: str, mark: str | None) -> float | None:
+    """Log time from an ISO date, or from Unix seconds or milliseconds."""
+    number = parse_number(cell.replace(",", ".") if mark == "," else cell)
+    if number is not None:
+        earliest, latest = _UNIX_SECONDS
+        return next((at for at in (number, number / 1000) if earliest <= at < latest), None)
+    try:
+        return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+
+
+def _plain(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).replace("−", "-").lstrip("'")
+    if tensor := _TENSOR.fullmatch(text):
+        return tensor[1]
+    # Accountants write a negative number as `(0.5)` or `0.5-`.
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    return _GROUPING_BLANK.sub("", text)

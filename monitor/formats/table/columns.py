@@ -1,0 +1,125 @@
+"""What a table's header says that its columns hold."""
+
+import re
+import unicodedata
+from pathlib import PurePath
+
+from msgspec import Struct
+
+from monitor.formats.lightning import counts_own_batches, is_lightning_key
+from monitor.formats.names import common_name, common_names, is_step_key, words_of
+from monitor.formats.numbers import parse_number
+from monitor.formats.records import is_counter, is_metric, names_measurements
+from monitor.formats.table.cells import split_row
+from monitor.model.values import EPOCH
+
+MAX_COLUMNS = 2000
+_MAX_NAME_CHARS = 200
+_DELIMITERS = ",;\t|"
+# `loss: 0.5` and `step 10` are parts of a log line, not names.
+_HOLDS_VALUE = re.compile(r"[:=]\s*[-+'\"]?[\d.]|^(?i:step|epoch|iter\w*) \d|\d\.\d+$|[{}]")
+_ONE_WORD = re.compile(r"[\w/@.()-]+")
+_WANDB_BAND = re.compile(r"__(?:MIN|MAX)$", re.IGNORECASE)
+_EXPORTED_TAG = re.compile(r"tag-(.+)")
+_CLOCKS = frozenset({"wall time", "walltime", "timestamp", "time stamp", "datetime", "date"})
+_STOPWATCHES = frozenset({"runtime", "elapsed", "elapsed time", "elapsed seconds", "elapsed s"})
+_KEY_COLUMNS = frozenset({"tag", "key", "metric", "name", "metric name"})
+_SPLIT_COLUMNS = frozenset({"split", "phase", "mode", "stage", "set"})
+
+
+class Columns(Struct, omit_defaults=True):
+    """Columns are given by their place in the row."""
+
+    delimiter: str
+    width: int
+    metrics: dict[int, str]
+    step: int | None = None
+    clock: int | None = None
+    stopwatch: int | None = None
+    split: int | None = None
+    """Says whether the row is of training or of evaluation."""
+    key: int | None = None
+    """In a long table, names the metric that the row's one value is of."""
+    other_runs: list[str] = []
+    """A W&B export may set several runs side by side; only the first is read."""
+    surely_lightning: bool = False
+    maybe_lightning: bool = False
+
+
+def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns | None:
+    """None unless the line is the header of a table of measurements.
+
+    `strict` is for a file that is otherwise a log, whose lines often have commas and metrics.
+    """
+    delimiter = max(_DELIMITERS, key=line.count)
+    cells = split_row(unicodedata.normalize("NFKC", line), delimiter) or []
+    width = len(cells)
+    if not 2 <= sum(map(bool, cells)) <= width <= MAX_COLUMNS or not all(map(_is_name, cells)):
+        return None
+    if strict and (delimiter not in ",;" or not all(map(_ONE_WORD.fullmatch, cells))):
+        return None
+    names, other_runs = _first_run(cells)
+    columns = Columns(delimiter, width, {}, other_runs=other_runs)
+    plain = {" ".join(words_of(name)): place for place, name in names.items()}
+    steps = [place for place, name in names.items() if is_step_key(name)]
+    # W&B's own `Step` counts calls to `log`, so a `global_step` beside it is the better one.
+    columns.step = min(steps, key=lambda place: "global" not in names[place].lower(), default=None)
+    columns.clock, columns.stopwatch, columns.split = (
+        next((place for name, place in plain.items() if name in known), None)
+        for known in (_CLOCKS, _STOPWATCHES, _SPLIT_COLUMNS)
+    )
+    if steps and "value" in plain:
+        return _with_one_value(columns, plain, file_name)
+    counters = sum(map(is_counter, names.values()))
+    if not names_measurements(names.values()) and counters < 2:
+        return None
+    for place in (*steps, columns.clock, columns.stopwatch, columns.split):
+        names.pop(-1 if place is None else place, None)
+    names = {place: name for place, name in names.items() if not counts_own_batches(name)}
+    columns.metrics = dict(zip(names, common_names(tuple(names.values())), strict=True))
+    if columns.step is not None and cells[columns.step].lower() == "step":
+        columns.surely_lightning = any(map(is_lightning_key, names.values()))
+        columns.maybe_lightning = (
+            PurePath(file_name).name.lower().startswith("metrics")
+            and EPOCH in columns.metrics.values()
+        )
+    return columns
+
+
+def _is_name(cell: str) -> bool:
+    return (
+        len(cell) <= _MAX_NAME_CHARS
+        and parse_number(cell) is None
+        and not _HOLDS_VALUE.search(cell.rpartition(" - ")[2])
+    )
+
+
+def _first_run(cells: list[str]) -> tuple[dict[int, str], list[str]]:
+    """W&B heads a chart's columns `run - metric`, each with a `__MIN` and a `__MAX` twin."""
+    parts = {
+        place: cell.rpartition(" - ")
+        for place, cell in enumerate(cells)
+        if cell and not _WANDB_BAND.search(cell)
+    }
+    runs = list(dict.fromkeys(run for run, _, _ in parts.values() if run))
+    names = {
+        place: _in_usual_case(name)
+        for place, (run, _, name) in parts.items()
+        if not run or run == runs[0]
+    }
+    return names, runs[1:]
+
+
+def _in_usual_case(name: str) -> str:
+    return name.lower() if common_name(name.lower()) and not common_name(name) else name
+
+
+def _with_one_value(columns: Columns, plain: dict[str, int], file_name: str) -> Columns | None:
+    """A long table names the metric in each row; TensorBoard's download, in the file's name."""
+    columns.key = next((place for name, place in plain.items() if name in _KEY_COLUMNS), None)
+    stem = PurePath(file_name).stem
+    tag = found[1] if (found := _EXPORTED_TAG.search(stem)) else stem
+    if columns.key is None and columns.clock is None and not is_metric(tag):
+        return None
+    columns.metrics = {plain["value"]: common_names((tag,))[0]}
+    return columns
