@@ -1,0 +1,69 @@
+"""The record of actions, which is also what keeps each to once an incident."""
+
+import time
+from collections.abc import Collection
+from enum import StrEnum
+
+from sqlalchemy import Connection, select
+
+from monitor.model.values import utc_text
+from monitor.model.views import ActionView, AlertView
+from monitor.store.delivery_tables import actions, insert_if_new
+from monitor.store.tables import alerts
+from monitor.store.text import log_text
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    INTERRUPTED = "interrupted"
+    REFUSED = "refused"
+    DRY_RUN = "dry_run"
+
+
+def claim(
+    connection: Connection, name: str, alert: AlertView, now: float, deadline: float
+) -> int | None:
+    """None if it was claimed before. Commit this first: then a kill can lose it, not repeat it."""
+    # Merging two runs can give an incident another id, so ask by its alerts too.
+    earlier = select(actions.c.id).join(alerts).where(actions.c.name == name)
+    if connection.scalar(earlier.where(alerts.c.incident_id == alert["incident_id"]).limit(1)):
+        return None
+    row = insert_if_new(connection, actions).values(
+        alert_id=alert["id"],
+        incident_id=alert["incident_id"],
+        name=name,
+        state=State.RUNNING,
+        started_at=now,
+        deadline=deadline,
+        output="",
+    )
+    action_id: int | None = connection.scalar(row.returning(actions.c.id))
+    return action_id
+
+
+def finish(
+    connection: Connection, action_id: int, state: State, exit_code: int | None, output: str
+) -> None:
+    outcome = actions.update().values(state=state, exit_code=exit_code, output=log_text(output))
+    connection.execute(outcome.where(actions.c.id == action_id))
+
+
+def action_views(connection: Connection, alert_ids: Collection[int]) -> dict[int, list[ActionView]]:
+    views: dict[int, list[ActionView]] = {}
+    query = select(actions).where(actions.c.alert_id.in_(alert_ids)).order_by(actions.c.id)
+    for row in connection.execute(query) if alert_ids else ():
+        # A daemon that was killed could not note the end.
+        lost = row.state == State.RUNNING and time.time() > row.deadline
+        views.setdefault(row.alert_id, []).append(
+            ActionView(
+                name=row.name,
+                state=State.INTERRUPTED.value if lost else row.state,
+                exit_code=row.exit_code,
+                output=row.output,
+                started_at=utc_text(row.started_at),
+            )
+        )
+    return views

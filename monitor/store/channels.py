@@ -1,0 +1,66 @@
+"""Where each channel stands, shared by all the notifiers that know it."""
+
+import time
+from collections.abc import Collection
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection, bindparam, func, select
+
+from monitor.store.delivery_tables import channels, insert_if_new
+from monitor.store.driver import is_postgres
+
+
+class Standing(Struct):
+    name: str
+    last_change_id: int
+    """Alert changes up to this one have been turned into deliveries."""
+    seen_at: float
+    holder: str | None = None
+    """The notifier that is sending right now. One at a time keeps the order."""
+    held_until: float = 0.0
+    not_before: float = 0.0
+    """The end of a back-off."""
+    rested_at: float = 0.0
+    """When the service's rate limit will allow a full burst again."""
+    failures: int = 0
+    failing_since: float | None = None
+    delivered_at: float | None = None
+    reported: bool = False
+    """An alert says that it is failing."""
+
+
+_WAIT = (
+    select(*channels.c[Standing.__struct_fields__])
+    .where(channels.c.name == bindparam("channel"))
+    .with_for_update()
+)
+_SKIP = _WAIT.with_for_update(skip_locked=True)
+_SAVE = channels.update().where(channels.c.name == bindparam("channel"))
+
+
+def clock(connection: Connection) -> float:
+    """The database's time, since hosts that share a lease may disagree about theirs."""
+    if is_postgres(connection):
+        return float(connection.scalar(select(func.extract("epoch", func.clock_timestamp()))) or 0)
+    return time.time()
+
+
+def add(connection: Connection, standing: Standing) -> None:
+    """Does nothing if the channel is known."""
+    connection.execute(insert_if_new(connection, channels), structs.asdict(standing))
+
+
+def lock(connection: Connection, name: str, *, wait: bool) -> Standing | None:
+    """None if it is unknown or, without `wait`, if another transaction has it."""
+    row = connection.execute(_WAIT if wait else _SKIP, {"channel": name}).first()
+    return Standing(*row) if row else None
+
+
+def save(connection: Connection, standing: Standing) -> None:
+    connection.execute(_SAVE, {"channel": standing.name, **structs.asdict(standing)})
+
+
+def retire(connection: Connection, unseen_since: float, but: Collection[str]) -> list[str]:
+    """Forgets the channels that no notifier has known since then, and names them."""
+    gone = channels.delete().where(channels.c.seen_at < unseen_since, channels.c.name.not_in(but))
+    return list(connection.scalars(gone.returning(channels.c.name)))

@@ -1,0 +1,74 @@
+"""Silences: for a time, matching alerts are stored and shown but neither sent nor acted on."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from monitor.model.alerts import Kind
+from monitor.model.errors import TrainmonError
+from monitor.model.values import utc_text
+from monitor.model.views import SilenceView
+from monitor.store.delivery_tables import silences
+from monitor.store.text import plain
+
+_YEAR_9999 = 253_370_764_800
+_MAX_ID = 2**63
+
+
+def add(
+    connection: Connection,
+    *,
+    run: str | None,
+    kind: str | None,
+    until: float,
+    comment: str,
+    now: float,
+) -> SilenceView:
+    """`run` is a glob on the name; None matches any run or kind."""
+    if kind and kind not in list(Kind):
+        raise TrainmonError(f"{kind!r} is no kind of alert; the kinds are {', '.join(Kind)}")
+    if not until > now:
+        raise TrainmonError("a silence must end in the future")
+    if until >= _YEAR_9999:
+        raise TrainmonError("a silence must end before the year 9999")
+    connection.execute(silences.delete().where(silences.c.until <= now))
+    row = {"run": plain(run) if run else None, "kind": kind or None, "comment": plain(comment)}
+    added = silences.insert().values(**row, until=until, created_at=now).returning(silences)
+    return _view(connection.execute(added).one())
+
+
+def active(connection: Connection, now: float) -> list[SilenceView]:
+    query = select(silences).where(silences.c.until > now).order_by(silences.c.id)
+    return [_view(row) for row in connection.execute(query)]
+
+
+def delete(connection: Connection, silence_id: int) -> bool:
+    """False if there is none of that id."""
+    if not 0 < silence_id < _MAX_ID:
+        return False
+    return connection.execute(silences.delete().where(silences.c.id == silence_id)).rowcount > 0
+
+
+def covers(in_force: Iterable[SilenceView], run_name: str | None, kind: str | None) -> bool:
+    """An alert about the monitor has no run, and a note about a run no kind."""
+    return any(
+        silence["kind"] in (None, kind) and _names(silence["run"], run_name) for silence in in_force
+    )
+
+
+def _names(glob: str | None, name: str | None) -> bool:
+    # A name such as `sweep[3]` does not match itself as a glob.
+    return glob is None or (name is not None and (name == glob or fnmatchcase(name, glob)))
+
+
+def _view(row: Row[Any]) -> SilenceView:
+    return SilenceView(
+        id=row.id,
+        run=row.run,
+        kind=row.kind,
+        until=utc_text(row.until),
+        comment=row.comment,
+        created_at=utc_text(row.created_at),
+    )
