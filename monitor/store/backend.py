@@ -1,0 +1,25 @@
+"""What `Database` needs of SQLite and of PostgreSQL."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from sqlalchemy import Connection
+
+from monitor.model.errors import TrainmonError
+
+
+class Backend(Protocol):
+    label: str
+    driver_error: type[Exception]
+
+    def prepare(self) -> None:
+        """Checks the database, and creates or upgrades its tables."""
+
+    def writing(self) -> AbstractContextManager[Connection]: ...
+
+    def reading(self) -> AbstractContextManager[Connection]: ...
+
+    def explain(self, error: BaseException) -> TrainmonError | None:
+        """A driver's error in the user's terms, or None if it shows a fault of our own."""
+
+    def close(self) -> None: ...

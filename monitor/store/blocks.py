@@ -1,0 +1,63 @@
+"""The rows of `series_blocks` that belong to one series."""
+
+from collections.abc import Iterable
+
+import msgspec
+from sqlalchemy import Connection, bindparam, func, select
+
+from monitor.store.driver import Prepared
+from monitor.store.points import Points
+from monitor.store.tables import series_blocks
+
+decode_block = msgspec.msgpack.Decoder(Points).decode
+
+_start = series_blocks.c.first_step
+_in_level = [
+    series_blocks.c[name] == bindparam(name) for name in ("metric_id", "stepless", "level")
+]
+_holder_of_low = func.coalesce(
+    select(func.max(_start))
+    .where(*_in_level, _start <= bindparam("low"))
+    .correlate(None)
+    .scalar_subquery(),
+    bindparam("low"),
+)
+_from_low = (
+    select(series_blocks.c.points).where(*_in_level, _start >= _holder_of_low).order_by(_start)
+)
+_COVERING = Prepared(_from_low.where(_start <= bindparam("high")))
+_ONWARD = Prepared(_from_low.limit(bindparam("most")))
+_INSERT = Prepared(series_blocks.insert(), series_blocks.c.keys())
+_DELETE = Prepared(
+    series_blocks.delete().where(*_in_level, _start.between(bindparam("low"), bindparam("high")))
+)
+
+
+class Blocks:
+    """A block holds the steps from its own first one up to the next block's."""
+
+    def __init__(self, connection: Connection, metric_id: int, stepless: bool) -> None:
+        self._connection = connection
+        self._series = {"metric_id": metric_id, "stepless": stepless}
+
+    def covering(self, level: int, low: int, high: int) -> list[Points]:
+        return _decoded(self._run(_COVERING, level=level, low=low, high=high))
+
+    def onward(self, level: int, low: int, most: int) -> list[Points]:
+        """From the block that holds `low`, or from the first if `low` lies before them all."""
+        return _decoded(self._run(_ONWARD, level=level, low=low, most=most))
+
+    def insert(self, level: int, points: Points) -> None:
+        packed = msgspec.msgpack.encode(points)
+        self._run(_INSERT, level=level, first_step=points.steps[0], points=packed)
+
+    def delete(self, level: int, low: int, high: int) -> None:
+        self._run(_DELETE, level=level, low=low, high=high)
+
+    def _run(self, statement: Prepared, **values: object) -> Iterable[tuple[bytes]]:
+        rows: Iterable[tuple[bytes]] = statement.run(self._connection, **self._series, **values)
+        return rows
+
+
+def _decoded(rows: Iterable[tuple[bytes]]) -> list[Points]:
+    return [decode_block(packed) for (packed,) in rows]

@@ -1,0 +1,121 @@
+"""The few things done past SQLAlchemy: for speed, or because the two databases differ."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Double,
+    Insert,
+    Table,
+    literal_column,
+)
+
+_ROWS_PER_INSERT = 32
+_ROWS_WORTH_A_COPY = 8
+
+
+class Prepared:
+    """A Core statement that is compiled once and then goes straight to the driver.
+
+    That takes a tenth of the time, which counts on the path of every chunk. Values go in and
+    come out as they are, with no help from their columns' types.
+    """
+
+    def __init__(self, statement: ClauseElement, columns: Sequence[str] = ()) -> None:
+        """`columns` are those that an INSERT or UPDATE sets, each from the value of its name."""
+        self._statement = statement
+        self._columns = list(columns)
+        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+
+    def run(self, connection: Connection, **values: Any) -> Any:
+        """Returns the driver's cursor."""
+        sql, constants = self._compile(connection.dialect)
+        cursor = connection.connection.cursor()
+        cursor.execute(sql, constants | values)
+        return cursor
+
+    def run_many(self, connection: Connection, rows: Iterable[Mapping[str, Any]]) -> None:
+        sql, _ = self._compile(connection.dialect)
+        connection.connection.cursor().executemany(sql, list(rows))
+
+    def _compile(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
+        if dialect.name not in self._compiled:
+            by_name = type(dialect)(paramstyle="named") if dialect.positional else dialect  # type: ignore[call-arg]
+            compiled = self._statement.compile(dialect=by_name, column_keys=self._columns)
+            constants = {
+                name: value for name, value in compiled.params.items() if value is not None
+            }
+            self._compiled[dialect.name] = str(compiled), constants
+        return self._compiled[dialect.name]
+
+
+def is_postgres(connection: Connection) -> bool:
+    return connection.dialect.name == "postgresql"
+
+
+def database_time(connection: Connection) -> ColumnElement[float]:
+    """Unix seconds by the database's clock."""
+    if is_postgres(connection):
+        return literal_column("date_part('epoch', statement_timestamp())", Double())
+    return literal_column("((julianday('now') - 2440587.5) * 86400)", Double())
+
+
+def lift_time_limits(connection: Connection) -> None:
+    """For the rest of this transaction, which has good reason to be long."""
+    if is_postgres(connection):
+        for limit in ("statement", "lock", "idle_in_transaction_session"):
+            connection.exec_driver_sql(f"SET LOCAL {limit}_timeout = 0")
+
+
+def insert_if_new(connection: Connection, table: Table) -> Insert:
+    """An INSERT that does nothing where the row's key is taken."""
+    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    statement: Insert = dialect.insert(table).on_conflict_do_nothing()
+    return statement
+
+
+def insert_columns(
+    connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]]
+) -> None:
+    """Inserts a row for each position in the columns, by the fastest way that the driver has."""
+    names = tuple(columns)
+    count = len(columns[names[0]])
+    cursor: Any = connection.connection.cursor()
+    rows = zip(*columns.values(), strict=True)
+    if not is_postgres(connection):
+        # Many rows to a statement spare SQLite most of its work for each.
+        flat: list[Any] = [None] * (count * len(names))
+        for position, column in enumerate(columns.values()):
+            flat[position :: len(names)] = column
+        done = 0
+        for height in (_ROWS_PER_INSERT, 1):
+            size = height * len(names)
+            starts = range(done, len(flat) - size + 1, size)
+            if starts:
+                sql = _insert(table.name, names, "?", height)
+                cursor.executemany(sql, [flat[start : start + size] for start in starts])
+                done = starts[-1] + size
+    elif count < _ROWS_WORTH_A_COPY:
+        for row in rows:
+            cursor.execute(_insert(table.name, names, "%s", 1), row)
+    else:
+        with cursor.copy(f"COPY {_target(table.name, names)} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+
+@lru_cache(maxsize=256)
+def _insert(table: str, names: tuple[str, ...], mark: str, height: int) -> str:
+    row = f"({','.join([mark] * len(names))})"
+    return f"INSERT INTO {_target(table, names)} VALUES {','.join([row] * height)}"
+
+
+def _target(table: str, names: Sequence[str]) -> str:
+    quoted = ",".join(f'"{name}"' for name in names)
+    return f"{table} ({quoted})"

@@ -1,0 +1,110 @@
+"""Which collector may read which job folder.
+
+A lease lasts as long as its holder's heartbeat, so `collectors.beat` renews any number of them
+by changing one row. Its fence counts up with each new holder, and a transaction that checks it
+cannot commit after someone else has taken over.
+"""
+
+from collections.abc import Collection, Iterator
+from itertools import groupby, islice
+from pathlib import PurePosixPath
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, null, select
+
+from monitor.model.stored import Place
+from monitor.store.collectors import LEASE_SECONDS, has_listened
+from monitor.store.driver import Prepared, database_time, insert_if_new
+from monitor.store.errors import LeaseLost
+from monitor.store.tables import collectors, leases
+from monitor.store.text import plain, quote_path
+
+_PLACES_AT_ONCE = 500
+
+_PLACES = select(leases.c.volume, leases.c.folder)
+
+# This lock holds off a takeover until the transaction ends, and nothing else.
+_FENCE = Prepared(
+    select(leases.c.fence)
+    .where(leases.c.volume == bindparam("volume"), leases.c.folder == bindparam("folder"))
+    .with_for_update(read=True, key_share=True)
+)
+
+
+def acquire(connection: Connection, holder: int, places: Collection[Place]) -> dict[Place, int]:
+    """Returns the fences of those that the holder now has. The rest are another's: ask again."""
+    won = {}
+    for some in _batches(places):
+        these = _is_among(some)
+        known = {Place(*row) for row in connection.execute(_PLACES.where(these))}
+        if new := [asdict(place) for place in some if place not in known]:
+            connection.execute(insert_if_new(connection, leases).values(fence=0), new)
+        # A holder inside a transaction is passed over, not waited for.
+        free = _PLACES.where(these, _is_free(connection, holder)).with_for_update(
+            skip_locked=True, of=leases
+        )
+        if taken := [Place(*row) for row in connection.execute(free)]:
+            takeover = leases.update().values(holder=holder, fence=leases.c.fence + 1)
+            connection.execute(takeover.where(_is_among(taken)))
+        won |= _fences(connection, these & (leases.c.holder == holder))
+    return won
+
+
+def held(connection: Connection, holder: int) -> dict[Place, int]:
+    return _fences(connection, leases.c.holder == holder)
+
+
+def check(connection: Connection, place: Place, fence: int) -> None:
+    """Call it first in each transaction that writes for that place. Raises `LeaseLost`."""
+    found = _FENCE.run(connection, volume=quote_path(place.volume), folder=quote_path(place.folder))
+    if found.fetchall() != [(fence,)]:
+        raise LeaseLost(f"another collector has taken over {plain(place.folder)}")
+
+
+def release(connection: Connection, holder: int, places: Collection[Place]) -> None:
+    for some in _batches(places):
+        freed = leases.update().values(holder=null(), fence=leases.c.fence + 1)
+        connection.execute(freed.where(_is_among(some), leases.c.holder == holder))
+
+
+def holders_above(connection: Connection, place: Place) -> dict[Place, int]:
+    """The living collectors that hold folders which this one lies in, the nearest first."""
+    above = [Place(place.volume, str(folder)) for folder in PurePosixPath(place.folder).parents]
+    if not above:
+        return {}
+    rows = connection.execute(
+        _PLACES.add_columns(leases.c.holder).where(_is_among(above), _holder_is_heard(connection))
+    )
+    holders = {Place(row.volume, row.folder): row.holder for row in rows}
+    return {parent: holders[parent] for parent in above if parent in holders}
+
+
+def _is_free(connection: Connection, taker: int) -> ColumnElement[bool]:
+    is_unheld = ~exists().where(collectors.c.id == leases.c.holder)
+    has_lapsed = ~_holder_is_heard(connection) & has_listened(taker, database_time(connection))
+    return is_unheld | has_lapsed
+
+
+def _holder_is_heard(connection: Connection) -> ColumnElement[bool]:
+    return exists().where(
+        collectors.c.id == leases.c.holder,
+        collectors.c.seen_at >= database_time(connection) - LEASE_SECONDS,
+    )
+
+
+def _is_among(places: Collection[Place]) -> ColumnElement[bool]:
+    volume = next(iter(places)).volume
+    return (leases.c.volume == volume) & leases.c.folder.in_([place.folder for place in places])
+
+
+def _batches(places: Collection[Place]) -> Iterator[list[Place]]:
+    """Each of one volume. Everyone goes in the same order, so no two wait for each other."""
+    ordered = sorted(set(places), key=lambda place: (place.volume, place.folder))
+    for _, on_volume in groupby(ordered, key=lambda place: place.volume):
+        while some := list(islice(on_volume, _PLACES_AT_ONCE)):
+            yield some
+
+
+def _fences(connection: Connection, condition: ColumnElement[bool]) -> dict[Place, int]:
+    rows = connection.execute(_PLACES.add_columns(leases.c.fence).where(condition))
+    return {Place(row.volume, row.folder): row.fence for row in rows}

@@ -1,0 +1,183 @@
+"""What a collector reads back: after a restart, a failed transaction or a corrected step."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
+
+from monitor.model.alerts import Alert, Kind, Severity
+from monitor.model.config import RunConfig
+from monitor.model.events import Cause
+from monitor.model.files import Cursor, FileKind, Note
+from monitor.model.run import Checkpoint, Status, TimeSpent
+from monitor.model.signals import Record
+from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
+from monitor.model.values import load_state
+from monitor.store import tables
+from monitor.store.records import BATCH, from_row
+
+_NON_FINITE = ("nan", "inf", "-inf")
+
+
+def open_places(connection: Connection, volume: str) -> list[Place]:
+    """Those with a run that has not ended."""
+    runs = tables.runs
+    folders = select(runs.c.folder).where(
+        runs.c.volume == volume, runs.c.state.in_(tables.LIVE_STATES), runs.c.merged_into.is_(None)
+    )
+    return [Place(volume, folder) for folder in sorted(connection.scalars(folders.distinct()))]
+
+
+def place_of(connection: Connection, volume: str, path: str) -> Place | None:
+    """Where `sources` would find the file; None if it is not known."""
+    table, runs = tables.sources, tables.runs
+    found = connection.scalar(
+        select(func.coalesce(runs.c.folder, table.c.folder))
+        .select_from(table.outerjoin(runs))
+        .where(table.c.path == path, func.coalesce(runs.c.volume, table.c.volume) == volume)
+        .order_by(table.c.id.desc())
+        .limit(1)
+    )
+    return None if found is None else Place(volume, found)
+
+
+def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
+    runs = tables.runs
+    here = select(runs).where(_at(runs, place), runs.c.merged_into.is_(None)).order_by(runs.c.id)
+    return [
+        SavedRun(row.id, place, row.key, _summary(row), row.collector_state or "")
+        for row in connection.execute(here)
+    ]
+
+
+def sources(connection: Connection, place: Place) -> list[Source]:
+    """A source's place is its run's, once it has one."""
+    table, runs = tables.sources, tables.runs
+    loose = _at(table, place) & table.c.run_id.is_(None)
+    of_runs = table.c.run_id.in_(select(runs.c.id).where(_at(runs, place)))
+    # Two queries, since PostgreSQL would answer an OR of these by reading the whole table.
+    rows = [
+        row for here in (loose, of_runs) for row in connection.execute(select(table).where(here))
+    ]
+    return [
+        Source(
+            row.id,
+            row.path,
+            row.label,
+            FileKind(row.kind),
+            row.run_id,
+            msgspec.json.decode(row.cursor, type=Cursor),
+            row.parser_state,
+            tuple(json.loads(row.recent_lines)),
+        )
+        for row in sorted(rows, key=lambda row: row.id)
+    ]
+
+
+def alerts(connection: Connection, run_id: int) -> list[Alert]:
+    table = tables.alerts
+    rows = connection.execute(
+        select(table).where(table.c.run_id == run_id).order_by("number")
+    ).all()
+    numbers = {row.id: row.number for row in rows}
+    return [
+        Alert(
+            number=row.number,
+            incident=numbers[row.incident_id],
+            kind=Kind(row.kind),
+            severity=Severity(row.severity),
+            firing=row.state == "firing",
+            summary=row.summary,
+            advice=row.advice,
+            evidence=tuple(json.loads(row.evidence)),
+            step=row.step,
+            at=row.at,
+            attempt=row.attempt,
+            resolution=row.resolution,
+        )
+        for row in rows
+    ]
+
+
+def checkpoints(connection: Connection, run_id: int) -> list[Checkpoint]:
+    table = tables.checkpoints
+    of_run = select(table).where(table.c.run_id == run_id)
+    rows = connection.execute(of_run.order_by(table.c.step.nulls_last(), table.c.name))
+    return [msgspec.convert(row, Checkpoint, from_attributes=True) for row in rows]
+
+
+def events(connection: Connection, run_id: int) -> Iterator[RunEvent]:
+    table = tables.events
+    of_run = select(table).where(table.c.run_id == run_id).order_by(table.c.id).limit(BATCH)
+    after = 0
+    while rows := connection.execute(of_run.where(table.c.id > after)).all():
+        for row in rows:
+            data = {
+                key: float(value) if value in _NON_FINITE else value
+                for key, value in json.loads(row.data).items()
+            }
+            yield RunEvent(EventKind(row.kind), row.attempt, row.step, row.at, data)
+        after = rows[-1].id
+
+
+def records(connection: Connection, run_id: int, attempt: int | None) -> Iterator[list[Record]]:
+    """One record a step, its copies merged, in order of step; then those with no step.
+
+    With no attempt, it is the whole run as its series show it: the newest attempt's value wins.
+    """
+    table = tables.records
+    chosen = select(table).where(table.c.run_id == run_id)
+    if attempt is not None:
+        chosen = chosen.where(table.c.attempt == attempt)
+    stepped = chosen.where(table.c.step.is_not(None))
+    for ordered in (
+        stepped.order_by("step", "attempt", "fidelity", "number"),
+        chosen.where(table.c.step.is_(None)).order_by("number"),
+    ):
+        with connection.execute(ordered.execution_options(yield_per=BATCH)) as rows:
+            merged = _one_a_step(map(from_row, rows))
+            while batch := list(islice(merged, BATCH)):
+                yield batch
+
+
+def _one_a_step(worst_first: Iterator[Record]) -> Iterator[Record]:
+    for step, copies in groupby(worst_first, key=lambda record: record.step):
+        if step is None:
+            yield from copies
+            continue
+        best = next(copies)
+        for better in copies:
+            better.metrics = best.metrics | better.metrics
+            for name in ("at", "step_seconds", "bar_step"):
+                if getattr(better, name) is None:
+                    setattr(better, name, getattr(best, name))
+            best = better
+        yield best
+
+
+def _at(table: Table, place: Place) -> ColumnElement[bool]:
+    return (table.c.volume == place.volume) & (table.c.folder == place.folder)
+
+
+def _summary(row: Row[Any]) -> RunSummary | None:
+    if row.collector_state is None:
+        return None
+    return RunSummary(
+        name=row.name,
+        status=Status(row.state),
+        cause=row.cause and Cause(row.cause),
+        attempt=row.attempt,
+        step=row.step,
+        total_steps=row.total_steps,
+        seconds_per_step=row.seconds_per_step,
+        overflows=row.overflows,
+        silent_skips=row.silent_skips,
+        loss_scale=row.loss_scale,
+        config=load_state(row.config, RunConfig),
+        last_good_checkpoint=row.last_good_checkpoint,
+        time_spent=load_state(row.time_spent, TimeSpent),
+        notes=load_state(row.notes, tuple[Note, ...]),
+    )

@@ -1,0 +1,106 @@
+"""Stores records, and keeps each metric's summary and series true to them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
+
+from monitor.model.signals import Fidelity, Record
+from monitor.model.values import COMMON_METRICS
+from monitor.store import metrics
+from monitor.store.batch import Group, grouped, series_of
+from monitor.store.bounds import fit_integer
+from monitor.store.driver import Prepared, insert_columns
+from monitor.store.tables import records, runs
+
+BATCH = 1000
+
+_LAST_NUMBER = Prepared(
+    select(func.max(records.c.number)).where(records.c.run_id == bindparam("run"))
+)
+_SET_STEP = Prepared(
+    records.update().where(
+        records.c.run_id == bindparam("run"), records.c.number == bindparam("record")
+    ),
+    ["step"],
+)
+_FIDELITIES = tuple(Fidelity)
+
+
+def add(connection: Connection, run_id: int, new: Sequence[Record]) -> None:
+    if not new:
+        return
+    last = _LAST_NUMBER.run(connection, run=run_id).fetchone()[0] or 0
+    groups = grouped(new, range(last + 1, last + 1 + len(new)))
+    if skipped := _derive(connection, run_id, groups):
+        counted = runs.update().values(skipped_values=runs.c.skipped_values + skipped)
+        connection.execute(counted.where(runs.c.id == run_id))
+    for group in groups:
+        run_ids = [run_id] * len(group.numbers)
+        insert_columns(connection, records, {"run_id": run_ids, **group.columns()})
+
+
+def recount(
+    connection: Connection, run_id: int, attempt: int, step_of: Callable[[Record], int | None]
+) -> bool:
+    changed = False
+    counted = (records.c.attempt == attempt, records.c.fidelity == int(Fidelity.COUNTED))
+    for rows in _as_stored(connection, run_id, *counted):
+        corrections = [
+            {"run": run_id, "record": row.number, "step": step}
+            for row in rows
+            if (step := fit_integer(step_of(from_row(row)))) != row.step
+        ]
+        if corrections:
+            _SET_STEP.run_many(connection, corrections)
+            changed = True
+    if changed:
+        metrics.drop(connection, run_id)
+        for rows in _as_stored(connection, run_id):
+            numbers = [row.number for row in rows]
+            _derive(connection, run_id, grouped([from_row(row) for row in rows], numbers))
+    return changed
+
+
+def drop(connection: Connection, run_id: int) -> None:
+    metrics.drop(connection, run_id)
+    connection.execute(records.delete().where(records.c.run_id == run_id))
+
+
+def from_row(row: Row[Any]) -> Record:
+    """Takes a whole row of `records`."""
+    _, _, attempt, source_id, fidelity, step, bar_step, at, seconds, *common, extra, marked = row
+    named = dict(zip(COMMON_METRICS, common, strict=True))
+    if extra:
+        named |= msgspec.json.decode(extra)
+    if marked:
+        named |= {name: float(text) for name, text in msgspec.json.decode(marked).items()}
+    seconds = named.pop(metrics.PACE, seconds)
+    values = {name: value for name, value in named.items() if value is not None}
+    return Record(values, step, attempt, source_id, _FIDELITIES[fidelity], at, seconds, bar_step)
+
+
+def _derive(connection: Connection, run_id: int, groups: Sequence[Group]) -> int:
+    """Updates summaries and series. Returns how many values it dropped as over the limits."""
+    names = tuple({name: None for group in groups for name in group.values})
+    if not names:
+        return 0
+    admitted = metrics.admit(connection, run_id, names)
+    skipped = sum(group.keep_only(admitted) for group in groups)
+    for name, stepless, points in series_of(groups):
+        admitted[name].add(points, stepless=stepless)
+    metrics.save(connection, admitted.values())
+    return skipped
+
+
+def _as_stored(
+    connection: Connection, run_id: int, *conditions: ColumnElement[bool]
+) -> Iterator[Sequence[Row[Any]]]:
+    """A query for each batch, so that the caller may write in between."""
+    after = 0
+    chosen = select(records).where(records.c.run_id == run_id, *conditions)
+    page = chosen.where(records.c.number > bindparam("after")).order_by("number").limit(BATCH)
+    while rows := connection.execute(page, {"after": after}).all():
+        yield rows
+        after = rows[-1].number

@@ -1,0 +1,152 @@
+"""Rows of `runs` as the public JSON, with the same few statements for one run or a page."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from math import isfinite
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Row, Select, bindparam, select
+
+from monitor.model.run import Status
+from monitor.model.values import COMMON_METRICS, json_number, utc_text
+from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
+from monitor.store.actions import action_views
+from monitor.store.alert_views import NAMED_ALERTS, bare_view
+from monitor.store.metrics import MAX_METRICS, MAX_NAME_LENGTH, PACE
+from monitor.store.outbox import delivery_views
+from monitor.store.tables import alerts, checkpoints, metrics, runs, sources
+from monitor.store.text import plain
+
+RUNS = select(*(column for column in runs.c if column is not runs.c.collector_state)).where(
+    runs.c.merged_into.is_(None)
+)
+
+_CONTRACT_CONFIG = ("max_steps", "save_steps", "logging_steps", "learning_rate", "precision")
+_COMMON_ORDER = {name: position for position, name in enumerate(COMMON_METRICS)}
+_IDS_AT_ONCE = 5000
+
+_ids = bindparam("ids", expanding=True)
+_FILES = select(sources.c.run_id, sources.c.label).where(sources.c.run_id.in_(_ids))
+_METRICS = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
+    metrics.c.run_id.in_(_ids), metrics.c.name != PACE
+)
+_CHECKPOINTS = (
+    select(checkpoints)
+    .where(checkpoints.c.run_id.in_(_ids))
+    .order_by(checkpoints.c.step.nulls_last(), checkpoints.c.modified.nulls_first(), "name")
+)
+_ALERTS = NAMED_ALERTS.where(alerts.c.run_id.in_(_ids)).order_by(alerts.c.id)
+
+
+def run_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[RunView]:
+    """Takes rows of `RUNS`."""
+    ids = [row.id for row in rows]
+    if not ids:
+        return []
+
+    def by_run(statement: Select[Any]) -> defaultdict[int, list[Row[Any]]]:
+        found = defaultdict(list)
+        for row in connection.execute(statement, {"ids": ids}).all():
+            found[row.run_id].append(row)
+        return found
+
+    files, summaries, saves = by_run(_FILES), by_run(_METRICS), by_run(_CHECKPOINTS)
+    alerts_of = defaultdict(list)
+    for alert in alert_views(connection, connection.execute(_ALERTS, {"ids": ids}).all()):
+        alerts_of[alert["run_id"]].append(alert)
+    return [
+        {
+            "id": row.id,
+            "name": row.name,
+            "host": row.host,
+            "folder": plain(row.folder),
+            "files": sorted({plain(source.label) for source in files[row.id]}),
+            "state": row.state,
+            "cause": row.cause,
+            "attempt": row.attempt,
+            "step": row.step,
+            "total_steps": row.total_steps,
+            "seconds_per_step": row.seconds_per_step,
+            "eta_seconds": eta_seconds(row),
+            "overflows": row.overflows,
+            "silent_skips": row.silent_skips,
+            "loss_scale": None if row.loss_scale is None else json_number(row.loss_scale),
+            "metrics": _metrics(summaries[row.id]),
+            "config": dict.fromkeys(_CONTRACT_CONFIG) | _public_values(row.config),
+            "checkpoints": [_checkpoint(save) for save in saves[row.id]],
+            "last_good_checkpoint": row.last_good_checkpoint and plain(row.last_good_checkpoint),
+            "alerts": alerts_of[row.id],
+            "time_spent": _time_spent(row.time_spent),
+            "notes": _notes(row),
+            "updated_at": utc_text(row.updated_at),
+        }
+        for row in rows
+    ]
+
+
+def alert_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[AlertView]:
+    """Takes rows of `NAMED_ALERTS`."""
+    views = [bare_view(row) for row in rows]
+    for start in range(0, len(views), _IDS_AT_ONCE):
+        some = views[start : start + _IDS_AT_ONCE]
+        ids = [view["id"] for view in some]
+        deliveries, actions = delivery_views(connection, ids), action_views(connection, ids)
+        for view in some:
+            view["deliveries"] = deliveries.get(view["id"], [])
+            view["actions"] = actions.get(view["id"], [])
+    return views
+
+
+def eta_seconds(run: Row[Any]) -> int | None:
+    if run.state != Status.RUNNING or None in (run.step, run.total_steps, run.seconds_per_step):
+        return None
+    seconds = (run.total_steps - run.step) * run.seconds_per_step
+    return round(seconds) if 0 <= seconds < 2**53 else None
+
+
+def _metrics(rows: list[Row[Any]]) -> dict[str, MetricView]:
+    rows.sort(key=lambda row: (_COMMON_ORDER.get(row.name, len(_COMMON_ORDER)), row.name))
+    return {name: msgspec.json.decode(summary) for _, name, summary in rows}
+
+
+def _public_values(config: str) -> dict[str, Any]:
+    shown = json.loads(config)
+    for key, value in shown.items():
+        if isinstance(value, float):
+            shown[key] = json_number(value)
+        elif isinstance(value, str):
+            shown[key] = plain(value)
+    return dict(shown)
+
+
+def _time_spent(stored: str) -> dict[str, float]:
+    parts = json.loads(stored).items()
+    return {part: round(seconds, 3) if isfinite(seconds) else 0.0 for part, seconds in parts}
+
+
+def _checkpoint(row: Row[Any]) -> CheckpointView:
+    return {
+        "name": plain(row.name),
+        "step": row.step,
+        "status": row.status,
+        "path": row.path and plain(row.path),
+        "size_bytes": row.size_bytes,
+        "problem": row.problem,
+        "kept_at": row.kept_at and plain(row.kept_at),
+    }
+
+
+def _notes(run: Row[Any]) -> list[NoteView]:
+    notes: list[NoteView] = json.loads(run.notes)
+    if run.skipped_values:
+        notes.append(
+            {
+                "code": "too_many_metrics",
+                "text": f"Values skipped: {run.skipped_values}. A run keeps {MAX_METRICS} metric "
+                f"names beside the common ones, each of up to {MAX_NAME_LENGTH} characters.",
+                "fix": "Log fewer names, and keep counters such as the step out of them.",
+            }
+        )
+    return notes

@@ -1,0 +1,105 @@
+"""A metric's values over the steps of a run, thinned for drawing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import isfinite
+
+from sqlalchemy import Connection, select
+
+from monitor.model.values import MAX_STEP, json_number, log_time_text
+from monitor.model.views import SeriesView
+from monitor.store import metrics, tables
+from monitor.store.blocks import decode_block
+from monitor.store.points import Points, joined, merged, thinned
+from monitor.store.queries import surviving_id
+from monitor.store.text import plain
+
+SECONDS_PER_STEP = "seconds_per_step"
+
+
+def series(
+    connection: Connection,
+    run_id: int,
+    name: str,
+    *,
+    from_step: int | None = None,
+    to_step: int | None = None,
+    max_points: int = 2000,
+) -> SeriesView | None:
+    """None if there is no such run or metric.
+
+    Readings with no step come last, and only when no range of steps is asked for.
+    """
+    survivor = surviving_id(connection, run_id)
+    if survivor is None or not name or name != plain(name):
+        return None
+    names = (name, metrics.PACE) if name == SECONDS_PER_STEP else (name,)
+    found = metrics.load(connection, survivor, names)
+    metric = found.get(name) or found.get(metrics.PACE)
+    if metric is None:
+        return None
+
+    stepless = Points()
+    if from_step is None and to_step is None:
+        share = max_points // 2 if metric.tails.stepped else max_points
+        if metric.tails.count <= max_points:
+            share = max_points
+        stepless = metric.pyramid(stepless=True).read(0, MAX_STEP, share)
+    low = -MAX_STEP if from_step is None else _clamped(from_step)
+    high = MAX_STEP if to_step is None else _clamped(to_step)
+    stepped = metric.pyramid(stepless=False).read(low, high, max_points - len(stepless))
+    return _view(stepped, stepless)
+
+
+def sparklines(
+    connection: Connection, run_ids: Sequence[int], name: str, max_points: int
+) -> dict[int, SeriesView]:
+    """Rough outlines for many runs, in a few statements. Those without the metric are left out.
+
+    It reads only the two coarsest levels, so may give fewer points than `series` would.
+    """
+    table, blocks = tables.metrics, tables.series_blocks
+    chosen = select(table.c.id, table.c.run_id, table.c.tails).where(
+        table.c.run_id.in_(run_ids), table.c.name == name
+    )
+    found = {}
+    alike = defaultdict(list)
+    for metric_id, run_id, packed in connection.execute(chosen).all():
+        tails = metrics.decode_tails(packed)
+        levels = tails.stepped or tails.stepless
+        found[metric_id] = run_id, levels, not tails.stepped
+        if len(levels) > 1:
+            alike[not tails.stepped, len(levels) - 2].append(metric_id)
+
+    parts = defaultdict(list)
+    for (stepless, level), ids in alike.items():
+        of_level = select(blocks.c.metric_id, blocks.c.points).where(
+            blocks.c.metric_id.in_(ids), blocks.c.stepless == stepless, blocks.c.level == level
+        )
+        for metric_id, packed in connection.execute(of_level.order_by("metric_id", "first_step")):
+            parts[metric_id].append(decode_block(packed))
+
+    outlines = {}
+    for metric_id, (run_id, levels, stepless) in found.items():
+        points = joined(parts[metric_id])
+        for finer in reversed(levels[:-1] or levels):
+            points = merged(points, finer.tail)
+        if len(points) > max_points:
+            points = thinned(points, max_points)
+        outlines[run_id] = _view(Points(), points) if stepless else _view(points, Points())
+    return outlines
+
+
+def _view(stepped: Points, stepless: Points) -> SeriesView:
+    return {
+        "steps": [*stepped.steps, *[None] * len(stepless)],
+        "times": list(map(log_time_text, stepped.times + stepless.times)),
+        "values": [
+            value if isfinite(value) else json_number(value)
+            for value in stepped.values + stepless.values
+        ],
+    }
+
+
+def _clamped(step: int) -> int:
+    return min(max(step, -MAX_STEP - 1), MAX_STEP + 1)

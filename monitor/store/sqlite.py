@@ -1,0 +1,187 @@
+"""SQLite: one writing connection, which readers never wait for on a local disk."""
+
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, QueuePool, create_engine
+
+from monitor.model.errors import TrainmonError
+from monitor.store import schema
+from monitor.store.errors import StoreUnavailable
+from monitor.store.sqlite_file import CollectorLock, check_place, is_on_network
+
+log = logging.getLogger(__name__)
+
+BUSY_SECONDS = 5.0
+CHECKED_UP_TO_BYTES = 32 << 20
+"""A larger file would be slow to check at start; its damage shows when it is read."""
+
+_PASSING = {
+    sqlite3.SQLITE_BUSY: "is locked by another process",
+    sqlite3.SQLITE_LOCKED: "is locked by another process",
+    sqlite3.SQLITE_PROTOCOL: "is locked by another process",
+    sqlite3.SQLITE_FULL: "cannot be written: its disk is full",
+    sqlite3.SQLITE_IOERR: "gave an I/O error: is its disk full, over quota or away?",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened: check its folder, permissions and free space",
+}
+_DAMAGED = "is damaged, and was left as it is: move it aside to start afresh"
+_FINAL = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: "is not a SQLite database, or is damaged; it was left as it is",
+    sqlite3.SQLITE_READONLY: "cannot be written: it is read-only, or was moved or deleted",
+    sqlite3.SQLITE_PERM: "cannot be opened: permission denied",
+}
+
+
+class _Sqlite:
+    driver_error: type[Exception] = sqlite3.Error
+
+    def __init__(self, filename: str, label: str) -> None:
+        self.label = label
+        self._filename = filename
+        self._engine: Engine = create_engine(
+            "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1
+        )
+        self._turnstile = threading.Lock()
+        self._write_lock = threading.Lock()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        # Without the turnstile, a backfill would take the lock again before a waiter woke.
+        with self._turnstile:
+            self._write_lock.acquire()
+        try:
+            # A plain BEGIN fails at once, time-out or not, if it must turn from reading to writing.
+            with _transaction(self._writer, "BEGIN IMMEDIATE"):
+                yield self._writer
+        finally:
+            self._write_lock.release()
+
+    def explain(self, error: BaseException) -> TrainmonError | None:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
+            return StoreUnavailable(f"{self.label} no longer has a run that was being written")
+        if cause := _PASSING.get(code & 0xFF):
+            return StoreUnavailable(f"{self.label} {cause}")
+        if cause := _FINAL.get(code & 0xFF):
+            return TrainmonError(f"{self.label} {cause}")
+        return None
+
+    def close(self) -> None:
+        with self._write_lock:
+            if writer := self.__dict__.pop("_writer", None):
+                writer.close()
+            self._engine.dispose()
+
+    @cached_property
+    def _writer(self) -> Connection:
+        return self._engine.connect()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._filename, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+
+class SqliteScratch(_Sqlite):
+    """Spills to a file with no name, so memory stays flat and nothing is left behind."""
+
+    def __init__(self) -> None:
+        super().__init__("", "the temporary database")
+
+    def prepare(self) -> None:
+        with self.writing() as connection:
+            schema.upgrade(connection, self.label)
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        # No other connection can see it.
+        return self.writing()
+
+
+class SqliteFile(_Sqlite):
+    def __init__(self, path: str, exclusive: bool) -> None:
+        self._path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._lock = CollectorLock(self._path) if exclusive else None
+        super().__init__(str(self._path), path or str(self._path))
+
+    def prepare(self) -> None:
+        check_place(self._path, self.label)
+        # Look before changing anything, even the journal mode: the file may not be ours.
+        with self.reading() as connection:
+            is_current = schema.is_current(connection, self.label)
+            if self._lock and self._path.stat().st_size <= CHECKED_UP_TO_BYTES:
+                verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+                if verdict != "ok":
+                    raise TrainmonError(f"{self.label} {_DAMAGED}")
+        if self._lock:
+            self._lock.acquire(self.label)
+        self._choose_journal()
+        if not is_current:
+            # A migration rebuilds tables, and dropping the old one must not cascade.
+            _driver(self._writer).execute("PRAGMA foreign_keys = OFF")
+            with self.writing() as connection:
+                schema.upgrade(connection, self.label)
+            _driver(self._writer).execute("PRAGMA foreign_keys = ON")
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._engine.connect() as connection, _transaction(connection, "BEGIN"):
+            yield connection
+
+    def close(self) -> None:
+        super().close()
+        if self._lock:
+            self._lock.release()
+
+    def _choose_journal(self) -> None:
+        writer = _driver(self._writer)
+        # WAL's index is shared memory, which hosts cannot share through a network file system.
+        if is_on_network(self._path):
+            log.info("%s is on a network file system, so it does without WAL", self.label)
+            _set_journal(writer, "delete")
+        elif _set_journal(writer, "wal"):
+            # A power cut may then undo the last commits, cursors and all, so they are read again.
+            writer.execute("PRAGMA synchronous = NORMAL")
+            writer.execute("PRAGMA wal_autocheckpoint = 4000")
+            writer.execute(f"PRAGMA journal_size_limit = {32 << 20}")
+
+
+def _set_journal(connection: sqlite3.Connection, mode: str) -> bool:
+    # This pragma ignores the busy time-out when two processes make the switch together.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            with closing(connection.execute(f"PRAGMA journal_mode = {mode}")) as answer:
+                return bool(answer.fetchone()[0] == mode)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+@contextmanager
+def _transaction(connection: Connection, begin: str) -> Iterator[None]:
+    driver = _driver(connection)
+    try:
+        with connection.begin():
+            driver.execute(begin)
+            yield
+    finally:
+        # A COMMIT that fails leaves the transaction open.
+        if driver.in_transaction:
+            driver.rollback()
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver

@@ -1,0 +1,213 @@
+"""Everything that a collector stores, inside a transaction of its own making."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, bindparam
+
+from monitor.model.alerts import AlertChange, ChangeType
+from monitor.model.files import Cursor, FileKind
+from monitor.model.run import Checkpoint, Status, TimeSpent
+from monitor.model.signals import Record
+from monitor.model.stored import Place, RunEvent, RunSummary, Source
+from monitor.model.values import MAX_STEP, dump_state, json_number
+from monitor.store import records as record_store
+from monitor.store import tables
+from monitor.store.alert_log import AlertLog
+from monitor.store.bounds import finite, fit_integer
+from monitor.store.driver import Prepared, insert_columns
+from monitor.store.errors import RunGone
+from monitor.store.tables import runs, sources
+from monitor.store.text import log_text, plain, quote_path, recent_log_text
+
+_SAVE_RUN = Prepared(
+    runs.update().where(runs.c.id == bindparam("run")),
+    (
+        *("name", "state", "cause", "attempt", "step", "total_steps", "seconds_per_step"),
+        *("overflows", "silent_skips", "loss_scale", "last_good_checkpoint", "updated_at"),
+        *("config", "time_spent", "notes", "collector_state"),
+    ),
+)
+_SAVE_SOURCE = Prepared(
+    sources.update().where(sources.c.id == bindparam("source")),
+    ("run_id", "path", "label", "kind", "updated_at", "cursor", "recent_lines", "parser_state"),
+)
+
+
+class Writer:
+    def __init__(self, connection: Connection, now: float) -> None:
+        self._connection = connection
+        self._now = now
+
+    def add_run(self, place: Place, key: str, name: str, host: str) -> int:
+        run_id: int = self._connection.scalar(
+            runs.insert().returning(runs.c.id),
+            {
+                "name": plain(name),
+                "host": plain(host),
+                "volume": place.volume,
+                "folder": place.folder,
+                "key": key,
+                "state": Status.STARTING.value,
+                "attempt": 1,
+                "overflows": 0,
+                "skipped_values": 0,
+                "created_at": self._now,
+                "updated_at": self._now,
+                "config": "{}",
+                "time_spent": dump_state(TimeSpent()),
+                "notes": "[]",
+            },
+        )
+        return run_id
+
+    def save_run(self, run_id: int, summary: RunSummary, state: str) -> None:
+        notes = [
+            {
+                "code": note.code,
+                "text": recent_log_text(note.text),
+                "fix": note.fix and recent_log_text(note.fix),
+            }
+            for note in summary.notes
+        ]
+        good = summary.last_good_checkpoint
+        saved = _SAVE_RUN.run(
+            self._connection,
+            run=run_id,
+            name=plain(summary.name),
+            state=summary.status.value,
+            cause=summary.cause and summary.cause.value,
+            attempt=summary.attempt,
+            step=fit_integer(summary.step),
+            total_steps=fit_integer(summary.total_steps),
+            seconds_per_step=finite(summary.seconds_per_step),
+            overflows=min(summary.overflows, MAX_STEP),
+            silent_skips=fit_integer(summary.silent_skips),
+            loss_scale=summary.loss_scale,
+            last_good_checkpoint=good and quote_path(good),
+            updated_at=self._now,
+            config=dump_state(summary.config),
+            time_spent=dump_state(summary.time_spent),
+            notes=_json(notes),
+            collector_state=state,
+        )
+        if not saved.rowcount:
+            raise RunGone(f"run {run_id} is no longer in the database")
+
+    def add_source(self, place: Place, path: str, label: str, kind: FileKind) -> Source:
+        source_id: int = self._connection.scalar(
+            sources.insert().returning(sources.c.id),
+            {
+                "volume": place.volume,
+                "folder": place.folder,
+                "path": path,
+                "label": label,
+                "kind": kind.value,
+                "updated_at": self._now,
+                "cursor": _json(Cursor()),
+                "recent_lines": "[]",
+                "parser_state": "",
+            },
+        )
+        return Source(source_id, path, label, kind, None, Cursor(), "")
+
+    def save_source(self, source: Source) -> None:
+        saved = _SAVE_SOURCE.run(
+            self._connection,
+            source=source.id,
+            run_id=source.run_id,
+            path=quote_path(source.path),
+            label=quote_path(source.label),
+            kind=source.kind.value,
+            updated_at=self._now,
+            cursor=_json(source.cursor),
+            recent_lines=_json(list(map(recent_log_text, source.recent_lines))),
+            parser_state=source.state,
+        )
+        if not saved.rowcount:
+            raise RunGone(f"{plain(source.label)} is no longer in the database")
+
+    def add_records(self, run_id: int, records: Sequence[Record]) -> None:
+        record_store.add(self._connection, run_id, records)
+
+    def add_events(self, run_id: int, events: Sequence[RunEvent]) -> None:
+        if events:
+            columns: dict[str, list[Any]] = {
+                "run_id": [run_id] * len(events),
+                "kind": [event.kind.value for event in events],
+                "attempt": [event.attempt for event in events],
+                "step": [fit_integer(event.step) for event in events],
+                "at": [finite(event.at) for event in events],
+                "data": [
+                    _json({key: _public(value) for key, value in event.data.items()})
+                    for event in events
+                ],
+            }
+            insert_columns(self._connection, tables.events, columns)
+
+    def save_checkpoints(self, run_id: int, checkpoints: Sequence[Checkpoint]) -> None:
+        """Each takes the place of any with its name."""
+        table = tables.checkpoints
+        rows = {
+            checkpoint.name: msgspec.structs.asdict(checkpoint)
+            | {
+                "run_id": run_id,
+                "status": checkpoint.status.value,
+                "step": fit_integer(checkpoint.step),
+                "size_bytes": fit_integer(checkpoint.size_bytes),
+                "problem": checkpoint.problem and log_text(checkpoint.problem),
+            }
+            for checkpoint in checkpoints
+        }
+        if rows:
+            same = table.delete().where(table.c.run_id == run_id, table.c.name == bindparam("old"))
+            self._connection.execute(same, [{"old": name} for name in rows])
+            self._connection.execute(table.insert(), list(rows.values()))
+
+    def save_alerts(self, run_id: int, changes: Sequence[AlertChange], *, history: bool) -> None:
+        """History is stored and not sent, except for news of an alert that was announced before."""
+        if changes:
+            log = self._alert_log()
+            for change in changes:
+                log.save(run_id, change, history=history)
+
+    def announce_firing(self, run_id: int) -> None:
+        """Once history is read: sends what is still firing and was never announced."""
+        self._alert_log().announce_firing(run_id)
+
+    def announce_run(self, run_id: int, type: ChangeType) -> None:
+        self._alert_log().announce_run(run_id, type)
+
+    def recount(self, run_id: int, attempt: int, step_of: Callable[[Record], int | None]) -> bool:
+        """Corrects the steps of that attempt's counted records, in stored order. True if any moved."""
+        return record_store.recount(self._connection, run_id, attempt, step_of)
+
+    def merge_runs(self, absorbed: int, into: int) -> None:
+        """Sources and alerts move, and the old id answers as the survivor from now on.
+
+        Its records, events and checkpoints are dropped: add them to the survivor first.
+        """
+        execute = self._connection.execute
+        self._alert_log().move(absorbed, into)
+        execute(sources.update().where(sources.c.run_id == absorbed).values(run_id=into))
+        record_store.drop(self._connection, absorbed)
+        for table in (tables.events, tables.checkpoints):
+            execute(table.delete().where(table.c.run_id == absorbed))
+        aliases = (runs.c.id == absorbed) | (runs.c.merged_into == absorbed)
+        execute(runs.update().where(aliases).values(merged_into=into, collector_state=None))
+
+    def _alert_log(self) -> AlertLog:
+        return AlertLog(self._connection, self._now)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _public(value: str | float | list[str] | None) -> object:
+    if isinstance(value, str):
+        return log_text(value)
+    if isinstance(value, list):
+        return [log_text(line) for line in value]
+    return json_number(value) if isinstance(value, float) else value

@@ -1,0 +1,18 @@
+import pytest
+
+from monitor.store.database import Database
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "trainmon.db")
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def database(location):
+    opened = Database.open(location)
+    yield opened
+    opened.close()
