@@ -1,0 +1,1 @@
+"""The REST API, the event stream, Prometheus metrics and the dashboard."""

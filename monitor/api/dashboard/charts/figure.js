@@ -1,0 +1,140 @@
+// Turns curves and marks into a plotly.js figure.
+//
+// plotly.js reads markup in its labels, so it is given numbers alone. Titles, legends and
+// tooltips are our own elements.
+
+import { count } from "../lib/format.js";
+import { colour } from "../lib/theme.js";
+import { MARK_STYLES } from "./marks.js";
+import { gapsIn, isFinitePoint, smoothed } from "./points.js";
+
+export const MARGIN = { l: 54, r: 14, t: 6, b: 34 };
+
+// Below this many points, each is drawn as a dot.
+const FEW_POINTS = 30;
+// The strip above the curves where marks sit, as a share of the chart's height.
+const MARK_STRIP = 0.07;
+
+/** `scale` is "linear", "log" or "log2". `lines` is `[{points, colour}]`. */
+export function figure({ lines, marks, axis, range, scale, smoothing, width, height }) {
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
+  const layout = {
+    width,
+    height,
+    font,
+    margin: MARGIN,
+    showlegend: false,
+    hovermode: false,
+    // On a touch screen a drag has to scroll the page; the buttons zoom there.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    xaxis: xAxis(axis, range, width),
+    yaxis: yAxis(scale, lines),
+    yaxis2: { domain: [1 - MARK_STRIP, 1], range: [-1, 1], fixedrange: true, visible: false },
+    shapes: [...lines.flatMap((line) => shading(line, axis, lines.length > 2)), ...rules(marks, axis)],
+  };
+  const curves = lines.flatMap((line) => curveTraces(line, axis, scale, smoothing));
+  return { data: [...curves, ...markTraces(marks, axis, scale)], layout };
+}
+
+function xAxis(axis, range, width) {
+  const ticks = Math.max(3, Math.floor(width / 90));
+  return {
+    type: axis.type,
+    range: range.map(axis.toPlotly),
+    nticks: ticks,
+    // There is no step 2.5.
+    dtick: axis.type === "linear" && range[1] - range[0] < ticks ? 1 : undefined,
+    tickangle: 0,
+    showgrid: false,
+    zeroline: false,
+    linecolor: colour("border"),
+    ticks: "outside",
+    ticklen: 4,
+    tickcolor: colour("border"),
+  };
+}
+
+function yAxis(scale, lines) {
+  return {
+    type: scale === "linear" ? "linear" : "log",
+    domain: [0, 1 - MARK_STRIP],
+    fixedrange: true,
+    nticks: 6,
+    gridcolor: colour("grid"),
+    zeroline: false,
+    ticklabelstandoff: 6,
+    exponentformat: "e",
+    minorloglabels: "complete",
+    ...(scale === "log2" && powersOfTwo(lines)),
+  };
+}
+
+function powersOfTwo(lines) {
+  const powers = lines.flatMap((line) => line.points.map((point) => Math.log2(point.value))).filter(Number.isFinite);
+  if (!powers.length) return {};
+  const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
+  const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b)));
+  const stride = Math.ceil((high - low + 1) / 7);
+  const ticks = [];
+  for (let power = high; power >= low; power -= stride) ticks.push(power);
+  return {
+    range: [low - 0.5, high + 0.5].map((power) => power * Math.log10(2)),
+    tickvals: ticks.map((power) => 2 ** power),
+    ticktext: ticks.map((power) => (power >= 0 && power <= 16 ? count(2 ** power) : `2<sup>${power}</sup>`)),
+  };
+}
+
+function curveTraces({ points, colour: name }, axis, scale, smoothing) {
+  const trace = (shown, style) => ({
+    x: shown.map((point) => axis.toPlotly(point.x)),
+    y: shown.map((point) => (isFinitePoint(point) ? point.value : null)),
+    mode: shown.length < FEW_POINTS && scale !== "log2" || shown.length === 1 ? "lines+markers" : "lines",
+    marker: { size: 5, color: colour(name) },
+    line: { color: colour(name), width: shown.length > 400 ? 1.25 : 1.75, shape: scale === "log2" ? "hv" : "linear" },
+    ...style,
+  });
+  if (!smoothing || scale === "log2" || points.length < FEW_POINTS) return [trace(points)];
+  return [trace(points, { opacity: 0.2 }), trace(smoothed(points, smoothing))];
+}
+
+function markTraces(marks, axis, scale) {
+  return Object.entries(MARK_STYLES).flatMap(([kind, style]) => {
+    const own = marks.filter((mark) => mark.kind === kind);
+    if (!own.length) return [];
+    const onCurve = kind === "overflow" && scale === "log2";
+    return {
+      x: own.map((mark) => axis.toPlotly(mark.x)),
+      y: own.map((mark) => (onCurve ? mark.scale : 0)),
+      yaxis: onCurve ? "y" : "y2",
+      mode: "markers",
+      marker: { symbol: style.symbol, size: style.rule ? 9 : 6, color: colour(style.colour) },
+      cliponaxis: false,
+    };
+  });
+}
+
+const spanning = (axis, from, to) => ({ x0: axis.toPlotly(from), x1: axis.toPlotly(to), yref: "paper", y0: 0, layer: "below" });
+
+function shading(line, axis, inOwnColour) {
+  const fill = colour(inOwnColour ? line.colour : "critical");
+  return gapsIn(line.points).map(([from, to]) => ({
+    ...spanning(axis, from, to),
+    type: "rect",
+    y1: 1 - MARK_STRIP,
+    fillcolor: fill,
+    opacity: 0.14,
+    // The outline keeps one NaN in a million steps visible.
+    line: { width: 2, color: fill },
+  }));
+}
+
+function rules(marks, axis) {
+  return marks.flatMap(({ kind, x }) => {
+    const { rule, colour: name } = MARK_STYLES[kind];
+    if (!rule) return [];
+    const line = { width: 1, color: colour(name), dash: rule };
+    return { ...spanning(axis, x, x), type: "line", y1: 1 - MARK_STRIP / 2, opacity: 0.7, line };
+  });
+}

@@ -1,0 +1,117 @@
+// Shows the page that the address names, and keeps it up to date.
+//
+// A page is `{element, refresh(change), close()}`. `refresh` gets a change from lib/live.js, or
+// nothing when anything may have changed.
+
+import { ApiError, token } from "./lib/api.js";
+import { listen } from "./lib/live.js";
+import { setUpTheme } from "./lib/theme.js";
+import { alertsPage } from "./pages/alerts.js";
+import { comparePage } from "./pages/compare.js";
+import { missingPage, signInPage } from "./pages/notices.js";
+import { overviewPage } from "./pages/overview.js";
+import { runPage } from "./pages/run.js";
+
+// For what the stream does not tell: ages, deliveries, and other people's silences.
+const FULL_REFRESH_MS = 30_000;
+
+const main = document.querySelector("main");
+const connection = document.querySelector("#connection");
+const lost = document.querySelector("#lost");
+const signOut = document.querySelector("#sign-out");
+
+let page = null;
+let stopListening = () => {};
+
+function navigate() {
+  const [path, query] = location.hash.slice(1).split("?");
+  const [, name = "", rest = ""] = path.split("/");
+  if (name === "") show(overviewPage(new URLSearchParams(query)));
+  else if (name === "alerts") show(alertsPage());
+  else if (name === "runs" && /^\d+$/.test(rest)) show(runPage(rest));
+  else if (name === "compare" && /^\d+(,\d+)*$/.test(rest)) show(comparePage(rest.split(",")));
+  else show(missingPage("There is no such page."));
+  for (const link of document.querySelectorAll("nav a[data-page]")) {
+    link.ariaCurrent = link.dataset.page === (name === "alerts" ? name : "runs") ? "page" : null;
+  }
+  refresh();
+}
+
+function show(next) {
+  page?.close?.();
+  page = next;
+  main.replaceChildren(page.element);
+  scrollTo(0, 0);
+  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+}
+
+async function refresh(change) {
+  const asked = page;
+  try {
+    await asked.refresh?.(change);
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    if (asked !== page) return;
+    if (error.status === 404 || error.status === 422) show(missingPage(error.message));
+    else reconnectAfter(error);
+  }
+}
+
+function connect() {
+  stopListening();
+  // Browsers allow six connections to a host, so a hidden tab gives up its own.
+  if (document.hidden) return;
+  stopListening = listen({
+    onOpen() {
+      showConnection("Live");
+      refresh();
+    },
+    onChange: refresh,
+    onLost: showFailure,
+  });
+}
+
+/** A load failed, so the page is stale however well the stream is doing. */
+function reconnectAfter(error) {
+  stopListening();
+  const timer = setTimeout(connect, 2000);
+  stopListening = () => clearTimeout(timer);
+  showFailure(error);
+}
+
+function showFailure(error) {
+  if (error?.status === 401) return askForToken();
+  const reason = error?.status ? error.message : "Lost the daemon.";
+  showConnection("Offline", `${reason} What you see may be out of date. Trying again…`);
+}
+
+function showConnection(state, problem = "") {
+  connection.textContent = connection.dataset.state = state;
+  if (lost.textContent !== problem) lost.textContent = problem;
+  lost.hidden = !problem;
+  signOut.hidden = !token.get();
+}
+
+function askForToken() {
+  stopListening();
+  if (page.asksForToken) return;
+  const refused = token.get() !== null;
+  token.forget();
+  showConnection("Locked");
+  show(signInPage({ refused, onToken: start }));
+}
+
+function start() {
+  navigate();
+  connect();
+}
+
+setUpTheme(document.querySelector("#theme"));
+signOut.onclick = () => {
+  token.forget();
+  askForToken();
+};
+addEventListener("hashchange", navigate);
+document.addEventListener("visibilitychange", connect);
+setInterval(() => document.hidden || refresh(), FULL_REFRESH_MS);
+start();

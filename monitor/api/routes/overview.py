@@ -1,0 +1,56 @@
+"""All runs in brief: what the dashboard's first page needs, in two requests."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from monitor.api.services import ServicesDep
+from monitor.api.shapes import MAX_INTEGER, Json
+from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE, JsonNumber
+from monitor.store import overview, series
+
+MAX_SPARKLINES = 200
+SPARKLINE_POINTS = 64
+# A run is drawn by the first of these that it has.
+SPARKLINE_METRICS = (LOSS, EVAL_LOSS, LOSS_SCALE)
+
+router = APIRouter(prefix="/api/v1", tags=["runs"])
+
+
+class Sparkline(TypedDict):
+    run_id: int
+    metric: str
+    steps: list[int | None]
+    values: list[JsonNumber]
+
+
+class Sparklines(TypedDict):
+    sparklines: list[Sparkline]
+
+
+@router.get("/overview", response_model=overview.Overview)
+def get_overview(services: ServicesDep) -> Json:
+    """A short row for every run, oldest first."""
+    with services.database.read() as connection:
+        return Json(overview.overview(connection))
+
+
+@router.get("/sparklines", response_model=Sparklines)
+def get_sparklines(
+    services: ServicesDep,
+    run_id: Annotated[
+        list[Annotated[int, Field(ge=0, le=MAX_INTEGER)]], Query(max_length=MAX_SPARKLINES)
+    ],
+) -> Json:
+    """The outline of each run's loss, or failing that its evaluation loss or loss scale."""
+    drawn: dict[int, Sparkline] = {}
+    with services.database.read() as connection:
+        for metric in SPARKLINE_METRICS:
+            left = [each for each in run_id if each not in drawn]
+            for each, line in series.sparklines(connection, left, metric, SPARKLINE_POINTS).items():
+                drawn[each] = Sparkline(
+                    run_id=each, metric=metric, steps=line["steps"], values=line["values"]
+                )
+    return Json(Sparklines(sparklines=list(drawn.values())))

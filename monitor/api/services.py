@@ -1,0 +1,27 @@
+"""What the routes work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from monitor.api.feed import Feed
+from monitor.store.database import Database
+
+
+@dataclass(frozen=True)
+class Services:
+    database: Database
+    feed: Feed
+    healthy: Callable[[], bool]
+    stats: Callable[[], Mapping[str, float]]
+
+
+# Async, because FastAPI would hand a plain function to a worker thread.
+async def _of_request(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+ServicesDep = Annotated[Services, Depends(_of_request)]

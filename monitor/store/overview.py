@@ -1,0 +1,149 @@
+"""Light reads over all runs at once, for the dashboard, the event stream and Prometheus."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, and_, func, select
+from typing_extensions import TypedDict
+
+from monitor.model.run import Status
+from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
+from monitor.store.queries import last_change_id
+from monitor.store.run_views import eta_seconds
+from monitor.store.tables import alerts, metrics, runs
+
+ACTIVE = (Status.STARTING.value, Status.RUNNING.value, Status.STALLED.value)
+
+_UNMERGED = runs.c.merged_into.is_(None)
+_FIRING = alerts.c.state == "firing"
+_PROGRESS = runs.c[
+    "id", "name", "state", "attempt", "step", "total_steps", "seconds_per_step", "updated_at"
+]
+
+
+class FiringBrief(TypedDict):
+    kind: str
+    severity: str
+    acked: bool
+
+
+class RunBrief(TypedDict):
+    id: int
+    name: str
+    host: str
+    state: str
+    cause: str | None
+    attempt: int
+    step: int | None
+    total_steps: int | None
+    seconds_per_step: float | None
+    eta_seconds: int | None
+    loss: JsonNumber | None
+    firing: list[FiringBrief]
+    notes: list[str]
+    updated_at: str
+
+
+class Overview(TypedDict):
+    runs: list[RunBrief]
+    monitor_alerts: list[str]
+    """Summaries of the firing alerts about trainmon itself."""
+
+
+class Pulse(NamedTuple):
+    newest_change: int
+    runs: dict[int, float]
+    """When each was last saved. Compare for equality alone: collectors' clocks differ."""
+
+
+class RunFigures(NamedTuple):
+    id: int
+    name: str
+    state: str
+    numbers: dict[str, float | None]
+    """The run's own figures, and the last value of each common metric."""
+    firing: list[FiringBrief]
+
+
+def overview(connection: Connection) -> Overview:
+    firing = _firing(connection)
+    with_loss = runs.outerjoin(metrics, and_(metrics.c.run_id == runs.c.id, metrics.c.name == LOSS))
+    chosen = select(*_PROGRESS, *runs.c["host", "cause", "notes"], metrics.c.summary)
+    rows = connection.execute(chosen.select_from(with_loss).where(_UNMERGED).order_by(runs.c.id))
+    briefs = [
+        RunBrief(
+            id=row.id,
+            name=row.name,
+            host=row.host,
+            state=row.state,
+            cause=row.cause,
+            attempt=row.attempt,
+            step=row.step,
+            total_steps=row.total_steps,
+            seconds_per_step=row.seconds_per_step,
+            eta_seconds=eta_seconds(row),
+            loss=row.summary and json.loads(row.summary)["last"],
+            firing=firing[row.id],
+            notes=[note["text"] for note in json.loads(row.notes)],
+            updated_at=utc_text(row.updated_at),
+        )
+        for row in rows.all()
+    ]
+    own = select(alerts.c.summary).where(_FIRING, alerts.c.run_id.is_(None)).order_by(alerts.c.id)
+    return Overview(runs=briefs, monitor_alerts=list(connection.scalars(own)))
+
+
+def pulse(connection: Connection) -> Pulse:
+    saved = connection.execute(select(runs.c.id, runs.c.updated_at).where(_UNMERGED)).all()
+    return Pulse(last_change_id(connection), {row.id: row.updated_at for row in saved})
+
+
+def run_names(connection: Connection, run_ids: Collection[int]) -> dict[int, str]:
+    named = connection.execute(select(runs.c.id, runs.c.name).where(runs.c.id.in_(run_ids)))
+    return {row.id: row.name for row in named}
+
+
+def current_figures(connection: Connection, ended_since: float, limit: int) -> list[RunFigures]:
+    """Active runs and then those that ended lately, the newest first."""
+    is_active = runs.c.state.in_(ACTIVE)
+    rows = connection.execute(
+        select(*_PROGRESS, runs.c.overflows)
+        .where(_UNMERGED, is_active | (runs.c.updated_at >= ended_since))
+        .order_by(is_active.desc(), runs.c.id.desc())
+        .limit(limit)
+    ).all()
+    last_values: defaultdict[int, dict[str, float | None]] = defaultdict(dict)
+    summaries = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
+        metrics.c.run_id.in_([row.id for row in rows]), metrics.c.name.in_(COMMON_METRICS)
+    )
+    for run_id, name, summary in connection.execute(summaries).all():
+        last_values[run_id][name] = float(json.loads(summary)["last"])
+    firing = _firing(connection)
+    figures = []
+    for row in rows:
+        own: dict[str, Any] = {**row._mapping, "eta_seconds": eta_seconds(row)}
+        run_id, name, state = (own.pop(key) for key in ("id", "name", "state"))
+        figures.append(RunFigures(run_id, name, state, own | last_values[run_id], firing[run_id]))
+    return figures
+
+
+def runs_by_state(connection: Connection) -> dict[str, int]:
+    counted = select(runs.c.state, func.count().label("amount")).where(_UNMERGED).group_by("state")
+    return {row.state: row.amount for row in connection.execute(counted)}
+
+
+def firing_by_kind(connection: Connection) -> dict[tuple[str, str], int]:
+    """By kind and severity."""
+    counted = select(alerts.c.kind, alerts.c.severity, func.count().label("amount")).where(_FIRING)
+    rows = connection.execute(counted.group_by("kind", "severity"))
+    return {(row.kind, row.severity): row.amount for row in rows}
+
+
+def _firing(connection: Connection) -> defaultdict[int, list[FiringBrief]]:
+    chosen = select(*alerts.c["run_id", "kind", "severity", "acked_at"]).where(_FIRING)
+    by_run = defaultdict(list)
+    for run_id, kind, severity, acked_at in connection.execute(chosen.order_by(alerts.c.id)).all():
+        by_run[run_id].append(FiringBrief(kind=kind, severity=severity, acked=acked_at is not None))
+    return by_run
