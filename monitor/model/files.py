@@ -60,6 +60,9 @@ class Cursor(Struct, frozen=True):
     inode: int | None = None
     head_digest: str = ""
     tail_digest: str = ""
+    modified: float = 0.0
+    previous: "Cursor | None" = None
+    """Where the last file that was moved aside was left."""
 
 
 class Chunk(Struct, frozen=True):
