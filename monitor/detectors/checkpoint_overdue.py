@@ -1,0 +1,113 @@
+"""Training goes on, but the saves that it used to make have stopped.
+
+Misses a run that never saves, since its saves may be out of sight. Resembles a trainer that
+saves only when it improves, so a mere habit counts only while the evaluation loss still falls.
+"""
+
+from itertools import pairwise
+from math import inf
+
+from msgspec import Struct
+
+from monitor.detectors.base import Detector, Finding, Stretch
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import CheckpointStatus, RunState
+from monitor.model.signals import CheckpointChanged, Live, Signal
+from monitor.model.values import EVAL_LOSS
+
+_HABIT_GAPS = 3
+_HABIT_SPREAD = 1.25
+_ADVICE = (
+    "All work since then is at risk. Check free space, quotas and permissions in the output "
+    "folder, and look in the log for a save that failed."
+)
+
+
+class OverdueState(Struct, omit_defaults=True):
+    stepless_save: int = 0
+    """Where the run stood when a checkpoint that states no step last changed."""
+    best_eval: float | None = None
+    improving: bool = True
+    told_after: int | None = None
+
+
+class CheckpointOverdue(Detector[OverdueState]):
+    """Judges only when all has been read, since a log and its checkpoints arrive in any order."""
+
+    kind = Kind.CHECKPOINT_OVERDUE
+    blank = OverdueState
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        state = self.state
+        for record in stretch.evaluations:
+            value = record.metrics[EVAL_LOSS]
+            state.improving = value < (inf if state.best_eval is None else state.best_eval)
+            if state.improving:
+                state.best_eval = value
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, CheckpointChanged) and signal.checkpoint.step is None:
+            self.state.stepless_save = run.attempt.step or 0
+
+    def watch(self, live: Live, run: RunState) -> None:
+        if not run.attempt.failure:
+            self._judge(run, saves_needed=1)
+
+    def conclude(self, run: RunState) -> None:
+        # A folder at rest may have been tidied by hand, so one checkpoint in it proves nothing.
+        self._judge(run, saves_needed=2)
+
+    def _judge(self, run: RunState, saves_needed: int) -> None:
+        state, step = self.state, run.attempt.step
+        if step is None or not run.checkpoints:
+            return
+        saves = _saves(run)
+        last = max(*saves[-1:], state.stepless_save, run.attempt.resumed_from or 0)
+        if state.told_after is not None:
+            if last > state.told_after:
+                state.told_after = None
+                self.clear(f"A checkpoint was saved at step {last}.")
+            return
+        interval = self._interval(saves, run) if len(saves) >= saves_needed else None
+        if interval is None or step - last <= self.tuning.checkpoint_overdue.intervals * interval:
+            return
+        state.told_after = last
+        self.report(
+            Finding(
+                kind=self.kind,
+                severity=Severity.WARNING,
+                summary=(
+                    f"No checkpoint since step {last}, though the run is at step {step} and "
+                    f"saves every {interval} steps."
+                ),
+                advice=_ADVICE,
+                evidence=tuple(f"saved at step {save}" for save in saves[-_HABIT_GAPS:]),
+                step=last + interval,
+                follows=(Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT),
+            )
+        )
+
+    def _interval(self, saves: list[int], run: RunState) -> int | None:
+        planned = run.config.save_steps
+        if planned and planned > 0 and saves[-1] % planned == 0:
+            return planned
+        gaps = [later - earlier for earlier, later in pairwise(saves)][-_HABIT_GAPS:]
+        regular = len(gaps) >= _HABIT_GAPS - 1 and max(gaps) <= _HABIT_SPREAD * min(gaps)
+        return max(gaps) if regular and self.state.improving else None
+
+
+def _saves(run: RunState) -> list[int]:
+    """The steps of the saves that would show a later one too, were there any."""
+    return sorted(
+        {
+            checkpoint.step
+            for checkpoint in run.checkpoints.values()
+            if checkpoint.step
+            and (
+                checkpoint.status is not CheckpointStatus.UNSEEN
+                # This launch may log less than the last, or name only what it resumed from.
+                or checkpoint.step > (run.attempt.resumed_from or 0)
+                and checkpoint.attempt == run.attempt.number
+            )
+        }
+    )

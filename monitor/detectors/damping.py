@@ -1,0 +1,64 @@
+"""Keeps trouble that comes and goes from paging each time.
+
+The first repeat is told at once. Later ones are held until they have outlasted the earlier
+episodes or are more severe, and dropped if they pass first. Time is counted in readings.
+"""
+
+from msgspec import Struct, structs
+
+from monitor.detectors.base import Finding, Passed
+from monitor.model.alerts import Kind, Severity
+
+_FREE_EPISODES = 2
+_OUTLAST = 2
+# After this many quiet readings, or this many episodes' lengths if that is more, all is forgiven.
+_MEMORY_READINGS = 500
+_MEMORY_EPISODES = 10
+
+
+class _Episodes(Struct, omit_defaults=True):
+    count: int = 0
+    longest: int = 0
+    critical: bool = False
+    began: int | None = None
+    ended: int = 0
+    held: Finding | None = None
+
+
+class Damper(Struct):
+    readings: int = 0
+    kinds: dict[Kind, _Episodes] = {}
+
+    @property
+    def holding(self) -> bool:
+        return any(past.held for past in self.kinds.values())
+
+    def admit(self, news: Finding | Passed) -> Finding | Passed | None:
+        past = self.kinds.setdefault(news.kind, _Episodes())
+        if isinstance(news, Passed):
+            if past.began is not None:
+                past.longest = max(past.longest, self.readings - past.began)
+                past.began, past.ended, past.held = None, self.readings, None
+            return news
+        told = past.began is not None and past.held is None
+        if past.began is None:
+            if self.readings - past.ended > max(_MEMORY_READINGS, _MEMORY_EPISODES * past.longest):
+                past = self.kinds[news.kind] = _Episodes()
+            past.count += 1
+            past.began = self.readings
+        news = structs.replace(news, repeat=past.count > 1)
+        worse = news.severity is Severity.CRITICAL and not past.critical
+        past.critical |= worse
+        past.held = None if told or worse or past.count <= _FREE_EPISODES else news
+        return None if past.held else news
+
+    def release(self, *, everything: bool = False) -> list[Finding]:
+        """The held findings that have lasted long enough."""
+        due = []
+        for past in self.kinds.values():
+            if past.held is None or past.began is None:
+                continue
+            if everything or self.readings - past.began > _OUTLAST * past.longest:
+                due.append(past.held)
+                past.held = None
+        return due

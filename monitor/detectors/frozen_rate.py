@@ -1,0 +1,138 @@
+"""A collapse that prints no overflow: the learning rate stands still, as every step is skipped.
+
+Misses it under a constant schedule. Resembles a schedule that ends its warm-up or reaches its
+floor, so those count only if the config, or the gradient norm, says that they should not.
+"""
+
+from math import inf
+
+from msgspec import Struct, field
+
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.loss_scale import ADVICE
+from monitor.detectors.schedule_lag import Schedule, ScheduleLag, known_schedule
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.signals import Fidelity, Record, Signal, Skip
+from monitor.model.values import GRAD_NORM, LEARNING_RATE, LOSS_SCALE
+
+# A rate that moved at this many readings on end is not held still by rounding or by the epoch.
+_MOVES = 4
+_REPEATS = 3
+# No usual schedule has its floor above this share of its peak.
+_FLOOR_SHARE = 0.35
+
+
+class _Freeze(Struct):
+    step: int | None
+    line: str
+    moves: int
+    repeats: int = 0
+    dead_gradients: int = 0
+    told: bool = False
+
+
+class FrozenState(Struct, omit_defaults=True):
+    rate: float | None = None
+    step: int | None = None
+    peak: float = 0.0
+    moves: int = 0
+    gradient: float | None = None
+    gradient_dead: bool = False
+    freeze: _Freeze | None = None
+    reported: int = 0
+    scale_shown: bool = False
+    """Then the scale itself tells of a collapse, sooner and more surely."""
+    lag: ScheduleLag = field(default_factory=ScheduleLag)
+
+
+class FrozenRate(Detector[FrozenState]):
+    kind = Kind.LOSS_SCALE_COLLAPSE
+    judges_values = True
+    blank = FrozenState
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, Skip):
+            self.state.reported += signal.count
+            self.state.scale_shown |= signal.scale_after is not None
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        state = self.state
+        if run.config.precision in ("bf16", "fp32"):
+            return
+        schedule = known_schedule(run)
+        for record in stretch.records:
+            if state.scale_shown and not schedule and not state.freeze:
+                return
+            metrics = record.metrics
+            state.scale_shown |= LOSS_SCALE in metrics
+            if (gradient := metrics.get(GRAD_NORM)) is not None:
+                # On a skipped step it is not finite, or under DeepSpeed the same as before.
+                state.gradient_dead = not gradient < inf or gradient == state.gradient
+                state.gradient = gradient if gradient < inf else None
+            rate = metrics.get(LEARNING_RATE)
+            if rate is None or not 0 <= rate < inf:
+                continue
+            if schedule and record.step is not None:
+                state.lag.measure(schedule, record.step, rate, state.reported)
+            if rate != state.rate:
+                self._moved_on(rate, record)
+            elif not state.scale_shown:
+                self._stood_still(rate, record, schedule)
+
+    def _moved_on(self, rate: float, record: Record) -> None:
+        state = self.state
+        if state.freeze and state.freeze.told:
+            self.clear(f"The learning rate is moving again{at_step(record.step)}.", record)
+        # A freeze that dead gradients explain does not make the schedule a stepped one.
+        state.moves = 0 if state.freeze and not state.freeze.dead_gradients else state.moves + 1
+        state.rate, state.step, state.freeze = rate, record.step, None
+        state.peak = max(state.peak, rate)
+
+    def _stood_still(self, rate: float, record: Record, schedule: Schedule | None) -> None:
+        state = self.state
+        freeze = state.freeze = state.freeze or _Freeze(state.step, quote(record), state.moves)
+        freeze.repeats += 1
+        freeze.dead_gradients += state.gradient_dead
+        steps = freeze.repeats
+        if record.step is not None and freeze.step is not None:
+            steps = record.step - freeze.step
+        lasting = steps >= self.tuning.loss_scale_collapse.skipped_steps
+        if freeze.told or not lasting or freeze.repeats < _REPEATS:
+            return
+        if self._should_move(freeze, rate, record, schedule):
+            freeze.told = True
+            finding = Finding(
+                kind=self.kind,
+                severity=Severity.CRITICAL,
+                summary=(
+                    f"The learning rate has stood at {number(rate)}{at_step(freeze.step, 'since')}"
+                    ": every step is being skipped, so the loss scale has collapsed."
+                ),
+                advice=ADVICE,
+                evidence=evidence(freeze.line, quote(record)),
+                step=freeze.step,
+                at=record.at,
+                harms_weights=True,
+                # The skips began before the first reading that shows the frozen rate.
+                sound_until=None if freeze.step is None else freeze.step - 1,
+                follows=LOSS_TROUBLE,
+            )
+            self.report(finding, record)
+
+    def _should_move(
+        self, freeze: _Freeze, rate: float, record: Record, schedule: Schedule | None
+    ) -> bool:
+        state = self.state
+        dead = freeze.dead_gradients >= freeze.repeats - 1
+        if state.gradient is not None and not dead:
+            return False
+        if state.peak == 0:
+            # Only the Trainer's own dicts are known not to round a small rate to 0.
+            return record.fidelity is Fidelity.COUNTED or schedule is not None
+        if freeze.moves < _MOVES or rate == 0:
+            return False
+        if rate == state.peak:
+            return dead or (schedule is not None and rate < 0.99 * schedule.peak)
+        return dead or rate > _FLOOR_SHARE * state.peak or state.lag.silent_skips is not None

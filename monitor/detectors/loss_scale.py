@@ -1,0 +1,250 @@
+"""An fp16 loss scale that keeps falling, or steps that are all being skipped.
+
+Misses a slow slide that stays high, and a burst between lines that are far apart. Resembles the
+start-up search, which is judged only by where it ends, and a dip that will recover.
+"""
+
+from math import inf, log2
+
+from msgspec import Struct, field
+
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.scale_history import Change, ScaleHistory
+from monitor.detectors.wording import at_step, clip, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.events import Cause
+from monitor.model.run import RunState
+from monitor.model.signals import Failed, Record, Signal, Skip
+from monitor.model.values import LOSS_SCALE
+
+ADVICE = (
+    "Values are outgrowing fp16, as they often do in a model that was pretrained in bf16. Resume "
+    "in bf16 or fp32; failing that, lower the learning rate."
+)
+# A search that has halved this often and reached 1 will find no scale.
+_FAILED_SEARCH_HALVINGS = 10
+# A scaler that starts below this (fairseq's) is at home near 1, and its floor is far lower.
+_LOW_START = 10
+_LOW_FLOOR = -10
+_RECOVERY_DOUBLINGS = 4
+_SETTLED_STEPS = 2000
+# A log whose first step is later than this, with a steady scale, opens in the middle of a run.
+_MID_RUN_STEP = 1000
+_EVIDENCE_LINES = 4
+
+
+class _Collapse(Struct):
+    origin: Change
+    lowest: float
+    lowest_step: int | None
+    critical: bool = False
+
+
+class _Skipping(Struct):
+    """Steps skipped nearly on end."""
+
+    first: int
+    last: int
+    count: int
+    told: bool = False
+
+
+class ScaleState(Struct, omit_defaults=True):
+    history: ScaleHistory = field(default_factory=ScaleHistory)
+    printed: float | None = None
+    printed_step: int | None = None
+    overflow_lines: bool = False
+    """They tell of each fall as it happens, so readings need only show the growth."""
+    stride: int = 1
+    """How far the run may be past the step that an overflow line is placed at."""
+    step: int | None = None
+    lines: list[str] = []
+    collapse: _Collapse | None = None
+    skipping: _Skipping | None = None
+
+
+class LossScale(Detector[ScaleState]):
+    kind = Kind.LOSS_SCALE_COLLAPSE
+    judges_values = True
+    blank = ScaleState
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        state = self.state
+        watchful = self._is_watchful()
+        for record in stretch.records:
+            scale, step = record.metrics.get(LOSS_SCALE), record.step
+            if scale is not None:
+                if scale != state.printed or watchful:
+                    self._read(scale, record, run)
+                    watchful = self._is_watchful()
+                state.printed_step = step
+            if step is not None and step != state.step:
+                state.stride, state.step = step - (state.step or step - 1), step
+                if watchful:
+                    self._look_for_calm(step, record)
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, Skip):
+            self._skipped(signal, run)
+        elif isinstance(signal, Failed) and signal.failure.cause is Cause.LOSS_SCALE_MINIMUM:
+            self._hit_minimum(signal)
+
+    def _is_watchful(self) -> bool:
+        state = self.state
+        opening = state.history.searching and not state.history.changes and not state.skipping
+        opening = opening and (state.history.first_step or 0) > _MID_RUN_STEP
+        return bool(opening or state.collapse or (state.skipping and state.skipping.told))
+
+    def _read(self, scale: float, record: Record, run: RunState) -> None:
+        state, history = self.state, self.state.history
+        steady, state.printed = scale == state.printed, scale
+        if not 0 <= scale < inf:
+            state.printed = None
+        elif steady:
+            if not history.changes and not state.skipping and not state.collapse:
+                history.searching = False
+        else:
+            level = self._log(scale)
+            before = level if history.level is None else history.level
+            if level >= before or not state.overflow_lines:
+                earliest = record.step if state.printed_step is None else state.printed_step
+                change = Change(before, level, earliest, record.step, record.step, record.at)
+                self._move(change, record, run)
+
+    def _skipped(self, skip: Skip, run: RunState) -> None:
+        state, history = self.state, self.state.history
+        if skip.step is not None:
+            self._count_skips(skip, skip.step)
+        if skip.scale_after is None or not 0 <= skip.scale_after < inf:
+            return
+        state.overflow_lines = True
+        step, at = skip.step, skip.at
+        latest = None if step is None else step + state.stride
+        if skip.scale_before is not None and 0 < skip.scale_before < inf:
+            before = log2(skip.scale_before)
+        elif skip.scale_before == 0 and history.level is not None:
+            before = history.level
+        else:
+            before = self._log(skip.scale_after) + 1
+        if history.level is not None and before > history.level:
+            self._move(Change(history.level, before, step, latest, step, at), skip, run)
+        before = before if history.level is None else max(before, history.level)
+        self._move(Change(before, self._log(skip.scale_after), step, latest, step, at), skip, run)
+
+    @staticmethod
+    def _log(scale: float) -> float:
+        # Printed as an integer, a scale below 1 reads 0. Rounding hides the print's own.
+        return round(log2(scale), 2) if scale else -1.0
+
+    def _move(self, change: Change, signal: Record | Skip, run: RunState) -> None:
+        state, history, tuning = self.state, self.state.history, self.tuning.loss_scale_collapse
+        history.move(change, tuning)
+        collapse = state.collapse
+        if change.after >= change.before:
+            if collapse and change.after > change.before and _has_recovered(collapse, change.after):
+                self._end(f"The loss scale is back at {number(2**change.after)}.", signal)
+            return
+        state.lines = [*state.lines, quote(signal)][-_EVIDENCE_LINES:]
+        at_floor = change.after <= _floor(history, run)
+        if collapse is None:
+            origin = self._origin(change)
+            if origin is None:
+                return
+            collapse = state.collapse = _Collapse(origin, change.after, change.step)
+        else:
+            if change.after < collapse.lowest:
+                collapse.lowest, collapse.lowest_step = change.after, change.step
+            if collapse.critical or not at_floor:
+                return
+        collapse.critical = at_floor
+        origin = collapse.origin
+        summary = (
+            f"The loss scale has fallen from {number(2**origin.before)} to "
+            f"{number(2**change.after)}{at_step(origin.step, 'since')}"
+        )
+        summary += ", and can fall no further to any use." if at_floor else "."
+        self._tell(summary, origin.step, origin.earliest, signal.at, signal)
+
+    def _origin(self, change: Change) -> Change | None:
+        history, tuning = self.state.history, self.tuning.loss_scale_collapse
+        if not history.searching:
+            return history.burst(tuning) or history.slide(tuning)
+        failed = change.after <= 0 and history.highest - change.after >= _FAILED_SEARCH_HALVINGS
+        return history.onset if failed else None
+
+    def _count_skips(self, skip: Skip, step: int) -> None:
+        state = self.state
+        skipping = state.skipping
+        if skipping is None or step - skipping.last > max(skip.count, state.stride) + 1:
+            if skipping and skipping.told:
+                skipping.last = step
+                return
+            skipping = state.skipping = _Skipping(step - skip.count + 1, step, 0)
+        skipping.last = step
+        skipping.count += skip.count
+        span = step - skipping.first + state.stride
+        lasting = skipping.count >= self.tuning.loss_scale_collapse.skipped_steps
+        if lasting and skipping.count >= span / 2 and not skipping.told and not state.collapse:
+            skipping.told = True
+            state.lines = [*state.lines, quote(skip)][-_EVIDENCE_LINES:]
+            first = max(skipping.first, 0)
+            summary = f"{skipping.count} steps have been skipped since step {first}."
+            self._tell(summary, first, first - 1, skip.at, skip)
+
+    def _look_for_calm(self, step: int, record: Record) -> None:
+        state = self.state
+        collapse, skipping = state.collapse, state.skipping
+        if collapse:
+            calm = step - (step if collapse.lowest_step is None else collapse.lowest_step)
+            if calm >= _SETTLED_STEPS and not collapse.critical:
+                self._end(f"The loss scale has fallen no further in {calm} steps.", record)
+        elif skipping and skipping.told:
+            needed = max(self.tuning.loss_scale_collapse.skipped_steps, 2 * state.stride)
+            if step - skipping.last > needed:
+                self._end(f"No step has been skipped since step {skipping.last}.", record)
+
+    def _hit_minimum(self, failed: Failed) -> None:
+        state = self.state
+        if state.collapse and state.collapse.critical:
+            return
+        origin = state.collapse.origin if state.collapse else state.history.onset
+        origin = origin or Change(0, 0, failed.step, failed.step, failed.step, None)
+        state.collapse = _Collapse(origin, state.history.level or 0, failed.step, critical=True)
+        state.lines = [*state.lines, clip(failed.failure.line)][-_EVIDENCE_LINES:]
+        summary = f"The loss scale has reached its minimum{at_step(failed.step)}."
+        self._tell(summary, origin.step, origin.earliest, failed.failure.at, failed)
+
+    def _end(self, reason: str, shown_by: Signal) -> None:
+        state = self.state
+        state.collapse = state.skipping = state.history.onset = None
+        state.history.changes, state.lines = [], []
+        self.clear(reason, shown_by)
+
+    def _tell(
+        self, summary: str, step: int | None, sound: int | None, at: float | None, shown_by: Signal
+    ) -> None:
+        collapse = self.state.collapse
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.WARNING if collapse and not collapse.critical else Severity.CRITICAL,
+            summary=summary,
+            advice=ADVICE,
+            evidence=evidence(*self.state.lines),
+            step=step,
+            at=at,
+            harms_weights=True,
+            sound_until=sound,
+            follows=LOSS_TROUBLE,
+        )
+        self.report(finding, shown_by)
+
+
+def _floor(history: ScaleHistory, run: RunState) -> float:
+    minimum = run.config.min_loss_scale
+    if minimum and minimum > 0:
+        return log2(minimum)
+    return 0 if history.highest >= _LOW_START else _LOW_FLOOR
+
+
+def _has_recovered(collapse: _Collapse, level: float) -> bool:
+    return level >= min(collapse.origin.before - 1, max(collapse.lowest, 0) + _RECOVERY_DOUBLINGS)

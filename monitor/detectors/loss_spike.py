@@ -1,0 +1,130 @@
+"""A sudden jump in the training loss, told at once and resolved when the loss is back.
+
+Misses a slow climb, which is `divergence`, and any spike in a loss that need not fall. Resembles
+a hard batch, so a jump must dwarf the run's earlier ones, and a lone reading must be twice as high.
+"""
+
+from math import inf
+
+from msgspec import Struct, field
+
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.loss_level import LossLevel, is_restart
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.signals import Record
+from monitor.model.values import LOSS
+
+_MIN_READINGS = 8
+# With fewer readings than this the noise is roughly known, and the limit is higher in step.
+_SURE_READINGS = 24
+_DWARF = 2
+_LONE = 2
+# What is left of the memory of a jump after each reading: half of it lasts 1400 of them.
+_MEMORY = 0.9995
+_ADVICE = (
+    "Often a bad batch, or a learning rate near its limit. Watch the gradient norm; if the loss "
+    "stays up, resume from before the spike with other data or a lower rate."
+)
+
+
+class _Jump(Struct):
+    step: int | None
+    line: str
+    sound_until: int | None
+    peak: float
+    readings: int = 0
+    told: bool = False
+
+
+class SpikeState(Struct, omit_defaults=True):
+    loss: LossLevel = field(default_factory=LossLevel)
+    ceiling: float | None = None
+    highest_jump: float = 0.0
+    step: int | None = None
+    jump: _Jump | None = None
+
+
+class LossSpike(Detector[SpikeState]):
+    kind = Kind.LOSS_SPIKE
+    judges_values = True
+    blank = SpikeState
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        if stretch.moving_target:
+            return
+        state = self.state
+        loss, block = state.loss, state.loss.block
+        ceiling = self._gate()
+        for record in stretch.losses:
+            value = record.metrics[LOSS]
+            if value > ceiling:
+                held = self._judge(value, record)
+                ceiling = self._gate()
+                if held:
+                    continue
+            state.step = record.step
+            block.append(value)
+            if len(block) >= loss.block_size:
+                self._refresh(record)
+                ceiling = self._gate()
+
+    def _gate(self) -> float:
+        """Readings up to this need no closer look."""
+        if self.state.jump:
+            return -inf
+        return inf if self.state.ceiling is None else self.state.ceiling
+
+    def _refresh(self, record: Record) -> None:
+        state, loss = self.state, self.state.loss
+        if loss.medians:
+            remembered = state.highest_jump * _MEMORY ** len(loss.block)
+            state.highest_jump = max(remembered, max(loss.block) - loss.level)
+        loss.close_block(record)
+        state.ceiling = None
+        if loss.readings >= _MIN_READINGS and not loss.signed:
+            rise = loss.telling_rise(loss.level, self.tuning.loss_spike)
+            doubt = max(1, _SURE_READINGS / loss.readings)
+            unusual = doubt * self.tuning.loss_spike.noise * loss.noise
+            state.ceiling = loss.level + max(rise, unusual, _DWARF * state.highest_jump)
+
+    def _judge(self, value: float, record: Record) -> bool:
+        """Whether the reading belongs to a jump, and so says nothing of the usual level."""
+        state, loss = self.state, self.state.loss
+        rise, limit = value - loss.level, (state.ceiling or 0) - loss.level
+        jump = state.jump
+        if jump and rise <= (limit / 3 if jump.told else limit):
+            if jump.told:
+                self.clear(f"Loss is back at {number(value)}{at_step(record.step)}.", record)
+            else:
+                state.highest_jump = max(state.highest_jump, jump.peak - loss.level)
+            state.jump = None
+            return False
+        if jump is None:
+            if is_restart(record, loss.rate, loss.peak_rate):
+                state.ceiling = None
+                return False
+            jump = state.jump = _Jump(record.step, quote(record), state.step, value)
+        jump.readings += 1
+        jump.peak = max(jump.peak, value)
+        if not jump.told and (jump.readings > 1 or rise > _LONE * limit):
+            jump.told = True
+            self._tell(jump, record)
+        return True
+
+    def _tell(self, jump: _Jump, record: Record) -> None:
+        level = number(self.state.loss.level)
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.WARNING,
+            summary=f"Loss jumped from about {level} to {number(jump.peak)}{at_step(jump.step)}.",
+            advice=_ADVICE,
+            evidence=evidence(jump.line, quote(record)),
+            step=jump.step,
+            at=record.at,
+            harms_weights=True,
+            sound_until=jump.sound_until,
+            follows=LOSS_TROUBLE,
+        )
+        self.report(finding, record)

@@ -1,0 +1,194 @@
+"""A loss that is not a number, whether it is printed so or hidden.
+
+The Hugging Face Trainer prints a NaN loss as 0.0, so a zero counts when the run's losses were
+ordinary until then. Misses a loss that is 0.0 from the start with no gradient norm beside it.
+Resembles a skipped fp16 step, whose gradient norm is NaN once, and losses that are truly zero.
+"""
+
+from math import inf, isnan
+
+from msgspec import Struct
+
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.signals import Record
+from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE
+
+# From a smaller loss, rounding to four places can give an honest 0.0.
+_ORDINARY_LOSS = 0.02
+_ZEROS = 3
+_BAD_GRADIENTS = 5
+_ADVICE = (
+    "Stop the job: once the weights are NaN it learns nothing. Resume with a lower learning rate, "
+    "in bf16 if this was fp16, and check that truncation leaves every sample some labels."
+)
+_EVAL_ADVICE = (
+    "Training itself looks fine. Often the length limit cuts off the whole answer of some "
+    "evaluation sample: raise it, or drop such samples."
+)
+
+
+class _Streak(Struct):
+    """Suspect readings on end."""
+
+    step: int | None
+    line: str
+    sound_until: int | None
+    count: int = 0
+
+
+class NanState(Struct, omit_defaults=True):
+    loss: float | None = None
+    """The last measured one."""
+    loss_step: int | None = None
+    gradient: float | None = None
+    """The last finite one."""
+    gradient_step: int | None = None
+    gradient_alive: bool = False
+    zeros: _Streak | None = None
+    honest_zeros: int = 0
+    """The longest streak of zeros that ended by itself."""
+    bad_losses: _Streak | None = None
+    bad_gradients: _Streak | None = None
+    firing: Severity | None = None
+
+
+class Nan(Detector[NanState]):
+    kind = Kind.NAN
+    judges_values = True
+    blank = NanState
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        state = self.state
+        calm = self._is_calm()
+        for record in stretch.records:
+            metrics = record.metrics
+            loss, gradient = metrics.get(LOSS), metrics.get(GRAD_NORM)
+            if calm and loss and -inf < loss < inf and (gradient is None or gradient < inf):
+                state.loss, state.loss_step = loss, record.step
+                if gradient is not None:
+                    state.gradient, state.gradient_step = gradient, record.step
+            elif loss is not None or gradient is not None:
+                self._follow(record, loss, gradient)
+                self._judge(record, stretch.moving_target, run)
+                calm = self._is_calm()
+            if EVAL_LOSS in metrics:
+                self._judge_evaluation(record)
+
+    def _is_calm(self) -> bool:
+        return not (self.state.zeros or self.state.bad_losses or self.state.bad_gradients)
+
+    def _follow(self, record: Record, loss: float | None, gradient: float | None) -> None:
+        state = self.state
+        if loss == 0:
+            state.zeros = _extended(state.zeros, record, state.loss_step)
+        elif loss is not None and -inf < loss < inf:
+            if state.zeros and state.firing is not Severity.CRITICAL:
+                state.honest_zeros = max(state.honest_zeros, state.zeros.count)
+            state.loss, state.loss_step = loss, record.step
+            state.zeros = state.bad_losses = None
+        elif loss is not None:
+            state.bad_losses = _extended(state.bad_losses, record, state.loss_step)
+        if gradient is not None and gradient < inf:
+            # On a skipped step, DeepSpeed repeats the norm of the step before.
+            state.gradient_alive = gradient > 0 and gradient != state.gradient
+            state.gradient, state.gradient_step = gradient, record.step
+            state.bad_gradients = None
+        elif gradient is not None:
+            state.gradient_alive = False
+            state.bad_gradients = _extended(state.bad_gradients, record, state.gradient_step)
+
+    def _judge(self, record: Record, moving_target: bool, run: RunState) -> None:
+        state = self.state
+        trouble = self._trouble(record, moving_target, run)
+        if state.firing is Severity.CRITICAL:
+            if not trouble and (self._is_calm() or state.gradient_alive):
+                state.firing = None
+                self.clear(f"The values are finite again{at_step(record.step)}.", record)
+            return
+        if not trouble:
+            return
+        state.firing = Severity.CRITICAL
+        streaks = [s for s in (state.bad_gradients, state.zeros, state.bad_losses) if s]
+        first = min(streaks, key=lambda streak: streak.step or 0)
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.CRITICAL,
+            summary=trouble.format(since=at_step(first.step, "since")),
+            advice=_ADVICE,
+            evidence=evidence(first.line, quote(record)),
+            step=first.step,
+            at=record.at,
+            harms_weights=True,
+            sound_until=None if first.step is None else first.sound_until or 0,
+            follows=LOSS_TROUBLE,
+        )
+        self.report(finding, record)
+
+    def _trouble(self, record: Record, moving_target: bool, run: RunState) -> str | None:
+        """The summary, with a place for the step."""
+        state = self.state
+        if state.bad_losses:
+            word = "NaN" if isnan(record.metrics.get(LOSS, float("nan"))) else "infinite"
+            was = "" if state.loss is None else f"; it was {number(state.loss)} before"
+            return f"Loss has been {word}{{since}}{was}."
+        if not moving_target and self._zero_hides_nan(record):
+            fell = "reads 0.0" if state.loss is None else f"fell from {number(state.loss)} to 0.0"
+            beside = " with a non-finite gradient norm" if state.bad_gradients else " and stays"
+            return f"Loss has been NaN{{since}}: it {fell}{beside}, which is how a NaN is hidden."
+        if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, record, run):
+            count = state.bad_gradients.count
+            return f"The gradient norm has been non-finite{{since}}, in {count} readings on end."
+        return None
+
+    def _zero_hides_nan(self, record: Record) -> bool:
+        state = self.state
+        if not state.zeros:
+            return False
+        lasting = state.zeros.count >= _ZEROS * (1 + state.honest_zeros)
+        if state.loss is None:
+            return lasting and state.bad_gradients is not None and state.gradient is None
+        if state.loss < _ORDINARY_LOSS:
+            return False
+        if state.bad_gradients:
+            # A trainer that shows its scale may print 0 for a step that it merely skipped.
+            return lasting or record.metrics.get(LOSS_SCALE, 1) == 1
+        return lasting and not state.gradient_alive
+
+    def _gradients_stay_bad(self, streak: _Streak, record: Record, run: RunState) -> bool:
+        if run.config.precision in ("bf16", "fp32") and not self.state.zeros:
+            # No scaler is skipping these steps.
+            return streak.count >= _ZEROS
+        steps = streak.count
+        if record.step is not None and streak.step is not None:
+            steps = record.step - streak.step + 1
+        return streak.count >= _BAD_GRADIENTS and steps >= self.tuning.nan.gradient_steps
+
+    def _judge_evaluation(self, record: Record) -> None:
+        state, value = self.state, record.metrics[EVAL_LOSS]
+        if -inf < value < inf:
+            if state.firing is Severity.WARNING:
+                state.firing = None
+                self.clear(f"Evaluation loss is {number(value)}{at_step(record.step)}.", record)
+        elif state.firing is None:
+            state.firing = Severity.WARNING
+            word = "NaN" if isnan(value) else "infinite"
+            finding = Finding(
+                kind=self.kind,
+                severity=Severity.WARNING,
+                summary=f"Evaluation loss is {word}{at_step(record.step)}.",
+                advice=_EVAL_ADVICE,
+                evidence=evidence(quote(record)),
+                step=record.step,
+                at=record.at,
+                follows=LOSS_TROUBLE,
+            )
+            self.report(finding, record)
+
+
+def _extended(streak: _Streak | None, record: Record, sound_until: int | None) -> _Streak:
+    streak = streak or _Streak(record.step, quote(record), sound_until)
+    streak.count += 1
+    return streak

@@ -1,0 +1,162 @@
+"""Steps that stay much slower than the run's own norm.
+
+The norm is the median pace over the whole attempt, which a steady ramp never doubles. Misses a
+run that is slow from its launch. Resembles a change of sequence length or batch size that the
+log does not state.
+"""
+
+from statistics import median
+
+from msgspec import Struct
+
+from monitor.detectors.base import Detector, Finding, Stretch
+from monitor.detectors.wording import duration, evidence, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.signals import Record, Tick
+
+# Pace is taken over laps, since a bar counts whole seconds. They lengthen as the run ages.
+_MIN_LAP_SECONDS = 2.0
+_MAX_LAP_SECONDS = 60.0
+_LAPS_IN_AGE = 20
+_MAX_SAMPLES = 24
+_MIN_LAPS = 3
+_MIN_STEPS = 15
+# A norm from less than this is rough, so a step must be slower still to count.
+_YOUNG_SECONDS = 60
+_YOUNG_MARGIN = 1.5
+# A young run that slows by this much was only skipping the data that it had already seen.
+_FAST_FORWARD = 25
+_SIZE_WORDS = ("batch_size", "batch size", "batch-size", "seq_len", "seqlen")
+_ADVICE = (
+    "Look for time lost outside the step, in data loading or a busy file system, and for one slow "
+    "rank: nvidia-smi -q -d PERFORMANCE shows a GPU that is throttled."
+)
+
+
+class _Spell(Struct):
+    """Slow laps with no normal one between."""
+
+    step: int
+    laps: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    longest: float = 0.0
+    told: bool = False
+
+
+class SlowdownState(Struct, omit_defaults=True):
+    lap_steps: int = 0
+    lap_seconds: float = 0.0
+    lap_length: float = _MIN_LAP_SECONDS
+    age: float = 0.0
+    steps: int = 0
+    laps: int = 0
+    stride: int = 1
+    samples: list[float] = []
+    """Seconds a step in every `stride`th lap."""
+    norm: float = 0.0
+    spell: _Spell | None = None
+    spells_told: int = 0
+    size: float | None = None
+    """The batch size or sequence length that the norm is for."""
+    newest_size: float | None = None
+
+
+class Slowdown(Detector[SlowdownState]):
+    kind = Kind.SLOWDOWN
+    blank = SlowdownState
+
+    def scan(self, stretch: Stretch, run: RunState) -> None:
+        state = self.state
+        steps, seconds = state.lap_steps, state.lap_seconds
+        newest = None
+        for signal in stretch.signals:
+            if type(signal) is Record:
+                newest = signal
+            elif type(signal) is Tick and not signal.pause:
+                steps += signal.steps
+                seconds += signal.seconds
+                if seconds >= state.lap_length and steps > 0:
+                    self._note_size(newest)
+                    self._lap(steps, seconds, signal)
+                    steps, seconds = 0, 0.0
+        self._note_size(newest)
+        state.lap_steps, state.lap_seconds = steps, seconds
+
+    def _note_size(self, record: Record | None) -> None:
+        if record is not None:
+            self.state.newest_size = _size(record)
+
+    def _lap(self, steps: int, seconds: float, tick: Tick) -> None:
+        state, pace = self.state, seconds / steps
+        young = state.age < _YOUNG_SECONDS
+        resized = state.newest_size is not None and state.newest_size != state.size
+        if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
+            state.size = state.newest_size
+            state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
+            self._end_spell(pace, tick)
+        factor = self.tuning.slowdown.factor * (_YOUNG_MARGIN if young else 1)
+        known = len(state.samples) >= 2 and state.steps >= _MIN_STEPS
+        if known and pace >= factor * state.norm:
+            self._extend_spell(steps, seconds, tick)
+        elif not state.spell or pace < (1 + factor) / 2 * state.norm:
+            self._end_spell(pace, tick)
+            self._learn(steps, seconds)
+
+    def _learn(self, steps: int, seconds: float) -> None:
+        state = self.state
+        state.age += seconds
+        state.steps += steps
+        state.laps += 1
+        if state.laps % state.stride == 0:
+            state.samples.append(seconds / steps)
+            if len(state.samples) > _MAX_SAMPLES:
+                state.samples, state.stride = state.samples[::2], 2 * state.stride
+            state.norm = median(state.samples)
+            state.lap_length = min(
+                max(state.age / _LAPS_IN_AGE, _MIN_LAP_SECONDS), _MAX_LAP_SECONDS
+            )
+
+    def _end_spell(self, pace: float, tick: Tick) -> None:
+        if self.state.spell and self.state.spell.told:
+            self.clear(f"A step takes {duration(pace)} again at step {tick.step}.", tick)
+        self.state.spell = None
+
+    def _extend_spell(self, steps: int, seconds: float, tick: Tick) -> None:
+        state = self.state
+        spell = state.spell = state.spell or _Spell(tick.step - tick.steps + 1)
+        spell.laps += 1
+        spell.steps += steps
+        spell.seconds += seconds
+        spell.longest = max(spell.longest, seconds)
+        # Each spell that was told doubles the wait for the next, so a flapping pace pages seldom.
+        needed = min(self.tuning.slowdown.seconds, state.age / 2) * 2**state.spells_told
+        # The longest lap is left out, since it may be a pause.
+        lasting = spell.seconds - spell.longest >= needed
+        if spell.told or not lasting or spell.laps < _MIN_LAPS or spell.steps < _MIN_STEPS:
+            return
+        pace = spell.seconds / spell.steps
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.WARNING,
+            summary=(
+                f"Steps have been {pace / state.norm:.1f} times slower since step {spell.step}: "
+                f"{duration(pace)} each, where {duration(state.norm)} is usual."
+            ),
+            advice=_ADVICE,
+            evidence=evidence(quote(tick)),
+            step=spell.step,
+            at=tick.at,
+            repeat=state.spells_told > 0,
+        )
+        spell.told = True
+        state.spells_told += 1
+        self.report(finding, tick)
+
+
+def _size(record: Record) -> float | None:
+    for name, value in record.metrics.items():
+        if name.endswith(_SIZE_WORDS) and value % 1 == 0:
+            return value
+    return None
