@@ -1,0 +1,1 @@
+"""Recognise checkpoints and judge them by structure alone. Nothing is ever unpickled."""

@@ -1,0 +1,1 @@
+"""Find logs and checkpoints under the watched paths, and notice when they change."""

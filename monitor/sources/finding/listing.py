@@ -1,0 +1,176 @@
+"""Sort a folder's entries into logs, checkpoints, folders to enter, and things to leave alone."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum, auto
+from itertools import islice
+
+from msgspec import Struct
+
+from monitor.model.files import FileSkipped
+from monitor.sources.checkpoints import single, trainer
+from monitor.sources.finding import skipping
+from monitor.sources.finding.links import Links
+from monitor.sources.finding.targets import Scope, Targets
+from monitor.sources.paths import is_within
+from monitor.sources.reading.rotation import log_of
+
+MAX_ENTRIES = 200_000
+MAX_DOUBTFUL_FILES = 2_000
+"""More files than this in one folder, none named like a log, are a data set."""
+
+_MAX_SKIPS_A_REASON = 20
+
+
+class Role(Enum):
+    FOLDER = auto()
+    LOG = auto()
+    GENERATION = auto()
+    """What a log was before it was rotated. Its changes are news of that log."""
+    CHECKPOINT = auto()
+    """One that is a single file."""
+
+
+class Child(Struct, frozen=True):
+    role: Role
+    root: str
+    named: bool = False
+    linked: bool = False
+    log: str | None = None
+    """For a generation, its log."""
+
+
+class Entries(Struct):
+    folders: set[str] = set()
+    files: set[str] = set()
+    links: set[str] = set()
+
+    @property
+    def names(self) -> set[str]:
+        return self.folders | self.files
+
+    def digest(self) -> int:
+        return hash((frozenset(self.folders), frozenset(self.files), frozenset(self.links)))
+
+
+class Listing(Struct):
+    children: dict[str, Child] = {}
+    skipped: list[FileSkipped] = []
+
+
+def list_entries(folder: str) -> Entries:
+    entries = Entries()
+    with os.scandir(folder) as listing:
+        for entry in islice(listing, MAX_ENTRIES):
+            if entry.is_symlink():
+                entries.links.add(entry.name)
+                is_folder = os.path.isdir(entry.path)
+            else:
+                is_folder = entry.is_dir()
+            (entries.folders if is_folder else entries.files).add(entry.name)
+    return entries
+
+
+class Sorter:
+    def __init__(self, targets: Targets, has_read: Callable[[str], bool]) -> None:
+        self._targets = targets
+        self._links = Links(targets)
+        self._has_read = has_read
+
+    def sort(self, folder: str, entries: Entries, scope: Scope, *, in_checkpoint: bool) -> Listing:
+        is_anchor = self._targets.is_anchor(folder)
+        if not is_anchor and scope.patterns and (reason := skipping.marked_reason(entries.names)):
+            return Listing(skipped=[FileSkipped(folder, reason)])
+        real = os.path.realpath(folder)
+        if is_anchor and real != folder:
+            self._links.claim(folder, real)
+        children: dict[str, Child] = {}
+        reasons: dict[str, list[str]] = defaultdict(list)
+        names = entries.names
+        for name in sorted(names & {trainer.STATE, *scope.named} if in_checkpoint else names):
+            path = os.path.join(folder, name)
+            if self._targets.is_ignored(path) or self._targets.is_ignored(os.path.join(real, name)):
+                fate: Child | str | None = "written by trainmon itself" if scope.root else None
+            elif name in entries.folders:
+                fate = self._folder(path, name, entries, scope, real)
+            else:
+                fate = self._file(path, name, entries, scope, real)
+            if isinstance(fate, Child):
+                children[path] = fate
+            elif fate:
+                reasons[fate].append(path)
+        reasons["a data set"] += _take_data_set(children)
+        skipped = _summed_up(folder, reasons)
+        if len(names) >= MAX_ENTRIES:
+            skipped.append(FileSkipped(folder, f"entries past the first {MAX_ENTRIES:,}"))
+        return Listing(children, skipped)
+
+    def _folder(
+        self, path: str, name: str, entries: Entries, scope: Scope, real_parent: str
+    ) -> Child | str | None:
+        reason = skipping.folder_reason(name)
+        inner = scope.below(name, wild=reason is None)
+        if not inner.patterns:
+            return reason if scope.root and name not in scope.named else None
+        linked = name in entries.links
+        real = os.path.realpath(path) if linked else os.path.join(real_parent, name)
+        if is_within(real_parent, real):
+            return "a link to a folder above it"
+        child = Child(Role.FOLDER, inner.patterns[0][0], linked=linked)
+        return self._twin(path, real, inner, linked=linked) or child
+
+    def _file(
+        self, path: str, name: str, entries: Entries, scope: Scope, real_parent: str
+    ) -> Child | str | None:
+        folder = os.path.dirname(path)
+        linked, named, root = name in entries.links, name in scope.named, scope.root_of(name)
+        log = log_of(name, entries.files.__contains__)
+        if log and scope.wants(log) and not self._has_read(path):
+            log_path = os.path.join(folder, log)
+            if log in entries.files or self._has_read(log_path):
+                root = scope.root_of(log) or folder
+                return Child(Role.GENERATION, root, log in scope.named, log=log_path)
+        if not (root or named):
+            return None
+        role = Role.CHECKPOINT if single.claims(name) else Role.LOG
+        if role is Role.LOG and (reason := skipping.file_reason(name, named=named)):
+            return reason
+        real = os.path.realpath(path) if linked else os.path.join(real_parent, name)
+        if role is Role.CHECKPOINT and linked and os.path.dirname(real) == real_parent:
+            return f"the same as {os.path.basename(real)}"
+        child = Child(role, root or folder, named, linked)
+        return self._twin(path, real, None, linked=linked) or child
+
+    def _twin(self, path: str, real: str, scope: Scope | None, *, linked: bool) -> str | None:
+        if real == path:
+            return None
+        if way := self._links.other_way(path, real, scope):
+            return f"the same as {way}"
+        if linked or (scope is None and self._targets.is_anchor(path)):
+            self._links.claim(path, real)
+        return None
+
+
+def is_doubtful(path: str, child: Child) -> bool:
+    """Whether it might as well belong to a data set as to a job."""
+    return not child.named and not skipping.is_likely_log(os.path.basename(path))
+
+
+def _take_data_set(children: dict[str, Child]) -> list[str]:
+    doubtful = [p for p, c in children.items() if c.role is Role.LOG and is_doubtful(p, c)]
+    if len(doubtful) <= MAX_DOUBTFUL_FILES:
+        return []
+    for path in doubtful:
+        del children[path]
+    return doubtful
+
+
+def _summed_up(folder: str, reasons: dict[str, list[str]]) -> list[FileSkipped]:
+    skipped = []
+    for reason, paths in reasons.items():
+        if len(paths) > _MAX_SKIPS_A_REASON:
+            skipped.append(FileSkipped(folder, f"many of its files: {reason}"))
+        else:
+            skipped += [FileSkipped(path, reason) for path in paths]
+    return skipped

@@ -1,0 +1,112 @@
+"""The thread that runs the errands, and a spare for when it hangs on a dead mount."""
+
+import logging
+import threading
+import time
+from collections import deque
+
+from monitor.sources.finding.agenda import Agenda, Errand
+from monitor.sources.finding.looker import Looker
+from monitor.sources.finding.sweep import Sweep
+from monitor.sources.finding.tree import Tree
+from monitor.sources.hangs import Hangs
+
+logger = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 0.5
+"""A look that is still going at two checks this far apart is left to hang."""
+
+
+class _Shift:
+    """One thread's turn at the errands."""
+
+    def __init__(self) -> None:
+        self.errand: Errand | None = None
+        self.hung_on: str | None = None
+
+
+class Scout:
+    def __init__(
+        self,
+        looker: Looker,
+        tree: Tree,
+        agenda: Agenda,
+        sweep: Sweep,
+        hangs: Hangs,
+        sweep_seconds: float,
+    ) -> None:
+        self._looker = looker
+        self._tree = tree
+        self._agenda = agenda
+        self._sweep = sweep
+        self._hangs = hangs
+        self._sweep_seconds = sweep_seconds
+        self._stopping = threading.Event()
+        self._handover = threading.Lock()
+        self._swept: deque[Errand] = deque()
+        self._worker: threading.Thread | None = None
+        self._supervisor = threading.Thread(target=self._supervise, name="scout-watch", daemon=True)
+
+    def run_errands(self) -> None:
+        """All that is on the agenda, in the caller's thread."""
+        while errand := self._agenda.pop():
+            self._looker.look(errand)
+
+    def start(self) -> None:
+        self._shift = self._begin_shift()
+        self._supervisor.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._agenda.follow(())
+
+    def alive(self) -> bool:
+        return self._supervisor.is_alive() and self._worker is not None and self._worker.is_alive()
+
+    def _begin_shift(self) -> _Shift:
+        shift = _Shift()
+        worker = threading.Thread(target=self._work, args=[shift], name="scout", daemon=True)
+        worker.start()
+        self._worker = worker
+        return shift
+
+    def _supervise(self) -> None:
+        last: Errand | None = None
+        while not self._stopping.wait(PATIENCE_SECONDS):
+            with self._handover:
+                errand = self._shift.errand
+                if errand is not None and errand is last:
+                    self._shift.hung_on = errand.path
+                    self._hangs.begin(errand.path)
+                    self._shift = self._begin_shift()
+            last = errand
+
+    def _work(self, shift: _Shift) -> None:
+        next_tick = time.monotonic() + self._sweep_seconds
+        while not self._stopping.is_set() and shift.hung_on is None:
+            errand = self._agenda.pop() or (self._swept.popleft() if self._swept else None)
+            if errand:
+                self._run(shift, errand)
+                continue
+            self._agenda.idle(until=next_tick)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + self._sweep_seconds
+                self._swept.extend(self._sweep.tick())
+        if shift.hung_on is not None:
+            self._hangs.end(shift.hung_on)
+
+    def _run(self, shift: _Shift, errand: Errand) -> None:
+        if self._hangs.refuses(errand.path):
+            return
+        node = self._tree.get(errand.path)
+        if node and (rest := node.rest_until - time.monotonic()) > 0:
+            self._agenda.later(errand.path, rest)
+            return
+        shift.errand = errand
+        try:
+            if self._looker.look(errand) and errand.swept:
+                self._sweep.note_change(errand.path)
+        except Exception:
+            logger.exception("Could not look at %s", errand.path)
+        with self._handover:
+            shift.errand = None

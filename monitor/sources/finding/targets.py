@@ -1,0 +1,115 @@
+"""Which paths the user asked for: files, folders and globs, whether or not they exist yet."""
+
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from monitor.sources.finding.skipping import file_reason, folder_reason
+from monitor.sources.paths import lineage
+
+_MAGIC = re.compile(r"[*?[]")
+
+Pattern = tuple[str, ...]
+"""The parts of a glob that are still to be matched. None left means everything below."""
+
+
+class Scope(Struct, frozen=True):
+    """What is wanted of one folder's entries."""
+
+    patterns: tuple[tuple[str, Pattern], ...]
+    """Each with its root, the earliest asked for first."""
+    named: frozenset[str] = frozenset()
+
+    @property
+    def root(self) -> str | None:
+        """Set if the whole folder is wanted."""
+        return next((root for root, pattern in self.patterns if not pattern), None)
+
+    def root_of(self, name: str) -> str | None:
+        """Set if a folder or a glob takes in the file of this name."""
+        for root, pattern in self.patterns:
+            if () in _advance(pattern, name, wild=True):
+                return root
+        return None
+
+    def wants(self, name: str) -> bool:
+        if name in self.named:
+            return True
+        return self.root_of(name) is not None and file_reason(name, named=False) is None
+
+    def includes(self, other: "Scope") -> bool:
+        mine = {pattern for _, pattern in self.patterns}
+        return () in mine or all(pattern in mine for _, pattern in other.patterns)
+
+    def below(self, name: str, *, wild: bool) -> "Scope":
+        """A subfolder's scope. Unless `wild`, it counts only where a glob spells it out."""
+        steps = (
+            (root, rest)
+            for root, pattern in self.patterns
+            for rest in _advance(pattern, name, wild=wild)
+        )
+        return Scope(tuple(dict.fromkeys(steps)))
+
+
+class Targets:
+    def __init__(self, paths: Iterable[str], ignore: Iterable[str]) -> None:
+        self._patterns: dict[str, list[Pattern]] = {}
+        self._named: dict[str, set[str]] = {}
+        self._rank: dict[str, int] = {}
+        self._ignored = {
+            form(path) + suffix
+            for path in ignore
+            for form in (os.path.abspath, os.path.realpath)
+            for suffix in ("", "-wal", "-shm", "-journal", ".lock")
+        }
+        for path in paths:
+            self.add(path)
+
+    @property
+    def anchors(self) -> list[str]:
+        return list(self._rank)
+
+    def add(self, path: str) -> str:
+        """Returns the anchor: the path itself, or a glob's fixed part."""
+        anchor = os.path.abspath(os.path.expanduser(path))
+        pattern: Pattern = ()
+        while _MAGIC.search(anchor) and not os.path.lexists(anchor):
+            anchor, last = os.path.split(anchor)
+            pattern = (last, *pattern)
+        self._patterns.setdefault(anchor, []).append(pattern)
+        self._rank.setdefault(anchor, len(self._rank))
+        if not pattern:
+            folder, name = os.path.split(anchor)
+            self._named.setdefault(folder, set()).add(name)
+        return anchor
+
+    def is_anchor(self, path: str) -> bool:
+        return path in self._patterns
+
+    def is_ignored(self, path: str) -> bool:
+        return path in self._ignored
+
+    def scope(self, folder: str) -> Scope:
+        scope = Scope(())
+        for path in reversed(list(lineage(folder))):
+            if scope.patterns:
+                name = os.path.basename(path)
+                scope = scope.below(name, wild=folder_reason(name) is None)
+            if own := self._patterns.get(path):
+                patterns = [*scope.patterns, *((path, pattern) for pattern in own)]
+                scope = Scope(tuple(sorted(patterns, key=lambda each: self._rank[each[0]])))
+        return Scope(scope.patterns, frozenset(self._named.get(folder, ())))
+
+
+def _advance(pattern: Pattern, name: str, *, wild: bool) -> list[Pattern]:
+    """What may be left of a pattern once it has met one more part of a path."""
+    if not pattern:
+        return [()] if wild else []
+    first, rest = pattern[0], pattern[1:]
+    if first == "**":
+        stays = [pattern] if wild and rest else []
+        return stays + _advance(rest, name, wild=wild)
+    return [rest] if name == first or (wild and fnmatchcase(name, first)) else []

@@ -1,0 +1,143 @@
+"""The files and folders that are being followed, within the limit on their number."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from monitor.model.files import FileSkipped
+from monitor.model.run import Checkpoint
+from monitor.sources.checkpoints.inspector import Inspector
+from monitor.sources.checkpoints.layouts import Layout
+from monitor.sources.finding.listing import Child, Listing, Role, is_doubtful
+from monitor.sources.paths import is_within, lineage
+
+_CROWD = 1_000
+
+
+class Stamp(NamedTuple):
+    """What `stat` says. While it is the same, so is the file."""
+
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    device: int
+
+    def is_same_file(self, other: "Stamp | None") -> bool:
+        return other is not None and (self.inode, self.device) == (other.inode, other.device)
+
+
+class Node(Struct, eq=False):
+    path: str
+    child: Child
+    """What its folder's listing made of it."""
+    crowd: int = 1
+    """The number of its siblings, times that of its folder's, and so on: large in a data set."""
+    stamp: Stamp | None = None
+    """None until it is first seen."""
+    due: bool = False
+    """To be reported at the next look, changed or not."""
+    dismissed: bool = False
+    moved_from: str | None = None
+    trouble: str | None = None
+    layout: Layout | None = None
+    inspector: Inspector | None = None
+    checkpoint: Checkpoint | None = None
+    children: tuple[str, ...] = ()
+    entry_count: int = 0
+    entries_digest: int | None = None
+    skips: frozenset[FileSkipped] = frozenset()
+    rest_until: float = 0.0
+    """A look that was costly is not repeated before this monotonic time."""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.child.role is Role.FOLDER
+
+    @property
+    def log(self) -> str | None:
+        """The log whose bytes are in this file."""
+        own = self.path if self.child.role is Role.LOG else None
+        return self.child.log or self.moved_from or own
+
+
+class Tree:
+    def __init__(self, max_files: int) -> None:
+        self._max_files = max_files
+        self._lock = threading.Lock()
+        self._nodes: dict[str, Node] = {}
+        self._counts: Counter[bool] = Counter()
+        self.get = self._nodes.get
+
+    def nodes(self, wanted: Callable[[Node], bool]) -> list[Node]:
+        with self._lock:
+            return list(filter(wanted, self._nodes.values()))
+
+    def within(self, path: str) -> list[Node]:
+        return self.nodes(lambda node: is_within(node.path, path) or node.log == path)
+
+    def device_of(self, path: str) -> int | None:
+        known = (node.stamp for node in map(self.get, lineage(path)) if node)
+        return next((stamp.device for stamp in known if stamp), None)
+
+    def plant(self, folder: str) -> Node:
+        """A folder that no listing leads to."""
+        with self._lock:
+            return self._nodes.get(folder) or self._add(Node(folder, Child(Role.FOLDER, folder)))
+
+    def remove(self, node: Node) -> None:
+        with self._lock:
+            if self._nodes.get(node.path) is node:
+                del self._nodes[node.path]
+                self._counts[node.is_folder] -= 1
+
+    def adopt(self, folder: Node, listing: Listing) -> list[str]:
+        """Takes in a folder's children. Returns those that are new, or are now something else."""
+        kinds = Counter(child.role is Role.FOLDER for child in listing.children.values())
+        fresh, refused = [], []
+        with self._lock:
+            for path, child in listing.children.items():
+                node, is_folder = self._nodes.get(path), child.role is Role.FOLDER
+                if node is None:
+                    node = Node(path, child, folder.crowd * kinds[is_folder])
+                    if not self._has_room(node):
+                        refused.append(node)
+                        continue
+                    fresh.append(self._add(node).path)
+                elif node.is_folder != is_folder:
+                    fresh.append(path)  # Its own look finds that out, and has us list again.
+                elif node.child != child:
+                    node.due = node.due or node.child.role is not child.role
+                    node.child = child
+                    fresh.append(path)
+            folder.children = tuple(path for path in listing.children if path in self._nodes)
+        if refused:
+            reason = f"some of its entries: past the limit of {self._max_files:,} (max_files)"
+            trouble = not all(map(_is_in_a_crowd, refused))
+            listing.skipped.append(FileSkipped(folder.path, reason, trouble))
+            folder.entries_digest = None
+        return fresh
+
+    def _has_room(self, node: Node) -> bool:
+        # A data set may take half of the room and no more, so logs found later still fit.
+        room = self._max_files // 2 if _is_in_a_crowd(node) else self._max_files
+        return node.child.named or self._counts[node.is_folder] < room
+
+    def _add(self, node: Node) -> Node:
+        self._nodes[node.path] = node
+        self._counts[node.is_folder] += 1
+        return node
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return Stamp(
+        status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_dev
+    )
+
+
+def _is_in_a_crowd(node: Node) -> bool:
+    return node.crowd > _CROWD and is_doubtful(node.path, node.child)

@@ -1,0 +1,197 @@
+"""The collector's one door to the watched files."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from monitor.model.files import Chunk, Cursor, Sighting
+from monitor.sources.errors import ABSENT, Blocked, Vanished, explain
+from monitor.sources.finding.agenda import Agenda
+from monitor.sources.finding.looker import Looker
+from monitor.sources.finding.news import News
+from monitor.sources.finding.scout import Scout
+from monitor.sources.finding.sweep import Sweep
+from monitor.sources.finding.targets import Targets
+from monitor.sources.finding.tree import Node, Stamp, Tree
+from monitor.sources.finding.wakeups import Wakeups
+from monitor.sources.hangs import RETRY_SECONDS, Guard, Hangs
+from monitor.sources.paths import lineage
+from monitor.sources.reading.tail import Tail
+from monitor.sources.settings import FollowSettings
+
+_SURVEY_SECONDS = 10.0
+_SWEEP_SECONDS = 2.0
+_FREE_BYTES_SECONDS = 1.0
+_T = TypeVar("_T")
+
+
+class Follower:
+    """Finds logs and checkpoints, reports their changes, and reads them.
+
+    Until `start()` everything happens in the caller's thread. After it, no call holds the caller
+    for long: reads raise `Blocked` instead. They raise `Unreadable` for a fault of the file itself.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        settings: FollowSettings,
+        *,
+        wake: Callable[[], None] = lambda: None,
+        ignore: Sequence[str] = (),
+    ) -> None:
+        self._poll = settings.poll
+        self._targets = targets = Targets(paths, ignore)
+        self._tree = tree = Tree(settings.max_files)
+        self._agenda = agenda = Agenda()
+        self._news = News(wake)
+        self._tail = Tail(settings, self._sight_again)
+        self._hangs = hangs = Hangs(tree.device_of, self._sight_again)
+        self._guard = Guard(hangs)
+        self._wakeups = Wakeups(tree, targets, agenda)
+        self._looker = Looker(
+            settings, targets, tree, agenda, self._news, self._tail, hangs, self._wakeups
+        )
+        sweep = Sweep(tree, targets)
+        self._scout = Scout(self._looker, tree, agenda, sweep, hangs, settings.sweep_seconds)
+        self._free: dict[str, tuple[int | None, float]] = {}
+        self._started = False
+
+    def start(self) -> None:
+        self._set_at_rest(False)
+        self._started = True
+        if not self._poll:
+            self._wakeups.start()
+        self._agenda.follow(self._targets.anchors)
+        self._scout.start()
+
+    def stop(self) -> None:
+        self._scout.stop()
+        self._wakeups.stop()
+        self._guard.stop()
+
+    def alive(self) -> bool:
+        return self._scout.alive()
+
+    def add(self, path: str) -> None:
+        """Watch one more file, folder or glob."""
+        anchor = self._targets.add(path)
+        affected = [*self._tree.within(anchor), self._tree.get(os.path.dirname(anchor))]
+        folders = [node for node in affected if node and node.is_folder]
+        for folder in folders:
+            folder.entries_digest = None
+        self._agenda.follow([anchor, *(folder.path for folder in folders)], deep=True)
+
+    def remember(self, cursors: Mapping[str, Cursor]) -> None:
+        """Tell what was read before a restart, so it is known under the name it has now."""
+        for path, cursor in cursors.items():
+            self._tail.remember(path, cursor)
+
+    def survey(self, *, at_rest: bool) -> list[Sighting]:
+        """Look at everything now. At rest, an incomplete checkpoint is corrupt."""
+        self._set_at_rest(at_rest)
+        known = [node.path for node in self._tree.nodes(lambda node: not node.dismissed)]
+        return self._look_now([*self._targets.anchors, *known], _SURVEY_SECONDS)
+
+    def sweep_now(self, paths: Iterable[str] | None = None) -> list[Sighting]:
+        """Look afresh at these logs, or at all, before taking their silence for a stall."""
+        wanted = None if paths is None else set(paths)
+        logs = self._tree.nodes(lambda node: node.log is not None and not node.dismissed)
+        return self._look_now(
+            [node.path for node in logs if wanted is None or node.log in wanted], _SWEEP_SECONDS
+        )
+
+    def take(self) -> list[Sighting]:
+        return self._news.take()
+
+    def resight(self, path: str) -> None:
+        """Have the known files and checkpoints at or under a path reported again."""
+        nodes = [node for node in self._tree.within(os.path.abspath(path)) if not node.dismissed]
+        for node in nodes:
+            node.due = True
+        self._agenda.follow(node.path for node in nodes)
+
+    def dismiss(self, path: str) -> None:
+        """It is no log. It is sighted again only if it is heard to be replaced or overwritten."""
+        if node := self._tree.get(path):
+            node.dismissed = True
+
+    def head(self, path: str) -> bytes:
+        return self._ask(path, "head", lambda: self._tail.head(path))
+
+    def read(self, path: str, cursor: Cursor, limit: int) -> Chunk:
+        return self._ask(path, (cursor, limit), lambda: self._tail.read(path, cursor, limit))
+
+    def read_whole(self, path: str, limit: int) -> bytes:
+        return self._ask(path, limit, lambda: self._tail.read_whole(path, limit))
+
+    def is_blocked(self, path: str) -> bool:
+        return self._hangs.is_blocked(path)
+
+    def free_bytes(self, path: str) -> int | None:
+        """On the file system that holds this path, or would."""
+        free, until = self._free.get(path, (None, 0.0))
+        if time.monotonic() >= until:
+            free = None
+            with suppress(Blocked):
+                free = self._call(path, "free", lambda: _free_bytes(path))
+            self._free[path] = (free, time.monotonic() + _FREE_BYTES_SECONDS)
+        return free
+
+    def _set_at_rest(self, at_rest: bool) -> None:
+        self._looker.at_rest = at_rest
+        self._tail.holes.may_fill = not at_rest
+
+    def _look_now(self, paths: Sequence[str], seconds: float) -> list[Sighting]:
+        for node in filter(None, map(self._tree.get, paths)):
+            node.rest_until = 0.0
+        self._agenda.follow(paths, deep=True)
+        if self._started:
+            self._agenda.drain(seconds)
+        else:
+            self._scout.run_errands()
+        return self.take()
+
+    def _call(self, path: str, question: Hashable, work: Callable[[], _T]) -> _T:
+        return self._guard.call(path, question, work) if self._started else work()
+
+    def _ask(self, path: str, question: Hashable, work: Callable[[], _T]) -> _T:
+        try:
+            stamp, answer = self._call(path, question, lambda: (self._stamp(path), work()))
+        except OSError as error:
+            explained = explain(path, error)
+            if isinstance(explained, Blocked):
+                self._hangs.failing.add(path)
+            if not isinstance(error, PermissionError):
+                self._sight_again(path, 0 if isinstance(explained, Vanished) else RETRY_SECONDS)
+            raise explained from error
+        if stamp != self._stamp(path):
+            self._sight_again(path)  # The answer came late, and the file has moved on.
+        return answer
+
+    def _stamp(self, path: str) -> Stamp | None:
+        node = self._tree.get(path)
+        return node.stamp if node else None
+
+    def _sight_again(self, path: str, seconds: float = 0) -> None:
+        node = self._tree.get(path)
+        nodes: list[Node] = [node] if node else self._tree.nodes(lambda each: each.log == path)
+        for each in nodes:
+            each.due = True
+            self._agenda.later(each.path, seconds)
+
+
+def _free_bytes(path: str) -> int | None:
+    for place in lineage(os.path.abspath(path)):
+        try:
+            usage = shutil.disk_usage(place)
+        except OSError as error:
+            if error.errno not in ABSENT:
+                break
+        else:
+            # Mounted buckets and some other file systems report no size at all.
+            return usage.free if usage.total else None
+    return None
