@@ -6,14 +6,13 @@ from fastapi.security import HTTPBearer
 from starlette.middleware.gzip import GZipMiddleware
 
 from monitor import __version__
-from monitor.api.guard import Guard
+from monitor.api.guard import MAX_BODY_BYTES, Guard
 from monitor.api.prefix import PathPrefix
 from monitor.api.routes import alerts, assets, health, overview, prometheus, runs, silences, stream
 from monitor.api.services import Services
 from monitor.api.shapes import Json, Problem
 from monitor.model.errors import TrainmonError
 
-MAX_BODY_BYTES = 64 * 1024
 # Compressing less would cost a busy daemon more time than it saves on the wire.
 COMPRESS_FROM_BYTES = 16 * 1024
 

@@ -10,6 +10,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+MAX_BODY_BYTES = 64 * 1024
+
 RESPONSE_HEADERS = {
     # plotly.js styles its charts inline; no script but our own files may run.
     "content-security-policy": (
@@ -27,7 +29,7 @@ RESPONSE_HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, *, host: str, token: str | None, public_url: str | None):
         self._app = app
-        self._token_digest = _digest(token.strip().encode()) if token else None
+        self._token_digest = _digest(token.encode(errors="surrogateescape")) if token else None
         public = urlsplit(public_url or "")
         self._names = {"localhost", host.lower(), public.hostname}
         self._public_origin = f"{public.scheme}://{public.netloc}".lower()
@@ -55,6 +57,9 @@ class Guard:
         if not self._has_token(headers):
             detail = "The token is missing or wrong: send `Authorization: Bearer TOKEN`."
             return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
+        # The app has the same limit, for bodies of no declared length, but answers in plain text.
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return JSONResponse({"detail": f"A body may have {MAX_BODY_BYTES} bytes."}, 413)
         return None
 
     def _is_own_name(self, host: str) -> bool:

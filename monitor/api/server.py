@@ -31,6 +31,8 @@ class Server:
         stats: Callable[[], Mapping[str, float]] = dict,
         public_url: str | None = None,
     ) -> None:
+        # One read from a file may end in a line break, which no header can.
+        token = token and token.strip()
         self._listener = address.listen(host, port, loopback_only=not token)
         self.url = address.url_of(self._listener)
         feed = Feed(database)

@@ -27,7 +27,8 @@ export const TIME = {
   describe: (x) => logTime(timeText(x)),
   toPlotly: timeText,
   // plotly.js leaves off the parts of a time that are zero.
-  fromPlotly: (text) => parseTime(text.replace(" ", "T") + "0000-01-01T00:00:00".slice(text.length)),
+  fromPlotly: (text) =>
+    parseTime(text.replace(" ", "T") + "0000-01-01T00:00:00".slice(text.length)),
 };
 
 export const ORDER = {

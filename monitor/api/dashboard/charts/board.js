@@ -7,12 +7,12 @@ import { attempt } from "../parts/toast.js";
 import { Chart } from "./chart.js";
 import { markSign } from "./crosshair.js";
 import { loadPlotly } from "./library.js";
-import { MARK_STYLES } from "./marks.js";
+import { isAlert, MARK_STYLES } from "./marks.js";
 import { isFinitePoint } from "./points.js";
 import { Zoom } from "./zoom.js";
 
 // More wait behind a button, so that the incident is never far below.
-const SHOWN_AT_FIRST = 7;
+const SHOWN_AT_FIRST = 8;
 
 export class Board {
   zoom = new Zoom(() => this.update());
@@ -31,7 +31,8 @@ export class Board {
 
   #visibility = new IntersectionObserver(
     (entries) => {
-      for (const { target, isIntersecting } of entries) this.#onScreen[isIntersecting ? "add" : "delete"](target);
+      for (const { target, isIntersecting } of entries)
+        this.#onScreen[isIntersecting ? "add" : "delete"](target);
       if (entries.some((entry) => entry.isIntersecting)) this.update();
     },
     { rootMargin: "300px" },
@@ -72,7 +73,8 @@ export class Board {
   }
 
   pointAt(axis, x) {
-    for (const chart of this.#visibleCharts()) chart.crosshair.moveTo(chart.axis === axis ? x : null);
+    for (const chart of this.#visibleCharts())
+      chart.crosshair.moveTo(chart.axis === axis ? x : null);
   }
 
   close() {
@@ -103,12 +105,16 @@ export class Board {
 
   #visibleCharts() {
     // An empty chart is hidden, so never on screen, yet it may get points.
-    return [...this.#charts.values()].filter((chart) => this.#onScreen.has(chart.element) || chart.isEmpty);
+    return [...this.#charts.values()].filter(
+      (chart) => this.#onScreen.has(chart.element) || chart.isEmpty,
+    );
   }
 
   #alertPositions(axis) {
-    const alerts = this.#marks.filter(({ kind }) => kind === "warning" || kind === "critical");
-    return alerts.map(axis.place).filter((x) => x !== null);
+    return this.#marks
+      .filter(isAlert)
+      .map(axis.place)
+      .filter((x) => x !== null);
   }
 
   /** Overflows would crowd every chart, so they go with the loss scale, or else with the loss. */
@@ -118,7 +124,9 @@ export class Board {
   }
 
   #arrange() {
-    const found = this.#plans.filter(({ metric, title }) => `${metric} ${title}`.toLowerCase().includes(this.#filter));
+    const found = this.#plans.filter(({ metric, title }) =>
+      `${metric} ${title}`.toLowerCase().includes(this.#filter),
+    );
     const plans = this.#showsAll || this.#filter ? found : found.slice(0, SHOWN_AT_FIRST);
     const old = this.#charts;
     this.#charts = new Map(plans.map(({ metric }) => [metric, old.get(metric) ?? new Chart(this)]));
@@ -142,7 +150,16 @@ export class Board {
   #drawControls() {
     const { isActive } = this.zoom;
     const button = (key, label, text, enabled) =>
-      h("button", { "aria-label": label, title: label, "aria-disabled": String(!enabled), onclick: this.#keys[key] }, text);
+      h(
+        "button",
+        {
+          "aria-label": label,
+          title: label,
+          "aria-disabled": String(!enabled),
+          onclick: this.#keys[key],
+        },
+        text,
+      );
     const set = (change) => (event) => {
       change(event.target.value);
       this.update();
@@ -151,20 +168,26 @@ export class Board {
     render(
       this.#toolbar,
       h("div.legend", null, this.#legend()),
-      hasMany && h("input", {
-        type: "search",
-        "data-key": "filter",
-        placeholder: "Find a metric",
-        "aria-label": "Find a metric",
-        oninput: set((text) => (this.#filter = text.trim().toLowerCase())),
-      }),
-      h("label.smoothing", null, "Smoothing", h("input", {
-        type: "range",
-        max: 0.99,
-        step: 0.01,
-        value: 0,
-        oninput: set((weight) => (this.#smoothing = Number(weight))),
-      })),
+      hasMany &&
+        h("input", {
+          type: "search",
+          "data-key": "filter",
+          placeholder: "Find a metric",
+          "aria-label": "Find a metric",
+          oninput: set((text) => (this.#filter = text.trim().toLowerCase())),
+        }),
+      h(
+        "label.smoothing",
+        null,
+        "Smoothing",
+        h("input", {
+          type: "range",
+          max: 0.99,
+          step: 0.01,
+          value: 0,
+          oninput: set((weight) => (this.#smoothing = Number(weight))),
+        }),
+      ),
       h(
         "div.joined",
         { role: "group", "aria-label": "Zoom" },
@@ -175,7 +198,9 @@ export class Board {
         button(0, "Reset zoom", "Reset", isActive),
       ),
     );
-    const toggleText = this.#showsAll ? "Show fewer charts" : `Show all ${this.#plans.length} charts`;
+    const toggleText = this.#showsAll
+      ? "Show fewer charts"
+      : `Show all ${this.#plans.length} charts`;
     const onclick = set(() => (this.#showsAll = !this.#showsAll));
     render(this.#footer, hasMany && !this.#filter && h("button", { onclick }, toggleText));
   }
@@ -183,9 +208,13 @@ export class Board {
   #legend() {
     const drawn = [...this.#charts.values()].flatMap((chart) => chart.drawn ?? []);
     const kinds = new Set(drawn.flatMap(({ marks }) => marks.map((mark) => mark.kind)));
-    const hasGaps = drawn.some(({ lines }) => lines.some((line) => !line.points.every(isFinitePoint)));
+    const hasGaps = drawn.some(({ lines }) =>
+      lines.some((line) => !line.points.every(isFinitePoint)),
+    );
     return [
-      Object.entries(MARK_STYLES).map(([kind, { label }]) => kinds.has(kind) && h("span", null, markSign(kind), label)),
+      Object.entries(MARK_STYLES).map(
+        ([kind, { label }]) => kinds.has(kind) && h("span", null, markSign(kind), label),
+      ),
       hasGaps && h("span", null, h("i.swatch.gap"), "NaN or ∞"),
     ];
   }

@@ -49,7 +49,9 @@ export class Chart {
     const curves = [...this.#curves.values()];
     await Promise.all(curves.map((curve) => curve.loadWhole()));
     this.axis = axisFor(curves.map((curve) => curve.whole));
-    await Promise.all(curves.map((curve) => curve.loadFine(this.axis, this.board.zoom.of(this.axis))));
+    await Promise.all(
+      curves.map((curve) => curve.loadFine(this.axis, this.board.zoom.of(this.axis))),
+    );
     this.isEmpty = curves.every((curve) => !curve.whole.values.length);
   }
 
@@ -63,7 +65,10 @@ export class Chart {
   }
 
   async draw(range, marks, smoothing) {
-    const lines = [...this.#curves.values()].map((curve) => ({ ...curve.line, points: within(curve.points(this.axis), range) }));
+    const lines = [...this.#curves.values()].map((curve) => ({
+      ...curve.line,
+      points: within(curve.points(this.axis), range),
+    }));
     const scale = this.#scale(lines);
     const isNew = !this.drawn;
     this.drawn = { range, lines, scale, marks: placed(marks, this.axis, range) };
@@ -77,7 +82,10 @@ export class Chart {
   /** Each line's point nearest to `x`, or its last if `x` is null. */
   valuesAt(x) {
     const lines = this.drawn.lines.filter((line) => line.points.length);
-    return lines.map((line) => ({ ...line, point: nearest(line.points, x ?? this.drawn.range[1]) }));
+    return lines.map((line) => ({
+      ...line,
+      point: nearest(line.points, x ?? this.drawn.range[1]),
+    }));
   }
 
   showValuesAt(x) {
@@ -101,7 +109,15 @@ export class Chart {
       h("div.readings", null, lines.length <= 2 && this.valuesAt(x).map(value)),
       scale === "log2"
         ? h("span.scale", null, "log₂")
-        : h("button.scale", { "aria-pressed": String(scale === "log"), title: "Logarithmic scale", onclick: toggleScale }, "log"),
+        : h(
+            "button.scale",
+            {
+              "aria-pressed": String(scale === "log"),
+              title: "Logarithmic scale",
+              onclick: toggleScale,
+            },
+            "log",
+          ),
     );
   }
 
@@ -112,7 +128,8 @@ export class Chart {
 
   #scale(lines) {
     if (this.plan.metric === "loss_scale") return "log2";
-    const suitsLog = () => this.plan.metric !== "learning_rate" && needsLogScale(lines.flatMap((line) => line.points));
+    const suitsLog = () =>
+      this.plan.metric !== "learning_rate" && needsLogScale(lines.flatMap((line) => line.points));
     return (this.#logScale ?? suitsLog()) ? "log" : "linear";
   }
 

@@ -33,7 +33,8 @@ export class Crosshair {
   #follow(event) {
     if (!this.chart.drawn) return;
     const [from, to] = this.chart.drawn.range;
-    const share = (event.clientX - this.frame.getBoundingClientRect().left - MARGIN.l) / this.#width();
+    const share =
+      (event.clientX - this.frame.getBoundingClientRect().left - MARGIN.l) / this.#width();
     this.#point(share >= 0 && share <= 1 ? from + share * (to - from) : null);
   }
 
@@ -51,10 +52,20 @@ export class Crosshair {
   #describe(x) {
     const { axis, drawn } = this.chart;
     const values = this.chart.valuesAt(x);
-    const closest = nearest(values.map(({ point }) => point), x) ?? { x };
-    const marks = drawn.marks.filter((mark) => Math.abs(this.#pixel(mark.x) - this.#pixel(x)) <= MARK_REACH_PX);
+    const closest = nearest(
+      values.map(({ point }) => point),
+      x,
+    ) ?? { x };
+    const marks = drawn.marks.filter(
+      (mark) => Math.abs(this.#pixel(mark.x) - this.#pixel(x)) <= MARK_REACH_PX,
+    );
     return [
-      h("div", null, h("strong", null, axis.describe(closest.x)), axis !== TIME && closest.at && h("span.muted", null, logTime(closest.at))),
+      h(
+        "div",
+        null,
+        h("strong", null, axis.describe(closest.x)),
+        axis !== TIME && closest.at && h("span.muted", null, logTime(closest.at)),
+      ),
       values.map(({ label, colour, point }) =>
         h(
           "div",
@@ -65,7 +76,9 @@ export class Crosshair {
           h("strong", null, number(point.value)),
         ),
       ),
-      marks.slice(-MAX_MARKS_LISTED).map(({ kind, text }) => h("div", null, markSign(kind), h("span.label", null, text))),
+      marks
+        .slice(-MAX_MARKS_LISTED)
+        .map(({ kind, text }) => h("div", null, markSign(kind), h("span.label", null, text))),
     ];
   }
 

@@ -34,15 +34,21 @@ export class Curve {
   }
 
   points(axis) {
-    const [coarse, fine] = [this.whole, this.#fine].map((series) => pointsOf(series, axis, this.line.zeroIsNanFrom));
+    const [coarse, fine] = [this.whole, this.#fine].map((series) =>
+      pointsOf(series, axis, this.line.zeroIsNanFrom),
+    );
     return spliced(coarse, fine);
   }
 
   async #fetch(query) {
     try {
-      return await get(`runs/${this.line.runId}/metrics/${encodeURIComponent(this.line.metric)}`, query);
+      return await get(
+        `runs/${this.line.runId}/metrics/${encodeURIComponent(this.line.metric)}`,
+        query,
+      );
     } catch (error) {
-      if (error.status === 404) return EMPTY;
+      // A run may have a pace yet no series of it, and no URL can spell one named `.` or `..`.
+      if (error.status === 404 || error.status === 422) return EMPTY;
       throw error;
     }
   }

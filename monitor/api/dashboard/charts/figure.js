@@ -1,12 +1,12 @@
 // Turns curves and marks into a plotly.js figure.
 //
-// plotly.js reads markup in its labels, so it is given numbers alone. Titles, legends and
+// plotly.js reads markup in its labels, so it is given no text from a log. Titles, legends and
 // tooltips are our own elements.
 
 import { count } from "../lib/format.js";
 import { colour } from "../lib/theme.js";
-import { MARK_STYLES } from "./marks.js";
-import { gapsIn, isFinitePoint, smoothed } from "./points.js";
+import { isAlert, MARK_STYLES } from "./marks.js";
+import { gapsIn, isFinitePoint, smoothed, union } from "./points.js";
 
 export const MARGIN = { l: 54, r: 14, t: 6, b: 34 };
 
@@ -14,10 +14,16 @@ export const MARGIN = { l: 54, r: 14, t: 6, b: 34 };
 const FEW_POINTS = 30;
 // The strip above the curves where marks sit, as a share of the chart's height.
 const MARK_STRIP = 0.07;
+const WIDE_ENOUGH_FOR_LABELS_PX = 600;
+const MAX_LABELS = 4;
 
 /** `scale` is "linear", "log" or "log2". `lines` is `[{points, colour}]`. */
 export function figure({ lines, marks, axis, range, scale, smoothing, width, height }) {
-  const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
+  const font = {
+    family: getComputedStyle(document.body).fontFamily,
+    size: 11,
+    color: colour("muted"),
+  };
   const layout = {
     width,
     height,
@@ -32,7 +38,8 @@ export function figure({ lines, marks, axis, range, scale, smoothing, width, hei
     xaxis: xAxis(axis, range, width),
     yaxis: yAxis(scale, lines),
     yaxis2: { domain: [1 - MARK_STRIP, 1], range: [-1, 1], fixedrange: true, visible: false },
-    shapes: [...lines.flatMap((line) => shading(line, axis, lines.length > 2)), ...rules(marks, axis)],
+    shapes: [...shading(lines, axis), ...rules(marks, axis)],
+    annotations: width >= WIDE_ENOUGH_FOR_LABELS_PX ? alertLabels(marks, axis, range) : [],
   };
   const curves = lines.flatMap((line) => curveTraces(line, axis, scale, smoothing));
   return { data: [...curves, ...markTraces(marks, axis, scale)], layout };
@@ -57,6 +64,7 @@ function xAxis(axis, range, width) {
 }
 
 function yAxis(scale, lines) {
+  const isTiny = lines.every((line) => !line.points.some((point) => Math.abs(point.value) >= 0.01));
   return {
     type: scale === "linear" ? "linear" : "log",
     domain: [0, 1 - MARK_STRIP],
@@ -66,13 +74,16 @@ function yAxis(scale, lines) {
     zeroline: false,
     ticklabelstandoff: 6,
     exponentformat: "e",
+    tickformat: isTiny ? ".3~e" : undefined,
     minorloglabels: "complete",
     ...(scale === "log2" && powersOfTwo(lines)),
   };
 }
 
 function powersOfTwo(lines) {
-  const powers = lines.flatMap((line) => line.points.map((point) => Math.log2(point.value))).filter(Number.isFinite);
+  const powers = lines
+    .flatMap((line) => line.points.map((point) => Math.log2(point.value)))
+    .filter(Number.isFinite);
   if (!powers.length) return {};
   const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
   const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b)));
@@ -82,7 +93,9 @@ function powersOfTwo(lines) {
   return {
     range: [low - 0.5, high + 0.5].map((power) => power * Math.log10(2)),
     tickvals: ticks.map((power) => 2 ** power),
-    ticktext: ticks.map((power) => (power >= 0 && power <= 16 ? count(2 ** power) : `2<sup>${power}</sup>`)),
+    ticktext: ticks.map((power) =>
+      power >= 0 && power <= 16 ? count(2 ** power) : `2<sup>${power}</sup>`,
+    ),
   };
 }
 
@@ -90,9 +103,16 @@ function curveTraces({ points, colour: name }, axis, scale, smoothing) {
   const trace = (shown, style) => ({
     x: shown.map((point) => axis.toPlotly(point.x)),
     y: shown.map((point) => (isFinitePoint(point) ? point.value : null)),
-    mode: shown.length < FEW_POINTS && scale !== "log2" || shown.length === 1 ? "lines+markers" : "lines",
+    mode:
+      (shown.length < FEW_POINTS && scale !== "log2") || shown.length === 1
+        ? "lines+markers"
+        : "lines",
     marker: { size: 5, color: colour(name) },
-    line: { color: colour(name), width: shown.length > 400 ? 1.25 : 1.75, shape: scale === "log2" ? "hv" : "linear" },
+    line: {
+      color: colour(name),
+      width: shown.length > 400 ? 1.25 : 1.75,
+      shape: scale === "log2" ? "hv" : "linear",
+    },
     ...style,
   });
   if (!smoothing || scale === "log2" || points.length < FEW_POINTS) return [trace(points)];
@@ -115,11 +135,24 @@ function markTraces(marks, axis, scale) {
   });
 }
 
-const spanning = (axis, from, to) => ({ x0: axis.toPlotly(from), x1: axis.toPlotly(to), yref: "paper", y0: 0, layer: "below" });
+const spanning = (axis, from, to) => ({
+  x0: axis.toPlotly(from),
+  x1: axis.toPlotly(to),
+  yref: "paper",
+  y0: 0,
+  layer: "below",
+});
 
-function shading(line, axis, inOwnColour) {
-  const fill = colour(inOwnColour ? line.colour : "critical");
-  return gapsIn(line.points).map(([from, to]) => ({
+/** Red for one run; in each run's own colour where several are compared. */
+function shading(lines, axis) {
+  if (lines.some((line) => line.runId !== lines[0].runId)) {
+    return lines.flatMap((line) => bands(gapsIn(line.points), axis, colour(line.colour)));
+  }
+  return bands(union(lines.flatMap((line) => gapsIn(line.points))), axis, colour("critical"));
+}
+
+function bands(gaps, axis, fill) {
+  return gaps.map(([from, to]) => ({
     ...spanning(axis, from, to),
     type: "rect",
     y1: 1 - MARK_STRIP,
@@ -137,4 +170,23 @@ function rules(marks, axis) {
     const line = { width: 1, color: colour(name), dash: rule };
     return { ...spanning(axis, x, x), type: "line", y1: 1 - MARK_STRIP / 2, opacity: 0.7, line };
   });
+}
+
+/** The kinds of the newest alerts, one under the other so that none covers another. */
+function alertLabels(marks, axis, [from, to]) {
+  return marks
+    .filter(isAlert)
+    .slice(-MAX_LABELS)
+    .map(({ kind, x, text }, row) => ({
+      text,
+      x: axis.toPlotly(x),
+      xanchor: x - from < (to - from) / 4 ? "left" : "right",
+      y: 1 - MARK_STRIP,
+      yref: "paper",
+      yanchor: "top",
+      yshift: -18 * row,
+      borderpad: 3,
+      showarrow: false,
+      font: { color: colour(kind), weight: 550 },
+    }));
 }

@@ -2,15 +2,38 @@
 
 import { number, words } from "../lib/format.js";
 
+// About one for every few pixels.
+const SLOTS = 400;
+
 /** `sign` stands for the plotly.js `symbol` in the legend. `rule` is a line down the chart. */
 export const MARK_STYLES = {
   checkpoint: { label: "Checkpoint", colour: "faint", symbol: "diamond", sign: "◆" },
   lastGood: { label: "Last good", colour: "good", symbol: "diamond", sign: "◆", rule: "dot" },
-  restart: { label: "Restart", colour: "series-4", symbol: "triangle-right", sign: "▶", rule: "dash" },
-  warning: { label: "Warning", colour: "warning", symbol: "triangle-down", sign: "▼", rule: "solid" },
-  critical: { label: "Critical", colour: "critical", symbol: "triangle-down", sign: "▼", rule: "solid" },
+  restart: {
+    label: "Restart",
+    colour: "series-4",
+    symbol: "triangle-right",
+    sign: "▶",
+    rule: "dash",
+  },
+  warning: {
+    label: "Warning",
+    colour: "warning",
+    symbol: "triangle-down",
+    sign: "▼",
+    rule: "solid",
+  },
+  critical: {
+    label: "Critical",
+    colour: "critical",
+    symbol: "triangle-down",
+    sign: "▼",
+    rule: "solid",
+  },
   overflow: { label: "Overflow", colour: "warning", symbol: "circle", sign: "●" },
 };
+
+export const isAlert = ({ kind }) => kind === "warning" || kind === "critical";
 
 export function marksOf(run, events) {
   const checkpoints = run.checkpoints.map(({ name, step, status }) => ({
@@ -18,8 +41,18 @@ export function marksOf(run, events) {
     step,
     text: `${name}, ${status}`,
   }));
-  const alerts = run.alerts.map(({ kind, severity, step, at }) => ({ kind: severity, step, at, text: words(kind) }));
-  const restarts = events.restart.map(({ step, at, attempt }) => ({ kind: "restart", step, at, text: `Attempt ${attempt}` }));
+  const alerts = run.alerts.map(({ kind, severity, step, at }) => ({
+    kind: severity,
+    step,
+    at,
+    text: words(kind),
+  }));
+  const restarts = events.restart.map(({ step, at, attempt }) => ({
+    kind: "restart",
+    step,
+    at,
+    text: `Attempt ${attempt}`,
+  }));
   const overflows = events.overflow.map(({ step, at, data }) => ({
     kind: "overflow",
     step,
@@ -36,7 +69,7 @@ export function placed(marks, axis, [from, to]) {
   for (const mark of marks) {
     const x = axis.place(mark);
     if (x === null || x < from || x > to) continue;
-    const slot = mark.kind === "overflow" || mark.kind === "checkpoint" ? Math.round((400 * (x - from)) / (to - from)) : mark.text + x;
+    const slot = isAlert(mark) ? mark.text + x : Math.round((SLOTS * (x - from)) / (to - from));
     slots.set(`${mark.kind} ${slot} ${mark.scale}`, { ...mark, x });
   }
   return [...slots.values()];

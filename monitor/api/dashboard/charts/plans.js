@@ -14,13 +14,23 @@ export function chartsOfRun(run) {
   const paired = metrics.includes("loss") && metrics.includes("eval_loss");
   return metrics
     .filter((metric) => !(paired && metric === "eval_loss"))
-    .map((metric) => plan(metric, paired && metric === "loss" ? [own("loss"), own("eval_loss", 1)] : [own(metric)]));
+    .map((metric) =>
+      plan(
+        metric,
+        paired && metric === "loss" ? [own("loss"), own("eval_loss", 1)] : [own(metric)],
+      ),
+    );
 }
 
 export function chartsOfRuns(runs, hiddenIds) {
   const linesOf = (metric) =>
     runs
-      .map((run, index) => has(run, metric) && !hiddenIds.has(run.id) && line(run, metric, run.name, RUN_COLOURS[index]))
+      .map(
+        (run, index) =>
+          has(run, metric) &&
+          !hiddenIds.has(run.id) &&
+          line(run, metric, run.name, RUN_COLOURS[index]),
+      )
       .filter(Boolean);
   return metricsOf(runs)
     .map((metric) => plan(metric, linesOf(metric)))
@@ -32,17 +42,22 @@ const plan = (metric, lines) => ({ metric, title: titleOf(metric), lines });
 const titleOf = (metric) => (FIRST.includes(metric) || metric === "epoch" ? words(metric) : metric);
 
 const has = (run, metric) =>
-  Object.hasOwn(run.metrics, metric) || (metric === "seconds_per_step" && run.seconds_per_step !== null);
+  Object.hasOwn(run.metrics, metric) ||
+  (metric === "seconds_per_step" && run.seconds_per_step !== null);
 
 function metricsOf(runs) {
   const logged = new Set(runs.flatMap((run) => Object.keys(run.metrics)));
   const others = [...logged].filter((metric) => !FIRST.includes(metric)).sort();
+  // The epoch is a straight line, so it takes no other chart's place.
+  others.sort((a, b) => (a === "epoch") - (b === "epoch"));
   return [...FIRST.filter((metric) => runs.some((run) => has(run, metric))), ...others];
 }
 
 function line(run, metric, label, colour) {
   // Hugging Face prints a NaN loss as 0.0, and only the alert tells that from a true zero.
-  const nanSteps = run.alerts.filter((alert) => alert.kind === "nan").map((alert) => alert.step ?? Infinity);
+  const nanSteps = run.alerts
+    .filter((alert) => alert.kind === "nan")
+    .map((alert) => alert.step ?? Infinity);
   return {
     runId: run.id,
     metric,

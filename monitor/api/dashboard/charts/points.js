@@ -6,7 +6,11 @@ export function pointsOf(series, axis, zeroIsNanFrom) {
   const hidesNan = (index) => series.values[index] === 0 && series.steps[index] >= zeroIsNanFrom;
   return axis
     .positions(series)
-    .map((x, index) => ({ x, value: hidesNan(index) ? "nan" : series.values[index], at: series.times[index] }))
+    .map((x, index) => ({
+      x,
+      value: hidesNan(index) ? "nan" : series.values[index],
+      at: series.times[index],
+    }))
     .filter((point) => point.x !== null)
     .sort((a, b) => a.x - b.x);
 }
@@ -15,12 +19,18 @@ export function pointsOf(series, axis, zeroIsNanFrom) {
 export function spliced(coarse, fine) {
   if (!fine.length) return coarse;
   const before = coarse.filter((point) => point.x < fine[0].x);
-  return before.concat(fine, coarse.filter((point) => point.x > fine.at(-1).x));
+  return before.concat(
+    fine,
+    coarse.filter((point) => point.x > fine.at(-1).x),
+  );
 }
 
 /** Keeps a neighbour on each side, so that the curve reaches the edges. */
 export function within(points, [from, to]) {
-  return points.filter((point, index) => (points[index + 1] ?? point).x >= from && (points[index - 1] ?? point).x <= to);
+  return points.filter(
+    (point, index) =>
+      (points[index + 1] ?? point).x >= from && (points[index - 1] ?? point).x <= to,
+  );
 }
 
 /** Each stretch of non-finite values as `[from, to]`, reaching halfway to its neighbours. */
@@ -36,6 +46,16 @@ export function gapsIn(points) {
   return gaps;
 }
 
+export function union(ranges) {
+  const joined = [];
+  for (const [from, to] of [...ranges].sort(([a], [b]) => a - b)) {
+    const last = joined.at(-1);
+    if (last && from <= last[1]) last[1] = Math.max(last[1], to);
+    else joined.push([from, to]);
+  }
+  return joined;
+}
+
 /** An exponential moving average, corrected so that its start is not drawn towards zero. */
 export function smoothed(points, weight) {
   let sum = 0;
@@ -49,11 +69,17 @@ export function smoothed(points, weight) {
 }
 
 export function nearest(points, x) {
-  return points.reduce((best, point) => (Math.abs(point.x - x) < Math.abs(best.x - x) ? point : best), points[0]);
+  return points.reduce(
+    (best, point) => (Math.abs(point.x - x) < Math.abs(best.x - x) ? point : best),
+    points[0],
+  );
 }
 
 /** Whether a few huge values would flatten all the others on a linear axis. */
 export function needsLogScale(points) {
-  const values = points.filter(isFinitePoint).map((point) => point.value).sort((a, b) => a - b);
+  const values = points
+    .filter(isFinitePoint)
+    .map((point) => point.value)
+    .sort((a, b) => a - b);
   return values[0] > 0 && values.at(-1) > 50 * values[Math.floor(values.length / 4)];
 }

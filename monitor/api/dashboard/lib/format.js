@@ -10,10 +10,16 @@ const WORDS = {
   eval_loss: "Evaluation loss",
   grad_norm: "Gradient norm",
 };
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 /** For the API's own identifiers: `loss_spike` is "Loss spike". */
-export const words = (name) => WORDS[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const words = (name) =>
+  WORDS[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 export const count = (value) => value?.toLocaleString("en-US") ?? UNKNOWN;
 
@@ -23,7 +29,8 @@ export function number(value) {
   if (value == null) return UNKNOWN;
   if (typeof value === "string") return NON_FINITE[value];
   const size = Math.abs(value);
-  if (size >= 1e10 || (size > 0 && size < 1e-3)) return Number(value.toPrecision(4)).toExponential();
+  if (size >= 1e10 || (size > 0 && size < 1e-3))
+    return Number(value.toPrecision(4)).toExponential();
   return size >= 1000 ? count(Math.round(value)) : String(Number(value.toPrecision(4)));
 }
 
@@ -40,7 +47,9 @@ export function duration(seconds) {
 export function pace(secondsPerStep) {
   if (!secondsPerStep) return UNKNOWN;
   const round = (value) => number(Number(value.toPrecision(3)));
-  return secondsPerStep >= 1 ? `${round(secondsPerStep)} s/step` : `${round(1 / secondsPerStep)} steps/s`;
+  return secondsPerStep >= 1
+    ? `${round(secondsPerStep)} s/step`
+    : `${round(1 / secondsPerStep)} steps/s`;
 }
 
 export function bytes(size) {

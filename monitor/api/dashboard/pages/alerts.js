@@ -17,7 +17,10 @@ export function alertsPage() {
   let silences = [];
 
   const load = coalesce(async () => {
-    const [alerts, answer] = await Promise.all([getAll("alerts", "alerts", { state: "firing" }), get("silences")]);
+    const [alerts, answer] = await Promise.all([
+      getAll("alerts", "alerts", { state: "firing" }),
+      get("silences"),
+    ]);
     incidents = incidentsOf(alerts);
     silences = answer.silences;
     draw();
@@ -32,11 +35,22 @@ export function alertsPage() {
     const hidden = incidents.length - limit;
     render(
       element,
-      h("div.title", null, h("h1", null, "Alerts"), h("button.end", { onclick: () => openSilenceDialog({ onDone: load }) }, "New silence…")),
+      h(
+        "div.title",
+        null,
+        h("h1", null, "Alerts"),
+        h("button.end", { onclick: () => openSilenceDialog({ onDone: load }) }, "New silence…"),
+      ),
       silences.map((silence) => silenceRow(silence, load)),
       incidents.slice(0, limit).map((incident) => incidentCard(incident, { onChange: load })),
-      hidden > 0 && h("button", { "data-key": "more", onclick: showMore }, `Show more (${plural(hidden, "incident")} left)`),
-      !incidents.length && h("p.card.empty", null, "Nothing is firing. Resolved alerts are on their run’s page."),
+      hidden > 0 &&
+        h(
+          "button",
+          { "data-key": "more", onclick: showMore },
+          `Show more (${plural(hidden, "incident")} left)`,
+        ),
+      !incidents.length &&
+        h("p.card.empty", null, "Nothing is firing. Resolved alerts are on their run’s page."),
     );
   }
 

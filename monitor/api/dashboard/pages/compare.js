@@ -44,7 +44,9 @@ export function comparePage(askedIds) {
 /** The charts' legend, with the settings in which the runs differ. */
 function table(runs, hidden, onToggle) {
   const keys = [...new Set(runs.flatMap((run) => Object.keys(run.config)))];
-  const differing = keys.filter((key) => new Set(runs.map((run) => run.config[key] ?? null)).size > 1);
+  const differing = keys.filter(
+    (key) => new Set(runs.map((run) => run.config[key] ?? null)).size > 1,
+  );
   const row = (run, index) => {
     const shown = h("input", {
       type: "checkbox",
@@ -68,7 +70,9 @@ function table(runs, hidden, onToggle) {
       figures.map((figure) => h("td.number", null, figure)),
     );
   };
-  const titles = ["Step", "Loss", "Evaluation loss", "Pace", ...differing].map((text) => h("th.number", null, text));
+  const titles = ["Step", "Loss", "Evaluation loss", "Pace", ...differing].map((text) =>
+    h("th.number", null, text),
+  );
   return h(
     "table.compared",
     null,

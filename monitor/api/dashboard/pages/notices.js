@@ -6,7 +6,9 @@ import { h } from "../lib/dom.js";
 export function missingPage(reason) {
   document.title = "Not found · trainmon";
   const back = h("a.button", { href: "#/" }, "See all runs");
-  return { element: h("section.card.notice", null, h("h1", null, "Not found"), h("p", null, reason), back) };
+  return {
+    element: h("section.card.notice", null, h("h1", null, "Not found"), h("p", null, reason), back),
+  };
 }
 
 export function signInPage({ refused, onToken }) {
@@ -21,7 +23,15 @@ export function signInPage({ refused, onToken }) {
     "form.card.notice",
     { onsubmit },
     h("h1", null, "This daemon needs its token"),
-    h("p", null, "It is the value of ", h("code", null, "--token"), " or ", h("code", null, "TRAINMON_TOKEN"), ". This browser keeps it until you sign out."),
+    h(
+      "p",
+      null,
+      "It is the value of ",
+      h("code", null, "--token"),
+      " or ",
+      h("code", null, "TRAINMON_TOKEN"),
+      ". This browser keeps it until you sign out.",
+    ),
     h("label.field", null, "Token", input),
     refused && h("p.error", { role: "alert" }, "That token was refused."),
     h("button.primary", null, "Sign in"),
@@ -36,8 +46,14 @@ export function welcome() {
     null,
     h("h1", null, "No runs yet"),
     h("p", null, "A run shows up here as soon as a watched folder holds a training log."),
-    step("Point trainmon at a job’s folder, which need not exist yet:", "trainmon watch path/to/job"),
-    step("If it is watching one already, ask what it makes of the files:", "trainmon doctor path/to/job"),
+    step(
+      "Point trainmon at a job’s folder, which need not exist yet:",
+      "trainmon watch path/to/job",
+    ),
+    step(
+      "If it is watching one already, ask what it makes of the files:",
+      "trainmon doctor path/to/job",
+    ),
     step("With no job at hand, watch a made-up run go wrong:", "trainmon demo"),
   );
 }

@@ -36,7 +36,9 @@ export function overviewPage(query) {
 
   const loadSparklines = coalesce(async () => {
     const changed = shown.filter((run) => fetched.get(run.id)?.version !== versionOf(run));
-    const due = changed.filter((run) => !(Date.now() - fetched.get(run.id)?.at < SPARKLINE_FRESH_MS));
+    const due = changed.filter(
+      (run) => !(Date.now() - fetched.get(run.id)?.at < SPARKLINE_FRESH_MS),
+    );
     clearTimeout(laterTimer);
     if (due.length < changed.length) {
       laterTimer = setTimeout(() => attempt(loadSparklines), SPARKLINE_FRESH_MS);
@@ -64,7 +66,9 @@ export function overviewPage(query) {
 
   function draw() {
     const { runs, monitor_alerts: monitorAlerts } = overview;
-    const banners = monitorAlerts.map((summary) => h("a.banner.warning", { href: "#/alerts" }, summary));
+    const banners = monitorAlerts.map((summary) =>
+      h("a.banner.warning", { href: "#/alerts" }, summary),
+    );
     if (!runs.length) return render(element, banners, welcome());
 
     const found = matching(runs, view.q);
@@ -111,7 +115,7 @@ function toolbar(runs, view, change) {
     h("div.tabs", { role: "group", "aria-label": "Show" }, Object.entries(GROUPS).map(tab)),
     h("input", {
       type: "search",
-      placeholder: "Filter by name, host or alert",
+      placeholder: "Name, host or alert",
       "aria-label": "Filter runs",
       value: view.q,
       oninput: (event) => change({ q: event.target.value }),

@@ -39,7 +39,9 @@ export function runPage(askedId) {
 
   async function loadNewEvents(kind) {
     const known = events[kind];
-    events[kind] = known.concat(await getAll(`runs/${id}/events`, "events", { kind, after: known.at(-1)?.id }));
+    events[kind] = known.concat(
+      await getAll(`runs/${id}/events`, "events", { kind, after: known.at(-1)?.id }),
+    );
   }
 
   function draw(run, logs, silences) {
@@ -57,8 +59,16 @@ export function runPage(askedId) {
       below,
       run.notes.map(facts.noteBanner),
       incidents.length > 0 && h("h2.section", { "data-key": "incidents" }, "Incidents"),
-      incidents.map((alerts) => incidentCard(alerts, { onChange: load, onShow: (alert) => board.zoomAround(alert) })),
-      h("div.panels", { "data-key": "panels" }, facts.checkpointsPanel(run), facts.configPanel(run), facts.timePanel(run)),
+      incidents.map((alerts) =>
+        incidentCard(alerts, { onChange: load, onShow: (alert) => board.zoomAround(alert) }),
+      ),
+      h(
+        "div.panels",
+        { "data-key": "panels" },
+        facts.checkpointsPanel(run),
+        facts.configPanel(run),
+        facts.timePanel(run),
+      ),
       facts.logPanel(run, logs),
     );
   }
@@ -71,7 +81,11 @@ export function runPage(askedId) {
 }
 
 function title(run, onSilence) {
-  const about = [run.host, run.attempt > 1 && `attempt ${run.attempt}`, `updated ${ago(run.updated_at)}`];
+  const about = [
+    run.host,
+    run.attempt > 1 && `attempt ${run.attempt}`,
+    `updated ${ago(run.updated_at)}`,
+  ];
   return h(
     "div.title",
     null,
@@ -89,7 +103,7 @@ function verdict(incident, onShow) {
   return h(
     "div.banner",
     { class: tone, "data-key": "verdict" },
-    h("span", null, h("strong", null, words(latest.kind), ". "), latest.summary),
+    h("span", null, h("strong", null, words(tone)), " · ", latest.summary),
     h("button", { onclick: onShow }, "What to do"),
   );
 }

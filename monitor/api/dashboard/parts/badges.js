@@ -21,7 +21,10 @@ export const percentDone = (run) =>
 
 export function steps(run) {
   if (run.step === null && !run.total_steps) return UNKNOWN;
-  return [count(run.step), run.total_steps !== null && h("span.muted", null, ` / ${count(run.total_steps)}`)];
+  return [
+    count(run.step),
+    run.total_steps !== null && h("span.muted", null, ` / ${count(run.total_steps)}`),
+  ];
 }
 
 export function progressBar(run) {

@@ -29,7 +29,8 @@ export function incidentsOf(alerts) {
 export function incidentCard(alerts, { onChange, onShow }) {
   const [first] = alerts;
   const tone = toneOf(alerts);
-  const run = first.run_id === null ? "trainmon" : h("a", { href: `#/runs/${first.run_id}` }, first.run_name);
+  const run =
+    first.run_id === null ? "trainmon" : h("a", { href: `#/runs/${first.run_id}` }, first.run_name);
   return h(
     "details.card.incident",
     { class: tone, "data-key": `incident ${first.incident_id}`, open: tone !== "resolved" },
@@ -45,7 +46,9 @@ export function incidentCard(alerts, { onChange, onShow }) {
 }
 
 function onset({ step, at }) {
-  return [step !== null && `from step ${count(step)}`, at && logTime(at)].filter(Boolean).join(" · ");
+  return [step !== null && `from step ${count(step)}`, at && logTime(at)]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function alertEntry(alert, onChange, onShow) {
@@ -53,13 +56,16 @@ function alertEntry(alert, onChange, onShow) {
     await post(`alerts/${alert.id}/ack`);
     await onChange();
   };
-  const silence = () => openSilenceDialog({ runName: alert.run_name, kind: alert.kind, onDone: onChange });
-  const time = (what, when) => when && h("span", { title: localTime(when) }, `${what} ${ago(when)}`);
+  const silence = () =>
+    openSilenceDialog({ runName: alert.run_name, kind: alert.kind, onDone: onChange });
+  const time = (what, when) =>
+    when && h("span", { title: localTime(when) }, `${what} ${ago(when)}`);
   return h(
     "article.alert",
     { "data-key": `alert ${alert.id}`, class: toneOf([alert]), "aria-label": words(alert.kind) },
     h("p.headline", null, alert.summary),
-    alert.evidence.length > 0 && h("pre", { tabindex: 0, "aria-label": "Evidence" }, alert.evidence.join("\n")),
+    alert.evidence.length > 0 &&
+      h("pre", { tabindex: 0, "aria-label": "Evidence" }, alert.evidence.join("\n")),
     alert.advice && h("p.advice", null, h("strong", null, "What to do. "), alert.advice),
     alert.resolution && h("p.advice", null, h("strong", null, "Resolved. "), alert.resolution),
     alert.actions.map(actionOutput),
@@ -77,22 +83,38 @@ function alertEntry(alert, onChange, onShow) {
       h(
         "div.actions",
         null,
-        onShow && (alert.step ?? alert.at) !== null && h("button", { onclick: () => onShow(alert) }, "Show on charts"),
-        isFiring(alert) && !alert.acked_at && h("button", { onclick: () => attempt(acknowledge) }, "Acknowledge"),
+        onShow &&
+          (alert.step ?? alert.at) !== null &&
+          h("button", { onclick: () => onShow(alert) }, "Show on charts"),
+        isFiring(alert) &&
+          !alert.acked_at &&
+          h("button", { onclick: () => attempt(acknowledge) }, "Acknowledge"),
         isFiring(alert) && h("button", { onclick: silence }, "Silence…"),
       ),
     ),
   );
 }
 
-const latestDeliveries = (alert) => [...new Map(alert.deliveries.map((each) => [each.channel, each])).values()];
+const latestDeliveries = (alert) => [
+  ...new Map(alert.deliveries.map((each) => [each.channel, each])).values(),
+];
 
 function delivery({ channel, state, last_error: error, delivered_at: deliveredAt }) {
   const failing = error && !deliveredAt;
-  return h("span", { class: failing && "error" }, `${channel}: ${state}`, failing ? ` (${error})` : null);
+  return h(
+    "span",
+    { class: failing && "error" },
+    `${channel}: ${state}`,
+    failing ? ` (${error})` : null,
+  );
 }
 
 function actionOutput({ name, state, exit_code: exitCode, output }) {
   const outcome = exitCode === null ? state : `${state}, exit code ${exitCode}`;
-  return h("details", null, h("summary", null, `Action ${name}: ${outcome}`), output && h("pre", { tabindex: 0 }, output));
+  return h(
+    "details",
+    null,
+    h("summary", null, `Action ${name}: ${outcome}`),
+    output && h("pre", { tabindex: 0 }, output),
+  );
 }

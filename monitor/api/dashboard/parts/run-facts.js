@@ -8,14 +8,22 @@ const CHECKPOINT_TONES = { whole: "good", writing: "accent", corrupt: "critical"
 const TIME_LABELS = { startup: "Start-up", lost: "Lost to restarts" };
 
 const panel = (title, ...content) =>
-  h("section.card.panel", { "data-key": title, "aria-label": title }, h("h2", null, title), content);
+  h(
+    "section.card.panel",
+    { "data-key": title, "aria-label": title },
+    h("h2", null, title),
+    content,
+  );
 
 export function headlineFigures(run) {
   const figure = (label, value, detail) =>
     h("div", null, h("dt", null, label), h("dd", null, h("div.value", null, value), detail));
   const small = (text) => h("small", null, text);
   const { loss, eval_loss: evalLoss } = run.metrics;
-  const skips = [plural(run.overflows, "overflow"), run.silent_skips && plural(run.silent_skips, "silent skip")];
+  const skips = [
+    plural(run.overflows, "overflow"),
+    run.silent_skips && plural(run.silent_skips, "silent skip"),
+  ];
   const scaled = run.loss_scale !== null || run.overflows > 0 || run.silent_skips > 0;
   return h(
     "dl.card.figures",
@@ -34,7 +42,11 @@ export function headlineFigures(run) {
 }
 
 export const noteBanner = ({ code, text, fix }) =>
-  h("p.banner", { "data-key": `note ${code} ${text}` }, h("span", null, text, fix && h("span.muted", null, ` ${fix}`)));
+  h(
+    "p.banner",
+    { "data-key": `note ${code} ${text}` },
+    h("span", null, text, fix && h("span.muted", null, ` ${fix}`)),
+  );
 
 export function checkpointsPanel(run) {
   if (!run.checkpoints.length) return panel("Checkpoints", h("p.muted", null, "None seen."));
@@ -56,22 +68,39 @@ export function checkpointsPanel(run) {
       h("td", null, h("span.state", { class: CHECKPOINT_TONES[status] }, words(status))),
     );
   };
-  const head = h("tr", null, h("th", null, "Name"), h("th.number", null, "Step"), h("th.number", null, "Size"), h("th", null, "Status"));
+  const head = h(
+    "tr",
+    null,
+    h("th", null, "Name"),
+    h("th.number", null, "Step"),
+    h("th.number", null, "Size"),
+    h("th", null, "Status"),
+  );
   const rows = [...run.checkpoints].reverse().map(row);
-  return panel("Checkpoints", h("div.scroll", { tabindex: 0 }, h("table", null, h("thead", null, head), h("tbody", null, rows))));
+  return panel(
+    "Checkpoints",
+    h(
+      "div.scroll",
+      { tabindex: 0 },
+      h("table", null, h("thead", null, head), h("tbody", null, rows)),
+    ),
+  );
 }
 
 export function configPanel(run) {
   const known = Object.entries(run.config).filter(([, value]) => value !== null);
   if (!known.length) return panel("Config", h("p.muted", null, "None seen."));
-  const row = ([key, value]) => h("tr", null, h("td.muted", null, key), h("td.number", null, setting(value)));
+  const row = ([key, value]) =>
+    h("tr", null, h("td.muted", null, key), h("td.number", null, setting(value)));
   return panel("Config", h("table", null, h("tbody", null, known.map(row))));
 }
 
 /** Unrounded, since settings get copied from here. */
 export function setting(value) {
   if (value == null) return UNKNOWN;
-  return typeof value === "number" && value > 0 && value < 1e-3 ? value.toExponential() : String(value);
+  return typeof value === "number" && value > 0 && value < 1e-3
+    ? value.toExponential()
+    : String(value);
 }
 
 export function timePanel(run) {
@@ -88,7 +117,11 @@ export function timePanel(run) {
     );
   return panel(
     "Where the time went",
-    h("div.shares", null, parts.map(([name, seconds]) => h("i", { class: name, style: `flex-grow:${seconds}` }))),
+    h(
+      "div.shares",
+      null,
+      parts.map(([name, seconds]) => h("i", { class: name, style: `flex-grow:${seconds}` })),
+    ),
     h("table", null, h("tbody", null, parts.map(row))),
   );
 }

@@ -22,13 +22,30 @@ export function runTable(runs, { order, onOrder, ...rowOptions }) {
   const heading = ([key, title]) => {
     const direction = { [key]: "ascending", [`-${key}`]: "descending" }[order];
     const onclick = () => onOrder(order === key ? `-${key}` : key);
-    return h("th", { class: key, "aria-sort": direction }, h("button", { onclick }, title));
+    return h(
+      "th",
+      { class: `${key}-heading`, "aria-sort": direction },
+      h("button", { onclick }, title),
+    );
   };
   return h(
     "table.runs",
     null,
-    h("thead", null, h("tr", null, h("th.pick", { "aria-label": "Compare" }), Object.entries(COLUMNS).map(heading))),
-    h("tbody", null, runs.map((run) => row(run, rowOptions))),
+    h(
+      "thead",
+      null,
+      h(
+        "tr",
+        null,
+        h("th.pick", { "aria-label": "Compare" }),
+        Object.entries(COLUMNS).map(heading),
+      ),
+    ),
+    h(
+      "tbody",
+      null,
+      runs.map((run) => row(run, rowOptions)),
+    ),
   );
 }
 
@@ -40,15 +57,23 @@ function row(run, { sparklines, picked, onPick, showHosts }) {
     checked: picked.has(run.id),
     onchange: () => onPick(run.id),
   });
-  const about = [showHosts && run.host, run.attempt > 1 && `attempt ${run.attempt}`].filter(Boolean);
-  const loss = curve?.metric === "loss_scale"
-    ? h("span.muted", null, `scale ${number(curve.values.at(-1))}`)
-    : h("span", { class: typeof run.loss === "string" && "error" }, number(run.loss));
+  const about = [showHosts && run.host, run.attempt > 1 && `attempt ${run.attempt}`].filter(
+    Boolean,
+  );
+  const loss =
+    curve?.metric === "loss_scale"
+      ? h("span.muted", null, `scale ${number(curve.values.at(-1))}`)
+      : h("span", { class: typeof run.loss === "string" && "error" }, number(run.loss));
   return h(
     "tr",
     { "data-key": run.id },
     h("td.pick", null, pick),
-    h("td.name", null, h("a", { href: `#/runs/${run.id}`, title: run.name }, run.name), h("small", null, about.join(" · "))),
+    h(
+      "td.name",
+      null,
+      h("a", { href: `#/runs/${run.id}`, title: run.name }, run.name),
+      h("small", null, about.join(" · ")),
+    ),
     h("td.state-cell", null, stateBadge(run), run.cause && h("small", null, words(run.cause))),
     h("td.trouble", null, alertBadges(run)),
     h("td.progress", null, h("div", null, steps(run)), progressBar(run)),

@@ -5,7 +5,14 @@ import { h } from "../lib/dom.js";
 import { localTime, words } from "../lib/format.js";
 import { attempt, toast } from "./toast.js";
 
-const HOURS = { "1 hour": 1, "4 hours": 4, "12 hours": 12, "1 day": 24, "3 days": 72, "1 week": 168 };
+const HOURS = {
+  "1 hour": 1,
+  "4 hours": 4,
+  "12 hours": 12,
+  "1 day": 24,
+  "3 days": 72,
+  "1 week": 168,
+};
 
 /** A glob that matches this name alone. */
 const literalGlob = (name) => name.replace(/[*?[]/g, "[$&]");
@@ -13,8 +20,17 @@ const literalGlob = (name) => name.replace(/[*?[]/g, "[$&]");
 export function openSilenceDialog({ runName, kind, onDone }) {
   const field = (label, control) => h("label.field", null, label, control);
   const run = h("input", { value: runName && literalGlob(runName), placeholder: "All runs" });
-  const kinds = h("select", null, kind && h("option", { value: kind }, words(kind)), h("option", { value: "" }, "All kinds"));
-  const hours = h("select", { autofocus: true }, Object.entries(HOURS).map(([text, value]) => h("option", { value }, text)));
+  const kinds = h(
+    "select",
+    null,
+    kind && h("option", { value: kind }, words(kind)),
+    h("option", { value: "" }, "All kinds"),
+  );
+  const hours = h(
+    "select",
+    { autofocus: true },
+    Object.entries(HOURS).map(([text, value]) => h("option", { value }, text)),
+  );
   const comment = h("input", { placeholder: "Why, for your colleagues" });
   const problem = h("p.error", { role: "alert" });
 
@@ -22,7 +38,12 @@ export function openSilenceDialog({ runName, kind, onDone }) {
     event.preventDefault();
     const until = new Date(Date.now() + hours.value * 3_600_000).toISOString();
     try {
-      await post("silences", { run: run.value || null, kind: kinds.value || null, until, comment: comment.value });
+      await post("silences", {
+        run: run.value || null,
+        kind: kinds.value || null,
+        until,
+        comment: comment.value,
+      });
     } catch (error) {
       problem.textContent = error.message;
       return;
@@ -39,7 +60,11 @@ export function openSilenceDialog({ runName, kind, onDone }) {
       "form",
       { onsubmit },
       h("h2", null, "Silence alerts"),
-      h("p.muted", null, "They still show here, but are not sent. What is still firing at the end is sent then."),
+      h(
+        "p.muted",
+        null,
+        "They still show here, but are not sent. What is still firing at the end is sent then.",
+      ),
       field("Runs, by name or a pattern such as sweep-*", run),
       field("Kind", kinds),
       field("Duration", hours),

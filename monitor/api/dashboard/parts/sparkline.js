@@ -14,8 +14,10 @@ export function sparkline({ metric, steps, values }) {
   const low = Math.min(...finite);
   const span = Math.max(...finite) - low;
   const places = steps.includes(null) ? [...steps.keys()] : steps;
-  const x = (index) => ((WIDTH * (places[index] - places[0])) / (places.at(-1) - places[0] || 1)).toFixed(1);
-  const y = (height) => (PADDING + (HEIGHT - 2 * PADDING) * (span ? 1 - (height - low) / span : 0.5)).toFixed(1);
+  const x = (index) =>
+    ((WIDTH * (places[index] - places[0])) / (places.at(-1) - places[0] || 1)).toFixed(1);
+  const y = (height) =>
+    (PADDING + (HEIGHT - 2 * PADDING) * (span ? 1 - (height - low) / span : 0.5)).toFixed(1);
 
   let curve = "";
   let gaps = "";
