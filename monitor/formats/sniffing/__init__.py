@@ -4,19 +4,26 @@ While a file may still grow, a verdict that more bytes could overturn is withhel
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from monitor.formats.encoding import decode, to_utf8
 from monitor.formats.sniffing.binary import is_event_file, known_binary, looks_binary
 from monitor.formats.sniffing.hints import Hint, hint_of, is_in_log_folder
-from monitor.formats.sniffing.lines import Tally, tally
+from monitor.formats.sniffing.lines import LOOKED_AT_CHARS, Tally, tally
 from monitor.formats.sniffing.shapes import Shape, document_shape, json_lines_shape, table_shape
 from monitor.model.files import FileKind
+
+if TYPE_CHECKING:
+    from monitor.formats.patterns import UserPattern
 
 HEAD_BYTES = 64 * 1024
 
 _LINE_END = re.compile(r"[\r\n]")
 _WANDB_DEBUG = re.compile(r"\[wandb_(?:setup|init)\.py:\w+\(\):\d+\]")
+_WRITTEN_OPENING = re.compile(r"#!/|# \w[^\n]*\n[^`]*+`")
+_NOTEBOOK = re.compile(r'\{\s*"(?:cells|metadata|nbformat)"')
+_WRITTEN = "source code or prose"
 _LINES_AFTER_SOURCE = 20
 
 
@@ -35,7 +42,9 @@ _KINDS = {
 }
 
 
-def sniff(name: str, head: bytes, *, whole: bool) -> Verdict:
+def sniff(
+    name: str, head: bytes, *, whole: bool, patterns: Sequence["UserPattern"] = ()
+) -> Verdict:
     """None if it is too early to tell.
 
     `name` is best given with its folders. `head` is the first `HEAD_BYTES` at most, and `whole`
@@ -60,7 +69,16 @@ def sniff(name: str, head: bytes, *, whole: bool) -> Verdict:
     if _WANDB_DEBUG.search(text, 0, 300):
         return Unrecognised(_NEVER_READ[Hint.WANDB])
     verdict = _sniff_text(name, hint, text, final=final, cut=cut)
-    return None if isinstance(verdict, Unrecognised) and not final else verdict
+    if not isinstance(verdict, Unrecognised):
+        return verdict
+    if patterns and hint is not Hint.WRITTEN and _matches(patterns, text):
+        return FileKind.LOG
+    return verdict if final else None
+
+
+def _matches(patterns: Sequence["UserPattern"], text: str) -> bool:
+    lines = [line[:LOOKED_AT_CHARS] for line in _LINE_END.split(text)]
+    return any(re.search(pattern.regex, line) for pattern in patterns for line in lines)
 
 
 def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> Verdict:
@@ -68,7 +86,7 @@ def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> 
     lines = [line for line in ended if line.strip()]
     every_line = [*lines, tail] if tail.strip() else lines
     if hint is Hint.WRITTEN:
-        return _written_or_log(tally(every_line)) if final else None
+        return _written_or_log(text, tally(every_line)) if final else None
     whole_lines = every_line if final and not cut else lines
     shape = json_lines_shape(whole_lines) or table_shape(name, whole_lines)
     if hint is Hint.LOG and not final:
@@ -85,7 +103,11 @@ def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> 
         return Unrecognised("empty")
     if shape in (Shape.CONFIG, Shape.BROKEN_CONFIG) and not final:
         return None
-    return _by_lines(tally(every_line), is_in_log_folder(name), final=final)
+    # A bar has no line end; any other unfinished line may yet turn out to be anything.
+    counts = tally(every_line if final or "%|" in tail else lines)
+    if _WRITTEN_OPENING.match(text) and counts.training < _LINES_AFTER_SOURCE:
+        return Unrecognised(_WRITTEN)
+    return _by_lines(counts, is_in_log_folder(name), final=final)
 
 
 def _by_shape(shape: Shape, hint: Hint, *, final: bool, cut: bool) -> Verdict:
@@ -101,17 +123,18 @@ def _by_shape(shape: Shape, hint: Hint, *, final: bool, cut: bool) -> Verdict:
     return FileKind.DOCUMENT if shape is Shape.CONFIG and final else None
 
 
-def _written_or_log(counts: Tally) -> Verdict:
-    if counts.training and not counts.written and counts.output >= 0.6 * counts.lines:
+def _written_or_log(text: str, counts: Tally) -> Verdict:
+    is_written = counts.written or _WRITTEN_OPENING.match(text) or _NOTEBOOK.match(text)
+    if counts.training and not is_written and counts.output >= 0.6 * counts.lines:
         return FileKind.LOG
-    return Unrecognised("source code or prose")
+    return Unrecognised(_WRITTEN)
 
 
 def _by_lines(counts: Tally, in_log_folder: bool, *, final: bool) -> Verdict:
     if counts.written >= max(1, 0.02 * counts.lines):
         # Some trainers open their log with their own source.
-        is_log = counts.training >= _LINES_AFTER_SOURCE or counts.output >= 0.5 * counts.lines
-        return FileKind.LOG if is_log or in_log_folder else Unrecognised("source code or prose")
+        is_log = counts.training >= _LINES_AFTER_SOURCE or counts.output > 2 * counts.written
+        return FileKind.LOG if is_log or in_log_folder else Unrecognised(_WRITTEN)
     if not final and counts.lines < 2 and not counts.training:
         return None
     if in_log_folder or counts.output >= (0.01 if counts.training else 0.1) * counts.lines:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_LOOKED_AT_CHARS = 400
+LOOKED_AT_CHARS = 400
 _VALUE = r"[-+]?(?:\d+\.\d|\d+e-\d|nan\b|inf\b)"
 _OF_TRAINING = re.compile(
     rf"loss[\w/]*+['\"]?\s*+[:=]?\s*+['\"]?(?:tensor\()?{_VALUE}|\d%\||\d(?:it/s|s/it)\b"
@@ -13,7 +13,7 @@ _OF_TRAINING = re.compile(
 _OF_A_PROGRAM = re.compile(
     r"^.{0,40}?\d\d:\d\d:\d\d|\b(?:info|warn(?:ing)?|debug|error)(?:\]|:| +[-|] |\|)|\.py[:\"]"
     r"|\x1b\[|\.{5} \S|^\W{0,3}(?:rank ?\d|wandb:|nccl|srun:)|\b(?:step|iter\w*|epoch)\W{1,3}\d"
-    r"|\w[=:] ?-?\d[\d.e-]*+\W{1,4}\w+[=:] ?-?\d|^[\w.]*(?:namespace|arguments)\("
+    r"|\w[=:] ?-?\d[\d.e-]*+\W{1,4}\w+[=:] ?-?\d|^[\w.]*(?:namespace|arguments)\(|^\+\++ \w"
 )
 _OF_A_PERSON = re.compile(
     r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
@@ -35,7 +35,7 @@ class Tally(NamedTuple):
 def tally(lines: list[str]) -> Tally:
     training = output = written = 0
     for line in lines:
-        text = line[:_LOOKED_AT_CHARS].lower()
+        text = line[:LOOKED_AT_CHARS].lower()
         if _OF_A_PERSON.match(text):
             written += 1
         elif _OF_TRAINING.search(text):
@@ -48,7 +48,7 @@ def tally(lines: list[str]) -> Tally:
 def shows_training(lines: list[str]) -> bool:
     """Whether text that parses as settings has more in it than settings."""
     for line in lines:
-        text = line[:_LOOKED_AT_CHARS].lower()
+        text = line[:LOOKED_AT_CHARS].lower()
         if _SETTING.match(text):
             # One `aux_loss: 0.1` is a weight; `step: 10 loss: 2.5` and `KeyError: 'x'` are not.
             key, _, value = text.partition(":")

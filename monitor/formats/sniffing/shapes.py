@@ -16,6 +16,8 @@ from monitor.formats.table.columns import find_columns
 _SAMPLE_RECORDS = 200
 _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MESSAGE"})
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
+_NUMERIC_CELL = re.compile(r"[-+]?\d[-+\d.,eE]*")
+_PYTHON_DICT = re.compile(r"\s*\{\s*'")
 _STATE_KEY = re.compile(r"[\"“]log[_ ]history[\"”]\s*:", re.IGNORECASE)
 _TRAINING_KEY = re.compile(
     r"\b(?:learning.rate|lr|max.steps|train.iters|logging.steps|save.steps|zero_optimization"
@@ -61,12 +63,17 @@ def table_shape(name: str, lines: list[str]) -> Shape | None:
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         if columns := find_columns(line.lstrip("# "), name):
             rows = lines[number + 1 :][:_SAMPLE_RECORDS]
-            fitting = sum(len(split_row(row, columns.delimiter) or "..") > 1 for row in rows)
+            fitting = sum(_holds_numbers(row, columns.delimiter) for row in rows)
             if not rows:
                 return Shape.TABLE if find_columns(line, name, strict=True) else None
             is_log = tally(lines[:number] + rows).training > 0.1 * len(rows)
-            return Shape.TABLE if fitting >= 0.6 * len(rows) and not is_log else None
+            return Shape.TABLE if fitting >= max(1, len(rows) // 3) and not is_log else None
     return None
+
+
+def _holds_numbers(row: str, delimiter: str) -> bool:
+    cells = split_row(row, delimiter) or row.split(delimiter)
+    return len(cells) > 1 and any(_NUMERIC_CELL.fullmatch(cell) for cell in cells)
 
 
 def document_shape(name: str, text: str, *, cut: bool) -> Shape | None:
@@ -76,24 +83,25 @@ def document_shape(name: str, text: str, *, cut: bool) -> Shape | None:
         return None
     syntax, body = located
     if syntax == "JSON":
+        if _opens_with_measurement(body):
+            return Shape.HISTORY
         if _is_followed_by_output(body):
             return None
-        if _STATE_KEY.search(body) or _opens_with_measurement(body):
+        if _STATE_KEY.search(body):
             return Shape.HISTORY
     elif shows_training([line for line in body.split("\n") if line.strip()]):
         return None
+    other = None if _PYTHON_DICT.match(body) else Shape.OTHER_DOCUMENT
     if not cut:
         try:
             found = parse_document(name, text.encode())
         except (HalfWritten, Unreadable):
             pass
         else:
-            return Shape.CONFIG if found else Shape.OTHER_DOCUMENT
+            return Shape.CONFIG if found else other
     if _TRAINING_KEY.search(body):
         return Shape.BROKEN_CONFIG
-    return (
-        Shape.OTHER_DOCUMENT if syntax == "JSON" and body.lstrip()[1:].lstrip()[:1] != "'" else None
-    )
+    return other if syntax == "JSON" else None
 
 
 def _is_followed_by_output(body: str) -> bool:

@@ -1,0 +1,147 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor.formats import open_parser, sniff
+from monitor.formats.table import MAX_ROW_BYTES, MAX_ROW_LINES
+from monitor.model.files import FileKind
+from tests.support.parsing import parse, series
+
+PLAIN = "step,loss,lr,note\n10,2.5,0.001,a\n2000,1.25,0.0005,b\n"
+LOSSES = [(10, 2.5), (2000, 1.25)]
+SAVED_AS = {
+    "plain": PLAIN,
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "no last line end": PLAIN.rstrip(),
+    "tabs": PLAIN.replace(",", "\t"),
+    "semicolons": PLAIN.replace(",", ";"),
+    "decimal commas": PLAIN.replace(",", ";").replace(".", ",").replace("2000", "2.000"),
+    "quoted decimal commas": 'step,loss\n10,"2,5"\n"2,000","1,250"\n',
+    "quoted": '"step","loss"\n"10","2.5"\n"2000","1.25"\n',
+    "padded": PLAIN.replace(",", " ,   "),
+    "upper case": PLAIN.upper(),
+    "title rows": f"sep=,\nLoss of run 3,,,\nExported,2026-03-01 10:00:00\n\n{PLAIN}",
+    "comment header": f"# {PLAIN}",
+    "empty rows": PLAIN.replace("\n", "\n,,,\n\n"),
+    "trailing separator": PLAIN.replace("\n", ",\n"),
+    "total row": f"{PLAIN}Total,3.75,,\n",
+    "line break in a cell": PLAIN.replace(",a", ',"one,\n2,3 ""x"""'),
+    "markdown": "| step | loss |\n|---|---|\n| 10 | 2.5 |\n| 2000 | 1.25 |\n",
+    "tensors": "step,loss\n10,\"tensor(2.5000, device='cuda:0')\"\n2000,tensor(1.25)\n",
+    "header again": "step,loss\n10,2.5\nlr,step,loss\n0.1,2000,1.25\n",
+    "long": "step,tag,value\n10,train/loss,2.5\n10,lr,0.1\n2000,train/loss,1.25\n",
+    "by split": "step,split,loss\n10,train,2.5\n10,val,9.0\n2000,train,1.25\n",
+    "wandb": (
+        '"Step","a - train/global_step","a - train/loss","a - train/loss__MIN"\n'
+        '"0","10","2.5","2"\n"1","2000","1.25","1"\n'
+    ),
+}
+
+
+def read(text, name="history.csv"):
+    data = text if isinstance(text, bytes) else text.encode()
+    assert sniff(name, data, whole=True) is FileKind.TABLE
+    return parse(FileKind.TABLE, name, data)
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_table_reads_the_same_however_it_is_saved(way):
+    assert series(read(SAVED_AS[way])[0]) == LOSSES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_table_reads_the_same_in_any_encoding(encoding):
+    assert series(read(PLAIN.replace(",a", ",é!").encode(encoding))[0]) == LOSSES
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.sampled_from(list(SAVED_AS.values())),
+    st.sampled_from(["utf-8", "utf-16"]),
+    st.lists(st.integers(0, 150), max_size=8),
+)
+def test_any_cut_with_a_restore_gives_the_same_events(text, encoding, cuts):
+    data = text.encode(encoding)
+    assert parse(FileKind.TABLE, "a.csv", data, cuts) == parse(FileKind.TABLE, "a.csv", data)
+
+
+def test_lightning_steps_meet_its_bar_and_epoch_means_are_no_loss():
+    events, _ = read(
+        "epoch,loss_epoch,loss_step,lr-Adam,step,val_loss_epoch,val_loss_step\n"
+        ",,,0.1,0,,\n0,9.0,,,7,,\n1,,2.5,,49,,\n,,,,3,,8.0\n1,,,,49,3.0,\n"
+    )
+    assert series(events) == [(50, 2.5)]
+    assert series(events, "eval_loss") == [(50, 3.0)]
+    assert series(events, "learning_rate") == [(1, 0.1)]
+
+
+@pytest.mark.parametrize(("first", "step"), [(49, 50), (50, 50), (1, 1), (0, 0)])
+def test_a_hand_written_metrics_csv_keeps_its_steps(first, step):
+    events, _ = read(f"epoch,step,train_loss\n0,{first},2.5\n", "metrics.csv")
+    assert series(events) == [(step, 2.5)]
+
+
+def test_keras_counts_epochs_and_no_steps():
+    events, _ = read("epoch,accuracy,loss,val_loss\n0,0.5,nan,NA\n1,0.6,0.8,0.9\n")
+    assert str(series(events)) == "[(None, nan), (None, 0.8)]"
+    assert events[1].metrics == {"epoch": 1, "accuracy": 0.6, "loss": 0.8, "eval_loss": 0.9}
+
+
+def test_of_several_losses_with_no_total_the_first_is_the_loss():
+    events, _ = read("   epoch, train/box_loss, train/cls_loss, val/box_loss\n  1, 1.5, 2.5, 3.5\n")
+    assert events[0].metrics == {"epoch": 1, "loss": 1.5, "train/cls_loss": 2.5, "eval_loss": 3.5}
+
+
+def test_counters_that_start_again_each_epoch_add_up():
+    events, _ = read("epoch,iter,loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n")
+    assert series(events) == [(1, 4), (2, 3), (3, 2), (4, 1)]
+
+
+def test_tensorboards_download_is_named_by_its_file():
+    events, _ = read("Wall time,Step,Value\n1700000000.5,10,2.5\n", "run-a-tag-train_loss.csv")
+    assert (series(events), events[0].at) == ([(10, 2.5)], 1700000000.5)
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ('20,"1,234"', "comma may be decimal or thousands"),
+        ("20,1,5", "more cells than the header"),
+        ("20,#DIV/0!", "not a number"),
+        ("-20,1", "no step"),
+        ("1e99,1", "no step"),
+        ("20," + "1" * MAX_ROW_BYTES, "row too long"),
+        ('20,"open' + "\nx" * (MAX_ROW_LINES - 1), "quote never closed"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_doubtful_row_is_skipped_with_a_note_and_the_rest_is_read(row, reason):
+    events, report = parse(FileKind.TABLE, "a.csv", f"step,loss\n10,3\n{row}\n30,2\n".encode())
+    assert series(events) == [(10, 3), (30, 2)]
+    assert report.skipped == {reason: 1}
+    assert reason in report.notes[0].text
+
+
+def test_of_runs_side_by_side_the_first_is_read_and_the_note_names_the_rest():
+    events, report = read("Step,one - loss,two - loss\n1,2.5,9\n2,,8\n")
+    assert series(events) == [(1, 2.5)]
+    assert "two" in report.notes[0].text
+
+
+def test_a_half_written_row_waits_even_through_a_flush():
+    parser = open_parser(FileKind.TABLE, "a.csv", [])
+    assert parser.feed(b"step,loss,lr\n10,2.") + parser.flush() == []
+    assert series(parser.feed(b"75,0.1\n")) == [(10, 2.75)]
+
+
+@pytest.mark.parametrize("cuts", [(), (3,), (0, 11, 12)])
+def test_a_file_taken_for_a_log_while_empty_may_prove_a_table(cuts):
+    assert sniff("training.log", b"", whole=False) is FileKind.LOG
+    events, report = parse(FileKind.LOG, "training.log", PLAIN.encode(), cuts)
+    assert (series(events), report.formats) == (LOSSES, ["csv"])
+
+
+def test_stale_state_is_refused():
+    with pytest.raises(ValueError, match="is_table"):
+        open_parser(FileKind.TABLE, "a.csv", [], '{"version": 0}')
