@@ -1,0 +1,41 @@
+"""What an error's text says about why a job died."""
+
+import re
+
+from monitor.model.events import Cause
+
+_SEARCHED_CHARS = 4000
+
+# In order: a GPU fault or a lack of memory is often reported through NCCL.
+_CAUSES = {
+    Cause.LOSS_SCALE_MINIMUM: r"loss scale already at minimum|minimum loss scale reached"
+    r"|in a row due to overflow",
+    Cause.DISK_FULL: r"no space left on device|disk quota exceeded|errno (?:28|122)\]|storagefull"
+    r"|not enough space on the disk|file write failed|unexpected pos \d+ vs",
+    Cause.OUT_OF_MEMORY: r"out of memory|outofmemory|\bmemoryerror|can(?:no|')t allocate memory"
+    r"|_alloc_failed|bad_alloc|resource_?exhausted|oom when allocating|unable to allocate \d"
+    r"|cudaerrormemoryallocation|not enough memory",
+    Cause.HARDWARE: r"uncorrectable (?:ecc|nvlink)|ecc error|fallen off the bus|gpu is lost"
+    r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink",
+    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception|killed by signal: killed"
+    r"|signal sig(?:kill|term)|signals\.sig(?:kill|term)",
+    Cause.EXCEPTION: r"cuda error: (?:an illegal|device-side|unspecified launch|misaligned)",
+    Cause.NCCL: r"nccl|distbackenderror|collective operation timeout|watchdog got stuck",
+}
+_FOLLOWS_FROM_ANOTHER = (
+    r"childfailederror|calledprocesserror|processexitedexception|signalexception|sigtermexception"
+    r"|connection (?:closed|reset) by (?:remote )?peer|broken ?pipe|ncclremoteerror"
+    r"|remote process exit|communicator was aborted|exited unexpectedly|rendezvous\w+error"
+    r"|distnetworkerror|^keyboardinterrupt"
+)
+
+
+def cause_of(text: str) -> Cause:
+    lowered = text[:_SEARCHED_CHARS].lower()
+    causes = (cause for cause, words in _CAUSES.items() if re.search(words, lowered))
+    return next(causes, Cause.EXCEPTION)
+
+
+def is_echo(text: str) -> bool:
+    """Whether the error only follows from another process's death."""
+    return bool(re.search(_FOLLOWS_FROM_ANOTHER, text[:_SEARCHED_CHARS].lower()))

@@ -1,0 +1,75 @@
+"""Finds the few records that some format may want, without looking at the others one by one."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation, MatchKind
+
+WIPE = b"\r" + b" " * 8
+"""How tqdm begins to blank its bar."""
+
+_WINDOW_BYTES = 16384
+
+
+class Gate:
+    """Knows each format's cues: lower-case words, one of which is in every line that it reads."""
+
+    def __init__(self, cues: Sequence[Sequence[str]]) -> None:
+        words = [word for group in cues for word in group]
+        self._owners = [index for index, group in enumerate(cues) for _ in group]
+        self._in_line = AhoCorasick(words)
+        # The library's vector search, several times faster, takes 64 words at most.
+        shortest = {word for word in words if not any(o in word for o in words if o != word)}
+        self.words = [WIPE, *sorted(word.encode() for word in shortest)]
+        self._in_chunk = BytesAhoCorasick(self.words, MatchKind.LeftmostFirst, Implementation.DFA)
+
+    def formats_for(self, text: str) -> set[int]:
+        owners = self._owners
+        return {owners[hit[0]] for hit in self._in_line.find_matches_as_indexes(text.lower(), True)}
+
+    def cue_ends(self, data: bytes) -> list[int]:
+        return [hit[2] for hit in self._in_chunk.find_matches_as_indexes(data.lower())]
+
+
+@lru_cache(maxsize=8)
+def gate_for(cues: tuple[tuple[str, ...], ...]) -> Gate:
+    return Gate(cues)
+
+
+class Records:
+    """The records of one chunk, which begins and ends with a line end."""
+
+    def __init__(self, data: bytes, end: int, gate: Gate) -> None:
+        self._data, self._end, self._gate = data, end, gate
+        self._window = self._window_end = 0
+        self._cues: list[int] = []
+
+    def next_with_cue(self, position: int) -> int:
+        """Where the first record with a cue starts, from `position` on; else the chunk's end."""
+        data = self._data
+        while position < self._end:
+            if position >= self._window_end:
+                self._window = position - 1
+                self._window_end = self.end_of(min(position + _WINDOW_BYTES, self._end - 1)) + 1
+                self._cues = self._gate.cue_ends(data[self._window : self._window_end])
+            index = bisect_right(self._cues, position - self._window)
+            if index < len(self._cues):
+                cue = self._window + self._cues[index] - 1
+                start = max(position, data.rfind(b"\n", position, cue) + 1)
+                return max(start, data.rfind(b"\r", start, cue) + 1)
+            position = self._window_end
+        return self._end
+
+    def end_of(self, position: int) -> int:
+        """The line end at or after `position`."""
+        data, limit = self._data, self._end
+        # A log may lack either kind, so each search is kept short and then doubled.
+        reach = 512
+        while True:
+            stop = min(position + reach, limit)
+            newline = data.find(b"\n", position, stop)
+            carriage = data.find(b"\r", position, stop if newline < 0 else newline)
+            if carriage >= 0 or newline >= 0:
+                return carriage if carriage >= 0 else newline
+            position, reach = stop, reach * 2

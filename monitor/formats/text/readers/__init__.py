@@ -1,0 +1,48 @@
+"""One module a format. A line goes to them in this order, until one of them takes it."""
+
+from monitor.formats.text.format import Format
+from monitor.formats.text.readers import (
+    blocks,
+    deepspeed,
+    endings,
+    fairseq,
+    keras,
+    lightning,
+    loops,
+    megatron,
+    meters,
+    milestones,
+    mmengine,
+    nanogpt,
+    objects,
+    overflows,
+    samples,
+    settings,
+    tables,
+    tqdm,
+    tracebacks,
+    trainer,
+)
+
+FORMATS: tuple[type[Format], ...] = (
+    samples.Samples,
+    tqdm.Tqdm,
+    trainer.Trainer,
+    tracebacks.Tracebacks,
+    settings.Settings,
+    megatron.Megatron,
+    deepspeed.DeepSpeed,
+    overflows.Overflows,
+    endings.Endings,
+    fairseq.Fairseq,
+    nanogpt.NanoGpt,
+    blocks.Blocks,
+    mmengine.MmEngine,
+    meters.Meters,
+    lightning.Lightning,
+    keras.Keras,
+    objects.Objects,
+    milestones.Milestones,
+    tables.Tables,
+    loops.Loops,
+)

@@ -1,0 +1,94 @@
+"""Deaths that come with no traceback: from schedulers, launchers, shells, drivers and trainers."""
+
+import re
+
+from monitor.formats.text.causes import cause_of, is_echo
+from monitor.formats.text.format import Format
+from monitor.formats.text.line import Line
+from monitor.formats.text.log import Log
+from monitor.model.events import Cause, Failure
+
+_SLURM = re.compile(r"\*\*\* (?:JOB|STEP) \S{1,40} ON \S{1,200} (?:CANCELLED|FAILED)")
+_SCHEDULERS = {
+    Cause.TIME_LIMIT: r"DUE TO TIME LIMIT \*|PBS: job killed: walltime|^TERM_RUNLIMIT",
+    Cause.PREEMPTED: r"DUE TO (?:PREEMPTION|JOB REQUEUE) \*|^TERM_PREEMPT",
+    Cause.HARDWARE: r"DUE TO NODE FAILURE|^srun: error: Node failure on",
+    Cause.OUT_OF_MEMORY: r"Detected \d+ oom[-_]kill event|^srun: error: .{1,200}: Out Of Memory"
+    r"|PBS: job killed: [pv]?mem|^TERM_MEMLIMIT|Exceeded (?:job|step) memory limit",
+}
+_BY_A_SCHEDULER = re.compile("|".join(f"(?P<{c.name}>{words})" for c, words in _SCHEDULERS.items()))
+_EXIT_CODE = re.compile(
+    r"failed \(exitcode: (-?\d{1,4})\) local_rank|exits with return code = (-?\d{1,4})"
+    r"|^srun: error: .{1,200}: Exited with exit code (\d{1,4})"
+    r"|^exitcode +: (-9)\b|^mpirun noticed that .{1,200} exited on signal (\d{1,2})"
+)
+_SIGNAL = re.compile(
+    r"(?:^|: line \d{1,6}: +\d{1,9} |^srun: error: .{1,200}: |^\[\d{1,3}\][-+ ] +(?:\d+ )?)"
+    r"(Killed|Terminated|Segmentation fault|Bus error|Aborted|Illegal instruction"
+    r"|Floating point exception)(?: \(core dumped\))?(?:$|\s\s|(?<=\d Killed) |(?<=\)) )"
+)
+_TOLD_TO_STOP = re.compile(
+    r"Received (?:\d{1,2}|Signals\.\w{1,12}) death signal|^Main process received SIG[A-Z]+, exiting"
+    r"|\[exiting program after receiving SIG|^Detected KeyboardInterrupt|srun: forcing job term"
+)
+_FATAL = re.compile(
+    r"Watchdog caught collective operation timeout|watchdog got stuck for \d"
+    r"|watchdog thread terminated with exception|^what\(\): |^Fatal Python error: "
+    r"|^(?:\w++\.)*+(?:OutOfMemoryError|RuntimeError|OSError|DistBackendError|AcceleratorError"
+    r"|FloatingPointError|Exception): (?=CUDA|HIP|NCCL|\[Errno (?:28|122)\]|Minimum loss|Current loss)"
+    r"|^CUDA error: (?:uncorrectable|out of memory)|^nccl(?:System|UnhandledCuda|Internal)Error"
+    r"|NVRM: Xid \(.{1,30}\): (?:48|74|79|94|95),|^Memory access fault by GPU"
+    r"|^Loss is (?:-?inf|nan), stopping training|iterations in a row due to Overflow - Exiting"
+    r"|^Batch \d+: Invalid loss, terminating|^Loss or gradient norm is not finite\. Stopping"
+    r"|^[\w.-]{1,80}: error: (?:the following arg|unrecognized arg|argument )"
+    r"|^\S{1,200}: can't open file '|: write error: No space left on device"
+)
+_WORKERS_RESTART = re.compile(r"Worker group FAILED\. \d+/\d+ attempts left; will restart")
+_SEARCHED_CHARS = 1000
+
+
+class Endings(Format):
+    name = "job ending"
+    cues = (
+        *("error", "exit", "killed", "terminat", "cancelled", "term_", "segmentation fault"),
+        *("aborted", "core dumped", "signal", "watchdog", "what():", "stopping", "interrupt"),
+        *("nvrm: xid", "attempts left", "access fault", "can't open file"),
+    )
+
+    def read(self, line: Line, log: Log) -> bool:
+        body, text = line.body[:_SEARCHED_CHARS], line.inner[:_SEARCHED_CHARS].strip()
+        if found := _BY_A_SCHEDULER.search(text):
+            _fail(line, log, Cause[found.lastgroup or ""], final=True)
+        elif _SLURM.search(text):
+            failed = "FAIL" in text
+            _fail(line, log, Cause.EXCEPTION if failed else Cause.KILLED, final=True, echo=failed)
+        elif found := _EXIT_CODE.search(text) or _EXIT_CODE.search(body):
+            _read_exit_code(abs(int(found[found.lastindex or 0])), line, log)
+        elif found := _SIGNAL.search(text):
+            cause = Cause.KILLED if found[1] in ("Killed", "Terminated") else Cause.EXCEPTION
+            _fail(line, log, cause, echo=found[1] != "Killed")
+        elif _TOLD_TO_STOP.search(body) or _TOLD_TO_STOP.search(text):
+            _fail(line, log, Cause.KILLED, final=True, echo=True)
+        elif _WORKERS_RESTART.search(body):
+            log.launch(line)
+        elif _FATAL.search(body):
+            # Keras ends a run whose loss is not finite with a normal exit.
+            if "Invalid loss" in body:
+                log.finish(line)
+            else:
+                _fail(line, log, cause_of(body), echo=is_echo(body))
+        else:
+            return False
+        return True
+
+
+def _read_exit_code(code: int, line: Line, log: Log) -> None:
+    """A shell adds 128 to the number of a signal, and a second launcher may wrap it round."""
+    negative = f"-{code}" in line.text or "on signal" in line.text
+    signal = code if negative else {137: 9, 247: 9, 143: 15, 241: 15, 130: 2}.get(code)
+    cause = Cause.KILLED if signal in (2, 9, 15) else Cause.EXCEPTION
+    _fail(line, log, cause, final=True, echo=signal != 9)
+
+
+def _fail(line: Line, log: Log, cause: Cause, *, final: bool = False, echo: bool = False) -> None:
+    log.fail(Failure(cause, (line.text,), line.rank, final, echo, at=line.at, line=line.text))

@@ -1,0 +1,97 @@
+"""One JSON object or Python dict a line: JSON Lines files, and loops that print their metrics."""
+
+import re
+
+from msgspec import field, structs
+
+from monitor.formats.names import (
+    common_name,
+    is_evaluation,
+    is_step_key,
+    step_key_among,
+    with_common_names,
+)
+from monitor.formats.numbers import parse_count, parse_number
+from monitor.formats.text.clock import Clock, duration
+from monitor.formats.text.format import Format
+from monitor.formats.text.line import Line
+from monitor.formats.text.log import Log
+from monitor.formats.text.mappings import numbers_of, parse_mapping
+from monitor.formats.text.statement import Loop, Statement, as_evaluation
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+
+_OPENING = re.compile(r"[^{]{0,60}(?=\{ ?['\"])")
+_WRAPPER = re.compile(r"^(?:metrics|data|logs?|values|scalars)/")
+_TOTALS = ("total_steps", "max_steps", "total_iters", "max_iters", "num_steps")
+_TIMES = ("timestamp", "_timestamp", "time", "wall_time", "datetime", "ts", "date")
+_MODES = ("mode", "split", "phase", "stage", "type", "event")
+_TAGS = ("tag", "name", "key", "metric")
+_NO_METRICS = frozenset({"percentage", "rank", "pid", *_TOTALS, *_TIMES})
+_MAX_CHARS = 65536
+_UNIX_TIMES = (1e9, 1e10)
+
+
+class Objects(Format):
+    name = "JSON Lines"
+    cues = ('{"', "{'", '{ "')
+
+    loop: Loop = field(default_factory=Loop)
+    clock: Clock = field(default_factory=Clock)
+
+    def read(self, line: Line, log: Log) -> bool:
+        opening = _OPENING.match(line.body)
+        if not opening:
+            return False
+        body = line.body[opening.end() :]
+        if re.search(r"(?i)(?:step|epoch|iter)\W*\d", opening[0]):
+            return False
+        if not body.endswith("}") or len(body) > _MAX_CHARS:
+            return not opening[0]
+        values = {_WRAPPER.sub("", key): value for key, value in parse_mapping(body).items()}
+        if not log.trainer:
+            self._read(values, structs.replace(line, at=self._time(values) or line.at), log)
+        return True
+
+    def _read(self, values: dict[str, object], line: Line, log: Log) -> None:
+        tag = next((values[key] for key in _TAGS if isinstance(values.get(key), str)), None)
+        if tag and "value" in values:
+            values[str(tag)] = values.pop("value")
+        if "global_step/max_steps" in values:
+            stated = str(values.pop("global_step/max_steps")).partition("/")
+            values["global_step"], values["max_steps"] = stated[0], stated[2]
+        numbers = numbers_of(values)
+        step_key = step_key_among(tuple(numbers))
+        index = parse_count(numbers[step_key]) if step_key else None
+        if "train_runtime" in numbers:
+            log.finish(line, index)
+            return
+        said = _statement(values, numbers, index)
+        said.is_global = step_key not in ("iter", "step", "batch", "iteration", "it", "itr")
+        if LOSS in said.metrics or EVAL_LOSS in said.metrics or (index is not None and log.leader == self.name and index >= log.counter.index) or (index is not None and not log.step_losses and len(said.metrics) > 1):
+            self.loop.take(said, self.name, line, log)
+
+    def _time(self, values: dict[str, object]) -> float | None:
+        for key in _TIMES:
+            seconds = parse_number(values.get(key))
+            if seconds is not None and _UNIX_TIMES[0] < seconds < _UNIX_TIMES[1]:
+                return seconds
+            if key in values and (stamp := self.clock.find(str(values[key]))):
+                return stamp[0]
+        return None
+
+
+def _statement(
+    values: dict[str, object], numbers: dict[str, float], index: int | None
+) -> Statement:
+    own = {k: v for k, v in numbers.items() if k not in _NO_METRICS and not is_step_key(k)}
+    evaluation = any(is_evaluation(str(values.get(key, ""))[:40]) for key in _MODES)
+    metrics = as_evaluation(own) if evaluation else with_common_names(own)
+    whole_epochs = not any(isinstance(values[k], float) for k in own if common_name(k) == EPOCH)
+    total = next((parse_count(numbers[key]) for key in _TOTALS if key in numbers), None)
+    return Statement(
+        metrics,
+        None if evaluation and "iter" in numbers else index,
+        total,
+        parse_count(metrics.get(EPOCH)) if whole_epochs and not total else None,
+        elapsed=duration(str(values.get("elapsed_time"))),
+    )

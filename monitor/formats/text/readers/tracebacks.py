@@ -1,0 +1,123 @@
+"""Python tracebacks, from any number of ranks at once."""
+
+import re
+
+from msgspec import Struct
+
+from monitor.formats.text.causes import cause_of, is_echo
+from monitor.formats.text.format import Format
+from monitor.formats.text.line import Line
+from monitor.formats.text.log import Log
+from monitor.model.events import Cause, Failure
+
+_HEADING = "Traceback (most recent call last)"
+_EXCEPTION = re.compile(
+    r"(?:\w++\.)*+(?:\w*?(?:Error|Exception|Interrupt|Exit|Timeout|Failure)\w*+"
+    r"|StopIteration)(?::|$)"
+)
+_ANY_EXCEPTION = re.compile(r"(?:\w++\.)*+[A-Z]\w*[a-z]\w*+(?:: |$)")
+_SHRUGGED_OFF = re.compile(
+    r"Exception ignored (?:in|on|while)|--- Logging error ---|Exception in thread"
+    r"|Error in (?:atexit|sys\.exitfunc)|Exception in callback|Task exception was never"
+)
+_CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
+_CLEAN_UP = re.compile(
+    r", in (?:_run_finalizers|__del__|_exitfunc|_bootstrap_inner|_serve|_feed)$|resource_tracker\.py"
+)
+_WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
+_WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
+_MAX_LINES = 600
+_MAX_OPEN = 16
+_FRAME_LINES = 4
+_FRAME_CHARS = 200
+
+
+class _Open(Struct, omit_defaults=True):
+    harmless: bool
+    copies: int = 1
+    """Ranks with no prefix write over one another."""
+    frames: list[str] = []
+
+
+class Tracebacks(Format):
+    name = "Python traceback"
+    cues = ("traceback (most", "exception", "logging error", "error in ")
+
+    open: dict[int, _Open] = {}
+    """By rank; -1 for none."""
+    lines_left: int = 0
+    excused: bool = False
+    last_was_harmless: bool = False
+
+    def read(self, line: Line, log: Log) -> bool:
+        body, rank = line.body, -1 if line.rank is None else line.rank
+        if _HEADING in body and not re.search(r"['\"]|\\n", body.partition(_HEADING)[0][-80:]):
+            self._begin(rank, line, log)
+            return True
+        if _SHRUGGED_OFF.match(body) or _CHAINED.match(body):
+            self.excused = self.last_was_harmless or not _CHAINED.match(body)
+            return True
+        if not self.open:
+            return False
+        self.lines_left -= 1
+        taken = rank in self.open and self._continue(self.open[rank], rank, line, log)
+        if self.lines_left <= 0:
+            self.open = {}
+        log.listen(self.name, bool(self.open))
+        return taken
+
+    def close(self, log: Log) -> None:
+        for rank, traceback in self.open.items():
+            if traceback.frames and not (traceback.harmless or log.failed):
+                lines = (f"{_HEADING}:", *traceback.frames)
+                known = None if rank < 0 else rank
+                log.fail(Failure(Cause.EXCEPTION, lines, known, echo=True, line=lines[0]))
+
+    def _begin(self, rank: int, line: Line, log: Log) -> None:
+        harmless = self.excused or bool(_WARNING.search(line.text))
+        self.excused, self.lines_left = False, _MAX_LINES
+        if rank in self.open and not self.open[rank].frames:
+            self.open[rank].copies += 1
+        elif rank in self.open or len(self.open) < _MAX_OPEN:
+            self.open[rank] = _Open(harmless)
+        log.listen(self.name, True)
+
+    def _continue(self, traceback: _Open, rank: int, line: Line, log: Log) -> bool:
+        body = line.body
+        indented = line.inner[:1] in " \t│╭╰" or body.startswith('File "')
+        after_frame = bool(traceback.frames) and line.at is None and not indented
+        if _EXCEPTION.match(body) or (
+            after_frame and "." in body.partition(":")[0][:200] and _ANY_EXCEPTION.match(body)
+        ):
+            self._end(traceback, rank, line, log)
+            return True
+        if not indented:
+            if after_frame and not traceback.harmless and _is_own_exception(body):
+                self._end(traceback, rank, line, log)
+                return True
+            return False
+        traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
+        if body.strip("^~ │╭╰─╯"):
+            traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
+        return body.startswith(('File "', "│")) or "|" not in body
+
+    def _end(self, traceback: _Open, rank: int, line: Line, log: Log) -> None:
+        traceback.copies -= 1
+        if not traceback.copies:
+            del self.open[rank]
+        self.last_was_harmless = traceback.harmless
+        body = line.body
+        if traceback.harmless or re.match(r"SystemExit(?:: 0)?$", body):
+            return
+        frames = " ".join(traceback.frames)
+        cause, echo = cause_of(body), is_echo(body) or bool(_WRAPS_ANOTHER.search(body))
+        if cause is Cause.EXCEPTION and "DistStoreError" in body and "nccl" in frames.lower():
+            cause = Cause.NCCL
+        final = "ChildFailedError" in body or "SignalException" in body
+        lines = (*traceback.frames, line.inner[:1000])
+        log.fail(Failure(cause, lines, line.rank, final, echo, at=line.at, line=line.text))
+
+
+def _is_own_exception(body: str) -> bool:
+    """A class of any name, so long as it is spelled like one: `BadBatch: …`."""
+    return bool(re.match(r"[A-Z][a-z]{1,30}(?:[A-Z][a-z]{1,30}){1,8}(?:: |$)", body))

@@ -1,0 +1,142 @@
+"""The Hugging Face Trainer, and TRL, Axolotl, Unsloth, LLaMA-Factory and ms-swift on top of it."""
+
+import re
+from functools import lru_cache
+
+from monitor.formats.names import common_names, with_common_names
+from monitor.formats.numbers import parse_count
+from monitor.formats.text.format import Format
+from monitor.formats.text.line import EVIDENCE_CHARS, Line
+from monitor.formats.text.log import Log
+from monitor.formats.text.mappings import numbers_of, parse_mapping
+from monitor.model.config import RunConfig
+from monitor.model.events import Phase, Reading
+from monitor.model.files import Note
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+
+_DICT = re.compile(r"\{'[^{}]{1,20000}+\}")
+_TOTAL = re.compile(r"Total (?:optimization )?steps = ([\d,]{1,20})")
+_RESUMED = re.compile(
+    r"(?:Continuing training from|Resuming training from checkpoint with epoch \d+ and) "
+    r"global step (\d{1,15})"
+)
+_SAVING = re.compile(r"Saving model checkpoint to (.{1,1000})")
+_DELETING = re.compile(r"Deleting older checkpoint \[(.{1,1000}?)\]")
+_CHECKPOINT = re.compile(r"(?:tmp-)?(checkpoint-(\d{1,15}))/?$")
+_BANNER = re.compile(r"\*{3,5} ?(?:Running (training|eval\w*|prediction)|(train) metrics)", re.I)
+_STATED_STEP = ("global_step/max_steps", "global_step", "step")
+
+
+@lru_cache(maxsize=32)
+def _layout(keys: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The metrics' names, if these are the keys of an ordinary loss dict."""
+    ordinary = LOSS in keys and EPOCH in keys and not set(keys).intersection(_STATED_STEP)
+    return common_names(keys) if ordinary and "train_runtime" not in keys else None
+
+
+def take_dict(text: str, at: float | None, log: Log) -> bool:
+    """Reads a loss dict that holds nothing but numbers. False if it is anything else."""
+    parts = text[2:-1].replace("': ", ", '").split(", '")
+    names = _layout(tuple(parts[::2]))
+    if names is None:
+        return False
+    try:
+        metrics = dict(zip(names, map(float, parts[1::2]), strict=True))
+    except ValueError:
+        return False
+    log.moves += 1
+    log.events.append(Reading(metrics, None, None, None, None, True, at=at, line=text))
+    return True
+
+
+class Trainer(Format):
+    name = "Hugging Face Trainer"
+    cues = ("{'", "*****", "steps = ", "global step", "checkpoint")
+
+    def read(self, line: Line, log: Log) -> bool:
+        body = line.body
+        if found := _DICT.search(body):
+            return self._read_dict(found, line, log)
+        if found := _BANNER.search(body):
+            _read_banner((found[1] or found[2]).lower(), line, log)
+        elif found := _TOTAL.search(body):
+            log.configure(line, RunConfig(total_steps=parse_count(found[1].rstrip(",")) or None))
+        elif found := _RESUMED.search(body):
+            log.launch(line, int(found[1]))
+        elif found := _SAVING.match(body) or _DELETING.match(body):
+            _read_save(found[1], line, log, deleted=found.re is _DELETING)
+        return found is not None
+
+    def is_whole(self, text: str) -> bool:
+        return text.endswith("}") and "'epoch': " in text and text.count("{") == 1
+
+    def notes(self, log: Log) -> list[Note]:
+        if not log.trainer or log.config.precision != "fp16" or log.skips.seen:
+            return []
+        if "DeepSpeed" in log.formats:
+            return []
+        text = "The Trainer never prints its fp16 loss scale, so a collapse shows only as NaN."
+        return [Note("loss_scale_unlogged", text, "Log `accelerator.scaler.get_scale()`.")]
+
+    def _read_dict(self, found: re.Match[str], line: Line, log: Log) -> bool:
+        text = found[0]
+        values = parse_mapping(text)
+        closing = "train_runtime" in values
+        evaluation = any(key.startswith("eval_") for key in values)
+        usual = closing or evaluation or {EPOCH, "learning_rate"} <= values.keys()
+        if not (usual or (EPOCH in values and (log.trainer or isinstance(values[EPOCH], float)))):
+            return False
+        if {"seed", "batch_size", "weight_decay", "output_dir"} & values.keys():
+            return False
+        log.rest = line.body[found.end() :]
+        head = line.text.partition(text[:40])[0]
+        line = Line((head + text)[:EVIDENCE_CHARS], text, text, line.at, line.rank)
+        step, total = _stated_step(values)
+        metrics = numbers_of({k: v for k, v in values.items() if k not in _STATED_STEP})
+        if closing:
+            log.bar.confirm(line, log, relaunched=False)
+            log.finish(line, step)
+        elif LOSS in metrics or (evaluation and EVAL_LOSS in with_common_names(metrics)):
+            self._take(with_common_names(metrics), step, total, line, log)
+        elif log.trainer or evaluation:
+            log.note(line, {key: value for key, value in metrics.items() if key != EPOCH}, step)
+        else:
+            log.rest = ""
+            return False
+        return True
+
+    def _take(
+        self, metrics: dict[str, float], step: int | None, total: int | None, line: Line, log: Log
+    ) -> None:
+        if any(key.startswith("eval_") for key in metrics) and "learning_rate" not in metrics:
+            metrics.pop(LOSS, None)
+            log.phase = None
+        else:
+            log.trainer = log.step_losses = True
+            log.bar.confirm(line, log, relaunched=log.finished or log.failed)
+        log.moves += 1
+        log.events.append(
+            Reading(metrics, step, total, counted=step is None, at=line.at, line=line.text)
+        )
+
+
+def _stated_step(values: dict[str, object]) -> tuple[int | None, int | None]:
+    stated = next((values[key] for key in _STATED_STEP if key in values), "")
+    step, _, total = str(stated).partition("/")
+    return parse_count(step), parse_count(total)
+
+
+def _read_banner(word: str, line: Line, log: Log) -> None:
+    if word == "training":
+        log.launch(line)
+    elif word == "train":
+        log.finish(line)
+    else:
+        log.activity(line, Phase.EVALUATING)
+
+
+def _read_save(path: str, line: Line, log: Log, *, deleted: bool) -> None:
+    if found := _CHECKPOINT.search(path):
+        log.saved(line, path[: found.start()] + found[1], int(found[2]), deleted=deleted)
+    else:
+        log.activity(line, Phase.SAVING)

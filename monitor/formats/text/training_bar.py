@@ -1,0 +1,267 @@
+"""Picks the training bar out of the many that a job draws, and follows it."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+
+from monitor.formats.text.bar import Bar, Role
+from monitor.formats.text.counter import Authority, EpochCounter, Position
+from monitor.formats.text.line import Line
+from monitor.model.events import Activity, Launch, Phase, Progress
+
+if TYPE_CHECKING:
+    from monitor.formats.text.log import Log
+
+LEADER = "bar"
+_LAGGING_RANK_STEPS = 2
+_LEAP_OF_A_RESUME = 10
+_PATIENCE_WITH_RIVAL = 50
+
+
+class _Side(Struct, omit_defaults=True):
+    """The bar drawn last, of those that are not the training bar."""
+
+    label: str
+    total: int | None
+    count: int
+    elapsed: float | None
+    rival: bool
+    """It may yet prove to be the training bar of a new launch."""
+
+
+class TrainingBar(Struct, omit_defaults=True):
+    authority: Authority = Authority.NONE
+    count: int = 0
+    total: int | None = None
+    epoch: int | None = None
+    elapsed: float | None = None
+    nested: bool = False
+    labelled: bool = False
+    step: int = 0
+    planned: int | None = None
+    counter: EpochCounter = field(default_factory=EpochCounter)
+    moves: int = 0
+    side: _Side | None = None
+    side_is_last: bool = False
+    wiped: bool = False
+    logged_step: int = 0
+    longest_done: int = 0
+    """The longest unlabelled bar that ran to its end before this one."""
+    shares_steps: bool = False
+    printed: bool = False
+    """The Trainer has printed a loss beside it."""
+
+    @property
+    def complete(self) -> bool:
+        return self.total is not None and self.count >= self.total
+
+    def see(self, bar: Bar, line: Line, log: "Log", claim: Authority) -> bool:
+        """`claim` is how much the bar looks like training. True if its steps are the log's."""
+        wiped, self.wiped = self.wiped, False
+        if claim and self._continues(bar, log):
+            if self._went_back(bar):
+                return self._start_over(bar, line, log, claim)
+            self.authority = max(self.authority, claim)
+            return self.advance(bar, line, log, wiped=wiped)
+        if claim and self._yields_to(bar, log, claim, wiped):
+            return self._replace(bar, line, log, claim, wiped=wiped)
+        self._note_side(bar, line, log, rival=bool(claim))
+        return False
+
+    def advance(self, bar: Bar, line: Line, log: "Log", *, wiped: bool = False) -> bool:
+        logged = wiped and not self.side_is_last and not self.labelled and bar.count > 0
+        if self.moves == 0 and bar.count > 0:
+            self._note_first_move(bar, line, log)
+        self.count, self.total, self.elapsed = bar.count, bar.total, bar.elapsed
+        self.side_is_last = False
+        if bar.epoch is not None or self.counter.per_epoch:
+            self.epoch = bar.epoch
+            first = (1 if bar.epoch else 0) if "Lightning" not in log.formats else 0
+            known = first if self.counter.epoch is None and bar.epoch in (0, 1) else None
+            position = Position(bar.count, bar.total, bar.epoch, bar.epochs or log.epochs, known)
+            step, self.planned = self.counter.place(position)
+        else:
+            step, self.planned = bar.count, bar.total
+        moved = step > self.step
+        self.step = step
+        self.moves += moved
+        return self._tell(line.at, line.text, log, moved, logged)
+
+    def redraw(self, count: int, elapsed: float, text: str, log: "Log") -> None:
+        """`advance`, for a plain bar that is known to lead and to count global steps."""
+        moved, wiped = count > self.count, self.wiped
+        self.count = self.step = count
+        self.elapsed, self.wiped = elapsed, False
+        self.moves += moved
+        self._tell(None, text, log, moved, wiped)
+
+    def _tell(self, at: float | None, text: str, log: "Log", moved: bool, logged: bool) -> bool:
+        step = self.step
+        logged = logged and step != self.logged_step
+        if logged:
+            self.logged_step, self.authority = step, max(self.authority, Authority.BAR)
+        if not log.leads(LEADER, self.authority):
+            log.stirred = Activity(log.phase or Phase.PREPARING, provisional=True)
+            return False
+        if moved or logged or log.step is None:
+            if log.held is not None and log.held.step != step:
+                log.release()
+            log.moved_to(step)
+            log.stirred = None
+            sure = self.authority > Authority.GUESS
+            log.events.append(
+                Progress(step, self.planned, self.elapsed, sure, logged, at=at, line=text)
+            )
+        return True
+
+    def confirm(self, line: Line, log: "Log", *, relaunched: bool) -> None:
+        """The Trainer has printed a loss, so the bar that it was drawing is the training bar."""
+        side = self.side
+        if side and side.rival and self.side_is_last and (self.wiped or relaunched):
+            bar = Bar(Role.UNLABELLED, side.count, side.total, side.elapsed)
+            wiped = self.wiped
+            self._replace(bar, line, log, Authority.FRAMEWORK)
+            log.bar.wiped = wiped
+        elif self.authority and (self.wiped or self.labelled or not self.complete):
+            self.authority, self.printed = Authority.FRAMEWORK, True
+            log.leads(LEADER, self.authority)
+
+    def confirm_by_epoch(self, line: Line, log: "Log") -> None:
+        """An epoch's summary: an unlabelled bar counts epochs, or else one epoch's batches."""
+        if self.authority is not Authority.GUESS or not self.count:
+            return
+        if self.longest_done > (self.total or 0) and self.complete:
+            bar = Bar(Role.UNLABELLED, self.longest_done, self.longest_done, None)
+            self._replace(bar, line, log, Authority.BAR)
+        log.bar.authority = Authority.BAR
+        log.bar.counter.per_epoch = log.bar.complete or None
+        log.bar.counter.index = log.bar.count
+
+    def step_for(self, index: int, log: "Log") -> int | None:
+        """The global step of a line, if its counter is the one that the bar shows."""
+        if log.leader != LEADER or self.authority >= Authority.LOOP:
+            return None
+        gap, step = min(
+            (abs(index - self.count), self.step - self.count + index),
+            (abs(index - self.step), index),
+        )
+        if not self.shares_steps and (gap > max(2, index // 10) or self.side_is_last or not index):
+            return None
+        self.shares_steps, self.authority = True, Authority.BAR
+        log.leads(LEADER, self.authority)
+        return step
+
+    def peek(
+        self, bar: Bar, line: Line, log: "Log", claim: Authority
+    ) -> Progress | Activity | None:
+        """What a drawing that is not yet ended shows, with nothing changed."""
+        ours = log.leader == LEADER and claim and self._continues(bar, log)
+        if ours and bar.epoch == self.epoch and bar.count >= self.count:
+            step = self.step - self.count + bar.count
+            sure = max(self.authority, claim) > Authority.GUESS
+            return Progress(step, self.planned, bar.elapsed, sure, False, True, line=line.text)
+        if ours or (log.finished and not claim):
+            return None
+        return Activity(self._phase(bar, log), provisional=True, line=line.text)
+
+    def _continues(self, bar: Bar, log: "Log") -> bool:
+        if not self.authority or (bar.nested and not self.nested and bar.role is Role.UNLABELLED):
+            return False
+        if bar.epoch is not None and self.epoch is not None and bar.epoch != self.epoch:
+            return True
+        if bar.total != self.total:
+            # Lightning resizes its bar to take in validation, and so may a data loader.
+            return bar.epoch is not None and bar.epoch == self.epoch and bar.count > self.count > 0
+        evaluating = log.phase is Phase.EVALUATING and bar.role is Role.UNLABELLED
+        return not (evaluating and bar.count < self.count and not log.failed)
+
+    def _went_back(self, bar: Bar) -> bool:
+        if bar.epoch is not None and self.epoch is not None and bar.epoch != self.epoch:
+            return bar.epoch < self.epoch or bar.count == 0
+        return bar.count < self.count
+
+    def _start_over(self, bar: Bar, line: Line, log: "Log", claim: Authority) -> bool:
+        """A bar like the training bar is behind it: a new epoch, a new launch or a slow rank."""
+        ended = log.failed or log.finished
+        if self.epoch is not None and bar.epoch is not None:
+            # A new epoch's bar is first drawn with the old label and the old numbers.
+            stale = bar.count == 0 and (bar.epoch > self.epoch or self.complete)
+            if stale and not (ended and bar.epoch < self.epoch):
+                return False
+        elif self._rolls_over() and not log.trainer and not ended:
+            if bar.count == 0:
+                return False
+            self.counter.size = self.total
+            self.counter.next_epoch()
+            return self.advance(bar, line, log)
+        restarted = bar.count == 0 or (bar.elapsed or 0) < (self.elapsed or 0) / 2
+        lagging = bar.epoch == self.epoch and self.count - bar.count <= _LAGGING_RANK_STEPS
+        if ended or (restarted and not lagging):
+            return self._replace(bar, line, log, claim)
+        return False
+
+    def _rolls_over(self) -> bool:
+        by_epoch = self.labelled or self.counter.per_epoch or self.shares_steps
+        nearly_done = self.count >= 0.9 * (self.total or 0) - 1
+        return nearly_done and (bool(by_epoch) or self.authority is Authority.LOOP)
+
+    def _yields_to(self, bar: Bar, log: "Log", claim: Authority, wiped: bool) -> bool:
+        side = self.side if self.side and self.side.total == bar.total else None
+        if not self.authority or claim > self.authority:
+            evaluates = self.labelled and self.moves and bar.role is not Role.TRAINING
+            return not evaluates and not (log.finished and claim is Authority.GUESS)
+        if (bar.nested and not self.nested) or (side and not side.rival and self.side_is_last):
+            return False
+        if self.authority is Authority.GUESS:
+            return not log.finished and log.phase is not Phase.EVALUATING
+        if bar.role is Role.TRAINING:
+            return not self.moves or log.failed or log.finished
+        if side is None or not self.side_is_last or not bar.count:
+            return False
+        outlasts = claim is Authority.LOOP and bar.count > _PATIENCE_WITH_RIVAL
+        return wiped or (outlasts and not self.complete) or (claim is Authority.LOOP and log.failed)
+
+    def _replace(
+        self, bar: Bar, line: Line, log: "Log", claim: Authority, *, wiped: bool = False
+    ) -> bool:
+        doubtful = self.authority is Authority.GUESS
+        if self.authority > Authority.GUESS and log.leader == LEADER:
+            log.launch(line)
+        elif doubtful and log.leader == LEADER and not log.failed:
+            log.events.append(Launch())
+            log.step = None
+        done = max(self.longest_done, self.count if doubtful and self.complete else 0)
+        labelled = bar.role is Role.TRAINING
+        log.bar = TrainingBar(claim, nested=bar.nested, labelled=labelled, longest_done=done)
+        if bar.epoch is not None and "Lightning" in log.formats:
+            log.bar.counter = EpochCounter(per_epoch=True, first_epoch=0)
+        return log.bar.advance(bar, line, log, wiped=wiped)
+
+    def _note_first_move(self, bar: Bar, line: Line, log: "Log") -> None:
+        if log.authority > self.authority and log.leader != LEADER:
+            return
+        watched_from_zero = log.leader == LEADER and log.step == 0 and not self.printed
+        leapt = watched_from_zero and bar.count > _LEAP_OF_A_RESUME and not bar.values
+        if leapt and not log.resumed and bar.epoch is None:
+            log.events.append(Launch(bar.count - 1, at=line.at, line=line.text))
+        elif (log.failed and self.authority > Authority.GUESS) or (log.failed and log.step == 0):
+            log.events.append(Launch(at=line.at, line=line.text))
+        log.resumed = False
+
+    def _note_side(self, bar: Bar, line: Line, log: "Log", *, rival: bool) -> None:
+        side, label = self.side, bar.label.rstrip("0123456789 ")[:16]
+        known = side is not None and (side.label, side.total) == (label, bar.total)
+        phase = self._phase(bar, log)
+        if side is None or not known or bar.count < side.count:
+            log.events.append(Activity(phase, at=line.at, line=line.text))
+            log.stirred = None
+        else:
+            rival = rival and side.rival
+            if bar.count > side.count:
+                log.stirred = Activity(phase, provisional=True, line=line.text)
+        self.side = _Side(label, bar.total, bar.count, bar.elapsed, rival and not bar.nested)
+        self.side_is_last = True
+
+    def _phase(self, bar: Bar, log: "Log") -> Phase:
+        unnamed = bar.role in (Role.UNLABELLED, Role.TRAINING, Role.OTHER)
+        return Phase.EVALUATING if unnamed and log.step else bar.role.phase
