@@ -3,6 +3,7 @@
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from monitor import __version__
@@ -28,7 +29,6 @@ def create_app(
         redoc_url=None,
         # A redirect would be built from `Host`, which a proxy may have changed.
         redirect_slashes=False,
-        max_body_size=MAX_BODY_BYTES,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={TrainmonError: _unavailable, RequestValidationError: _invalid},
     )
@@ -43,6 +43,7 @@ def create_app(
         )
     app.include_router(health.router)
     app.include_router(assets.router)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(GZipMiddleware, minimum_size=COMPRESS_FROM_BYTES, compresslevel=3)
     app.add_middleware(Guard, host=host, token=token, public_url=public_url)
     app.add_middleware(PathPrefix, public_url=public_url)

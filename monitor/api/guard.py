@@ -57,7 +57,7 @@ class Guard:
         if not self._has_token(headers):
             detail = "The token is missing or wrong: send `Authorization: Bearer TOKEN`."
             return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
-        # The app has the same limit, for bodies of no declared length, but answers in plain text.
+        # Starlette's limit, which is for bodies of no declared length, would answer in plain text.
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return JSONResponse({"detail": f"A body may have {MAX_BODY_BYTES} bytes."}, 413)
         return None

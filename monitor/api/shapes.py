@@ -42,6 +42,11 @@ class Json(Response):
         return msgspec.json.encode(content)
 
 
+def answers_with(media_type: str) -> dict[str, Any]:
+    """Route options for a success that is no JSON. OpenAPI then still shows its errors as JSON."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
+
+
 def found(value: _T | None, what: str) -> _T:
     if value is None:
         raise HTTPException(404, f"There is no {what}.")

@@ -79,6 +79,10 @@ def test_openapi_types_the_answers_and_no_page_loads_from_elsewhere(api):
 
     answer = document["paths"]["/api/v1/runs/{run_id}"]["get"]["responses"]["200"]
     assert answer["content"]["application/json"]["schema"]["$ref"].endswith("/RunView")
+    for path in ("/metrics", "/api/v1/stream"):
+        assert list(document["paths"][path]["get"]["responses"]["4XX"]["content"]) == [
+            "application/json"
+        ]
     assert [api.get(path).status_code for path in ("/docs", "/redoc")] == [404, 404]
 
 

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fastapi import APIRouter
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Response
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from monitor import __version__
 from monitor.api.services import Services, ServicesDep
+from monitor.api.shapes import answers_with
 from monitor.model.alerts import Kind, Severity
 from monitor.model.errors import TrainmonError
 from monitor.model.run import Status
@@ -45,13 +45,13 @@ RUN_SERIES = {
 router = APIRouter(tags=["daemon"])
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
-def get_metrics(services: ServicesDep) -> PlainTextResponse:
+@router.get("/metrics", **answers_with("text/plain"))
+def get_metrics(services: ServicesDep) -> Response:
     """While the database is away, only the daemon's own series, with `trainmon_database_up` 0."""
     registry = CollectorRegistry()
     registry.register(_Collector(services))
     ProcessCollector(registry=registry)
-    return PlainTextResponse(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass(eq=False)

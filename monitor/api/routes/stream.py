@@ -7,12 +7,12 @@ from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Depends, Header
+from fastapi.sse import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import StreamingResponse
 
 from monitor.api.feed import Listener
 from monitor.api.services import ServicesDep
-from monitor.api.shapes import MAX_INTEGER
+from monitor.api.shapes import MAX_INTEGER, answers_with
 from monitor.model.errors import TrainmonError
 from monitor.model.values import utc_text
 from monitor.store import overview, queries
@@ -25,26 +25,22 @@ CHANGES_AT_ONCE = 200
 router = APIRouter(prefix="/api/v1", tags=["stream"])
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
-
-
 async def _listener(services: ServicesDep) -> AsyncIterator[Listener]:
     async with services.feed.listening() as listener:
         yield listener
 
 
-@router.get("/stream", response_class=EventStream)
+@router.get("/stream", **answers_with("text/event-stream"))
 async def stream_events(
     services: ServicesDep,
     listener: Annotated[Listener, Depends(_listener)],
     last_event_id: Annotated[int | None, Header(ge=0, le=MAX_INTEGER)] = None,
-) -> EventStream:
+) -> EventSourceResponse:
     """Starts from now, or from just after `Last-Event-ID`."""
     # An id from the future is from another database, and would hide what happens next.
     after = min(listener.newest_change, MAX_INTEGER if last_event_id is None else last_event_id)
     # The header stops nginx from holding events back.
-    return EventStream(
+    return EventSourceResponse(
         _messages(services.database, listener, after), headers={"x-accel-buffering": "no"}
     )
 
