@@ -5,13 +5,16 @@ cursor holds digests of the first bytes and of those just before its offset; bot
 """
 
 import os
+import re
 import zlib
 
 from monitor.model.files import Cursor
 from monitor.sources.reading.gunzip import Gunzip
 
 _DIGEST_BYTES = 4096
-_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
+_NULS = re.compile(rb"\0+")
+# A UTF-16 or UTF-32 byte-order mark, or the 64-bit length that opens an event file.
+_BINARY_START = re.compile(rb"\xff\xfe|\0{0,2}\xfe\xff|[^\0](?:\0{7}(?!\0{4})|\0{1,7}\Z)")
 
 
 class Content:
@@ -26,9 +29,7 @@ class Content:
     def is_text(self) -> bool:
         """Whether NUL means a hole here. In UTF-16 and in event files it is data."""
         start = self.head[:64]
-        if start.startswith(_WIDE_MARKS):
-            return False
-        return b"\0" not in start[:8] or b"\0" * 8 in start[:16] or _has_one_hole(start)
+        return not (_BINARY_START.match(start) or len(_NULS.findall(start)) > 2)
 
     def read(self, offset: int, count: int) -> bytes:
         if self._gunzip:
@@ -67,13 +68,6 @@ class Content:
             # A hole that fills after we have passed it must not look like a rewrite.
             head, tail = head.partition(b"\0")[0], tail.rpartition(b"\0")[2]
         return Cursor(offset, self.inode, _digest(head), _digest(tail), self.modified, previous)
-
-
-def _has_one_hole(start: bytes) -> bool:
-    """Printable text around a single run of NULs, which neither binary format is."""
-    before, _, rest = start.partition(b"\0")
-    after = rest.lstrip(b"\0")
-    return len(after) > 16 and b"\0" not in after and before.isascii()
 
 
 def _digest(data: bytes) -> str:

@@ -1,0 +1,258 @@
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from monitor.sources.checkpoints import containers, inspector, single
+from monitor.sources.checkpoints.verdict import Shape
+from tests.support.checkpoints import safetensors, save, torch_zip, trainer_files
+from tests.support.following import Reader, write
+
+CASES = Path(__file__).parents[3] / "shared" / "cases"
+ZIP, TENSORS = torch_zip(), safetensors()
+TRACKER = "latest_checkpointed_iteration.txt"
+
+
+def inside(folder, files):
+    return {f"{folder}/{name}": data for name, data in files.items()}
+
+
+def trainer(changes):
+    return inside("checkpoint-50", trainer_files(50) | changes)
+
+
+def zero(*ranks):
+    shards = {f"bf16_zero_pp_rank_{rank}_mp_rank_00_optim_states.pt": ZIP for rank in ranks}
+    return inside("global_step50", {"mp_rank_00_model_states.pt": ZIP} | shards)
+
+
+def sharded(*numbers):
+    return {"model.safetensors": None} | {
+        f"model-0000{number}-of-00002.safetensors": TENSORS for number in numbers
+    }
+
+
+NO_OPTIMIZER = dict.fromkeys(["optimizer.pt", "scheduler.pt", "rng_state.pth"])
+MEGATRON = {"iter_0000050/mp_rank_00/model_optim_rng.pt": ZIP}
+DISTRIBUTED = {"__0_0.distcp": ZIP, "__1_0.distcp": b"", ".metadata": b"\x80\x04."}
+INDEX = json.dumps({"weight_map": {"a": "model.safetensors", "b": "head.safetensors"}}).encode()
+ORBAX = "50/_CHECKPOINT_METADATA"
+
+WHOLE = {
+    "trainer": trainer({}),
+    "adapter": trainer({"model.safetensors": None, "adapter_model.safetensors": TENSORS}),
+    "shards": trainer(sharded(1, 2)),
+    "only the model": trainer(NO_OPTIMIZER),
+    "deepspeed inside": trainer(NO_OPTIMIZER | zero(0, 1) | {"latest": b"global_step50"}),
+    "legacy pickle": trainer({"optimizer.pt": b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"}),
+    "git-lfs pointer": trainer({"model.safetensors": b"version https://git-lfs.github.com/spec"}),
+    "renamed": inside("best", trainer_files(50)),
+    "accelerate": inside("checkpoint-50", {"model.safetensors": TENSORS, "optimizer.bin": ZIP}),
+    "deepspeed": zero(0, 1) | {"latest": b"global_step50"},
+    "deepspeed, no marker": zero(0, 1),
+    "deepspeed, second node": zero(8, 9),
+    "megatron": MEGATRON | {TRACKER: b"100\n"},
+    "megatron, marker being rewritten": MEGATRON | {TRACKER: b""},
+    "torchtitan": inside("step-50", DISTRIBUTED),
+    "olmo": inside("step50/model_and_optim", DISTRIBUTED),
+    "lightning": {"epoch=3-step=50.ckpt": ZIP},
+    "lightning folder": inside("epoch=3-step=50.ckpt", DISTRIBUTED),
+    "nemo": inside("gpt--val_loss=2.1-step=50-last/weights", DISTRIBUTED),
+    "orbax": {ORBAX: b'{"commit_timestamp_nsecs": 17}', "50/state/d/0a": b"x"},
+    "unknown format": {"ckpt_step50.pt": b"who knows"},
+}
+CORRUPT = {
+    "cut weights": (trainer({"model.safetensors": TENSORS[:-1]}), "model.safetensors is cut"),
+    "cut optimizer": (trainer({"optimizer.pt": ZIP[:300]}), "optimizer.pt is cut"),
+    "empty file": (trainer({"scheduler.pt": b""}), "scheduler.pt is empty"),
+    "zeroed file": (trainer({"optimizer.pt": bytes(900)}), "optimizer.pt begins with NUL"),
+    "no state": (trainer({"trainer_state.json": None}), "trainer_state.json is missing"),
+    "cut state": (trainer({"trainer_state.json": b'{\n  "a": {\n  }'}), "trainer_state.json is"),
+    "no shard": (trainer(sharded(2)), "model-00001-of-00002.safetensors is missing"),
+    "not as indexed": (trainer({"model.safetensors.index.json": INDEX}), "head.safetensors is"),
+    "no rank": (zero(0, 2), "zero_pp_rank_1_"),
+    "deepspeed behind": (zero(0, 1) | {"latest": b"global_step25"}, "latest still names step 25"),
+    "megatron behind": (MEGATRON | {TRACKER: b"25"}, "still names step 25"),
+    "no metadata": (inside("step-50", DISTRIBUTED | {".metadata": None}), ".metadata is missing"),
+    "never renamed": (inside("step50-tmp", DISTRIBUTED), "still named step50-tmp"),
+    "nemo marker": ({"step=50.ckpt": ZIP, "step=50-unfinished": b""}, "step=50-unfinished"),
+    "orbax staged": ({"50.orbax-checkpoint-tmp-17/state/d/0a": b"x"}, "still named"),
+    "orbax uncommitted": ({ORBAX: b'{"commit_timestamp_nsecs": null}'}, "commit_success.txt"),
+    "cut single file": ({"checkpoint_2_50.pt": ZIP[:-3]}, "checkpoint_2_50.pt is cut"),
+}
+
+
+def only_checkpoint(folder, **survey):
+    [checkpoint] = Reader(folder).survey(**survey).checkpoints.values()
+    return checkpoint
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_whole(tmp_path, case):
+    checkpoint = only_checkpoint(save(tmp_path, WHOLE[case]), at_rest=True)
+    assert (checkpoint.status, checkpoint.step, checkpoint.problem) == ("whole", 50, None)
+
+
+@pytest.mark.parametrize("case", CORRUPT)
+def test_incomplete_is_corrupt_at_rest_and_writing_live(tmp_path, case):
+    files, problem = CORRUPT[case]
+    checkpoint = only_checkpoint(save(tmp_path, files), at_rest=True)
+    assert (checkpoint.status, checkpoint.step) == ("corrupt", 50)
+    assert problem in checkpoint.problem
+    assert only_checkpoint(tmp_path).status == "writing"
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.safetensors", TENSORS), ("a.pt", ZIP), ("a.json", trainer_files(5)["trainer_state.json"])],
+    ids=["safetensors", "zip", "json"],
+)
+def test_no_beginning_of_a_file_passes_for_all_of_it(tmp_path, name, data):
+    path = write(tmp_path / name, data)
+    assert containers.check(str(path)).shape is Shape.COMPLETE
+    for size in reversed(range(len(data.rstrip(b"\n")))):
+        os.truncate(path, size)
+        assert containers.check(str(path)).shape is Shape.CUT, size
+
+
+def test_a_zip64_archive_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    data = torch_zip()
+    assert b"PK\x06\x06" in data
+    past_4_gib = data[:-10] + b"\xff" * 8 + data[-2:]
+    assert containers.check(str(write(tmp_path / "a.pt", past_4_gib))).shape is Shape.COMPLETE
+
+
+def test_a_few_kilobytes_are_read_of_a_large_header(tmp_path, monkeypatch):
+    path, counts, pread = write(tmp_path / "a.safetensors", safetensors(5000)), [], os.pread
+    monkeypatch.setattr(os, "pread", lambda fd, n, at: counts.append(n) or pread(fd, n, at))
+    assert containers.check(str(path)).shape is Shape.COMPLETE
+    assert sum(counts) < 8192
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("ckpt.pt", None),
+        ("last.ckpt", None),
+        ("ckpt_epoch_3.pth", None),
+        ("checkpoint3.pt", None),
+        ("checkpoint-12.pth.tar", None),
+        ("checkpoint_2_9000.pt", 9000),
+        ("checkpoint_best.pt", None),
+        ("iter_80000.pth", 80000),
+        ("model_005000.pt", 5000),
+        ("ep0-ba500-rank0.pt", 500),
+        ("epoch=3-step=2000-v1.ckpt", 2000),
+    ],
+)
+def test_single_files_and_their_steps(name, step):
+    assert single.claims(name)
+    assert single.step_of(name) == step
+
+
+def test_a_final_model_and_pieces_are_no_checkpoints(tmp_path):
+    save(tmp_path, trainer_files(90) | NO_OPTIMIZER | sharded(1, 2) | {"pytorch_model.bin": ZIP})
+    save(tmp_path, {"ep0-ba500-rank1.pt": ZIP, "optimizer_step5.pt": ZIP, "data/shard_1.pt": ZIP})
+    assert not Reader(tmp_path).survey(at_rest=True).checkpoints
+
+
+def test_only_the_state_file_is_offered_from_inside(tmp_path):
+    save(tmp_path, trainer({"eval/results.txt": b"loss 1"}))
+    assert Reader(tmp_path).survey().names(tmp_path) == ["checkpoint-50/trainer_state.json"]
+
+
+def test_a_watched_path_may_be_a_checkpoint(tmp_path):
+    folder = save(tmp_path / "checkpoint-50", trainer_files(50))
+    reader = Reader(folder).survey()
+    checkpoint = reader.checkpoints["checkpoint-50"]
+    assert (checkpoint.status, checkpoint.path) == ("whole", str(folder))
+    assert checkpoint.size_bytes == sum(map(len, trainer_files(50).values()))
+    assert reader.names(folder) == ["trainer_state.json"]
+
+
+def test_a_job_folder_named_like_a_step_keeps_its_log(tmp_path):
+    save(tmp_path / "step1", {"pytorch_model.bin": ZIP, "training.log": b"loss 1"})
+    reader = Reader(tmp_path).survey()
+    assert (reader.names(tmp_path), reader.checkpoints) == (["step1/training.log"], {})
+
+
+def test_a_state_file_without_its_weights_is_unseen(tmp_path):
+    save(tmp_path / "checkpoint-50", {"trainer_state.json": b"{}"})
+    assert only_checkpoint(tmp_path, at_rest=True).status == "unseen"
+
+
+def test_a_tracker_set_back_by_hand_spoils_nothing(tmp_path):
+    save(tmp_path, MEGATRON | {TRACKER: b"25"})
+    os.utime(tmp_path / next(iter(MEGATRON)), (0, 1000))
+    assert only_checkpoint(tmp_path, at_rest=True).status == "whole"
+
+
+def test_a_healthy_save_is_writing_until_its_last_byte(tmp_path):
+    reader = Reader(tmp_path)
+    for name, data in trainer_files(50).items():
+        for size in (0, len(data) // 2, len(data)):
+            assert reader.status("checkpoint-50") in (None, "writing")
+            write(tmp_path / "checkpoint-50" / name, data[:size])
+            reader.survey()
+    assert reader.statuses == {"checkpoint-50": ["writing", "whole"]}
+
+
+def test_a_save_that_was_renamed_into_place_is_one_checkpoint(tmp_path):
+    staged = save(tmp_path / "tmp-checkpoint-50", trainer_files(50))
+    reader = Reader(tmp_path).survey()
+    assert not reader.seen
+    staged.rename(tmp_path / "checkpoint-50")
+    assert reader.survey().statuses == {"checkpoint-50": ["writing", "whole"]}
+
+
+@pytest.mark.parametrize("order", [list, reversed, sorted])
+def test_rotation_is_never_corruption_however_slow(tmp_path, order):
+    old = save(tmp_path / "checkpoint-50", trainer_files(50))
+    save(tmp_path / "checkpoint-100", trainer_files(100))
+    reader = Reader(tmp_path, settle_seconds=0).survey()
+    for name in order(trainer_files(50)):
+        (old / name).unlink()
+        reader.survey()
+    old.rmdir()
+    assert reader.survey().statuses["checkpoint-50"] == ["whole", "deleted"]
+
+
+def test_the_newest_checkpoint_losing_a_shard_is_corrupt(tmp_path):
+    reader = Reader(save(tmp_path, trainer(sharded(1, 2))), settle_seconds=0).survey()
+    (tmp_path / "checkpoint-50/model-00002-of-00002.safetensors").unlink()
+    assert reader.survey().status("checkpoint-50") == "corrupt"
+
+
+def test_a_checkpoint_made_again_after_deletion_comes_back(tmp_path):
+    reader = Reader(save(tmp_path, trainer({}))).survey()
+    shutil.rmtree(tmp_path / "checkpoint-50")
+    reader.survey()
+    save(tmp_path, trainer({}))
+    assert reader.survey().statuses["checkpoint-50"] == ["whole", "deleted", "whole"]
+
+
+def test_a_save_cut_long_ago_is_corrupt_at_first_sight(tmp_path):
+    os.utime(write(tmp_path / "ckpt.pt", ZIP[:50]), (0, 1000))
+    assert only_checkpoint(tmp_path).status == "corrupt"
+
+
+def test_a_save_with_no_end_marker_is_whole_once_it_is_calm(tmp_path, monkeypatch):
+    reader = Reader(save(tmp_path, {"epoch_0/model.safetensors": TENSORS})).survey()
+    monkeypatch.setattr(inspector, "CALM_SECONDS", 0)
+    assert reader.survey().statuses == {"epoch_0": ["writing", "whole"]}
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="needs the shared cases")
+def test_of_the_recorded_checkpoints_only_the_cut_ones_are_corrupt():
+    sightings = Reader(CASES / "re*/*/run").follower.survey(at_rest=True)
+    found = [each.checkpoint for each in sightings if hasattr(each, "checkpoint")]
+    assert len(found) > 30
+    assert {Path(c.path).relative_to(CASES).parts[1] for c in found if c.status != "whole"} == {
+        "hf5-kill-mid-save",
+        "hf5-resume-from-cut-checkpoint",
+        "llamafactory-disk-full-on-save",
+    }
