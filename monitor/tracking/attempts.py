@@ -13,6 +13,7 @@ from monitor.tracking.yields import Outlet
 
 FLUSH_SECONDS = 5.0
 """A dying job's files get their last bytes about this close together, in any order."""
+QUIET_SECONDS = 30.0
 SHUTDOWN_SECONDS = 900.0
 """Steps this long after a scheduler's notice are another launch's."""
 
@@ -42,9 +43,10 @@ class Course:
         state.earlier_pace = state.pace.seconds_per_step() or state.earlier_pace
         state.pace, state.frontier = Pace(began_at=at), Frontier()
         self.run.phase = None
-        self.outlet.pending.moved = True
+        self.outlet.pending.stepped = True
+        reached = self.run.attempts[-2].step
         self.outlet.pending.events.append(
-            RunEvent(EventKind.RESTART, number, None, at, {"line": line})
+            RunEvent(EventKind.RESTART, number, reached, at, {"line": line})
         )
         self.outlet.send(Began(number, at))
 
@@ -115,10 +117,17 @@ class Course:
         attempt.step = step
         ledger.progress_source, ledger.progress_written = source_id, self.written
         self.run.phase = None
-        self.outlet.pending.moved = True
+        self.outlet.pending.stepped = True
 
-    def relaunched_unannounced(self, attempt: Attempt, ledger: Ledger, at: float | None) -> bool:
+    def relaunched_unannounced(self, lane: Lane, step: int, at: float | None) -> bool:
+        attempt, ledger = self.of(lane)
         failure = attempt.failure
+        if not lane.stint.used:
+            # A new console log, among the files that an earlier launch left behind.
+            ended = attempt.finished or failure is not None
+            quiet = self.written - (ledger.progress_written or self.written)
+            fresh = self.live and lane.kind is FileKind.LOG and step < (attempt.step or 0)
+            return fresh and attempt.trained and quiet > (FLUSH_SECONDS if ended else QUIET_SECONDS)
         if failure is None or not failure.final:
             return False
         if at is not None and failure.at is not None and at - failure.at > SHUTDOWN_SECONDS:
@@ -128,7 +137,7 @@ class Course:
     def finish_if_done(self, attempt: Attempt, at: float | None) -> None:
         done = attempt.step is not None and attempt.step == self.planned_steps(attempt)
         if done and attempt.trained:
-            self._mark_finished(attempt, at)
+            self.mark_finished(attempt, at)
 
     def finish(self, source_id: int, attempt: Attempt, event: Finish) -> None:
         ledger = self.state.ledgers[attempt.number - 1]
@@ -136,7 +145,7 @@ class Course:
             self._survive(attempt)
         if event.step is not None and event.step > (attempt.step or 0):
             attempt.step = ledger.stated_step = event.step
-        self._mark_finished(attempt, event.at)
+        self.mark_finished(attempt, event.at)
 
     def fail(self, source_id: int, attempt: Attempt, failure: Failure) -> None:
         ledger, known = self.state.ledgers[attempt.number - 1], attempt.failure
@@ -174,7 +183,7 @@ class Course:
         if attempt is self.run.attempt:
             self.outlet.send(Survived())
 
-    def _mark_finished(self, attempt: Attempt, at: float | None) -> None:
+    def mark_finished(self, attempt: Attempt, at: float | None) -> None:
         if attempt.finished:
             return
         self.outlet.flush()

@@ -31,7 +31,6 @@ class Sort(StrEnum):
 
 class Artifact(Struct):
     folder: str
-    root: str
     sort: Sort
     key: str = SHARED
     likeness: Likeness = field(default_factory=Likeness)
@@ -43,7 +42,6 @@ class Job(Struct, eq=False):
 
     run_id: int
     folder: str
-    root: str
     keys: list[str]
     """Of its console logs; none if it has only artifacts."""
     founder: Artifact | None = None
@@ -56,6 +54,20 @@ class Job(Struct, eq=False):
     outputs: list[str] = []
     """Output folders, as its logs write them."""
     likeness: Likeness = field(default_factory=Likeness)
+
+    def key(self, name: str) -> str:
+        """Stored beside the run: all that is left of this if saved state cannot be read."""
+        if self.pinned:
+            return f"named:{name}"
+        return f"log:{self.keys[0]}" if self.keys else f"artifacts:{name}"
+
+    @classmethod
+    def from_key(cls, run_id: int, folder: str, key: str) -> "Job":
+        sort, _, rest = key.partition(":")
+        if sort == "artifacts":
+            founder = Artifact(folder, Sort.SERIES)
+            return cls(run_id, folder, [], founder, spoke=True, shelves=[(folder, SHARED)])
+        return cls(run_id, folder, [rest] if sort == "log" else [], None, sort == "named", True)
 
 
 def output_folders(events: Iterable[Event]) -> list[str]:
@@ -93,7 +105,7 @@ class Grouping:
         for name in map(basename, job.outputs):
             if job not in self._by_output[name]:
                 self._by_output[name].append(job)
-        for folder in layout.ancestors(job.folder, job.root):
+        for folder in layout.ancestors(job.folder):
             self._jobs_below[folder].add(job)
         (self._orphans.discard if job.keys or job.pinned else self._orphans.add)(job)
 
@@ -102,21 +114,21 @@ class Grouping:
         self._by_shelf = {shelf: own for shelf, own in self._by_shelf.items() if own is not job}
         for jobs in self._by_output.values():
             jobs[:] = [other for other in jobs if other is not job]
-        for folder in layout.ancestors(job.folder, job.root):
+        for folder in layout.ancestors(job.folder):
             self._jobs_below[folder].discard(job)
         self._orphans.discard(job)
 
-    def expect(self, folder: str, root: str, sort: Sort) -> None:
+    def expect(self, folder: str, sort: Sort) -> None:
         """Notes that there are such artifacts here, so that a sweep is not taken for one job."""
-        for above in layout.ancestors(folder, root):
+        for above in layout.ancestors(folder):
             self._artifacts_below[above, sort].add(folder)
 
     def jobs_at(self, folder: str) -> list[Job]:
         return self._by_folder.get(folder, [])
 
-    def jobs_around(self, folder: str, root: str) -> set[Job]:
+    def jobs_around(self, folder: str) -> set[Job]:
         """In the folder, above it or below it."""
-        above = {job for each in layout.ancestors(folder, root) for job in self.jobs_at(each)}
+        above = {job for each in layout.ancestors(folder) for job in self.jobs_at(each)}
         return above | self._jobs_below.get(folder, set())
 
     def owner_of_log(self, folder: str, key: str) -> Job | None:
@@ -124,9 +136,12 @@ class Grouping:
         for job in consoles:
             if key in job.keys:
                 return job
-        if len(consoles) == 1 and (key == SHARED or consoles[0].keys == [SHARED]):
-            return consoles[0]
-        return None
+        if len(consoles) != 1:
+            return None
+        keys = consoles[0].keys
+        if key.startswith("copy ") and any(other.startswith("copy ") for other in keys):
+            return None  # of another launch, which may be another job
+        return consoles[0] if layout.is_copy(key) or all(map(layout.is_copy, keys)) else None
 
     def owner_of_artifact(self, artifact: Artifact, skip: Job | None = None) -> Job | None:
         owner = self._by_shelf.get((artifact.folder, artifact.key))
@@ -162,23 +177,19 @@ class Grouping:
                 yield newer, older
                 return
 
-    def resumed_job(self, folder: str, root: str, key: str, events: Iterable[Event]) -> Job | None:
-        """The job that a new log resumes: it shares the folder and the output folder."""
-        events = list(events)
-        if not any(isinstance(event, Launch) and event.resumed_from for event in events):
-            return None
-        outputs = set(output_folders(events))
+    def resumed_job(self, job: Job) -> Job | None:
+        """The job that this log, which says that it resumes, goes on from."""
         earlier = [
-            job
-            for above in layout.ancestors(folder, root)
-            for job in self.jobs_at(above)
-            if job.keys and not job.pinned and key not in job.keys
+            other
+            for above in layout.ancestors(job.folder)
+            for other in self.jobs_at(above)
+            if other is not job and other.keys and not other.pinned
         ]
-        by_output = [job for job in earlier if outputs & set(job.outputs)]
+        by_output = [other for other in earlier if set(job.outputs) & set(other.outputs)]
         by_name = [
-            job
-            for job in earlier
-            if job.folder == folder and any(layout.same_but_for_time(key, k) for k in job.keys)
+            other
+            for other in earlier
+            if other.folder == job.folder and layout.same_but_for_time(job.keys[0], other.keys[0])
         ]
         return next((jobs[0] for jobs in (by_output, by_name) if len(jobs) == 1), None)
 
@@ -195,7 +206,7 @@ class Grouping:
         if artifact.key != SHARED and any(_has_other_table(job, artifact) for job in here):
             yield [job for job in here if job.likeness.matches(artifact.likeness)]
             return
-        for above in layout.ancestors(folder, artifact.root):
+        for above in layout.ancestors(folder):
             yield [job for job in self._by_output.get(basename(above), ()) if _names(job, above)]
             jobs = self.jobs_at(above)
             if jobs:
@@ -203,7 +214,7 @@ class Grouping:
                 yield [job for job in jobs if alone or job.likeness.matches(artifact.likeness)]
                 break
         if len(artifact.likeness.opening) > 1:
-            nearby = self._jobs_below.get(artifact.root, set())
+            nearby = self._jobs_below.get("/", set())
             yield [job for job in nearby if job.keys and _is_only_home(job, artifact)]
 
     def _config_candidates(self, config: Artifact) -> Iterator[list[Job]]:
@@ -217,7 +228,7 @@ class Grouping:
             yield [
                 job for job in self._by_output.get(basename(output), ()) if output in job.outputs
             ]
-        if not self.jobs_at(folder) and len(folder) > len(config.root):
+        if not self.jobs_at(folder):
             above = dirname(dirname(folder) if "/lightning_logs/" in folder else folder)
             if len(self._artifacts_below.get((above, Sort.CONFIG), ())) <= 1:
                 yield self.jobs_at(above)
@@ -257,9 +268,7 @@ def _names(job: Job, folder: str) -> bool:
             moved = layout.is_within(folder, job.folder) and basename(output) == basename(folder)
             if moved or output.split("/")[-2:] == folder.split("/")[-2:]:
                 return True
-        elif any(
-            normpath(join(base, output)) == folder for base in layout.ancestors(job.folder, "/")
-        ):
+        elif any(normpath(join(base, output)) == folder for base in layout.ancestors(job.folder)):
             return True
     return False
 

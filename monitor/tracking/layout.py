@@ -31,7 +31,8 @@ _STREAM_OR_RANK = re.compile(
     + _WORD_EDGE % r"(?:node|worker|task|proc)[-_]?\d+"
 )
 _JOB_ID = re.compile(r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?)$")
-_COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|log_\d{10}|rank|\d{1,3}")
+_COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank|\d{1,3}")
+_COPY_OF_A_LAUNCH = re.compile(r"(?:run-(\d{8}_\d{6})-\w+/files/output\.log|/log_(\d{10})\.txt)$")
 _PLAIN_METRICS = re.compile(
     r"metrics|trainer_log|logging|scalars|results|history|progress|stats|logs?"
     r"|(train|training|eval|val|valid|test)(_(log|logs|metrics|history|results|stats))?"
@@ -67,6 +68,9 @@ def job_key(path: str, kind: FileKind) -> str:
     number = scheduler_id(path)
     if number is not None:
         return f"job {number}"
+    launch = _COPY_OF_A_LAUNCH.search(path)
+    if launch:
+        return f"copy {launch[1] or launch[2]}"
     words = re.split(r"[-_. ]+", _STREAM_OR_RANK.sub("", stem(path).lower()))
     key = "_".join(filter(None, words))
     plain = _COPY if kind is FileKind.LOG else _PLAIN_METRICS
@@ -88,9 +92,14 @@ def stem(path: str) -> str:
     return name[: extension.start()] if extension and extension.start() else name
 
 
+def is_copy(key: str) -> bool:
+    """Such a log is likely to have a twin, written by the same job."""
+    return key == SHARED or key.startswith("copy ")
+
+
 def is_bland(key: str) -> bool:
     """Any job might give its log this name."""
-    return key == SHARED or _BLAND_NAME.fullmatch(key) is not None
+    return is_copy(key) or _BLAND_NAME.fullmatch(key) is not None
 
 
 def named_as_log(path: str) -> bool:
@@ -105,7 +114,7 @@ def same_but_for_time(one_key: str, other_key: str) -> bool:
 def run_name(folder: str, root: str, path: str | None, key: str, *, crowded: bool) -> str:
     """The folder's name, or the file's where that says more. `crowded`: jobs share the folder."""
     place = _folder_name(folder, root)
-    if path is None or key == SHARED:
+    if path is None or is_copy(key):
         return place
     name = stem(path)
     if key.startswith("job "):
@@ -115,12 +124,11 @@ def run_name(folder: str, root: str, path: str | None, key: str, *, crowded: boo
     return place if is_bland(key) and not crowded else name
 
 
-def ancestors(folder: str, root: str) -> Iterator[str]:
-    """From the folder itself up to the root."""
+def ancestors(folder: str) -> Iterator[str]:
+    """From the folder itself upwards."""
     yield folder
-    while len(folder) > len(root):
-        folder = dirname(folder)
-        yield folder
+    while (above := dirname(folder)) != folder:
+        yield (folder := above)
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -1,12 +1,11 @@
 """A few of a file's losses: enough to prove that two files tell of the same training."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from monitor.model.events import Event, Reading
-from monitor.model.signals import Record
+from monitor.model.events import Event, Launch, Reading
 from monitor.model.values import LOSS
 
 OPENING = 5
@@ -17,51 +16,41 @@ _ROUND_STEPS = frozenset((10, 20, 30, 50, 100, 150, 200, 300, 500, 1000, 1500, 2
 
 class Likeness(Struct):
     opening: list[float] = []
-    """The first losses of the newest attempt, for files whose steps are not known yet."""
+    """The first losses, for files whose steps are not known yet."""
     at_step: dict[int, float] = {}
-    attempt: int = 1
+    source_id: int | None = None
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Likeness":
+    def of(cls, events: Sequence[Event]) -> "Likeness":
         likeness = cls()
-        for event in events:
-            if isinstance(event, Reading) and LOSS in event.metrics:
-                likeness._add(event.step, event.metrics[LOSS])
+        likeness.absorb(0, events)
         return likeness
 
-    def absorb(self, records: list[Record]) -> bool:
-        """Whether any of them was taken."""
-        if not records or self._is_past(records[0], records[-1]):
+    def absorb(self, source_id: int, events: Sequence[Event]) -> bool:
+        """Whether there was news. Only the first file to give a loss is listened to."""
+        if self.source_id not in (None, source_id):
             return False
-        before = (len(self.opening), len(self.at_step), self.attempt)
-        for record in records:
-            if LOSS not in record.metrics or record.attempt < self.attempt:
-                continue
-            if record.attempt > self.attempt:
-                self.opening, self.at_step, self.attempt = [], {}, record.attempt
-            self._add(record.step, record.metrics[LOSS])
-        return before != (len(self.opening), len(self.at_step), self.attempt)
+        news = False
+        for event in events:
+            if isinstance(event, Reading):
+                opening = len(self.opening) < OPENING
+                if (opening or event.step in _ROUND_STEPS) and LOSS in event.metrics:
+                    self._add(event.step, event.metrics[LOSS], opening)
+                    self.source_id, news = source_id, True
+            elif isinstance(event, Launch):
+                self.at_step = {}
+        return news
 
     def matches(self, other: "Likeness") -> bool:
-        by_step = [
-            (loss, other.at_step[step])
-            for step, loss in self.at_step.items()
-            if step in other.at_step
-        ]
+        steps = self.at_step.keys() & other.at_step.keys()
+        by_step = [(self.at_step[step], other.at_step[step]) for step in steps]
         return _agree(by_step) or _agree(list(zip(self.opening, other.opening, strict=False)))
 
-    def _is_past(self, first: Record, last: Record) -> bool:
-        late = first.step is None or first.step > max(_ROUND_STEPS)
-        return late and len(self.opening) >= OPENING and last.attempt == self.attempt
-
-    def _add(self, step: int | None, loss: float) -> None:
-        opening = len(self.opening) < OPENING
-        if step is not None and (opening or step in _ROUND_STEPS):
-            if step in self.at_step:
-                return
-            self.at_step[step] = loss
-        if opening:
+    def _add(self, step: int | None, loss: float, opening: bool) -> None:
+        if opening and step not in self.at_step:
             self.opening.append(loss)
+        if step is not None:
+            self.at_step[step] = loss
 
 
 def _agree(pairs: list[tuple[float, float]]) -> bool:

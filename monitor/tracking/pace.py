@@ -34,6 +34,8 @@ class Pace(Struct):
     pause_step: int = -1
     began_at: float | None = None
     recent: list[tuple[int, float]] = []
+    seconds: float = 0.0
+    """In all ticks so far."""
     latest: float | None = None
     """Seconds per step in the last tick."""
 
@@ -102,6 +104,7 @@ class Pace(Struct):
         self.misses = 0
 
     def _account(self, steps: int, seconds: float, pause: Phase | None, spent: TimeSpent) -> None:
+        self.seconds += seconds
         if pause is None:
             spent.steps += seconds
             self.latest = seconds / steps

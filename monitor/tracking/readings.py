@@ -5,7 +5,7 @@ from monitor.model.files import FileKind
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record, Skip
 from monitor.model.stored import EventKind, RunEvent
-from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
+from monitor.model.values import COMMON_METRICS, EVAL_LOSS, LOSS, LOSS_SCALE
 from monitor.tracking.attempts import Course
 from monitor.tracking.counting import ENOUGH_ANCHORS
 from monitor.tracking.state import Lane, Ledger, Stint
@@ -47,10 +47,11 @@ class Placer:
                 stint.loss_steps = [step]
             self.show_life(lane, attempt, ledger)
         if step is None:
-            stint.stepless += 1
-            if stint.stepless <= ledger.stepless:
+            sort = next((name for name in COMMON_METRICS if name in reading.metrics), "")
+            count = stint.stepless[sort] = stint.stepless.get(sort, 0) + 1
+            if sort in (LOSS, EVAL_LOSS) and count <= ledger.stepless.get(sort, 0):
                 return
-            ledger.stepless = stint.stepless
+            ledger.stepless[sort] = count
         self.keep(lane, reading, step, Fidelity.PRINTED)
 
     def progress(self, lane: Lane, bar: Progress) -> None:
@@ -161,7 +162,8 @@ class Placer:
             self.course.catch_up(lane, step)
         index = lane.stint.attempt - 1
         attempt, ledger = attempts[index], self.state.ledgers[index]
-        if attempt.failure is not None and self.course.relaunched_unannounced(attempt, ledger, at):
+        unusual = attempt.failure is not None or not lane.stint.used
+        if unusual and self.course.relaunched_unannounced(lane, step, at):
             self.course.restart(lane, at)
             return self.course.of(lane)
         return attempt, ledger

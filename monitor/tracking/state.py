@@ -32,7 +32,7 @@ class Stint(Struct):
     dicts: int = 0
     evals: int = 0
     overflows: int = 0
-    stepless: int = 0
+    stepless: dict[str, int] = {}
 
 
 class Lane(Struct):
@@ -59,7 +59,7 @@ class Ledger(Struct):
     cadence: Cadence = field(default_factory=Cadence)
     counter: Counter = field(default_factory=Counter)
     overflows: int = 0
-    stepless: int = 0
+    stepless: dict[str, int] = {}
     state_step: int = -1
     """How far `trainer_state.json` has been read: each one repeats the whole history."""
     failure_source: int | None = None

@@ -1,6 +1,6 @@
 """Folds the events of one run's files into its state."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import structs
 
@@ -20,18 +20,21 @@ from monitor.model.events import (
 )
 from monitor.model.files import FileKind
 from monitor.model.run import Checkpoint
-from monitor.model.signals import CheckpointChanged, Signal
+from monitor.model.signals import CheckpointChanged, Record, Signal
 from monitor.model.stored import EventKind, RunEvent
 from monitor.model.values import LOSS
 from monitor.tracking import checkpoints
 from monitor.tracking.attempts import FLUSH_SECONDS, Course
 from monitor.tracking.dicts import DictPlacer
+from monitor.tracking.frontier import Frontier
 from monitor.tracking.readings import Placer
 from monitor.tracking.state import Authority, Lane, Stint, TrackerState
 from monitor.tracking.yields import Outlet, Yield
 
 NO_FILE = 0
 """Stands for the operating system or the scheduler where a source id is due."""
+UNTIMED_SECONDS = 86400.0
+"""How long a launch is taken to have run if its log has no clock."""
 
 
 class Tracker:
@@ -55,6 +58,21 @@ class Tracker:
                 self.course.begin(None)
             first = self.run.attempt.number
         lanes[source_id] = Lane(source_id, kind, group, first, Stint(first))
+
+    def outdates(self, written: float) -> bool:
+        """A file last written then is from before the console log's newest launch."""
+        ledger, ran_for = self.state.ledgers[-1], self.state.pace.seconds
+        if ledger.progress_written is None or not self.course.has_console():
+            return False
+        return written < ledger.progress_written - (ran_for or UNTIMED_SECONDS) - FLUSH_SECONDS
+
+    def history_in(self, events: Iterable[Event]) -> list[Event]:
+        """Of an outdated file, the readings that the newest launch was resumed from."""
+        bounds = [attempt.step or 0 for attempt in self.run.attempts[:-1]]
+        first_loss = self.state.ledgers[-1].cadence.stated[:1]
+        start = self.run.attempt.resumed_from or (first_loss[0] - 1 if first_loss else 0)
+        bound = max([*bounds, start])
+        return [e for e in events if isinstance(e, Reading) and (e.step or bound + 1) <= bound]
 
     def rewind(self, source_id: int) -> None:
         """The file was overwritten from its start."""
@@ -94,8 +112,7 @@ class Tracker:
         if isinstance(ending, Failure):
             self.course.fail(NO_FILE, self.run.attempt, ending)
         else:
-            source_id = self.state.ledgers[-1].failure_source or NO_FILE
-            self.course.finish(source_id, self.run.attempt, ending)
+            self.course.mark_finished(self.run.attempt, None)
 
     def see_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.update_checkpoints(checkpoints.found(self.run, checkpoint))
@@ -120,6 +137,18 @@ class Tracker:
                     )
                 )
             self._outlet.send(CheckpointChanged(checkpoint))
+
+    def flush(self) -> None:
+        self._outlet.flush()
+
+    def retrace(self, batches: Iterable[Sequence[Signal]]) -> Iterator[Sequence[Signal]]:
+        """Passes a replay through, and takes from it how far each metric has been judged."""
+        frontier = self.state.frontier = Frontier()
+        for batch in batches:
+            for signal in batch:
+                if isinstance(signal, Record) and signal.attempt == self.run.attempt.number:
+                    frontier.admit(signal)
+            yield batch
 
     def take(self) -> Yield:
         taken = self._outlet.take()

@@ -17,8 +17,10 @@ class Yield(Struct):
     """Attempts whose counted records need their steps worked out again."""
     replay: bool = False
     """The past has changed, so the stored records must go through the detectors again."""
+    stepped: bool = False
+    """Training went further, or a new attempt began."""
     moved: bool = False
-    """A step or a bar moved."""
+    """Something else showed life, such as an evaluation bar."""
 
 
 class Outlet:

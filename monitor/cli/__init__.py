@@ -1,0 +1,7 @@
+"""The `trainmon` command."""
+
+
+def main() -> None:
+    from monitor.cli.app import main as run_app
+
+    run_app()

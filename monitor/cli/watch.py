@@ -1,0 +1,77 @@
+"""`trainmon watch` and `trainmon serve`."""
+
+import glob
+import logging
+import os
+from typing import Annotated
+
+from typer import Option
+
+from monitor.cli import options
+
+log = logging.getLogger(__name__)
+
+
+def watch(
+    paths: options.Paths = None,
+    config: options.Config = None,
+    db: options.Db = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    token: options.Token = None,
+    webhook: options.Webhooks = None,
+    slack: options.Slacks = None,
+    stall_after: options.StallAfter = None,
+    poll: options.Poll = False,
+    pid: Annotated[
+        int | None, Option(min=1, help="The job's process, to tell dead from hung.")
+    ] = None,
+) -> None:
+    """Follow training jobs, serve the API and the dashboard, and send alerts."""
+    from monitor import state_folder
+    from monitor.daemon.collecting import Target
+    from monitor.daemon.service import run_daemon
+    from monitor.settings import load_settings
+
+    settings = load_settings(
+        config,
+        db=db,
+        host=host,
+        port=port,
+        token=token,
+        webhook=webhook,
+        slack=slack,
+        stall_after=stall_after,
+        poll=poll or None,
+    )
+    watched = settings.watched(paths)
+
+    def report(url: str) -> None:
+        for path in watched:
+            there = os.path.lexists(path) or next(glob.iglob(path), None)
+            log.info("watching %s%s", path, "" if there else " (not there yet)")
+        if not settings.notify.channel:
+            log.info("alerts show here and on the dashboard; add --slack or --webhook to be told")
+
+    location = settings.db or state_folder.default_database(watched)
+    target = Target([os.path.abspath(path) for path in watched], pid=pid)
+    run_daemon(settings, location, target, on_ready=report)
+
+
+def serve(
+    config: options.Config = None,
+    db: options.Db = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    token: options.Token = None,
+    webhook: options.Webhooks = None,
+    slack: options.Slacks = None,
+) -> None:
+    """Serve the API and the dashboard from a database and send its alerts, reading no files."""
+    from monitor.daemon.service import run_daemon
+    from monitor.settings import load_settings
+
+    settings = load_settings(
+        config, host=host, port=port, token=token, webhook=webhook, slack=slack
+    )
+    run_daemon(settings, options.database_for(config, db), None)

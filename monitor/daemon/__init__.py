@@ -1,0 +1,1 @@
+"""The long-running process: a collector, a notifier and the API around one database."""

@@ -1,0 +1,196 @@
+"""The collector's loop in a daemon: read what is new, then judge what is silent."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from monitor.daemon.clock import AwakeClock
+from monitor.daemon.keeping import Keeping
+from monitor.daemon.vigil import Vigil
+from monitor.model.errors import TrainmonError
+from monitor.model.stored import Place
+from monitor.pipeline.collector import Collector
+from monitor.pipeline.reader import Reader
+from monitor.pipeline.tenure import Tenure
+from monitor.settings import Settings
+from monitor.sources.follower import Follower
+from monitor.sources.jobs import JobWatcher
+from monitor.store import recall
+from monitor.store.database import Database
+from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
+from monitor.tracking import layout
+
+LONGEST_WAIT = 2.0
+RETRY_SECONDS = 1.0
+STUCK_SECONDS = 300.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to watch."""
+
+    paths: Sequence[str]
+    pid: int | None = None
+    exit_file: str | None = None
+    """Where `trainmon run` notes the job's exit code; the daemon ends with the job."""
+    job_directory: str | None = None
+    """The job's working directory. Given that, the output folders that it names are watched too."""
+
+
+class Collecting:
+    def __init__(
+        self, target: Target, settings: Settings, database: Database, tenure: Tenure
+    ) -> None:
+        self._target, self._settings, self._database = target, settings, database
+        self._tenure = tenure
+        self._wake, self._stopping = threading.Event(), False
+        self._clock = AwakeClock()
+        self._follower = Follower(target.paths, settings.follow, wake=self._wake.set)
+        self._jobs = JobWatcher(pid=target.pid, exit_file=target.exit_file, wake=self._wake.set)
+        self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
+        self._vigil = Vigil(self._follower, self._jobs, self._keeping, self._clock)
+        self._reader = Reader(self._follower, at_rest=False)
+        self._collector = self._new_collector()
+        self._turned = time.monotonic()
+        self._retried = self._clock()
+        self._recalled = False
+        self._trouble: str | None = None
+        self._outputs: set[str] = set()
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        """Until `stop`, or until the job that `trainmon run` started is gone."""
+        self._follower.start()
+        self._jobs.start()
+        self._keeping.start()
+        try:
+            self._collector.notice(self._follower.survey(at_rest=False))
+            on_ready()
+            while not self._stopping:
+                self._wake.clear()
+                pause = self._guarded_turn()
+                self._turned = time.monotonic()
+                if pause > 0:
+                    self._wake.wait(pause)
+        finally:
+            self._keeping.stop()
+            self._jobs.stop()
+            self._follower.stop()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def alive(self) -> bool:
+        return self._follower.alive() and time.monotonic() - self._turned < STUCK_SECONDS
+
+    def stats(self) -> dict[str, float]:
+        return {
+            "read_bytes_total": self._reader.bytes_read,
+            "skipped_chunks_total": self._reader.pieces_skipped,
+            "files_followed": len(self._collector.files),
+        }
+
+    def _guarded_turn(self) -> float:
+        """Seconds until there is more to do."""
+        try:
+            pause = self._turn()
+        except (LeaseLost, RunGone) as error:
+            log.info("%s", error)
+        except StoreUnavailable as error:
+            if self._trouble != str(error):
+                log.warning("%s; trying again, and nothing is lost meanwhile", error)
+            self._trouble = str(error)
+        except TrainmonError:
+            raise
+        except Exception:
+            log.exception("internal error; going on from what was last stored")
+        else:
+            return pause
+        self._start_over()
+        time.sleep(RETRY_SECONDS)
+        return 0
+
+    def _turn(self) -> float:
+        collector, now = self._collector, self._clock()
+        collector.notice(self._follower.take())
+        if now - self._retried >= LONGEST_WAIT:
+            self._retried = now
+            collector.admission.try_again()
+        busy = collector.work()
+        self._vigil.take_reports()
+        self._judge_the_silent()
+        self._follow_outputs()
+        if busy:
+            return 0
+        if not self._recalled:
+            self._recall_runs_without_files()
+            return 0
+        if self._trouble is not None:
+            self._trouble = None
+            log.info("%s is back, and all is read", self._database.label)
+        return min(LONGEST_WAIT, self._vigil.next_due - self._clock())
+
+    def _judge_the_silent(self) -> None:
+        collector = self._collector
+        due = [run_id for run_id in self._vigil.due() if run_id in collector.roster.runs]
+        if not due:
+            return
+        # Events can be lost or late, so look before calling anything silent or dead.
+        ended = any(self._vigil.is_gone(collector.roster.runs[run_id]) for run_id in due)
+        paths = [file.path for run_id in due for file in collector.files_of(run_id)]
+        look = self._follower.survey(at_rest=False) if ended else self._follower.sweep_now(paths)
+        collector.notice(look)
+        collector.read_all_but_big_files()
+        for run_id in due:
+            run = collector.roster.runs.get(run_id)
+            if run is None or not collector.is_up_to_date(run):
+                continue
+            with collector.transaction(run.place) as ingest:
+                ingest.touch(run)
+                gone = self._vigil.is_gone(run)
+                if gone:
+                    for file in collector.files_of(run_id):
+                        self._reader.read_tail(file, ingest)
+                    run.store_findings(ingest.connection, ingest.writer)
+                    self._vigil.bury(run)
+            self._stopping |= gone and self._target.exit_file is not None
+
+    def _follow_outputs(self) -> None:
+        if self._target.job_directory is None:
+            return
+        named = {out for run in self._collector.roster.runs.values() for out in run.job.outputs}
+        for output in named - self._outputs:
+            folder = os.path.normpath(os.path.join(self._target.job_directory, output))
+            if not layout.is_within(self._target.job_directory, folder):
+                self._follower.add(folder)
+        self._outputs |= named
+
+    def _recall_runs_without_files(self) -> None:
+        """Runs whose files were deleted while we were down would look alive for ever."""
+        self._recalled = True
+        roots = [os.path.abspath(path) for path in self._target.paths]
+        with self._database.read() as connection:
+            volumes = {self._tenure.place(root).volume for root in roots}
+            places: list[Place] = [
+                place
+                for volume in volumes
+                for place in recall.open_places(connection, volume)
+                if any(layout.is_within(place.folder, root) for root in roots)
+            ]
+        self._collector.recall(self._tenure.claim((), places))
+
+    def _start_over(self) -> None:
+        sightings = list(self._collector.sightings.values())
+        self._tenure.forget()
+        self._collector = self._new_collector()
+        self._collector.notice(sightings)
+
+    def _new_collector(self) -> Collector:
+        return Collector(
+            self._database, self._follower, self._settings, self._tenure, self._vigil, self._reader
+        )

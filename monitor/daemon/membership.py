@@ -1,0 +1,59 @@
+"""This process's place among those that share a PostgreSQL database."""
+
+import logging
+import threading
+from contextlib import suppress
+from functools import cache
+
+from monitor.model.errors import TrainmonError
+from monitor.pipeline.tenure import Leases, Tenure
+from monitor.settings import Settings
+from monitor.sources.volumes import volume_of
+from monitor.store import collectors
+from monitor.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+class Membership:
+    """Beats from a thread of its own, so that no backfill lets a lease lapse."""
+
+    def __init__(self, database: Database, settings: Settings, watching: str | None) -> None:
+        self._database, self._settings, self._watching = database, settings, watching
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="membership", daemon=True)
+        self._id = 0
+
+    def __enter__(self) -> Tenure:
+        if not self._database.is_shared:
+            return Tenure()
+        self._join()
+        self._thread.start()
+        return Leases(self._database, lambda: self._id, cache(self._volume_of))
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread.is_alive():
+            self._stopping.set()
+            self._thread.join(collectors.BEAT_SECONDS)
+            with suppress(TrainmonError), self._database.write() as connection:
+                collectors.leave(connection, self._id)
+
+    def _volume_of(self, folder: str) -> str:
+        return self._settings.volume or volume_of(folder, self._settings.host_name)
+
+    def _join(self) -> None:
+        with self._database.write() as connection:
+            joined = collectors.join(connection, self._settings.host_name, self._watching)
+        self._id = joined
+
+    def _beat(self) -> None:
+        while not self._stopping.wait(collectors.BEAT_SECONDS):
+            try:
+                with self._database.write() as connection:
+                    is_member = collectors.beat(connection, self._id)
+                    if is_member:
+                        collectors.check_others(connection, self._id)
+                if not is_member:
+                    self._join()
+            except TrainmonError as error:
+                log.debug("no heartbeat: %s", error)

@@ -1,0 +1,157 @@
+"""What only a daemon can judge: silence, and whether the job still lives."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from posixpath import dirname
+
+from monitor.daemon.clock import AwakeClock
+from monitor.daemon.endings import ending_of
+from monitor.daemon.keeping import Keeping
+from monitor.model.alerts import Kind
+from monitor.model.files import FileKind
+from monitor.model.jobs import JobReport, Liveness
+from monitor.model.signals import Live
+from monitor.pipeline.collector import Oversight
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.reader import AT_REST_SECONDS
+from monitor.pipeline.watched_run import End, WatchedRun
+from monitor.sources.follower import Follower
+from monitor.sources.jobs import JobWatcher
+
+DISK_SECONDS = 15.0
+_ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
+
+
+@dataclass
+class Watch:
+    """One run's timers, on the awake clock."""
+
+    moved: float
+    failed: float | None = None
+    due: float = math.inf
+    report: JobReport = field(default_factory=JobReport)
+    tracked: tuple[int, list[str]] | None = None
+    free_bytes: int | None = None
+    disk_asked: tuple[float, int] = (-math.inf, 0)
+
+
+class Vigil(Oversight):
+    at_rest = False
+
+    def __init__(
+        self, follower: Follower, jobs: JobWatcher, keeping: Keeping, clock: AwakeClock
+    ) -> None:
+        super().__init__()
+        self._follower, self._jobs, self._clock = follower, jobs, clock
+        self._keeping = keeping
+        self.began = time.time()
+        self._watches: dict[int, Watch] = {}
+        self.next_due = math.inf
+
+    def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
+        wall, ledger = time.time(), run.memory.tracker.ledgers[-1]
+        newest = max((file.seen.modified for file in files), default=-math.inf)
+        if wall - newest > AT_REST_SECONDS:
+            run.conclude(run.memory.end or End.AT_REST)
+        else:
+            if run.memory.end is End.AT_REST:
+                run.memory.end = None
+            run.announce_history = True
+        now, known = self._clock(), self._watches.get(run.id)
+        moved = now - max(0.0, wall - (ledger.progress_written or newest))
+        if run.state.phase is not None:
+            moved = now - max(0.0, wall - newest)
+        watch = self._watches[run.id] = known or Watch(moved)
+        watch.moved = max(watch.moved, moved)
+        if run.state.attempt.failure is not None and watch.failed is None:
+            watch.failed = now - max(0.0, wall - ledger.failure_written)
+        self.caught_up.add(run.id)
+
+    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
+        watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt
+        if moved:
+            run.judge.moved(now - watch.moved, run.state)
+            watch.moved = now
+        if attempt.failure is None or watch.failed is None:
+            watch.failed = now if attempt.failure else None
+        watch.due = math.inf
+        self._keeping.review(run)
+        if run.memory.end is not None:
+            return
+        self._track(run, watch, files)
+        waits = watch.report.liveness is Liveness.WAITING
+        if waits or (attempt.finished and attempt.failure is None):
+            return
+        if any(self._follower.is_blocked(file.path) for file in files):
+            watch.moved = now  # we cannot see, so silence proves nothing
+        live = Live(
+            silence=now - watch.moved,
+            failure_age=None if watch.failed is None else now - watch.failed,
+            job_alive=_ALIVE.get(watch.report.liveness),
+            free_bytes=self._free_bytes(run, watch, now),
+        )
+        run.judge.watch(live, run.state)
+        if run.is_firing(Kind.STALL) or run.is_firing(Kind.CRASH):
+            run.tracker.abandon_saves()
+        patience = run.judge.patience(live, run.state)
+        if patience is not None:
+            watch.due = now + max(patience, 0.05)
+            self.next_due = min(self.next_due, watch.due)
+
+    def drop(self, run_id: int) -> None:
+        super().drop(run_id)
+        self._watches.pop(run_id, None)
+        self._jobs.forget(run_id)
+
+    def take_reports(self) -> None:
+        now = self._clock()
+        for run_id, report in self._jobs.take().items():
+            if (watch := self._watches.get(run_id)) is not None:
+                if watch.report.liveness is Liveness.WAITING:
+                    watch.moved = now
+                watch.report, watch.due, self.next_due = report, now, now
+        for run_id in self._keeping.take_news():
+            if run_id in self._watches:
+                self._watches[run_id].due = self.next_due = now
+
+    def due(self) -> list[int]:
+        now = self._clock()
+        if now < self.next_due:
+            return []
+        due = [run_id for run_id, watch in self._watches.items() if watch.due <= now]
+        for run_id in due:
+            self._watches[run_id].due = now + 1  # in case it cannot be reviewed just yet
+        self.next_due = min((watch.due for watch in self._watches.values()), default=math.inf)
+        return due
+
+    def is_gone(self, run: WatchedRun) -> bool:
+        return self._watches[run.id].report.liveness is Liveness.GONE
+
+    def bury(self, run: WatchedRun) -> None:
+        """The job is gone, and all that it wrote has been read."""
+        watch = self._watches[run.id]
+        ending = ending_of(watch.report, run.state)
+        if ending is not None:
+            run.tracker.end(ending)
+        run.conclude(End.JOB_GONE)
+        watch.report, watch.tracked = JobReport(), None
+        self._jobs.forget(run.id)
+
+    def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
+        logs = [file.path for file in files if file.kind is FileKind.LOG]
+        tracked = (run.state.attempt.number, logs)
+        if tracked != watch.tracked:
+            if watch.tracked is not None and watch.tracked[0] != tracked[0]:
+                watch.report = JobReport()
+            watch.tracked = tracked
+            self._jobs.track(run.id, logs)
+
+    def _free_bytes(self, run: WatchedRun, watch: Watch, now: float) -> int | None:
+        checkpoints = run.state.checkpoints
+        asked, count = watch.disk_asked
+        if checkpoints and (now - asked > DISK_SECONDS or count != len(checkpoints)):
+            watch.disk_asked = (now, len(checkpoints))
+            path = next((each.path for each in reversed(checkpoints.values()) if each.path), None)
+            watch.free_bytes = self._follower.free_bytes(dirname(path)) if path else None
+        return watch.free_bytes

@@ -1,0 +1,1 @@
+"""Wires the parts together: files in, one transaction a chunk, for `scan` and `watch` alike."""

@@ -1,0 +1,216 @@
+"""Decides what is read next, and gives each piece its transaction."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped, Sighting
+from monitor.model.run import Checkpoint
+from monitor.model.stored import Place
+from monitor.pipeline.admission import Admission
+from monitor.pipeline.backlog import Backlog, Item
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.reader import Reader
+from monitor.pipeline.roster import Roster
+from monitor.pipeline.skips import Skips
+from monitor.pipeline.tenure import Tenure
+from monitor.pipeline.watched_run import End, WatchedRun
+from monitor.settings import Settings
+from monitor.sources.follower import Follower
+from monitor.store.database import Database
+from monitor.store.writer import Writer
+
+
+class Oversight:
+    """What becomes of runs besides reading them. This one is a scan's: all is history."""
+
+    at_rest = True
+    began = float("inf")
+    """Files modified since then were written under our eyes."""
+
+    def __init__(self) -> None:
+        self.caught_up: set[int] = set()
+
+    def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
+        """All that was already in the run's files has been read."""
+        run.conclude(End.AT_REST)
+
+    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
+        """The run has changed, and is about to be saved."""
+
+    def drop(self, run_id: int) -> None:
+        self.caught_up.discard(run_id)
+
+
+class Collector:
+    """After an exception its memory is ahead of the store: make a new one from `sightings`."""
+
+    def __init__(
+        self,
+        database: Database,
+        follower: Follower,
+        settings: Settings,
+        tenure: Tenure,
+        oversight: Oversight,
+        reader: Reader,
+    ) -> None:
+        self._database, self._tenure, self._oversight = database, tenure, oversight
+        self._reader, self.skips = reader, Skips()
+        self.roster = Roster(settings, tenure.place)
+        self.admission = Admission(
+            database, follower, settings, tenure, self.roster, self.skips, at_rest=oversight.at_rest
+        )
+        self.sightings: dict[str, FileSeen | CheckpointSeen] = {}
+        self.files: dict[str, FollowedFile] = {}
+        self._files_by_run: dict[int, dict[str, FollowedFile]] = {}
+        self._backlog = Backlog()
+        self._grown: dict[FollowedFile, None] = {}
+        self._unowned: dict[str, Item] = {}
+        self._settled: set[int] = set()
+        self._unsettled = False
+
+    def notice(self, sightings: Iterable[Sighting]) -> None:
+        for seen in sightings:
+            match seen:
+                case FileSeen(path=path) if path in self.files:
+                    file = self.files[path]
+                    self.sightings[path] = file.seen = seen
+                    if file not in self._backlog:
+                        self._grown[file] = None
+                case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
+                    self.sightings[path] = seen
+                    self.admission.add(path, seen)
+                case FileGone(path=path):
+                    self.sightings.pop(path, None)
+                    self.admission.discard(path)
+                    self.skips.remove(path)
+                case FileSkipped():
+                    self.skips.add(seen.path, seen.reason, trouble=seen.trouble)
+
+    def work(self) -> bool:
+        """Does a little, the files being written first. Whether there is more to do."""
+        self.read_growth()
+        if self.admission:
+            self._enqueue(self.admission.work())
+        elif self._unsettled and self._backlog.only_heavy():
+            self._settle()
+        elif self._backlog:
+            self._read_backlog()
+        return bool(self._grown or self.admission or self._backlog or self._unsettled)
+
+    def read_growth(self) -> None:
+        grown, self._grown = self._grown, {}
+        for file in grown:
+            if self._read(file):
+                self._grown[file] = None
+
+    def read_all_but_big_files(self) -> None:
+        self.read_growth()
+        while self.admission or not self._backlog.only_heavy():
+            self.work()
+
+    def recall(self, places: Iterable[Place]) -> None:
+        for place in places:
+            self.admission.load(place)
+            self._unsettled = True
+
+    def files_of(self, run_id: int) -> list[FollowedFile]:
+        return list(self._files_by_run.get(run_id, {}).values())
+
+    def is_up_to_date(self, run: WatchedRun) -> bool:
+        unread = (file in self._grown or file in self._backlog for file in self.files_of(run.id))
+        return run.id in self._settled and not any(unread)
+
+    @contextmanager
+    def transaction(self, place: Place | None) -> Iterator[Ingest]:
+        with self._database.write() as connection:
+            if place is not None:
+                self._tenure.check(connection, place)
+            writer, oversight = Writer(connection, time.time()), self._oversight
+            ingest = Ingest(connection, writer, self.roster, self.files_of, oversight.caught_up)
+            yield ingest
+            self._index(ingest)
+            for run in ingest.touched.values():
+                if run.place != place:
+                    self._tenure.check(connection, run.place)
+                moved = run.store_findings(connection, writer)
+                if run.id in self._settled:
+                    oversight.review(run, self.files_of(run.id), moved=moved)
+                    run.store_findings(connection, writer)
+                else:
+                    self._unsettled = True
+                run.save(writer, is_history=run.id not in oversight.caught_up)
+
+    def _index(self, ingest: Ingest) -> None:
+        for run_id in ingest.absorbed:
+            self._files_by_run.pop(run_id, None)
+            self._oversight.drop(run_id)
+        for file in (*ingest.attached, *ingest.read_again):
+            self._files_by_run.setdefault(file.run_id or 0, {})[file.path] = file
+            self._unowned.pop(file.path, None)
+        self._backlog.add_all(list(ingest.read_again))
+        self._unsettled |= self.roster.changed
+
+    def _enqueue(self, items: list[Item]) -> None:
+        for item in items:
+            if isinstance(item, FollowedFile):
+                self.files[item.path] = item
+                item.is_new = item.source is None and item.seen.modified > self._oversight.began
+                if item.run_id is not None:
+                    self._files_by_run.setdefault(item.run_id, {})[item.path] = item
+        self._backlog.add_all(items)
+        self._unsettled |= bool(items)
+
+    def _read_backlog(self) -> None:
+        item = self._backlog.take()
+        if isinstance(item, CheckpointSeen):
+            self._place_checkpoint(item)
+        elif self._read(item):
+            self._backlog.put_back()
+            return
+        self._backlog.done(item)
+        self._unsettled = True
+
+    def _read(self, file: FollowedFile) -> bool:
+        """Whether more is waiting."""
+        run = self.roster.runs.get(file.run_id or 0)
+        place = run.place if run else self.roster.home(file.path, file.folder)
+        was_unowned = file.path in self._unowned
+        more = self._reader.read(file, lambda: self.transaction(place), self.skips)
+        if file.run_id is None and file.source is not None and not was_unowned:
+            self._unowned[file.path] = file
+            self._unsettled = self.roster.changed = True
+        return more
+
+    def _place_checkpoint(self, seen: CheckpointSeen) -> None:
+        with self.transaction(None) as ingest:
+            self._adopt(ingest, seen)
+
+    def _adopt(self, ingest: Ingest, item: Item) -> None:
+        if isinstance(item, FollowedFile):
+            ingest.adopt(item)
+        elif ingest.checkpoint(item):
+            self._unowned.pop(item.checkpoint.path or "", None)
+        else:
+            self._unowned[item.checkpoint.path or ""] = item
+
+    def _settle(self) -> None:
+        """With all that was there read, finds homes for the rest and brings runs up to date."""
+        if self.roster.changed and self._unowned:
+            self.roster.changed = False
+            with self.transaction(None) as ingest:
+                for item in list(self._unowned.values()):
+                    if not (isinstance(item, FollowedFile) and item in self._backlog):
+                        self._adopt(ingest, item)
+            return
+        self.roster.changed = self._unsettled = False
+        for run_id in sorted(self.roster.runs.keys() - self._settled):
+            run, files = self.roster.runs[run_id], self.files_of(run_id)
+            waits = self._backlog.is_heavy(run.job.folder, run.job.keys)
+            if not waits and not any(file in self._backlog for file in files):
+                self._settled.add(run_id)
+                with self.transaction(run.place) as ingest:
+                    self._oversight.catch_up(ingest.touch(run), files)
+                self._unsettled = True
+                return

@@ -1,0 +1,98 @@
+"""One file in memory: what it is, whose it is, and its parser."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from monitor.formats import open_parser
+from monitor.formats.parser import Parser
+from monitor.formats.patterns import UserPattern
+from monitor.model.events import Event
+from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
+from monitor.model.stored import Source
+from monitor.tracking import layout
+
+log = logging.getLogger(__name__)
+
+_LINES = (FileKind.LOG, FileKind.METRICS)
+
+
+@dataclass(eq=False)
+class FollowedFile:
+    seen: FileSeen
+    kind: FileKind
+    patterns: Sequence[UserPattern]
+    source: Source | None = None
+    """None until it is first read."""
+    is_new: bool = False
+    """It was made while we were watching."""
+    is_backlog: bool = True
+    """What is being read was written before we looked."""
+    is_outdated: bool = False
+    """It is left over from an earlier launch than the one that the console log shows."""
+    unclaimed: Sequence[Event] = ()
+    """What a config says, until some run turns out to be the one that it describes."""
+    folder: str = field(init=False)
+    key: str = field(init=False)
+    _parser: Parser | None = None
+
+    def __post_init__(self) -> None:
+        self.folder = layout.job_folder(self.path, self.seen.root, self.kind)
+        self.key = layout.job_key(self.path, self.kind)
+
+    @property
+    def path(self) -> str:
+        return self.seen.path
+
+    @property
+    def label(self) -> str:
+        return layout.label(self.path, self.seen.root)
+
+    @property
+    def run_id(self) -> int | None:
+        return self.source.run_id if self.source else None
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.source.cursor if self.source else Cursor()
+
+    @property
+    def parser(self) -> Parser:
+        if self._parser is None:
+            saved = self.source.state if self.source else ""
+            try:
+                self._parser = open_parser(self.kind, self.path, self.patterns, saved)
+            except ValueError:
+                log.info("%s: going on with a new parser after an upgrade", self.path)
+                self._parser = open_parser(self.kind, self.path, self.patterns)
+        return self._parser
+
+    def adopt(self, source: Source | None) -> None:
+        """Goes on from what was stored, as the kind of file that it was then taken for."""
+        if source is not None:
+            self.source, self.kind = source, source.kind
+            self.__post_init__()
+
+    def starts_afresh(self, chunk: Chunk) -> bool:
+        """Lines go on across a rotation; any other new content needs a new parser."""
+        return chunk.rewound and not (chunk.rotated and self.kind in _LINES)
+
+    def parse(self, chunk: Chunk) -> list[Event]:
+        if self.starts_afresh(chunk):
+            self._parser = open_parser(self.kind, self.path, self.patterns)
+            self.is_outdated = False
+        return self.parser.feed(chunk.data)
+
+    def forget(self) -> None:
+        """It will be read again from its start."""
+        self._parser, self.is_backlog = None, True
+        if self.source is not None:
+            self.source.cursor, self.source.state = Cursor(), ""
+
+    def notes(self) -> list[Note]:
+        report = self.parser.report()
+        skips = [
+            Note("skipped_records", f"{self.label}: passed over {count:,}: {reason}.")
+            for reason, count in report.skipped.items()
+        ]
+        return [*report.notes, *skips]

@@ -1,0 +1,117 @@
+"""Reads the next piece of one file into its run."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from monitor import formats
+from monitor.model.errors import TrainmonError
+from monitor.model.events import Event
+from monitor.model.files import Cursor, FileKind, Note
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.skips import Skips
+from monitor.sources.errors import Blocked, Unreadable, Vanished
+from monitor.sources.follower import Follower
+
+CHUNK_BYTES = 256 * 2**10
+AT_REST_SECONDS = 86400.0
+"""A log untouched for this long is history."""
+
+Transaction = Callable[[], AbstractContextManager[Ingest]]
+
+
+class Reader:
+    """Outlives any one collector, so it can tell when the same bytes fail again."""
+
+    def __init__(self, follower: Follower, *, at_rest: bool) -> None:
+        self._follower, self._at_rest = follower, at_rest
+        self._failed: set[tuple[str, int]] = set()
+        self.bytes_read = 0
+        self.pieces_skipped = 0
+
+    def read(self, file: FollowedFile, transaction: Transaction, skips: Skips) -> bool:
+        """Whether more is waiting."""
+        try:
+            if file.kind is FileKind.DOCUMENT:
+                self._read_document(file, transaction)
+                more = False
+            else:
+                more = self._read_chunk(file, transaction)
+        except (Blocked, Vanished):
+            return False
+        except (Unreadable, formats.Unreadable, formats.HalfWritten) as error:
+            if isinstance(error, formats.HalfWritten) and not self._is_history(file.seen.modified):
+                return False
+            skips.add(file.path, str(error), trouble=True)
+            with transaction() as ingest:
+                reason = skips.by_path[file.path].reason
+                ingest.note(file, [Note("unreadable", f"{file.label}: {reason}")])
+            return False
+        skips.remove(file.path)
+        return more
+
+    def read_tail(self, file: FollowedFile, ingest: Ingest) -> None:
+        """The writer is gone, so a last line with no end is as whole as it will ever be."""
+        if file.kind is not FileKind.DOCUMENT:
+            ingest.events(file, file.parser.flush(), file.cursor, file.seen.modified)
+
+    def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
+        chunk = self._follower.read(file.path, file.cursor, CHUNK_BYTES)
+        self.bytes_read += len(chunk.data)
+        overwritten = file.starts_afresh(chunk)
+        if overwritten:
+            with transaction() as ingest:
+                self.read_tail(file, ingest)
+        events = file.parse(chunk)
+        if not chunk.more and self._is_history(chunk.modified):
+            events += file.parser.flush()
+        if events or chunk.cursor != file.cursor or file.source is None:
+            self._ingest(file, events, chunk.cursor, chunk.modified, transaction, overwritten)
+        more = chunk.more or file.cursor != chunk.cursor  # a merger sends it back to its start
+        file.is_backlog &= more
+        return more
+
+    def _read_document(self, file: FollowedFile, transaction: Transaction) -> None:
+        version = Cursor(file.seen.size, modified=file.seen.modified)
+        if version == file.cursor and file.run_id is not None:
+            return
+        data = self._follower.read_whole(file.path, formats.MAX_DOCUMENT_BYTES)
+        self.bytes_read += len(data)
+        if events := formats.parse_document(file.path, data):
+            self._ingest(file, events, version, file.seen.modified, transaction, False)
+        file.is_backlog = False
+
+    def _ingest(
+        self,
+        file: FollowedFile,
+        events: Sequence[Event],
+        cursor: Cursor,
+        written: float,
+        transaction: Transaction,
+        overwritten: bool,
+    ) -> None:
+        piece = (file.path, file.cursor.offset)
+        has_failed = piece in self._failed
+        try:
+            with transaction() as ingest:
+                ingest.events(
+                    file, () if has_failed else events, cursor, written, overwritten=overwritten
+                )
+                if has_failed:
+                    self.pieces_skipped += 1
+                    ingest.note(file, [_passed_over(file, piece[1], cursor.offset)], keep=True)
+        except TrainmonError:
+            raise
+        except Exception:
+            # A fault of ours in one run must not stop the others: next time, pass it over.
+            self._failed.add(piece)
+            raise
+
+    def _is_history(self, modified: float) -> bool:
+        return self._at_rest or time.time() - modified > AT_REST_SECONDS
+
+
+def _passed_over(file: FollowedFile, start: int, end: int) -> Note:
+    text = f"{file.label}: bytes {start:,} to {end:,} were passed over after an internal error."
+    return Note("internal_error", text, "Please report this, with trainmon's own log.")

@@ -1,0 +1,80 @@
+"""The pipeline, once, over files at rest."""
+
+import glob
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from monitor.model.errors import TrainmonError
+from monitor.model.files import FileSkipped
+from monitor.model.views import RunView
+from monitor.pipeline.collector import Collector, Oversight
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.reader import Reader
+from monitor.pipeline.tenure import Tenure
+from monitor.settings import Settings
+from monitor.sources.follower import Follower
+from monitor.store import queries
+from monitor.store.database import Database
+
+MAX_RESTARTS = 20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scan:
+    runs: list[RunView]
+    files: list[FollowedFile]
+    skipped: list[FileSkipped]
+
+
+def check_paths(paths: Sequence[str]) -> None:
+    for path in paths:
+        if not os.path.lexists(path) and not next(glob.iglob(path, recursive=True), None):
+            raise TrainmonError(f"{path}: no such file or folder")
+
+
+def scan(
+    paths: Sequence[str],
+    settings: Settings,
+    database: Database,
+    tenure: Tenure,
+    on_progress: Callable[[int, int], None] = lambda read, total: None,
+) -> Scan:
+    follower = Follower(paths, settings.follow)
+    sightings = follower.survey(at_rest=True)
+    reader = Reader(follower, at_rest=True)
+    for restarts_left in reversed(range(MAX_RESTARTS)):
+        collector = Collector(database, follower, settings, tenure, Oversight(), reader)
+        collector.notice(sightings)
+        try:
+            _read_all(collector, reader, on_progress)
+            break
+        except TrainmonError:
+            raise
+        except Exception:
+            if not restarts_left:
+                raise
+            log.exception("internal error; going on without that piece")
+    with database.read() as connection:
+        with_files = {file.run_id for file in collector.files.values()}
+        views = [
+            queries.run(connection, run_id)
+            for run_id, run in sorted(collector.roster.runs.items())
+            if run_id in with_files or run.state.checkpoints
+        ]
+    runs = [view for view in views if view is not None]
+    return Scan(runs, list(collector.files.values()), list(collector.skips.by_path.values()))
+
+
+def _read_all(
+    collector: Collector, reader: Reader, on_progress: Callable[[int, int], None]
+) -> None:
+    total, counted = 0, 0
+    while collector.work():
+        if counted != len(collector.files):
+            counted = len(collector.files)
+            total = sum(file.seen.size - file.cursor.offset for file in collector.files.values())
+        on_progress(min(reader.bytes_read, total), total)

@@ -1,0 +1,184 @@
+"""One run in memory: its tracker and its judge, saved and restored together."""
+
+import json
+import logging
+from collections.abc import Sequence
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from monitor.detectors.judge import Judge
+from monitor.detectors.tuning import Tuning
+from monitor.model.alerts import Alert, ChangeType, Kind
+from monitor.model.files import Note
+from monitor.model.run import RunState, Status
+from monitor.model.secrets import mask
+from monitor.model.signals import Signal
+from monitor.model.stored import Place, RunSummary, SavedRun
+from monitor.model.values import dump_state
+from monitor.pipeline import history
+from monitor.store import recall
+from monitor.store.writer import Writer
+from monitor.tracking import overview
+from monitor.tracking.grouping import Job
+from monitor.tracking.state import TrackerState
+from monitor.tracking.tracker import Tracker
+
+STATE_VERSION = 1
+"""Raise it when saved state changes its meaning; older state is then rebuilt from the records."""
+
+log = logging.getLogger(__name__)
+
+
+class End(StrEnum):
+    """Why no more is expected of the newest attempt."""
+
+    AT_REST = "at_rest"
+    JOB_GONE = "job_gone"
+
+
+class Memory(Struct):
+    job: Job
+    tracker: TrackerState
+    end: End | None = None
+    file_notes: dict[str, list[Note]] = {}
+
+
+class WatchedRun:
+    def __init__(self, place: Place, memory: Memory, tuning: Tuning, judge: Judge) -> None:
+        self.place, self.memory, self.tuning, self.judge = place, memory, tuning, judge
+        self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker.run
+        self.tracker = Tracker(memory.tracker, self._observe)
+        self.announce_history = False
+        """The next save sends what was found at start-up and is still firing."""
+        self._saved_status: Status | None = None
+
+    @classmethod
+    def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
+        return cls(place, Memory(job, TrackerState(RunState(name))), tuning, Judge(tuning))
+
+    @classmethod
+    def restore(cls, connection: Connection, saved: SavedRun, tuning: Tuning) -> "WatchedRun":
+        alerts = recall.alerts(connection, saved.id)
+        try:
+            state = json.loads(saved.state)
+            if state["version"] != STATE_VERSION:
+                raise ValueError("another version")
+            memory = msgspec.convert(state["run"], Memory, str_keys=True)
+            judge, stale = Judge(tuning, alerts, json.dumps(state["judge"])), False
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError):
+            log.info("rebuilding run %d from its stored records", saved.id)
+            memory = Memory(*history.rebuild(connection, saved))
+            judge, stale = Judge(tuning, alerts), True
+        run = cls(saved.place, memory, tuning, judge)
+        run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
+        run._saved_status = saved.summary.status if saved.summary else None
+        if stale:
+            judge.replay(history.signals(connection, run.id, len(run.state.attempts)), run.state)
+        return run
+
+    @property
+    def status(self) -> Status:
+        attempt, end = self.state.attempt, self.memory.end
+        if attempt.failure and (end or attempt.failure.final or self.is_firing(Kind.CRASH)):
+            return Status.FAILED
+        if attempt.finished:
+            return Status.FINISHED
+        if end:
+            return Status.UNFINISHED
+        if self.is_firing(Kind.STALL):
+            return Status.STALLED
+        under_way = attempt.trained or attempt.step or self.memory.tracker.ledgers[-1].overflows
+        return Status.RUNNING if under_way else Status.STARTING
+
+    def is_firing(self, kind: Kind) -> bool:
+        attempt = self.state.attempt.number
+        return any(a.firing and a.kind is kind and a.attempt == attempt for a in self.judge.alerts)
+
+    def conclude(self, end: End) -> None:
+        self.tracker.abandon_saves()
+        self.tracker.flush()
+        self.memory.end = end
+        self.judge.conclude(self.state)
+
+    def reload_alerts(self, connection: Connection) -> None:
+        """After another run's alerts have become this one's."""
+        self.judge = Judge(self.tuning, recall.alerts(connection, self.id), self.judge.dump())
+
+    def store_findings(self, connection: Connection, writer: Writer) -> bool:
+        """Writes what the tracker has made since the last call. Whether the run moved."""
+        made = self.tracker.take()
+        writer.add_records(self.id, made.records)
+        writer.add_events(self.id, made.events)
+        writer.save_checkpoints(self.id, list(made.checkpoints.values()))
+        for number in sorted(made.recount):
+            made.replay |= writer.recount(self.id, number, self.tracker.dicts.recounter(number))
+            self.tracker.dicts.recounted(number)
+        if made.replay:
+            signals = history.signals(connection, self.id, len(self.state.attempts))
+            self.judge.replay(self.tracker.retrace(signals), self.state)
+        if made.stepped:
+            self.memory.end = None
+        return made.moved or made.stepped
+
+    def save(self, writer: Writer, *, is_history: bool) -> None:
+        summary = self._summary()
+        writer.save_run(self.id, summary, self._dump())
+        changes = self.judge.take_changes()
+        if not is_history and self._saved_status is Status.STARTING is not summary.status:
+            writer.announce_run(self.id, ChangeType.RUN_STARTED)
+        for change in () if is_history else changes:
+            _tell_the_terminal(summary.name, change.type, change.alert)
+        if changes:
+            writer.save_alerts(self.id, changes, history=is_history)
+        if self.announce_history:
+            self.announce_history = False
+            writer.announce_firing(self.id)
+            for alert in self.judge.alerts:
+                if alert.firing and all(change.alert != alert for change in changes):
+                    _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
+        if not is_history and summary.status is Status.FINISHED is not self._saved_status:
+            writer.announce_run(self.id, ChangeType.RUN_FINISHED)
+        self._saved_status = summary.status
+
+    def _observe(self, signals: Sequence[Signal]) -> None:
+        self.judge.observe(signals, self.state)
+
+    def _dump(self) -> str:
+        # Checkpoints have their own table, and would make this text grow with the run.
+        checkpoints, self.state.checkpoints = self.state.checkpoints, {}
+        try:
+            memory = dump_state(self.memory)
+        finally:
+            self.state.checkpoints = checkpoints
+        return f'{{"version":{STATE_VERSION},"run":{memory},"judge":{self.judge.dump()}}}'
+
+    def _summary(self) -> RunSummary:
+        state, status, attempt = self.state, self.status, self.state.attempt
+        last_good = self.judge.last_good_checkpoint(state)
+        file_notes = [note for notes in self.memory.file_notes.values() for note in notes]
+        return RunSummary(
+            name=state.name,
+            status=status,
+            cause=attempt.failure.cause if attempt.failure and status is Status.FAILED else None,
+            attempt=attempt.number,
+            step=attempt.resumed_from if attempt.step is None else attempt.step,
+            total_steps=overview.total_steps(state),
+            seconds_per_step=state.seconds_per_step,
+            overflows=state.overflows,
+            silent_skips=self.judge.silent_skips(),
+            loss_scale=state.loss_scale,
+            config=state.config,
+            last_good_checkpoint=last_good.name if last_good else None,
+            time_spent=overview.time_spent(state, self.judge.stalled_seconds()),
+            notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
+        )
+
+
+def _tell_the_terminal(run_name: str, change: ChangeType, alert: Alert) -> None:
+    if change is ChangeType.RESOLVED:
+        log.info("%s: %s resolved. %s", run_name, alert.kind, alert.resolution or "")
+    elif change is not ChangeType.REVISED:
+        log.warning("%s: %s (%s): %s", run_name, alert.kind, alert.severity, mask(alert.summary))

@@ -1,0 +1,177 @@
+"""All settings: a flag beats a `TRAINMON_*` variable, which beats the TOML file."""
+
+import difflib
+import os
+import re
+import socket
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
+
+from monitor.detectors.tuning import DetectorSettings, Tuning
+from monitor.formats.patterns import UserPattern
+from monitor.model.errors import TrainmonError
+from monitor.notify.settings import NotifySettings
+from monitor.sources.keeper.settings import KeeperSettings
+from monitor.sources.settings import FollowSettings
+from monitor.tracking.layout import is_within
+
+MAX_FILE_BYTES = 2**20
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class NamedRun(BaseModel):
+    """A run whose files the user lists, where trainmon's guess is wrong."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str = Field(min_length=1, max_length=200)
+    files: tuple[str, ...] = Field(min_length=1, description="Files, folders and globs.")
+
+    @field_validator("files")
+    @classmethod
+    def _absolute(cls, files: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(os.path.abspath(os.path.expanduser(file)) for file in files)
+
+    @cached_property
+    def folder(self) -> str:
+        fixed = (_WILDCARD.split(file)[0] for file in self.files)
+        return os.path.commonpath([os.path.dirname(start) for start in fixed])
+
+    def includes(self, path: str) -> bool:
+        return any(
+            is_within(path, file) or fnmatchcase(path, file) or fnmatchcase(path, f"{file}/*")
+            for file in self.files
+        )
+
+
+class Settings(BaseSettings):
+    model_config = {
+        "env_prefix": "TRAINMON_",
+        "env_nested_delimiter": "__",
+        "env_ignore_empty": True,
+        "extra": "forbid",
+        "frozen": True,
+    }
+
+    paths: tuple[str, ...] = ()
+    db: str | None = None
+    host: str = "127.0.0.1"
+    port: int | None = Field(None, ge=0, le=65535)
+    token: SecretStr | None = None
+    webhook: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    slack: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    stall_after: float | None = Field(None, gt=0, allow_inf_nan=False)
+    poll: bool | None = None
+    retention_days: float | None = Field(None, gt=0, allow_inf_nan=False)
+    host_name: str = Field(default_factory=socket.gethostname)
+    volume: str | None = None
+
+    run: tuple[NamedRun, ...] = ()
+    pattern: tuple[UserPattern, ...] = ()
+    follow: FollowSettings = Field(default_factory=FollowSettings)
+    detectors: DetectorSettings = Field(default_factory=DetectorSettings)
+    keep_checkpoints: KeeperSettings = Field(default_factory=KeeperSettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
+
+    @field_validator("webhook", "slack", mode="before")
+    @classmethod
+    def _urls(cls, written: object) -> object:
+        return written.split() if isinstance(written, str) else written
+
+    def named_run(self, path: str) -> NamedRun | None:
+        return next((named for named in self.run if named.includes(path)), None)
+
+    def tuning_for(self, run_name: str) -> Tuning:
+        return self.detectors.for_run(run_name)
+
+    def watched(self, given: list[str] | None) -> list[str]:
+        """The paths on the command line, or else those of the TOML file."""
+        listed = [*self.paths, *(file for named in self.run for file in named.files)]
+        paths = [os.path.expanduser(path) for path in given or listed]
+        if not paths or not all(paths):
+            raise TrainmonError("give a file, folder or glob to read")
+        return paths
+
+    def _with_shorthands(self) -> Self:
+        """Moves the top-level keys that mirror flags into the sections that they belong to."""
+        webhooks, slacks = (
+            [url.get_secret_value() for url in urls] for urls in (self.webhook, self.slack)
+        )
+        update: dict[str, object] = {"notify": self.notify.with_urls(webhooks, slacks)}
+        if self.stall_after is not None:
+            update["detectors"] = self.detectors.with_stall_after(self.stall_after)
+        if self.poll is not None:
+            update["follow"] = self.follow.model_copy(update={"poll": self.poll})
+        return self.model_copy(update=update)
+
+
+def load_settings(config: Path | str | None = None, **flags: object) -> Settings:
+    """A flag that is None, or an empty list, was not given."""
+    config = config or os.environ.get("TRAINMON_CONFIG")
+    from_file = _read_toml(Path(config)) if config else {}
+    given = {name: value for name, value in flags.items() if value not in (None, [])}
+    try:
+        variables = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise TrainmonError(f"a TRAINMON_* variable is malformed: {error}") from None
+    merged: dict[str, Any] = _merged(from_file, variables) | given
+    try:
+        return Settings(**merged)._with_shorthands()
+    except ValidationError as error:
+        problem = error.errors(include_input=False, include_url=False)[0]
+        top = str(problem["loc"][0]) if problem["loc"] else ""
+        if top in given:
+            origin = f"--{top.replace('_', '-')}"
+        else:
+            origin = f"TRAINMON_{top.upper()}" if top in variables else str(config)
+        raise TrainmonError(f"{origin}: {_describe(problem)}") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise TrainmonError(f"{path}: over 1 MiB, so not a settings file")
+        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        tables = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise TrainmonError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise TrainmonError(f"{path}: not UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise TrainmonError(f"{path}: not valid TOML: {error}") from None
+    # BaseSettings would take such a key for an option of its own.
+    if private := [key for key in tables if key.startswith("_")]:
+        raise TrainmonError(f"{path}: unknown key `{private[0]}`")
+    return tables
+
+
+def _merged(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    both = {
+        key: _merged(lower[key], value)
+        for key, value in upper.items()
+        if isinstance(value, dict) and isinstance(lower.get(key), dict)
+    }
+    return lower | upper | both
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """Never the value itself, which may be a secret."""
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "extra_forbidden":
+        return f"`{key}`: {problem['msg'].removeprefix('Value error, ')}"
+    section: Any = Settings
+    for part in problem["loc"][:-1]:
+        field = getattr(section, "model_fields", {}).get(part)
+        section = field.annotation if field else None
+    known = getattr(section, "model_fields", ())
+    near = difflib.get_close_matches(str(problem["loc"][-1]), known, n=1)
+    return f"unknown key `{key}`" + (f"; did you mean `{near[0]}`?" if near else "")

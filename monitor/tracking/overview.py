@@ -1,0 +1,49 @@
+"""Figures and caveats about a run as a whole, worked out when it is shown."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from monitor.model.files import Note
+from monitor.model.run import RunState, TimeSpent
+from monitor.tracking.state import TrackerState
+
+NO_STEPS = Note(
+    "no_steps",
+    "No training step has been read from this run's files, so its health is unknown.",
+    "If the job is training, run `trainmon doctor` on its folder to see why.",
+)
+STEPS_UNKNOWN = Note(
+    "steps_unknown",
+    "Losses are printed with no step, and nothing says how many steps lie between them.",
+    "Watch the job's output folder too, or keep its progress bar (stderr) in the log.",
+)
+BUFFERED = Note(
+    "buffered_stdout",
+    "Losses reach the log late and in bursts, because the job's stdout is buffered.",
+    "Start the job with `python -u`, or set PYTHONUNBUFFERED=1.",
+)
+
+
+def total_steps(run: RunState) -> int | None:
+    """As the newest attempt plans it; one that died before saying so inherits the plan."""
+    said = (attempt.total_steps for attempt in reversed(run.attempts))
+    planned = run.attempt.total_steps or run.config.total_steps or run.config.max_steps
+    total = planned or next(filter(None, said), None)
+    return None if total and (run.attempt.step or 0) > total + 1 else total
+
+
+def time_spent(run: RunState, stalled_seconds: float) -> TimeSpent:
+    """Stalls and lost work were first counted as steps."""
+    spent = run.time_spent
+    stepping = max(0.0, spent.steps - stalled_seconds - spent.lost)
+    return structs.replace(spent, steps=stepping, stalls=stalled_seconds)
+
+
+def notes(state: TrackerState) -> Iterator[Note]:
+    attempts, ledger = state.run.attempts, state.ledgers[-1]
+    if not any(attempt.step for attempt in attempts):
+        yield STEPS_UNKNOWN if any(attempt.trained for attempt in attempts) else NO_STEPS
+    cadence = ledger.cadence
+    if cadence.lagging or (cadence.bursts and cadence.beside and cadence.marks):
+        yield BUFFERED

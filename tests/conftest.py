@@ -1,0 +1,8 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(autouse=True)
+def _private_state_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TRAINMON_STATE_DIR", str(tmp_path_factory.mktemp("state")))
