@@ -15,6 +15,7 @@ TIMEOUT_SECONDS = 20.0
 
 _LOG_NAME = re.compile(r"slurm[-_](\d{1,10})(_\d{1,10})?\.(?:out|err|log)")
 _EXIT = re.compile(r"(\d{1,3}):(\d{1,3})")
+_MAX_SIGNAL = 64
 _ALIVE = {"RUNNING", "CONFIGURING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"}
 _WAITING = {"PENDING", "SUSPENDED", "STOPPED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _ENDED = {
@@ -98,6 +99,7 @@ def _report(source: str, job: str, state_text: str, exit_text: str) -> JobReport
         return JobReport(Liveness.GONE, 0, detail=detail)
     # A job that SLURM ended often shows 0:0, which is no clean exit.
     found = _EXIT.fullmatch(exit_text)
-    code = (-int(found[2]) or int(found[1]) or None) if found else None
+    status, signal = map(int, found.groups()) if found else (0, 0)
+    code = (-signal if signal <= _MAX_SIGNAL else 0) or status or None
     was_killed = state == "FAILED" and code is not None and (code < 0 or code in (137, 143))
     return JobReport(Liveness.GONE, code, Cause.KILLED if was_killed else _ENDED[state], detail)

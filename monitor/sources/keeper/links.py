@@ -70,7 +70,7 @@ class Copy:
         folders: set[Path] = set()
         for name, file in made.files.items():
             link = self._home / name
-            if link.parent.resolve() != self._home.resolve() / Path(name).parent:
+            if link.resolve() != self._home.resolve() / name:
                 continue  # Someone has put a symlink on the way.
             if (found := _describe(link)) and found.inode == file.inode:
                 link.unlink()
