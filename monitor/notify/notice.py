@@ -10,6 +10,7 @@ from monitor.model.views import AlertView, RunView
 
 REMINDER = "alert.reminder"
 TEST = "test"
+"""The kind of the alert that `trainmon test-alert` makes up."""
 
 # Standard Webhooks advises bodies under 20 KB.
 _MAX_BYTES = 19_000

@@ -110,10 +110,14 @@ def cause_of(error: BaseException) -> str:
 
 def quote(text: str, secrets: Iterable[str]) -> str:
     """A service's own words, safe to keep: error pages often repeat the request."""
-    pieces = {piece for secret in secrets for piece in _pieces(secret) if piece}
-    for piece in sorted(pieces, key=len, reverse=True):
-        text = text.replace(piece, MASK)
-    return fit(one_line(mask(text)), _MAX_QUOTE_BYTES)
+    pieces = (piece for secret in secrets for piece in _pieces(secret) if piece)
+    return fit(one_line(mask(scrub(text, pieces))), _MAX_QUOTE_BYTES)
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
 
 
 def _pieces(secret: str) -> list[str]:

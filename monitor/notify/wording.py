@@ -27,7 +27,6 @@ _TITLES = {
     ChangeType.RUN_STARTED: "{who} started",
     ChangeType.RUN_FINISHED: "{who} finished",
     REMINDER: "{who}: {what} is still firing",
-    TEST: "trainmon: this is a test",
 }
 
 
@@ -114,8 +113,8 @@ def _compose_one(notice: Notice, link: str | None) -> Message:
         evidence=[one_line(part) for line in alert["evidence"] for part in line.splitlines()],
         advice=one_line(alert["advice"]),
     )
-    if notice["type"] == TEST:
-        return replace(message, tone=Tone.NOTE)
+    if alert["kind"] == TEST:
+        return replace(message, tone=Tone.NOTE, title=f"{who}: this is a test")
     if notice["type"] == ChangeType.FIRING and run and (earlier := _earlier_kinds(run, alert)):
         story = f"{_what(alert)} after {' and '.join(earlier)}"
         return replace(message, title=f"{who} got worse: {story}")

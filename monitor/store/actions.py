@@ -8,7 +8,8 @@ from sqlalchemy import Connection, select
 
 from monitor.model.values import utc_text
 from monitor.model.views import ActionView, AlertView
-from monitor.store.delivery_tables import actions, insert_if_new
+from monitor.store.delivery_tables import actions
+from monitor.store.driver import insert_if_new
 from monitor.store.tables import alerts
 from monitor.store.text import log_text
 

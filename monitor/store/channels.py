@@ -1,13 +1,13 @@
 """Where each channel stands, shared by all the notifiers that know it."""
 
-import time
 from collections.abc import Collection
 
 from msgspec import Struct, structs
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
-from monitor.store.delivery_tables import channels, insert_if_new
-from monitor.store.driver import is_postgres
+from monitor.store.delivery_tables import channels
+from monitor.store.driver import database_time, insert_if_new
+from monitor.store.tables import alerts
 
 
 class Standing(Struct):
@@ -40,13 +40,12 @@ _SAVE = channels.update().where(channels.c.name == bindparam("channel"))
 
 def clock(connection: Connection) -> float:
     """The database's time, since hosts that share a lease may disagree about theirs."""
-    if is_postgres(connection):
-        return float(connection.scalar(select(func.extract("epoch", func.clock_timestamp()))) or 0)
-    return time.time()
+    return connection.execute(select(database_time(connection))).scalar_one()
 
 
-def add(connection: Connection, standing: Standing) -> None:
+def add(connection: Connection, name: str, last_change_id: int) -> None:
     """Does nothing if the channel is known."""
+    standing = Standing(name, last_change_id, seen_at=clock(connection))
     connection.execute(insert_if_new(connection, channels), structs.asdict(standing))
 
 
@@ -58,6 +57,11 @@ def lock(connection: Connection, name: str, *, wait: bool) -> Standing | None:
 
 def save(connection: Connection, standing: Standing) -> None:
     connection.execute(_SAVE, {"channel": standing.name, **structs.asdict(standing)})
+
+
+def subject_of(connection: Connection, alert_id: int) -> str | None:
+    """The channel that a `channel_failed` alert is about."""
+    return connection.scalar(select(alerts.c.key).where(alerts.c.id == alert_id))
 
 
 def retire(connection: Connection, unseen_since: float, but: Collection[str]) -> list[str]:

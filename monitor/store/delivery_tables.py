@@ -1,6 +1,5 @@
 """The notifier's tables. A channel is known here only by its name, never by its URL."""
 
-from importlib import import_module
 from typing import Any
 
 from sqlalchemy import (
@@ -89,11 +88,3 @@ actions = Table(
     Index(None, "incident_id", "name", unique=True),
     sqlite_autoincrement=True,
 )
-
-
-def insert_if_new(connection: Connection, table: Table) -> Insert:
-    """An INSERT that does nothing where a unique key is already taken."""
-    # Imported here, since loading a dialect that is not in use would slow every start.
-    dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
-    statement: Insert = dialect.insert(table).on_conflict_do_nothing()
-    return statement

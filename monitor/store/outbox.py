@@ -5,17 +5,17 @@ A channel's rows are changed only by whoever has locked its row in `channels`.
 
 from collections.abc import Collection
 from enum import StrEnum
-from typing import Any
 from uuid import uuid4
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select
 
 from monitor.model.alerts import Severity
 from monitor.model.run import Status
 from monitor.model.values import utc_text
 from monitor.model.views import DeliveryView
 from monitor.store.delivery_tables import deliveries
+from monitor.store.driver import AnySelect
 from monitor.store.tables import alerts, runs
 
 _MAX_IN_VIEW = 1000
@@ -35,6 +35,7 @@ class State(StrEnum):
 
 class Delivery(Struct, frozen=True):
     id: int
+    channel: str
     run_id: int | None
     alert_id: int | None
     type: str
@@ -49,7 +50,7 @@ class Delivery(Struct, frozen=True):
     alert_state: str | None
 
 
-def _query(*conditions: ColumnElement[bool]) -> Select[Any]:
+def _query(*conditions: ColumnElement[bool]) -> AnySelect:
     own = [deliveries.c[name] for name in Delivery.__struct_fields__ if name in deliveries.c]
     return (
         select(*own, runs.c.name, alerts.c.state)
@@ -152,13 +153,13 @@ def last_told(connection: Connection, channel: str) -> dict[int, float]:
         .having(_count(deliveries.c.state == State.DELIVERED) > 0)
         .having(_count(deliveries.c.state == State.PENDING) == 0)
     )
-    return {alert_id: told for alert_id, told in connection.execute(query)}
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
-def runs_alike(connection: Connection, channel: str, like: Delivery, since: float) -> int:
+def runs_alike(connection: Connection, like: Delivery, since: float) -> int:
     """How many runs the channel has had the same news of."""
     query = select(func.count(deliveries.c.run_id.distinct())).where(
-        deliveries.c.channel == channel,
+        deliveries.c.channel == like.channel,
         deliveries.c.created_at >= since,
         deliveries.c.state.in_([State.PENDING, State.DELIVERED]),
         deliveries.c.type == like.type,
@@ -167,15 +168,18 @@ def runs_alike(connection: Connection, channel: str, like: Delivery, since: floa
     return connection.execute(query).scalar_one()
 
 
-def quiet_runs(connection: Connection, now: float) -> tuple[int, int]:
-    """Of the running runs: how many have said nothing for several steps, and how many there are."""
+def count_runs(connection: Connection, now: float) -> tuple[int, int, int]:
+    """Those running, those of them that have said nothing for several steps, and those stalled."""
     silence = now - runs.c.updated_at
     overdue = silence > _QUIET_STEPS * func.coalesce(runs.c.seconds_per_step, 0)
-    query = select(_count(overdue & (silence > _QUIET_SECONDS)), func.count()).where(
-        runs.c.state == Status.RUNNING, runs.c.merged_into.is_(None)
+    running = runs.c.state == Status.RUNNING
+    query = select(
+        _count(running),
+        _count(running & overdue & (silence > _QUIET_SECONDS)),
+        _count(runs.c.state == Status.STALLED),
     )
-    quiet, running = connection.execute(query).one()
-    return quiet, running
+    counts = connection.execute(query.where(runs.c.merged_into.is_(None))).one()
+    return counts[0], counts[1], counts[2]
 
 
 def delivery_views(

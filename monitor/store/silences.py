@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, bindparam, select
 
 from monitor.model.alerts import Kind
 from monitor.model.errors import TrainmonError
 from monitor.model.values import utc_text
 from monitor.model.views import SilenceView
 from monitor.store.delivery_tables import silences
+from monitor.store.driver import AnyRow, Prepared
 from monitor.store.text import plain
 
 _YEAR_9999 = 253_370_764_800
 _MAX_ID = 2**63
+_ACTIVE_IDS = Prepared(select(silences.c.id).where(silences.c.until > bindparam("now")))
 
 
 def add(
@@ -44,6 +45,11 @@ def active(connection: Connection, now: float) -> list[SilenceView]:
     return [_view(row) for row in connection.execute(query)]
 
 
+def active_ids(connection: Connection, now: float) -> list[int]:
+    """Cheap enough to poll."""
+    return [silence_id for (silence_id,) in _ACTIVE_IDS.run(connection, now=now)]
+
+
 def delete(connection: Connection, silence_id: int) -> bool:
     """False if there is none of that id."""
     if not 0 < silence_id < _MAX_ID:
@@ -63,7 +69,7 @@ def _names(glob: str | None, name: str | None) -> bool:
     return glob is None or (name is not None and (name == glob or fnmatchcase(name, glob)))
 
 
-def _view(row: Row[Any]) -> SilenceView:
+def _view(row: AnyRow) -> SilenceView:
     return SilenceView(
         id=row.id,
         run=row.run,

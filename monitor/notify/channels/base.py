@@ -55,6 +55,8 @@ class Channel(Route):
     RATE: ClassVar[Rate | None] = None
     GROUPS: ClassVar[bool] = True
     """People read it, so a burst of alerts becomes one message."""
+    STAYS_OPEN: ClassVar[bool] = False
+    """The service keeps calling for someone until it is sent the resolution."""
 
     type: str = Field(description="The service.")
     name: str | None = Field(

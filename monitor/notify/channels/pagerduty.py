@@ -20,6 +20,7 @@ class PagerDuty(HttpChannel):
     # No more than 120 in any minute.
     RATE = Rate(burst=20, every=0.6)
     GROUPS = False
+    STAYS_OPEN = True
 
     url: Secret = Field(
         Secret("https://events.pagerduty.com/v2/enqueue"), description="The Events API."

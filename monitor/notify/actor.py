@@ -1,0 +1,153 @@
+"""Acts on alerts that fire while this notifier runs."""
+
+import logging
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from monitor.model.alerts import ChangeType
+from monitor.model.errors import TrainmonError
+from monitor.model.views import AlertView, RunView
+from monitor.notify import command, placeholders
+from monitor.notify.command import Outcome
+from monitor.notify.notice import make_notice, to_json
+from monitor.notify.settings import Action
+from monitor.notify.transport import scrub
+from monitor.notify.worker import Worker
+from monitor.store import actions, queries, silences
+from monitor.store.actions import State
+from monitor.store.database import Database
+from monitor.store.errors import StoreUnavailable
+
+log = logging.getLogger(__name__)
+
+_ALERTS_AT_ONCE = 8
+_CHANGES_AT_ONCE = 200
+_GLANCE_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
+_GRACE_SECONDS = 5.0
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What this process may act on."""
+
+    follows: Callable[[int], bool] | None
+    """Whether it reads a run's files itself; None if it reads no files at all."""
+    stop_job: Callable[[], None] | None
+    job_pid: Callable[[], int | None] | None
+
+
+class Actor(Worker):
+    def __init__(
+        self, database: Database, wanted: Sequence[Action], reach: Reach, secrets: Sequence[str]
+    ) -> None:
+        super().__init__("actions")
+        self._database = database
+        self._actions = wanted
+        self._reach = reach
+        self._secrets = secrets
+        self._pool = ThreadPoolExecutor(_ALERTS_AT_ONCE, thread_name_prefix="action")
+        self._under_way: list[Future[None]] = []
+        with database.read() as connection:
+            self._last_change_id = queries.last_change_id(connection)
+
+    def turn(self) -> float | None:
+        with self._database.read() as connection:
+            news = queries.changes(connection, self._last_change_id, _CHANGES_AT_ONCE)
+        for change in news:
+            self._last_change_id = change.id
+            fires = change.type in (ChangeType.FIRING, ChangeType.UPDATED)
+            if fires and change.send and not change.history and change.alert:
+                due = [action for action in self._actions if action.takes(change.alert)]
+                if due and self._is_ours(change.alert):
+                    self._under_way.append(self._pool.submit(self._act, due, change.alert["id"]))
+        self._under_way = [future for future in self._under_way if not future.done()]
+        if len(news) == _CHANGES_AT_ONCE:
+            return 0.0
+        return _GLANCE_SECONDS if self._under_way and self.finishing else None
+
+    def _run(self) -> None:
+        super()._run()
+        self._pool.shutdown()
+
+    def _is_ours(self, alert: AlertView) -> bool:
+        follows = self._reach.follows
+        return alert["run_id"] is not None and (follows is None or follows(alert["run_id"]))
+
+    def _act(self, due: list[Action], alert_id: int) -> None:
+        """In the file's order, so that a stack dump can come before a cancel."""
+        for action in due:
+            try:
+                self._carry_out(action, alert_id)
+            except TrainmonError as error:
+                log.warning("action %s: %s", action.name, error)
+            except Exception:
+                log.exception("action %s met an internal error", action.name)
+
+    def _carry_out(self, action: Action, alert_id: int) -> None:
+        claimed = self._write(lambda connection: self._claim(connection, action, alert_id))
+        if claimed is None:
+            return
+        action_id, alert, run = claimed
+        state, exit_code, output = self._outcome(action, alert, run)
+        output = scrub(output, self._secrets)
+        log.info("action %s for %s: %s", action.name, run["name"], state)
+        self._write(lambda db: actions.finish(db, action_id, state, exit_code, output))
+
+    def _claim(
+        self, connection: Connection, action: Action, alert_id: int
+    ) -> tuple[int, AlertView, RunView] | None:
+        """Looks afresh, since the trouble may have passed while this waited its turn."""
+        now = time.time()
+        alert = queries.alert(connection, alert_id)
+        if not (self.time_left and alert and alert["state"] == "firing" and alert["run_id"]):
+            return None
+        run = queries.run(connection, alert["run_id"])
+        if not run or silences.covers(silences.active(connection, now), run["name"], alert["kind"]):
+            return None
+        deadline = now + action.timeout + _GRACE_SECONDS
+        action_id = actions.claim(connection, action.name, alert, now, deadline)
+        return None if action_id is None else (action_id, alert, run)
+
+    def _outcome(self, action: Action, alert: AlertView, run: RunView) -> Outcome:
+        stop_job, job_pid = self._reach.stop_job, self._reach.job_pid
+        values = placeholders.values_of(alert, run, job_pid() if job_pid else None)
+        try:
+            arguments = [placeholders.fill(argument, values) for argument in action.command]
+        except placeholders.Unfillable as error:
+            return Outcome(State.REFUSED, None, str(error))
+        if action.stop_job and stop_job is None:
+            return Outcome(State.REFUSED, None, "stop_job works only under `trainmon run`")
+        if action.dry_run:
+            steps = [f"run {shlex.join(arguments)}"] if arguments else []
+            steps += ["stop the job"] if action.stop_job else []
+            return Outcome(State.DRY_RUN, None, f"would {', then '.join(steps)}")
+        outcome = Outcome(State.SUCCEEDED, None, "asked the job to stop")
+        if arguments:
+            stdin = to_json(make_notice(ChangeType.FIRING, time.time(), run, alert))
+            variables = placeholders.variables(values)
+            outcome = command.run(
+                arguments, stdin, variables, action.timeout, lambda: not self.time_left
+            )
+        if action.stop_job and stop_job:
+            stop_job()
+        return outcome
+
+    def _write(self, change: Callable[[Connection], _T]) -> _T:
+        """Waits for a database that is away."""
+        while True:
+            try:
+                with self._database.write() as connection:
+                    return change(connection)
+            except StoreUnavailable:
+                if not self.time_left:
+                    raise
+                time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,131 @@
+"""Decides what one channel is to hear: routes, silences and reminders."""
+
+from sqlalchemy import Connection
+
+from monitor.model.alerts import ChangeType, Kind
+from monitor.model.views import AlertView, RunView
+from monitor.notify.channels.base import Channel
+from monitor.notify.notice import REMINDER, make_notice, to_json
+from monitor.store import channels, outbox, queries, silences
+from monitor.store.channels import Standing
+from monitor.store.outbox import Delivery, State
+
+# On SQLite the collector waits while these are worked through.
+_CHANGES_AT_ONCE = 50
+
+
+class Intake:
+    """Lives for one transaction, which has locked the channel."""
+
+    def __init__(
+        self, connection: Connection, channel: Channel, standing: Standing, now: float
+    ) -> None:
+        self._connection = connection
+        self._channel = channel
+        self._standing = standing
+        self._name = standing.name
+        self._now = now
+        self._silences = silences.active(connection, now)
+
+    def take_changes(self) -> bool:
+        """True if more are left."""
+        news = queries.changes(self._connection, self._standing.last_change_id, _CHANGES_AT_ONCE)
+        for change in news:
+            if change.send and change.alert:
+                self._take_alert(change.type, change.created_at, change.alert)
+            elif change.send and change.run_id is not None:
+                self._take_note(change.type, change.created_at, change.run_id)
+            self._standing.last_change_id = change.id
+        return len(news) == _CHANGES_AT_ONCE
+
+    def end_silences(self) -> None:
+        """What is still firing is sent once, as it stands now."""
+        revived = set()
+        for delivery in outbox.silenced(self._connection, self._name):
+            if delivery.alert_id is None or self._is_silenced(delivery):
+                continue
+            alert = queries.alert(self._connection, delivery.alert_id)
+            if alert and alert["state"] == "firing" and alert["id"] not in revived:
+                revived.add(alert["id"])
+                notice = self._notice(delivery.type, self._now, self._run_of(alert), alert)
+                outbox.revive(self._connection, delivery.id, notice, self._now)
+            else:
+                outbox.set_aside(self._connection, [delivery.id], State.SKIPPED)
+
+    def remind(self) -> None:
+        if (every := self._channel.remind_every) is None:
+            return
+        for alert_id, told in outbox.last_told(self._connection, self._name).items():
+            alert = queries.alert(self._connection, alert_id) if self._now - told >= every else None
+            if alert and not silences.covers(self._silences, alert["run_name"], alert["kind"]):
+                self._add(REMINDER, self._now, self._run_of(alert), alert)
+
+    def sendable(self) -> list[Delivery]:
+        """The pending deliveries, after setting aside those that should not go."""
+        kept: list[Delivery] = []
+        for delivery in outbox.pending(self._connection, self._name):
+            if state := self._reason_to_set_aside(delivery, kept):
+                outbox.set_aside(self._connection, [delivery.id], state)
+            else:
+                kept.append(delivery)
+        return kept
+
+    def _reason_to_set_aside(self, delivery: Delivery, ahead: list[Delivery]) -> State | None:
+        if delivery.type == ChangeType.RESOLVED and delivery.alert_id is not None:
+            # It goes wherever its alert went, silence or not: a pager must be told to stop.
+            if any(other.alert_id == delivery.alert_id for other in ahead):
+                return None
+            return None if self._has(delivery.alert_id, State.DELIVERED) else State.SKIPPED
+        if delivery.type in (ChangeType.FIRING, ChangeType.UPDATED):
+            return State.SILENCED if self._is_silenced(delivery) else None
+        moot = self._is_silenced(delivery) or delivery.alert_state == "resolved"
+        return State.SKIPPED if moot else None
+
+    def _take_alert(self, type: str, at: float, alert: AlertView) -> None:
+        if type == ChangeType.RESOLVED:
+            wanted = self._has(alert["id"], State.PENDING, State.DELIVERED)
+        else:
+            about_itself = (
+                alert["kind"] == Kind.CHANNEL_FAILED
+                and channels.subject_of(self._connection, alert["id"]) == self._name
+            )
+            wanted = self._channel.takes(alert) and not about_itself
+        if type == ChangeType.UPDATED and not self._has(
+            alert["id"], State.PENDING, State.DELIVERED, State.SILENCED
+        ):
+            # The channel took no warning, so this is the first that it hears.
+            type = ChangeType.FIRING
+        if wanted:
+            self._add(type, at, self._run_of(alert), alert)
+
+    def _take_note(self, type: str, at: float, run_id: int) -> None:
+        if type.removeprefix("run.") in self._channel.notes:
+            run = queries.run(self._connection, run_id)
+            if run and self._channel.takes_run(run["name"]):
+                self._add(type, at, run, None)
+
+    def _add(self, type: str, at: float, run: RunView | None, alert: AlertView | None) -> None:
+        outbox.add(
+            self._connection,
+            self._name,
+            type=type,
+            run_id=run["id"] if run else None,
+            alert_id=alert["id"] if alert else None,
+            kind=alert["kind"] if alert else None,
+            notice=self._notice(type, at, run, alert),
+            now=self._now,
+        )
+
+    @staticmethod
+    def _notice(type: str, at: float, run: RunView | None, alert: AlertView | None) -> str:
+        return to_json(make_notice(type, at, run, alert)).decode()
+
+    def _run_of(self, alert: AlertView) -> RunView | None:
+        return None if alert["run_id"] is None else queries.run(self._connection, alert["run_id"])
+
+    def _has(self, alert_id: int, *states: State) -> bool:
+        earlier = outbox.of_alert(self._connection, self._name, alert_id)
+        return any(delivery.state in states for delivery in earlier)
+
+    def _is_silenced(self, delivery: Delivery) -> bool:
+        return silences.covers(self._silences, delivery.run_name, delivery.kind)
