@@ -13,10 +13,12 @@ from msgspec import Struct, field
 
 from monitor.model.config import RunConfig
 from monitor.model.run import Attempt
+from monitor.model.values import EPOCH, LOSS
 
 ENOUGH_ANCHORS = 12
 """Later evidence is ignored, so that a long run is never counted again."""
 ENOUGH_OWED = 5
+_ROUNDING = {EPOCH: 6e-3, LOSS: 6e-5}
 
 
 class Rule(Struct, frozen=True):
@@ -30,22 +32,44 @@ class Rule(Struct, frozen=True):
     eval_interval: int | None = None
 
 
+def is_twin(metrics: dict[str, float], before: dict[str, float]) -> bool:
+    """LLaMA-Factory prints a shorter dict of its own beside each of the Trainer's."""
+    if not before or metrics.keys() == before.keys():
+        return False
+    shared = metrics.keys() & before.keys()
+    return len(shared) > 1 and all(
+        math.isclose(metrics[name], before[name], rel_tol=1e-3, abs_tol=_ROUNDING.get(name, 0))
+        or (math.isnan(metrics[name]) and math.isnan(before[name]))
+        for name in shared
+    )
+
+
 class Counter(Struct):
     rule: Rule = field(default_factory=Rule)
     step: int | None = None
     epoch: float | None = None
     eval_step: int | None = None
     eval_epoch: float | None = None
+    last_dict: dict[str, float] = {}
 
-    def count(self, *, is_eval: bool, epoch: float | None, bar: int | None) -> int | None:
+    def count(self, metrics: dict[str, float], bar: int | None) -> int | None:
+        epoch = metrics.get(EPOCH)
         if self.rule.by_count:
             bar = None
-        if is_eval:
-            step = self._evaluation_step(epoch, bar)
-            self.eval_step, self.eval_epoch = step, epoch
-            return step
-        self.step, self.epoch = self._loss_step(bar), epoch
+        if LOSS not in metrics:
+            self.eval_step, self.eval_epoch = self._evaluation_step(epoch, bar), epoch
+            return self.eval_step
+        if not is_twin(metrics, self.last_dict):
+            self.step, self.epoch, self.last_dict = self._loss_step(bar), epoch, metrics
         return self.step
+
+    def follow(self, rule: Rule, dicts: int) -> None:
+        """Goes on under a new rule, as if that many dicts had been counted by it."""
+        self.rule = rule
+        if rule.by_count and dicts:
+            self.step = None
+            for _ in range(dicts):
+                self.step = self.expected()
 
     def expected(self) -> int | None:
         """The step of the next loss dict, if none is missing."""

@@ -6,7 +6,7 @@ from monitor.model.events import Reading
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
-from monitor.tracking.counting import Counter
+from monitor.tracking.counting import Counter, is_twin
 from monitor.tracking.readings import Placer
 from monitor.tracking.state import Lane, Ledger
 
@@ -45,27 +45,29 @@ class DictPlacer:
         total = attempt.total_steps or self.course.planned_steps(attempt)
         rule = ledger.cadence.rule(attempt, self.run.config, total)
         if rule != ledger.counter.rule:
-            ledger.counter.rule = rule
+            ledger.counter.follow(rule, ledger.cadence.dicts)
             if ledger.cadence.dicts or ledger.cadence.evals:
                 self.outlet.pending.recount.add(attempt.number)
+                self.recounted(attempt.number)
 
     def recounter(self, number: int) -> Callable[[Record], int | None]:
         """To be called on each of the attempt's counted records in turn, then `recounted`."""
         ledger = self.state.ledgers[number - 1]
         counter = ledger.counter = Counter(ledger.counter.rule)
-        return lambda record: counter.count(
-            is_eval=LOSS not in record.metrics, epoch=record.metrics.get(EPOCH), bar=record.bar_step
-        )
+        return lambda record: counter.count(record.metrics, record.bar_step)
 
     def recounted(self, number: int) -> None:
         attempt, ledger = self.run.attempts[number - 1], self.state.ledgers[number - 1]
-        known = [step for step in (ledger.stated_step, ledger.counter.step) if step is not None]
+        known = [step for step in (ledger.stated_step, _counted_step(ledger)) if step is not None]
         attempt.step = max(known, default=None)
 
     def _place_loss(self, lane: Lane, reading: Reading) -> None:
         metrics, epoch = reading.metrics, reading.metrics.get(EPOCH)
         if not lane.stint.bar_is_new and metrics[LOSS] and metrics == lane.stint.last_dict:
             return  # each node prints it when there is no bar
+        if is_twin(metrics, lane.stint.last_dict):
+            self._place_twin(lane, reading)
+            return
         self._find_attempt(lane, reading, epoch)
         stint = lane.stint
         attempt, ledger = self.course.of(lane)
@@ -86,14 +88,23 @@ class DictPlacer:
         if news:
             self.revise(attempt, ledger)
         cadence.dicts += 1
-        step = ledger.counter.count(is_eval=False, epoch=epoch, bar=bar)
+        step = ledger.counter.count(metrics, bar)
         if step is not None and (stint.bar is None or step > (stint.step or 0)):
             stint.step = step
-        if step is None and stint.bar is not None and bar is None:
-            self.outlet.pending.moved = True
-        elif step is not None and step > (attempt.step or 0):
+        if (_counted_step(ledger) or 0) > (attempt.step or 0):
             self.course.advance(lane.source_id, attempt, ledger, step)
+        elif step is None:
+            self.outlet.pending.moved = True
         self._keep(lane, reading, step, bar)
+
+    def _place_twin(self, lane: Lane, reading: Reading) -> None:
+        ledger, known = self.course.of(lane)[1], lane.stint.last_dict
+        if lane.stint.dicts == ledger.cadence.dicts and ledger.counter.step is not None:
+            self._keep(lane, reading, ledger.counter.step, None)
+        elif lane.stint.dicts == ledger.cadence.dicts:
+            # With no step to make them one, only what the first did not say is kept.
+            reading.metrics = {name: v for name, v in reading.metrics.items() if name not in known}
+            self.placer.keep(lane, reading, None, Fidelity.PRINTED)
 
     def _place_evaluation(self, lane: Lane, reading: Reading) -> None:
         self.course.catch_up(lane, None)
@@ -105,8 +116,7 @@ class DictPlacer:
         if cadence.dicts == cadence.evals == 0:
             self.revise(attempt, ledger)
         cadence.evals += 1
-        epoch = reading.metrics.get(EPOCH)
-        step = ledger.counter.count(is_eval=True, epoch=epoch, bar=stint.bar)
+        step = ledger.counter.count(reading.metrics, stint.bar)
         self.outlet.pending.moved = True
         self._keep(lane, reading, step, stint.bar)
 
@@ -138,3 +148,8 @@ class DictPlacer:
         step, interval = earlier.step_at(epoch), earlier.rule.interval
         if step and interval:
             ledger.cadence.origin = max(0, round(step / interval) - 1) * interval
+
+
+def _counted_step(ledger: Ledger) -> int | None:
+    """A bar that marks each dict is alive, and knows better than a count how far the run is."""
+    return None if ledger.cadence.marks else ledger.counter.step
