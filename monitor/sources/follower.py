@@ -161,6 +161,9 @@ class Follower:
     def _ask(self, path: str, question: Hashable, work: Callable[[], _T]) -> _T:
         try:
             stamp, answer = self._call(path, question, lambda: (self._stamp(path), work()))
+        except Vanished:
+            self._sight_again(path)
+            raise
         except OSError as error:
             explained = explain(path, error)
             if isinstance(explained, Blocked):

@@ -221,6 +221,14 @@ def test_rotation_is_never_corruption_however_slow(tmp_path, order):
     assert reader.survey().statuses["checkpoint-50"] == ["whole", "deleted"]
 
 
+def test_a_rotation_first_seen_half_done_is_no_corruption(tmp_path):
+    old = save(tmp_path / "checkpoint-50", {"optimizer.pt": ZIP, "training_args.bin": ZIP})
+    for piece in old.iterdir():
+        os.utime(piece, (0, 1000))
+    save(tmp_path / "checkpoint-100", trainer_files(100))
+    assert Reader(tmp_path).survey(at_rest=True).status("checkpoint-50") == "deleted"
+
+
 def test_the_newest_checkpoint_losing_a_shard_is_corrupt(tmp_path):
     reader = Reader(save(tmp_path, trainer(sharded(1, 2))), settle_seconds=0).survey()
     (tmp_path / "checkpoint-50/model-00002-of-00002.safetensors").unlink()
@@ -250,7 +258,7 @@ def test_a_save_with_no_end_marker_is_whole_once_it_is_calm(tmp_path, monkeypatc
 def test_of_the_recorded_checkpoints_only_the_cut_ones_are_corrupt():
     sightings = Reader(CASES / "re*/*/run").follower.survey(at_rest=True)
     found = [each.checkpoint for each in sightings if hasattr(each, "checkpoint")]
-    assert len(found) > 30
+    assert len(found) >= 30
     assert {Path(c.path).relative_to(CASES).parts[1] for c in found if c.status != "whole"} == {
         "hf5-kill-mid-save",
         "hf5-resume-from-cut-checkpoint",

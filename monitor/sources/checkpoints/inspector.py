@@ -17,6 +17,8 @@ CALM_SECONDS = 5.0
 """A checkpoint with no sign that its save is over is whole after this long without a change."""
 
 _CLOCK_SKEW_SECONDS = 300.0
+_EMPTIED_SECONDS = 5.0
+"""A folder changed this long after its newest file was written has had files taken out."""
 _CHECKED_SUFFIXES = (*containers.WEIGHT_SUFFIXES, trainer.STATE, ".index.json")
 
 
@@ -111,6 +113,9 @@ class Inspector:
             # Rotation removes files one by one, and never those of the newest checkpoint.
             spoilt = settled and verdict.shape >= Shape.LACKING and not _has_newer(contents, step)
             return CheckpointStatus.CORRUPT if spoilt else CheckpointStatus.DELETED
+        emptied = contents.touched > contents.modified + _EMPTIED_SECONDS
+        if emptied and verdict.shape is not Shape.CUT and _has_newer(contents, step):
+            return CheckpointStatus.DELETED
         if verdict.shape is Shape.STRIPPED:
             return CheckpointStatus.UNSEEN if calm else CheckpointStatus.WRITING
         return CheckpointStatus.CORRUPT if settled else CheckpointStatus.WRITING

@@ -1,5 +1,6 @@
 """The known layouts of a checkpoint folder. A new one is a module and a line in a list."""
 
+import re
 from collections.abc import Collection
 from typing import Protocol
 
@@ -41,7 +42,9 @@ LAYOUTS: tuple[Layout, ...] = (
 PART_JUDGES = (shards.judge_parts, deepspeed.judge_parts, distributed.judge_parts, nemo.judge_parts)
 """Layouts nest, so these look at every checkpoint."""
 
-_CONSOLE_SUFFIXES = (".log", ".out", ".err")
+_OF_A_JOB = re.compile(
+    r"\.(?:out|err|csv)$|(?<![a-z])log(?:s|ging)?(?![a-z])|std(?:out|err)|tfevents|^runs$"
+)
 
 
 def layout_of(name: str, entries: Collection[str]) -> Layout | None:
@@ -54,9 +57,4 @@ def layout_of(name: str, entries: Collection[str]) -> Layout | None:
 
 
 def _belongs_to_a_job(entry: str) -> bool:
-    return (
-        entry.endswith(_CONSOLE_SUFFIXES)
-        or entry in ("logs", "runs", "log.txt", "metrics.csv")
-        or "tfevents" in entry
-        or trainer.is_named_so(entry)
-    )
+    return _OF_A_JOB.search(entry) is not None or trainer.is_named_so(entry)

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from monitor.model.files import FileSkipped
 from monitor.sources.checkpoints import single, trainer
+from monitor.sources.checkpoints.names import final_name
 from monitor.sources.finding import skipping
 from monitor.sources.finding.links import Links
 from monitor.sources.finding.targets import Scope, Targets
@@ -88,7 +89,9 @@ class Sorter:
         children: dict[str, Child] = {}
         reasons: dict[str, list[str]] = defaultdict(list)
         names = entries.names
-        for name in sorted(names & {trainer.STATE, *scope.named} if in_checkpoint else names):
+        for name in sorted(
+            names & _offered_in_checkpoint(folder, scope) if in_checkpoint else names
+        ):
             path = os.path.join(folder, name)
             if self._targets.is_ignored(path) or self._targets.is_ignored(os.path.join(real, name)):
                 fate: Child | str | None = "written by trainmon itself" if scope.root else None
@@ -155,6 +158,11 @@ class Sorter:
 def is_doubtful(path: str, child: Child) -> bool:
     """Whether it might as well belong to a data set as to a job."""
     return not child.named and not skipping.is_likely_log(os.path.basename(path))
+
+
+def _offered_in_checkpoint(folder: str, scope: Scope) -> frozenset[str]:
+    name = os.path.basename(folder)
+    return scope.named | {trainer.STATE} if final_name(name) == name else scope.named
 
 
 def _take_data_set(children: dict[str, Child]) -> list[str]:

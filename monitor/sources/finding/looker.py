@@ -67,7 +67,7 @@ class Looker:
             elif node.is_folder:
                 self._look_at_folder(node, status, errand)
             else:
-                self._look_at_file(node, status)
+                self._look_at_file(node, status, deep=errand.deep)
         except OSError as error:
             self._fail(node, error)
         else:
@@ -86,7 +86,7 @@ class Looker:
         self._agenda.follow([self._tree.plant(folder).path], swept=errand.swept)
         return False
 
-    def _look_at_file(self, node: Node, status: os.stat_result) -> None:
+    def _look_at_file(self, node: Node, status: os.stat_result, *, deep: bool) -> None:
         if not stat.S_ISREG(status.st_mode):
             node.stamp, node.due = stamp_of(status), False
             self._complain(node, "a pipe, socket or device, not a file", node.child.named)
@@ -95,8 +95,12 @@ class Looker:
             self._inspect(node, None)
             node.stamp, node.due = stamp_of(status), False
             return
-        with opened(node.path) as (_, status):
-            before, stamp = node.stamp, stamp_of(status)
+        before = node.stamp
+        if deep or node.trouble or before is None or before.size == status.st_size:
+            # Opening shows whether we may read it, and gets past what NFS has cached.
+            with opened(node.path) as (_, fresh):
+                status = fresh
+        stamp = stamp_of(status)
         if before == stamp and not node.due and not node.trouble:
             return
         if before and node.dismissed and stamp.inode == before.inode and stamp.size >= before.size:

@@ -84,14 +84,17 @@ class Scout:
     def _work(self, shift: _Shift) -> None:
         next_tick = time.monotonic() + self._sweep_seconds
         while not self._stopping.is_set() and shift.hung_on is None:
-            errand = self._agenda.pop() or (self._swept.popleft() if self._swept else None)
-            if errand:
-                self._run(shift, errand)
-                continue
-            self._agenda.idle(until=next_tick)
-            if time.monotonic() >= next_tick:
+            if not self._swept and time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + self._sweep_seconds
                 self._swept.extend(self._sweep.tick())
+            # In turn, so that neither a flood of events nor a long sweep holds up the other.
+            errand = self._agenda.pop()
+            if errand:
+                self._run(shift, errand)
+            if self._swept and shift.hung_on is None:
+                self._run(shift, self._swept.popleft())
+            elif errand is None:
+                self._agenda.idle(until=next_tick)
         if shift.hung_on is not None:
             self._hangs.end(shift.hung_on)
 

@@ -105,17 +105,19 @@ class Wakeups:
         path = os.path.join(watched, os.fsdecode(event.name))
         if self._targets.is_ignored(path):
             return
+        is_write = event.is_modify or event.is_attrib
         node, folder = self._tree.get(path), self._tree.get(watched)
-        if node and node.checkpoint and event.is_modify:
-            self._agenda.later(path, _CHECKPOINT_WRITE_SECONDS)
-        elif node or self._targets.is_anchor(path):
-            self._agenda.hint(path)
-        in_checkpoint = folder is not None and folder.checkpoint is not None
-        if event.is_modify or event.is_attrib:
-            if in_checkpoint:
-                self._agenda.later(watched, _CHECKPOINT_WRITE_SECONDS)
-        elif in_checkpoint or not event.is_close_write:
+        if folder and folder.checkpoint:
+            self._hint_checkpoint(watched, mid_write=is_write)
+        elif not is_write and not event.is_close_write:
             self._agenda.hint(watched, deep=True)
+        if node and node.checkpoint:
+            self._hint_checkpoint(path, mid_write=is_write)
+        elif (node or self._targets.is_anchor(path)) and not event.is_close_write:
+            self._agenda.hint(path)
+
+    def _hint_checkpoint(self, path: str, *, mid_write: bool) -> None:
+        self._agenda.later(path, _CHECKPOINT_WRITE_SECONDS if mid_write else 0)
 
     def _warn(self, error: OSError) -> None:
         if not self._warned:
