@@ -5,6 +5,7 @@ alone, and nothing that befalls the copy or the monitor may stop it.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import queue
@@ -18,7 +19,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 EXIT_FILE = "exit-code"
-PID_PLACEHOLDER = "{job-pid}"
+COPY_STEM = "output"
+PLAN_VARIABLE = "_TRAINMON_RUN"
+"""Arguments would show secrets to everyone, and match a `pkill -f` that is meant for the job."""
 LAST_OUTPUT_SECONDS = 1.0
 LAST_ALERT_SECONDS = 30.0
 MONITOR_RESTARTS = 3
@@ -106,7 +109,8 @@ class Stream:
 
     def _copy(self) -> None:
         copy = None
-        for data in iter(self._uncopied.get, b""):
+        # The file is made at once, so that a job that never prints is watched too.
+        for data in itertools.chain([b""], iter(self._uncopied.get, b"")):
             try:
                 if copy is None:
                     copy = os.open(self._copy_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -208,8 +212,10 @@ def _leave_as(code: int) -> NoReturn:
     os._exit(code if code >= 0 else 128 - code)
 
 
-def relay(command: list[str], stem: str, monitor_command: list[str]) -> NoReturn:
-    """The output is copied to `stem` plus `.out` and `.err`, or `.log` if both go to one place."""
+def relay(plan_text: str) -> NoReturn:
+    """The plan gives the job's `command`, the `monitor`'s, and the `folder` for the copy."""
+    plan = json.loads(plan_text)
+    command, stem = plan["command"], os.path.join(plan["folder"], COPY_STEM)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     if os.path.sameopenfile(1, 2):
@@ -224,7 +230,8 @@ def relay(command: list[str], stem: str, monitor_command: list[str]) -> NoReturn
         _leave_as(127 if isinstance(error, FileNotFoundError) else 126)
     for stream in streams:
         stream.start()
-    monitor = Monitor([str(job) if word == PID_PLACEHOLDER else word for word in monitor_command])
+    os.environ[PLAN_VARIABLE] = plan_text
+    monitor = Monitor([*plan["monitor"], str(job)])
     monitor.start()
     code = _await_job(job, monitor)
 
@@ -232,11 +239,11 @@ def relay(command: list[str], stem: str, monitor_command: list[str]) -> NoReturn
         stream.deadline = time.monotonic() + LAST_OUTPUT_SECONDS
     _wait_until(lambda: not any(stream.passer.is_alive() for stream in streams), float("inf"))
     _wait_until(lambda: not any(stream.copier.is_alive() for stream in streams), 3)
-    exit_file = os.path.join(os.path.dirname(stem), EXIT_FILE)
+    exit_file = os.path.join(plan["folder"], EXIT_FILE)
     threading.Thread(target=_note_exit, args=(exit_file, code), daemon=True).start()
     monitor.await_end()
     _leave_as(code)
 
 
 if __name__ == "__main__":
-    relay(command=sys.argv[3:], stem=sys.argv[1], monitor_command=json.loads(sys.argv[2]))
+    relay(os.environ.pop(PLAN_VARIABLE))

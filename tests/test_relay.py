@@ -24,11 +24,12 @@ def start(tmp_path):
     (tmp_path / relay.EXIT_FILE).write_text(" ")
     started = []
 
-    def start(*job, monitor=MONITOR, **options):
-        watcher = json.dumps(["sh", "-c", monitor, relay.PID_PLACEHOLDER])
-        command = [sys.executable, "-I", "-S", relay.__file__, str(tmp_path / "job"), watcher, *job]
+    def start(*job, monitor=MONITOR, env=(), **options):
+        plan = {"command": job, "folder": str(tmp_path), "monitor": ["sh", "-c", monitor]}
+        env = {"PATH": os.environ["PATH"], relay.PLAN_VARIABLE: json.dumps(plan), **dict(env)}
+        command = [sys.executable, "-I", "-S", relay.__file__]
         options = {"cwd": tmp_path, "start_new_session": True, **PIPES, **options}
-        started.append(subprocess.Popen(command, **options))
+        started.append(subprocess.Popen(command, env=env, **options))
         return started[-1]
 
     yield start
@@ -53,8 +54,8 @@ def test_input_output_and_exit_code_pass_unchanged_and_are_copied(start, tmp_pat
     process = start("sh", "-c", "cat; printf 'a\\rb' >&2; exit 3", stdin=subprocess.PIPE)
     assert process.communicate(data) == (data, b"a\rb")
     assert process.returncode == 3
-    assert (tmp_path / "job.out").read_bytes() == data
-    assert (tmp_path / "job.err").read_bytes() == b"a\rb"
+    assert (tmp_path / "output.out").read_bytes() == data
+    assert (tmp_path / "output.err").read_bytes() == b"a\rb"
     assert int((tmp_path / relay.EXIT_FILE).read_text()) == 3
     assert (tmp_path / "told").exists()
 
@@ -62,7 +63,7 @@ def test_input_output_and_exit_code_pass_unchanged_and_are_copied(start, tmp_pat
 def test_streams_bound_for_one_place_keep_their_order(start, tmp_path):
     script = "for n in 1 2 3; do echo o$n; echo e$n >&2; done"
     out, _ = start("sh", "-c", script, stderr=subprocess.STDOUT).communicate()
-    assert out == (tmp_path / "job.log").read_bytes() == b"o1\ne1\no2\ne2\no3\ne3\n"
+    assert out == (tmp_path / "output.log").read_bytes() == b"o1\ne1\no2\ne2\no3\ne3\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
@@ -100,7 +101,7 @@ def test_ctrl_c_reaches_the_job_once_and_spares_the_monitor(start, tmp_path):
             shown += os.read(keyboard, 100)
         action()
     assert process.wait() == 0
-    assert (tmp_path / "job.log").read_text() == "ready\ninterrupt\n"
+    assert (tmp_path / "output.log").read_text() == "ready\ninterrupt\n"
     assert len(monitors(tmp_path, 1)) == 1
     os.close(keyboard)
     os.close(terminal)
@@ -118,7 +119,7 @@ def test_a_dead_monitor_is_started_again_a_few_times_and_the_job_goes_on(start, 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
 def test_a_full_disk_does_not_harm_the_job(start, tmp_path):
-    (tmp_path / "job.out").symlink_to("/dev/full")
+    (tmp_path / "output.out").symlink_to("/dev/full")
     with open("/dev/full", "wb") as full:
         process = start(*python("for _ in range(999): print('x' * 999)"), stdout=full)
     assert process.communicate()[1].count(b"No space left on device") == 1
@@ -126,7 +127,7 @@ def test_a_full_disk_does_not_harm_the_job(start, tmp_path):
 
 
 def test_a_hung_disk_does_not_hold_the_job(start, tmp_path):
-    os.mkfifo(tmp_path / "job.out")
+    os.mkfifo(tmp_path / "output.out")
     process = start("head", "-c", "1000000", "/dev/zero")
     assert len(process.communicate()[0]) == 1_000_000
     assert process.returncode == 0
@@ -155,7 +156,7 @@ def test_another_ctrl_c_ends_the_wait_for_a_stuck_monitor(start, tmp_path):
 
 @pytest.mark.parametrize(("given", "seen"), [({}, b"1\n"), ({"PYTHONUNBUFFERED": ""}, b"\n")])
 def test_python_is_unbuffered_unless_the_user_says_otherwise(start, given, seen):
-    process = start("printenv", "PYTHONUNBUFFERED", env={"PATH": os.environ["PATH"], **given})
+    process = start("printenv", "PYTHONUNBUFFERED", env=given)
     assert process.communicate()[0] == seen
 
 

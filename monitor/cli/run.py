@@ -1,0 +1,124 @@
+"""`trainmon run`: checks what it can, then turns into the relay, which starts job and monitor."""
+
+import json
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Argument, Option
+
+from monitor.cli import options
+from monitor.model.errors import TrainmonError
+
+if TYPE_CHECKING:
+    from monitor.settings import Settings
+
+CONTEXT = {"allow_interspersed_args": False}
+"""From the first word of the command on, options are the job's."""
+
+_OUTPUT_FLAG = re.compile(r"(?:--)?(?:output[-_]dir|out[-_]dir|work[-_]dir|save[-_]dir)")
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The job to start.")],
+    watch: Annotated[
+        list[str] | None,
+        Option("--watch", metavar="PATH", help="More of the job's files or folders. Repeatable."),
+    ] = None,
+    name: Annotated[
+        str | None, Option("--name", help="The run's name.", show_default="its folder's")
+    ] = None,
+    config: options.Config = None,
+    db: options.Db = None,
+    host: options.Host = None,
+    port: options.Port = None,
+    token: options.Token = None,
+    webhook: options.Webhooks = None,
+    slack: options.Slacks = None,
+    stall_after: options.StallAfter = None,
+    poll: options.Poll = False,
+) -> None:
+    """Start a job and watch it. Its input, output, signals and exit code pass through."""
+    from monitor import relay
+    from monitor.settings import load_settings
+    from monitor.tracking.layout import SHARED, run_name
+
+    flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
+    given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}
+    _check(load_settings(config, **given))
+    outputs = output_folders(command)
+    home = outputs[0] if outputs else os.getcwd()
+    name = (name or run_name(home, home, None, SHARED, crowded=False))[:200]
+    try:
+        folder = _job_folder(name)
+    except (OSError, TrainmonError) as error:
+        log.warning("the job is not being watched: %s", error)
+        _become(command, {})
+    plan = {
+        "command": command,
+        "folder": folder,
+        # -P: a `monitor.py` of the job's must not be taken for ours.
+        "monitor": [sys.executable, "-P", "-m", "monitor.cli.run_monitor"],
+        "name": name,
+        "paths": [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())],
+        "config": config and str(config),
+        "flags": given,
+    }
+    _become([sys.executable, "-I", "-S", relay.__file__], {relay.PLAN_VARIABLE: json.dumps(plan)})
+
+
+def output_folders(command: list[str]) -> list[str]:
+    """From `--output_dir out`, `--output-dir=out`, Hydra's `output_dir=out` and the like."""
+    pairs = [*pairwise(command), *(word.partition("=")[::2] for word in command)]
+    named = (value for flag, value in pairs if _OUTPUT_FLAG.fullmatch(flag) and value)
+    return list(dict.fromkeys(map(os.path.abspath, named)))
+
+
+def _checkpoints_in(output: str) -> str:
+    """The working folder holds much that is not this job's."""
+    import glob
+
+    from monitor.tracking.layout import is_within
+
+    is_shared = is_within(os.getcwd(), output)
+    return os.path.join(glob.escape(output), "checkpoint-*") if is_shared else output
+
+
+def _check(settings: "Settings") -> None:
+    """What would stop the monitor is better told now than with the job under way."""
+    from monitor.api.address import listen
+    from monitor.notify.target import targets
+
+    targets(settings.notify)
+    listen(settings.host, settings.port, loopback_only=not settings.token).close()
+    if settings.db:
+        from monitor.store.database import Database
+
+        Database.open(settings.db, exclusive=True).close()
+
+
+def _job_folder(name: str) -> str:
+    from monitor import relay, state_folder
+
+    prefix = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40] + time.strftime("-%Y%m%d-%H%M%S-")
+    folder = tempfile.mkdtemp(prefix=prefix, dir=state_folder.folder("jobs").absolute())
+    with open(os.path.join(folder, relay.EXIT_FILE), "w") as room_for_the_code:
+        room_for_the_code.write(" " * 8)
+    return folder
+
+
+def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | variables)
+    except (OSError, ValueError) as error:
+        raise TrainmonError(f"cannot start {command[0]}: {error}") from None

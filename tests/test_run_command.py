@@ -1,0 +1,126 @@
+"""`trainmon run` and the keeper, end to end."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from monitor import relay
+from monitor.cli.run import output_folders
+from monitor.cli.run_monitor import KEEP_OUTPUT_DAYS, clear_old_output
+from tests.support.daemon import Daemon, eventually, trainmon
+from tests.support.receiver import Receiver
+
+STEPS = "for n in range(1, 6): print(f'step {n}/100 loss {3 - n / 10:.2f}')\n"
+
+# Saves like the Trainer with `save_total_limit=1`, once for each loss that it is given.
+TRAINER = """
+import json, pathlib, shutil, sys, zipfile
+out, history = pathlib.Path(sys.argv[2]), []
+for step, loss in enumerate(sys.stdin, 1):
+    history.append({"loss": float(loss), "step": step})
+    folder = out / f"checkpoint-{step}"
+    folder.mkdir(parents=True)
+    with zipfile.ZipFile(folder / "pytorch_model.bin", "w") as weights:
+        weights.writestr("model/data.pkl", str(step))
+    state = {"global_step": step, "max_steps": 99, "log_history": history}
+    (folder / "trainer_state.json").write_text(json.dumps(state))
+    shutil.rmtree(out / f"checkpoint-{step - 1}", ignore_errors=True)
+"""
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def run(tmp_path, receiver):
+    def run(code, *options, state=tmp_path / "state"):
+        arguments = ["--port", "0", "--webhook", receiver.url, *options]
+        return trainmon("run", *arguments, "--", sys.executable, "-c", code, state=state)
+
+    return run
+
+
+def alerts(receiver):
+    notices = [request.json["data"] for request in receiver.requests]
+    return [(notice["alert"]["kind"], notice["run"]["cause"]) for notice in notices]
+
+
+def test_a_healthy_job_passes_through_and_nobody_is_paged(run, receiver):
+    done = run(STEPS + "import sys; print('note', file=sys.stderr)")
+    assert done.returncode == 0
+    assert done.stdout == "".join(f"step {n}/100 loss 2.{10 - n}0\n" for n in range(1, 6))
+    others = [line for line in done.stderr.splitlines() if not line.startswith("trainmon: ")]
+    assert (others, alerts(receiver)) == (["note"], [])
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "cause"),
+    [
+        (STEPS + "import os; os.kill(os.getpid(), 9)", -9, "killed"),
+        (STEPS + "raise RuntimeError('CUDA out of memory. Tried to allocate')", 1, "out_of_memory"),
+        ("raise SystemExit(3)", 3, "exception"),
+    ],
+    ids=["killed", "traceback", "silent"],
+)
+def test_the_crash_is_told_before_the_exit_code_comes_back(run, receiver, code, status, cause):
+    assert run(code).returncode == status
+    assert alerts(receiver) == [("crash", cause)]
+
+
+@pytest.mark.parametrize(
+    "options", [["--slack", "nonsense"], ["--config", "missing.toml"], ["--db", "/dev/null/x.db"]]
+)
+def test_a_wrong_option_is_told_before_the_job_starts(run, options):
+    done = run("print('started')", *options)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+def test_with_nowhere_to_write_the_job_still_runs(run):
+    done = run("print('started')", state="/dev/null/state")
+    assert (done.returncode, done.stdout) == (0, "started\n")
+    assert "not being watched" in done.stderr
+
+
+def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(tmp_path):
+    config, out = tmp_path / "trainmon.toml", tmp_path / "sft"
+    config.write_text("[keep_checkpoints]\nenabled = true\n")
+    job = ["--", sys.executable, "-c", TRAINER, "--output_dir", out]
+    arguments = ["run", "--port", "0", "--config", config, *job]
+    with Daemon(*arguments, state=tmp_path / "state", stdin=subprocess.PIPE) as daemon:
+        for step, loss in enumerate(["2.5", "2.4", "nan", "nan", "nan", "nan"], 1):
+            print(loss, file=daemon.process.stdin, flush=True)
+            eventually((out / ".trainmon-kept" / f"checkpoint-{step}").exists)
+            if step == 4:
+                alert = daemon.wait_for_alert("nan")
+                run = daemon.wait_for_run(lambda run: "kept at" in run["alerts"][0]["advice"])
+                psutil.Process(daemon.process.pid).children()[-1].send_signal(signal.SIGKILL)
+        daemon.process.stdin.close()
+        assert daemon.process.wait() == 0
+    assert (run["name"], run["last_good_checkpoint"], alert["step"]) == ("sft", "checkpoint-2", 3)
+    kept = [path.parent.name for path in out.glob(".trainmon-kept/*/pytorch_model.bin")]
+    assert kept == ["checkpoint-2"]
+
+
+@pytest.mark.parametrize(
+    "words", [["--output_dir", "a"], ["--output-dir=a"], ["output_dir=a"], ["--work-dir", "a"]]
+)
+def test_the_output_folder_is_picked_from_the_command(words):
+    assert output_folders(["train", "--data_dir", "b", *words]) == [os.path.abspath("a")]
+
+
+def test_old_output_is_cleared_only_where_the_job_has_ended(tmp_path):
+    for name, code, days in [("old", "0", 1), ("running", " ", 1), ("new", "0", -1)]:
+        exit_file = tmp_path / name / relay.EXIT_FILE
+        exit_file.parent.mkdir()
+        exit_file.write_text(code)
+        then = exit_file.stat().st_mtime - (KEEP_OUTPUT_DAYS + days) * 86400
+        os.utime(exit_file, (then, then))
+    clear_old_output(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["new", "running"]
