@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from monitor.detectors.base import Detector, Finding, Stretch
 from monitor.model.alerts import Kind, Severity
-from monitor.model.run import CheckpointStatus, RunState
+from monitor.model.run import RunState
 from monitor.model.signals import CheckpointChanged, Live, Signal
 from monitor.model.values import EVAL_LOSS
 
@@ -62,7 +62,7 @@ class CheckpointOverdue(Detector[OverdueState]):
         if step is None or not run.checkpoints:
             return
         saves = _saves(run)
-        last = max(*saves[-1:], state.stepless_save, run.attempt.resumed_from or 0)
+        last = max(*saves, state.stepless_save, run.attempt.resumed_from or 0)
         if state.told_after is not None:
             if last > state.told_after:
                 state.told_after = None
@@ -98,16 +98,11 @@ class CheckpointOverdue(Detector[OverdueState]):
 
 def _saves(run: RunState) -> list[int]:
     """The steps of the saves that would show a later one too, were there any."""
-    return sorted(
-        {
-            checkpoint.step
-            for checkpoint in run.checkpoints.values()
-            if checkpoint.step
-            and (
-                checkpoint.status is not CheckpointStatus.UNSEEN
-                # This launch may log less than the last, or name only what it resumed from.
-                or checkpoint.step > (run.attempt.resumed_from or 0)
-                and checkpoint.attempt == run.attempt.number
-            )
-        }
-    )
+    attempt = run.attempt
+    saves = set()
+    for checkpoint in run.checkpoints.values():
+        # This launch may log less than the last, and name only what it resumed from.
+        own = checkpoint.attempt == attempt.number and checkpoint.step != attempt.resumed_from
+        if checkpoint.step and (own or checkpoint.path is not None):
+            saves.add(checkpoint.step)
+    return sorted(saves)

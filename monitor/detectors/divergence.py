@@ -20,9 +20,10 @@ _MIN_STEPS = 30
 _SHARE_OF_RUN = 0.2
 # A loss this many telling rises above its best has exploded, and needs no long look.
 _EXPLOSION = 20
-_FEW_READINGS = 3
+_FEW_BLOCKS = 3
 # It is healing if, in the later half of its time up, it has shed this share of its rise.
 _HEALING = 0.15
+_SETTLING_BLOCKS = 4
 _MAX_LEVELS = 16
 # Readings within this share of a telling rise are as good as the best.
 _CALM = 0.2
@@ -47,6 +48,8 @@ class DivergenceState(Struct, omit_defaults=True):
     best: float | None = None
     best_rate: float = 0.0
     best_peak_rate: float = 0.0
+    settling: int = 0
+    """Blocks for which the loss may yet find a new level, after a restart of the schedule."""
     calm_below: float = 0.0
     calm_step: int | None = None
     onset: int | None = None
@@ -74,19 +77,19 @@ class Divergence(Detector[DivergenceState]):
 
     def conclude(self, run: RunState) -> None:
         climb = self.state.climb
-        if climb and not climb.told and len(climb.levels) >= _FEW_READINGS:
-            if not self._is_healing(climb):
-                self._tell(climb, None)
+        if climb and not climb.told and self._is_staying_up(climb):
+            self._tell(climb, None)
 
     def _judge_block(self, record: Record, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
         count = len(loss.block)
         loss.close_block(record)
-        restarted = not state.climb and is_restart(record, state.best_rate, state.best_peak_rate)
-        if state.best is None or loss.level < state.best or (restarted and loss.level > state.best):
-            state.best = loss.level
-            if not restarted or loss.medians[-1] <= loss.medians[0]:
-                state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
+        if not state.climb and is_restart(record, state.best_rate, state.best_peak_rate):
+            state.settling = _SETTLING_BLOCKS
+        if state.best is None or loss.level < state.best or state.settling:
+            state.best = max(loss.level, loss.medians[-1]) if state.settling else loss.level
+            state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
+            state.settling = max(state.settling - 1, 0)
         telling = loss.telling_rise(state.best, self.tuning.divergence)
         if moving_target or loss.signed:
             telling = max(_EXPLOSION * telling, loss.start - state.best)
@@ -107,9 +110,7 @@ class Divergence(Detector[DivergenceState]):
         climb.readings += count
         climb.levels = [*climb.levels, self.state.loss.medians[-1]][-_MAX_LEVELS:]
         climb.line, climb.at, climb.last_step = quote(record), record.at, record.step
-        if len(climb.levels) < _FEW_READINGS or self._is_healing(climb):
-            return
-        if exploded or self._has_lasted(climb):
+        if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
             self._tell(climb, record)
 
     def _has_lasted(self, climb: _Climb) -> bool:
@@ -118,9 +119,10 @@ class Divergence(Detector[DivergenceState]):
         needed = min(self.tuning.divergence.steps, max(_MIN_STEPS, _SHARE_OF_RUN * climb.step))
         return climb.readings >= _MIN_READINGS and climb.last_step - climb.step >= needed
 
-    def _is_healing(self, climb: _Climb) -> bool:
+    def _is_staying_up(self, climb: _Climb) -> bool:
         best, levels = self.state.best or 0, climb.levels
-        return levels[-1] - best < (1 - _HEALING) * (levels[(len(levels) - 1) // 2] - best)
+        midway = levels[(len(levels) - 1) // 2]
+        return len(levels) >= _FEW_BLOCKS and levels[-1] - best >= (1 - _HEALING) * (midway - best)
 
     def _tell(self, climb: _Climb, shown_by: Record | None) -> None:
         state = self.state

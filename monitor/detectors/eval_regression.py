@@ -5,7 +5,6 @@ while its loss grows, and a learning-rate restart.
 """
 
 from math import inf
-from statistics import median
 
 from msgspec import Struct
 
@@ -16,11 +15,13 @@ from monitor.model.run import RunState
 from monitor.model.signals import Record
 from monitor.model.values import EVAL_LOSS
 
-_HISTORY = 24
-# With fewer evaluations than this, their noise is hardly known, so the rise must be unbroken.
-_FEW = 8
+_NOISE_EVALUATIONS = 100
+# For Gaussian noise, a value lies this many standard deviations outside its neighbours on average.
+_OVERSHOOT_PER_SIGMA = 0.564
 # A rise this many times the limit needs one evaluation less.
 _STEEP = 4
+# It is healing, as after a restart of the schedule, if it has shed this share of its first rise.
+_HEALING = 0.1
 _ADVICE = (
     "If the training loss still falls, the model is overfitting. Check the task's own metric, "
     "then stop early, or add data or regularisation."
@@ -29,12 +30,16 @@ _ADVICE = (
 
 class EvalState(Struct, omit_defaults=True):
     values: list[float] = []
+    """The last few."""
+    count: int = 0
+    noise: float = 0.0
     best: float | None = None
     best_step: int | None = None
     best_line: str = ""
     sound_until: int | None = None
     """The last evaluation that was about as good as the best."""
     onset: int | None = None
+    onset_value: float = 0.0
     worse: int = 0
     told: bool = False
 
@@ -52,15 +57,17 @@ class EvalRegression(Detector[EvalState]):
 
     def _judge(self, value: float, record: Record) -> None:
         state, tuning = self.state, self.tuning.eval_regression
-        state.values = [*state.values, value][-_HISTORY:]
+        state.values = [*state.values, value][-max(3, tuning.evaluations) :]
         if state.best is None or value < state.best:
             state.best, state.best_step, state.best_line = value, record.step, quote(record)
         rise, limit = value - state.best, tuning.rise * abs(state.best)
+        self._learn_noise(limit)
         if rise <= limit / 5:
             state.sound_until, state.worse = record.step, 0
         else:
             state.worse += 1
-            state.onset = record.step if state.worse == 1 else state.onset
+            if state.worse == 1:
+                state.onset, state.onset_value = record.step, value
         if state.told:
             if rise < limit / 2:
                 state.told = False
@@ -69,17 +76,29 @@ class EvalRegression(Detector[EvalState]):
             state.told = True
             self._tell(value, state.best, record)
 
+    def _learn_noise(self, limit: float) -> None:
+        state = self.state
+        if len(state.values) < 3:
+            return
+        # A value between its neighbours adds nothing, so no trend is taken for noise.
+        before, middle, after = state.values[-3:]
+        overshoot = max(middle - max(before, after), min(before, after) - middle, 0)
+        state.count += 1
+        sigma = min(overshoot / _OVERSHOOT_PER_SIGMA, 4 * (state.noise + limit))
+        state.noise += (sigma - state.noise) / min(state.count, _NOISE_EVALUATIONS)
+
     def _has_regressed(self, best: float, limit: float) -> bool:
-        state, tuning, values = self.state, self.tuning.eval_regression, self.state.values
-        steep = values[-1] - best >= _STEEP * limit
+        state, tuning = self.state, self.tuning.eval_regression
+        rises = [value - best for value in state.values[-min(state.worse, tuning.evaluations) :]]
+        steep = rises[-1] >= _STEEP * limit and rises == sorted(rises)
         if state.worse < max(2, tuning.evaluations - steep):
             return False
-        last = values[-min(state.worse, tuning.evaluations) :]
-        rising = last == sorted(last)
-        if not rising and (len(values) < _FEW or len(last) < tuning.evaluations):
-            return False
-        rise = values[-1] - best if rising and len(values) < _FEW else min(last[-2:]) - best
-        return rise >= max(limit, tuning.noise * _roughness(values))
+        healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
+        return (
+            rises[-1] >= limit
+            and not healing
+            and sum(rises) / len(rises) >= tuning.noise * state.noise
+        )
 
     def _tell(self, value: float, best: float, record: Record) -> None:
         state = self.state
@@ -100,9 +119,3 @@ class EvalRegression(Detector[EvalState]):
             follows=LOSS_TROUBLE,
         )
         self.report(finding, record)
-
-
-def _roughness(values: list[float]) -> float:
-    """How far a value typically lies outside the range of its neighbours, or off their line."""
-    triples = zip(values, values[1:], values[2:], strict=False)
-    return median(abs(middle - (before + after) / 2) for before, middle, after in triples)

@@ -117,18 +117,22 @@ class LossScale(Detector[ScaleState]):
             self._count_skips(skip, skip.step)
         if skip.scale_after is None or not 0 <= skip.scale_after < inf:
             return
-        state.overflow_lines = True
         step, at = skip.step, skip.at
         latest = None if step is None else step + state.stride
         if skip.scale_before is not None and 0 < skip.scale_before < inf:
-            before = log2(skip.scale_before)
+            before = self._log(skip.scale_before)
         elif skip.scale_before == 0 and history.level is not None:
             before = history.level
         else:
             before = self._log(skip.scale_after) + 1
         if history.level is not None and before > history.level:
             self._move(Change(history.level, before, step, latest, step, at), skip, run)
-        before = before if history.level is None else max(before, history.level)
+        elif history.level is not None and not state.overflow_lines:
+            before = history.level
+        elif history.level is not None and before < history.level - 1:
+            # Each fall has its line, so one that nothing told of is another scaler's.
+            history.changes = []
+        state.overflow_lines = True
         self._move(Change(before, self._log(skip.scale_after), step, latest, step, at), skip, run)
 
     @staticmethod

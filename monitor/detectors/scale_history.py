@@ -78,9 +78,9 @@ class ScaleHistory(Struct, omit_defaults=True):
         for change in self.changes:
             span = _steps_between(change.earliest, last.latest)
             far = change.before - last.after >= tuning.burst_halvings
-            if far and change.after < change.before and span is not None:
-                if span <= tuning.burst_steps:
-                    return change
+            quick = span is not None and span <= tuning.burst_steps
+            if far and quick and change.after < change.before:
+                return change
         return None
 
 

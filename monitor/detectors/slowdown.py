@@ -5,6 +5,7 @@ run that is slow from its launch. Resembles a change of sequence length or batch
 log does not state.
 """
 
+from math import inf
 from statistics import median
 
 from msgspec import Struct
@@ -34,6 +35,12 @@ _ADVICE = (
 )
 
 
+class _Lap(Struct):
+    steps: int
+    seconds: float
+    pace: float
+
+
 class _Spell(Struct):
     """Slow laps with no normal one between."""
 
@@ -48,6 +55,8 @@ class _Spell(Struct):
 class SlowdownState(Struct, omit_defaults=True):
     lap_steps: int = 0
     lap_seconds: float = 0.0
+    lap_pause: tuple[int, float] = (0, 0.0)
+    """The steps and seconds of the lap's longest tick."""
     lap_length: float = _MIN_LAP_SECONDS
     age: float = 0.0
     steps: int = 0
@@ -70,6 +79,7 @@ class Slowdown(Detector[SlowdownState]):
     def scan(self, stretch: Stretch, run: RunState) -> None:
         state = self.state
         steps, seconds = state.lap_steps, state.lap_seconds
+        pause_steps, pause_seconds = state.lap_pause
         newest = None
         for signal in stretch.signals:
             if type(signal) is Record:
@@ -77,19 +87,25 @@ class Slowdown(Detector[SlowdownState]):
             elif type(signal) is Tick and not signal.pause:
                 steps += signal.steps
                 seconds += signal.seconds
+                if signal.seconds > pause_seconds:
+                    pause_steps, pause_seconds = signal.steps, signal.seconds
                 if seconds >= state.lap_length and steps > 0:
+                    # The longest tick may hold an evaluation that was not announced.
+                    rest = (seconds - pause_seconds) / (steps - pause_steps or inf)
+                    pace = min(rest or inf, seconds / steps)
                     self._note_size(newest)
-                    self._lap(steps, seconds, signal)
-                    steps, seconds = 0, 0.0
+                    self._lap(_Lap(steps, seconds, pace), signal)
+                    steps, seconds, pause_seconds = 0, 0.0, 0.0
         self._note_size(newest)
         state.lap_steps, state.lap_seconds = steps, seconds
+        state.lap_pause = pause_steps, pause_seconds
 
     def _note_size(self, record: Record | None) -> None:
         if record is not None:
             self.state.newest_size = _size(record)
 
-    def _lap(self, steps: int, seconds: float, tick: Tick) -> None:
-        state, pace = self.state, seconds / steps
+    def _lap(self, lap: _Lap, tick: Tick) -> None:
+        state, pace = self.state, lap.pace
         young = state.age < _YOUNG_SECONDS
         resized = state.newest_size is not None and state.newest_size != state.size
         if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
@@ -99,18 +115,18 @@ class Slowdown(Detector[SlowdownState]):
         factor = self.tuning.slowdown.factor * (_YOUNG_MARGIN if young else 1)
         known = len(state.samples) >= 2 and state.steps >= _MIN_STEPS
         if known and pace >= factor * state.norm:
-            self._extend_spell(steps, seconds, tick)
+            self._extend_spell(lap, tick)
         elif not state.spell or pace < (1 + factor) / 2 * state.norm:
             self._end_spell(pace, tick)
-            self._learn(steps, seconds)
+            self._learn(lap)
 
-    def _learn(self, steps: int, seconds: float) -> None:
+    def _learn(self, lap: _Lap) -> None:
         state = self.state
-        state.age += seconds
-        state.steps += steps
+        state.age += lap.seconds
+        state.steps += lap.steps
         state.laps += 1
         if state.laps % state.stride == 0:
-            state.samples.append(seconds / steps)
+            state.samples.append(lap.pace)
             if len(state.samples) > _MAX_SAMPLES:
                 state.samples, state.stride = state.samples[::2], 2 * state.stride
             state.norm = median(state.samples)
@@ -123,13 +139,13 @@ class Slowdown(Detector[SlowdownState]):
             self.clear(f"A step takes {duration(pace)} again at step {tick.step}.", tick)
         self.state.spell = None
 
-    def _extend_spell(self, steps: int, seconds: float, tick: Tick) -> None:
+    def _extend_spell(self, lap: _Lap, tick: Tick) -> None:
         state = self.state
-        spell = state.spell = state.spell or _Spell(tick.step - tick.steps + 1)
+        spell = state.spell = state.spell or _Spell(max(tick.step - lap.steps + 1, 0))
         spell.laps += 1
-        spell.steps += steps
-        spell.seconds += seconds
-        spell.longest = max(spell.longest, seconds)
+        spell.steps += lap.steps
+        spell.seconds += lap.seconds
+        spell.longest = max(spell.longest, lap.seconds)
         # Each spell that was told doubles the wait for the next, so a flapping pace pages seldom.
         needed = min(self.tuning.slowdown.seconds, state.age / 2) * 2**state.spells_told
         # The longest lap is left out, since it may be a pause.

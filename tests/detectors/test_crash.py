@@ -1,0 +1,83 @@
+import pytest
+
+from monitor.model.events import Cause
+from monitor.model.signals import Survived
+from tests.support.timeline import Timeline, noisy
+
+
+@pytest.fixture
+def run():
+    run = Timeline()
+    run.losses(noisy(2, 10))
+    return run
+
+
+def test_an_error_is_told_within_fifteen_seconds(run):
+    run.fail(rank=1, lines=("  File train.py", "ValueError: bad batch"))
+    wait = run.patience(failure_age=0)
+    assert wait < 15
+    run.watch(0, failure_age=wait - 1)
+    assert not run.alerts
+    run.watch(0, failure_age=wait)
+    assert run.alert.summary == "The job crashed after step 100, on rank 1: ValueError: bad batch."
+    assert run.alert.evidence == ("File train.py", "ValueError: bad batch")
+
+
+def test_slow_steps_get_a_few_of_their_own_lengths(run):
+    run.run.seconds_per_step = 60
+    run.fail()
+    assert run.patience(failure_age=0) == 180
+
+
+def test_there_is_no_wait_when_the_job_is_gone(run):
+    run.fail()
+    run.watch(0, failure_age=0, job_alive=False)
+    assert run.kinds == ["crash"]
+
+
+@pytest.mark.parametrize("cause", list(Cause))
+def test_a_final_error_of_any_cause_is_told_at_once_with_advice(run, cause):
+    run.save()
+    run.fail(cause, final=True)
+    crash = run.alerts[-1]
+    assert (crash.kind, crash.severity, crash.step) == ("crash", "critical", 100)
+    assert crash.advice.endswith(". The last good checkpoint is checkpoint-100.")
+
+
+def test_an_error_that_training_survives_is_none(run):
+    run.fail()
+    run.run.attempt.failure = None
+    run.send(Survived())
+    run.conclude()
+    assert not run.alerts
+
+
+def test_a_better_explanation_corrects_the_alert_and_pages_nobody(run):
+    run.fail(Cause.KILLED, final=True)
+    run.fail(Cause.TIME_LIMIT, final=True)
+    assert run.sent() == [("firing", "crash")]
+    assert "time limit" in run.alert.summary
+
+
+def test_a_new_attempt_makes_it_a_crash_and_its_first_step_resolves_it(run):
+    run.fail()
+    run.relaunch(resumed_from=80)
+    assert (run.alert.attempt, run.alert.firing) == (1, True)
+    run.log(loss=2.0)
+    assert run.alert.resolution == "Attempt 2 is making progress."
+
+
+def test_a_crash_loop_is_one_incident_and_stops_paging(run):
+    for _ in range(10):
+        run.fail()
+        run.relaunch()
+    assert [alert.incident for alert in run.alerts] == [1, 1, 1]
+
+
+def test_a_crash_ends_the_stall_that_led_to_it(run):
+    run.watch(1e4)
+    run.fail(Cause.NCCL, final=True)
+    assert [(a.kind, a.firing, a.incident) for a in run.alerts] == [
+        ("stall", False, 1),
+        ("crash", True, 1),
+    ]

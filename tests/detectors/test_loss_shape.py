@@ -1,0 +1,139 @@
+import random
+from math import cos, pi
+
+import pytest
+
+from tests.support.timeline import Timeline, noisy, ramp
+
+
+def trained(**options):
+    run = Timeline(**options)
+    run.losses(ramp(6, 2, 20) + noisy(2, 80))
+    return run
+
+
+def test_a_spike_warns_at_once_and_resolves_when_the_loss_is_back():
+    run = trained()
+    run.losses([7.8])
+    assert (run.alert.kind, run.alert.severity, run.alert.step) == ("loss_spike", "warning", 1010)
+    run.losses([5.9, 3.7, 2.4, *noisy(2, 50)])
+    run.conclude()
+    assert run.sent() == [("firing", "loss_spike"), ("resolved", "loss_spike")]
+
+
+def test_a_spike_that_heals_slowly_is_no_divergence():
+    run = trained()
+    run.losses([2 + 6 * 0.93**n for n in range(100)])
+    assert run.kinds == ["loss_spike"]
+
+
+def test_a_jump_that_stays_becomes_a_divergence_in_the_same_incident():
+    run = trained()
+    run.losses(noisy(7, 40))
+    spike, divergence = run.alerts
+    assert (divergence.kind, divergence.severity) == ("divergence", "critical")
+    assert (divergence.incident, divergence.step) == (spike.number, 1010)
+    assert "began with the loss spike at step 1010 has grown worse" in divergence.summary
+
+
+def test_a_slow_climb_is_a_divergence_dated_from_its_start():
+    run = trained()
+    run.losses(ramp(2, 5, 600))
+    assert run.alert.kind == "divergence"
+    assert 1000 < run.alert.step < 1600
+
+
+def test_a_divergence_resolves_if_the_loss_does_come_back():
+    run = trained()
+    run.losses(noisy(7, 40) + noisy(2, 40))
+    assert [alert.firing for alert in run.alerts] == [False, False]
+
+
+@pytest.mark.parametrize(
+    "values", [[2.3, 1.9, 1.6, 1.5, 1.4, 3.9, 6.0, 6.5], [2.3, 9.0, 80.0, 700.0, 5e4, 3e6]]
+)
+def test_a_short_log_that_ends_far_up_has_diverged(values):
+    run = Timeline()
+    run.losses(values)
+    run.conclude()
+    assert "divergence" in run.kinds
+
+
+def heavy_tailed(count):
+    rng = random.Random(1)
+    return [rng.lognormvariate(0, 0.8) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pytest.param(heavy_tailed(3000), id="heavy tails"),
+        pytest.param(ramp(5, 0.01, 30) + [0.003 * x**2 for x in heavy_tailed(900)], id="near 0"),
+        pytest.param(noisy(2, 99) + noisy(1, 99) + noisy(0.3, 99), id="epoch drops"),
+        pytest.param(noisy(2, 99) + noisy(2.5, 99), id="harder data"),
+        pytest.param(ramp(1e-8, 4e-3, 99), id="tiny and growing"),
+        pytest.param([x - 1 for x in heavy_tailed(500)], id="signed"),
+        pytest.param(noisy(5e5, 200, 0.1), id="huge"),
+    ],
+)
+def test_healthy_curves_are_silent(values):
+    run = Timeline()
+    run.losses(values)
+    run.conclude()
+    assert not run.alerts
+
+
+@pytest.mark.parametrize("beside", ["reward", "objective/kl", "d_loss", "Loss_D"])
+def test_a_loss_with_a_moving_target_may_rise_but_not_explode(beside):
+    run = Timeline()
+    run.losses(noisy(0.7, 50) + noisy(4, 50), **{beside: 0.5})
+    assert not run.alerts
+    run.losses(noisy(900, 50), **{beside: 0.5})
+    assert run.kinds == ["divergence"]
+
+
+def test_a_learning_rate_restart_may_lift_the_loss():
+    run = Timeline()
+    for index, wobble in enumerate(noisy(1, 900)):
+        rate = (1 + cos(pi * (index % 300) / 300)) / 2
+        run.log(loss=(0.3 + rate) * wobble, learning_rate=0.1 * rate)
+    assert not run.alerts
+
+
+def test_a_new_attempt_may_train_on_other_data():
+    run = trained()
+    run.relaunch()
+    run.losses(noisy(9, 100))
+    assert not run.alerts
+
+
+def test_evaluation_loss_that_keeps_rising_warns_and_resolves_when_it_is_back():
+    run = Timeline(every=100)
+    run.evaluations([1.74, 1.67, 1.61, 1.66, 1.70])
+    assert not run.alerts
+    run.evaluations([1.76, 1.83])
+    assert (run.alert.kind, run.alert.step) == ("eval_regression", 400)
+    assert "from 1.61 at step 300 to 1.76 at step 600" in run.alert.summary
+    run.evaluations([1.62])
+    assert not run.alert.firing
+
+
+def test_two_steep_rises_are_enough_in_a_run_of_three_epochs():
+    run = Timeline()
+    run.evaluations([1.0, 1.1, 1.45])
+    assert run.kinds == ["eval_regression"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pytest.param(noisy(1, 400, 0.04), id="noisy"),
+        pytest.param([1.2, 1.0, 0.9, 1.3, 0.88, 0.85], id="one bad evaluation"),
+        pytest.param([1.2, 1.0, 1.01, 1.02, 1.02, 1.03], id="a slight rise"),
+        pytest.param([0.5, 1.5] * 20, id="two data sets under one name"),
+    ],
+)
+def test_healthy_evaluations_are_silent(values):
+    run = Timeline()
+    run.evaluations(values)
+    assert not run.alerts

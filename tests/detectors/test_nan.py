@@ -1,0 +1,103 @@
+from math import inf, nan
+
+import pytest
+
+from tests.support.timeline import Timeline, noisy
+
+
+def healthy(**options):
+    run = Timeline(**options)
+    for loss in noisy(1.5, 10):
+        run.log(loss=loss, grad_norm=loss / 3)
+    return run
+
+
+@pytest.mark.parametrize(("value", "word"), [(nan, "NaN"), (inf, "infinite"), (-inf, "infinite")])
+def test_a_non_finite_loss_alerts_on_its_own_record(value, word):
+    run = healthy()
+    run.log("step 110 | loss bad", loss=value)
+    assert (run.alert.kind, run.alert.severity, run.alert.step) == ("nan", "critical", 110)
+    assert run.alert.summary.startswith(f"Loss has been {word} since step 110")
+    assert run.alert.evidence == ("step 110 | loss bad",)
+
+
+def test_a_zero_with_a_nan_gradient_alerts_at_once_and_dates_from_the_first_bad_gradient():
+    run = healthy()
+    run.log(loss=0.9, grad_norm=nan)
+    assert not run.alerts
+    run.log(loss=0.0, grad_norm=nan)
+    assert (run.alert.kind, run.alert.step) == ("nan", 110)
+    assert run.alert.evidence == (
+        "step 110: loss 0.9, grad_norm nan",
+        "step 120: loss 0, grad_norm nan",
+    )
+
+
+def test_the_zero_and_the_gradient_may_come_in_separate_records():
+    run = healthy()
+    run.log(loss=0.0)
+    run.also(grad_norm=nan)
+    assert run.kinds == ["nan"]
+
+
+@pytest.mark.parametrize("beside", [{}, {"grad_norm": 1.414}, {"grad_norm": 0.0}])
+def test_a_loss_that_drops_to_zero_and_stays_is_a_nan(beside):
+    run = healthy()
+    run.losses([0.0] * 6, **beside)
+    assert (run.alert.kind, run.alert.step, run.alert.firing) == ("nan", 110, True)
+
+
+def test_a_run_that_is_nan_from_its_first_reading():
+    run = Timeline()
+    run.losses([0.0] * 3, grad_norm=nan)
+    assert (run.alert.kind, run.alert.step) == ("nan", 10)
+
+
+def test_skipped_fp16_steps_are_routine():
+    run = Timeline(every=1, precision="fp16")
+    run.losses(noisy(2, 16), grad_norm=nan)
+    for index, loss in enumerate(noisy(2, 200)):
+        run.log(loss=loss, grad_norm=inf if index % 40 == 0 else loss)
+    assert not run.alerts
+
+
+def test_gradients_that_stay_nan_alert_though_the_loss_looks_fine():
+    run = healthy()
+    run.losses(noisy(1.5, 5), grad_norm=nan)
+    assert (run.alert.kind, run.alert.step) == ("nan", 110)
+
+
+def test_honest_zeros_are_no_nan():
+    rounded = Timeline()
+    rounded.losses([1.0, 0.1, 0.001, 0.0001, 0.0, 0.0, 0.0], grad_norm=0.01)
+    rounded.log(loss=0.0, grad_norm=nan)
+    grpo = Timeline()
+    grpo.log(loss=0.3, grad_norm=1.0, reward=0.2)
+    grpo.losses([0.0] * 5, grad_norm=0.0, reward=0.2)
+    grpo.log(loss=0.0, grad_norm=nan, reward=0.2)
+    hinge = healthy()
+    for gradient in noisy(1, 10):
+        hinge.log(loss=0.0, grad_norm=gradient)
+    assert not rounded.alerts + grpo.alerts + hinge.alerts
+
+
+def test_a_skipped_step_printed_as_zero_beside_its_scale_is_no_nan():
+    run = healthy(every=1)
+    run.log(loss=0.0, grad_norm=nan, loss_scale=4096.0)
+    run.log(loss=1.5, grad_norm=0.5, loss_scale=4096.0)
+    assert not run.alerts
+
+
+def test_it_resolves_with_the_next_finite_loss():
+    run = healthy()
+    run.losses([nan, nan, 1.5])
+    assert run.sent() == [("firing", "nan"), ("resolved", "nan")]
+
+
+def test_nan_in_evaluation_warns_and_grows_critical_when_training_follows():
+    run = healthy()
+    run.evaluations([nan, nan])
+    assert run.alert.severity == "warning"
+    run.log(loss=nan)
+    assert run.sent() == [("firing", "nan"), ("updated", "nan")]
+    assert (run.alert.severity, run.alert.step) == ("critical", 130)

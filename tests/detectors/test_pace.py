@@ -1,0 +1,169 @@
+import pytest
+
+from monitor.model.events import Phase
+from tests.support.timeline import Timeline
+
+
+def steady(seconds=1.0, **options):
+    run = Timeline(**options)
+    run.ticks(130, seconds, live=True)
+    return run
+
+
+def test_a_steady_run_stalls_within_three_minutes_and_resolves_with_a_step():
+    run = steady()
+    limit = run.patience()
+    assert 120 < limit < 180
+    run.watch(limit - 1)
+    assert not run.alerts
+    run.watch(limit)
+    assert (run.alert.kind, run.alert.severity, run.alert.step) == ("stall", "critical", 130)
+    assert run.patience(limit) is None
+    run.ticks(1, 7200, live=True)
+    run.conclude()
+    assert run.sent() == [("firing", "stall"), ("resolved", "stall")]
+    assert run.judge.stalled_seconds() == 7200
+
+
+def test_a_long_hang_does_not_teach_patience():
+    run = steady()
+    run.watch(200)
+    run.ticks(1, 7200, live=True)
+    assert run.patience() < 180
+
+
+def test_slow_steps_get_a_longer_limit():
+    assert steady(420).patience() == pytest.approx(2100)
+
+
+def test_a_pause_that_was_seen_before_is_allowed_for():
+    run = steady()
+    run.ticks(1, 118, live=True)
+    assert run.patience() > 200
+
+
+def test_an_announced_pause_gets_half_an_hour_until_its_length_is_known():
+    run = steady()
+    run.run.phase = Phase.SAVING
+    run.watch(1000)
+    run.ticks(1, 60, pause=Phase.SAVING, live=True)
+    assert not run.alerts
+    assert run.patience() < 180
+    run.run.phase = Phase.SAVING
+    assert run.patience() == 240
+
+
+def test_the_config_announces_an_evaluation_too():
+    assert steady(eval_steps=130).patience() == 1800
+
+
+def test_output_that_arrives_in_bursts_sets_the_rhythm():
+    run = Timeline()
+    for _ in range(5):
+        run.ticks(300, 1.0)
+        run.run.time_spent.steps += 300
+        run.judge.moved(300, run.run)
+        run.watch(0)
+        assert run.patience() > 500
+
+
+def test_before_the_first_step_only_a_live_job_can_stall():
+    run = Timeline()
+    assert run.patience() is None
+    assert run.patience(job_alive=True) == 1800
+    run.watch(1800, job_alive=True)
+    assert (run.alert.kind, run.alert.step) == ("stall", None)
+
+
+def test_a_fixed_limit_replaces_the_learned_one_but_spares_the_start():
+    run = Timeline(tuning={"stall": {"after": 3}})
+    assert run.patience(job_alive=True) > 60
+    run.ticks(1, 1.0, live=True)
+    run.run.phase = Phase.SAVING
+    assert run.patience() == 3
+
+
+def test_a_job_that_keeps_pausing_pages_twice_and_then_only_for_longer():
+    run = steady(tuning={"stall": {"after": 3}})
+    for _ in range(10):
+        run.watch(5)
+        run.ticks(1, 5, live=True)
+    assert [alert.incident for alert in run.alerts] == [1, 1]
+    run.watch(11)
+    assert len(run.alerts) == 3
+
+
+@pytest.mark.parametrize("end", [Timeline.finish, Timeline.fail])
+def test_a_run_that_has_ended_does_not_stall(end):
+    run = steady()
+    end(run)
+    run.watch(1e5)
+    assert "stall" not in run.kinds
+
+
+@pytest.mark.parametrize("gap", [1200, 8220])
+def test_a_long_gap_in_a_logs_past_is_a_stall_that_has_resolved(gap):
+    run = Timeline()
+    run.ticks(50, 41, steps=100)
+    run.ticks(1, gap, steps=100)
+    run.ticks(50, 41, steps=100)
+    run.conclude()
+    assert (run.alert.kind, run.alert.step, run.alert.firing) == ("stall", 5000, False)
+
+
+@pytest.mark.parametrize(
+    ("gap", "pause", "times"), [(400, None, 1), (1200, None, 3), (9000, Phase.EVALUATING, 1)]
+)
+def test_short_recurring_or_announced_gaps_are_no_stall(gap, pause, times):
+    run = Timeline()
+    for _ in range(times):
+        run.ticks(500, 1.0)
+        run.ticks(1, gap, pause=pause)
+    run.ticks(50, 1.0)
+    run.conclude()
+    assert not run.alerts
+
+
+def test_steps_that_stay_slow_warn_and_resolve_when_they_speed_up():
+    run = Timeline()
+    run.ticks(1000, 2.0)
+    run.ticks(200, 6.0)
+    assert (run.alert.kind, run.alert.severity) == ("slowdown", "warning")
+    assert 985 <= run.alert.step <= 1015
+    assert "where 2 s is usual" in run.alert.summary
+    run.ticks(70, 2.0)
+    assert not run.alert.firing
+
+
+def test_a_slowdown_shows_in_a_run_of_half_a_minute_and_ends_with_it():
+    run = Timeline()
+    run.ticks(9, 1.0, steps=11)
+    run.ticks(12, 1.0, steps=2)
+    assert run.alert.firing
+    run.finish()
+    assert not run.alert.firing
+
+
+def test_a_brief_slow_patch_and_frequent_pauses_are_no_slowdown():
+    run = Timeline()
+    run.ticks(2000, 1.0)
+    run.ticks(50, 4.0)
+    for _ in range(50):
+        run.ticks(20, 1.0)
+        run.ticks(1, 90)
+    assert not run.alerts
+
+
+def test_a_stated_batch_size_ramp_is_no_slowdown():
+    run = Timeline()
+    for size in (32.0, 128.0, 512.0):
+        run.also(global_batch_size=size)
+        run.ticks(500, size / 32)
+    assert not run.alerts
+
+
+def test_skipping_seen_data_on_resume_sets_no_norm():
+    run = Timeline()
+    run.ticks(10, 1.0, steps=300)
+    run.ticks(500, 1.0)
+    assert not run.alerts

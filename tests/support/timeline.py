@@ -1,0 +1,137 @@
+"""A run's signals, told to a judge one by one as a test spells them out."""
+
+import random
+
+from msgspec import structs
+
+from monitor.detectors.judge import Judge
+from monitor.detectors.tuning import Tuning
+from monitor.model.config import RunConfig
+from monitor.model.events import Cause, Failure
+from monitor.model.run import Attempt, Checkpoint, CheckpointStatus, RunState
+from monitor.model.signals import (
+    Began,
+    CheckpointChanged,
+    Failed,
+    Fidelity,
+    Finished,
+    Live,
+    Record,
+    Skip,
+    Tick,
+)
+
+
+def noisy(level, count, spread=0.02, seed=0):
+    rng = random.Random(seed)
+    return [level * rng.lognormvariate(0, spread) for _ in range(count)]
+
+
+def ramp(first, last, count):
+    return [first + (last - first) * index / (count - 1) for index in range(count)]
+
+
+class Timeline:
+    def __init__(self, *, every=10, step=0, tuning=None, **config):
+        self.tuning = Tuning.model_validate(tuning or {})
+        self.judge = Judge(self.tuning)
+        self.run = RunState("job", config=RunConfig(**config))
+        self.every, self.step = every, step
+        self.signals = []
+
+    @property
+    def alerts(self):
+        return list(self.judge.alerts)
+
+    @property
+    def kinds(self):
+        return [alert.kind for alert in self.alerts]
+
+    @property
+    def alert(self):
+        (only,) = self.alerts
+        return only
+
+    @property
+    def last_good(self):
+        checkpoint = self.judge.last_good_checkpoint(self.run)
+        return checkpoint and checkpoint.name
+
+    def sent(self):
+        """The changes since the last call that a person would be told of."""
+        changes = [(c.type.removeprefix("alert."), c.alert.kind) for c in self.judge.take_changes()]
+        return [change for change in changes if change[0] != "revised"]
+
+    def send(self, *signals):
+        self.signals += signals
+        self.judge.observe(signals, self.run)
+
+    def advance(self, steps):
+        self.step += steps
+        self.run.attempt.step, self.run.attempt.trained = self.step, True
+
+    def also(self, line="", **metrics):
+        """More metrics at the same step."""
+        attempt = self.run.attempt.number
+        self.send(Record(metrics, self.step, attempt, 1, Fidelity.COUNTED, line=line))
+
+    def log(self, line="", **metrics):
+        self.advance(self.every)
+        self.also(line, **metrics)
+
+    def losses(self, values, **metrics):
+        for value in values:
+            self.log(loss=value, **metrics)
+
+    def evaluations(self, values):
+        for value in values:
+            self.log(eval_loss=value)
+
+    def ticks(self, count, seconds, *, steps=1, pause=None, live=False):
+        for _ in range(count):
+            self.advance(steps)
+            self.send(Tick(self.step, steps, seconds, pause))
+            if live:
+                self.run.phase = None
+                self.judge.moved(seconds, self.run)
+                self.watch(0)
+
+    def halve(self, scale, times, *, gap=1):
+        for _ in range(times):
+            self.advance(gap)
+            self.send(Skip(scale, scale / 2, 1, self.step, self.run.attempt.number))
+            scale /= 2
+
+    def save(self, name=None, status=CheckpointStatus.WHOLE, **fields):
+        name = name or f"checkpoint-{self.step}"
+        fields = {"step": self.step, "path": name, "attempt": self.run.attempt.number} | fields
+        self._change(Checkpoint(name, status=status, **fields))
+
+    def change(self, name, **fields):
+        self._change(structs.replace(self.run.checkpoints[name], **fields))
+
+    def fail(self, cause=Cause.EXCEPTION, line="ValueError: bad batch", **fields):
+        self.run.attempt.failure = Failure(cause, line=line, **fields)
+        self.send(Failed(self.run.attempt.failure, self.run.attempt.step))
+
+    def relaunch(self, resumed_from=None):
+        self.run.attempts.append(Attempt(len(self.run.attempts) + 1, resumed_from))
+        self.step = resumed_from or 0
+        self.send(Began(self.run.attempt.number))
+
+    def finish(self):
+        self.run.attempt.finished = True
+        self.send(Finished())
+
+    def watch(self, silence, **live):
+        self.judge.watch(Live(silence, **live), self.run)
+
+    def patience(self, silence=0, **live):
+        return self.judge.patience(Live(silence, **live), self.run)
+
+    def conclude(self):
+        self.judge.conclude(self.run)
+
+    def _change(self, checkpoint):
+        self.run.checkpoints[checkpoint.name] = checkpoint
+        self.send(CheckpointChanged(checkpoint))
