@@ -5,7 +5,7 @@ ordinary until then. Misses a loss that is 0.0 from the start with no gradient n
 Resembles a skipped fp16 step, whose gradient norm is NaN once, and losses that are truly zero.
 """
 
-from math import inf, isnan
+from math import inf, isnan, nan
 
 from msgspec import Struct
 
@@ -20,6 +20,8 @@ from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE
 _ORDINARY_LOSS = 0.02
 _ZEROS = 3
 _BAD_GRADIENTS = 5
+_NAN_STEPS = "number of nan iterations"
+_SKIPPED_STEPS = "number of skipped iterations"
 _ADVICE = (
     "Stop the job: once the weights are NaN it learns nothing. Resume with a lower learning rate, "
     "in bf16 if this was fp16, and check that truncation leaves every sample some labels."
@@ -70,12 +72,19 @@ class Nan(Detector[NanState]):
                 state.loss, state.loss_step = loss, record.step
                 if gradient is not None:
                     state.gradient, state.gradient_step = gradient, record.step
-            elif loss is not None or gradient is not None:
+            elif loss is not None or gradient is not None or _NAN_STEPS in metrics:
+                if loss is None and self._omits_nan(metrics):
+                    loss = nan
                 self._follow(record, loss, gradient)
                 self._judge(record, stretch.moving_target, run)
                 calm = self._is_calm()
             if EVAL_LOSS in metrics:
                 self._judge_evaluation(record)
+
+    def _omits_nan(self, metrics: dict[str, float]) -> bool:
+        """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
+        unexplained = metrics.get(_SKIPPED_STEPS) == 0 and self.state.loss is not None
+        return unexplained or metrics.get(_NAN_STEPS, 0) > 0
 
     def _is_calm(self) -> bool:
         return not (self.state.zeros or self.state.bad_losses or self.state.bad_gradients)
@@ -131,7 +140,7 @@ class Nan(Detector[NanState]):
         """The summary, with a place for the step."""
         state = self.state
         if state.bad_losses:
-            word = "NaN" if isnan(record.metrics.get(LOSS, float("nan"))) else "infinite"
+            word = "NaN" if isnan(record.metrics.get(LOSS, nan)) else "infinite"
             was = "" if state.loss is None else f"; it was {number(state.loss)} before"
             return f"Loss has been {word}{{since}}{was}."
         if not moving_target and self._zero_hides_nan(record):

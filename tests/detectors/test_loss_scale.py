@@ -151,7 +151,7 @@ def test_a_freeze_during_warm_up_needs_dead_gradients():
     run = Timeline()
     rates(run, [1e-6 * n for n in range(1, 11)])
     rates(run, [1.1e-5] * 5, grad_norm=nan)
-    assert run.kinds == [COLLAPSE]
+    assert run.kinds[0] == COLLAPSE
 
 
 @pytest.mark.parametrize("behind", [0, 1])

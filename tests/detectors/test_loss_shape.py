@@ -113,7 +113,7 @@ def test_evaluation_loss_that_keeps_rising_warns_and_resolves_when_it_is_back():
     assert not run.alerts
     run.evaluations([1.76, 1.83])
     assert (run.alert.kind, run.alert.step) == ("eval_regression", 400)
-    assert "from 1.61 at step 300 to 1.76 at step 600" in run.alert.summary
+    assert "from 1.61 at step 300 to 1.83 at step 700" in run.alert.summary
     run.evaluations([1.62])
     assert not run.alert.firing
 

@@ -101,3 +101,14 @@ def test_nan_in_evaluation_warns_and_grows_critical_when_training_follows():
     run.log(loss=nan)
     assert run.sent() == [("firing", "nan"), ("updated", "nan")]
     assert (run.alert.severity, run.alert.step) == ("critical", 130)
+
+
+@pytest.mark.parametrize(
+    ("skipped", "nans", "kinds"), [(0, 0, ["nan"]), (10, 10, ["nan"]), (10, 0, [])]
+)
+def test_a_megatron_line_with_no_loss_is_a_nan_unless_its_steps_were_only_skipped(
+    skipped, nans, kinds
+):
+    run = healthy()
+    run.log(**{"number of skipped iterations": skipped, "number of nan iterations": nans})
+    assert run.kinds == kinds
