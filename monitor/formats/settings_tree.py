@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
@@ -131,7 +132,7 @@ def as_word(value: object) -> str | None:
     if text is None:
         return None
     enum = _ENUM_REPR.fullmatch(text)
-    return (enum[1] or enum[2] if enum else text).lower()
+    return unicodedata.normalize("NFKC", enum[1] or enum[2] if enum else text).lower().rstrip(".")
 
 
 def as_switch(value: object) -> bool | None:

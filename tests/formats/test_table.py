@@ -26,6 +26,7 @@ SAVED_AS = {
     "empty rows": PLAIN.replace("\n", "\n,,,\n\n"),
     "trailing separator": PLAIN.replace("\n", ",\n"),
     "total row": f"{PLAIN}Total,3.75,,\n",
+    "total row with a sum of steps": "note,step,loss\na,10,2.5\nb,2000,1.25\nTotal,2010,3.75\n",
     "line break in a cell": PLAIN.replace(",a", ',"one,\n2,3 ""x"""'),
     "markdown": "| step | loss |\n|---|---|\n| 10 | 2.5 |\n| 2000 | 1.25 |\n",
     "tensors": "step,loss\n10,\"tensor(2.5000, device='cuda:0')\"\n2000,tensor(1.25)\n",
@@ -121,6 +122,12 @@ def test_a_doubtful_row_is_skipped_with_a_note_and_the_rest_is_read(row, reason)
     assert series(events) == [(10, 3), (30, 2)]
     assert report.skipped == {reason: 1}
     assert reason in report.notes[0].text
+
+
+def test_a_time_that_could_be_either_day_is_left_out_with_a_note():
+    events, report = read("timestamp,step,loss\n01/02/2026,1,3\n1970/01/02 00:00:05,2,2\n")
+    assert [event.at for event in events] == [None, 86405]
+    assert "01/02/2026" in report.notes[0].text
 
 
 def test_of_runs_side_by_side_the_first_is_read_and_the_note_names_the_rest():

@@ -65,7 +65,8 @@ def table_shape(name: str, lines: list[str]) -> Shape | None:
             rows = lines[number + 1 :][:_SAMPLE_RECORDS]
             fitting = sum(_holds_numbers(row, columns.delimiter) for row in rows)
             if not rows:
-                return Shape.TABLE if find_columns(line, name, strict=True) else None
+                is_doubtful = not name.lower().endswith((".csv", ".tsv"))
+                return Shape.TABLE if find_columns(line, name, strict=is_doubtful) else None
             is_log = tally(lines[:number] + rows).training > 0.1 * len(rows)
             return Shape.TABLE if fitting >= max(1, len(rows) // 3) and not is_log else None
     return None

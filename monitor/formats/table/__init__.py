@@ -30,12 +30,15 @@ _SHOWN_CHARS = 400
 _LINE_END = re.compile(rb"[\r\n]")
 _NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*#")
 
+_SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
+
 _FIXES = {
     "row too long": None,
     "quote never closed": "Close the quote, or remove it.",
     "more cells than the header": "If commas are decimal marks, save the file with semicolons.",
     "no step": None,
     "not a number": None,
+    "time in an unknown form": "Write times as 2026-03-01 10:00:00, or as Unix seconds.",
     "comma may be decimal or thousands": "Save the numbers with a decimal point, ungrouped.",
 }
 
@@ -127,7 +130,7 @@ class TableParser:
         if any(cells[columns.width :]):
             self._skip("more cells than the header", row)
             return None
-        if len(cells) < 2:
+        if len(cells) < 2 or cells[0].lower() in _SUMMARY_ROWS:
             return None
         cells += [""] * (columns.width - len(cells))
         step = None
@@ -137,19 +140,27 @@ class TableParser:
                 self._skip("no step", row)
                 return None
         state.decimal_mark = state.decimal_mark or decimal_mark(cells)
-        metrics = self._metrics(columns, cells, row)
+        metrics = self._metrics(columns, cells)
         if not metrics.keys() - {EPOCH}:
             return None
+        return self._reading(columns, cells, step, metrics)
+
+    def _reading(
+        self, columns: Columns, cells: list[str], step: int | None, metrics: dict[str, float]
+    ) -> Reading:
+        state = self._state
         reading = Reading(metrics, line=self._evidence(step, metrics))
         if step is not None:
             reading.step = self._global_step(columns, step, metrics.get(EPOCH), cells)
-        if columns.clock is not None:
+        if columns.clock is not None and cells[columns.clock]:
             reading.at = read_time(cells[columns.clock], state.decimal_mark)
+            if reading.at is None:
+                self._skip("time in an unknown form", cells[columns.clock])
         if columns.stopwatch is not None:
             reading.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
         return reading
 
-    def _metrics(self, columns: Columns, cells: list[str], row: str) -> dict[str, float]:
+    def _metrics(self, columns: Columns, cells: list[str]) -> dict[str, float]:
         metrics = {}
         for place, name in columns.metrics.items():
             cell = cells[place]

@@ -75,7 +75,7 @@ def read_time(cell: str, mark: str | None) -> float | None:
         earliest, latest = _UNIX_SECONDS
         return next((at for at in (number, number / 1000) if earliest <= at < latest), None)
     try:
-        return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
+        return datetime.fromisoformat(cell.replace("/", "-")).replace(tzinfo=UTC).timestamp()
     except ValueError:
         return None
 
