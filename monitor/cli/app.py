@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from monitor import __version__
-from monitor.cli import scan, watch
+from monitor.cli import demo, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
 from monitor.model.errors import TrainmonError
 
@@ -25,6 +25,9 @@ app = typer.Typer(
 )
 app.command()(watch.watch)
 app.command()(scan.scan)
+app.command(context_settings=run.CONTEXT)(run.run)
+app.command()(demo.demo)
+app.command()(trial.test_alert)
 app.command()(watch.serve)
 
 
