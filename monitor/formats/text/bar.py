@@ -48,7 +48,7 @@ _ROLES = (
     (Role.SAVING, r"\b(?:sav(?:e|ing)|writing|upload|pushing|merging)"),
     (
         Role.PREPARING,
-        r"load|tokeniz|\bmap\b|filter|\bsplit\b|dataset|scanning|cach|extract|fetch|convert|"
+        r"\bload|download|tokeniz|\bmap\b|filter|\bsplit\b|dataset|scanning|cach|extract|fetch|convert|"
         r"resolving|packing|preprocess|finding best|skipping|captur",
     ),
     (

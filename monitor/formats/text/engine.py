@@ -71,7 +71,7 @@ class TextParser:
         self._take(self._state.envelope.unwrap(data))
         log, record = self._log, self._unended_record()
         glimpse = None
-        if len(record) < _MAX_EARLY_BYTES and self._gate.cue_ends(record):
+        if 0 < len(record) < _MAX_EARLY_BYTES:
             text = decode(record)
             if any(format_.is_whole(text) for format_ in self._formats):
                 self._read_tail(text)

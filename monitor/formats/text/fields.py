@@ -22,6 +22,7 @@ _WRAPPER = re.compile(r"(?:tensor|Tensor|array|Array|np\.float\d\d)\(\[?")
 _WRAPPER_END = re.compile(r"\]?, (?:device|dtype|grad_fn)=[^)]{0,80}\)")
 _SEPARATOR = re.compile(r"[|,;\t{}\[\]=:]|\s[-–>]+\s|\s\s|^\W+|\.\s")
 _UNIT_WORD = re.compile(r"^(?:ms|s|secs?|seconds|min|[KMG]i?B|\w+/s(?:ec)?|s/\w+) +")
+_WIDE_PUNCTUATION = str.maketrans("，：；（）│", ",:;()|")
 _TIME_UNITS = {"ms": 1e-3, "us": 1e-6}
 
 
@@ -54,6 +55,8 @@ def _key_in(gap: str) -> tuple[str, int]:
 def fields_in(text: str) -> list[Field]:
     if len(text) > MAX_LINE_CHARS:
         return []
+    if not text.isascii():
+        text = text.translate(_WIDE_PUNCTUATION)
     if "(" in text:
         text = _WRAPPER_END.sub("", _WRAPPER.sub("", text))
     fields, position = [], 0

@@ -17,7 +17,7 @@ class Format(Struct, omit_defaults=True):
     """Lower-case words. It is shown only the lines that hold one, unless it is listening."""
 
     def read(self, line: Line, log: Log) -> bool:
-        """Tells `log` what the line says. True if the line is of this format, and so of no other."""
+        """Tells `log` what the line says. True if it is of this format, and so of no other."""
         raise NotImplementedError
 
     def skim(self, data: bytes, start: int, end: int, log: Log) -> int:

@@ -1,35 +1,46 @@
 """Finds the few records that some format may want, without looking at the others one by one."""
 
+import threading
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation, MatchKind
+import hyperscan
 
 WIPE = b"\r" + b" " * 8
 """How tqdm begins to blank its bar."""
 
-_WINDOW_BYTES = 16384
+_WINDOW_BYTES = 32768
+
+
+class _Search(threading.local):
+    """Many words at once, in any letter case. Hyperscan needs working memory for each thread."""
+
+    def __init__(self, words: Sequence[bytes], numbers: Sequence[int], flags: int = 0) -> None:
+        self.database = hyperscan.Database()
+        flags |= hyperscan.HS_FLAG_CASELESS
+        self.database.compile(list(words), list(numbers), flags=flags, literal=True)
 
 
 class Gate:
-    """Knows each format's cues: lower-case words, one of which is in every line that it reads."""
+    """Knows each format's cues: words, one of which is in every line that it reads."""
 
     def __init__(self, cues: Sequence[Sequence[str]]) -> None:
-        words = [word for group in cues for word in group]
-        self._owners = [index for index, group in enumerate(cues) for _ in group]
-        self._in_line = AhoCorasick(words)
-        # The library's vector search, several times faster, takes 64 words at most.
+        words = [word.encode() for group in cues for word in group]
+        owners = [number for number, group in enumerate(cues) for _ in group]
+        self._in_line = _Search(words, owners, hyperscan.HS_FLAG_SINGLEMATCH)
         shortest = {word for word in words if not any(o in word for o in words if o != word)}
-        self.words = [WIPE, *sorted(word.encode() for word in shortest)]
-        self._in_chunk = BytesAhoCorasick(self.words, MatchKind.LeftmostFirst, Implementation.DFA)
+        self._in_chunk = _Search([WIPE, *shortest], range(len(shortest) + 1))
 
     def formats_for(self, text: str) -> set[int]:
-        owners = self._owners
-        return {owners[hit[0]] for hit in self._in_line.find_matches_as_indexes(text.lower(), True)}
+        numbers: set[int] = set()
+        self._in_line.database.scan(text.encode(), lambda number, *_: numbers.add(number))
+        return numbers
 
     def cue_ends(self, data: bytes) -> list[int]:
-        return [hit[2] for hit in self._in_chunk.find_matches_as_indexes(data.lower())]
+        ends: list[int] = []
+        self._in_chunk.database.scan(data, lambda _id, _start, end, _flags, _: ends.append(end))
+        return sorted(ends)
 
 
 @lru_cache(maxsize=8)

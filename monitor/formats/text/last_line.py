@@ -3,39 +3,39 @@
 import re
 from collections.abc import Sequence
 
-_LAST_NUMBER = re.compile(r"(?<![\w.])[-+]?\d[\d,]*+(\.\d*+)?+([eE][-+]?\d*+)?+$")
-_NUMBERS = re.compile(r"[-+]?\d[\d,]*+(?:\.\d*+)?+(?:[eE][-+]?\d*+)?+|\s+|\b(?:nan|inf)\b")
+_NUMBER = re.compile(r"[-+]?\d(?:,?\d)*+(\.\d*+)?+([eE][-+]?\d*+)?+|\b(?:nan|inf)\b")
 _ENOUGH_DIGITS = 3
-_SEARCHED_CHARS = 60
 
 
 def without_cut_number(text: str, earlier: Sequence[str]) -> str:
     """`text`, less its last number if that may be half written, judging by lines like it."""
-    number = _last_number(text)
-    if not number:
+    if not text or text[-1] not in "0123456789.eE+-":
         return text
-    shape = _NUMBERS.sub("", text)
-    alike = [line for line in earlier if _NUMBERS.sub("", line).startswith(shape)]
-    twins = [line for line in alike if _NUMBERS.sub("", line) == shape]
-    models = [found for line in twins if (found := _last_number(line))]
-    whole = number[0][-1].isdigit() and (bool(twins) or not alike) and _as_long(number, models)
+    numbers = list(_NUMBER.finditer(text))
+    if not numbers or numbers[-1].end() < len(text):
+        return text
+    number, shape = numbers[-1], _shape(text)
+    alike = [line for line in earlier if _shape(line).startswith(shape)]
+    models = [list(_NUMBER.finditer(line))[len(numbers) - 1] for line in alike]
+    models = [model for model in models if model[0][-1].isdigit()]
+    goes_on = all(_shape(line) != shape for line in alike)
+    whole = text[-1].isdigit() and (not models or _is_as_long(number, models, strict=goes_on))
     return text if whole else text[: number.start()]
 
 
-def _last_number(text: str) -> re.Match[str] | None:
-    return _LAST_NUMBER.search(text, max(0, len(text) - _SEARCHED_CHARS))
+def _shape(text: str) -> str:
+    return "".join(_NUMBER.sub("\0", text).split())
 
 
-def _as_long(number: re.Match[str], models: list[re.Match[str]]) -> bool:
-    if not models:
-        return True
+def _is_as_long(number: re.Match[str], models: list[re.Match[str]], *, strict: bool) -> bool:
+    """`strict`: the lines before it had more to follow, so this one was cut somewhere."""
     fraction, exponent = len(number[1] or ""), len(number[2] or "")
     fractions = {len(model[1] or "") for model in models}
     if exponent or all(model[2] for model in models):
         return exponent >= min((len(model[2]) for model in models if model[2]), default=0)
     if fractions == {0}:
-        return len(number[0]) >= min(len(model[0]) for model in models)
-    if len(fractions) == 1 and len(models) > 1:
-        return fraction >= min(fractions)
+        return not strict and len(number[0]) >= min(len(model[0]) for model in models)
+    if strict or (len(fractions) == 1 and len(models) > 1):
+        return fraction >= max(fractions)
     # Printed in full, so its length varies: only a stump gives itself away.
     return fraction >= min(*fractions, _ENOUGH_DIGITS + 1)

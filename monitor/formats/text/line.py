@@ -31,11 +31,11 @@ _MESSAGE_WORD = re.compile(r"(?i)loss\W|\b(?:step|epoch|iter\w*)\W{1,3}\d|[{'\"]
 _LOGGER_TAG = re.compile(
     r"[\]\s:|>,-]++"
     r"|[\[(] ?(?i:rank|gpu|proc(?:ess)?)[ :=_]?(?P<rank>\d{1,6})(?:/\d{1,6})? ?[\])]"
-    r"|\[(?!(?i:train|val|eval|test|epoch|step|iter|batch)(?:ing|id|idation|uation|ation)?[\W\d])"
+    r"|\[(?!(?i:train|val|eval|test|epoch|step|iter|batch)(?:ing|id|idation|uation|ation)?[^a-zA-Z_.])"
     r"[A-Za-z_][^\[\]=]{0,100}\]"
     r"|\([\w.]{1,60}[ :]\d{1,6}\)"
     r"|(?:\d{1,20} )?[\w./<>-]{1,200}+(?::[\w<>]{1,60})?:\d{1,6}(?:\]| +(?:-|>>) )"
-    r"|[\w.]{1,60}\.py:\d{1,6}"
+    r"|[\w.]{1,60}\.py:\d{1,6}|(?<=[A-Z]:)[\w.]{1,60}\]"
     r"|(?!(?i:train|val|eval|test)(?:ing|id|idation|uation)? )[A-Za-z_][\w.]{0,80}+ [-|] "
     r"|(?:root|__main__|tensorflow|absl|[a-z_]{1,40}(?:\.\w{1,40}){1,8}):(?=\S)"
 )

@@ -1,5 +1,7 @@
 """What a line of named numbers states, once its steps are told apart from its metrics."""
 
+from enum import IntEnum
+
 from msgspec import Struct
 
 from monitor.formats.names import common_name, is_evaluation, with_common_names
@@ -24,14 +26,22 @@ def _is_training(key: str) -> bool:
     return "train" in key.lower() or common_name(key) in (EPOCH, LEARNING_RATE)
 
 
-class Statement(Struct):
+class Unit(IntEnum):
+    """What a counter's name says that it counts."""
+
+    BATCH = 0
+    STEP = 1
+    """Across epochs, until it is seen to start again."""
+    GLOBAL_STEP = 2
+
+
+class Statement(Struct, omit_defaults=True):
     metrics: dict[str, float]
     index: int | None = None
     size: int | None = None
     epoch: int | None = None
     epochs: int | None = None
-    is_global: bool = False
-    """The counter's name says that it runs on across epochs."""
+    unit: Unit = Unit.STEP
     step_seconds: float | None = None
     elapsed: float | None = None
 
@@ -54,12 +64,7 @@ class Loop(Struct, omit_defaults=True):
         if (step := log.bar.step_for(index, log)) is not None:
             log.take_step(line, step, None, metrics)
         elif log.leads(name, Authority.LOOP if LOSS in metrics else Authority.HINT):
-            epoch, epochs = said.epoch, said.epochs or log.epochs
-            if said.is_global:
-                epoch = None
-            elif epoch is None:
-                epoch = log.epoch
-            step, total = log.counter.place(Position(index, said.size, epoch, epochs))
+            step, total = _place(said, index, log)
             log.take_step(
                 line, step, total, metrics, step_seconds=said.step_seconds, elapsed=said.elapsed
             )
@@ -85,13 +90,26 @@ class Loop(Struct, omit_defaults=True):
             if said.epoch is not None or log.epoch is not None:
                 log.bar.confirm_by_epoch(line, log)
             log.note(line, metrics)
-        if said.epoch and said.epoch == said.epochs and log.counter.first_epoch == 1:
+        if said.epoch and said.epoch == said.epochs and not log.finished:
             log.finish(line)
 
     def _is_new(self, said: Statement, log: Log) -> bool:
         """Every rank may print it, and so may two handlers of one logger."""
         summary = f"{log.step} {log.epoch} {said.index} {said.metrics}"[:300]
         is_new, self.last_summary = summary != self.last_summary, summary
-        return is_new or (
-            said.epoch is None and said.index is None and log.epoch is None and LOSS in said.metrics
-        )
+        unnumbered = said.epoch is None and said.index is None and log.epoch is None
+        return is_new or (unnumbered and LOSS in said.metrics)
+
+
+def _place(said: Statement, index: int, log: Log) -> tuple[int, int | None]:
+    counter, size = log.counter, said.size
+    planned = size is not None and size in (log.config.total_steps, log.config.max_steps)
+    if said.unit is Unit.GLOBAL_STEP or planned:
+        return counter.place(Position(index, size))
+    epoch, epochs = log.epoch if said.epoch is None else said.epoch, said.epochs or log.epochs
+    at_the_end = size is not None and index < counter.index and counter.index + counter.stride >= size
+    if epoch is None and said.unit is Unit.BATCH and at_the_end and not log.finished:
+        counter.next_epoch()
+    step, total = counter.place(Position(index, size, epoch, epochs))
+    runs_on = said.unit is Unit.STEP and not (counter.per_epoch or epochs)
+    return step, size if runs_on else total

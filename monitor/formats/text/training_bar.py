@@ -85,17 +85,26 @@ class TrainingBar(Struct, omit_defaults=True):
         moved = step > self.step
         self.step = step
         self.moves += moved
-        return self._tell(line.at, line.text, log, moved, logged)
+        return self._tell(line, log, moved=moved, logged=logged)
 
     def redraw(self, count: int, elapsed: float, text: str, log: "Log") -> None:
-        """`advance`, for a plain bar that is known to lead and to count global steps."""
-        moved, wiped = count > self.count, self.wiped
-        self.count = self.step = count
+        """`advance` in few steps, for a plain bar that leads and has moved before."""
+        logged = self.wiped and count != self.logged_step
         self.elapsed, self.wiped = elapsed, False
-        self.moves += moved
-        self._tell(None, text, log, moved, wiped)
+        if count > self.count:
+            self.count = self.step = count
+            log.moved_to(count)
+            log.stirred = None
+        elif not logged:
+            return
+        if logged:
+            self.logged_step = count
+            if self.authority is Authority.GUESS:
+                self.authority = log.authority = Authority.BAR
+        sure = self.authority is not Authority.GUESS
+        log.events.append(Progress(count, self.total, elapsed, sure, logged, line=text))
 
-    def _tell(self, at: float | None, text: str, log: "Log", moved: bool, logged: bool) -> bool:
+    def _tell(self, line: Line, log: "Log", *, moved: bool, logged: bool) -> bool:
         step = self.step
         logged = logged and step != self.logged_step
         if logged:
@@ -110,7 +119,7 @@ class TrainingBar(Struct, omit_defaults=True):
             log.stirred = None
             sure = self.authority > Authority.GUESS
             log.events.append(
-                Progress(step, self.planned, self.elapsed, sure, logged, at=at, line=text)
+                Progress(step, self.planned, self.elapsed, sure, logged, at=line.at, line=line.text)
             )
         return True
 
@@ -123,7 +132,7 @@ class TrainingBar(Struct, omit_defaults=True):
             self._replace(bar, line, log, Authority.FRAMEWORK)
             log.bar.wiped = wiped
         elif self.authority and (self.wiped or self.labelled or not self.complete):
-            self.authority, self.printed = Authority.FRAMEWORK, True
+            self.authority = Authority.FRAMEWORK
             log.leads(LEADER, self.authority)
 
     def confirm_by_epoch(self, line: Line, log: "Log") -> None:

@@ -22,10 +22,12 @@ from monitor.formats.text.readers import (
     tqdm,
     tracebacks,
     trainer,
+    ultralytics,
 )
 
 FORMATS: tuple[type[Format], ...] = (
     samples.Samples,
+    ultralytics.Ultralytics,
     tqdm.Tqdm,
     trainer.Trainer,
     tracebacks.Tracebacks,

@@ -18,6 +18,7 @@ from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
 SKIPPED = "number of skipped iterations"
 
 _ITERATION = re.compile(r"(?<!at )\biteration:? ++(\d{1,15}) *+/ *+(\d{1,15}) *+\|")
+_TYPICAL_FIELD = re.compile(r"per iteration|consumed (?:samples|tokens)|lm[ _]loss:")
 _FIELD = re.compile(r" *+([A-Za-z][^:]{0,80}): *+([-+]?(?:[\d.]++(?:[eE][-+]?\d++)?|(?i:nan|inf)))")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d{1,9})?(?=[\] ])")
 _TIME_UNITS = {"elapsed time per iteration (ms)": 1e-3, "elapsed time per iteration (s)": 1.0}
@@ -27,7 +28,6 @@ _SAVE = re.compile(
     r" +(\d{1,15}) (?:to|at) (\S+)"
 )
 _LOADED = re.compile(r"successfully loaded checkpoint from (\S+).{0,80}? at iteration +(\d{1,15})")
-_STARTS = re.compile(r"\[before the start of training step\]|using world size: ")
 _ENDS = re.compile(r"\[after training is done\]|\[exiting program (?:at iteration|after \d)")
 _RUN_BEFORE_SKIMMING = 3
 
@@ -38,7 +38,9 @@ class _Layout(Struct):
     regex: re.Pattern[bytes]
     names: tuple[str, ...]
     time_key: str
-    stamped: bool
+    counter: int
+    """The group that holds the step; 1 to 3 hold the line, its minute and its second."""
+    numbers: tuple[int, ...]
 
 
 @lru_cache(maxsize=64)
@@ -52,7 +54,9 @@ def _layout(head: str, keys: tuple[str, ...], before: int) -> _Layout:
     stamped = "\t" in head
     regex = re.compile(b" *+(" + prefix + (b"" if stamped else b"()()") + body + b")\r?\n")
     time_key = next((key for key in keys if key in _TIME_UNITS), "")
-    return _Layout(regex, common_names(keys), time_key, stamped)
+    counter = 4 + before
+    numbers = (*range(4, counter), *range(counter + 2, regex.groups + 1))
+    return _Layout(regex, common_names(keys), time_key, counter, numbers)
 
 
 class Megatron(Format):
@@ -69,11 +73,7 @@ class Megatron(Format):
 
     def read(self, line: Line, log: Log) -> bool:
         body = line.body
-        if (
-            ((found := _ITERATION.search(body))
-            and "iteration (" in body)
-            or (found and "consumed samples" in body)
-        ):
+        if (found := _ITERATION.search(body)) and _TYPICAL_FIELD.search(body):
             self._read_iteration(found, line, log)
         elif (found := _EVALUATION.search(body)) and "|" in body:
             _read_evaluation(found[1], line, log)
@@ -81,11 +81,10 @@ class Megatron(Format):
             _read_save(found, line, log)
         elif found := _LOADED.search(body):
             log.launch(line, int(found[2]), found[1])
-        elif _STARTS.match(body) or "[before the start of training step]" in line.text:
-            if "world size" in body:
-                log.may_launch(line)
-            else:
-                log.launch(line)
+        elif "[before the start of training step]" in line.text:
+            log.launch(line)
+        elif body.startswith("using world size: "):
+            log.may_launch(line)
         elif _ENDS.search(line.text):
             log.finish(line)
         else:
@@ -98,27 +97,19 @@ class Megatron(Format):
         layout = _layout(self.head, self.keys, self.before)
         match, names, time_key = layout.regex.match, layout.names, layout.time_key
         unit, append, last = _TIME_UNITS.get(time_key, 0), log.events.append, log.step or 0
-        first, taken = self.before + 3, 0
+        numbers, counter, taken = layout.numbers, layout.counter, 0
         while found := match(data, start, end):
-            text, minute, seconds, *values = found.groups()
-            step, total = int(values.pop(first - 3)), int(values.pop(first - 3))
+            text, minute, seconds, step, total = found.group(1, 2, 3, counter, counter + 1)
+            step, total, at = int(step), int(total), iso_minute(minute) if minute else None
             try:
-                metrics = dict(zip(names, map(float, values), strict=True))
+                metrics = dict(zip(names, map(float, found.group(*numbers))))  # noqa: B905 - hot
             except ValueError:
                 break
-            at = iso_minute(minute) if minute else None
             if not last < step <= total or metrics.get(SKIPPED) or (minute and at is None):
                 break
-            append(
-                Reading(
-                    metrics,
-                    step,
-                    total,
-                    metrics.pop(time_key) * unit if time_key else None,
-                    at=None if at is None else at + float(seconds),
-                    line=text.decode(errors="replace"),
-                )
-            )
+            took = metrics.pop(time_key) * unit if time_key else None
+            at = at and at + float(seconds)
+            append(Reading(metrics, step, total, took, at=at, line=text.decode("utf-8", "replace")))
             last, start, taken = step, found.end(), taken + 1
         if taken:
             log.moved_to(last)
@@ -140,7 +131,7 @@ class Megatron(Format):
         if 0 < skipped <= step and log.moves > moves and not log.skips.seen:
             scale = metrics.get(LOSS_SCALE)
             log.events.append(Overflow(None, scale, step, int(skipped), at=line.at, line=line.text))
-        if LOSS in metrics and len(line.text) < EVIDENCE_CHARS - 100:
+        if LOSS in metrics and len(keys) > 1 and len(line.text) < EVIDENCE_CHARS - 100:
             self._learn_layout(line, keys, len(early), log)
 
     def _learn_layout(self, line: Line, keys: tuple[str, ...], before: int, log: Log) -> None:

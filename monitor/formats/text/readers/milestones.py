@@ -12,15 +12,16 @@ from monitor.model.events import Phase
 _TRAINING = r"(?:the |all |model )?(?:pre-?|post-?)?(?:training|fine-?tuning)"
 _FINISHED = re.compile(
     rf"{_TRAINING}(?: (?:is|has|was|has been|process|run|job|loop))?(?: successfully)?"
-    r" (?:complete|completed|finished|done|ended|over)\b"
+    r" (?:complete|completed|finished|done|ended)\b"
     rf"|(?:finished|done|completed|end of) {_TRAINING}\b"
     r"|(?:total )?training time:? \d+(?: days?, \d+)?:\d\d:\d\d|total training time"
     r"|end time of running main|early stop(?:ping|ped)(?: triggered| at| after|[.!]*$)"
     r"|\d+ epochs completed in|reached max(?:imum)? steps"
 )
-_OF_A_PART = re.compile(r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|^\W*epoch|\?")
+_OF_A_PART = re.compile(r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|training epoch|\?")
 _STARTS = re.compile(
-    rf"(?:start(?:ing|ed)?|begin(?:ning)?)(?: to)? (?:{_TRAINING}|train(?:er)?\b)(?! ?(?:for |on |of )?epoch)"
+    rf"(?:start(?:ing|ed)?|begin(?:ning)?)(?: to)? (?:{_TRAINING}|train(?:er)?\b)"
+    r"(?! ?(?:for |on |of )?epoch)"
     r"|training start(?:s|ed|ing)\b|starting job|ignoring input"
 )
 _STARTS_AT = re.compile(r"training starts at step (\d{1,15})")
@@ -77,10 +78,15 @@ class Milestones(Format):
         else:
             if _EVALUATES.match(words):
                 log.activity(line, Phase.EVALUATING)
+            _read_plan(words, line, log)
             return False
-        if log.step is None and (found := _PLAN.search(words)):
-            log.configure(line, RunConfig(total_steps=parse_count(found[1])))
+        _read_plan(words, line, log)
         return True
+
+
+def _read_plan(words: str, line: Line, log: Log) -> None:
+    if log.step is None and "loss" not in words and (found := _PLAN.search(words)):
+        log.configure(line, RunConfig(total_steps=parse_count(found[1]) or None))
 
 
 def _is_mid_run(words: str, log: Log) -> bool:

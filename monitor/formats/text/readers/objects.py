@@ -8,6 +8,7 @@ from monitor.formats.names import (
     common_name,
     is_evaluation,
     is_step_key,
+    loss_kind,
     step_key_among,
     with_common_names,
 )
@@ -17,7 +18,7 @@ from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.mappings import numbers_of, parse_mapping
-from monitor.formats.text.statement import Loop, Statement, as_evaluation
+from monitor.formats.text.statement import Loop, Statement, Unit, as_evaluation
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _OPENING = re.compile(r"[^{]{0,60}(?=\{ ?['\"])")
@@ -27,6 +28,7 @@ _TIMES = ("timestamp", "_timestamp", "time", "wall_time", "datetime", "ts", "dat
 _MODES = ("mode", "split", "phase", "stage", "type", "event")
 _TAGS = ("tag", "name", "key", "metric")
 _NO_METRICS = frozenset({"percentage", "rank", "pid", *_TOTALS, *_TIMES})
+_WITHIN_AN_EPOCH = ("step", "iter", "iteration", "it", "itr")
 _MAX_CHARS = 65536
 _UNIX_TIMES = (1e9, 1e10)
 
@@ -50,7 +52,7 @@ class Objects(Format):
         values = {_WRAPPER.sub("", key): value for key, value in parse_mapping(body).items()}
         if not log.trainer:
             self._read(values, structs.replace(line, at=self._time(values) or line.at), log)
-        return True
+        return any(is_step_key(key) or loss_kind(key) for key in values)
 
     def _read(self, values: dict[str, object], line: Line, log: Log) -> None:
         tag = next((values[key] for key in _TAGS if isinstance(values.get(key), str)), None)
@@ -66,8 +68,12 @@ class Objects(Format):
             log.finish(line, index)
             return
         said = _statement(values, numbers, index)
-        said.is_global = step_key not in ("iter", "step", "batch", "iteration", "it", "itr")
-        if LOSS in said.metrics or EVAL_LOSS in said.metrics or (index is not None and log.leader == self.name and index >= log.counter.index) or (index is not None and not log.step_losses and len(said.metrics) > 1):
+        if step_key not in _WITHIN_AN_EPOCH:
+            said.unit = Unit.GLOBAL_STEP
+        goes_on = log.leader == self.name and (index or 0) >= log.counter.index
+        only_steps = not log.step_losses and len(said.metrics) > 1
+        has_loss = LOSS in said.metrics or EVAL_LOSS in said.metrics
+        if has_loss or (index is not None and (goes_on or only_steps)):
             self.loop.take(said, self.name, line, log)
 
     def _time(self, values: dict[str, object]) -> float | None:

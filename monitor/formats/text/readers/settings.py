@@ -16,6 +16,7 @@ _TELLS = re.compile(
     r"""\b(?:seed|(?:\w{1,30}_)?batch_size|weight_decay|output_dir|num_workers|save_steps"""
     r"""|log_interval|max_update|logging_steps|optimizer)['"]?[:=]"""
 )
+_NOW_AT = re.compile(r"""(?<![\w.])(?:step|iter|iteration)['"]?[:= ]++\d[^{}]{0,400}?loss['"]?[:= ]++\d""")
 _WORTH_KEEPING = re.compile(
     r"step|iter|interval|lr|learning|fp16|bf16|precision|epoch|warmup|output|save|strategy"
     r"|loss_scale|samples|batch_size|checkpoint_(?:factor|scale)"
@@ -23,6 +24,11 @@ _WORTH_KEEPING = re.compile(
 _MAX_STRAY_LINES = 40
 _MAX_ROWS = 300
 _ROW_CHARS = 500
+
+
+def lists_settings(text: str) -> bool:
+    """One such name may be logged with each step; several make a dump."""
+    return len(set(_TELLS.findall(text))) > 1 and not _NOW_AT.search(text)
 
 
 class Settings(Format):
@@ -41,7 +47,7 @@ class Settings(Format):
             return True
         if self.rows is not None:
             return self._read_row(self.rows, line, log)
-        if _ONE_LINE.search(body, 0, 200) and len(set(_TELLS.findall(body))) > 1:
+        if _ONE_LINE.search(body, 0, 200) and lists_settings(body):
             if "Namespace(" in body[:200]:
                 log.may_launch(line)
             log.configure(line, config_from(parse_mapping(body)))

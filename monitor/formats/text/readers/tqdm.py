@@ -1,4 +1,4 @@
-"""Progress bars, with any metrics in their labels and postfixes: Lightning's, torchtune's, yours."""
+"""Progress bars, and the metrics that Lightning, torchtune and others put in them."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from functools import lru_cache
 from monitor.formats.names import is_evaluation, is_step_key, with_common_names
 from monitor.formats.numbers import parse_count
 from monitor.formats.text.bar import Bar, Role, parse_bar, split_after_bars
-from monitor.formats.text.clock import Clock
+from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.counter import Authority
 from monitor.formats.text.format import Format
 from monitor.formats.text.gate import WIPE
@@ -30,9 +30,15 @@ _EMPTY_MEAN_BATCHES = 256
 def _row(total: int, length: int) -> re.Pattern[bytes]:
     """Up to `length` plain redraws in a row, with the parts of the last."""
     return re.compile(
-        rb"(?:([ \d]{3}%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[(\d++):(\d\d)(?::(\d\d))?+<"
+        rb"(?:([ \d]{3}%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[(\d{1,6}+(?::\d\d(?=:))?+):(\d\d)<"
         rb"[^\]]{4,40}+(?<=s/it|it/s)\]) *+\r){1,%d}+" % (total, length)
     )
+
+
+@lru_cache(maxsize=16)
+def _seconds(minutes: bytes) -> float:
+    """In `MM` or `H:MM`."""
+    return duration(minutes.decode() + ":00") or 0.0
 
 
 def _claim(bar: Bar, log: Log) -> Authority:
@@ -92,28 +98,27 @@ class Tqdm(Format):
         bar = log.bar
         if log.leader != LEADER or bar.moves < _WARM_UP_MOVES or not bar.total or bar.labelled:
             return start
-        if bar.counter.per_epoch or bar.epoch is not None or bar.side_is_last:
+        if bar.counter.per_epoch or bar.epoch is not None or bar.side_is_last or log.held:
             return start
+        row, text = None, ""
         while start < end:
             if data.startswith(WIPE, start - 1):
                 logged = _WIPE_AND_DICT.match(data, start, end) if bar.printed else None
-                bar.wiped = bar.wiped or bool(logged)
-                if not logged or not take_dict(logged[1].decode(), None, log):
+                if not logged or not take_dict(logged[1].decode(), log):
                     break
-                start = logged.end()
-            length = int(_ROW_SECONDS * bar.count / (bar.elapsed or 1))
+                bar.wiped, start = True, logged.end()
+                if row and data.startswith(again := row[1] + b"\r", start):
+                    bar.redraw(bar.count, bar.elapsed or 0, text, log)
+                    start += len(again)
+            length = _ROW_SECONDS * bar.count // int(bar.elapsed or 1)
             length = 1 if bar.wiped or length < 2 else min(length, _LONGEST_ROW)
             row = _row(bar.total, length).match(data, start, end)
             if not row or (count := int(row[2])) < bar.count:
                 break
-            if row.end() == end and length > 1 and data.count(b"\r", start, end) < length:
+            if row.end() == end and data.count(b"\r", start, end) < length:
                 return ~start
-            text, _, first, second, third = row.groups()
-            seconds = int(first) * 60 + int(second)
-            # The group keeps its text from an earlier redraw, should the clock start again.
-            seconds = seconds * 60 + int(third) if row.start(5) > row.start(4) else seconds
-            bar.redraw(count, seconds, text.decode(errors="replace").lstrip(), log)
-            start = row.end()
+            text, start = row[1].decode(errors="replace").lstrip(), row.end()
+            bar.redraw(count, _seconds(row[3]) + int(row[4]), text, log)
         return start
 
     def _states_its_step(self, bar: Bar, line: Line, log: Log) -> bool:

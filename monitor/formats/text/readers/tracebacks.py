@@ -22,7 +22,8 @@ _SHRUGGED_OFF = re.compile(
 )
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
 _CLEAN_UP = re.compile(
-    r", in (?:_run_finalizers|__del__|_exitfunc|_bootstrap_inner|_serve|_feed)$|resource_tracker\.py"
+    r", in (?:_run_finalizers|__del__|_exitfunc|_bootstrap_inner|_serve|_feed)$"
+    r"|resource_tracker\.py"
 )
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")

@@ -12,7 +12,7 @@ from monitor.formats.text.mappings import numbers_of, parse_mapping
 from monitor.model.config import RunConfig
 from monitor.model.events import Phase, Reading
 from monitor.model.files import Note
-from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
 
 _DICT = re.compile(r"\{'[^{}]{1,20000}+\}")
 _TOTAL = re.compile(r"Total (?:optimization )?steps = ([\d,]{1,20})")
@@ -24,28 +24,30 @@ _SAVING = re.compile(r"Saving model checkpoint to (.{1,1000})")
 _DELETING = re.compile(r"Deleting older checkpoint \[(.{1,1000}?)\]")
 _CHECKPOINT = re.compile(r"(?:tmp-)?(checkpoint-(\d{1,15}))/?$")
 _BANNER = re.compile(r"\*{3,5} ?(?:Running (training|eval\w*|prediction)|(train) metrics)", re.I)
+_SETTINGS = frozenset({"seed", "batch_size", "weight_decay", "output_dir"})
 _STATED_STEP = ("global_step/max_steps", "global_step", "step")
 
 
 @lru_cache(maxsize=32)
 def _layout(keys: tuple[str, ...]) -> tuple[str, ...] | None:
     """The metrics' names, if these are the keys of an ordinary loss dict."""
-    ordinary = LOSS in keys and EPOCH in keys and not set(keys).intersection(_STATED_STEP)
-    return common_names(keys) if ordinary and "train_runtime" not in keys else None
+    unusual = {*_STATED_STEP, *_SETTINGS, "train_runtime"}.intersection(keys)
+    ordinary = {LOSS, EPOCH, LEARNING_RATE}.issubset(keys) and not unusual
+    return common_names(keys) if ordinary else None
 
 
-def take_dict(text: str, at: float | None, log: Log) -> bool:
-    """Reads a loss dict that holds nothing but numbers. False if it is anything else."""
-    parts = text[2:-1].replace("': ", ", '").split(", '")
+def take_dict(text: str, log: Log) -> bool:
+    """A short way for a loss dict that holds nothing but numbers. False for anything else."""
+    parts = text[1:-1].replace("'", "").replace(": ", ", ").split(", ")
     names = _layout(tuple(parts[::2]))
-    if names is None:
+    if names is None or len(parts) % 2:
         return False
     try:
-        metrics = dict(zip(names, map(float, parts[1::2]), strict=True))
+        metrics = dict(zip(names, map(float, parts[1::2])))  # noqa: B905 - checked, and hot
     except ValueError:
         return False
     log.moves += 1
-    log.events.append(Reading(metrics, None, None, None, None, True, at=at, line=text))
+    log.events.append(Reading(metrics, None, None, None, None, True, line=text))
     return True
 
 
@@ -83,10 +85,11 @@ class Trainer(Format):
         values = parse_mapping(text)
         closing = "train_runtime" in values
         evaluation = any(key.startswith("eval_") for key in values)
-        usual = closing or evaluation or {EPOCH, "learning_rate"} <= values.keys()
+        usual = closing or evaluation or {EPOCH, LEARNING_RATE} <= values.keys()
         if not (usual or (EPOCH in values and (log.trainer or isinstance(values[EPOCH], float)))):
             return False
-        if {"seed", "batch_size", "weight_decay", "output_dir"} & values.keys():
+        own_loop = "step" in values and not isinstance(values.get(EPOCH), float)
+        if own_loop or (_SETTINGS & values.keys() and not log.trainer):
             return False
         log.rest = line.body[found.end() :]
         head = line.text.partition(text[:40])[0]
@@ -108,12 +111,13 @@ class Trainer(Format):
     def _take(
         self, metrics: dict[str, float], step: int | None, total: int | None, line: Line, log: Log
     ) -> None:
-        if any(key.startswith("eval_") for key in metrics) and "learning_rate" not in metrics:
+        if any(key.startswith("eval_") for key in metrics) and LEARNING_RATE not in metrics:
             metrics.pop(LOSS, None)
             log.phase = None
         else:
             log.trainer = log.step_losses = True
             log.bar.confirm(line, log, relaunched=log.finished or log.failed)
+            log.bar.printed = True
         log.moves += 1
         log.events.append(
             Reading(metrics, step, total, counted=step is None, at=line.at, line=line.text)

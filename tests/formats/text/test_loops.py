@@ -1,0 +1,216 @@
+"""The fallback, on the ways in which people print from their own loops."""
+
+import math
+
+import pytest
+
+from monitor.model.events import Finish, Progress, Reading
+from tests.support.text_logs import bar, of_type, read, series, steps
+
+STEP_100_LOSS_HALF = [
+    "Epoch 3 step 100 loss 0.5",
+    "step=100 loss=0.5 lr=1e-4",
+    "Step 100 | loss:0.5 lr:2e-05 tokens_per_second_per_gpu:812.1",
+    "Epoch [1/10], Step [100/600], Loss: 0.5000",
+    "Epoch: 1/10, Batch: 100/600, Training Loss: 0.5, Accuracy: 91.2%",
+    "[1,   100] loss: 0.500",
+    "[Epoch 1/200] [Batch 100/938] [D loss: 0.5] [G loss: 0.9]",
+    "[1/25][100/1583]\tLoss_D: 0.5\tLoss_G: 4.2\tD(x): 0.9",
+    "Train Epoch: 1 [100/60000 (0%)]\tLoss: 0.500000",
+    "loss: 0.500000  [  100/60000]",
+    "| epoch   1 |   100/ 2928 batches | lr 5.00 | ms/batch 12.1 | loss  0.50 | ppl   1.6",
+    "| epoch   1 step      100 |    100 batches | lr 0.00025 | ms/batch 9.1 | loss 0.50 | bpc 1.1",
+    "Average loss at step 100: 0.5",
+    "Training loss (for one batch) at step 100: 0.5000",
+    "Loss after iteration 100: 0.5",
+    "epoch: 1 step: 100, loss is 0.5",
+    "iter 100, loss tensor(0.5000, device='cuda:0', grad_fn=<NllLossBackward0>)",
+    "Iteration 100, loss = 0.5",
+    "I0301 10:00:00.123456 1234 solver.cpp:228] Iteration 100 (5.1 iter/s, 3s/20 iters), loss = 0.5",
+    "INFO:tensorflow:loss = 0.5, step = 100 (1.234 sec)",
+    "step:100/5100 train_loss:0.5000 train_time:1234ms step_avg:141.2ms",
+    "step   100/19073 | loss 0.500000 (+nanz)| norm 1.2 (+0.1z)| lr 6.00e-04 | 310.1 ms | 41% MFU",
+    "step 00100/21400 (0.47%) | loss: 0.500000 | lrm: 1.00 | dt: 480.21ms | tok/sec: 1,091,786",
+    "Epoch 1 | iter 400 step 100 | loss train: 0.500, val: n/a | iter time: 91.20 ms (step)",
+    "Iter 100: Train loss 0.500, Learning Rate 1.000e-05, It/sec 1.2",
+    "completed step: 100, seconds: 0.5, TFLOP/s/device: 150.1, total_weights: 8192, loss: 0.500",
+    "[03/01 10:00:00 d2.utils.events]:  eta: 1:02:03  iter: 100  total_loss: 0.5  loss_cls: 0.1",
+    "[2026/03/01 10:00:00] ppocr INFO: epoch: [1/9], global_step: 100, lr: 0.001, loss: 0.5",
+    "26-03-01 10:00:00.123 - INFO: <epoch:  0, iter:     100, lr:2.000e-04> G_loss: 5.000e-01",
+    "(epoch: 1, iters: 100, time: 0.1, data: 0.2) loss_G: 0.500 loss_D: 0.3",
+    "[2026-03-01 10:00:00] (step=0000100) Train Loss: 0.5000, Train Steps/Sec: 1.20",
+    "2026-03-01 10:00:00.123 | INFO     | __main__:train:88 - step 100 loss 0.5",
+    "2026-03-01 10:00:00,123 - test_run - INFO - step 100 - loss 0.5",
+    "Training epoch 0, iteration 100/999 | lr: 0.0001 | global_step: 100 | reduced_train_loss: 0.5",
+    "[titan] 2026-03-01 10:00:00,123 - root - INFO - step: 100  loss:  0.50000  memory: 4.1GiB(5%)",
+    "step:100 - actor/pg_loss:0.5 - critic/score/mean:0.3 - timing_s/step:61.2",
+    "epoch: 0|step: 100|ppo_ep: 1|act_loss: 0.5|cri_loss: 0.1",
+    "Epoch: 0, Step: 100, Rank: 0, loss = 0.5",
+    "Epoch1 Step100 Loss:0.5",
+    "100/1000 loss: 0.5",
+    "[100/1000] loss 0.5",
+    "Step 100 of 1000 -> loss 0.5",
+    "Batch 100 of 1,200. Elapsed: 0:00:41. Loss: 0.5",
+    "Epoch:[1/2](100/4416) loss:0.500 lr:0.000550 epoch_Time:41.0min:",
+    "Iters: 100/20000 || Lr: 0.02 || Task Loss: 0.5 || KD Loss: 1.5|| Cost Time: 0:00:09",
+    "Transformer | epoch 0 | step 100 |avg loss 0.500 |avg tokens 4746.0 |tokens/s 34029.2 |",
+    "Epoch 1, batch 100, loss[loss=0.5, over 1200 frames], tot_loss[loss=0.7], batch size: 12",
+    "{'step': 100, 'loss': 0.5, 'lr': 0.001}",
+    "step 100 {'loss': 0.5, 'acc': 0.9}",
+    "train - step 100: loss=0.5, val_acc=0.3",
+    "global_step=100, micro_step=3, loss=0.5",
+    "Update 100: loss 0.5",
+    "it 100 loss 0.5",
+    "step 100 loss:.5",
+    "Step 100/1000\n  loss: 0.5",
+    "epochs: 10\nstep 100/1000 loss 0.5",
+    "The loss at step 100 is 0.5",
+    "Step: 100，Loss：0.5",
+]
+
+
+@pytest.mark.parametrize("line", STEP_100_LOSS_HALF)
+def test_a_step_and_its_loss_are_found(line):
+    assert series(read(line + "\n")) == [(100, 0.5)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "loss_weight: 0.5",
+        "  loss: 0.5",
+        "loss_scale: 128.0",
+        "aux_loss = 0.4",
+        "loss = 1",
+        "Best loss so far: 0.31 at step 400",
+        "Epoch 00001: val_loss improved from inf to 0.15433",
+        "Validation loss decreased (0.52 --> 0.48).  Saving model ...",
+        "Final loss: 0.31",
+        "Completed training with loss: 0.52; Time: 50.6",
+        "wandb:   train/loss 0.25764",
+        "python train.py --steps 100 --loss 0.5",
+        "Namespace(batch_size=8, epochs=10, loss=0.5, seed=1, steps=100)",
+        "{'batch_size': 8, 'steps': 100, 'loss': 0.5, 'seed': 1}",
+        "batch_size=8, epochs=10, steps=100, ce_loss=0.5, seed=1, weight_decay=0.1",
+        "Question: a shop made a loss of 20 dollars in step 3 and we want to know how much is left",
+        "Step 2: the loss is 15 dollars, so the total is 45.",
+        '{"text": "step 100 loss 0.5", "id": 7}',
+        "completions: [[{'content': 'Step 1: loss = 0.5'}]]",
+        "Loading checkpoint out/epoch=3-step=100-loss=0.5.ckpt",
+        "    loss = 0.5 * (a + b)",
+        "Step 1/5: loading data",
+    ],
+)
+def test_settings_samples_and_remarks_are_no_readings(line):
+    events = read(line + "\n" + line + "\n")
+    assert not of_type(events, Reading | Progress)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Validation loss: 0.7",
+        "Validation loss on subset valid: 0.7",
+        "validate step: 100  loss:  0.7  memory: 4.1GiB(5%)",
+        "step:100/5100 val_loss:0.7000 train_time:1234ms",
+        "[eval] step 100 | loss 0.7 | ppl 2.0",
+        "2026-03-01 10:00:00 INFO [Val] Epoch 1 Loss: 0.7",
+        "val Loss: 0.7000 Acc: 0.9150",
+        "Test set: Average loss: 0.7000, Accuracy: 9812/10000 (98%)",
+        "| end of epoch   1 | time: 31.2s | valid loss  0.70 | valid ppl   2.01",
+        "Epoch 1/10 - train_loss: 0.6 - val_loss: 0.7",
+        "Epoch 1: Train Loss 0.6, Acc 0.8 | Val Loss 0.7, Acc 0.7",
+        "Epoch 1 train: loss 0.6 | val: loss 0.7",
+        "Step 100: val loss 0.7 (best 0.6)",
+    ],
+)
+def test_an_evaluation_is_told_from_training(line):
+    events = read(f"step 100/5100 loss 0.5\n{line}\n")
+    assert series(events) == [(100, 0.5)]
+    assert [value for _, value in series(events, "eval_loss")] == [0.7]
+
+
+def test_an_evaluations_batches_are_no_readings():
+    events = read("step 100/500 loss 0.5\nVal [1/20] loss 0.9\nVal [2/20] loss 0.8\n")
+    assert series(events, "eval_loss") == []
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("Epoch [{e}/2], Step [{i}/60], Loss: 0.5", [25, 50, 85, 110]),
+        ("[{e}/2][{i}/60] Loss_D: 0.5", [25, 50, 85, 110]),
+        ("epoch {e} batch {i} loss 0.5", [25, 50, 75, 100]),
+        ("Epoch {e}/2\nbatch {i}/60 loss 0.5", [25, 50, 85, 110]),
+        ("batch {i}/60 loss 0.5", [25, 50, 85, 110]),
+        ("epoch {e} step {g} loss 0.5", [25, 50, 85, 110]),
+        ('{{"epoch": {e}, "iter": {i}, "loss": 0.5}}', [25, 50, 75, 100]),
+    ],
+)
+def test_counters_within_an_epoch_add_up(form, expected):
+    lines = [form.format(e=e, i=i, g=60 * (e - 1) + i) + "\n" for e in (1, 2) for i in (25, 50)]
+    assert [step for step, _ in series(read("".join(lines)))] == expected
+
+
+def test_the_total_covers_all_epochs():
+    (reading,) = read("Epoch [1/10], Step [100/600], Loss: 0.5\n")
+    assert reading.total_steps == 6000
+
+
+def test_epoch_summaries_count_only_where_steps_have_no_loss():
+    summaries = "Epoch 1/2 loss 0.9\nEpoch 2/2 loss 0.8\n"
+    assert series(read(summaries)) == [(None, 0.9), (None, 0.8)]
+    assert of_type(read(summaries), Finish)
+    assert series(read("step 5 loss 1.0\n" + summaries)) == [(5, 1.0)]
+
+
+def test_a_bare_loss_is_a_reading_with_no_step():
+    first, second = series(read("loss=0.52\nloss=nan\n"))
+    assert first == (None, 0.52)
+    assert math.isnan(second[1])
+
+
+def test_ticks_with_no_loss_are_progress():
+    events = read("".join(f"tick {n} kimg {n * 50}.1 sec/tick 329.1\n" for n in range(4)))
+    assert steps(events) == [1, 2, 3]
+
+
+def test_a_slower_ranks_lines_are_dropped():
+    order = [(0, 1), (0, 2), (0, 3), (1, 1), (1, 2), (0, 4)]
+    events = read("".join(f"[rank{rank}]: step {step} loss 0.5\n" for rank, step in order))
+    assert [step for step, _ in series(events)] == [1, 2, 3, 4]
+
+
+def test_lines_beside_a_bar_share_its_steps():
+    text = ""
+    for epoch in (1, 2):
+        for count in range(21):
+            text += bar(count, 20, f"Epoch {epoch}")
+            text += f"\nbatch {count} loss 0.5\n" * (count in (10, 20))
+    assert [step for step, _ in series(read(text))] == [10, 20, 30, 40]
+
+
+def test_unlabelled_bars_add_up_once_summaries_show_them_to_be_epochs():
+    text = ""
+    for epoch in (1, 2, 3):
+        text += "".join(bar(n, 30) for n in range(31)) + "\n"
+        text += "".join(bar(n, 5) for n in range(6)) + f"\nEpoch {epoch} loss 0.{9 - epoch}\n"
+    events = read(text)
+    assert steps(events)[-1] == 90
+    assert len(series(events)) == 3
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Step\tTraining Loss\n10\t0.9\n20\t0.8\n",
+        "| step | loss | lr |\n|---|---|---|\n| 10 | 0.9 | 0.1 |\n| 20 | 0.8 | 0.1 |\n",
+        "iter   loss   acc\n10   0.9   0.1\n20   0.8   0.2\n",
+        "".join(
+            f"{'-' * 20}\n| loss     | {loss}    |\n| step     | {step}     |\n{'-' * 20}\n"
+            for step, loss in ((10, 0.9), (20, 0.8))
+        ),
+    ],
+)
+def test_tables(table):
+    assert series(read(table)) == [(10, 0.9), (20, 0.8)]
