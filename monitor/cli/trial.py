@@ -6,7 +6,7 @@ from monitor.cli.options import Config, Slacks, Webhooks
 from monitor.model.errors import TrainmonError
 
 
-def test_alert(config: Config = None, webhook: Webhooks = None, slack: Slacks = None) -> None:
+def test_alert(config: Config = None, webhook: Webhooks = None, slack: Slacks = None) -> None:  # noqa: PT028
     """Send a test message to every channel, and say what each answered."""
     from monitor.notify.trial import try_channels
     from monitor.settings import load_settings

@@ -35,5 +35,5 @@ class Route(Section):
         return (
             (name is None or self.takes_run(name))
             and (not self.kinds or alert["kind"] in self.kinds)
-            and (self.min_severity == Severity.WARNING or alert["severity"] == Severity.CRITICAL)
+            and (self.min_severity == Severity.WARNING or alert["severity"] == "critical")
         )

@@ -49,7 +49,8 @@ def fit_lines(lines: Sequence[str], limit: int, escape: Escape = str) -> str:
 
 
 def fit_names(names: Sequence[str], limit: int, escape: Escape = str) -> str:
-    room, kept = limit - len(f" and {len(names)} more"), []
+    room = limit - len(f" and {len(names)} more")
+    kept: list[str] = []
     for name in map(escape, names):
         room -= size(name) + len(", ")
         if room < 0:

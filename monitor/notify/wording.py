@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from monitor.model.alerts import ChangeType, Kind, Severity
+from monitor.model.alerts import ChangeType, Kind
 from monitor.model.values import GRAD_NORM, LOSS, JsonNumber
 from monitor.model.views import AlertView, RunView
 from monitor.notify.notice import REMINDER, TEST, Notice, Parcel
@@ -105,7 +105,7 @@ def _compose_one(notice: Notice, link: str | None) -> Message:
         summary = f"{alert['resolution'] or 'It has passed.'} The alert was: {alert['summary']}"
         return Message(Tone.RESOLVED, title, one_line(summary), link, _facts(run))
     message = Message(
-        tone=Tone.CRITICAL if alert["severity"] == Severity.CRITICAL else Tone.WARNING,
+        tone=Tone.CRITICAL if alert["severity"] == "critical" else Tone.WARNING,
         title=title,
         summary=one_line(alert["summary"]),
         link=link,

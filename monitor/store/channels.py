@@ -61,7 +61,8 @@ def save(connection: Connection, standing: Standing) -> None:
 
 def subject_of(connection: Connection, alert_id: int) -> str | None:
     """The channel that a `channel_failed` alert is about."""
-    return connection.scalar(select(alerts.c.key).where(alerts.c.id == alert_id))
+    key: str | None = connection.scalar(select(alerts.c.key).where(alerts.c.id == alert_id))
+    return key
 
 
 def retire(connection: Connection, unseen_since: float, but: Collection[str]) -> list[str]:

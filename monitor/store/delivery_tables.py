@@ -5,11 +5,9 @@ from typing import Any
 from sqlalchemy import (
     Boolean,
     Column,
-    Connection,
     Double,
     ForeignKey,
     Index,
-    Insert,
     Integer,
     Table,
     Text,

@@ -1,0 +1,41 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.notify.scene import Scene
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.receiver import Receiver
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy_of_the_developers(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture
+def new_receiver():
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Receiver(**options))
+
+
+@pytest.fixture
+def receiver(new_receiver):
+    return new_receiver()
+
+
+@pytest.fixture
+def scene(tmp_path):
+    with Scene(str(tmp_path / "trainmon.db")) as scene:
+        yield scene
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either(request):
+    """A scene on each of the two databases."""
+    if request.param == "sqlite":
+        yield request.getfixturevalue("scene")
+    else:
+        with Scene(request.getfixturevalue("postgres_url")) as scene:
+            yield scene
