@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field, structs
 
-from monitor.detectors.base import Finding, Passed
+from monitor.detectors.base import LOSS_TROUBLE, Finding, Passed
 from monitor.detectors.last_good import Harm, Lineage, checkpoint_advice
 from monitor.detectors.wording import at_step
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
@@ -56,12 +56,14 @@ class AlertBook:
         if isinstance(news, Passed):
             self.resolve([news.kind], news.reason)
             return
+        if news.kind is Kind.LOSS_SCALE_COLLAPSE and self._loss_suffers():
+            news = structs.replace(news, severity=Severity.CRITICAL)
         same = [alert for alert in self.firing.values() if alert.kind is news.kind]
         if same and (not self._is_outdated(same[-1]) or len(same) >= _MAX_FIRING_OF_A_KIND):
             self._amend(same[-1], news, run)
         else:
             self._open(news, run)
-        if news.kind in (Kind.NAN, Kind.DIVERGENCE) and news.severity is Severity.CRITICAL:
+        if self._loss_suffers():
             self._escalate_collapse()
         self.refresh_advice(run)
 
@@ -100,6 +102,11 @@ class AlertBook:
     def close(self, alert: Alert, reason: str) -> None:
         self.state.entries.pop(alert.number, None)
         self.record(ChangeType.RESOLVED, structs.replace(alert, firing=False, resolution=reason))
+
+    def crash_after(self, kind: Kind, attempt: int) -> Alert | None:
+        """The crash that such trouble led to, where buffering brought the crash to light first."""
+        crashes = (a for a in self.firing.values() if (a.kind, a.attempt) == (Kind.CRASH, attempt))
+        return next(crashes, None) if kind in LOSS_TROUBLE else None
 
     def next_number(self) -> int:
         return max(self._alerts, default=0) + 1
@@ -145,7 +152,7 @@ class AlertBook:
         self.state.entries[alert.number] = Entry(finding.advice, sound_until)
         alert = structs.replace(
             alert,
-            summary=finding.summary + self.story(alert),
+            summary=finding.summary + self._story(alert),
             evidence=finding.evidence,
             step=finding.step,
             at=finding.at if alert.at is None else alert.at,
@@ -154,7 +161,7 @@ class AlertBook:
         self._file(alert)
         self.record(change, structs.replace(alert, advice=self._advice(alert, run)))
 
-    def story(self, alert: Alert) -> str:
+    def _story(self, alert: Alert) -> str:
         """The sentence that places an alert in its incident."""
         first = self._alerts.get(alert.incident)
         if first is None or first.number == alert.number:
@@ -162,6 +169,8 @@ class AlertBook:
         began = f"the {_NAMES.get(first.kind, first.kind)}{at_step(first.step)}"
         if first.kind is alert.kind:
             return f" This repeats {began}."
+        if first.kind is Kind.CRASH and alert.kind in LOSS_TROUBLE:
+            return f" It was followed by {began}."
         if alert.severity is Severity.CRITICAL:
             return f" The incident that began with {began} has grown worse."
         return f" This follows from {began}."
@@ -172,7 +181,13 @@ class AlertBook:
                 return alert
         if finding.repeat:
             return next((a for a in reversed(self.alerts) if a.kind is finding.kind), None)
-        return None
+        return self.crash_after(finding.kind, self.state.attempt)
+
+    def _loss_suffers(self) -> bool:
+        return any(
+            alert.kind in (Kind.NAN, Kind.DIVERGENCE, Kind.LOSS_SPIKE) and self._harm(alert)
+            for alert in self.firing.values()
+        )
 
     def _escalate_collapse(self) -> None:
         for alert in list(self.firing.values()):

@@ -93,7 +93,16 @@ class CheckpointOverdue(Detector[OverdueState]):
             return planned
         gaps = [later - earlier for earlier, later in pairwise(saves)][-_HABIT_GAPS:]
         regular = len(gaps) >= _HABIT_GAPS - 1 and max(gaps) <= _HABIT_SPREAD * min(gaps)
-        return max(gaps) if regular and self.state.improving else None
+        return max(gaps) if regular and not self._may_save_only_the_best(saves[-1], run) else None
+
+    def _may_save_only_the_best(self, last: int, run: RunState) -> bool:
+        names = [c.name for c in run.checkpoints.values() if c.step == last]
+        if all("best" in name.lower() for name in names):
+            return True
+        if self.state.best_eval is not None:
+            return not self.state.improving
+        # With no evaluation loss to go by, only plain `checkpoint-500` names count as periodic.
+        return not any(str(last) in name and "=" not in name for name in names)
 
 
 def _saves(run: RunState) -> list[int]:

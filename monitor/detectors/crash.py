@@ -100,7 +100,7 @@ class Crash(Detector[CrashState]):
         self.state = CrashState(told=True)
         happened, advice = _WORDS[failure.cause]
         summary = f"The job {happened}{at_step(step, 'after')}"
-        if failure.rank is not None:
+        if failure.rank is not None and failure.cause not in _SCHEDULED:
             summary += f", on rank {failure.rank}"
         headline = failure.line.strip().rstrip(".")
         if failure.cause is Cause.EXCEPTION and headline:

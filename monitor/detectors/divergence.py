@@ -19,7 +19,7 @@ _MIN_STEPS = 30
 # Early on, the loss need stay up for only this share of the steps so far.
 _SHARE_OF_RUN = 0.2
 # A loss this many telling rises above its best has exploded, and needs no long look.
-_EXPLOSION = 20
+_EXPLOSION = 50
 _FEW_BLOCKS = 3
 # It is healing if, in the later half of its time up, it has shed this share of its rise.
 _HEALING = 0.15

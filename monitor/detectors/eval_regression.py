@@ -19,7 +19,7 @@ _NOISE_EVALUATIONS = 100
 # For Gaussian noise, a value lies this many standard deviations outside its neighbours on average.
 _OVERSHOOT_PER_SIGMA = 0.564
 # A rise this many times the limit needs one evaluation less.
-_STEEP = 4
+_STEEP = 3
 # It is healing, as after a restart of the schedule, if it has shed this share of its first rise.
 _HEALING = 0.1
 _ADVICE = (

@@ -27,7 +27,6 @@ _FLOOR_SHARE = 0.35
 class _Freeze(Struct):
     step: int | None
     line: str
-    moves: int
     repeats: int = 0
     dead_gradients: int = 0
     told: bool = False
@@ -38,6 +37,8 @@ class FrozenState(Struct, omit_defaults=True):
     step: int | None = None
     peak: float = 0.0
     moves: int = 0
+    falls: int = 0
+    """Readings on end at which the rate changed, and at which it fell."""
     gradient: float | None = None
     gradient_dead: bool = False
     freeze: _Freeze | None = None
@@ -87,12 +88,13 @@ class FrozenRate(Detector[FrozenState]):
             self.clear(f"The learning rate is moving again{at_step(record.step)}.", record)
         # A freeze that dead gradients explain does not make the schedule a stepped one.
         state.moves = 0 if state.freeze and not state.freeze.dead_gradients else state.moves + 1
+        state.falls = min(state.falls + 1, state.moves) if rate < (state.rate or 0) else 0
         state.rate, state.step, state.freeze = rate, record.step, None
         state.peak = max(state.peak, rate)
 
     def _stood_still(self, rate: float, record: Record, schedule: Schedule | None) -> None:
         state = self.state
-        freeze = state.freeze = state.freeze or _Freeze(state.step, quote(record), state.moves)
+        freeze = state.freeze = state.freeze or _Freeze(state.step, quote(record))
         freeze.repeats += 1
         freeze.dead_gradients += state.gradient_dead
         steps = freeze.repeats
@@ -131,8 +133,9 @@ class FrozenRate(Detector[FrozenState]):
         if state.peak == 0:
             # Only the Trainer's own dicts are known not to round a small rate to 0.
             return record.fidelity is Fidelity.COUNTED or schedule is not None
-        if freeze.moves < _MOVES or rate == 0:
+        if state.moves < _MOVES or rate == 0:
             return False
-        if rate == state.peak:
-            return dead or (schedule is not None and rate < 0.99 * schedule.peak)
+        if state.falls < _MOVES:
+            warming = schedule is not None and rate == state.peak < 0.99 * schedule.peak
+            return dead or warming
         return dead or rate > _FLOOR_SHARE * state.peak or state.lag.silent_skips is not None

@@ -110,6 +110,7 @@ class Judge:
         fresh._detectors = {name: d for name, d in fresh._detectors.items() if d.judges_values}
         for batch in batches:
             fresh.observe(batch, run)
+        fresh._note_steps(run)
         for name, detector in fresh._detectors.items():
             self._detectors[name].state = detector.state
         self._damper, self._objective = fresh._damper, fresh._objective

@@ -40,6 +40,11 @@ class LossLevel(Struct, omit_defaults=True):
         """A trend adds to the moves one way only, so the smaller of the two is noise."""
         return _MOVE_TO_SIGMA * min(self.ups, self.downs)
 
+    @property
+    def unrest(self) -> float:
+        """The same with the trend left in, for when there are too few readings to part them."""
+        return _MOVE_TO_SIGMA * max(self.ups, self.downs)
+
     def close_block(self, newest: Record) -> None:
         block, count = self.block, len(self.block)
         before = block[0] if self.last is None else self.last

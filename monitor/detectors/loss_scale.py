@@ -4,13 +4,14 @@ Misses a slow slide that stays high, and a burst between lines that are far apar
 start-up search, which is judged only by where it ends, and a dip that will recover.
 """
 
-from math import inf, log2
+from math import inf
 
 from msgspec import Struct, field
 
 from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
-from monitor.detectors.scale_history import Change, ScaleHistory
-from monitor.detectors.wording import at_step, clip, evidence, number, quote
+from monitor.detectors.scale_history import Change, ScaleHistory, halvings
+from monitor.detectors.skip_streak import SkipStreak, extend_streak
+from monitor.detectors.wording import at_step, clip, duration, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause
 from monitor.model.run import RunState
@@ -23,9 +24,6 @@ ADVICE = (
 )
 # A search that has halved this often and reached 1 will find no scale.
 _FAILED_SEARCH_HALVINGS = 10
-# A scaler that starts below this (fairseq's) is at home near 1, and its floor is far lower.
-_LOW_START = 10
-_LOW_FLOOR = -10
 _RECOVERY_DOUBLINGS = 4
 _SETTLED_STEPS = 2000
 # A log whose first step is later than this, with a steady scale, opens in the middle of a run.
@@ -40,15 +38,6 @@ class _Collapse(Struct):
     critical: bool = False
 
 
-class _Skipping(Struct):
-    """Steps skipped nearly on end."""
-
-    first: int
-    last: int
-    count: int
-    told: bool = False
-
-
 class ScaleState(Struct, omit_defaults=True):
     history: ScaleHistory = field(default_factory=ScaleHistory)
     printed: float | None = None
@@ -60,7 +49,7 @@ class ScaleState(Struct, omit_defaults=True):
     step: int | None = None
     lines: list[str] = []
     collapse: _Collapse | None = None
-    skipping: _Skipping | None = None
+    skipping: SkipStreak | None = None
 
 
 class LossScale(Detector[ScaleState]):
@@ -79,6 +68,8 @@ class LossScale(Detector[ScaleState]):
                     watchful = self._is_watchful()
                 state.printed_step = step
             if step is not None and step != state.step:
+                if state.step is None:
+                    state.history.date(step)
                 state.stride, state.step = step - (state.step or step - 1), step
                 if watchful:
                     self._look_for_calm(step, record)
@@ -91,9 +82,14 @@ class LossScale(Detector[ScaleState]):
 
     def _is_watchful(self) -> bool:
         state = self.state
-        opening = state.history.searching and not state.history.changes and not state.skipping
-        opening = opening and (state.history.first_step or 0) > _MID_RUN_STEP
-        return bool(opening or state.collapse or (state.skipping and state.skipping.told))
+        return bool(
+            self._opens_mid_run() or state.collapse or (state.skipping and state.skipping.told)
+        )
+
+    def _opens_mid_run(self) -> bool:
+        history = self.state.history
+        untouched = history.searching and not history.changes and not self.state.overflow_lines
+        return untouched and (history.first_step or 0) > _MID_RUN_STEP
 
     def _read(self, scale: float, record: Record, run: RunState) -> None:
         state, history = self.state, self.state.history
@@ -101,10 +97,10 @@ class LossScale(Detector[ScaleState]):
         if not 0 <= scale < inf:
             state.printed = None
         elif steady:
-            if not history.changes and not state.skipping and not state.collapse:
+            if self._opens_mid_run():
                 history.searching = False
         else:
-            level = self._log(scale)
+            level = halvings(scale)
             before = level if history.level is None else history.level
             if level >= before or not state.overflow_lines:
                 earliest = record.step if state.printed_step is None else state.printed_step
@@ -113,18 +109,21 @@ class LossScale(Detector[ScaleState]):
 
     def _skipped(self, skip: Skip, run: RunState) -> None:
         state, history = self.state, self.state.history
-        if skip.step is not None:
+        after = skip.scale_after
+        level = halvings(after) if after is not None and 0 <= after < inf else None
+        # While skips still lower the scale, its fall is the better judge.
+        if skip.step is not None and level in (None, history.level):
             self._count_skips(skip, skip.step)
-        if skip.scale_after is None or not 0 <= skip.scale_after < inf:
+        if level is None:
             return
         step, at = skip.step, skip.at
         latest = None if step is None else step + state.stride
         if skip.scale_before is not None and 0 < skip.scale_before < inf:
-            before = self._log(skip.scale_before)
+            before = halvings(skip.scale_before)
         elif skip.scale_before == 0 and history.level is not None:
             before = history.level
         else:
-            before = self._log(skip.scale_after) + 1
+            before = level + 1
         if history.level is not None and before > history.level:
             self._move(Change(history.level, before, step, latest, step, at), skip, run)
         elif history.level is not None and not state.overflow_lines:
@@ -133,12 +132,7 @@ class LossScale(Detector[ScaleState]):
             # Each fall has its line, so one that nothing told of is another scaler's.
             history.changes = []
         state.overflow_lines = True
-        self._move(Change(before, self._log(skip.scale_after), step, latest, step, at), skip, run)
-
-    @staticmethod
-    def _log(scale: float) -> float:
-        # Printed as an integer, a scale below 1 reads 0. Rounding hides the print's own.
-        return round(log2(scale), 2) if scale else -1.0
+        self._move(Change(before, level, step, latest, step, at), skip, run)
 
     def _move(self, change: Change, signal: Record | Skip, run: RunState) -> None:
         state, history, tuning = self.state, self.state.history, self.tuning.loss_scale_collapse
@@ -149,7 +143,7 @@ class LossScale(Detector[ScaleState]):
                 self._end(f"The loss scale is back at {number(2**change.after)}.", signal)
             return
         state.lines = [*state.lines, quote(signal)][-_EVIDENCE_LINES:]
-        at_floor = change.after <= _floor(history, run)
+        at_floor = change.after <= history.floor(run.config)
         if collapse is None:
             origin = self._origin(change)
             if origin is None:
@@ -166,7 +160,9 @@ class LossScale(Detector[ScaleState]):
             f"The loss scale has fallen from {number(2**origin.before)} to "
             f"{number(2**change.after)}{at_step(origin.step, 'since')}"
         )
-        summary += ", and can fall no further to any use." if at_floor else "."
+        if origin.step is None and origin.at is not None and change.at is not None:
+            summary += f" in {duration(abs(change.at - origin.at))}"
+        summary += ", which is as low as it can usefully go." if at_floor else "."
         self._tell(summary, origin.step, origin.earliest, signal.at, signal)
 
     def _origin(self, change: Change) -> Change | None:
@@ -174,26 +170,18 @@ class LossScale(Detector[ScaleState]):
         if not history.searching:
             return history.burst(tuning) or history.slide(tuning)
         failed = change.after <= 0 and history.highest - change.after >= _FAILED_SEARCH_HALVINGS
-        return history.onset if failed else None
+        burst = history.burst(tuning) if history.has_rested else None
+        return burst or (history.onset if failed else None)
 
     def _count_skips(self, skip: Skip, step: int) -> None:
         state = self.state
-        skipping = state.skipping
-        if skipping is None or step - skipping.last > max(skip.count, state.stride) + 1:
-            if skipping and skipping.told:
-                skipping.last = step
-                return
-            skipping = state.skipping = _Skipping(step - skip.count + 1, step, 0)
-        skipping.last = step
-        skipping.count += skip.count
-        span = step - skipping.first + state.stride
-        lasting = skipping.count >= self.tuning.loss_scale_collapse.skipped_steps
-        if lasting and skipping.count >= span / 2 and not skipping.told and not state.collapse:
-            skipping.told = True
+        streak = state.skipping = extend_streak(state.skipping, skip.count, step, state.stride)
+        needed = self.tuning.loss_scale_collapse.skipped_steps
+        if not (streak.told or state.collapse) and streak.covers(needed, state.stride):
+            streak.told = True
             state.lines = [*state.lines, quote(skip)][-_EVIDENCE_LINES:]
-            first = max(skipping.first, 0)
-            summary = f"{skipping.count} steps have been skipped since step {first}."
-            self._tell(summary, first, first - 1, skip.at, skip)
+            summary = f"{streak.count} steps have been skipped since step {streak.first}."
+            self._tell(summary, streak.first, streak.first - 1, skip.at, skip)
 
     def _look_for_calm(self, step: int, record: Record) -> None:
         state = self.state
@@ -241,13 +229,6 @@ class LossScale(Detector[ScaleState]):
             follows=LOSS_TROUBLE,
         )
         self.report(finding, shown_by)
-
-
-def _floor(history: ScaleHistory, run: RunState) -> float:
-    minimum = run.config.min_loss_scale
-    if minimum and minimum > 0:
-        return log2(minimum)
-    return 0 if history.highest >= _LOW_START else _LOW_FLOOR
 
 
 def _has_recovered(collapse: _Collapse, level: float) -> bool:

@@ -16,7 +16,8 @@ from monitor.model.run import RunState
 from monitor.model.signals import Record
 from monitor.model.values import LOSS
 
-_MIN_READINGS = 8
+_MIN_READINGS = 3
+_FEW_READINGS = 8
 # With fewer readings than this the noise is roughly known, and the limit is higher in step.
 _SURE_READINGS = 24
 _DWARF = 2
@@ -85,8 +86,8 @@ class LossSpike(Detector[SpikeState]):
         state.ceiling = None
         if loss.readings >= _MIN_READINGS and not loss.signed:
             rise = loss.telling_rise(loss.level, self.tuning.loss_spike)
-            doubt = max(1, _SURE_READINGS / loss.readings)
-            unusual = doubt * self.tuning.loss_spike.noise * loss.noise
+            noise = loss.noise if loss.readings >= _FEW_READINGS else loss.unrest
+            unusual = max(1, _SURE_READINGS / loss.readings) * self.tuning.loss_spike.noise * noise
             state.ceiling = loss.level + max(rise, unusual, _DWARF * state.highest_jump)
 
     def _judge(self, value: float, record: Record) -> bool:

@@ -36,6 +36,7 @@ class _Streak(Struct):
     """Suspect readings on end."""
 
     step: int | None
+    at: float | None
     line: str
     sound_until: int | None
     count: int = 0
@@ -81,6 +82,13 @@ class Nan(Detector[NanState]):
             if EVAL_LOSS in metrics:
                 self._judge_evaluation(record)
 
+    def conclude(self, run: RunState) -> None:
+        state, streak = self.state, self.state.bad_gradients
+        # A start-up search is the only healthy streak this long, and no finite norm precedes it.
+        ended_bad = streak and streak.count >= _BAD_GRADIENTS and state.gradient is not None
+        if streak and ended_bad and state.firing is not Severity.CRITICAL:
+            self._tell(_gradient_trouble(streak), None)
+
     def _omits_nan(self, metrics: dict[str, float]) -> bool:
         """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
         unexplained = metrics.get(_SKIPPED_STEPS) == 0 and self.state.loss is not None
@@ -117,8 +125,11 @@ class Nan(Detector[NanState]):
                 state.firing = None
                 self.clear(f"The values are finite again{at_step(record.step)}.", record)
             return
-        if not trouble:
-            return
+        if trouble:
+            self._tell(trouble, record)
+
+    def _tell(self, trouble: str, record: Record | None) -> None:
+        state = self.state
         state.firing = Severity.CRITICAL
         streaks = [s for s in (state.bad_gradients, state.zeros, state.bad_losses) if s]
         first = min(streaks, key=lambda streak: streak.step or 0)
@@ -127,9 +138,9 @@ class Nan(Detector[NanState]):
             severity=Severity.CRITICAL,
             summary=trouble.format(since=at_step(first.step, "since")),
             advice=_ADVICE,
-            evidence=evidence(first.line, quote(record)),
+            evidence=evidence(first.line, quote(record) if record else ""),
             step=first.step,
-            at=record.at,
+            at=record.at if record else first.at,
             harms_weights=True,
             sound_until=None if first.step is None else first.sound_until or 0,
             follows=LOSS_TROUBLE,
@@ -148,8 +159,7 @@ class Nan(Detector[NanState]):
             beside = " with a non-finite gradient norm" if state.bad_gradients else " and stays"
             return f"Loss has been NaN{{since}}: it {fell}{beside}, which is how a NaN is hidden."
         if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, record, run):
-            count = state.bad_gradients.count
-            return f"The gradient norm has been non-finite{{since}}, in {count} readings on end."
+            return _gradient_trouble(state.bad_gradients)
         return None
 
     def _zero_hides_nan(self, record: Record) -> bool:
@@ -160,7 +170,9 @@ class Nan(Detector[NanState]):
         if state.loss is None:
             return lasting and state.bad_gradients is not None and state.gradient is None
         if state.loss < _ORDINARY_LOSS:
-            return False
+            # The Trainer's last partial mean may be tiny too, but it has a NaN gradient of its own.
+            twice = state.bad_gradients is not None and state.bad_gradients.count > 1
+            return twice and not state.honest_zeros
         if state.bad_gradients:
             # A trainer that shows its scale may print 0 for a step that it merely skipped.
             return lasting or record.metrics.get(LOSS_SCALE, 1) == 1
@@ -197,7 +209,11 @@ class Nan(Detector[NanState]):
             self.report(finding, record)
 
 
+def _gradient_trouble(streak: _Streak) -> str:
+    return f"The gradient norm has been non-finite{{since}}, in {streak.count} readings on end."
+
+
 def _extended(streak: _Streak | None, record: Record, sound_until: int | None) -> _Streak:
-    streak = streak or _Streak(record.step, quote(record), sound_until)
+    streak = streak or _Streak(record.step, record.at, quote(record), sound_until)
     streak.count += 1
     return streak

@@ -47,7 +47,8 @@ def _correct(book: AlertBook, known: Alert, found: Alert) -> Alert:
 
 def _add(book: AlertBook, found: Alert, incidents: dict[int, int]) -> Alert:
     number = book.next_number()
-    incident = incidents.get(found.incident, number)
+    crash = book.crash_after(found.kind, found.attempt) if found.firing else None
+    incident = incidents.get(found.incident, crash.incident if crash else number)
     alert = structs.replace(found, number=number, incident=incident, firing=True, resolution=None)
     book.record(ChangeType.FIRING, alert)
     return alert

@@ -91,7 +91,7 @@ class Allowance(Struct, omit_defaults=True):
 
     def live(self, run: RunState, phase: Phase | None, tuning: StallTuning) -> float:
         """The seconds of silence that make a stall."""
-        if not run.attempt.trained:
+        if not is_stepping(run):
             return _startup_limit(tuning)
         limit = tuning.after or self._learned(run, phase, tuning)
         if len(self.stalls) >= _FREE_STALLS:
@@ -122,6 +122,14 @@ class Allowance(Struct, omit_defaults=True):
             return limit
         seen = self.phases.get(phase)
         return max(limit, tuning.pause_seconds if seen is None else _PHASE_MARGIN * seen)
+
+
+def is_stepping(run: RunState) -> bool:
+    """An unlabelled bar that stops part-way is stuck, whatever it turns out to count."""
+    attempt = run.attempt
+    return attempt.trained or (attempt.resumed_from or 0) < (attempt.step or 0) < (
+        attempt.total_steps or 0
+    )
 
 
 def _startup_limit(tuning: StallTuning) -> float:

@@ -1,15 +1,27 @@
 """The recent moves of a loss scale, in halvings, and whether its start-up search is over."""
 
-from msgspec import Struct
+from math import log2
+
+from msgspec import Struct, structs
 
 from monitor.detectors.tuning import LossScaleTuning
+from monitor.model.config import RunConfig
 
 _CHANGES = 12
 # No start-up search lasts longer than this many quiet spells.
 _MAX_SEARCH_SPELLS = 5
+_REST_SHARE = 0.25
 _QUIET_SECONDS = 3600
 # No scaler doubles this soon after a fall, so a higher value then is another scaler's.
 _MIN_GROWTH_STEPS = 10
+# A scaler that never reaches 2**10 (fairseq's) is at home near 1, and its floor is far lower.
+_LOW_START = 10
+_LOW_FLOOR = -10
+
+
+def halvings(scale: float) -> float:
+    """The scale's log2, rounded to hide the print's own rounding; 0 is printed for below 1."""
+    return round(log2(scale), 2) if scale else -1.0
 
 
 class Change(Struct, array_like=True):
@@ -28,6 +40,8 @@ class ScaleHistory(Struct, omit_defaults=True):
     highest: float = 0.0
     changes: list[Change] = []
     searching: bool = True
+    has_rested: bool = False
+    """The search once paused for so long that a burst after it is no part of it."""
     first_step: int | None = None
     last_fall: Change | None = None
     """Or the first sight of the scale, until it falls."""
@@ -44,6 +58,10 @@ class ScaleHistory(Struct, omit_defaults=True):
             return
         if self.searching and self._search_has_ended(change, self.last_fall, tuning):
             self.searching, self.changes = False, []
+        elif self.searching and not self.has_rested:
+            rest = _steps_between(self.last_fall.step, change.earliest) or 0
+            if rest >= _REST_SHARE * tuning.startup_steps:
+                self.has_rested, self.changes = True, []
         if change.after < change.before:
             if self.onset is None or (quiet or 0) > tuning.burst_steps:
                 self.onset = change
@@ -52,18 +70,29 @@ class ScaleHistory(Struct, omit_defaults=True):
             self.changes = [*self.changes, change][-_CHANGES:]
         self.level, self.highest = change.after, max(self.highest, change.after)
 
+    def date(self, step: int) -> None:
+        """The first step is known, so what came with no step lay before it."""
+        if self.last_fall and self.last_fall.step is None:
+            self.last_fall = structs.replace(self.last_fall, step=step)
+            self.first_step = 0
+
     def _search_has_ended(self, change: Change, last: Change, tuning: LossScaleTuning) -> bool:
+        if change.after > change.before:
+            return True
         quiet = _steps_between(last.step, change.earliest)
         if quiet is None:
-            if change.at is None or last.at is None:
-                return change.after > change.before
-            return change.at - last.at >= _QUIET_SECONDS
+            return (
+                change.at is not None
+                and last.at is not None
+                and change.at - last.at >= _QUIET_SECONDS
+            )
         age = _steps_between(self.first_step, change.earliest) or 0
-        return (
-            change.after > change.before
-            or quiet >= tuning.startup_steps
-            or age >= _MAX_SEARCH_SPELLS * tuning.startup_steps
-        )
+        return quiet >= tuning.startup_steps or age >= _MAX_SEARCH_SPELLS * tuning.startup_steps
+
+    def floor(self, config: RunConfig) -> float:
+        if config.min_loss_scale and config.min_loss_scale > 0:
+            return halvings(config.min_loss_scale)
+        return 0 if self.highest >= _LOW_START else _LOW_FLOOR
 
     def slide(self, tuning: LossScaleTuning) -> Change | None:
         """The fall from the recent peak, if the scale is now far below it, and low."""

@@ -15,6 +15,7 @@ from monitor.detectors.wording import duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.signals import Record, Tick
+from monitor.model.values import LOSS
 
 # Pace is taken over laps, since a bar counts whole seconds. They lengthen as the run ages.
 _MIN_LAP_SECONDS = 2.0
@@ -83,7 +84,7 @@ class Slowdown(Detector[SlowdownState]):
         newest = None
         for signal in stretch.signals:
             if type(signal) is Record:
-                newest = signal
+                newest = signal if LOSS in signal.metrics else newest
             elif type(signal) is Tick and not signal.pause:
                 steps += signal.steps
                 seconds += signal.seconds

@@ -8,15 +8,17 @@ a bar keeps moving. Resembles the first long evaluation or save that the log doe
 from msgspec import Struct, field
 
 from monitor.detectors.base import Detector, Finding, Stretch
-from monitor.detectors.rhythm import Allowance, scheduled_phase
+from monitor.detectors.rhythm import Allowance, Rhythm, is_stepping, scheduled_phase
 from monitor.detectors.wording import at_step, duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
-from monitor.model.events import Phase
+from monitor.model.events import Cause, Phase
 from monitor.model.run import RunState
-from monitor.model.signals import Began, Live, Signal, Skip, Tick
+from monitor.model.signals import Began, Failed, Live, Signal, Skip, Tick
 
 # Two gaps are alike if neither is this many times the other.
 _ALIKE = 3
+_ENDS_OF_A_HANG = (Cause.NCCL, Cause.KILLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
+_ZONE_SECONDS = 1800
 _ADVICE = (
     "Check that the job is alive. If so, dump each rank's stack (py-spy dump --pid PID) and look "
     "for the one that differs; the data loader, the file system and a failing GPU are the suspects."
@@ -38,6 +40,8 @@ class StallState(Struct, omit_defaults=True):
     """These two are as of the last look, and so describe the silence that followed it."""
     steps_per_tick: int = 0
     line: str = ""
+    at: float | None = None
+    """These two are of the last tick."""
     told: _Told | None = None
     suspect: Tick | None = None
     """A long gap that will be a stall unless another like it shows it to be routine."""
@@ -56,7 +60,7 @@ class Stall(Detector[StallState]):
             self._look_for_progress(state.told, stretch)
         if not ticks:
             return
-        state.line = quote(ticks[-1])
+        state.line, state.at = quote(ticks[-1]), ticks[-1].at
         if not state.steps_per_tick:
             # The first step of a launch also compiles and fills caches.
             state.steps_per_tick, ticks = ticks[0].steps or 1, ticks[1:]
@@ -73,13 +77,15 @@ class Stall(Detector[StallState]):
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Skip):
             self._resume("Steps are being taken again.")
+        elif isinstance(signal, Failed) and signal.failure.cause in _ENDS_OF_A_HANG:
+            self._judge_last_silence(signal, run)
 
     def restart(self, began: Began, run: RunState) -> None:
         """The rhythm is kept, since a resumed job will evaluate and save as it did."""
         self._tell_suspect()
         state = self.state
         state.steps_per_tick, state.stepping = 0, False
-        state.told, state.phase, state.line = None, None, ""
+        state.told, state.phase, state.line, state.at = None, None, "", None
 
     def moved(self, silence: float, run: RunState) -> None:
         state, told = self.state, self.state.told
@@ -89,12 +95,15 @@ class Stall(Detector[StallState]):
             told.timed = True
         if state.stepping:
             state.allowance.learn_silence(silence, state.phase, self.tuning.stall, stalled=stalled)
-        elif run.attempt.trained:
+        elif is_stepping(run):
             state.allowance.learn_opening(silence, run)
 
     def watch(self, live: Live, run: RunState) -> None:
         state = self.state
-        state.stepping, state.phase = run.attempt.trained, _phase(run)
+        if state.stepping and not is_stepping(run):
+            # That bar was counting something else.
+            state.allowance.arrivals = Rhythm()
+        state.stepping, state.phase = is_stepping(run), _phase(run)
         wait = self.patience(live, run)
         if wait is None or wait > 0:
             return
@@ -111,15 +120,27 @@ class Stall(Detector[StallState]):
         attempt, told = run.attempt, self.state.told
         if (told and not told.over) or attempt.finished or attempt.failure:
             return None
-        # An unlabelled bar that stops part-way is stuck, whatever it counts.
-        midway = 0 < (attempt.step or 0) < (attempt.total_steps or 0)
-        if live.job_alive is False or not (attempt.trained or live.job_alive or midway):
+        if live.job_alive is False or not (live.job_alive or is_stepping(run)):
             return None
         return self.state.allowance.live(run, _phase(run), self.tuning.stall) - live.silence
 
     def conclude(self, run: RunState) -> None:
         self._resume("The run has ended.")
         self._tell_suspect()
+
+    def _judge_last_silence(self, failed: Failed, run: RunState) -> None:
+        """The job may have hung for hours before something put an end to it."""
+        state, ended = self.state, failed.failure.at
+        began, state.at = state.at, None
+        if began is None or ended is None or state.told or _phase(run) or run.attempt.finished:
+            return
+        silence, tuning = ended - began, self.tuning.stall
+        # A scheduler's clock may be in another zone, which adds a whole number of half hours.
+        beyond_zones = silence % _ZONE_SECONDS > tuning.factor * state.allowance.logged.usual + 60
+        if beyond_zones and silence > state.allowance.past(1, tuning):
+            state.stalled_seconds += silence
+            summary = f"No progress for {duration(silence)}{at_step(failed.step, 'after')}"
+            self.report(self._finding(f"{summary}{self._norm()}.", failed.step, state.line, ended))
 
     def _look_for_progress(self, told: _Told, stretch: Stretch) -> None:
         for signal in stretch.signals:
@@ -140,13 +161,14 @@ class Stall(Detector[StallState]):
             state.suspect = None
         # A line that covers more steps than the last is allowed more time.
         limit = state.allowance.past(max(1, tick.steps / state.steps_per_tick), tuning)
-        if tick.seconds <= limit or scheduled_phase(run, start, tick.step):
+        certain = tick.seconds > 2 * tuning.pause_seconds
+        if tick.seconds <= limit or (not certain and scheduled_phase(run, start, tick.step - 1)):
             return True
         recurs = _are_alike(tick.seconds, state.last_gap)
         if state.told and start <= (state.told.step or 0) <= tick.step:
             state.stalled_seconds += tick.seconds
             state.last_gap = tick.seconds
-        elif tuning.after or tick.seconds > 2 * tuning.pause_seconds:
+        elif tuning.after or certain:
             self._tell_gap(tick, tick)
         else:
             self._tell_suspect(tick)

@@ -79,14 +79,14 @@ class CrashTuning(Switch):
 
 class RiseTuning(Switch):
     rise: float = Field(
-        default=0.5, gt=0, description="The rise that counts, as a share of the loss."
+        default=0.4, gt=0, description="The rise that counts, as a share of the loss."
     )
     min_rise: float = Field(default=0.05, ge=0, description="A smaller rise never counts.")
 
 
 class SpikeTuning(RiseTuning):
     noise: float = Field(
-        default=8, ge=0, description="The rise that counts, in units of the loss's noise."
+        default=6, ge=0, description="The rise that counts, in units of the loss's noise."
     )
 
 
@@ -101,7 +101,7 @@ class DivergenceTuning(RiseTuning):
 
 class EvalTuning(Switch):
     rise: float = Field(
-        default=0.05, gt=0, description="The rise that counts, as a share of the best."
+        default=0.07, gt=0, description="The rise that counts, as a share of the best."
     )
     noise: float = Field(
         default=6, ge=0, description="The same in units of the evaluations' noise."

@@ -1,5 +1,7 @@
 from math import nan
 
+import pytest
+
 from monitor.model.run import CheckpointStatus as Status
 from tests.support.timeline import Timeline, noisy
 
@@ -45,6 +47,17 @@ def test_checkpoints_that_are_read_after_the_log_are_in_time():
 def test_saving_only_the_best_is_no_habit():
     run = saving(4)
     run.evaluations([1.0, *[1.01] * 50])
+    run.conclude()
+    assert not run.alerts
+
+
+@pytest.mark.parametrize("name", ["best-{step}.pt", "weights.{epoch}.h5", "step={step}.ckpt"])
+def test_saves_that_may_follow_a_metric_we_cannot_see_are_no_habit(name):
+    run = Timeline()
+    for epoch in range(4):
+        run.advance(100)
+        run.save(name.format(step=run.step, epoch=epoch))
+    run.advance(1000)
     run.conclude()
     assert not run.alerts
 

@@ -33,6 +33,24 @@ def test_a_search_that_reaches_one_is_critical():
     assert (run.alert.kind, run.alert.severity, run.alert.step) == (COLLAPSE, "critical", 1)
 
 
+def test_a_burst_soon_after_the_search_is_no_part_of_it():
+    run = Timeline()
+    run.halve(2.0**16, 3)
+    run.losses(noisy(2, 10))
+    run.halve(2.0**13, 4)
+    assert (run.alert.kind, run.alert.step) == (COLLAPSE, 104)
+
+
+def test_a_burst_is_critical_if_the_loss_suffers():
+    run = settled()
+    run.losses([8.0])
+    run.halve(2.0**14, 4)
+    assert [(a.kind, a.severity) for a in run.alerts] == [
+        ("loss_spike", "warning"),
+        (COLLAPSE, "critical"),
+    ]
+
+
 def test_a_burst_warns_once_and_grows_critical_at_the_floor():
     run = settled()
     run.halve(2.0**14, 3)
@@ -137,6 +155,7 @@ def test_a_learning_rate_that_never_leaves_zero_is_a_collapse():
     [
         pytest.param([1e-5 * n for n in range(1, 11)] + [1e-4] * 30, id="constant after warm-up"),
         pytest.param([1e-5 * n for n in range(10, 0, -1)] + [1e-5] * 30, id="floor"),
+        pytest.param([1e-5 * n for n in range(1, 11)] + [9.8e-5] * 30, id="by epoch after warm-up"),
         pytest.param([1e-3] * 20 + [5e-4] * 20, id="steps"),
         pytest.param([round(1e-4 * 0.99**n, 6) for n in range(200)], id="rounded"),
     ],

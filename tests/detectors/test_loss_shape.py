@@ -21,6 +21,12 @@ def test_a_spike_warns_at_once_and_resolves_when_the_loss_is_back():
     assert run.sent() == [("firing", "loss_spike"), ("resolved", "loss_spike")]
 
 
+def test_a_spike_shows_in_an_excerpt_of_a_few_steady_lines():
+    run = Timeline(step=29000)
+    run.losses([2.78, 2.77, 2.77, 7.34])
+    assert run.kinds == ["loss_spike"]
+
+
 def test_a_spike_that_heals_slowly_is_no_divergence():
     run = trained()
     run.losses([2 + 6 * 0.93**n for n in range(100)])

@@ -112,3 +112,18 @@ def test_a_megatron_line_with_no_loss_is_a_nan_unless_its_steps_were_only_skippe
     run = healthy()
     run.log(**{"number of skipped iterations": skipped, "number of nan iterations": nans})
     assert run.kinds == kinds
+
+
+def test_a_tiny_last_mean_does_not_hide_the_nan():
+    run = healthy(every=500)
+    run.log(loss=0.006, grad_norm=nan)
+    run.log(loss=0.0, grad_norm=nan)
+    assert (run.alert.kind, run.alert.step) == ("nan", 5500)
+
+
+def test_a_log_that_ends_in_bad_gradients_is_a_nan():
+    run = healthy(every=1)
+    run.losses(noisy(1.5, 6), grad_norm=nan)
+    assert not run.alerts
+    run.conclude()
+    assert (run.alert.kind, run.alert.step) == ("nan", 11)

@@ -1,6 +1,7 @@
 import pytest
 
-from monitor.model.events import Phase
+from monitor.model.events import Cause, Phase
+from monitor.model.signals import Tick
 from tests.support.timeline import Timeline
 
 
@@ -157,7 +158,8 @@ def test_a_brief_slow_patch_and_frequent_pauses_are_no_slowdown():
 def test_a_stated_batch_size_ramp_is_no_slowdown():
     run = Timeline()
     for size in (32.0, 128.0, 512.0):
-        run.also(global_batch_size=size)
+        run.also(loss=2.0, global_batch_size=size)
+        run.also(eval_loss=2.0)
         run.ticks(500, size / 32)
     assert not run.alerts
 
@@ -167,3 +169,26 @@ def test_skipping_seen_data_on_resume_sets_no_norm():
     run.ticks(10, 1.0, steps=300)
     run.ticks(500, 1.0)
     assert not run.alerts
+
+
+def test_a_bar_that_has_yet_to_show_a_loss_stalls_as_soon_as_any():
+    run = Timeline()
+    run.run.attempt.total_steps = 5000
+    for step in range(1, 130):
+        run.run.attempt.step = step
+        run.judge.moved(1.0, run.run)
+        run.watch(0)
+    assert run.patience() < 180
+    run.run.attempt.step = 5000
+    assert run.patience() is None
+
+
+@pytest.mark.parametrize(("silence", "kinds"), [(9500, ["stall", "crash"]), (7203, ["crash"])])
+def test_a_hang_that_the_time_limit_ended_is_told_unless_a_time_zone_explains_it(silence, kinds):
+    run = Timeline()
+    for second in range(10, 500, 10):
+        run.advance(10)
+        run.send(Tick(run.step, 10, 10.0, at=second))
+    run.fail(Cause.TIME_LIMIT, final=True, at=490 + silence)
+    assert run.kinds == kinds
+    assert {alert.incident for alert in run.alerts} == {1}

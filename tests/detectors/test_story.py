@@ -45,6 +45,15 @@ def test_a_time_limit_does_not_follow_from_a_collapse():
     assert [alert.incident for alert in run.alerts] == [1, 2]
 
 
+def test_a_nan_that_is_flushed_after_the_crash_joins_its_incident():
+    run = Timeline()
+    run.advance(100)
+    run.fail(final=True)
+    run.also(loss=nan)
+    assert run.alerts[1].incident == 1
+    assert run.alerts[1].summary.endswith("It was followed by the crash at step 100.")
+
+
 def test_what_spoiled_the_result_stays_firing_at_the_end():
     run = collapsing()
     run.finish()
