@@ -1,6 +1,8 @@
+import ssl
 from contextlib import ExitStack
 
 import pytest
+import trustme
 
 from tests.notify.scene import Scene
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
@@ -39,3 +41,13 @@ def either(request):
     else:
         with Scene(request.getfixturevalue("postgres_url")) as scene:
             yield scene
+
+
+@pytest.fixture
+def authority(tmp_path):
+    """A private CA's file, and a server's TLS context for 127.0.0.1 that it signed."""
+    ca = trustme.CA()
+    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca.issue_cert("127.0.0.1").configure_cert(context)
+    return tmp_path / "ca.pem", context

@@ -1,0 +1,75 @@
+"""Proxies, private authorities and the heartbeat."""
+
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+
+from tests.notify.scene import hook
+from tests.support.daemon import eventually
+from tests.support.receiver import SECRET_PATH, Reply
+
+
+def test_a_proxy_variable_is_obeyed_but_for_the_hosts_it_spares(scene, new_receiver, monkeypatch):
+    proxy, far, near = new_receiver(), new_receiver(), new_receiver()
+    monkeypatch.setenv("HTTP_PROXY", proxy.origin)
+    monkeypatch.setenv("NO_PROXY", "localhost")
+    scene.notify(hook(far), hook(near, "near", url=near.url.replace("127.0.0.1", "localhost")))
+    scene.run().fire()
+    scene.drain()
+    assert [request.path for request in proxy.requests] == [far.url]
+    assert (len(far.requests), len(near.requests)) == (0, 1)
+
+
+def test_a_proxy_variable_that_cannot_be_used_is_named(scene, receiver, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", receiver.origin.replace("http://", "gopher://me:pw@"))
+    scene.notify(hook(receiver))
+    scene.run().fire()
+    assert scene.wait_for_error() == "a proxy variable does not name an HTTP proxy"
+
+
+@pytest.mark.parametrize("way", ["ca_file", "SSL_CERT_FILE"])
+def test_a_private_authority_is_trusted_once_it_is_named(
+    scene, new_receiver, authority, monkeypatch, way
+):
+    ca_file, tls = authority
+    receiver = new_receiver(tls=tls)
+    scene.notify(hook(receiver))
+    scene.run().fire()
+    assert "certificate is not trusted" in scene.wait_for_error()
+    scene.stop()
+    assert not receiver.requests
+    if way == "SSL_CERT_FILE":
+        monkeypatch.setenv(way, str(ca_file))
+    scene.notify(hook(receiver), ca_file=ca_file if way == "ca_file" else None)
+    scene.wait_for_states("delivered")
+
+
+def test_retry_after_may_be_a_date(scene, receiver):
+    until = int(time.time()) + 3
+    receiver.answer(Reply(503, headers={"Retry-After": formatdate(until, usegmt=True)}))
+    scene.notify(hook(receiver))
+    scene.run().fire()
+    receiver.wait_for(2)
+    assert time.time() >= until - 0.01
+
+
+def test_the_heartbeat_goes_only_while_the_daemon_is_healthy(scene, receiver, caplog):
+    well, asked = threading.Event(), []
+
+    def healthy():
+        asked.append(well.is_set())
+        return asked[-1]
+
+    receiver.answer(Reply(500))
+    scene.notify(heartbeat_url=receiver.url, heartbeat_every=0.05, hooks={"healthy": healthy})
+    eventually(lambda: len(asked) >= 3)
+    assert not receiver.requests
+    well.set()
+    assert {(r.method, r.path) for r in receiver.wait_for(3)} == {("GET", SECRET_PATH)}
+    well.clear()
+    eventually(lambda: asked[-3:] == [False] * 3)
+    assert len(receiver.requests) == asked.count(True)
+    assert "the heartbeat failed: HTTP 500" in caplog.text
+    assert SECRET_PATH not in caplog.text
