@@ -6,29 +6,34 @@ Each command imports what it needs when it runs, so that the others start quickl
 import logging
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from monitor import __version__
-from monitor.cli import demo, run, scan, trial, watch
+from monitor.cli import demo, doctor, export, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
+from monitor.cli.remote import alerts, silence, status
 from monitor.model.errors import TrainmonError
 
 app = typer.Typer(
     name="trainmon",
     help="Watch ML training jobs through the logs and checkpoints that they already write.",
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(watch.watch)
+app.command(short_help="Follow jobs, serve the dashboard and send alerts.")(watch.watch)
 app.command()(scan.scan)
 app.command(context_settings=run.CONTEXT)(run.run)
 app.command()(demo.demo)
-app.command()(trial.test_alert)
-app.command()(watch.serve)
+app.command()(status.status)
+app.command()(alerts.alerts)
+app.command()(silence.silence)
+app.command(short_help="Send a test message to every channel.")(trial.test_alert)
+app.command()(doctor.doctor)
+app.command()(export.export)
+app.command(short_help="Serve and send from a database, reading no files.")(watch.serve)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,16 +49,28 @@ def _before_any_command(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    log_to_stderr()
+    """Holds the options that come before a command."""
 
 
 def main() -> None:
+    log_to_stderr()
     try:
-        app(prog_name="trainmon")
+        code = app(sys.argv[1:] or ["--help"], prog_name="trainmon", standalone_mode=False)
+        sys.stdout.flush()
     except TrainmonError as error:
-        logging.getLogger(__name__).error("%s", error)
-        sys.exit(2)
+        _refuse(str(error))
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "trainmon"
+        reason = error.format_message().replace("Value error, ", "")
+        _refuse(f"{reason}{'' if reason.endswith(('.', '?')) else '.'} See `{command} --help`.")
     except BrokenPipeError:
         # The reader, such as `head`, has had enough; keep Python's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    sys.exit(code if len(sys.argv) > 1 else 2)
+
+
+def _refuse(reason: str) -> NoReturn:
+    logging.getLogger(__name__).error("%s", " ".join(reason.splitlines()))
+    sys.exit(2)

@@ -25,12 +25,15 @@ def style_of(alert: AlertView) -> str:
     return SEVERITY_STYLES.get(alert["severity"], "") if alert["state"] == "firing" else "green"
 
 
-def add_headline(page: Page, alert: AlertView, label: str, facts: Iterable[str | None]) -> None:
+def add_headline(
+    page: Page, alert: AlertView, number: int, facts: Iterable[str], *, of: str = ""
+) -> None:
     state = alert["severity"] if alert["state"] == "firing" else f"{alert['severity']}, resolved"
     page.say(
+        (f"{of}  " if of else "", "bold"),
         (f"{alert['kind']} ({state})", style_of(alert)),
         (f"  {words.listed(facts)}", "dim"),
-        lead=(f"{label:>{INDENT - 1}} ", "bold"),
+        lead=(f"{number:>{INDENT - 1}} ", "bold"),
     )
     page.say(alert["summary"], lead=_MARGIN)
 

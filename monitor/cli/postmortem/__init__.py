@@ -50,6 +50,7 @@ def _brief(run: RunView) -> RunBrief:
         id=run["id"],
         name=run["name"],
         host=run["host"],
+        folder=run["folder"],
         state=run["state"],
         cause=run["cause"],
         attempt=run["attempt"],

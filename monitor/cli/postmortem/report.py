@@ -87,7 +87,7 @@ def _add_incidents(page: Page, run: RunView) -> None:
                 "" if alert["step"] is None else f"step {alert['step']:,}",
                 words.log_time(alert["at"]),
             ]
-            add_headline(page, alert, str(number), facts)
+            add_headline(page, alert, number, facts)
             advice = _unsaid(alert["advice"], advised) if alert["state"] == "firing" else ""
             add_explanation(page, alert, advice)
             add_resolution(page, alert)

@@ -1,0 +1,22 @@
+"""How a run is named on the command line."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from typer import Argument
+
+Runs = Annotated[
+    list[str] | None,
+    Argument(metavar="RUN...", help="Only these runs: ids, names or globs.", show_default=False),
+]
+
+
+def is_chosen(run_id: int | None, name: str | None, wanted: Sequence[str]) -> bool:
+    """By id, name or glob. With nothing wanted, every run is."""
+    return not wanted or any(each == str(run_id) or is_named(name, each) for each in wanted)
+
+
+def is_named(name: str | None, glob: str) -> bool:
+    # A name such as `sweep[3]` does not match itself as a glob.
+    return name is not None and (name == glob or fnmatchcase(name, glob))
