@@ -13,6 +13,7 @@ from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
 from monitor.store.queries import last_change_id
 from monitor.store.run_views import eta_seconds
 from monitor.store.tables import alerts, metrics, runs
+from monitor.store.text import plain
 
 ACTIVE = (Status.STARTING.value, Status.RUNNING.value, Status.STALLED.value)
 
@@ -33,6 +34,7 @@ class RunBrief(TypedDict):
     id: int
     name: str
     host: str
+    folder: str
     state: str
     cause: str | None
     attempt: int
@@ -70,13 +72,14 @@ class RunFigures(NamedTuple):
 def overview(connection: Connection) -> Overview:
     firing = _firing(connection)
     with_loss = runs.outerjoin(metrics, and_(metrics.c.run_id == runs.c.id, metrics.c.name == LOSS))
-    chosen = select(*_PROGRESS, *runs.c["host", "cause", "notes"], metrics.c.summary)
+    chosen = select(*_PROGRESS, *runs.c["host", "folder", "cause", "notes"], metrics.c.summary)
     rows = connection.execute(chosen.select_from(with_loss).where(_UNMERGED).order_by(runs.c.id))
     briefs = [
         RunBrief(
             id=row.id,
             name=row.name,
             host=row.host,
+            folder=plain(row.folder),
             state=row.state,
             cause=row.cause,
             attempt=row.attempt,

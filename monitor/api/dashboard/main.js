@@ -64,7 +64,9 @@ function connect() {
   stopListening = listen({
     onOpen() {
       showConnection("Live");
-      refresh();
+      // Another tab may have signed in meanwhile.
+      if (page.asksForToken) navigate();
+      else refresh();
     },
     onChange: refresh,
     onLost: showFailure,

@@ -74,7 +74,7 @@ export class Chart {
     this.drawn = { range, lines, scale, marks: placed(marks, this.axis, range) };
     const { clientWidth: width, clientHeight: height } = this.#plot;
     const { data, layout } = figure({ ...this.drawn, axis: this.axis, smoothing, width, height });
-    this.showValuesAt(null);
+    this.crosshair.redraw();
     await Plotly.react(this.#plot, data, layout, PLOTLY_CONFIG);
     if (isNew) this.#plot.on("plotly_relayout", (change) => this.#onDrag(change));
   }

@@ -11,6 +11,7 @@ const MARK_REACH_PX = 6;
 const MAX_MARKS_LISTED = 5;
 
 export class Crosshair {
+  #x = null;
   #line = h("div.crosshair", { hidden: true });
   #tooltip = h("div.tooltip", { hidden: true });
 
@@ -24,7 +25,13 @@ export class Crosshair {
 
   /** Null hides it. */
   moveTo(x) {
-    if (!this.chart.drawn) return;
+    this.#x = x;
+    if (this.chart.drawn) this.redraw();
+  }
+
+  redraw() {
+    const [from, to] = this.chart.drawn.range;
+    const x = this.#x >= from && this.#x <= to ? this.#x : null;
     this.#line.hidden = x === null;
     this.#line.style.left = `${this.#pixel(x)}px`;
     this.chart.showValuesAt(x);

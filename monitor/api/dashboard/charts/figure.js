@@ -8,7 +8,7 @@ import { colour } from "../lib/theme.js";
 import { isAlert, MARK_STYLES } from "./marks.js";
 import { gapsIn, isFinitePoint, smoothed, union } from "./points.js";
 
-export const MARGIN = { l: 54, r: 14, t: 6, b: 34 };
+export const MARGIN = { l: 54, r: 14, t: 6, b: 38 };
 
 // Below this many points, each is drawn as a dot.
 const FEW_POINTS = 30;
@@ -64,7 +64,7 @@ function xAxis(axis, range, width) {
 }
 
 function yAxis(scale, lines) {
-  const isTiny = lines.every((line) => !line.points.some((point) => Math.abs(point.value) >= 0.01));
+  const isTiny = lines.every((line) => !line.points.some((point) => Math.abs(point.value) >= 1e-3));
   return {
     type: scale === "linear" ? "linear" : "log",
     domain: [0, 1 - MARK_STRIP],
@@ -73,7 +73,9 @@ function yAxis(scale, lines) {
     gridcolor: colour("grid"),
     zeroline: false,
     ticklabelstandoff: 6,
-    exponentformat: "e",
+    rangemode: lines[0].metric === "seconds_per_step" ? "tozero" : "normal",
+    exponentformat: "SI",
+    labelalias: { "0e+0": "0" },
     tickformat: isTiny ? ".3~e" : undefined,
     minorloglabels: "complete",
     ...(scale === "log2" && powersOfTwo(lines)),
@@ -156,10 +158,9 @@ function bands(gaps, axis, fill) {
     ...spanning(axis, from, to),
     type: "rect",
     y1: 1 - MARK_STRIP,
-    fillcolor: fill,
-    opacity: 0.14,
+    fillcolor: `${fill}22`,
     // The outline keeps one NaN in a million steps visible.
-    line: { width: 2, color: fill },
+    line: { width: 2, color: `${fill}55` },
   }));
 }
 
@@ -186,6 +187,7 @@ function alertLabels(marks, axis, [from, to]) {
       yanchor: "top",
       yshift: -18 * row,
       borderpad: 3,
+      bgcolor: `${colour("surface")}bb`,
       showarrow: false,
       font: { color: colour(kind), weight: 550 },
     }));

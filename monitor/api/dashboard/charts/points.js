@@ -33,15 +33,13 @@ export function within(points, [from, to]) {
   );
 }
 
-/** Each stretch of non-finite values as `[from, to]`, reaching halfway to its neighbours. */
+/** Each stretch of non-finite values as `[from, to]`. */
 export function gapsIn(points) {
   const gaps = [];
   points.forEach((point, index) => {
     if (isFinitePoint(point)) return;
-    const [previous = point, next = point] = [points[index - 1], points[index + 1]];
-    const to = (point.x + next.x) / 2;
-    if (index > 0 && !isFinitePoint(previous)) gaps.at(-1)[1] = to;
-    else gaps.push([(previous.x + point.x) / 2, to]);
+    if (index > 0 && !isFinitePoint(points[index - 1])) gaps.at(-1)[1] = point.x;
+    else gaps.push([point.x, point.x]);
   });
   return gaps;
 }

@@ -8,11 +8,13 @@ import { runTable, SORT_CHOICES } from "../parts/run-table.js";
 import { attempt } from "../parts/toast.js";
 import { MAX_COMPARED } from "./compare.js";
 import { welcome } from "./notices.js";
-import { GROUPS, matching, sorted } from "./run-list.js";
+import { GROUPS, matching, sharedNames, sorted } from "./run-list.js";
 
 const PAGE_SIZE = 50;
 // A sparkline hardly changes in this time, and each one costs the daemon a query.
 const SPARKLINE_FRESH_MS = 5000;
+// A long list is reloaded less often, so that an open tab stays cheap for the daemon.
+const REST_MS_PER_RUN = 3;
 const DEFAULT_VIEW = { q: "", show: "all", sort: "trouble", page: "1" };
 
 // Outlives the page, so that coming back from a comparison finds the same runs ticked.
@@ -32,6 +34,7 @@ export function overviewPage(query) {
     overview = await get("overview");
     draw();
     await loadSparklines();
+    await new Promise((resolve) => setTimeout(resolve, REST_MS_PER_RUN * overview.runs.length));
   });
 
   const loadSparklines = coalesce(async () => {
@@ -80,6 +83,7 @@ export function overviewPage(query) {
       order: view.sort,
       onOrder: (sort) => change({ sort }),
       showHosts: runs.some((run) => run.host !== runs[0].host),
+      sharedNames: sharedNames(runs),
       sparklines,
       picked,
       onPick,

@@ -35,6 +35,11 @@ function urgency(run) {
   return 2 * level + (isActive(run) ? 0 : 1);
 }
 
+export function sharedNames(runs) {
+  const names = runs.map((run) => run.name).sort();
+  return new Set(names.filter((name, index) => name === names[index + 1]));
+}
+
 export function matching(runs, text) {
   const terms = text.toLowerCase().split(/\s+/).filter(Boolean);
   return runs.filter((run) => {

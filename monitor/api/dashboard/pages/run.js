@@ -30,18 +30,23 @@ export function runPage(askedId) {
     const [{ logs }, { silences }] = await Promise.all([
       get(`runs/${id}/logs`),
       get("silences", { run: run.name }),
-      ...Object.keys(events).map(loadNewEvents),
     ]);
     if (!element.isConnected) return;
     draw(run, logs, silences);
-    await board.show(chartsOfRun(run), marksOf(run, events));
+    const showCharts = () => board.show(chartsOfRun(run), marksOf(run, events));
+    // A long run may have many pages of overflows, which the curves need not wait for.
+    const [, ...added] = await Promise.all([
+      showCharts(),
+      ...Object.keys(events).map(loadNewEvents),
+    ]);
+    if (added.some(Boolean)) await showCharts();
   });
 
   async function loadNewEvents(kind) {
     const known = events[kind];
-    events[kind] = known.concat(
-      await getAll(`runs/${id}/events`, "events", { kind, after: known.at(-1)?.id }),
-    );
+    const added = await getAll(`runs/${id}/events`, "events", { kind, after: known.at(-1)?.id });
+    events[kind] = known.concat(added);
+    return added.length > 0;
   }
 
   function draw(run, logs, silences) {

@@ -1,7 +1,7 @@
 // Small signs that several pages share.
 
 import { h } from "../lib/dom.js";
-import { count, UNKNOWN, words } from "../lib/format.js";
+import { count, number, UNKNOWN, words } from "../lib/format.js";
 
 const STATE_TONES = {
   starting: "accent",
@@ -18,6 +18,14 @@ export const stateBadge = (run) =>
 
 export const percentDone = (run) =>
   run.step !== null && run.total_steps ? Math.min(100, (100 * run.step) / run.total_steps) : null;
+
+/** Hugging Face prints a NaN loss as 0.0, which must not pass for a perfect fit. */
+export const hidesNan = (loss, firing) => loss === 0 && firing.some(({ kind }) => kind === "nan");
+
+export function lastLoss(loss, firing) {
+  if (hidesNan(loss, firing)) return h("span.error", { title: "Logged as 0.0" }, "NaN");
+  return h("span", { class: typeof loss === "string" && "error" }, number(loss));
+}
 
 export function steps(run) {
   if (run.step === null && !run.total_steps) return UNKNOWN;

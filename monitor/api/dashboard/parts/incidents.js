@@ -4,6 +4,7 @@ import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, count, localTime, logTime, words } from "../lib/format.js";
 import { badge } from "./badges.js";
+import { prose } from "./prose.js";
 import { openSilenceDialog } from "./silences.js";
 import { attempt } from "./toast.js";
 
@@ -66,7 +67,7 @@ function alertEntry(alert, onChange, onShow) {
     h("p.headline", null, alert.summary),
     alert.evidence.length > 0 &&
       h("pre", { tabindex: 0, "aria-label": "Evidence" }, alert.evidence.join("\n")),
-    alert.advice && h("p.advice", null, h("strong", null, "What to do. "), alert.advice),
+    alert.advice && h("p.advice", null, h("strong", null, "What to do. "), prose(alert.advice)),
     alert.resolution && h("p.advice", null, h("strong", null, "Resolved. "), alert.resolution),
     alert.actions.map(actionOutput),
     h(

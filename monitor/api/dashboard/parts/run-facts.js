@@ -2,7 +2,9 @@
 
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, number, pace, plural, UNKNOWN, words } from "../lib/format.js";
-import { badge, progressBar, steps } from "./badges.js";
+import { badge, lastLoss, progressBar, steps } from "./badges.js";
+import { isFiring } from "./incidents.js";
+import { prose } from "./prose.js";
 
 const CHECKPOINT_TONES = { whole: "good", writing: "accent", corrupt: "critical" };
 const TIME_LABELS = { startup: "Start-up", lost: "Lost to restarts" };
@@ -31,11 +33,11 @@ export function headlineFigures(run) {
     figure("Step", steps(run), progressBar(run)),
     figure(
       "Loss",
-      h("span", { class: typeof loss?.last === "string" && "error" }, number(loss?.last)),
+      lastLoss(loss?.last, run.alerts.filter(isFiring)),
       evalLoss && small(`evaluation ${number(evalLoss.last)}`),
     ),
     figure("Pace", pace(run.seconds_per_step)),
-    figure("ETA", duration(run.eta_seconds)),
+    run.state === "running" && figure("ETA", duration(run.eta_seconds)),
     scaled && figure("Loss scale", number(run.loss_scale), small(skips.filter(Boolean).join(", "))),
     figure("Last good checkpoint", run.last_good_checkpoint ?? UNKNOWN),
   );
@@ -45,11 +47,11 @@ export const noteBanner = ({ code, text, fix }) =>
   h(
     "p.banner",
     { "data-key": `note ${code} ${text}` },
-    h("span", null, text, fix && h("span.muted", null, ` ${fix}`)),
+    h("span", null, prose(text), fix && h("span.muted", null, " ", prose(fix))),
   );
 
 export function checkpointsPanel(run) {
-  if (!run.checkpoints.length) return panel("Checkpoints", h("p.muted", null, "None seen."));
+  if (!run.checkpoints.length) return null;
   const row = ({ name, step, status, path, size_bytes: size, problem, kept_at: keptAt }) => {
     const lastGood = name === run.last_good_checkpoint;
     return h(
@@ -89,10 +91,13 @@ export function checkpointsPanel(run) {
 
 export function configPanel(run) {
   const known = Object.entries(run.config).filter(([, value]) => value !== null);
-  if (!known.length) return panel("Config", h("p.muted", null, "None seen."));
+  if (!known.length) return null;
   const row = ([key, value]) =>
-    h("tr", null, h("td.muted", null, key), h("td.number", null, setting(value)));
-  return panel("Config", h("table", null, h("tbody", null, known.map(row))));
+    h("tr", null, h("td.muted", null, key), h("td.setting", null, setting(value)));
+  return panel(
+    "Config",
+    h("div.scroll", { tabindex: 0 }, h("table", null, h("tbody", null, known.map(row)))),
+  );
 }
 
 /** Unrounded, since settings get copied from here. */

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { ago, duration, localTime, number, pace, words } from "../lib/format.js";
-import { badge, progressBar, stateBadge, steps } from "./badges.js";
+import { badge, hidesNan, lastLoss, progressBar, stateBadge, steps } from "./badges.js";
 import { sparkline } from "./sparkline.js";
 
 const COLUMNS = {
@@ -49,7 +49,7 @@ export function runTable(runs, { order, onOrder, ...rowOptions }) {
   );
 }
 
-function row(run, { sparklines, picked, onPick, showHosts }) {
+function row(run, { sparklines, picked, onPick, showHosts, sharedNames }) {
   const curve = sparklines.get(run.id);
   const pick = h("input", {
     type: "checkbox",
@@ -57,13 +57,15 @@ function row(run, { sparklines, picked, onPick, showHosts }) {
     checked: picked.has(run.id),
     onchange: () => onPick(run.id),
   });
-  const about = [showHosts && run.host, run.attempt > 1 && `attempt ${run.attempt}`].filter(
-    Boolean,
-  );
+  const about = [
+    showHosts && run.host,
+    run.attempt > 1 && `attempt ${run.attempt}`,
+    sharedNames.has(run.name) && run.folder.split("/").slice(-2).join("/"),
+  ].filter(Boolean);
   const loss =
     curve?.metric === "loss_scale"
       ? h("span.muted", null, `scale ${number(curve.values.at(-1))}`)
-      : h("span", { class: typeof run.loss === "string" && "error" }, number(run.loss));
+      : lastLoss(run.loss, run.firing);
   return h(
     "tr",
     { "data-key": run.id },
@@ -77,7 +79,11 @@ function row(run, { sparklines, picked, onPick, showHosts }) {
     h("td.state-cell", null, stateBadge(run), run.cause && h("small", null, words(run.cause))),
     h("td.trouble", null, alertBadges(run)),
     h("td.progress", null, h("div", null, steps(run)), progressBar(run)),
-    h("td.loss", null, h("div", null, curve && sparkline(curve), loss)),
+    h(
+      "td.loss",
+      null,
+      h("div", null, curve && sparkline(curve, hidesNan(run.loss, run.firing)), loss),
+    ),
     h("td.pace", { class: !run.seconds_per_step && "unknown" }, pace(run.seconds_per_step)),
     h("td.eta", { class: run.eta_seconds === null && "unknown" }, duration(run.eta_seconds)),
     h("td.updated", { title: localTime(run.updated_at) }, ago(run.updated_at)),

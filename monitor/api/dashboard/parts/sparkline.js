@@ -7,7 +7,8 @@ const WIDTH = 132;
 const HEIGHT = 30;
 const PADDING = 2;
 
-export function sparkline({ metric, steps, values }) {
+export function sparkline({ metric, steps, values: logged }, zeroIsNan) {
+  const values = logged.map((value) => (zeroIsNan && value === 0 ? "nan" : value));
   const scale = metric === "loss_scale" ? Math.log2 : (value) => value;
   const heights = values.map((value) => (typeof value === "number" ? scale(value) : NaN));
   const finite = heights.filter(Number.isFinite);
