@@ -97,12 +97,20 @@ class Follower:
         return self._look_now([*self._targets.anchors, *known], _SURVEY_SECONDS)
 
     def sweep_now(self, paths: Iterable[str] | None = None) -> list[Sighting]:
-        """Look afresh at these logs, or at all, before taking their silence for a stall."""
-        wanted = None if paths is None else set(paths)
-        logs = self._tree.nodes(lambda node: node.log is not None and not node.dismissed)
-        return self._look_now(
-            [node.path for node in logs if wanted is None or node.log in wanted], _SWEEP_SECONDS
-        )
+        """Look afresh at these logs and folders, or at all logs, before judging their silence."""
+        if paths is None:
+            nodes = self._tree.nodes(lambda node: node.log is not None)
+        else:
+            wanted = set(paths)
+            folders = tuple(
+                os.path.join(node.path, "")
+                for node in map(self._tree.get, wanted)
+                if node and node.is_folder
+            )
+            nodes = self._tree.nodes(
+                lambda node: (node.log or node.path) in wanted or node.path.startswith(folders)
+            )
+        return self._look_now([node.path for node in nodes if not node.dismissed], _SWEEP_SECONDS)
 
     def take(self) -> list[Sighting]:
         return self._news.take()

@@ -1,5 +1,6 @@
 """Calls that hang, as on a dead NFS mount. None can be cancelled, so each is left its thread."""
 
+import logging
 import threading
 import time
 from collections import Counter
@@ -11,11 +12,14 @@ from typing import Any, TypeVar
 from monitor.sources.errors import Blocked
 from monitor.sources.paths import lineage
 
+logger = logging.getLogger(__name__)
+
 PATIENCE_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 HANGS_A_DEVICE = 3
 """With this many calls hanging on one file system, no more are sent to it."""
 
+_WARN_SECONDS = 30.0
 _LATE_ANSWER_SECONDS = 60.0
 _T = TypeVar("_T")
 
@@ -31,21 +35,30 @@ class Hangs:
         self._lock = threading.Lock()
         self._hung: list[tuple[str, int | None]] = []
         self._refused: set[str] = set()
+        self._unmentioned: dict[str, float] = {}
         self.failing: set[str] = set()
         """These answer, but with an error that should pass."""
 
     def begin(self, path: str) -> None:
         with self._lock:
             self._hung.append((path, self._device_of(path)))
+            self._unmentioned.setdefault(path, time.monotonic())
             self._refused.add(path)
 
     def end(self, path: str) -> None:
         with self._lock:
             self._hung.remove(next(hang for hang in self._hung if hang[0] == path))
+            self._unmentioned.pop(path, None)
             free = {refused for refused in self._refused if not self._covers(refused)}
             self._refused -= free
         for each in free:
             self._released(each)
+
+    def warn_of_long_ones(self) -> None:
+        for path, since in list(self._unmentioned.items()):
+            if time.monotonic() - since >= _WARN_SECONDS:
+                self._unmentioned.pop(path, None)
+                logger.warning("%s: the file system is not answering; other files go on", path)
 
     def refuses(self, path: str) -> bool:
         """If so, `released` is called with the path once that is over."""

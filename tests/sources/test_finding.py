@@ -1,3 +1,4 @@
+import errno
 import os
 
 import pytest
@@ -173,6 +174,17 @@ def test_a_dangling_link_is_followed_once_its_target_exists(tmp_path):
     reader = Reader(tmp_path / "job").survey()
     write(tmp_path / "real.log")
     assert reader.survey().names(tmp_path) == ["job/train.log"]
+
+
+def test_a_named_file_is_read_in_a_folder_that_cannot_be_listed(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    log = write(tmp_path / "train.log")
+    monkeypatch.setattr(os, "scandir", refuse)
+    reader = Reader(log, tmp_path / "missing.log").survey()
+    monkeypatch.undo()
+    assert (reader.names(tmp_path), reader.skipped) == (["train.log"], {})
 
 
 def test_a_file_may_become_a_folder(tmp_path):

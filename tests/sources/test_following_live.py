@@ -154,6 +154,15 @@ def test_sweep_now_needs_neither_events_nor_the_sweep(start, tmp_path):
     assert [seen.path for seen in follower.sweep_now()] == [str(logs[0])]
 
 
+def test_sweep_now_on_a_folder_finds_what_is_new_in_it(start, tmp_path):
+    write(tmp_path / "job/out/config.yaml")
+    follower = start(tmp_path, poll=True, sweep_seconds=3600).follower
+    write(tmp_path / "job/out/step=5.ckpt", torch_zip())
+    write(tmp_path / "other/train.log")
+    [seen] = follower.sweep_now([str(tmp_path / "job")])
+    assert seen.checkpoint.name == "step=5.ckpt"
+
+
 def test_no_descriptor_is_held_for_a_log(start, tmp_path):
     for number in range(300):
         write(tmp_path / f"job{number}/train.log")
@@ -164,7 +173,8 @@ def test_no_descriptor_is_held_for_a_log(start, tmp_path):
 
 
 @pytest.mark.parametrize("call", ["stat", "open"])
-def test_other_logs_go_on_while_one_hangs(start, hang, tmp_path, call):
+def test_other_logs_go_on_while_one_hangs(start, hang, tmp_path, call, monkeypatch, caplog):
+    monkeypatch.setattr(hangs, "_WARN_SECONDS", 0)
     hung, fine = write(tmp_path / "hung.log", lines(1, 1)), write(tmp_path / "a.log", lines(1, 1))
     reader = start(tmp_path, **SWEEP_ONLY)
     over, _ = hang(call)
@@ -174,6 +184,7 @@ def test_other_logs_go_on_while_one_hangs(start, hang, tmp_path, call):
         reader.follower.read(str(hung), Cursor(), 100)
     append(fine, lines(2, 2))
     reader.until_read(fine, lines(1, 2))
+    reader.until(lambda: f"{hung}: the file system is not answering" in caplog.text)
     over.set()
     reader.until_read(hung, lines(1, 2))
     reader.until(lambda: not reader.follower.is_blocked(str(hung)))

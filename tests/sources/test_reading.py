@@ -78,6 +78,15 @@ def test_newer_generations_are_read_though_ours_was_deleted(log, reader):
     assert reader.survey().launches == {str(log): [lines(1, 500), lines(600, 620)]}
 
 
+def test_a_log_set_aside_by_hand_is_newer_than_compressed_generations(log):
+    compress(write(beside(log, ".1"), b"older\n"))
+    os.utime(beside(log, ".1.gz"), (0, 1000))
+    reader = Reader(log.parent).survey()
+    log.rename(beside(log, ".old"))
+    write(log, lines(501, 502))
+    assert reader.survey().launches == {str(log): [b"older\n" + lines(1, 502)]}
+
+
 def test_generations_at_rest_are_one_log(log):
     compress(write(beside(log, ".2"), b"oldest\n"))
     write(beside(log, ".1"), b"older\n")

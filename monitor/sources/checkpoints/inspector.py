@@ -16,6 +16,7 @@ from monitor.sources.checkpoints.verdict import COMPLETE, Shape, Verdict, worst
 CALM_SECONDS = 5.0
 """A checkpoint with no sign that its save is over is whole after this long without a change."""
 
+_MAX_LULL_SECONDS = 5.0
 _CLOCK_SKEW_SECONDS = 300.0
 _EMPTIED_SECONDS = 5.0
 """A folder changed this long after its newest file was written has had files taken out."""
@@ -37,6 +38,11 @@ class Inspector:
     @property
     def piece_count(self) -> int:
         return len(self._pieces or ())
+
+    @property
+    def lull(self) -> float:
+        """How long the next look can wait: the longer nothing has changed, the longer."""
+        return min((time.monotonic() - self._changed) / 10, _MAX_LULL_SECONDS)
 
     def inspect(self, layout: Layout | None, *, at_rest: bool) -> Checkpoint:
         """`layout` is None for a single file."""

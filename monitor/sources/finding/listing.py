@@ -51,6 +51,10 @@ class Entries(Struct):
     def names(self) -> set[str]:
         return self.folders | self.files
 
+    @property
+    def count(self) -> int:
+        return len(self.folders) + len(self.files)
+
     def digest(self) -> int:
         return hash((frozenset(self.folders), frozenset(self.files), frozenset(self.links)))
 
@@ -89,9 +93,12 @@ class Sorter:
         children: dict[str, Child] = {}
         reasons: dict[str, list[str]] = defaultdict(list)
         names = entries.names
-        for name in sorted(
-            names & _offered_in_checkpoint(folder, scope) if in_checkpoint else names
-        ):
+        if in_checkpoint:
+            names &= _offered_in_checkpoint(folder, scope)
+        elif scope.root:
+            reasons.update(skipping.bulk_data(entries.files - scope.named))
+            names.difference_update(*reasons.values())
+        for name in sorted(names):
             path = os.path.join(folder, name)
             if self._targets.is_ignored(path) or self._targets.is_ignored(os.path.join(real, name)):
                 fate: Child | str | None = "written by trainmon itself" if scope.root else None
@@ -102,10 +109,10 @@ class Sorter:
             if isinstance(fate, Child):
                 children[path] = fate
             elif fate:
-                reasons[fate].append(path)
-        reasons["a data set"] += _take_data_set(children)
+                reasons[fate].append(name)
+        reasons["a data set"] += map(os.path.basename, _take_data_set(children))
         skipped = _summed_up(folder, reasons)
-        if len(names) >= MAX_ENTRIES:
+        if entries.count >= MAX_ENTRIES:
             skipped.append(FileSkipped(folder, f"entries past the first {MAX_ENTRIES:,}"))
         return Listing(children, skipped)
 
@@ -176,9 +183,9 @@ def _take_data_set(children: dict[str, Child]) -> list[str]:
 
 def _summed_up(folder: str, reasons: dict[str, list[str]]) -> list[FileSkipped]:
     skipped = []
-    for reason, paths in reasons.items():
-        if len(paths) > _MAX_SKIPS_A_REASON:
+    for reason, names in reasons.items():
+        if len(names) > _MAX_SKIPS_A_REASON:
             skipped.append(FileSkipped(folder, f"many of its files: {reason}"))
         else:
-            skipped += [FileSkipped(path, reason) for path in paths]
+            skipped += [FileSkipped(os.path.join(folder, name), reason) for name in sorted(names)]
     return skipped

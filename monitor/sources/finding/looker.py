@@ -83,7 +83,8 @@ class Looker:
         except OSError:
             return False
         folder = errand.path if is_folder else os.path.dirname(errand.path)
-        self._agenda.follow([self._tree.plant(folder).path], swept=errand.swept)
+        if not self._targets.is_ignored(errand.path):
+            self._agenda.follow([self._tree.plant(folder).path], swept=errand.swept)
         return False
 
     def _look_at_file(self, node: Node, status: os.stat_result, *, deep: bool) -> None:
@@ -112,25 +113,12 @@ class Looker:
         node.rest_until = time.monotonic() + _FILE_REST_SECONDS
         if before is None and node.child.linked:
             self._wakeups.watch(node.path)
-        if before is None and status.st_nlink > 1 and self._is_hard_link(node):
+        twin = self._tree.claim_inode(node, stamp) if node.log == node.path else None
+        if twin and status.st_nlink > 1 and not self._tail.has_read(node.path):
+            node.dismissed = True
+            self._news.tell(FileSkipped(node.path, f"the same as {twin.path}"))
             return
         self._sight(node, stamp)
-
-    def _is_hard_link(self, node: Node) -> bool:
-        twins = self._tree.nodes(
-            lambda other: (
-                other is not node
-                and other.stamp is not None
-                and other.stamp.is_same_file(node.stamp)
-                and other.log == other.path
-                and not other.dismissed
-            )
-        )
-        if node.log != node.path or self._tail.has_read(node.path) or not twins:
-            return False
-        node.dismissed = True
-        self._news.tell(FileSkipped(node.path, f"the same as {twins[0].path}"))
-        return True
 
     def _sight(self, node: Node, stamp: Stamp) -> None:
         log = node.log or node.path
@@ -152,7 +140,7 @@ class Looker:
         if stamp != before and abs(time.time() - status.st_mtime) < _COARSE_CLOCK_SECONDS:
             # A second change within one tick of the file system's clock leaves the same time.
             self._agenda.later(node.path, _COARSE_CLOCK_SECONDS)
-        node.entry_count = len(entries.files) + len(entries.folders)
+        node.entry_count = entries.count
         node.rest_until = time.monotonic() + node.entry_count * _ENTRY_REST_SECONDS
         digest = entries.digest()
         if digest != node.entries_digest or node.due:
@@ -197,7 +185,9 @@ class Looker:
         rest = node.inspector.piece_count * _PIECE_REST_SECONDS
         node.rest_until = time.monotonic() + rest
         if node.inspector.in_flux:
-            self._agenda.later(node.path, max(self._settings.sweep_seconds, rest))
+            self._agenda.later(
+                node.path, max(self._settings.sweep_seconds, rest, node.inspector.lull)
+            )
         if checkpoint != node.checkpoint or node.due:
             node.checkpoint = checkpoint
             self._news.tell(CheckpointSeen(checkpoint, node.child.root))
@@ -234,10 +224,10 @@ class Looker:
         for child in filter(None, map(self._tree.get, node.children)):
             self._drop(child)
         self._retire_checkpoint(node)
-        if node.log and node.stamp and not self._tail.is_elsewhere(node.log):
+        if node.log and node.stamp and not self._tail.is_anywhere(node.log):
             self._news.tell(FileGone(node.log))
         if parent := self._tree.get(os.path.dirname(node.path)):
             # The name may be back already, and then the listing alone would look the same.
             parent.entries_digest = None
-            if not node.child.linked or node.stamp:
+            if node.stamp:
                 self._agenda.follow([parent.path], deep=True)

@@ -80,6 +80,7 @@ class Scout:
                     self._hangs.begin(errand.path)
                     self._shift = self._begin_shift()
             last = errand
+            self._hangs.warn_of_long_ones()
 
     def _work(self, shift: _Shift) -> None:
         next_tick = time.monotonic() + self._sweep_seconds

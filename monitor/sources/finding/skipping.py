@@ -1,7 +1,7 @@
 """What is surely no log, going by its name alone. Anything else is judged by its content."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 _BINARY = {
     "model weights": "bin ckpt distcp ggml gguf h5 hdf5 keras mlmodel msgpack nemo onnx pb pdopt"
@@ -69,6 +69,17 @@ def file_reason(name: str, *, named: bool) -> str | None:
     if _DATA_SHARD.search(name) and not is_likely_log(name):
         return "a data set"
     return _TEXT_SUFFIXES.get(suffix) or _WHOLE_NAMES.get(name)
+
+
+def bulk_data(names: Iterable[str]) -> dict[str, list[str]]:
+    """Media and data by reason. They come by the million, so this is all that is spent on them."""
+    found: dict[str, list[str]] = {"media": [], "a data set": []}
+    for name in names:
+        _, dot, suffix = name.rpartition(".")
+        reason = _BINARY_SUFFIXES.get(suffix.lower())
+        if dot and reason in found and "tfevents" not in name:
+            found[reason].append(name)
+    return found
 
 
 def folder_reason(name: str) -> str | None:

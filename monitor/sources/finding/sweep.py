@@ -3,6 +3,7 @@
 Each tick takes whatever lately changed with no event, and the next share of everything else.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator
 
@@ -10,78 +11,79 @@ from monitor.sources.finding.agenda import Errand
 from monitor.sources.finding.targets import Targets
 from monitor.sources.finding.tree import Node, Tree
 
-FILES_A_TICK = 100
-FOLDERS_A_TICK = 25
-ENTRIES_A_TICK = 100
+FILES_A_TICK = 50
+FOLDERS_A_TICK = 10
+ANCHORS_A_TICK = 10
+ENTRIES_A_TICK = 50
 ACTIVE_SECONDS = 120.0
 
-_ENTRIES_A_LISTING = 20
+_ENTRIES_A_LISTING = 25
 """Opening a folder costs about as much as reading this many of its entries."""
-_TICKS_A_ROUND_OF_LISTINGS = 4
 
 
 class _Rota:
-    """Goes round the nodes, spending a fixed allowance each tick."""
+    """Goes round some paths, spending a fixed allowance each tick."""
 
     def __init__(
         self,
-        members: Callable[[], list[Node]],
+        members: Callable[[], list[str]],
         allowance: int,
-        cost: Callable[[Node], int] = lambda _: 1,
-        min_ticks: int = 1,
+        cost: Callable[[str], int] = lambda _: 1,
     ) -> None:
         self._members = members
         self._allowance = allowance
         self._cost = cost
-        self._min_ticks = min_ticks
-        self._waiting: list[Node] = []
+        self._waiting: list[str] = []
         self._credit = 0
-        self._ticks = 0
 
     def share(self) -> Iterator[str]:
-        self._ticks += 1
         self._credit = min(self._credit, 0) + self._allowance
-        if not self._waiting and self._ticks >= self._min_ticks:
-            self._waiting, self._ticks = self._members(), 0
+        if self._credit > 0 and not self._waiting:
+            self._waiting = self._members()
         while self._waiting and self._credit > 0:
-            node = self._waiting.pop()
-            self._credit -= self._cost(node)
-            yield node.path
+            path = self._waiting.pop()
+            self._credit -= self._cost(path)
+            yield path
 
 
 class Sweep:
     def __init__(self, tree: Tree, targets: Targets) -> None:
         self._tree = tree
-        self._targets = targets
         self._active: dict[str, float] = {}
-        self._absent: list[str] = []
-        self._files = _Rota(lambda: tree.nodes(_is_followed_file), FILES_A_TICK)
-        self._folders = _Rota(lambda: tree.nodes(_is_folder), FOLDERS_A_TICK)
-        # On NFS and on mounted buckets, a folder's time may not move when its entries do.
-        self._listings = _Rota(
-            lambda: tree.nodes(_is_folder),
-            ENTRIES_A_TICK,
-            lambda node: _ENTRIES_A_LISTING + node.entry_count,
-            _TICKS_A_ROUND_OF_LISTINGS,
+        self._stats = (
+            _Rota(lambda: targets.anchors, ANCHORS_A_TICK),
+            _Rota(lambda: self._paths(_is_followed_file), FILES_A_TICK),
+            _Rota(lambda: self._paths(_is_folder), FOLDERS_A_TICK),
         )
+        # On NFS and on mounted buckets, a folder's time may not move when its entries do.
+        self._listings = _Rota(lambda: self._paths(_is_folder), ENTRIES_A_TICK, self._listing_cost)
 
     def note_change(self, path: str) -> None:
-        self._active[path] = time.monotonic() + ACTIVE_SECONDS
+        """Where one file is written unheard, its neighbours will be too."""
+        until = time.monotonic() + ACTIVE_SECONDS
+        self._active[path] = self._active[os.path.dirname(path)] = until
 
     def tick(self) -> list[Errand]:
         now = time.monotonic()
-        errands = []
+        deep: dict[str, bool] = {}
         for path, until in list(self._active.items()):
             node = self._tree.get(path)
             if node is None or node.dismissed or until < now:
                 self._active.pop(path, None)
             else:
-                errands.append(Errand(path, deep=not node.is_folder, swept=True))
-        self._absent = self._absent or [a for a in self._targets.anchors if not self._tree.get(a)]
-        absent, self._absent = self._absent[:FOLDERS_A_TICK], self._absent[FOLDERS_A_TICK:]
-        shallow = (*absent, *self._files.share(), *self._folders.share())
-        errands += [Errand(path, False, True) for path in shallow if path not in self._active]
-        return errands + [Errand(path, True, True) for path in self._listings.share()]
+                deep[path] = not node.is_folder
+        for rota in self._stats:
+            for path in rota.share():
+                deep.setdefault(path, False)
+        deep.update(dict.fromkeys(self._listings.share(), True))
+        return [Errand(path, is_deep, True) for path, is_deep in deep.items()]
+
+    def _paths(self, wanted: Callable[[Node], bool]) -> list[str]:
+        return [node.path for node in self._tree.nodes(wanted)]
+
+    def _listing_cost(self, path: str) -> int:
+        node = self._tree.get(path)
+        return _ENTRIES_A_LISTING + (node.entry_count if node else 0)
 
 
 def _is_followed_file(node: Node) -> bool:

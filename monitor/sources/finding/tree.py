@@ -71,6 +71,7 @@ class Tree:
         self._lock = threading.Lock()
         self._nodes: dict[str, Node] = {}
         self._counts: Counter[bool] = Counter()
+        self._owners: dict[tuple[int, int], str] = {}
         self.get = self._nodes.get
 
     def nodes(self, wanted: Callable[[Node], bool]) -> list[Node]:
@@ -88,6 +89,23 @@ class Tree:
         """A folder that no listing leads to."""
         with self._lock:
             return self._nodes.get(folder) or self._add(Node(folder, Child(Role.FOLDER, folder)))
+
+    def claim_inode(self, node: Node, stamp: Stamp) -> Node | None:
+        """The log that is this same file under another name, if one was there first."""
+        key = (stamp.device, stamp.inode)
+        owner = self.get(self._owners.get(key, node.path))
+        if owner and owner is not node and stamp.is_same_file(owner.stamp):
+            return owner
+        with self._lock:
+            # A log that rsync keeps replacing leaves a stale claim behind each time.
+            if len(self._owners) > 2 * len(self._nodes):
+                self._owners = {k: path for k, path in self._owners.items() if self._is_at(k, path)}
+            self._owners[key] = node.path
+        return None
+
+    def _is_at(self, key: tuple[int, int], path: str) -> bool:
+        node = self.get(path)
+        return bool(node and node.stamp and (node.stamp.device, node.stamp.inode) == key)
 
     def remove(self, node: Node) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 
 _DATE = r"20\d\d-?[01]\d-?[0-3]\d(?:[-_T.]?\d[\d_:.-]{0,20})?"
 _ROTATED = re.compile(
@@ -50,9 +51,7 @@ def generations(path: str) -> list[tuple[str, int]]:
             status = os.stat(os.path.join(folder, rotated))
             if stat.S_ISREG(status.st_mode):
                 found[rotated] = status
-    # Compressing a file may renew its time, and then only the names tell the order.
-    by_name = any(rotated.endswith(".gz") for rotated in found)
-    order = sorted(found, key=lambda n: (0 if by_name else found[n].st_mtime_ns, _age(name, n), n))
+    order = _oldest_first(name, {rotated: found[rotated].st_mtime_ns for rotated in found})
     return [(os.path.join(folder, rotated), found[rotated].st_ino) for rotated in order]
 
 
@@ -62,11 +61,23 @@ def with_inode(folder: str, inode: int | None) -> list[str]:
         return [entry.path for entry in entries if entry.inode() == inode]
 
 
-def _age(log: str, rotated: str) -> int:
-    if rotated == f"{log}.gz":
-        return 0
+def _oldest_first(log: str, times: dict[str, int]) -> list[str]:
+    by_name = sorted(times, key=lambda name: (-_number(name), name))
+    series = [name for name in by_name if name.removesuffix(".gz") not in _lone_names(log)]
+    # Compressing a file may renew its time, which cannot truly be later than its successor's.
+    if any(name.endswith(".gz") for name in series):
+        for newer, older in pairwise(reversed(series)):
+            times[older] = min(times[older], times[newer])
+    return sorted(by_name, key=times.__getitem__)
+
+
+def _lone_names(log: str) -> tuple[str, ...]:
+    return log, f"{log}.old", f"{log}.bak"
+
+
+def _number(rotated: str) -> int:
     match = _ROTATED.fullmatch(rotated)
-    return -int(match["number"]) if match and match["number"] else -1000
+    return int(match["number"] or 0) if match else 0
 
 
 def _rotated_in(folder: str) -> dict[str, list[str]]:

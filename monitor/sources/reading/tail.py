@@ -89,8 +89,10 @@ class Tail:
         cursors = _with_previous(self._cursors[log])
         return log if any(c.inode == inode and self._holds(path, c) for c in cursors) else None
 
-    def is_elsewhere(self, path: str) -> bool:
-        """Whether a log whose name is gone can still be read."""
+    def is_anywhere(self, path: str) -> bool:
+        """Whether a log can still be read, under its own name or another."""
+        if os.path.isfile(path):
+            return True
         try:
             cursor = self._cursors.get(path)
             chain = self._chain(path)
