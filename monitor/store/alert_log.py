@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
 from monitor.model.views import AlertView
 from monitor.store.alert_views import NAMED_ALERTS, bare_view
 from monitor.store.bounds import finite, fit_integer
 from monitor.store.database import NEWS
-from monitor.store.driver import is_postgres
+from monitor.store.driver import AnyRow, insert_row, is_postgres
 from monitor.store.tables import alert_changes, alerts
 from monitor.store.text import log_text, plain
 
@@ -121,7 +121,7 @@ class AlertLog:
             )
             self._append(ChangeType.RESOLVED, None, alert_id, send=True)
 
-    def _numbered(self, run_id: int, number: int) -> Row[Any] | None:
+    def _numbered(self, run_id: int, number: int) -> AnyRow | None:
         return self._connection.execute(
             select(alerts.c.id, alerts.c.announced, alerts.c.resolved_at).where(
                 alerts.c.run_id == run_id, alerts.c.number == number
@@ -129,8 +129,7 @@ class AlertLog:
         ).first()
 
     def _insert(self, **values: Any) -> int:
-        inserted = alerts.insert().returning(alerts.c.id)
-        alert_id: int = self._connection.scalar(inserted, {"created_at": self._now, **values})
+        alert_id = insert_row(self._connection, alerts, {"created_at": self._now, **values})
         if values.get("incident_id") is None:
             self._update(alert_id, incident_id=alert_id)
         return alert_id

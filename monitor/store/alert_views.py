@@ -1,18 +1,18 @@
 """Rows of `alerts` as the public JSON."""
 
 import json
-from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from monitor.model.values import log_time_text, utc_text
 from monitor.model.views import AlertView
+from monitor.store.driver import AnyRow
 from monitor.store.tables import alerts, runs
 
 NAMED_ALERTS = select(alerts, runs.c.name.label("run_name")).outerjoin(runs)
 
 
-def bare_view(row: Row[Any]) -> AlertView:
+def bare_view(row: AnyRow) -> AlertView:
     """Takes a row of `NAMED_ALERTS`, and leaves deliveries and actions empty."""
     return {
         "id": row.id,

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from math import floor, isfinite
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import msgspec
 from monitor.model.signals import Record
 from monitor.model.values import COMMON_METRICS, MAX_STEP, json_number
 from monitor.store.metrics import PACE
-from monitor.store.points import RANKS_PER_ATTEMPT, Points, is_rising, joined, settled
+from monitor.store.points import RANKS_PER_ATTEMPT, Points, is_constant, is_rising, joined, settled
 from monitor.store.text import plain
 
 _Number = TypeVar("_Number", int, float)
@@ -29,9 +30,11 @@ class Group:
         self._ranks = [record.attempt * RANKS_PER_ATTEMPT + record.fidelity for record in records]
         self._at = _in_range([record.at for record in records])
         self._times = [None if at is None else floor(at) for at in self._at]
-        by_name = zip(*[record.metrics.values() for record in records], strict=True)
         names = _fit_names(tuple(records[0].metrics))
-        self.values = dict(zip(names, map(list, by_name), strict=True))
+        flat = list(chain.from_iterable(record.metrics.values() for record in records))
+        self.values: dict[str, list[Any]] = {
+            name: flat[position :: len(names)] for position, name in enumerate(names)
+        }
         if records[0].step_seconds is not None:
             self.values[PACE] = [record.step_seconds for record in records]
 
@@ -43,10 +46,10 @@ class Group:
         steps = self.numbers if self.stepless else self._steps
         return Points(steps, self.values[name], self._times, self._ranks)
 
-    def columns(self) -> dict[str, Sequence[Any]]:
+    def columns(self) -> dict[str, list[Any]]:
         """For the `records` table, less those that would be all null."""
         records = self._records
-        columns: dict[str, Sequence[Any]] = {
+        columns: dict[str, list[Any]] = {
             "number": self.numbers,
             "attempt": [record.attempt for record in records],
             "source_id": [record.source_id for record in records],
@@ -59,12 +62,12 @@ class Group:
                 columns[name] = column
         return columns | self._value_columns()
 
-    def _value_columns(self) -> dict[str, Sequence[Any]]:
-        columns: dict[str, Sequence[Any]] = {}
-        extra: dict[str, Sequence[float | None]] = {}
+    def _value_columns(self) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {}
+        extra: dict[str, list[float | None]] = {}
         non_finite: defaultdict[int, dict[str, object]] = defaultdict(dict)
         for name, values in self.values.items():
-            finite: Sequence[float | None] = values
+            finite = values
             if not isfinite(sum(values)):
                 finite = [value if isfinite(value) else None for value in values]
                 for position, value in enumerate(values):
@@ -137,8 +140,16 @@ def _fit_names(names: tuple[str, ...]) -> list[str]:
     return [plain(name) or "unnamed" for name in names]
 
 
-def _json_rows(columns: dict[str, Sequence[float | None]]) -> list[str]:
-    keys = (msgspec.json.encode(name).decode().replace("%", "%%") for name in columns)
-    template = "{" + ",".join(f"{key}:%s" for key in keys) + "}"
-    spelled = (msgspec.json.encode(values).decode()[1:-1].split(",") for values in columns.values())
+def _json_rows(columns: dict[str, list[float | None]]) -> list[str]:
+    """A JSON object for each position. Encoding whole columns is far quicker than each row."""
+    members: list[str] = []
+    spelled: list[list[str]] = []
+    for name, values in columns.items():
+        key = msgspec.json.encode(name).decode().replace("%", "%%")
+        if spelled and is_constant(values):
+            members.append(f"{key}:{msgspec.json.encode(values[0]).decode()}")
+        else:
+            members.append(f"{key}:%s")
+            spelled.append(msgspec.json.encode(values).decode()[1:-1].split(","))
+    template = "{" + ",".join(members) + "}"
     return [template % row for row in zip(*spelled, strict=True)]

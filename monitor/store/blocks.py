@@ -6,10 +6,10 @@ import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
 from monitor.store.driver import Prepared
-from monitor.store.points import Points
+from monitor.store.points import Points, is_constant
 from monitor.store.tables import series_blocks
 
-decode_block = msgspec.msgpack.Decoder(Points).decode
+_decode = msgspec.msgpack.Decoder(tuple[int, Points]).decode
 
 _start = series_blocks.c.first_step
 _in_level = [
@@ -48,8 +48,7 @@ class Blocks:
         return _decoded(self._run(_ONWARD, level=level, low=low, most=most))
 
     def insert(self, level: int, points: Points) -> None:
-        packed = msgspec.msgpack.encode(points)
-        self._run(_INSERT, level=level, first_step=points.steps[0], points=packed)
+        self._run(_INSERT, level=level, first_step=points.steps[0], points=pack(points))
 
     def delete(self, level: int, low: int, high: int) -> None:
         self._run(_DELETE, level=level, low=low, high=high)
@@ -59,5 +58,25 @@ class Blocks:
         return rows
 
 
+def pack(points: Points) -> bytes:
+    """A column that can be told from its first item, as most can, keeps only that."""
+    steps, count = points.steps, len(points)
+    others = (points.values, points.times, points.ranks)
+    columns = [
+        steps[:1] if steps[-1] - steps[0] == count - 1 else steps,
+        *(column[:1] if is_constant(column) else column for column in others),
+    ]
+    return msgspec.msgpack.encode((count, columns))
+
+
+def unpack(packed: bytes) -> Points:
+    count, points = _decode(packed)
+    if len(points.steps) < count:
+        points.steps = list(range(points.steps[0], points.steps[0] + count))
+    for column in (points.values, points.times, points.ranks):
+        column *= count // len(column)
+    return points
+
+
 def _decoded(rows: Iterable[tuple[bytes]]) -> list[Points]:
-    return [decode_block(packed) for (packed,) in rows]
+    return [unpack(packed) for (packed,) in rows]

@@ -3,14 +3,12 @@
 All times here are the database's, so the hosts' clocks need not agree.
 """
 
-from typing import Any
-
-from sqlalchemy import ColumnElement, Connection, Row, case, exists, func, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from monitor.model.alerts import Kind, Severity
 from monitor.model.values import utc_text
 from monitor.store.alert_log import AlertLog, own_alerts
-from monitor.store.driver import database_time
+from monitor.store.driver import AnyRow, database_time, insert_row
 from monitor.store.tables import LIVE_STATES, collectors, leases, runs
 from monitor.store.text import log_text, plain
 
@@ -28,12 +26,9 @@ def join(connection: Connection, host: str, watching: str | None) -> int:
 
     A collector with the same host and paths as a silent one is taken to be that one, restarted.
     """
-    now = database_time(connection)
-    joined = collectors.insert().values(
-        host=plain(host), watching=watching and log_text(watching), started_at=now, seen_at=now
-    )
-    process_id: int = connection.scalar(joined.returning(collectors.c.id))
-    return process_id
+    now = connection.scalar(select(database_time(connection)))
+    names = {"host": plain(host), "watching": watching and log_text(watching)}
+    return insert_row(connection, collectors, {**names, "started_at": now, "seen_at": now})
 
 
 def beat(connection: Connection, process_id: int) -> bool:
@@ -91,7 +86,7 @@ def check_others(
 
 def _roll_call(
     connection: Connection, process_id: int, silent_seconds: float
-) -> tuple[list[Row[Any]], list[str], float]:
+) -> tuple[list[AnyRow], list[str], float]:
     """The collectors to report, the keys of alerts to resolve, and the time."""
     clock = database_time(connection)
     _write_off(connection, clock)

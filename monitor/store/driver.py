@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import (
     ClauseElement,
@@ -12,11 +12,17 @@ from sqlalchemy import (
     Dialect,
     Double,
     Insert,
+    Row,
+    Select,
     Table,
     literal_column,
 )
 
-_ROWS_PER_INSERT = 32
+AnyRow: TypeAlias = Row[*tuple[Any, ...]]
+AnySelect: TypeAlias = Select[*tuple[Any, ...]]
+
+_ROWS_PER_INSERT = (56, 8, 1)
+"""The most keeps under the 999 parameters that an older SQLite allows."""
 _ROWS_WORTH_A_COPY = 8
 
 
@@ -73,6 +79,13 @@ def lift_time_limits(connection: Connection) -> None:
             connection.exec_driver_sql(f"SET LOCAL {limit}_timeout = 0")
 
 
+def insert_row(connection: Connection, table: Table, values: Mapping[str, Any]) -> int:
+    """Returns its id, without RETURNING: many clusters have a SQLite too old for that."""
+    key = connection.execute(table.insert(), values).inserted_primary_key
+    assert key is not None
+    return int(key[0])
+
+
 def insert_if_new(connection: Connection, table: Table) -> Insert:
     """An INSERT that does nothing where the row's key is taken."""
     dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
@@ -94,7 +107,7 @@ def insert_columns(
         for position, column in enumerate(columns.values()):
             flat[position :: len(names)] = column
         done = 0
-        for height in (_ROWS_PER_INSERT, 1):
+        for height in _ROWS_PER_INSERT:
             size = height * len(names)
             starts = range(done, len(flat) - size + 1, size)
             if starts:
@@ -105,9 +118,17 @@ def insert_columns(
         for row in rows:
             cursor.execute(_insert(table.name, names, "%s", 1), row)
     else:
-        with cursor.copy(f"COPY {_target(table.name, names)} FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+        copy_rows(connection, table, names, rows)
+
+
+def copy_rows(
+    connection: Connection, table: Table, names: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """PostgreSQL only."""
+    cursor: Any = connection.connection.cursor()
+    with cursor.copy(f"COPY {_target(table.name, names)} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
 
 
 @lru_cache(maxsize=256)

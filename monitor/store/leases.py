@@ -33,7 +33,7 @@ _FENCE = Prepared(
 
 def acquire(connection: Connection, holder: int, places: Collection[Place]) -> dict[Place, int]:
     """Returns the fences of those that the holder now has. The rest are another's: ask again."""
-    won = {}
+    won: dict[Place, int] = {}
     for some in _batches(places):
         these = _is_among(some)
         known = {Place(*row) for row in connection.execute(_PLACES.where(these))}

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from monitor.model.values import COMMON_METRICS, json_number
 from monitor.model.views import MetricView
 from monitor.store.blocks import Blocks
-from monitor.store.driver import Prepared
+from monitor.store.driver import Prepared, insert_row
 from monitor.store.points import RANKS_PER_ATTEMPT, Points
 from monitor.store.pyramid import Level, Pyramid
 from monitor.store.tables import metrics, series_blocks
@@ -29,7 +29,6 @@ _of_run = metrics.c.run_id == bindparam("run_id")
 _COUNT = Prepared(
     select(func.count()).where(_of_run, *(metrics.c.name != name for name in _ALWAYS_KEPT))
 )
-_INSERT = Prepared(metrics.insert().returning(metrics.c.id), ("run_id", "name", "summary", "tails"))
 _UPDATE = Prepared(
     metrics.update().where(metrics.c.id == bindparam("metric")), ("summary", "tails")
 )
@@ -128,8 +127,8 @@ def admit(connection: Connection, run_id: int, names: tuple[str, ...]) -> dict[s
             if room <= 0 or len(name) > MAX_NAME_LENGTH:
                 continue
             room -= 1
-        added = _INSERT.run(connection, run_id=run_id, name=name, summary="", tails=b"")
-        found[name] = Metric(connection, added.fetchall()[0][0], Tails())
+        row = {"run_id": run_id, "name": name, "summary": "", "tails": b""}
+        found[name] = Metric(connection, insert_row(connection, metrics, row), Tails())
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from math import isfinite
 from operator import lt
+from typing import Any
 
 from msgspec import Struct
 
@@ -51,6 +52,10 @@ def joined(parts: Iterable[Points]) -> Points:
 
 def is_rising(steps: Sequence[int]) -> bool:
     return all(map(lt, steps, steps[1:]))
+
+
+def is_constant(column: list[Any]) -> bool:
+    return bool(column[0] == column[-1]) and column.count(column[0]) == len(column)
 
 
 def settled(points: Points) -> Points:

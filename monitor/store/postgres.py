@@ -1,8 +1,9 @@
 """PostgreSQL through psycopg 3, with a limit on every wait."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psycopg
@@ -23,10 +24,11 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "20000",
 }
-# The last one frees the locks of a collector that froze inside a transaction.
-_TIME_LIMITS = (
-    "SET statement_timeout = '60s'; SET lock_timeout = '25s'; "
-    "SET idle_in_transaction_session_timeout = '20s'"
+_TIME_LIMITS = "SET statement_timeout = '60s'; SET lock_timeout = '25s'"
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# The time-out frees the locks of a collector that froze inside a transaction.
+_BEGIN_WRITING = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 )
 _MIGRATION_LOCK = int.from_bytes(b"tm.schem")
 
@@ -35,7 +37,10 @@ _PASSING = ("08", "40", "53", "55", "57", "58", "25006", "25P03", "23503")
 # Login, no such database or schema, damage, no privilege, text that its encoding cannot hold.
 _FINAL = ("28", "3D", "3F", "XX", "42501", "22P05")
 # libpq gives no SQLSTATE for a failed connection, only the server's words.
-_REFUSALS = ("authentication failed", "does not exist", "no password", "pg_hba.conf", "denied")
+_REFUSAL = re.compile(
+    r"authentication failed|does not exist|no password|pg_hba\.conf|permission denied"
+    r"|invalid .*(option|value)|bad value for"
+)
 
 
 class Postgres:
@@ -67,25 +72,19 @@ class Postgres:
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             schema.upgrade(connection, self.label)
 
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._transaction("BEGIN ISOLATION LEVEL READ COMMITTED") as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._transaction(_BEGIN_WRITING)
 
-    @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        with self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") as connection:
-            yield connection
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._transaction(_BEGIN_READING)
 
     def explain(self, error: BaseException) -> TrainmonError | None:
         code = getattr(error, "sqlstate", None) or ""
         cause = self._first_line(error)
-        if code.startswith(_FINAL) or (not code and any(word in cause for word in _REFUSALS)):
+        if code.startswith(_FINAL) or (not code and _REFUSAL.search(str(error))):
             return TrainmonError(f"{self.label} cannot be used: {cause}")
         if code.startswith(_PASSING) or (not code and isinstance(error, psycopg.OperationalError)):
             return StoreUnavailable(f"{self.label} is unavailable: {cause}")
-        if "invalid connection option" in cause or "bad value for" in cause:
-            return TrainmonError(f"{self.label} cannot be used: {cause}")
         return None
 
     def close(self) -> None:
@@ -114,7 +113,7 @@ class Postgres:
                 if is_new:
                     driver.autocommit = True
                     driver.execute(_TIME_LIMITS)
-                driver.execute(begin.encode())
+                driver.execute(begin.encode(), prepare=False)
             except psycopg.Error:
                 connection.invalidate()
                 connection.close()

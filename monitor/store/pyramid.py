@@ -14,7 +14,7 @@ from itertools import pairwise
 from msgspec import Struct, field
 
 from monitor.store.blocks import Blocks
-from monitor.store.points import Points, extremes, joined, merged, replaced, thinned
+from monitor.store.points import Points, extremes, is_constant, joined, merged, replaced, thinned
 
 WINDOW = 32
 BLOCK_POINTS = 1024
@@ -109,7 +109,8 @@ class Pyramid:
         for start, stop in pairwise(cuts):
             self._blocks.insert(depth, points if blocks == 1 else points.part(start, stop))
             edges += range(start, stop, WINDOW)
-        kept = extremes(points.values, [*edges, len(points)])
+        is_flat = bool(points) and is_constant(points.values)
+        kept = edges if is_flat else extremes(points.values, [*edges, len(points)])
         self._put(depth + 1, points.picked(kept), low, high)
 
 

@@ -5,9 +5,8 @@ Lists come oldest first, a page at a time, with the `after` for the next page or
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Column, Connection, Row, Select, bindparam, func, select
+from sqlalchemy import Column, Connection, bindparam, func, select
 
 from monitor.model.alerts import ChangeType
 from monitor.model.values import MAX_STEP, log_time_text
@@ -16,7 +15,7 @@ from monitor.store import tables
 from monitor.store.alert_log import AlertLog, Change
 from monitor.store.alert_views import NAMED_ALERTS
 from monitor.store.bounds import fit_integer
-from monitor.store.driver import Prepared
+from monitor.store.driver import AnyRow, AnySelect, Prepared
 from monitor.store.run_views import RUNS, alert_views, run_views
 from monitor.store.text import plain
 
@@ -146,8 +145,8 @@ def last_change_id(connection: Connection) -> int:
 
 
 def _page(
-    connection: Connection, chosen: Select[Any], key: Column[int], limit: int, after: int | None
-) -> tuple[Sequence[Row[Any]], int | None]:
+    connection: Connection, chosen: AnySelect, key: Column[int], limit: int, after: int | None
+) -> tuple[Sequence[AnyRow], int | None]:
     page = chosen.where(key > _clamped(after or 0)).order_by(key).limit(limit + 1)
     rows = connection.execute(page).all()
     return rows[:limit], rows[limit - 1].id if len(rows) > limit else None

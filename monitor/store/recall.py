@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from functools import reduce
 from itertools import groupby, islice
-from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from monitor.model.alerts import Alert, Kind, Severity
 from monitor.model.config import RunConfig
@@ -17,6 +17,7 @@ from monitor.model.signals import Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
 from monitor.model.values import load_state
 from monitor.store import tables
+from monitor.store.driver import AnyRow
 from monitor.store.records import BATCH, from_row
 
 _NON_FINITE = ("nan", "inf", "-inf")
@@ -105,7 +106,7 @@ def alerts(connection: Connection, run_id: int) -> list[Alert]:
 def checkpoints(connection: Connection, run_id: int) -> list[Checkpoint]:
     table = tables.checkpoints
     of_run = select(table).where(table.c.run_id == run_id)
-    rows = connection.execute(of_run.order_by(table.c.step.nulls_last(), table.c.name))
+    rows = connection.execute(of_run.order_by(*tables.CHECKPOINT_ORDER))
     return [msgspec.convert(row, Checkpoint, from_attributes=True) for row in rows]
 
 
@@ -145,24 +146,22 @@ def records(connection: Connection, run_id: int, attempt: int | None) -> Iterato
 
 def _one_a_step(worst_first: Iterator[Record]) -> Iterator[Record]:
     for step, copies in groupby(worst_first, key=lambda record: record.step):
-        if step is None:
-            yield from copies
-            continue
-        best = next(copies)
-        for better in copies:
-            better.metrics = best.metrics | better.metrics
-            for name in ("at", "step_seconds", "bar_step"):
-                if getattr(better, name) is None:
-                    setattr(better, name, getattr(best, name))
-            best = better
-        yield best
+        yield from copies if step is None else [reduce(_overlaid, copies)]  # noqa: B031
+
+
+def _overlaid(worse: Record, better: Record) -> Record:
+    better.metrics = worse.metrics | better.metrics
+    for name in ("at", "step_seconds", "bar_step"):
+        if getattr(better, name) is None:
+            setattr(better, name, getattr(worse, name))
+    return better
 
 
 def _at(table: Table, place: Place) -> ColumnElement[bool]:
     return (table.c.volume == place.volume) & (table.c.folder == place.folder)
 
 
-def _summary(row: Row[Any]) -> RunSummary | None:
+def _summary(row: AnyRow) -> RunSummary | None:
     if row.collector_state is None:
         return None
     return RunSummary(

@@ -1,17 +1,16 @@
 """Stores records, and keeps each metric's summary and series true to them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import COMMON_METRICS
 from monitor.store import metrics
 from monitor.store.batch import Group, grouped, series_of
 from monitor.store.bounds import fit_integer
-from monitor.store.driver import Prepared, insert_columns
+from monitor.store.driver import AnyRow, Prepared, insert_columns
 from monitor.store.tables import records, runs
 
 BATCH = 1000
@@ -68,7 +67,7 @@ def drop(connection: Connection, run_id: int) -> None:
     connection.execute(records.delete().where(records.c.run_id == run_id))
 
 
-def from_row(row: Row[Any]) -> Record:
+def from_row(row: AnyRow) -> Record:
     """Takes a whole row of `records`."""
     _, _, attempt, source_id, fidelity, step, bar_step, at, seconds, *common, extra, marked = row
     named = dict(zip(COMMON_METRICS, common, strict=True))
@@ -96,7 +95,7 @@ def _derive(connection: Connection, run_id: int, groups: Sequence[Group]) -> int
 
 def _as_stored(
     connection: Connection, run_id: int, *conditions: ColumnElement[bool]
-) -> Iterator[Sequence[Row[Any]]]:
+) -> Iterator[Sequence[AnyRow]]:
     """A query for each batch, so that the caller may write in between."""
     after = 0
     chosen = select(records).where(records.c.run_id == run_id, *conditions)

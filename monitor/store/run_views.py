@@ -7,16 +7,17 @@ from math import isfinite
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Row, Select, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from monitor.model.run import Status
 from monitor.model.values import COMMON_METRICS, json_number, utc_text
 from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
 from monitor.store.actions import action_views
 from monitor.store.alert_views import NAMED_ALERTS, bare_view
+from monitor.store.driver import AnyRow, AnySelect
 from monitor.store.metrics import MAX_METRICS, MAX_NAME_LENGTH, PACE
 from monitor.store.outbox import delivery_views
-from monitor.store.tables import alerts, checkpoints, metrics, runs, sources
+from monitor.store.tables import CHECKPOINT_ORDER, Id, alerts, checkpoints, metrics, runs, sources
 from monitor.store.text import plain
 
 RUNS = select(*(column for column in runs.c if column is not runs.c.collector_state)).where(
@@ -27,26 +28,22 @@ _CONTRACT_CONFIG = ("max_steps", "save_steps", "logging_steps", "learning_rate",
 _COMMON_ORDER = {name: position for position, name in enumerate(COMMON_METRICS)}
 _IDS_AT_ONCE = 5000
 
-_ids = bindparam("ids", expanding=True)
+_ids = bindparam("ids", expanding=True, type_=Id)
 _FILES = select(sources.c.run_id, sources.c.label).where(sources.c.run_id.in_(_ids))
 _METRICS = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
     metrics.c.run_id.in_(_ids), metrics.c.name != PACE
 )
-_CHECKPOINTS = (
-    select(checkpoints)
-    .where(checkpoints.c.run_id.in_(_ids))
-    .order_by(checkpoints.c.step.nulls_last(), checkpoints.c.modified.nulls_first(), "name")
-)
+_CHECKPOINTS = select(checkpoints).where(checkpoints.c.run_id.in_(_ids)).order_by(*CHECKPOINT_ORDER)
 _ALERTS = NAMED_ALERTS.where(alerts.c.run_id.in_(_ids)).order_by(alerts.c.id)
 
 
-def run_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[RunView]:
+def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
     """Takes rows of `RUNS`."""
     ids = [row.id for row in rows]
     if not ids:
         return []
 
-    def by_run(statement: Select[Any]) -> defaultdict[int, list[Row[Any]]]:
+    def by_run(statement: AnySelect) -> defaultdict[int, list[AnyRow]]:
         found = defaultdict(list)
         for row in connection.execute(statement, {"ids": ids}).all():
             found[row.run_id].append(row)
@@ -86,7 +83,7 @@ def run_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[RunView]
     ]
 
 
-def alert_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[AlertView]:
+def alert_views(connection: Connection, rows: Sequence[AnyRow]) -> list[AlertView]:
     """Takes rows of `NAMED_ALERTS`."""
     views = [bare_view(row) for row in rows]
     for start in range(0, len(views), _IDS_AT_ONCE):
@@ -99,14 +96,14 @@ def alert_views(connection: Connection, rows: Sequence[Row[Any]]) -> list[AlertV
     return views
 
 
-def eta_seconds(run: Row[Any]) -> int | None:
+def eta_seconds(run: AnyRow) -> int | None:
     if run.state != Status.RUNNING or None in (run.step, run.total_steps, run.seconds_per_step):
         return None
     seconds = (run.total_steps - run.step) * run.seconds_per_step
     return round(seconds) if 0 <= seconds < 2**53 else None
 
 
-def _metrics(rows: list[Row[Any]]) -> dict[str, MetricView]:
+def _metrics(rows: list[AnyRow]) -> dict[str, MetricView]:
     rows.sort(key=lambda row: (_COMMON_ORDER.get(row.name, len(_COMMON_ORDER)), row.name))
     return {name: msgspec.json.decode(summary) for _, name, summary in rows}
 
@@ -126,7 +123,7 @@ def _time_spent(stored: str) -> dict[str, float]:
     return {part: round(seconds, 3) if isfinite(seconds) else 0.0 for part, seconds in parts}
 
 
-def _checkpoint(row: Row[Any]) -> CheckpointView:
+def _checkpoint(row: AnyRow) -> CheckpointView:
     return {
         "name": plain(row.name),
         "step": row.step,
@@ -138,7 +135,7 @@ def _checkpoint(row: Row[Any]) -> CheckpointView:
     }
 
 
-def _notes(run: Row[Any]) -> list[NoteView]:
+def _notes(run: AnyRow) -> list[NoteView]:
     notes: list[NoteView] = json.loads(run.notes)
     if run.skipped_values:
         notes.append(

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from monitor.model.values import MAX_STEP, json_number, log_time_text
 from monitor.model.views import SeriesView
 from monitor.store import metrics, tables
-from monitor.store.blocks import decode_block
+from monitor.store.blocks import unpack
 from monitor.store.points import Points, joined, merged, thinned
 from monitor.store.queries import surviving_id
 from monitor.store.text import plain
@@ -77,7 +77,7 @@ def sparklines(
             blocks.c.metric_id.in_(ids), blocks.c.stepless == stepless, blocks.c.level == level
         )
         for metric_id, packed in connection.execute(of_level.order_by("metric_id", "first_step")):
-            parts[metric_id].append(decode_block(packed))
+            parts[metric_id].append(unpack(packed))
 
     outlines = {}
     for metric_id, (run_id, levels, stepless) in found.items():

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -51,17 +51,22 @@ class _Sqlite:
         )
         self._turnstile = threading.Lock()
         self._write_lock = threading.Lock()
+        self._writing_thread: int | None = None
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
+        if self._is_writing():
+            raise RuntimeError("a transaction inside another would wait for ever")
         # Without the turnstile, a backfill would take the lock again before a waiter woke.
         with self._turnstile:
             self._write_lock.acquire()
         try:
+            self._writing_thread = threading.get_ident()
             # A plain BEGIN fails at once, time-out or not, if it must turn from reading to writing.
             with _transaction(self._writer, "BEGIN IMMEDIATE"):
                 yield self._writer
         finally:
+            self._writing_thread = None
             self._write_lock.release()
 
     def explain(self, error: BaseException) -> TrainmonError | None:
@@ -79,6 +84,9 @@ class _Sqlite:
             if writer := self.__dict__.pop("_writer", None):
                 writer.close()
             self._engine.dispose()
+
+    def _is_writing(self) -> bool:
+        return self._writing_thread == threading.get_ident()
 
     @cached_property
     def _writer(self) -> Connection:
@@ -104,7 +112,7 @@ class SqliteScratch(_Sqlite):
 
     def reading(self) -> AbstractContextManager[Connection]:
         # No other connection can see it.
-        return self.writing()
+        return nullcontext(self._writer) if self._is_writing() else self.writing()
 
 
 class SqliteFile(_Sqlite):
@@ -177,7 +185,7 @@ def _transaction(connection: Connection, begin: str) -> Iterator[None]:
             yield
     finally:
         # A COMMIT that fails leaves the transaction open.
-        if driver.in_transaction:
+        if not connection.invalidated and driver.in_transaction:
             driver.rollback()
 
 

@@ -169,6 +169,8 @@ checkpoints = Table(
     Column("kept_at", FilePath),
 )
 
+CHECKPOINT_ORDER = (checkpoints.c.step.is_(None), checkpoints.c.step, checkpoints.c.name)
+
 alerts = Table(
     "alerts",
     metadata,

@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import lru_cache
 
 from sqlalchemy import Dialect, Text, TypeDecorator
 
@@ -20,10 +19,6 @@ def plain(text: str) -> str:
 def log_text(text: str) -> str:
     """Text that came out of a log, so may hold a secret."""
     return mask(plain(text))
-
-
-recent_log_text = lru_cache(maxsize=8192)(log_text)
-"""For short lines that are saved again with every chunk."""
 
 
 def quote_path(path: str) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection, bindparam
 
 from monitor.model.alerts import AlertChange, ChangeType
-from monitor.model.files import Cursor, FileKind
+from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.run import Checkpoint, Status, TimeSpent
 from monitor.model.signals import Record
 from monitor.model.stored import Place, RunEvent, RunSummary, Source
@@ -16,10 +16,11 @@ from monitor.store import records as record_store
 from monitor.store import tables
 from monitor.store.alert_log import AlertLog
 from monitor.store.bounds import finite, fit_integer
-from monitor.store.driver import Prepared, insert_columns
+from monitor.store.driver import Prepared, insert_columns, insert_row
 from monitor.store.errors import RunGone
+from monitor.store.masking import masked_lines, masked_state
 from monitor.store.tables import runs, sources
-from monitor.store.text import log_text, plain, quote_path, recent_log_text
+from monitor.store.text import log_text, plain, quote_path
 
 _SAVE_RUN = Prepared(
     runs.update().where(runs.c.id == bindparam("run")),
@@ -41,8 +42,9 @@ class Writer:
         self._now = now
 
     def add_run(self, place: Place, key: str, name: str, host: str) -> int:
-        run_id: int = self._connection.scalar(
-            runs.insert().returning(runs.c.id),
+        return insert_row(
+            self._connection,
+            runs,
             {
                 "name": plain(name),
                 "host": plain(host),
@@ -60,17 +62,8 @@ class Writer:
                 "notes": "[]",
             },
         )
-        return run_id
 
     def save_run(self, run_id: int, summary: RunSummary, state: str) -> None:
-        notes = [
-            {
-                "code": note.code,
-                "text": recent_log_text(note.text),
-                "fix": note.fix and recent_log_text(note.fix),
-            }
-            for note in summary.notes
-        ]
         good = summary.last_good_checkpoint
         saved = _SAVE_RUN.run(
             self._connection,
@@ -89,15 +82,16 @@ class Writer:
             updated_at=self._now,
             config=dump_state(summary.config),
             time_spent=dump_state(summary.time_spent),
-            notes=_json(notes),
-            collector_state=state,
+            notes=_json([_public_note(note) for note in summary.notes]),
+            collector_state=masked_state(state),
         )
         if not saved.rowcount:
             raise RunGone(f"run {run_id} is no longer in the database")
 
     def add_source(self, place: Place, path: str, label: str, kind: FileKind) -> Source:
-        source_id: int = self._connection.scalar(
-            sources.insert().returning(sources.c.id),
+        source_id = insert_row(
+            self._connection,
+            sources,
             {
                 "volume": place.volume,
                 "folder": place.folder,
@@ -122,8 +116,8 @@ class Writer:
             kind=source.kind.value,
             updated_at=self._now,
             cursor=_json(source.cursor),
-            recent_lines=_json(list(map(recent_log_text, source.recent_lines))),
-            parser_state=source.state,
+            recent_lines=_json(masked_lines(source.recent_lines)),
+            parser_state=masked_state(source.state),
         )
         if not saved.rowcount:
             raise RunGone(f"{plain(source.label)} is no longer in the database")
@@ -180,7 +174,7 @@ class Writer:
         self._alert_log().announce_run(run_id, type)
 
     def recount(self, run_id: int, attempt: int, step_of: Callable[[Record], int | None]) -> bool:
-        """Corrects the steps of that attempt's counted records, in stored order. True if any moved."""
+        """Gives an attempt's counted records their right steps, in order. True if any moved."""
         return record_store.recount(self._connection, run_id, attempt, step_of)
 
     def merge_runs(self, absorbed: int, into: int) -> None:
@@ -203,6 +197,11 @@ class Writer:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _public_note(note: Note) -> Note:
+    text, fix = masked_lines((note.text, note.fix or ""))
+    return Note(note.code, text, fix or None)
 
 
 def _public(value: str | float | list[str] | None) -> object:

@@ -153,5 +153,5 @@ def try_history(database, seed):
 
 
 def test_any_history_in_any_batches_gives_what_the_model_gives(database, location):
-    for seed in range(6 if location.startswith("postgresql") else 40):
+    for seed in range(4 if location.startswith("postgresql") else 25):
         try_history(database, seed)

@@ -1,0 +1,105 @@
+"""The migrations give the same tables as the code, and a released database stays readable."""
+
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from alembic.script import ScriptDirectory
+from sqlalchemy import inspect, text
+
+from monitor.store import queries, recall, schema
+from monitor.store.database import Database
+from monitor.store.series import series
+from tests.store.making import ask, record, writing
+from tests.store.sample import ODD_PLACE, all_views, fill
+
+FIRST_RELEASE = Path(__file__).with_name("release_0001.sql")
+
+NEXT_MIGRATION = """
+import sqlalchemy as sa
+from alembic import op
+
+revision, down_revision = "9999", "{}"
+
+def upgrade():
+    with op.batch_alter_table("runs") as runs:
+        runs.alter_column("host", existing_type=sa.Text(), nullable=True)
+        runs.add_column(sa.Column("owner", sa.Text()))
+"""
+
+
+def layout(connection):
+    looks = inspect(connection)
+    found = {
+        table: repr(
+            (
+                looks.get_columns(table),
+                looks.get_pk_constraint(table),
+                sorted(looks.get_foreign_keys(table), key=repr),
+                sorted(looks.get_indexes(table), key=repr),
+                looks.get_table_options(table),
+            )
+        )
+        for table in looks.get_table_names()
+        if table != schema.version.name
+    }
+    if connection.dialect.name == "sqlite":
+        counting = "SELECT name FROM sqlite_master WHERE sql LIKE '%AUTOINCREMENT%'"
+        found["never reuse ids"] = set(connection.scalars(text(counting)))
+    return found
+
+
+def test_the_newest_migration_is_the_one_that_the_code_expects():
+    assert ScriptDirectory(schema.migrations_folder()).get_current_head() == schema.REVISION
+
+
+def test_migrating_from_nothing_gives_the_tables_of_a_new_database(database):
+    with database.write() as connection:
+        created = layout(connection)
+        schema.metadata.drop_all(connection)
+        schema.version.drop(connection)
+        schema.migrate(connection)
+        assert layout(connection) == created
+        assert schema.is_current(connection, "it")
+
+
+def test_daemons_that_start_together_upgrade_once_and_lose_nothing(
+    database, location, tmp_path, monkeypatch
+):
+    fill(database)
+    before = all_views(database)
+    folder = shutil.copytree(schema.migrations_folder(), tmp_path / "migrations")
+    (folder / "versions" / "9999.py").write_text(NEXT_MIGRATION.format(schema.REVISION))
+    monkeypatch.setattr(schema, "migrations_folder", lambda: folder)
+    monkeypatch.setattr(schema, "REVISION", "9999")
+
+    def start(_):
+        with closing(Database.open(location)) as upgraded:
+            return all_views(upgraded)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(start, range(3))) == [before] * 3
+    with database.read() as connection:
+        assert connection.scalar(text("SELECT count(*) FROM runs WHERE owner IS NULL")) == 2
+
+
+def test_a_database_of_the_first_release_opens_whole(tmp_path):
+    """The dump is frozen. If this fails, write a migration; never make the dump again."""
+    with closing(sqlite3.connect(tmp_path / "old.db")) as old:
+        old.executescript(FIRST_RELEASE.read_text())
+    with (
+        closing(Database.open(str(tmp_path / "old.db"), exclusive=True)) as old,
+        closing(Database.open(str(tmp_path / "new.db"))) as new,
+    ):
+        run_id = fill(new)
+        assert ask(old, layout) == ask(new, layout)
+        for query in (recall.saved_runs, recall.sources):
+            assert ask(old, query, ODD_PLACE) == ask(new, query, ODD_PLACE)
+        assert all_views(old) == all_views(new)
+
+        with writing(old) as writer:
+            writer.add_records(run_id, [record(step, 2, loss=1.0) for step in range(21, 41)])
+        assert ask(old, series, run_id, "loss")["values"][19:] == [2.5] + [1.0] * 20
+        assert ask(old, queries.run, run_id)["metrics"]["loss"]["count"] == 40
