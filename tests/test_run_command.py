@@ -82,6 +82,13 @@ def test_a_wrong_option_is_told_before_the_job_starts(run, options):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
 
 
+def test_what_an_earlier_launch_left_behind_pages_nobody(run, receiver, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "metrics.csv").write_text("step,loss\n1,2\n2,nan\n3,nan\n4,nan\n5,nan\n")
+    assert run("pass", "--watch", tmp_path / "out").returncode == 0
+    assert alerts(receiver) == []
+
+
 def test_with_nowhere_to_write_the_job_still_runs(run):
     done = run("print('started')", state="/dev/null/state")
     assert (done.returncode, done.stdout) == (0, "started\n")

@@ -68,6 +68,7 @@ def run(
         # -P: a `monitor.py` of the job's must not be taken for ours.
         "monitor": [sys.executable, "-P", "-m", "monitor.cli.run_monitor"],
         "name": name,
+        "launched": time.time(),
         "paths": [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())],
         "config": config and str(config),
         "flags": given,

@@ -44,7 +44,7 @@ def watch_job(pid: int) -> None:
 
     clear_old_output(Path(folder).parent)
     exit_file = os.path.join(folder, relay.EXIT_FILE)
-    target = Target([folder, *plan["paths"]], pid, exit_file, job_directory=os.getcwd())
+    target = Target([folder, *plan["paths"]], pid, exit_file, os.getcwd(), plan["launched"])
     location = settings.db or state_folder.default_database([folder])
     run_daemon(settings, location, target, stop_job=stop_job)
 

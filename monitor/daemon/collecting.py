@@ -11,6 +11,7 @@ from monitor.daemon.clock import AwakeClock
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.vigil import Vigil
 from monitor.model.errors import TrainmonError
+from monitor.model.files import FileSeen, Sighting
 from monitor.model.stored import Place
 from monitor.pipeline.collector import Collector
 from monitor.pipeline.reader import Reader
@@ -40,6 +41,21 @@ class Target:
     """Where `trainmon run` notes the job's exit code; the daemon ends with the job."""
     job_directory: str | None = None
     """The job's working directory. Given that, the output folders that it names are watched too."""
+    launched: float | None = None
+    """When `trainmon run` started the job."""
+
+    def news_in(self, sightings: Sequence[Sighting]) -> list[Sighting]:
+        """What an earlier launch left in the output folder is not this job's trouble."""
+        if self.launched is None:
+            return list(sightings)
+        return [
+            seen
+            for seen in sightings
+            if not isinstance(seen, FileSeen)
+            or seen.modified >= self.launched
+            or seen.named
+            or seen.root == self.paths[0]  # The relay's copy, whatever its disk's clock says.
+        ]
 
 
 class Collecting:
@@ -68,7 +84,7 @@ class Collecting:
         self._jobs.start()
         self._keeping.start()
         try:
-            self._collector.notice(self._follower.survey(at_rest=False))
+            self._collector.notice(self._target.news_in(self._follower.survey(at_rest=False)))
             on_ready()
             while not self._stopping:
                 self._wake.clear()
@@ -87,6 +103,9 @@ class Collecting:
 
     def alive(self) -> bool:
         return self._follower.alive() and time.monotonic() - self._turned < STUCK_SECONDS
+
+    def follows(self, run_id: int) -> bool:
+        return run_id in self._vigil.caught_up
 
     def stats(self) -> dict[str, float]:
         return {
@@ -117,7 +136,7 @@ class Collecting:
 
     def _turn(self) -> float:
         collector, now = self._collector, self._clock()
-        collector.notice(self._follower.take())
+        collector.notice(self._target.news_in(self._follower.take()))
         if now - self._retried >= LONGEST_WAIT:
             self._retried = now
             collector.admission.try_again()
@@ -144,7 +163,7 @@ class Collecting:
         ended = any(self._vigil.is_gone(collector.roster.runs[run_id]) for run_id in due)
         paths = [file.path for run_id in due for file in collector.files_of(run_id)]
         look = self._follower.survey(at_rest=False) if ended else self._follower.sweep_now(paths)
-        collector.notice(look)
+        collector.notice(self._target.news_in(look))
         collector.read_all_but_big_files()
         for run_id in due:
             run = collector.roster.runs.get(run_id)
