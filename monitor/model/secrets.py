@@ -33,8 +33,8 @@ _PLACED = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _NAMED = re.compile(
-    r"""(?P<name> password | passwd | secret | credentials? | token
-          | (?:api|access|secret|private|routing|account|wandb|auth)[_ -]?key )
+    r"""(?P<name> (?:api|access|secret|private|routing|account|wandb|auth)[_ -]?key
+          | password | passwd | secret | credentials? | token )
         (?P<gap> \\?["']?[ \t]{0,4}(?:[:=]|[ ]\.{3,80}[ ])[ \t]{0,4} | [ ] )
         (?P<value> "[^"\n]{1,512}" | '[^'\n]{1,512}' | \\?["']?[^\s"',;&)}\]]++ )
     """,
@@ -43,7 +43,7 @@ _NAMED = re.compile(
 _FLAG = re.compile(r"(?<!\S)--[\w-]*$")
 _NO_SECRET = re.compile(r"none|null|true|false|<.*>|\$\{?\w+\}?|\*+|", re.IGNORECASE)
 _TOKEN_LIKE = re.compile(
-    r"(?=.*[A-Za-z])(?=.*\d)(?![\d.]+(?:e[-+]?\d+|[a-z]{1,2})$)[\w.~+/=:-]{8,}", re.ASCII
+    r"(?=.*[A-Za-z])(?=.*\d|.{20})(?![\d.]+(?:e[-+]?\d+|[a-z]{1,2})$)[\w.~+/=:-]{8,}", re.ASCII
 )
 
 # Most lines hold none of these, and a substring search is far cheaper than the patterns.
@@ -53,7 +53,8 @@ _ISSUED_HINTS = (
     *("whsec_", "akia", "asia", "eyj"),
 )
 _PLACED_HINTS = ("://", ".com/", "authorization", "bearer", "wandb login", "private key")
-_NAMED_HINTS = ("passw", "secret", "credential", "token", "key")
+_NAMED_HINTS = ("passw", "secret", "credential", "key")
+_TOKEN_HINT = re.compile(r"token(?![a-z_])")
 
 
 def mask(text: str) -> str:
@@ -62,7 +63,7 @@ def mask(text: str) -> str:
         text = _PLACED.sub(lambda match: match[match.lastindex or 0] + MASK, text)
     if any(hint in lowered for hint in _ISSUED_HINTS):
         text = _ISSUED.sub(MASK, text)
-    if any(hint in lowered for hint in _NAMED_HINTS):
+    if any(hint in lowered for hint in _NAMED_HINTS) or _TOKEN_HINT.search(lowered):
         text = _NAMED.sub(_mask_named, text)
     return text
 

@@ -1,5 +1,7 @@
 """Decides what one channel is to hear: routes, silences and reminders."""
 
+import logging
+
 from sqlalchemy import Connection
 
 from monitor.model.alerts import ChangeType, Kind
@@ -9,6 +11,8 @@ from monitor.notify.notice import REMINDER, make_notice, to_json
 from monitor.store import channels, outbox, queries, silences
 from monitor.store.channels import Standing
 from monitor.store.outbox import Delivery, State
+
+log = logging.getLogger(__name__)
 
 # On SQLite the collector waits while these are worked through.
 _CHANGES_AT_ONCE = 50
@@ -100,7 +104,7 @@ class Intake:
 
     def _take_note(self, type: str, at: float, run_id: int) -> None:
         if type.removeprefix("run.") in self._channel.notes:
-            run = queries.run(self._connection, run_id)
+            run = self._run(run_id)
             if run and self._channel.takes_run(run["name"]):
                 self._add(type, at, run, None)
 
@@ -109,7 +113,7 @@ class Intake:
             self._connection,
             self._name,
             type=type,
-            run_id=run["id"] if run else None,
+            run_id=alert["run_id"] if alert else run["id"] if run else None,
             alert_id=alert["id"] if alert else None,
             kind=alert["kind"] if alert else None,
             notice=self._notice(type, at, run, alert),
@@ -121,7 +125,15 @@ class Intake:
         return to_json(make_notice(type, at, run, alert)).decode()
 
     def _run_of(self, alert: AlertView) -> RunView | None:
-        return None if alert["run_id"] is None else queries.run(self._connection, alert["run_id"])
+        return None if alert["run_id"] is None else self._run(alert["run_id"])
+
+    def _run(self, run_id: int) -> RunView | None:
+        try:
+            return queries.run(self._connection, run_id)
+        except (ValueError, LookupError, TypeError):
+            # One damaged row must not hold up this alert and all that come after it.
+            log.exception("run %s cannot be read, so its messages go without its numbers", run_id)
+            return None
 
     def _has(self, alert_id: int, *states: State) -> bool:
         earlier = outbox.of_alert(self._connection, self._name, alert_id)

@@ -126,8 +126,9 @@ def _title(type: str, who: str, alert: AlertView | None) -> str:
 
 
 def _who(notice: Notice) -> str:
-    run = notice["data"]["run"]
-    return fit(one_line(run["name"]), _MAX_NAME_BYTES) if run else "trainmon"
+    run, alert = notice["data"]["run"], notice["data"]["alert"]
+    name = run["name"] if run else alert["run_name"] if alert else None
+    return fit(one_line(name or "trainmon"), _MAX_NAME_BYTES)
 
 
 def _what(alert: AlertView) -> str:

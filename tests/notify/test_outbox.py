@@ -4,6 +4,7 @@ import time
 
 from monitor.store import channels
 from monitor.store.delivery_tables import channels as channel_table
+from monitor.store.tables import runs
 from tests.notify.scene import Scene, hook, told
 from tests.store.making import tell
 from tests.support.daemon import eventually
@@ -140,6 +141,15 @@ def test_a_message_that_always_fails_does_not_block_the_rest(either, receiver):
     either.wait_for_states("failed", "skipped", "delivered")
     accepted = [request for request in receiver.requests if request.reply.status == 200]
     assert told(accepted) == [("firing", "crash")]
+
+
+def test_an_alert_goes_out_even_if_its_run_cannot_be_read(scene, receiver):
+    scene.notify(hook(receiver, type="ntfy"))
+    run = scene.run()
+    with scene.database.write() as connection:
+        connection.execute(runs.update().values(config="{"))
+    run.fire()
+    assert receiver.wait_for(1)[0].json["title"] == "🔴 sft: NaN"
 
 
 def test_a_long_outage_loses_nothing_and_keeps_the_order(scene, receiver):

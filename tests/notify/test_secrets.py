@@ -27,6 +27,8 @@ HEX = "3f9a1c7e5b2d8046" * 2 + "a1b2c3d4"
         ("train.py --hub_token {} --lr 3", BODY),
         ("  wandb_api_key ................ {}", HEX),
         ("bad token password={}", "hunter"),
+        ("Secret key: {}", "hunter"),
+        ("HF_TOKEN={}", "onlylettersbutlongenough"),
         ("wandb login {}", HEX),
         ("postgresql://trainer:{}@db:5432/runs", "p@ss:word"),
         ("Authorization: Bearer {}", BODY),
