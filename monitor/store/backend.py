@@ -10,6 +10,7 @@ from monitor.model.errors import TrainmonError
 
 class Backend(Protocol):
     label: str
+    is_shared: bool
     driver_error: type[Exception]
 
     def prepare(self) -> None:

@@ -26,14 +26,17 @@ class Database:
         self._listeners: list[Callable[[], None]] = []
         self.label = backend.label
         """Safe to show: it holds no password."""
+        self.is_shared = backend.is_shared
+        """Many collectors may use it, so each needs leases."""
 
     @classmethod
-    def open(cls, location: str, *, exclusive: bool = False) -> "Database":
+    def open(cls, location: str, *, exclusive: bool = False, create: bool = True) -> "Database":
         """Takes a file, a URL, or `:memory:` for a database that vanishes when it is closed.
 
         `exclusive` claims a SQLite file for one collector; on PostgreSQL leases do that.
+        Without `create`, a SQLite file must be there already.
         """
-        database = cls(_backend_for(location, exclusive))
+        database = cls(_backend_for(location, exclusive, create))
         try:
             with database._explained():
                 database._backend.prepare()
@@ -79,10 +82,15 @@ class Database:
             raise
 
 
-def _backend_for(location: str, exclusive: bool) -> Backend:
+def is_postgres_url(location: str) -> bool:
+    url = _URL.match(location)
+    return url is not None and url["scheme"].lower() in ("postgresql", "postgres")
+
+
+def _backend_for(location: str, exclusive: bool, create: bool) -> Backend:
     url = _URL.match(location)
     scheme = url["scheme"].lower() if url else "sqlite"
-    if scheme in ("postgresql", "postgres"):
+    if is_postgres_url(location):
         return _postgres(location)
     if scheme != "sqlite":
         raise TrainmonError(
@@ -91,7 +99,7 @@ def _backend_for(location: str, exclusive: bool) -> Backend:
     from monitor.store.sqlite import SqliteFile, SqliteScratch
 
     path = location[url.end() :].removeprefix("/") if url else location
-    return SqliteScratch() if path == ":memory:" else SqliteFile(path, exclusive)
+    return SqliteScratch() if path == ":memory:" else SqliteFile(path, exclusive, create)
 
 
 def _postgres(url: str) -> Backend:

@@ -44,6 +44,7 @@ _REFUSAL = re.compile(
 
 
 class Postgres:
+    is_shared = True
     driver_error: type[Exception] = psycopg.Error
 
     def __init__(self, location: str) -> None:

@@ -41,6 +41,7 @@ _FINAL = {
 
 
 class _Sqlite:
+    is_shared = False
     driver_error: type[Exception] = sqlite3.Error
 
     def __init__(self, filename: str, label: str) -> None:
@@ -116,12 +117,15 @@ class SqliteScratch(_Sqlite):
 
 
 class SqliteFile(_Sqlite):
-    def __init__(self, path: str, exclusive: bool) -> None:
+    def __init__(self, path: str, exclusive: bool, create: bool) -> None:
+        self._may_create = create
         self._path = Path(os.path.realpath(os.path.expanduser(path)))
         self._lock = CollectorLock(self._path) if exclusive else None
         super().__init__(str(self._path), path or str(self._path))
 
     def prepare(self) -> None:
+        if not self._may_create and not os.path.exists(self._path):
+            raise TrainmonError(f"{self.label} does not exist")
         check_place(self._path, self.label)
         # Look before changing anything, even the journal mode: the file may not be ours.
         with self.reading() as connection:

@@ -1,13 +1,13 @@
-"""Copies a whole database into an empty one, ids and all."""
+"""Copies a SQLite database into an empty PostgreSQL one, ids and all."""
 
 from collections.abc import Callable
 
-from sqlalchemy import Connection, Table, func, select, text
+from sqlalchemy import Connection, Table, bindparam, func, select, text
 
 from monitor.model.errors import TrainmonError
 from monitor.store import tables
 from monitor.store.database import Database
-from monitor.store.driver import copy_rows, is_postgres, lift_time_limits
+from monitor.store.driver import copy_rows, lift_time_limits
 from monitor.store.schema import metadata
 
 _ROWS_AT_ONCE = 2000
@@ -19,15 +19,17 @@ _COPIED = [
 
 
 def copy(
-    source: Database, target: Database, on_rows: Callable[[str, int], None] = lambda *_: None
+    source: Database,
+    target: Database,
+    volume_for: Callable[[str, str | None], str],
+    on_rows: Callable[[str, int], None],
 ) -> dict[str, int]:
     """From SQLite into PostgreSQL, in one transaction. Returns the rows copied, by table.
 
-    `on_rows` hears of each batch: its table and its size.
+    `volume_for` takes a folder and its host, if known: a fleet must tell disks apart, where a lone
+    collector need not. `on_rows` hears how far each table has got.
     """
     with source.read() as origin, target.write() as destination:
-        if is_postgres(origin) or not is_postgres(destination):
-            raise TrainmonError("a copy goes from a SQLite file into a postgresql:// database")
         lift_time_limits(destination)
         names = ", ".join(table.name for table in _COPIED)
         destination.exec_driver_sql(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
@@ -39,6 +41,7 @@ def copy(
                 )
         counts = {table.name: _copy_table(origin, destination, table, on_rows) for table in _COPIED}
         _copy_sequences(origin, destination)
+        _name_volumes(destination, volume_for)
     return counts
 
 
@@ -55,8 +58,20 @@ def _copy_table(
     for batch in rows.partitions(_ROWS_AT_ONCE):
         copy_rows(destination, table, names, batch)
         count += len(batch)
-        on_rows(table.name, len(batch))
+        on_rows(table.name, count)
     return count
+
+
+def _name_volumes(connection: Connection, volume_for: Callable[[str, str | None], str]) -> None:
+    runs = tables.runs
+    hosts = {run.folder: run.host for run in connection.execute(select(runs.c["folder", "host"]))}
+    for table in (runs, tables.sources):
+        volumes = [
+            {"row": row.id, "volume": volume_for(row.folder, hosts.get(row.folder))}
+            for row in connection.execute(select(table.c["id", "folder"]))
+        ]
+        if volumes:
+            connection.execute(table.update().where(table.c.id == bindparam("row")), volumes)
 
 
 def _copy_sequences(origin: Connection, destination: Connection) -> None:

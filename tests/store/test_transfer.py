@@ -4,12 +4,15 @@ import pytest
 
 from monitor.model.errors import TrainmonError
 from monitor.model.run import Status
-from monitor.store import queries
+from monitor.store import queries, transfer
 from monitor.store.database import Database
 from monitor.store.prune import prune
-from monitor.store.transfer import copy
 from tests.store.making import NOW, ask, change, new_run, record, writing
 from tests.store.sample import all_rows, all_views, fill
+
+
+def copy(source, target, on_rows=lambda *_: None):
+    return transfer.copy(source, target, lambda _, host: host, on_rows)
 
 
 @pytest.fixture
