@@ -2,12 +2,14 @@
 
 import json
 import math
+from pathlib import Path
 
 import pytest
 from sqlalchemy import text
 
 from monitor.model.signals import Fidelity, Record
 from monitor.store import metrics, queries, recall
+from monitor.store.points import RANKS_PER_ATTEMPT
 from monitor.store.series import series, sparklines
 from tests.store.making import ask, new_run, record, writing
 
@@ -144,3 +146,19 @@ def test_sparklines_span_each_run_that_has_the_metric(database):
         (0, 19_999),
     ]
     assert all(15 <= len(lines[run_id]["steps"]) <= 30 for run_id in ids[2:])
+
+
+def test_the_query_in_the_manual_gives_the_series(database):
+    manual = (Path(__file__).parents[2] / "docs" / "database.md").read_text()
+    query = manual.split("```sql")[1].split("```")[0]
+    first = [record(step, fidelity=Fidelity.EXACT, loss=2.0) for step in (1, 2, 3)]
+    stored(database, [*first, record(1, loss=9.0), record(2, 2, loss=1.0), record(3, loss=9.0)])
+    stored(database, [record(4, loss=1.0)])
+    shown = ask(database, series, 1, "loss")
+    with database.read() as connection:
+        rows = connection.execute(text(query)).all()
+    assert rows == list(zip(shown["steps"], shown["values"], strict=True))
+
+
+def test_every_fidelity_fits_in_a_rank():
+    assert max(Fidelity) < RANKS_PER_ATTEMPT
