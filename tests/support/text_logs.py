@@ -22,7 +22,9 @@ def of_type(events, kind):
 
 def series(events, name="loss"):
     readings = of_type(events, Reading)
-    return [(reading.step, reading.metrics[name]) for reading in readings if name in reading.metrics]
+    return [
+        (reading.step, reading.metrics[name]) for reading in readings if name in reading.metrics
+    ]
 
 
 def steps(events):
@@ -56,7 +58,8 @@ def trainer_log(total=40, every=10, stop=None, start=0, quote=""):
 
 def megatron_line(step, loss="2.500000E+00", skipped=0, prefix=""):
     return (
-        f"{prefix} [2026-03-01 10:{step // 60:02}:{step % 60:02}.250000] iteration {step:8}/    1000"
+        f"{prefix} [2026-03-01 10:{step // 60:02}:{step % 60:02}.250000]"
+        f" iteration {step:8}/    1000"
         f" | consumed samples: {step * 8:12} | elapsed time per iteration (ms): 812.5 |"
         f" learning rate: 1.500000E-04 |{loss and f' lm loss: {loss} |'} loss scale: 4096.0 |"
         f" number of skipped iterations: {skipped:3} | number of nan iterations:   0 |\n"

@@ -20,7 +20,7 @@ _TQDM = re.compile(
 _TQDM_END = re.compile(rf"{_TIMES}{_POSTFIX}\] *+(?:\x1b\[A)*+")
 _COUNT = re.compile(r"(?<![\w.])([\d.,]++[kMGT]?+)(?:/([\d.,]++[kMGT]?+|\?)|[a-zA-Z ]{1,16}+) ?$")
 _PERCENT = re.compile(r" {0,3}(?:\d{1,3}%\s?)?(?:\|[^|]*+\|)? ?$")
-_RICH = re.compile(r"[━╸╺─]{5,}+ ++(\d++)/(\d++|--) ++(?:(\d++:\d\d:\d\d) • \S++)?")
+_RICH = re.compile(r"[━╸╺─]{5} ++(\d++)/(\d++|--) ++(?:(\d++:\d\d:\d\d) • \S++)?")
 _EPOCH = re.compile(r"(?i)\bep(?:och)?[\s:=#_\[(]{0,4}(\d{1,6})(?:\]? ?(?:/|of) ?(\d{1,6}))?")
 _LABEL_CHARS = 400
 _COUNT_CHARS = 48
@@ -102,7 +102,8 @@ def parse_bar(text: str, *, nested: bool = False) -> Bar | None:
         postfix = found[2] if found[3] else found[2].rpartition(",")[0]
         count, total, elapsed = counts[1], counts[2], found[1]
     elif found := _RICH.search(text):
-        label, postfix = text[: found.start()][-_LABEL_CHARS:], text[found.end() :]
+        label = text[: found.start()].rstrip("━╸╺─")[-_LABEL_CHARS:]
+        postfix = text[found.end() :]
         count, total, elapsed = found.groups()
         if not elapsed:
             return None

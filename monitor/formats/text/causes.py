@@ -20,7 +20,8 @@ _CAUSES = {
     Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception|killed by signal: killed"
     r"|signal sig(?:kill|term)|signals\.sig(?:kill|term)",
     Cause.EXCEPTION: r"cuda error: (?:an illegal|device-side|unspecified launch|misaligned)",
-    Cause.NCCL: r"(?<![/\w-])nccl|groupnccl|worknccl|distbackenderror|collective operation timeout|watchdog got stuck",
+    Cause.NCCL: r"(?<![/\w-])nccl|groupnccl|worknccl|distbackenderror"
+    r"|collective operation timeout|watchdog got stuck",
 }
 _FOLLOWS_FROM_ANOTHER = (
     r"childfailederror|calledprocesserror|processexitedexception|signalexception|sigtermexception"

@@ -14,7 +14,7 @@ class Format(Struct, omit_defaults=True):
 
     name: ClassVar[str]
     cues: ClassVar[tuple[str, ...]]
-    """Lower-case words. It is shown only the lines that hold one, unless it is listening."""
+    """It is shown only lines that hold one of these, in any case, unless it is listening."""
 
     def read(self, line: Line, log: Log) -> bool:
         """Tells `log` what the line says. True if it is of this format, and so of no other."""

@@ -28,6 +28,7 @@ _LAUNCHER = re.compile(
 )
 _LEVEL = re.compile(r"\b(?:INFO|WARNING|WARN|ERROR|DEBUG|CRITICAL|FATAL)\b")
 _MESSAGE_WORD = re.compile(r"(?i)loss\W|\b(?:step|epoch|iter\w*)\W{1,3}\d|[{'\"]")
+_SENTENCE = re.compile(rf"{_MESSAGE_WORD.pattern}|(?-i:[a-z]{{2}} [a-z]{{2}})")
 _LOGGER_TAG = re.compile(
     r"[\]\s:|>,-]++"
     r"|[\[(] ?(?i:rank|gpu|proc(?:ess)?)[ :=_]?(?P<rank>\d{1,6})(?:/\d{1,6})? ?[\])]"
@@ -87,7 +88,7 @@ def make_line(text: str, clock: Clock, *, unended: bool = False) -> Line:
             rank = rank if later_rank is None else later_rank
             again = clock.find(inner)
             body = inner[again[2] :] if again and again[1] < 40 else inner
-        elif start < 80 and not _MESSAGE_WORD.search(inner, 0, start):
+        elif start < 80 and not _SENTENCE.search(inner, 0, start):
             body = inner[end:]
     body, tagged_rank = _without_logger(body, stamped=body is not inner or at is not None)
     rank = tagged_rank if rank is None else rank

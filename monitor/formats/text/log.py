@@ -106,7 +106,7 @@ class Log(Struct, omit_defaults=True):
         if step > MAX_STEP or (line.rank is not None and self.is_copy(step, line.rank)):
             return
         self.release()
-        if not metrics and step < (self.step or 0) // 2:
+        if LOSS not in metrics and step < (self.step or 0) // 2:
             self.events.append(Launch(at=line.at, line=line.text))
         self.moved_to(step)
         total = total if total and step <= total <= MAX_STEP else None

@@ -7,7 +7,7 @@ from monitor.formats.numbers import parse_number
 
 _MAX_ENTRIES = 5000
 _MAX_DEPTH = 8
-_STRING = r"""'(?:[^'\\]|\\.){0,4096}+'|"(?:[^"\\]|\\.){0,4096}+\""""
+_STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _TOKEN = re.compile(
     rf"""(?:['"](?P<quoted>[^'"]{{1,200}}+)['"]\s?:|(?<![\w.])(?P<bare>[A-Za-z_][\w.]*+)=)\s*+"""
     rf"(?:(?P<section>\{{|\w{{0,60}}(?:Namespace|Config|Arguments|Args|dict)\()"

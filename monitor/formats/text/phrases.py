@@ -14,7 +14,10 @@ MAX_KEY_WORDS = 6
 
 # In order of trust, for a line with several counters.
 _COUNTERS = (
-    (Unit.GLOBAL_STEP, r"(?:global|total|optim\w*|opt)[ _-]?(?:step|iter(?:ation)?)|gstep|updates?"),
+    (
+        Unit.GLOBAL_STEP,
+        r"(?:global|total|optim\w*|opt)[ _-]?(?:step|iter(?:ation)?)|gstep|updates?",
+    ),
     (Unit.STEP, r"steps?"),
     (Unit.STEP, r"iter(?:ation)?s?|iter_num|itr?|tick"),
     (Unit.BATCH, r"(?:mini-?)?batch(?:es|[ _]id\w?|[ _]num)?"),
@@ -30,7 +33,9 @@ _REMARK = re.compile(
     r"|expected|should|initial|saving|saved)(?:\b|_)"
 )
 _STEP_TIMES = frozenset({"dt", "step time", "step_time", "iter time", "iter_time", "step_avg"})
-_EPOCH_AND_BATCH = re.compile(r"^\[ *+(\d{1,6}), *+(\d{1,12})\]|^\[(\d{1,6}/\d{1,6})\] ?\[(?= *+\d)")
+_EPOCH_AND_BATCH = re.compile(
+    r"^\[ *+(\d{1,6}), *+(\d{1,12})\]|^\[(\d{1,6}/\d{1,6})\] ?\[(?= *+\d)"
+)
 _FILE_NAME = re.compile(r"(?<!\S)\S{1,400}\.(?:ckpt|pth?|h5|hdf5|bin|png|safetensors)\b")
 
 
@@ -77,7 +82,8 @@ def take_apart(fields: list[Field]) -> Statement:
             said.epoch, said.epochs, said.metrics[EPOCH] = count, field.size, field.value
         elif isinstance(meaning, int) and counts and count is not None:
             if meaning < trust or meaning == trust == _UNNAMED:
-                said.index, said.size, trust = count, field.size, meaning
+                same_count = said.size if count == said.index else None
+                said.index, said.size, trust = count, field.size or same_count, meaning
         else:
             _keep(said, key, field, meaning)
             key = ""

@@ -33,7 +33,8 @@ class SkipFilter(Struct, omit_defaults=True):
             # A scale recurs only after a window of clean steps.
             near = at is None or skip.at is None or abs(at - skip.at) <= _SAME_MOMENT_SECONDS
             if skip.scale == after and moves - skip.moves < 2 and near:
-                if single and skip.single:
+                second_handler = at is not None and at == skip.at and moves == skip.moves
+                if single and skip.single and not second_handler:
                     continue
                 self.copies += not single and skip is self.recent[-1]
                 return False

@@ -107,7 +107,9 @@ def _place(said: Statement, index: int, log: Log) -> tuple[int, int | None]:
     if said.unit is Unit.GLOBAL_STEP or planned:
         return counter.place(Position(index, size))
     epoch, epochs = log.epoch if said.epoch is None else said.epoch, said.epochs or log.epochs
-    at_the_end = size is not None and index < counter.index and counter.index + counter.stride >= size
+    at_the_end = (
+        size is not None and index < counter.index and counter.index + counter.stride >= size
+    )
     if epoch is None and said.unit is Unit.BATCH and at_the_end and not log.finished:
         counter.next_epoch()
     step, total = counter.place(Position(index, size, epoch, epochs))

@@ -204,6 +204,8 @@ class TrainingBar(Struct, omit_defaults=True):
             self.counter.next_epoch()
             return self.advance(bar, line, log)
         restarted = bar.count == 0 or (bar.elapsed or 0) < (self.elapsed or 0) / 2
+        if bar.epoch != self.epoch:
+            restarted = restarted or bar.count < (bar.total or 0) / 2
         lagging = bar.epoch == self.epoch and self.count - bar.count <= _LAGGING_RANK_STEPS
         if ended or (restarted and not lagging):
             return self._replace(bar, line, log, claim)
@@ -211,7 +213,8 @@ class TrainingBar(Struct, omit_defaults=True):
 
     def _rolls_over(self) -> bool:
         by_epoch = self.labelled or self.counter.per_epoch or self.shares_steps
-        nearly_done = self.count >= 0.9 * (self.total or 0) - 1
+        # A quick bar that clears itself may never be drawn near its end.
+        nearly_done = self.count >= 0.9 * (self.total or 0) - 1 or (self.elapsed or 0) < 2
         return nearly_done and (bool(by_epoch) or self.authority is Authority.LOOP)
 
     def _yields_to(self, bar: Bar, log: "Log", claim: Authority, wiped: bool) -> bool:

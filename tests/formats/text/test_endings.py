@@ -1,5 +1,7 @@
 """How a job ends, and what only looks like an end."""
 
+# ruff: noqa: E501 - a log line is easier to read whole
+
 import pytest
 
 from monitor.model.events import Cause, Failure, Finish, Launch, Reading, Saved
@@ -11,7 +13,10 @@ STEP = "step 100 loss 0.5\n"
 @pytest.mark.parametrize(
     ("error", "cause"),
     [
-        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB", Cause.OUT_OF_MEMORY),
+        (
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB",
+            Cause.OUT_OF_MEMORY,
+        ),
         ("MemoryError", Cause.OUT_OF_MEMORY),
         ("RuntimeError: CUDA error: uncorrectable ECC error encountered", Cause.HARDWARE),
         ("RuntimeError: CUDA error: device-side assert triggered", Cause.EXCEPTION),

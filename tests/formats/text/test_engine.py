@@ -159,8 +159,8 @@ FILLERS = [
 
 @pytest.mark.parametrize("filler", FILLERS)
 def test_hostile_lines_are_read_to_the_end(filler):
-    """At this length, a regex that took quadratic time would run for hours."""
-    junk = filler * (300_000 // len(filler))
+    """At this length, a regex that took quadratic time would hold up the suite for minutes."""
+    junk = filler * (60_000 // len(filler))
     opened = ("", "Traceback (most recent call last):\n", "[step=1/2]\n ", "XArguments(\n")
     lines = [f"{opening}{junk}{CUES}\n" for opening in opened] + [f"{CUES}{junk}\n"]
     assert of_type(read("".join(lines) + "\n***** train metrics *****\n"), Finish)

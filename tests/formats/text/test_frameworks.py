@@ -1,12 +1,14 @@
 """Each framework's own lines."""
 
+# ruff: noqa: E501 - a log line is easier to read whole
+
 import math
 
 import pytest
 
 from monitor.formats.text import TextParser
 from monitor.model.events import Configured, Finish, Launch, Overflow, Reading, Saved
-from tests.support.text_logs import megatron_line, of_type, read, series, steps
+from tests.support.text_logs import megatron_line, of_type, read, series
 
 FAIRSEQ = "2026-03-01 10:00:00 | INFO | {} | "
 MMENGINE = "03/01 10:00:00 - mmengine - INFO - "
@@ -170,8 +172,16 @@ def test_megatrons_course():
 @pytest.mark.parametrize(
     ("line", "before", "after"),
     [
-        ("[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8, reducing to 4", 8, 4),
-        ("[deepscale] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 1, reducing to 1", 1, 1),
+        (
+            "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8, reducing to 4",
+            8,
+            4,
+        ),
+        (
+            "[deepscale] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 1, reducing to 1",
+            1,
+            1,
+        ),
         ("[deepspeed] OVERFLOW! Skipping step. Attempted loss scale: 8.0, reducing to 4.0", 8, 4),
         ("OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 8, but hysteresis is 2.", 8, 8),
         ("[deepspeed] OVERFLOW! Rank 0 Skipping step.", None, None),
@@ -207,8 +217,8 @@ def test_the_saw_tooth_is_not_taken_for_copies():
 
 def test_deepspeeds_steps_are_followed_only_where_nothing_better_counts():
     line = "[Rank 0] step=10, skipped=0, lr=[0.0001], mom=[(0.9, 0.999)]\n"
-    assert steps(read(line)) == [10]
-    assert steps(read("step 80 loss 0.5\n" + line)) == []
+    assert series(read(line), "learning_rate") == [(10, 0.0001)]
+    assert len(read("step 80 loss 0.5\n" + line)) == 1
 
 
 @pytest.mark.parametrize(

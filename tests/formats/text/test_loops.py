@@ -1,5 +1,7 @@
 """The fallback, on the ways in which people print from their own loops."""
 
+# ruff: noqa: E501 - a log line is easier to read whole
+
 import math
 
 import pytest

@@ -1,6 +1,9 @@
 """OLMo and Composer, which print a step's heading and then one metric a line."""
 
+import math
 import re
+
+from msgspec import field
 
 from monitor.formats.names import with_common_names
 from monitor.formats.numbers import NUMBER, parse_count, parse_number
@@ -25,7 +28,7 @@ class Blocks(Format):
 
     heading: Line | None = None
     position: Position | None = None
-    values: dict[str, float] = {}
+    values: dict[str, float] = field(default_factory=dict)
 
     def read(self, line: Line, log: Log) -> bool:
         metric = _METRIC.match(line.body) if line.inner[:1] in " \t" else None
@@ -34,8 +37,8 @@ class Blocks(Format):
             self._open(self.heading or line, self.position, log)
             if len(self.values) < _MAX_METRICS:
                 self.values[("eval " if metric[1] else "") + metric[2]] = value
-            if "loss" in metric[2].lower() and value != value:
-                self.close(log)
+            if "loss" in metric[2].lower() and not math.isfinite(value):
+                self.close(log)  # bad news does not wait for the next line
             return True
         self.close(log)
         text = line.text[-200:]

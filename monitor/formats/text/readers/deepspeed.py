@@ -9,10 +9,11 @@ from monitor.formats.text.counter import Authority
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
+from monitor.formats.text.mappings import numbers_of
 from monitor.model.config import RunConfig
 from monitor.model.events import Overflow, Phase
 from monitor.model.files import Note
-from monitor.model.values import LOSS, LOSS_SCALE
+from monitor.model.values import LEARNING_RATE, LOSS, LOSS_SCALE
 
 _OVERFLOW = re.compile(
     r"(?:OVERFLOW!|loss scale overflow!|Overflow detected\.) (?:Rank (?P<rank>\d+) )?Skipping step"
@@ -21,6 +22,7 @@ _OVERFLOW = re.compile(
 )
 _RESCALED = re.compile(rf"(Reduc|Increas)ing dynamic loss scale from ({NUMBER}) to ({NUMBER})")
 _STEP = re.compile(r"\bstep=(\d{1,15}), skipped=(\d{1,15}), lr=")
+_RATE = re.compile(rf"lr=\[?({NUMBER})")
 _PIPELINE = re.compile(
     rf"steps: (\d{{1,15}}) loss: ({NUMBER}) (?:.{{0,200}} )?iter time \(s\): ([\d.]+)"
 )
@@ -112,7 +114,8 @@ class DeepSpeed(Format):
         newly_skipped = 0 if self.skipped is None or not step else skipped - self.skipped
         self.skipped = skipped if step else None
         if step and log.bar.step_for(step, log) is None and log.leads(self.name, Authority.HINT):
-            log.take_step(line, step, None, {})
+            rate = _RATE.search(line.body)
+            log.take_step(line, step, None, numbers_of({LEARNING_RATE: rate and rate[1]}))
         if newly_skipped > 0 and not log.skips.seen and "Megatron" not in log.formats:
             log.events.append(Overflow(count=newly_skipped, at=line.at, line=line.text))
 

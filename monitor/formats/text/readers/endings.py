@@ -29,7 +29,7 @@ _SIGNAL = re.compile(
 )
 _TOLD_TO_STOP = re.compile(
     r"Received (?:\d{1,2}|Signals\.\w{1,12}) death signal|^Main process received SIG[A-Z]+, exiting"
-    r"|\[exiting program after receiving SIG|^Detected KeyboardInterrupt|srun: forcing job term"
+    r"|^Detected KeyboardInterrupt|srun: forcing job term"
 )
 _FATAL = re.compile(
     r"Watchdog caught collective operation timeout|watchdog got stuck for \d"

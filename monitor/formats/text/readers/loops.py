@@ -24,7 +24,9 @@ _PROSE = re.compile(r"\b(?:the|so|we|you|that|this|which|are|was|will|a)\b ")
 _EVALUATION = re.compile(
     r"(?<![\w/.])(?:e?val|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ion|ing)|test(?:ing)?|dev)\b"
 )
-_EPOCH_HEADING = re.compile(r"\W*+(?:(?:start|begin|train|run)[a-z]* (?:of |for |training )?)?epoch\b")
+_EPOCH_HEADING = re.compile(
+    r"\W*+(?:(?:start|begin|train|run)[a-z]* (?:of |for |training )?)?epoch\b"
+)
 _DIGITS = re.compile(r"[\d\s.,+-]+")
 _LOSSLESS = "counter"
 _MAX_CHARS = 8000
@@ -64,7 +66,7 @@ class Loops(Format):
         if LOSS not in said.metrics and EVAL_LOSS not in said.metrics:
             return self._read_lossless(said, words, line, log)
         if said.index is None and said.epoch is None:
-            if self.heading and LOSS in said.metrics:
+            if self.heading and plain and LOSS in said.metrics:
                 self.heading.metrics, said = said.metrics, self.heading
             elif not _stands_alone(said, line, log, plain=plain):
                 return False

@@ -28,7 +28,7 @@ _SAVE = re.compile(
     r" +(\d{1,15}) (?:to|at) (\S+)"
 )
 _LOADED = re.compile(r"successfully loaded checkpoint from (\S+).{0,80}? at iteration +(\d{1,15})")
-_ENDS = re.compile(r"\[after training is done\]|\[exiting program (?:at iteration|after \d)")
+_ENDS = re.compile(r"\[after training is done\]|\[exiting program (?:at|after) ")
 _RUN_BEFORE_SKIMMING = 3
 
 
@@ -61,7 +61,7 @@ def _layout(head: str, keys: tuple[str, ...], before: int) -> _Layout:
 
 class Megatron(Format):
     name = "Megatron"
-    cues = ("iteration", "training", "loss at", "results at", "using world size")
+    cues = ("iteration", "training", "loss at", "results at", "using world size", "exiting program")
 
     head: str = ""
     keys: tuple[str, ...] = ()
@@ -100,15 +100,15 @@ class Megatron(Format):
         numbers, counter, taken = layout.numbers, layout.counter, 0
         while found := match(data, start, end):
             text, minute, seconds, step, total = found.group(1, 2, 3, counter, counter + 1)
-            step, total, at = int(step), int(total), iso_minute(minute) if minute else None
+            step, total, began = int(step), int(total), iso_minute(minute) if minute else None
             try:
                 metrics = dict(zip(names, map(float, found.group(*numbers))))  # noqa: B905 - hot
             except ValueError:
                 break
-            if not last < step <= total or metrics.get(SKIPPED) or (minute and at is None):
+            if not last < step <= total or metrics.get(SKIPPED) or (minute and began is None):
                 break
             took = metrics.pop(time_key) * unit if time_key else None
-            at = at and at + float(seconds)
+            at = None if began is None else began + float(seconds)
             append(Reading(metrics, step, total, took, at=at, line=text.decode("utf-8", "replace")))
             last, start, taken = step, found.end(), taken + 1
         if taken:

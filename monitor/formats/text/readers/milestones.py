@@ -16,9 +16,11 @@ _FINISHED = re.compile(
     rf"|(?:finished|done|completed|end of) {_TRAINING}\b"
     r"|(?:total )?training time:? \d+(?: days?, \d+)?:\d\d:\d\d|total training time"
     r"|end time of running main|early stop(?:ping|ped)(?: triggered| at| after|[.!]*$)"
-    r"|\d+ epochs completed in|reached max(?:imum)? steps"
+    r"|\d+ epochs completed in|reached max(?:imum)? steps|wandb: waiting for w&b .{0,40}\(success\)"
 )
-_OF_A_PART = re.compile(r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|training epoch|\?")
+_OF_A_PART = re.compile(
+    r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|training epoch|\?"
+)
 _STARTS = re.compile(
     rf"(?:start(?:ing|ed)?|begin(?:ning)?)(?: to)? (?:{_TRAINING}|train(?:er)?\b)"
     r"(?! ?(?:for |on |of )?epoch)"
@@ -36,7 +38,8 @@ _SAVES = re.compile(
     r"|\S+ (?:(?P<swin>saved) !|saving\.\.\.)"
 )
 _PATH = re.compile(
-    r"(?i)[^\s'\"(\[]*?(?:\.(?:pt|pth|ckpt|pth\.tar|bin|h5|keras)|(?:checkpoint|step|iter)[-_]?\d+)"
+    r"(?i)(?<![^\s'\"(\[])[^\s'\"(\[]{0,400}?"
+    r"(?:\.(?:pt|pth|ckpt|pth\.tar|bin|h5|keras)|(?:checkpoint|step|iter)[-_]?\d+)"
     r"(?=/?(?:[\s'\",)\]]|\.+(?:\s|$)|$))"
 )
 _STEP = re.compile(r"(?i)(?:checkpoint-|(?:step|iter(?:ation)?)[-_ =:]{0,2}|-ba)(\d{1,15})")
@@ -54,7 +57,7 @@ class Milestones(Format):
     cues = (
         *("train", "tuning", "resum", "saving", "saved", "checkpoint", "eval", "valid", "test"),
         *("early stop", "running main", "epochs completed", "ignoring input", "starting job"),
-        *("steps", "iterations", "sampling"),
+        *("steps", "iterations", "sampling", "(success)"),
     )
 
     def read(self, line: Line, log: Log) -> bool:

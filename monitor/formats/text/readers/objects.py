@@ -8,7 +8,6 @@ from monitor.formats.names import (
     common_name,
     is_evaluation,
     is_step_key,
-    loss_kind,
     step_key_among,
     with_common_names,
 )
@@ -52,7 +51,7 @@ class Objects(Format):
         values = {_WRAPPER.sub("", key): value for key, value in parse_mapping(body).items()}
         if not log.trainer:
             self._read(values, structs.replace(line, at=self._time(values) or line.at), log)
-        return any(is_step_key(key) or loss_kind(key) for key in values)
+        return True
 
     def _read(self, values: dict[str, object], line: Line, log: Log) -> None:
         tag = next((values[key] for key in _TAGS if isinstance(values.get(key), str)), None)

@@ -16,7 +16,10 @@ _TELLS = re.compile(
     r"""\b(?:seed|(?:\w{1,30}_)?batch_size|weight_decay|output_dir|num_workers|save_steps"""
     r"""|log_interval|max_update|logging_steps|optimizer)['"]?[:=]"""
 )
-_NOW_AT = re.compile(r"""(?<![\w.])(?:step|iter|iteration)['"]?[:= ]++\d[^{}]{0,400}?loss['"]?[:= ]++\d""")
+_NOW_AT = re.compile(
+    r"""(?<![\w.])(?:global_step|step|iter|iteration)['"]?[:= ]++\d"""
+    r"""[^{}]{0,400}?loss['"]?[:= ]++\d"""
+)
 _WORTH_KEEPING = re.compile(
     r"step|iter|interval|lr|learning|fp16|bf16|precision|epoch|warmup|output|save|strategy"
     r"|loss_scale|samples|batch_size|checkpoint_(?:factor|scale)"

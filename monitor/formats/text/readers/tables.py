@@ -6,6 +6,7 @@ from msgspec import field
 
 from monitor.formats.names import common_name, is_step_key, step_key_among, with_common_names
 from monitor.formats.numbers import NUMBER, parse_count, parse_number
+from monitor.formats.text.fields import fields_in
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
@@ -25,9 +26,9 @@ class Tables(Format):
     cues = ("loss", "step", "epoch")
 
     loop: Loop = field(default_factory=Loop)
-    columns: list[str] = []
+    columns: list[str] = field(default_factory=list)
     strays: int = 0
-    box: dict[str, float] = {}
+    box: dict[str, float] = field(default_factory=dict)
 
     def read(self, line: Line, log: Log) -> bool:
         body = line.body[:_MAX_CHARS]
@@ -47,7 +48,7 @@ class Tables(Format):
 
     def _read_header(self, body: str) -> bool:
         cells = _cells(body)
-        if len(cells) < 2 or any(parse_number(word) is not None for word in body.split()):
+        if len(cells) < 2 or fields_in(body):
             return False
         counts = is_step_key(cells[0]) or common_name(cells[0]) == EPOCH
         if not counts or LOSS not in with_common_names(dict.fromkeys(cells, 0.0)):

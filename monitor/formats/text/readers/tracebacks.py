@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from monitor.formats.text.causes import cause_of, is_echo
 from monitor.formats.text.format import Format
@@ -12,10 +12,11 @@ from monitor.model.events import Cause, Failure
 
 _HEADING = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(
-    r"(?:\w++\.)*+(?:\w*?(?:Error|Exception|Interrupt|Exit|Timeout|Failure)\w*+"
-    r"|StopIteration)(?::|$)"
+    r"(?:\w++\.)*+\w{0,80}?(?:Error|Exception|Interrupt|Exit|Timeout|Failure|StopIteration)"
+    r"\w{0,40}+(?:\(\w{1,80}\))?(?::|$)"
 )
-_ANY_EXCEPTION = re.compile(r"(?:\w++\.)*+[A-Z]\w*[a-z]\w*+(?:: |$)")
+# Straight after the frames, a class of any name will do: `queue.Empty`, `BadBatch: …`.
+_ANY_CLASS = re.compile(r"(?:(?:\w++\.)++[A-Z]\w*+|(?:[A-Z][a-z]++){2,}+)(?:: |$)")
 _SHRUGGED_OFF = re.compile(
     r"Exception ignored (?:in|on|while)|--- Logging error ---|Exception in thread"
     r"|Error in (?:atexit|sys\.exitfunc)|Exception in callback|Task exception was never"
@@ -44,7 +45,7 @@ class Tracebacks(Format):
     name = "Python traceback"
     cues = ("traceback (most", "exception", "logging error", "error in ")
 
-    open: dict[int, _Open] = {}
+    open: dict[int, _Open] = field(default_factory=dict)
     """By rank; -1 for none."""
     lines_left: int = 0
     excused: bool = False
@@ -87,19 +88,15 @@ class Tracebacks(Format):
         body = line.body
         indented = line.inner[:1] in " \t│╭╰" or body.startswith('File "')
         after_frame = bool(traceback.frames) and line.at is None and not indented
-        if _EXCEPTION.match(body) or (
-            after_frame and "." in body.partition(":")[0][:200] and _ANY_EXCEPTION.match(body)
-        ):
+        if _EXCEPTION.match(body) or (after_frame and _ANY_CLASS.match(body)):
             self._end(traceback, rank, line, log)
             return True
         if not indented:
-            if after_frame and not traceback.harmless and _is_own_exception(body):
-                self._end(traceback, rank, line, log)
-                return True
             return False
         traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
+        # A Megatron line from a rank that still trains begins with a blank too.
         return body.startswith(('File "', "│")) or "|" not in body
 
     def _end(self, traceback: _Open, rank: int, line: Line, log: Log) -> None:
@@ -110,15 +107,7 @@ class Tracebacks(Format):
         body = line.body
         if traceback.harmless or re.match(r"SystemExit(?:: 0)?$", body):
             return
-        frames = " ".join(traceback.frames)
         cause, echo = cause_of(body), is_echo(body) or bool(_WRAPS_ANOTHER.search(body))
-        if cause is Cause.EXCEPTION and "DistStoreError" in body and "nccl" in frames.lower():
-            cause = Cause.NCCL
         final = "ChildFailedError" in body or "SignalException" in body
         lines = (*traceback.frames, line.inner[:1000])
         log.fail(Failure(cause, lines, line.rank, final, echo, at=line.at, line=line.text))
-
-
-def _is_own_exception(body: str) -> bool:
-    """A class of any name, so long as it is spelled like one: `BadBatch: …`."""
-    return bool(re.match(r"[A-Z][a-z]{1,30}(?:[A-Z][a-z]{1,30}){1,8}(?:: |$)", body))

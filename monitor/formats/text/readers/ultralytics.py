@@ -11,7 +11,9 @@ from monitor.formats.text.mappings import numbers_of
 from monitor.model.values import EPOCH, LOSS
 
 _HEADER = re.compile(r"Epoch ++(?i:gpu_mem) ++(.{1,200})")
-_ROW = re.compile(r"(\d{1,6})/(\d{1,6}) ++[\d.]++G ++([^:]{1,200}):[^/]{1,400}? (\d{1,9})/(\d{1,9}) ")
+_ROW = re.compile(
+    r"(\d{1,6})/(\d{1,6}) ++[\d.]++G ++([^:]{1,200}):[^/]{1,400}? (\d{1,9})/(\d{1,9}) "
+)
 
 
 class Ultralytics(Format):
