@@ -1,5 +1,6 @@
 import json
 import socket
+import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from monitor.api import server as server_module
 from monitor.api.routes import stream
 from monitor.model.alerts import ChangeType, Kind
 from monitor.store.database import Database
+from tests.support.daemon import PATIENCE, eventually
 from tests.support.made_up import MadeUpRun
 from tests.support.postgres import PostgresServer
 from tests.support.served import client_of
@@ -24,7 +26,9 @@ class Events:
 
     def __iter__(self):
         fields = {}
+        deadline = time.monotonic() + PATIENCE
         for line in self._lines:
+            assert time.monotonic() < deadline, "only comments came"
             if line:
                 name, _, value = line.partition(": ")
                 fields[name] = value
@@ -111,8 +115,7 @@ def test_streams_past_the_limit_wait_for_one_to_close(api, monkeypatch):
 
     with listening(api):
         refused = api.get("/api/v1/stream")
-    while "trainmon_open_streams 0.0" not in api.get("/metrics").text:
-        pass
+    eventually(lambda: "trainmon_open_streams 0.0" in api.get("/metrics").text)
 
     assert refused.status_code == 503
     with listening(api) as events:
