@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from monitor import __version__
-from monitor.cli import demo, doctor, export, run, scan, trial, watch
+from monitor.cli import database, demo, doctor, export, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
 from monitor.cli.remote import alerts, silence, status
 from monitor.model.errors import TrainmonError
@@ -34,6 +34,10 @@ app.command(short_help="Send a test message to every channel.")(trial.test_alert
 app.command()(doctor.doctor)
 app.command()(export.export)
 app.command(short_help="Serve and send from a database, reading no files.")(watch.serve)
+app.command()(database.prune)
+db = typer.Typer(help="Look after the database.", rich_markup_mode=None)
+db.command()(database.copy)
+app.add_typer(db, name="db")
 
 
 def _show_version(asked: bool) -> None:
