@@ -4,12 +4,13 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from monitor.sources.checkpoints.containers import WEIGHT_SUFFIXES
 from monitor.sources.paths import opened
 
-MAX_FILES = 20_000
+_MAX_ENTRIES = 20_000
 _MAX_DEPTH = 4
 _TEMPORARY = (".nfs", ".tmp", ".fuse_hidden")
 
@@ -62,7 +63,7 @@ def has_weights(names: Collection[str]) -> bool:
 
 def _walk(folder: str, prefix: str, depth: int) -> Iterator[tuple[str, Piece]]:
     with os.scandir(folder) as listing:
-        entries = [entry for entry, _ in zip(listing, range(MAX_FILES), strict=False)]
+        entries = list(islice(listing, _MAX_ENTRIES))
     for entry in entries:
         with suppress(FileNotFoundError):
             if entry.is_file():

@@ -106,10 +106,11 @@ class Scout:
         if node and (rest := node.rest_until - time.monotonic()) > 0:
             self._agenda.later(errand.path, rest)
             return
+        is_new = node is None or node.stamp is None
         shift.errand = errand
         try:
             if self._looker.look(errand) and errand.swept:
-                self._sweep.note_change(errand.path)
+                self._sweep.note_change(errand.path, is_new=is_new)
         except Exception:
             logger.exception("Could not look at %s", errand.path)
         with self._handover:

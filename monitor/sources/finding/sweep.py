@@ -16,6 +16,8 @@ FOLDERS_A_TICK = 10
 ANCHORS_A_TICK = 10
 ENTRIES_A_TICK = 50
 ACTIVE_SECONDS = 120.0
+NEW_SECONDS = 3.0
+"""Short, since a whole tree of quiet logs may turn up at once."""
 
 _ENTRIES_A_LISTING = 25
 """Opening a folder costs about as much as reading this many of its entries."""
@@ -58,10 +60,11 @@ class Sweep:
         # On NFS and on mounted buckets, a folder's time may not move when its entries do.
         self._listings = _Rota(lambda: self._paths(_is_folder), ENTRIES_A_TICK, self._listing_cost)
 
-    def note_change(self, path: str) -> None:
+    def note_change(self, path: str, *, is_new: bool) -> None:
         """Where one file is written unheard, its neighbours will be too."""
-        until = time.monotonic() + ACTIVE_SECONDS
-        self._active[path] = self._active[os.path.dirname(path)] = until
+        until = time.monotonic() + (NEW_SECONDS if is_new else ACTIVE_SECONDS)
+        for each in (path, os.path.dirname(path)):
+            self._active[each] = max(until, self._active.get(each, 0.0))
 
     def tick(self) -> list[Errand]:
         now = time.monotonic()

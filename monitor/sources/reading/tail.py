@@ -91,14 +91,15 @@ class Tail:
 
     def is_anywhere(self, path: str) -> bool:
         """Whether a log can still be read, under its own name or another."""
-        if os.path.isfile(path):
-            return True
-        try:
-            cursor = self._cursors.get(path)
-            chain = self._chain(path)
-            return bool(self._find(path, cursor, chain) if cursor else chain)
-        except OSError:
-            return False
+        cursor = self._cursors.get(path)
+        with suppress(OSError):
+            for _ in range(_TRIES):
+                chain = self._chain(path)
+                if os.path.isfile(path) or (self._find(path, cursor, chain) if cursor else chain):
+                    return True
+                if self._chain(path) == chain:
+                    break
+        return False
 
     def _read(self, path: str, cursor: Cursor, limit: int, holes: Holes) -> Chunk:
         if cursor.offset:
