@@ -8,7 +8,7 @@ import tomllib
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 from pydantic_core import ErrorDetails
@@ -30,6 +30,9 @@ class NamedRun(BaseModel):
     """A run whose files the user lists, where trainmon's guess is wrong."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    logs_are_launches: ClassVar[bool] = True
+    """Each distinctly named log is a launch of its own, such as `slurm-1.out` and `slurm-2.out`."""
 
     name: str = Field(min_length=1, max_length=200)
     files: tuple[str, ...] = Field(min_length=1, description="Files, folders and globs.")

@@ -24,6 +24,8 @@ KEEP_OUTPUT_DAYS = 30
 class _OnlyRun(NamedRun):
     """Whatever this daemon finds is the job's."""
 
+    logs_are_launches = False
+
     def includes(self, path: str) -> bool:
         return True
 

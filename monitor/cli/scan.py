@@ -1,6 +1,8 @@
 """`trainmon scan`."""
 
 import json
+import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 BAR_BYTES = 20 * 2**20
 SCRATCH = ":memory:"
 
+log = logging.getLogger(__name__)
+
 
 def scan(
     paths: options.Paths = None,
@@ -35,12 +39,17 @@ def scan(
     with scanned(watched, settings, db or SCRATCH) as (found, database):
         if not found.runs:
             raise TrainmonError(_why_nothing(watched, found))
+        troubles = [skip for skip in found.skipped if skip.trouble]
+        for skip in troubles:
+            log.warning("%s: %s", skip.path, skip.reason)
         if as_json:
             print(json.dumps({"runs": found.runs}, indent=2))
         else:
             from monitor.cli.postmortem import print_postmortems
 
             print_postmortems(found.runs, database)
+    if {skip.path for skip in troubles} & set(map(os.path.abspath, watched)):
+        raise typer.Exit(2)
     if any(run["alerts"] for run in found.runs):
         raise typer.Exit(1)
 

@@ -25,7 +25,7 @@ class Membership:
         self._id = 0
 
     def __enter__(self) -> Tenure:
-        if not self._database.label.startswith("postgres"):
+        if not self._database.is_shared:
             return Tenure()
         self._join()
         self._thread.start()

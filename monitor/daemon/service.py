@@ -1,6 +1,7 @@
 """Starts the parts of a daemon, and stops them in the right order."""
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -48,7 +49,14 @@ def run_daemon(
             if collecting is not None:
                 collecting.stop()
 
-        notifier = Notifier(database, settings.notify, healthy=healthy, stop_job=stop_job)
+        notifier = Notifier(
+            database,
+            settings.notify,
+            healthy=healthy,
+            stop_job=stop_job,
+            follows=collecting.follows if collecting else None,
+            job_pid=lambda: target.pid if target else None,
+        )
         server = Server(
             database,
             host=settings.host,
@@ -64,7 +72,8 @@ def run_daemon(
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.exit_file else 0)
         server.start()
         stack.callback(server.stop)
-        stack.enter_context(state_folder.noted(server.url, database.label, watching))
+        findable = database.label if "://" in location else os.path.abspath(location)
+        stack.enter_context(state_folder.noted(server.url, findable, watching))
         if settings.retention_days is not None:
             pruning = (database, settings.retention_days, stopping)
             threading.Thread(target=keep_pruning, args=pruning, daemon=True).start()

@@ -14,8 +14,10 @@ class Fidelity(IntEnum):
     COUNTED = 0
     """Printed with no step; ours is worked out and may yet be corrected."""
     PRINTED = 1
-    EXACT = 2
-    """From a file for machines, which does not round."""
+    SINGLE = 2
+    """From an event file, which keeps about seven digits."""
+    EXACT = 3
+    """From a state or metrics file, as the trainer itself had it."""
 
 
 class Record(Struct, gc=False):

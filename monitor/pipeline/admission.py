@@ -119,7 +119,11 @@ class Admission:
             self._skips.add(seen.path, str(error), trouble=True)
             return None
         whole = len(head) < HEAD_BYTES and (self._at_rest or self._is_settled(seen))
-        kind = sniff(seen.path, head, whole=whole, patterns=patterns)
+        try:
+            kind = sniff(seen.path, head, whole=whole, patterns=patterns)
+        except Exception as error:
+            self._skips.add(seen.path, f"internal error: {error!r}", trouble=True)
+            return None
         if isinstance(kind, FileKind):
             self._skips.remove(seen.path)
             return FollowedFile(seen, kind, patterns)

@@ -56,7 +56,7 @@ class Collector:
         reader: Reader,
     ) -> None:
         self._database, self._tenure, self._oversight = database, tenure, oversight
-        self._reader, self.skips = reader, Skips()
+        self._reader, self.skips = reader, Skips(aloud=not oversight.at_rest)
         self.roster = Roster(settings, tenure.place)
         self.admission = Admission(
             database, follower, settings, tenure, self.roster, self.skips, at_rest=oversight.at_rest

@@ -118,8 +118,7 @@ class Ingest:
         if run is not None:
             file.is_backlog &= not (file.is_new and run.id in self._caught_up)
             file.is_outdated = _is_outdated(run, file, events)
-            own_launch = run.job.pinned and not layout.is_bland(file.key)
-            self._attach(file, run, relaunch=own_launch and file.kind is FileKind.LOG)
+            self._attach(file, run, relaunch=self._roster.is_own_launch(file))
         return run
 
     def _attach(self, file: FollowedFile, run: WatchedRun, *, relaunch: bool = False) -> None:
@@ -155,7 +154,10 @@ class Ingest:
 
     def _merge(self, absorbed: WatchedRun, survivor: WatchedRun, *, relaunch: bool) -> None:
         """The absorbed run's files are read again as the survivor's; proof comes early."""
-        files = list(self._files_of(absorbed.id))
+        files = [
+            *self._files_of(absorbed.id),
+            *(f for f in self.attached if f.run_id == absorbed.id),
+        ]
         self._roster.drop(absorbed)
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
@@ -174,7 +176,7 @@ class Ingest:
                     layout.job_key(source.path, source.kind),
                     relaunch=relaunch and source.kind is FileKind.LOG,
                 )
-        for file in files:
+        for file in dict.fromkeys(files):
             file.forget()
             self.writer.save_source(self._source(file))
             self.read_again.append(file)

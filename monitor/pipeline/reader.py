@@ -1,13 +1,12 @@
 """Reads the next piece of one file into its run."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from monitor import formats
 from monitor.model.errors import TrainmonError
-from monitor.model.events import Event
-from monitor.model.files import Cursor, FileKind, Note
+from monitor.model.files import Chunk, Cursor, FileKind, Note
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.skips import Skips
@@ -26,7 +25,7 @@ class Reader:
 
     def __init__(self, follower: Follower, *, at_rest: bool) -> None:
         self._follower, self._at_rest = follower, at_rest
-        self._failed: set[tuple[str, int]] = set()
+        self._failed: set[tuple[str, Cursor]] = set()
         self.bytes_read = 0
         self.pieces_skipped = 0
 
@@ -59,6 +58,14 @@ class Reader:
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
         chunk = self._follower.read(file.path, file.cursor, CHUNK_BYTES)
         self.bytes_read += len(chunk.data)
+        with self._guard(file, chunk.cursor, transaction) as is_safe:
+            if is_safe:
+                self._take_in(file, chunk, transaction)
+        more = chunk.more or file.cursor != chunk.cursor  # a merger sends it back to its start
+        file.is_backlog &= more
+        return more
+
+    def _take_in(self, file: FollowedFile, chunk: Chunk, transaction: Transaction) -> None:
         overwritten = file.starts_afresh(chunk)
         if overwritten:
             with transaction() as ingest:
@@ -67,10 +74,8 @@ class Reader:
         if not chunk.more and self._is_history(chunk.modified):
             events += file.parser.flush()
         if events or chunk.cursor != file.cursor or file.source is None:
-            self._ingest(file, events, chunk.cursor, chunk.modified, transaction, overwritten)
-        more = chunk.more or file.cursor != chunk.cursor  # a merger sends it back to its start
-        file.is_backlog &= more
-        return more
+            with transaction() as ingest:
+                ingest.events(file, events, chunk.cursor, chunk.modified, overwritten=overwritten)
 
     def _read_document(self, file: FollowedFile, transaction: Transaction) -> None:
         version = Cursor(file.seen.size, modified=file.seen.modified)
@@ -78,33 +83,27 @@ class Reader:
             return
         data = self._follower.read_whole(file.path, formats.MAX_DOCUMENT_BYTES)
         self.bytes_read += len(data)
-        if events := formats.parse_document(file.path, data):
-            self._ingest(file, events, version, file.seen.modified, transaction, False)
+        with self._guard(file, version, transaction) as is_safe:
+            if is_safe and (events := formats.parse_document(file.path, data)):
+                with transaction() as ingest:
+                    ingest.events(file, events, version, file.seen.modified)
         file.is_backlog = False
 
-    def _ingest(
-        self,
-        file: FollowedFile,
-        events: Sequence[Event],
-        cursor: Cursor,
-        written: float,
-        transaction: Transaction,
-        overwritten: bool,
-    ) -> None:
-        piece = (file.path, file.cursor.offset)
+    @contextmanager
+    def _guard(self, file: FollowedFile, end: Cursor, transaction: Transaction) -> Iterator[bool]:
+        """A fault of ours must not stop a run for ever: the second time, pass those bytes over."""
+        piece = (file.path, file.cursor)
         has_failed = piece in self._failed
-        try:
+        if has_failed:
+            self.pieces_skipped += 1
             with transaction() as ingest:
-                ingest.events(
-                    file, () if has_failed else events, cursor, written, overwritten=overwritten
-                )
-                if has_failed:
-                    self.pieces_skipped += 1
-                    ingest.note(file, [_passed_over(file, piece[1], cursor.offset)], keep=True)
-        except TrainmonError:
+                ingest.events(file, (), end, file.seen.modified)
+                ingest.note(file, [_passed_over(file, piece[1].offset, end.offset)], keep=True)
+        try:
+            yield not has_failed
+        except (TrainmonError, Blocked):
             raise
         except Exception:
-            # A fault of ours in one run must not stop the others: next time, pass it over.
             self._failed.add(piece)
             raise
 

@@ -79,7 +79,8 @@ class Roster:
         return self._owner_of_artifact(writer, artifact, seen.root, None)
 
     def found_by_log(self, writer: Writer, file: FollowedFile) -> WatchedRun:
-        crowded = len(self._log_keys.get(file.folder, ())) > 1
+        others = self._log_keys.get(file.folder, set()) - {file.key}
+        crowded = any(map(layout.is_bland, others)) if layout.is_bland(file.key) else bool(others)
         name = layout.run_name(file.folder, file.seen.root, file.path, file.key, crowded=crowded)
         return self._found(writer, Job(0, file.folder, [file.key]), name)
 
@@ -91,6 +92,11 @@ class Roster:
         consoles = [job for job in around if job.keys and job.spoke]
         is_sweep = len([job for job in around if not job.keys]) > 1
         return not consoles and not is_sweep and (layout.named_as_log(file.path) or not around)
+
+    def is_own_launch(self, file: FollowedFile) -> bool:
+        named = self._settings.named_run(file.path)
+        is_distinct = file.kind is FileKind.LOG and not layout.is_bland(file.key)
+        return is_distinct and named is not None and named.logs_are_launches
 
     def learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> bool:
         """Notes what these events show of the job's identity. Whether that was news."""

@@ -8,12 +8,13 @@ log = logging.getLogger(__name__)
 
 
 class Skips:
-    def __init__(self) -> None:
+    def __init__(self, *, aloud: bool) -> None:
+        self._aloud = aloud
         self.by_path: dict[str, FileSkipped] = {}
 
     def add(self, path: str, reason: str, *, trouble: bool = False) -> None:
         skip = FileSkipped(path, reason.removeprefix(f"{path}: "), trouble)
-        if trouble and self.by_path.get(path) != skip:
+        if trouble and self._aloud and self.by_path.get(path) != skip:
             log.warning("%s: %s", path, skip.reason)
         self.by_path[path] = skip
 

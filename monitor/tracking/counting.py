@@ -134,6 +134,7 @@ class Cadence(Struct):
     bursts: bool = False
     """Two dicts came with no bar between them."""
     burst_guess: int | None = None
+    first_epoch: float | None = None
     origin: int = 0
     """Worked out from the epoch, where nothing tells from which step the attempt resumed."""
 

@@ -42,6 +42,7 @@ class DictPlacer:
             self.revise(attempt, ledger)
 
     def revise(self, attempt: Attempt, ledger: Ledger) -> None:
+        self._guess_origin(attempt, ledger)
         total = attempt.total_steps or self.course.planned_steps(attempt)
         rule = ledger.cadence.rule(attempt, self.run.config, total)
         if rule != ledger.counter.rule:
@@ -79,7 +80,7 @@ class DictPlacer:
         if stint.dicts <= cadence.dicts:
             return
         if cadence.dicts == 0:
-            self._guess_origin(attempt, ledger, epoch)
+            cadence.first_epoch = epoch
         news = cadence.dicts == 0
         if bar is None and cadence.dicts and not cadence.bursts:
             news = cadence.bursts = True
@@ -141,13 +142,14 @@ class DictPlacer:
             if lane.stint is stint:
                 return
 
-    def _guess_origin(self, attempt: Attempt, ledger: Ledger, epoch: float | None) -> None:
-        if attempt.number == 1 or attempt.resumed_from is not None or ledger.stated_step:
+    def _guess_origin(self, attempt: Attempt, ledger: Ledger) -> None:
+        cadence = ledger.cadence
+        if attempt.number == 1 or attempt.resumed_from or cadence.beside or cadence.marks:
             return
         earlier = self.state.ledgers[attempt.number - 2].counter
-        step, interval = earlier.step_at(epoch), earlier.rule.interval
+        step, interval = earlier.step_at(cadence.first_epoch), earlier.rule.interval
         if step and interval:
-            ledger.cadence.origin = max(0, round(step / interval) - 1) * interval
+            cadence.origin = max(0, round(step / interval) - 1) * interval
 
 
 def _counted_step(ledger: Ledger) -> int | None:

@@ -17,7 +17,7 @@ _INNER_FOLDER = re.compile(
 _INNER_PATH = re.compile(
     r"(/[^/]+/attempt_\d+/\d+|(?<=/tb)/\d{8}-\d{4}|/(run-[^/]+|latest-run)/(files|logs))$"
 )
-_EVENT_FOLDER = re.compile(r"train(_inner)?|valid(ation)?|val|eval|test|\d{10}\.\d+")
+_EVENT_FOLDER = re.compile(r"(.+_)?(train|valid(ation)?|val|eval|test)|train_inner|\d{10}\.\d+")
 _BLAND_FOLDER = re.compile(r"out(puts?)?(_dir)?|results?|saves?|lightning_logs")
 _VERSION = re.compile(r"version_\d+")
 

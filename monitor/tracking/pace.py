@@ -1,5 +1,6 @@
 """Turns steps and the log's own clocks into ticks, and accounts for where the time went."""
 
+import math
 import statistics
 from enum import IntEnum
 
@@ -33,11 +34,13 @@ class Pace(Struct):
     pause: Phase | None = None
     pause_step: int = -1
     began_at: float | None = None
+    ready_at: float | None = None
+    """The last timestamp before the first step."""
     recent: list[tuple[int, float]] = []
     seconds: float = 0.0
     """In all ticks so far."""
-    latest: float | None = None
-    """Seconds per step in the last tick."""
+    unreported: tuple[int, float] = (0, 0.0)
+    """Steps and seconds since the last reading."""
 
     def announce(self, phase: Phase, step: int | None) -> None:
         # The bar may not have drawn the step after which the pause comes.
@@ -80,6 +83,15 @@ class Pace(Struct):
         self._account(steps, seconds, paused, spent)
         return Tick(step, steps, seconds, paused, at, line)
 
+    def see_time(self, at: float) -> None:
+        if self.source_id is None:
+            self.began_at, self.ready_at = self.began_at or at, at
+
+    def report(self) -> float | None:
+        """The mean length of the steps since this was last asked."""
+        (steps, seconds), self.unreported = self.unreported, (0, 0.0)
+        return seconds / steps if steps else None
+
     def seconds_per_step(self) -> float | None:
         if not self.recent:
             return None
@@ -93,7 +105,7 @@ class Pace(Struct):
         self.misses += 1
         if self.source_id is None:
             if clock is Clock.ELAPSED:
-                spent.startup += time
+                spent.startup += time + max(0.0, (self.ready_at or 0) - (self.began_at or math.inf))
             elif clock is Clock.TIMESTAMP and self.began_at is not None:
                 spent.startup += max(0.0, time - self.began_at)
         elif self.misses < (
@@ -107,7 +119,7 @@ class Pace(Struct):
         self.seconds += seconds
         if pause is None:
             spent.steps += seconds
-            self.latest = seconds / steps
+            self.unreported = (self.unreported[0] + steps, self.unreported[1] + seconds)
             self.recent.append((steps, seconds))
             if len(self.recent) > WINDOW:
                 del self.recent[0]

@@ -12,6 +12,7 @@ from monitor.tracking.state import Lane, Ledger, Stint
 
 LATE_LINES = 3
 """One rank's line may come after this many later ones from the others."""
+_FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 
 
 class Placer:
@@ -31,8 +32,7 @@ class Placer:
         if ledger.doubtful_source == lane.source_id and not attempt.trained:
             self._judge_doubtful_bar(lane, reading, step)
         self._reach(lane, attempt, ledger, step, reading, reading.step_seconds)
-        exact = lane.kind is not FileKind.LOG
-        self.keep(lane, reading, step, Fidelity.EXACT if exact else Fidelity.PRINTED)
+        self.keep(lane, reading, step, _FIDELITY.get(lane.kind, Fidelity.EXACT))
 
     def unstated(self, lane: Lane, reading: Reading) -> None:
         """A reading with no step: it goes where its file stands, unless it is a training loss."""
@@ -129,7 +129,7 @@ class Placer:
             return
         seconds = reading.step_seconds
         if seconds is None and pace.source_id == lane.source_id and LOSS in metrics:
-            seconds = pace.latest
+            seconds = pace.report()
         attempt = lane.stint.attempt
         record = Record(
             metrics,

@@ -213,8 +213,7 @@ class Tracker:
     def _set_clocks(self, lane: Lane, event: Event) -> None:
         if event.at is None:
             return
-        if self.state.pace.began_at is None:
-            self.state.pace.began_at = event.at
+        self.state.pace.see_time(event.at)
         if lane.stint.elapsed is not None and lane.stint.clock_offset is None:
             lane.stint.clock_offset = event.at - lane.stint.elapsed
 
@@ -250,6 +249,8 @@ class Tracker:
         self._outlet.flush()
         schedule_changed = _schedule(merged) != _schedule(self.run.config)
         self.run.config = merged
+        for attempt, ledger in zip(self.run.attempts, self.state.ledgers, strict=True):
+            self.dicts.revise(attempt, ledger)
         self._outlet.pending.replay |= schedule_changed and LOSS in self.state.frontier.last
 
     def _author_of_state(self, step: int, *, live: bool) -> int:

@@ -16,7 +16,7 @@ import time
 import httpx
 
 COMMAND = [sys.executable, "-m", "monitor"]
-PATIENCE = 60
+PATIENCE = 45
 
 
 def environment(state=None, **more):
@@ -69,7 +69,11 @@ class Daemon:
         """All that it has said, over all its starts."""
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
 
     def __exit__(self, *_):
         self.kill()
@@ -89,7 +93,8 @@ class Daemon:
             return found
 
         if wait:
-            self.url = self.http.base_url = eventually(address, "the daemon's start")[1].rstrip("/")
+            found = eventually(address, lambda: f"the daemon's start; it said: {self.stderr}")
+            self.url = self.http.base_url = found[1].rstrip("/")
         return self
 
     def stop(self, number=signal.SIGTERM):

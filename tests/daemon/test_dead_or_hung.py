@@ -1,0 +1,71 @@
+"""A log cannot tell a hang from a kill, so the daemon asks the operating system."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from monitor.daemon.endings import ending_of
+from monitor.model.events import Cause, Failure, Finish
+from monitor.model.jobs import JobReport, Liveness
+from monitor.model.run import Attempt, RunState
+from tests.support.logs import append, megatron_log, trainer_log
+
+
+@contextmanager
+def idle_process():
+    process = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_job_that_vanishes_with_steps_left_has_crashed(watch, job, receiver):
+    append(job / "train.log", trainer_log(35, 200))
+    with idle_process() as process, watch("--pid", process.pid) as daemon:
+        daemon.wait_for_run(lambda run: run["state"] == "running")
+        process.kill()
+        [request] = receiver.wait_for(1)
+    run, alert = request.json["data"]["run"], request.json["data"]["alert"]
+    assert (run["state"], run["cause"], alert["kind"]) == ("failed", "killed", "crash")
+
+
+def test_a_job_that_vanishes_with_no_known_total_is_unfinished(watch, job):
+    append(job / "train.log", "".join(f"step {n} loss {3 - n / 10:.3f}\n" for n in range(1, 9)))
+    with idle_process() as process, watch("--pid", process.pid) as daemon:
+        daemon.wait_for_run(lambda run: run["state"] == "running")
+        process.kill()
+        assert daemon.wait_for_run(lambda run: run["state"] == "unfinished")["alerts"] == []
+
+
+def test_a_job_that_lives_on_in_silence_has_stalled(watch, job):
+    append(job / "train.log", megatron_log(1, 30))
+    with idle_process() as process, watch("--pid", process.pid, "--stall-after", "1") as daemon:
+        daemon.wait_for_alert("stall")
+        process.kill()
+        daemon.wait_for_alert("crash")
+        stall, crash = daemon.wait_for_run(lambda run: run["state"] == "failed")["alerts"]
+    assert (stall["state"], stall["incident_id"]) == ("resolved", crash["incident_id"])
+
+
+@pytest.mark.parametrize(
+    ("report", "attempt", "meaning"),
+    [
+        ({"exit_code": 0}, {"step": 40}, "finished"),
+        ({"exit_code": 1}, {"step": 100, "finished": True}, Cause.EXCEPTION),
+        ({"exit_code": -9}, {"step": 40}, Cause.KILLED),
+        ({"exit_code": 137}, {"step": 40}, Cause.KILLED),
+        ({"exit_code": 0}, {"step": 40, "failure": Failure(Cause.NCCL)}, Cause.NCCL),
+        ({"cause": Cause.TIME_LIMIT}, {"step": 40}, Cause.TIME_LIMIT),
+        ({}, {"step": 40}, Cause.KILLED),
+        ({}, {"step": 99}, None),
+        ({}, {"step": 100, "finished": True}, None),
+    ],
+)
+def test_what_a_gone_job_means(report, attempt, meaning):
+    run = RunState("run", [Attempt(1, total_steps=100, trained=True, **attempt)])
+    ending = ending_of(JobReport(Liveness.GONE, **report), run)
+    assert ("finished" if isinstance(ending, Finish) else ending and ending.cause) == meaning

@@ -1,0 +1,97 @@
+"""Wherever the bytes are cut, and with a restart at every cut, the run comes out the same."""
+
+import json
+import sqlite3
+import tempfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor.pipeline.collector import Collector, Oversight
+from monitor.pipeline.reader import Reader
+from monitor.pipeline.tenure import Tenure
+from monitor.settings import Settings
+from monitor.sources.follower import Follower
+from monitor.store.database import Database
+from tests.support import logs
+from tests.support.scanning import scanned
+
+COLLAPSE = "".join(logs.overflow_line(2**power) for power in range(12, 2, -1))
+LOGS = {
+    "nan": logs.trainer_log(200, 200, eval_every=50, nan_from=130),
+    "buffered": logs.trainer_log(200, 200, every=5, buffer=12, nan_from=150),
+    "no bar": logs.trainer_log(200, 200, only="out", nan_from=130),
+    "resume": logs.trainer_log(87, 150) + logs.TRACEBACK + logs.trainer_log(150, 150, first=51),
+    "collapse": logs.megatron_log(1, 250) + COLLAPSE + logs.megatron_log(251, 255) + logs.TRACEBACK,
+}
+
+
+class Reading(Oversight):
+    """As a daemon reads, but with no clock to judge by."""
+
+    def catch_up(self, run, files):
+        pass
+
+
+def read_what_is_there(folder, location):
+    follower = Follower([str(folder)], Settings().follow)
+    with closing(Database.open(str(location))) as database:
+        reader = Reader(follower, at_rest=False)
+        collector = Collector(database, follower, Settings(), Tenure(), Reading(), reader)
+        collector.notice(follower.survey(at_rest=True))
+        while collector.work():
+            pass
+
+
+def essence(run):
+    told = ("kind", "severity", "state", "step", "at")
+    kept = ("state", "cause", "attempt", "step", "total_steps", "overflows", "loss_scale")
+    return {key: run[key] for key in (*kept, "metrics", "loss", "eval_loss")} | {
+        "alerts": [[alert[key] for key in told] for alert in run["alerts"]]
+    }
+
+
+def in_pieces(content, cuts, between=lambda database: None):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, database = Path(scratch, "job"), Path(scratch, "runs.db")
+        for start, end in zip([0, *cuts], cuts, strict=False):
+            logs.append(folder / "train.log", content[start:end])
+            read_what_is_there(folder, database)
+            between(database)
+        logs.append(folder / "train.log", content[cuts[-1] if cuts else 0 :])
+        [run] = scanned(folder, database=database)
+        return run
+
+
+@cache
+def whole(name):
+    return essence(in_pieces(LOGS[name].encode(), []))
+
+
+@pytest.mark.parametrize("name", LOGS)
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(random=st.randoms(use_true_random=False))
+def test_any_cuts_with_a_restart_at_each_give_the_same_run(name, random):
+    content = LOGS[name].encode()
+    cuts = sorted({random.randrange(len(content)) for _ in range(6)})
+    assert whole(name)["alerts"]
+    assert essence(in_pieces(content, cuts)) == whole(name)
+
+
+@pytest.mark.parametrize("name", ["nan", "collapse"])
+def test_state_of_another_version_is_rebuilt_from_the_records(name):
+    content, ids = LOGS[name].encode(), []
+
+    def make_stale(database):
+        with closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("UPDATE runs SET collector_state = ?", [json.dumps({"version": 0})])
+            ids.extend(row[0] for row in connection.execute("SELECT id FROM alerts"))
+
+    cuts = [content.index(b"\n", int(len(content) * share)) + 1 for share in (0.4, 0.99)]
+    run = in_pieces(content, cuts, make_stale)
+    assert essence(run) == whole(name)
+    assert ids == [run["alerts"][0]["id"]]

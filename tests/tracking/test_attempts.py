@@ -1,0 +1,163 @@
+"""Launches, endings and their causes."""
+
+import os
+import time
+
+import pytest
+
+from tests.support import event_files
+from tests.support.logs import (
+    TRACEBACK,
+    bar,
+    loss_at,
+    megatron_line,
+    megatron_log,
+    overflow_line,
+    trainer_log,
+    trainer_state,
+    write_tree,
+)
+from tests.support.scanning import run_of, scanned
+
+OOM = TRACEBACK.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
+NCCL = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8) ran for 600041\n"
+TIME_LIMIT = (
+    "slurmstepd: error: *** JOB 7001 ON n1 CANCELLED AT 2026-03-01T10:05:00 DUE TO TIME LIMIT ***\n"
+)
+
+
+def outcome(run):
+    return run["state"], run["cause"], run["attempt"], run["step"]
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+def events(steps, seed=0, start=0):
+    scalars = (event_files.scalar("train/loss", loss_at(s, seed), s, start + s) for s in steps)
+    return event_files.VERSION + b"".join(scalars)
+
+
+def test_a_log_that_simply_ends_is_unfinished(tmp_path):
+    run = run_of(tmp_path, {"train.log": megatron_log(1, 30)})
+    assert outcome(run) == ("unfinished", None, 1, 30)
+    assert (run["seconds_per_step"], run["alerts"]) == (1.0, [])
+
+
+def test_the_last_planned_step_finishes_a_run(tmp_path):
+    run = run_of(tmp_path, {"train.log": megatron_log(1, 30, total=30)})
+    assert outcome(run) == ("finished", None, 1, 30)
+
+
+def test_an_error_after_the_finish_fails_it(tmp_path):
+    run = run_of(tmp_path, {"train.log": trainer_log(30, 30) + TRACEBACK})
+    assert outcome(run) == ("failed", "exception", 1, 30)
+
+
+def test_a_traceback_after_which_training_goes_on_is_no_ending(tmp_path):
+    run = run_of(tmp_path, {"train.log": megatron_log(1, 9) + OOM + megatron_log(10, 20)})
+    assert outcome(run) == ("unfinished", None, 1, 20)
+    assert run["alerts"] == []
+
+
+def test_a_traceback_shrugged_off_while_starting_is_no_crash(tmp_path):
+    log = TRACEBACK + "***** Running training *****\n" + trainer_log(30, 30)
+    run = run_of(tmp_path, {"train.log": log})
+    assert (outcome(run), run["alerts"]) == (("finished", None, 1, 30), [])
+
+
+def test_a_relaunch_glued_to_half_a_line_is_a_new_attempt(tmp_path):
+    log = trainer_log(47, 100)[:-9] + trainer_log(25, 100, seed=1)
+    assert outcome(run_of(tmp_path, {"train.log": log})) == ("unfinished", None, 2, 25)
+
+
+def test_a_crash_is_resolved_by_the_next_attempts_steps(tmp_path):
+    run = run_of(tmp_path, {"train.log": megatron_log(1, 30) + OOM + megatron_log(21, 40, seed=1)})
+    assert outcome(run) == ("unfinished", None, 2, 40)
+    assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("crash", "resolved")]
+    assert run["time_spent"]["lost"] == 10
+
+
+def test_a_rank_that_prints_late_starts_no_attempt(tmp_path):
+    log = "".join(megatron_line(step) for step in (1, 2, 3, 4, 5, 6, 5, 7, 6, 7, 8))
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["metrics"]["loss"]["count"]) == (1, 8)
+
+
+@pytest.mark.parametrize("culprit", [0, 1])
+def test_the_rank_that_failed_first_gives_the_cause_whichever_log_is_read_first(tmp_path, culprit):
+    files = {
+        f"rank{rank}.log": megatron_log(1, 9) + (OOM if rank == culprit else NCCL)
+        for rank in (0, 1)
+    }
+    run = run_of(tmp_path, files)
+    assert outcome(run) == ("failed", "out_of_memory", 1, 9)
+    assert [alert["kind"] for alert in run["alerts"]] == ["crash"]
+
+
+@pytest.mark.parametrize("chatter", [0, 500])
+@pytest.mark.parametrize(("ending", "cause"), [(TIME_LIMIT, "time_limit"), (OOM, "out_of_memory")])
+def test_an_ending_in_err_is_not_undone_by_the_steps_in_out(tmp_path, chatter, ending, cause):
+    files = {
+        "slurm-7001.out": megatron_log(1, 9),
+        "slurm-7001.err": "note\n" * chatter * 9 + ending,
+    }
+    assert outcome(run_of(tmp_path, files)) == ("failed", cause, 1, 9)
+
+
+@pytest.mark.parametrize("chatter", [0, 500])
+def test_an_old_traceback_in_err_is_outlived_by_later_steps_in_out(tmp_path, chatter):
+    files = {"job.out": megatron_log(1, 9), "job.err": "note\n" * chatter * 9 + TRACEBACK}
+    age(write_tree(tmp_path, files) / "job.err", 600)
+    [run] = scanned(tmp_path)
+    assert (run["state"], run["alerts"]) == ("unfinished", [])
+
+
+def test_overflows_in_two_rank_logs_count_once(tmp_path):
+    log = megatron_log(1, 3) + overflow_line(65536) + megatron_log(4, 6) + overflow_line(32768)
+    run = run_of(tmp_path, {"train_rank0.log": log, "train_rank1.log": log})
+    assert (run["overflows"], run["loss_scale"]) == (2, 16384)
+
+
+def test_a_finished_bar_of_something_else_is_not_the_training(tmp_path):
+    log = "".join(bar(step, 500) for step in (0, 250, 500)) + "\n" + megatron_log(1, 9)
+    run = run_of(tmp_path, {"train.log": log})
+    assert (outcome(run), run["total_steps"]) == (("unfinished", None, 1, 9), 1000)
+
+
+def test_a_second_event_file_that_goes_back_is_a_resume(tmp_path):
+    files = {
+        "events.out.tfevents.1000.host": events(range(10, 81, 10), start=1000),
+        "events.out.tfevents.2000.host": events(range(60, 71, 10), seed=1, start=2000),
+    }
+    run = run_of(tmp_path, files)
+    assert (run["attempt"], run["step"]) == (2, 70)
+    assert run["loss"][60] == pytest.approx(loss_at(60, seed=1))
+    assert run["metrics"]["loss"]["last_step"] == 70
+
+
+def test_files_left_by_an_earlier_launch_do_not_finish_this_one(tmp_path):
+    old = {
+        "out/trainer_state.json": trainer_state(200, 200, seed=3),
+        "out/runs/Mar01_10-00-00_n1/events.out.tfevents.1000.n1": events(range(10, 201, 10), 3),
+    }
+    write_tree(tmp_path, old | {"train.log": trainer_log(45, 200)})
+    for name in old:
+        age(tmp_path / name, 3600)
+    [run] = scanned(tmp_path)
+    assert outcome(run) == ("unfinished", None, 1, 45)
+    assert run["loss"] == {step: round(loss_at(step), 4) for step in (10, 20, 30, 40)}
+
+
+def test_a_resumed_log_keeps_the_history_in_its_state_file(tmp_path):
+    state = "out/checkpoint-50/trainer_state.json"
+    write_tree(tmp_path, {state: trainer_state(50, 200), "a.log": trainer_log(75, 200, first=51)})
+    age(tmp_path / state, 3600)
+    [run] = scanned(tmp_path)
+    assert list(run["loss"]) == list(range(10, 71, 10))
+
+
+def test_the_hour_that_summer_time_skips_is_no_stall(tmp_path):
+    log = megatron_log(1, 40) + "".join(megatron_line(s, at=s + 3600) for s in range(41, 60))
+    assert run_of(tmp_path, {"train.log": log})["alerts"] == []

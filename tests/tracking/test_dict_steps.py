@@ -1,0 +1,118 @@
+"""The Trainer's dicts state no step. However they arrive, each must land on its own."""
+
+import pytest
+
+from tests.support.logs import bar, loss_at, loss_dict, trainer_log, trainer_state
+from tests.support.scanning import run_of
+
+
+def printed(steps, seed=0):
+    return {step: loss_dict(step, seed)["loss"] for step in steps}
+
+
+@pytest.mark.parametrize("every", [1, 2, 7, 10])
+@pytest.mark.parametrize("buffer", [0, 3, 11, 1000])
+def test_dicts_land_on_their_steps_however_stdout_is_buffered(tmp_path, every, buffer):
+    run = run_of(tmp_path, {"train.log": trainer_log(140, 140, every=every, buffer=buffer)})
+    assert run["loss"] == printed(range(every, 141, every))
+    assert (run["state"], run["step"], run["attempt"]) == ("finished", 140, 1)
+
+
+@pytest.mark.parametrize("eval_every", [20, 25, 64])
+def test_the_bar_in_err_gives_the_steps_of_the_dicts_in_out(tmp_path, eval_every):
+    files = {
+        f"slurm-7001.{stream}": trainer_log(200, 200, eval_every=eval_every, only=stream)
+        for stream in ("out", "err")
+    }
+    run = run_of(tmp_path, files)
+    assert run["loss"] == printed(range(10, 201, 10))
+    evaluated = range(eval_every, 201, eval_every)
+    assert list(run["eval_loss"]) == pytest.approx(list(evaluated), abs=1)
+
+
+def test_with_no_bar_and_no_config_steps_are_unknown_and_the_run_says_so(tmp_path):
+    run = run_of(tmp_path, {"train.log": trainer_log(55, 200, only="out")})
+    assert run["loss"] == list(printed(range(10, 51, 10)).values())
+    assert run["step"] is None
+    assert "steps_unknown" in [note["code"] for note in run["notes"]]
+
+
+def test_a_state_file_gives_the_steps_and_the_full_precision(tmp_path):
+    files = {
+        "train.log": trainer_log(95, 200, only="out"),
+        "out/checkpoint-50/trainer_state.json": trainer_state(50, 200),
+    }
+    exact = {step: loss_at(step) for step in range(10, 51, 10)}
+    assert run_of(tmp_path, files)["loss"] == printed(range(60, 91, 10)) | exact
+
+
+@pytest.mark.parametrize("buffer", [0, 4])
+def test_a_resume_replaces_the_steps_that_it_repeats(tmp_path, buffer):
+    log = trainer_log(87, 200, buffer=buffer) + trainer_log(
+        200, 200, first=51, seed=1, buffer=buffer
+    )
+    run = run_of(tmp_path, {"train.log": log})
+    assert run["attempt"] == 2
+    assert run["loss"] == printed(range(10, 51, 10)) | printed(range(60, 201, 10), seed=1)
+
+
+def test_a_resume_is_matched_up_across_out_and_err(tmp_path):
+    files = {
+        f"slurm-7001.{stream}": trainer_log(87, 200, only=stream)
+        + trainer_log(200, 200, first=51, seed=1, only=stream)
+        for stream in ("out", "err")
+    }
+    run = run_of(tmp_path, files)
+    assert (run["attempt"], run["state"]) == (2, "finished")
+    assert run["loss"] == printed(range(10, 51, 10)) | printed(range(60, 201, 10), seed=1)
+
+
+def test_a_resume_with_no_bar_is_placed_by_its_epoch(tmp_path):
+    log = trainer_log(130, 200, only="out") + trainer_log(150, 200, first=101, seed=1, only="out")
+    config = '{"logging_steps": 10, "max_steps": 200, "learning_rate": 1e-4, "output_dir": "o"}'
+    run = run_of(tmp_path, {"train.log": log, "args.json": config})
+    assert run["loss"] == printed(range(10, 101, 10)) | printed(range(110, 151, 10), seed=1)
+
+
+def test_a_bar_that_is_one_step_behind_is_rounded_up(tmp_path):
+    log = "".join(f"{bar(step - 1, 200)}{loss_dict(step)}\n" for step in range(5, 61, 5))
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(range(5, 61, 5))
+
+
+def test_logging_the_first_step_too_shifts_nothing(tmp_path):
+    steps = [1, *range(10, 61, 10)]
+    log = "".join(f"{bar(step, 200)}{loss_dict(step)}\n" for step in steps)
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(steps)
+
+
+def test_a_log_that_opens_in_mid_run_takes_its_steps_from_the_bar(tmp_path):
+    log = trainer_log(200, 300)
+    run = run_of(tmp_path, {"train.log": log[log.index(bar(123, 300)) :]})
+    assert run["loss"] == printed(range(130, 201, 10))
+
+
+def test_a_dict_printed_by_every_node_counts_once(tmp_path):
+    log = "".join(f"{loss_dict(step)}\n" * 2 for step in range(10, 51, 10))
+    assert run_of(tmp_path, {"train.log": log})["metrics"]["loss"]["count"] == 5
+
+
+def test_llama_factorys_own_dict_and_the_trainers_are_one_reading(tmp_path):
+    log = ""
+    for step in range(10, 61, 10):
+        full = loss_dict(step)
+        short = {name: value for name, value in full.items() if name != "grad_norm"}
+        log += f"{bar(step, 200)}{short}\n{full}\n"
+    run = run_of(tmp_path, {"train.log": log})
+    assert run["loss"] == printed(range(10, 61, 10))
+    assert run["metrics"]["grad_norm"]["count"] == 6
+
+
+@pytest.mark.parametrize(("buffer", "noted"), [(0, False), (6, True), (1000, True)])
+def test_buffered_stdout_is_pointed_out(tmp_path, buffer, noted):
+    run = run_of(tmp_path, {"train.log": trainer_log(150, 200, buffer=buffer)})
+    assert ("buffered_stdout" in [note["code"] for note in run["notes"]]) == noted
+
+
+def test_an_alert_names_the_corrected_step(tmp_path):
+    run = run_of(tmp_path, {"train.log": trainer_log(200, 200, buffer=1000, nan_from=120)})
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("nan", 120)]
