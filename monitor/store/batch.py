@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from math import floor, isfinite
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -42,9 +42,9 @@ class Group:
         """Returns how many values that drops."""
         return sum(len(self.values.pop(name)) for name in list(self.values) if name not in names)
 
-    def points(self, name: str) -> Points:
+    def points(self, values: list[float]) -> Points:
         steps = self.numbers if self.stepless else self._steps
-        return Points(steps, self.values[name], self._times, self._ranks)
+        return Points(steps, values, self._times, self._ranks)
 
     def columns(self) -> dict[str, list[Any]]:
         """For the `records` table, less those that would be all null."""
@@ -109,23 +109,32 @@ def grouped(records: Sequence[Record], numbers: Sequence[int]) -> list[Group]:
 
 def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
     """Each metric's name, whether its points are stepless, and the points, one a step."""
-    holders = defaultdict(list)
-    rising = {}
+    holders: defaultdict[tuple[str, bool], tuple[Group, ...]] = defaultdict(tuple)
     for group in groups:
         for name in group.values:
-            holders[name, group.stepless].append(group)
+            holders[name, group.stepless] += (group,)
+    # Metrics that are logged together have the same steps, so their order is worked out once.
+    orders: dict[tuple[Group, ...], Points | None] = {}
     for (name, stepless), holding in holders.items():
-        if len(holding) == 1:
-            points = holding[0].points(name)
-            if holding[0] not in rising:
-                rising[holding[0]] = is_rising(points.steps)
-            in_order = rising[holding[0]]
+        if holding not in orders:
+            orders[holding] = _order(holding)
+        if (order := orders[holding]) is None:
+            yield name, stepless, holding[0].points(holding[0].values[name])
         else:
-            numbers = [number for group in holding for number in group.numbers]
-            points = joined(group.points(name) for group in holding)
-            points = points.picked(sorted(range(len(numbers)), key=numbers.__getitem__))
-            in_order = is_rising(points.steps)
-        yield name, stepless, points if in_order else settled(points)
+            values = list(chain.from_iterable(group.values[name] for group in holding))
+            shown = [values[position] for position in cast(list[int], order.values)]
+            yield name, stepless, Points(order.steps, shown, order.times, order.ranks)
+
+
+def _order(groups: Sequence[Group]) -> Points | None:
+    """The points to show, with positions in the groups as their values; None for all as is."""
+    points = joined(group.points([]) for group in groups)
+    if len(groups) == 1 and is_rising(points.steps):
+        return None
+    numbers = list(chain.from_iterable(group.numbers for group in groups))
+    points.values = list(range(len(numbers)))
+    points = points.picked(sorted(range(len(numbers)), key=numbers.__getitem__))
+    return points if is_rising(points.steps) else settled(points)
 
 
 def _in_range(column: list[_Number | None]) -> list[_Number | None]:

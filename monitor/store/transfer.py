@@ -64,11 +64,11 @@ def _copy_table(
 
 def _name_volumes(connection: Connection, volume_for: Callable[[str, str | None], str]) -> None:
     runs = tables.runs
-    hosts = {run.folder: run.host for run in connection.execute(select(runs.c["folder", "host"]))}
+    hosts = {run.folder: run.host for run in connection.execute(select(runs.c.folder, runs.c.host))}
     for table in (runs, tables.sources):
         volumes = [
             {"row": row.id, "volume": volume_for(row.folder, hosts.get(row.folder))}
-            for row in connection.execute(select(table.c["id", "folder"]))
+            for row in connection.execute(select(table.c.id, table.c.folder))
         ]
         if volumes:
             connection.execute(table.update().where(table.c.id == bindparam("row")), volumes)
