@@ -8,7 +8,7 @@ import { colour } from "../lib/theme.js";
 import { isAlert, MARK_STYLES } from "./marks.js";
 import { gapsIn, isFinitePoint, smoothed, union } from "./points.js";
 
-export const MARGIN = { l: 54, r: 14, t: 6, b: 38 };
+export const MARGIN = { l: 58, r: 14, t: 6, b: 38 };
 
 // Below this many points, each is drawn as a dot.
 const FEW_POINTS = 30;
@@ -46,7 +46,7 @@ export function figure({ lines, marks, axis, range, scale, smoothing, width, hei
 }
 
 function xAxis(axis, range, width) {
-  const ticks = Math.max(3, Math.floor(width / 90));
+  const ticks = Math.max(axis.type === "date" ? 3 : 5, Math.floor(width / 90));
   return {
     type: axis.type,
     range: range.map(axis.toPlotly),
@@ -96,7 +96,7 @@ function powersOfTwo(lines) {
     range: [low - 0.5, high + 0.5].map((power) => power * Math.log10(2)),
     tickvals: ticks.map((power) => 2 ** power),
     ticktext: ticks.map((power) =>
-      power >= 0 && power <= 16 ? count(2 ** power) : `2<sup>${power}</sup>`,
+      low >= 0 && high <= 17 ? count(2 ** power) : `2<sup>${power}</sup>`,
     ),
   };
 }

@@ -10,6 +10,8 @@ const WORDS = {
   eval_loss: "Evaluation loss",
   grad_norm: "Gradient norm",
 };
+const GROUPED = new Intl.NumberFormat("en-US");
+const LOCAL_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 const UNITS = [
   ["d", 86400],
   ["h", 3600],
@@ -21,7 +23,7 @@ const UNITS = [
 export const words = (name) =>
   WORDS[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
-export const count = (value) => value?.toLocaleString("en-US") ?? UNKNOWN;
+export const count = (value) => (value == null ? UNKNOWN : GROUPED.format(value));
 
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
@@ -64,8 +66,7 @@ export function ago(time) {
 }
 
 /** One of the daemon's UTC times, in the reader's zone. */
-export const localTime = (time) =>
-  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const localTime = (time) => LOCAL_TIME.format(new Date(time));
 
 /** A log's own time has no zone, so it is shown as written. */
 export const logTime = (time) => time.slice(0, 19).replace("T", " ");
