@@ -102,15 +102,17 @@ class Crash(Detector[CrashState]):
         summary = f"The job {happened}{at_step(step, 'after')}"
         if failure.rank is not None and failure.cause not in _SCHEDULED:
             summary += f", on rank {failure.rank}"
-        headline = failure.line.strip().rstrip(".")
+        lines = [line.strip() for line in failure.lines if line.strip()]
+        # The explaining lines have shed the rank prefix that the headline may still have.
+        headline = failure.line.strip()
+        headline = next((line for line in reversed(lines) if headline.endswith(line)), headline)
         if failure.cause is Cause.EXCEPTION and headline:
-            summary += f": {headline[:_HEADLINE_CHARS]}"
+            summary += f": {headline[:_HEADLINE_CHARS].rstrip('.')}"
         follows: tuple[Kind, ...] = (Kind.STALL, Kind.SLOWDOWN)
         if failure.cause not in _SCHEDULED:
             follows += (*LOSS_TROUBLE, Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT, Kind.CRASH)
-        lines = failure.lines
         if not any(headline in line for line in lines):
-            lines = (*lines, failure.line)
+            lines.append(headline)
         self.report(
             Finding(
                 kind=self.kind,

@@ -4,6 +4,8 @@ Misses a loss that merely stops falling, and all but an explosion in one that ne
 Resembles a change to harder data, and a spike that takes hundreds of steps to heal.
 """
 
+from math import sqrt
+
 from msgspec import Struct, field
 
 from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
@@ -18,7 +20,8 @@ _MIN_READINGS = 8
 _MIN_STEPS = 30
 # Early on, the loss need stay up for only this share of the steps so far.
 _SHARE_OF_RUN = 0.2
-# A loss this many telling rises above its best has exploded, and needs no long look.
+# A loss this many telling rises above its best has exploded: that needs no long look, and counts
+# whatever the objective.
 _EXPLOSION = 50
 _FEW_BLOCKS = 3
 # It is healing if, in the later half of its time up, it has shed this share of its rise.
@@ -46,6 +49,8 @@ class _Climb(Struct):
 class DivergenceState(Struct, omit_defaults=True):
     loss: LossLevel = field(default_factory=LossLevel)
     best: float | None = None
+    best_block: int = 1
+    """The readings in a block then. The fewer, the more of the best was luck."""
     best_rate: float = 0.0
     best_peak_rate: float = 0.0
     settling: int = 0
@@ -86,15 +91,18 @@ class Divergence(Detector[DivergenceState]):
         loss.close_block(record)
         if not state.climb and is_restart(record, state.best_rate, state.best_peak_rate):
             state.settling = _SETTLING_BLOCKS
-        if state.best is None or loss.level < state.best or state.settling:
+        # The first reading or two may be low by luck alone.
+        unproven = loss.readings <= _FEW_BLOCKS
+        if state.best is None or loss.level < state.best or state.settling or unproven:
             state.best = max(loss.level, loss.medians[-1]) if state.settling else loss.level
+            state.best_block = count
             state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
             state.settling = max(state.settling - 1, 0)
         telling = loss.telling_rise(state.best, self.tuning.divergence)
         if moving_target or loss.signed:
             telling = max(_EXPLOSION * telling, loss.start - state.best)
         state.calm_below = state.best + _CALM * telling
-        rise = loss.medians[-1] - state.best
+        rise = loss.medians[-1] - state.best - loss.noise / sqrt(state.best_block)
         if rise >= telling:
             self._extend_climb(record, count, exploded=rise >= _EXPLOSION * telling)
         elif state.climb and not state.climb.told:
@@ -109,6 +117,9 @@ class Divergence(Detector[DivergenceState]):
             return
         climb.readings += count
         climb.levels = [*climb.levels, self.state.loss.medians[-1]][-_MAX_LEVELS:]
+        # A closer look, or a long run with sparse lines would wait hours for its next block.
+        loss = self.state.loss
+        loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
         climb.line, climb.at, climb.last_step = quote(record), record.at, record.step
         if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
             self._tell(climb, record)

@@ -95,7 +95,7 @@ class LossSpike(Detector[SpikeState]):
         state, loss = self.state, self.state.loss
         rise, limit = value - loss.level, (state.ceiling or 0) - loss.level
         jump = state.jump
-        if jump and rise <= (limit / 3 if jump.told else limit):
+        if jump and rise <= (limit / 3 if jump.told else limit / 2):
             if jump.told:
                 self.clear(f"Loss is back at {number(value)}{at_step(record.step)}.", record)
             else:

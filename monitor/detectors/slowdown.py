@@ -114,7 +114,7 @@ class Slowdown(Detector[SlowdownState]):
             state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
             self._end_spell(pace, tick)
         factor = self.tuning.slowdown.factor * (_YOUNG_MARGIN if young else 1)
-        known = len(state.samples) >= 2 and state.steps >= _MIN_STEPS
+        known = state.samples and state.steps >= _MIN_STEPS
         if known and pace >= factor * state.norm:
             self._extend_spell(lap, tick)
         elif not state.spell or pace < (1 + factor) / 2 * state.norm:

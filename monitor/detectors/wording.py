@@ -12,7 +12,7 @@ def number(value: float) -> str:
 def duration(seconds: float) -> str:
     if seconds < 10:
         return f"{seconds:.2g} s"
-    if seconds < 120:
+    if seconds < 300:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -13,7 +13,11 @@ def run():
 
 
 def test_an_error_is_told_within_fifteen_seconds(run):
-    run.fail(rank=1, lines=("  File train.py", "ValueError: bad batch"))
+    run.fail(
+        line="[rank1]: ValueError: bad batch",
+        rank=1,
+        lines=("  File train.py", "ValueError: bad batch"),
+    )
     wait = run.patience(failure_age=0)
     assert wait < 15
     run.watch(0, failure_age=wait - 1)

@@ -49,6 +49,12 @@ def test_a_slow_climb_is_a_divergence_dated_from_its_start():
     assert 1000 < run.alert.step < 1600
 
 
+def test_a_long_run_with_sparse_lines_is_not_kept_waiting():
+    run = Timeline(every=100)
+    run.losses(noisy(2, 2000) + ramp(2, 6, 40) + noisy(6, 20))
+    assert "divergence" in run.kinds
+
+
 def test_a_divergence_resolves_if_the_loss_does_come_back():
     run = trained()
     run.losses(noisy(7, 40) + noisy(2, 40))
@@ -77,6 +83,7 @@ def heavy_tailed(count):
         pytest.param(ramp(5, 0.01, 30) + [0.003 * x**2 for x in heavy_tailed(900)], id="near 0"),
         pytest.param(noisy(2, 99) + noisy(1, 99) + noisy(0.3, 99), id="epoch drops"),
         pytest.param(noisy(2, 99) + noisy(2.5, 99), id="harder data"),
+        pytest.param([1.0, 1.7, *noisy(2, 30)], id="a lucky first batch"),
         pytest.param(ramp(1e-8, 4e-3, 99), id="tiny and growing"),
         pytest.param([x - 1 for x in heavy_tailed(500)], id="signed"),
         pytest.param(noisy(5e5, 200, 0.1), id="huge"),
