@@ -1,6 +1,7 @@
 """Acts on alerts that fire while this notifier runs."""
 
 import logging
+import os
 import shlex
 import time
 from collections.abc import Callable, Sequence
@@ -120,6 +121,9 @@ class Actor(Worker):
     def _outcome(self, action: Action, alert: AlertView, run: RunView) -> Outcome:
         stop_job, job_pid = self._reach.stop_job, self._reach.job_pid
         values = placeholders.values_of(alert, run, job_pid() if job_pid else None)
+        if stop_job and not values["job_id"]:
+            # Under `trainmon run` the job shares our own allocation.
+            values["job_id"] = os.environ.get("SLURM_JOB_ID", "")
         try:
             arguments = [placeholders.fill(argument, values) for argument in action.command]
         except placeholders.Unfillable as error:

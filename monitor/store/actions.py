@@ -41,7 +41,9 @@ def claim(
         deadline=deadline,
         output="",
     )
-    action_id: int | None = connection.scalar(row.returning(actions.c.id))
+    if not connection.execute(row.execution_options(preserve_rowcount=True)).rowcount:
+        return None
+    action_id: int | None = connection.scalar(earlier.where(actions.c.alert_id == alert["id"]))
     return action_id
 
 

@@ -67,5 +67,7 @@ def subject_of(connection: Connection, alert_id: int) -> str | None:
 
 def retire(connection: Connection, unseen_since: float, but: Collection[str]) -> list[str]:
     """Forgets the channels that no notifier has known since then, and names them."""
-    gone = channels.delete().where(channels.c.seen_at < unseen_since, channels.c.name.not_in(but))
-    return list(connection.scalars(gone.returning(channels.c.name)))
+    unseen = select(channels.c.name).where(channels.c.seen_at < unseen_since)
+    names = list(connection.scalars(unseen.where(channels.c.name.not_in(but)).with_for_update()))
+    connection.execute(channels.delete().where(channels.c.name.in_(names)))
+    return names

@@ -10,7 +10,7 @@ from monitor.model.errors import TrainmonError
 from monitor.model.values import utc_text
 from monitor.model.views import SilenceView
 from monitor.store.delivery_tables import silences
-from monitor.store.driver import AnyRow, Prepared
+from monitor.store.driver import AnyRow, Prepared, insert_row
 from monitor.store.text import plain
 
 _YEAR_9999 = 253_370_764_800
@@ -36,8 +36,8 @@ def add(
         raise TrainmonError("a silence must end before the year 9999")
     connection.execute(silences.delete().where(silences.c.until <= now))
     row = {"run": plain(run) if run else None, "kind": kind or None, "comment": plain(comment)}
-    added = silences.insert().values(**row, until=until, created_at=now).returning(silences)
-    return _view(connection.execute(added).one())
+    added = insert_row(connection, silences, {**row, "until": until, "created_at": now})
+    return _view(connection.execute(select(silences).where(silences.c.id == added)).one())
 
 
 def active(connection: Connection, now: float) -> list[SilenceView]:

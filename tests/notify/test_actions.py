@@ -158,6 +158,15 @@ def test_the_job_is_stopped_where_there_is_one(scene, has_job):
     assert len(stops) == has_job
 
 
+@pytest.mark.parametrize(("has_job", "output"), [(True, "4242\n"), (False, "is not known")])
+def test_our_own_slurm_job_counts_only_if_we_started_the_run(scene, monkeypatch, has_job, output):
+    monkeypatch.setenv("SLURM_JOB_ID", "4242")
+    hooks = {"stop_job": lambda: None} if has_job else {}
+    scene.notify(action=[action("echo", "{job_id}")], hooks=hooks)
+    scene.run().fire()
+    assert output in done(scene)[0]["output"]
+
+
 def test_stopping_ends_a_command_and_says_so(scene, tmp_path):
     scene.notify(action=[action("sh", "-c", f"touch {tmp_path}/began; exec sleep 600")])
     scene.run().fire()
