@@ -1,9 +1,10 @@
 """Alerts and notes, as paragraphs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from monitor.cli.display import words
 from monitor.cli.display.page import Page, Part
+from monitor.model.alerts import Kind, Severity
 from monitor.model.views import ActionView, AlertView, DeliveryView, NoteView
 
 SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
@@ -19,6 +20,11 @@ _OUTCOME_STYLES = {
     "interrupted": "red",
     "refused": "red",
 }
+
+
+def is_nan_in_training(alert: Mapping[str, object]) -> bool:
+    """A NaN in evaluation alone only warns."""
+    return alert["kind"] == Kind.NAN and alert["severity"] == Severity.CRITICAL
 
 
 def style_of(alert: AlertView) -> str:

@@ -23,7 +23,7 @@ from monitor.cli.messages import harmless
 PROSE_WIDTH = 100
 _PIPE_WIDTH = 10_000
 _GAP = 2
-_ASCII = dict(zip("▁▂▃▄▅▆▇█│─·…→", "_.-~=+*#|--~>", strict=True))
+_ASCII = dict(zip("▁▂▃▄▅▆▇│─·…→", "_.-=+*#|--~>", strict=True))
 
 Part = str | tuple[str, str] | Text
 """Text, perhaps with a style."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from monitor.cli.display import words
-from monitor.cli.display.alerts import SEVERITY_STYLES
+from monitor.cli.display.alerts import SEVERITY_STYLES, is_nan_in_training
 from monitor.cli.display.page import Column, Page, Part, styled
 from monitor.cli.display.sparkline import Curve, sparkline
 
@@ -71,7 +71,9 @@ def add_runs(page: Page, rows: Sequence[Row]) -> None:
 
 def _cells(row: Row, with_host: bool) -> list[Part]:
     run, curve = row.run, row.loss
-    step, total = run["step"], run["total_steps"]
+    step, total, loss = run["step"], run["total_steps"], run["loss"]
+    if loss == 0 and any(map(is_nan_in_training, run["firing"])):
+        loss, curve = "nan", curve and curve.with_hidden_nan(since=0)
     return [
         (str(run["id"]), "dim"),
         (run["name"], "bold"),
@@ -81,7 +83,7 @@ def _cells(row: Row, with_host: bool) -> list[Part]:
         f"{min(100 * step // total, 100)}%" if step is not None and total else "",
         words.pace(run["seconds_per_step"]),
         words.duration(run["eta_seconds"]),
-        (words.number(run["loss"]), "red" if isinstance(run["loss"], str) else ""),
+        (words.number(loss), "red" if isinstance(loss, str) else ""),
         sparkline(curve, curve.axis(CURVE_WIDTH), log=curve.spans_magnitudes()) if curve else "",
         _alerts(run),
     ]
@@ -90,7 +92,7 @@ def _cells(row: Row, with_host: bool) -> list[Part]:
 def _alerts(run: "RunBrief") -> Text:
     if not run["firing"] and run["step"] is None and run["loss"] is None:
         return styled(("no steps read", "yellow"))
-    worst_first = sorted(run["firing"], key=lambda alert: alert["severity"] != "critical")
+    worst_first = sorted(run["firing"][::-1], key=lambda alert: alert["severity"] != "critical")
     return Text(", ").join(
         styled((f"{alert['kind']} (acked)", "dim"))
         if alert["acked"]

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from rich.text import Text
 
 from monitor.model.values import JsonNumber
 
-BLOCKS = "▁▂▃▄▅▆▇█"
+BLOCKS = "▁▂▃▄▅▆▇"
+"""Without the full block, which would touch the line above."""
 NOT_FINITE = "!"
 
 _LOG_RANGE = 100
@@ -47,6 +48,14 @@ class Curve:
     def axis(self, width: int) -> Axis:
         return Axis(min(self.positions, default=0), max(self.positions, default=0), width)
 
+    def with_hidden_nan(self, since: int) -> "Curve":
+        """The Trainer prints a NaN loss as 0.0, which would be drawn as a triumph."""
+        values = [
+            math.nan if value == 0 and (position >= since or not self.has_steps) else value
+            for position, value in zip(self.positions, self.values, strict=True)
+        ]
+        return replace(self, values=values)
+
     def spans_magnitudes(self) -> bool:
         finite = list(filter(math.isfinite, self.values))
         return bool(finite) and 0 < min(finite) * _LOG_RANGE < max(finite)
@@ -72,7 +81,9 @@ def sparkline(
     for start, stop in pairwise(list(heights)):
         heights |= dict.fromkeys(range(start, stop), heights[start])
     finite = list(filter(math.isfinite, heights.values()))
-    low, high = 0 if from_zero else min(finite, default=0), max(finite, default=0)
+    low, high = min(finite, default=0), max(finite, default=0)
+    if from_zero:
+        low, high = 0, max(high, 3 * low)
     line = Text()
     for column in range(axis.width):
         height = heights.get(column)

@@ -59,7 +59,9 @@ def found_run(
                 raise TrainmonError("give one run's id or name, or paths that exist and no --db")
             wanted = arguments[0] if arguments else wanted
             inputs = [settings.db] if settings.db else _daemons_databases(config)
-            databases = [stack.enter_context(closing(_existing(each))) for each in inputs]
+            databases = [
+                stack.enter_context(closing(Database.open(each, create=False))) for each in inputs
+            ]
             where = " and ".join(database.label for database in databases)
         run_id, _, database = _only(databases, wanted, where)
         with database.read() as connection:
@@ -76,12 +78,6 @@ def _is_path(argument: str) -> bool:
 def _daemons_databases(config: Path | None) -> list[str]:
     known = sorted({note.database for note in state_folder.running_daemons()})
     return known or [options.database_for(config, None)]
-
-
-def _existing(location: str) -> Database:
-    if "://" not in location and not os.path.exists(os.path.expanduser(location)):
-        raise TrainmonError(f"{location}: no such database")
-    return Database.open(location)
 
 
 def _only(databases: list[Database], wanted: str | None, where: str) -> _Candidate:

@@ -1,16 +1,14 @@
 """A run's metrics as sparklines over one axis of steps, with its alerts marked below."""
 
 import math
-from dataclasses import replace
 
 from rich.text import Text
 from sqlalchemy import Connection
 
 from monitor.cli.display import words
-from monitor.cli.display.alerts import style_of
+from monitor.cli.display.alerts import is_nan_in_training, style_of
 from monitor.cli.display.page import Page, styled
 from monitor.cli.display.sparkline import NOT_FINITE, Axis, Curve, sparkline
-from monitor.model.alerts import Kind
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, LOSS_SCALE
 from monitor.model.views import RunView
 from monitor.store.series import SECONDS_PER_STEP, series
@@ -35,7 +33,8 @@ def load_curve(connection: Connection, run: RunView, name: str, points: int) -> 
     if found is None or not found["values"]:
         return None
     curve = Curve.of(found["steps"], found["values"])
-    return _with_hidden_nan(curve, run) if name == LOSS else curve
+    nan_steps = [alert["step"] or 0 for alert in run["alerts"] if is_nan_in_training(alert)]
+    return curve.with_hidden_nan(min(nan_steps)) if name == LOSS and nan_steps else curve
 
 
 def add_curves(page: Page, run: RunView, connection: Connection) -> None:
@@ -72,19 +71,6 @@ def add_curves(page: Page, run: RunView, connection: Connection) -> None:
         page.say((ends, "dim"), lead=("  step".ljust(len(margin)), "dim"))
     if not all(math.isfinite(value) for curve in curves.values() for value in curve.values):
         page.say((NOT_FINITE, "red"), (" is NaN or infinite", "dim"), lead=margin)
-
-
-def _with_hidden_nan(curve: Curve, run: RunView) -> Curve:
-    """The Trainer prints a NaN loss as 0.0, which would be drawn as a triumph."""
-    nans = [a for a in run["alerts"] if a["kind"] == Kind.NAN and a["severity"] == "critical"]
-    if not nans:
-        return curve
-    since = min(alert["step"] or 0 for alert in nans) if curve.has_steps else 0
-    values = [
-        math.nan if value == 0 and position >= since else value
-        for position, value in zip(curve.positions, curve.values, strict=True)
-    ]
-    return replace(curve, values=values)
 
 
 def _is_log(name: str, curve: Curve) -> bool:

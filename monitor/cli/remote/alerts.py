@@ -1,6 +1,5 @@
 """`trainmon alerts`."""
 
-import json
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -34,19 +33,21 @@ def alerts(
     if ack and (runs or firing):
         raise TrainmonError("--ack takes one alert's id; repeat it for more")
     from monitor.cli.remote.alert_list import print_alerts
-    from monitor.cli.remote.daemons import connected
+    from monitor.cli.remote.daemons import connected, print_json
 
     def listed(client: "Client") -> list["AlertView"]:
         every = client.list_all("alerts", state="firing" if firing else None)
         return [each for each in every if is_chosen(each["run_id"], each["run_name"], runs or ())]
 
     with connected(url, token, config) as daemons:
-        found = {} if ack else daemons.ask(listed)
         if ack:
-            for alert_id, client in daemons.holders("alert", ack).items():
-                found.setdefault(client, []).append(client.post(f"alerts/{alert_id}/ack"))
+            found = {
+                client: [client.post(f"alerts/{alert['id']}/ack") for alert in held]
+                for client, held in daemons.find("alert", ack).items()
+            }
+        else:
+            found = daemons.ask(listed)
         if as_json:
-            flat = [{**each, "daemon": client.url} for client in found for each in found[client]]
-            print(json.dumps({"alerts": flat}, indent=2))
+            print_json("alerts", found)
         else:
             print_alerts(daemons, found, in_full=verbose, narrowed=bool(runs or firing))

@@ -1,8 +1,10 @@
 """The daemons' runs at one moment, and a screen that keeps showing them."""
 
+import signal
+import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from rich.live import Live
 from rich.text import Text
@@ -12,7 +14,7 @@ from monitor.cli.display.page import Page, open_console
 from monitor.cli.display.runs import Row, add_runs, tally, urgency
 from monitor.cli.display.sparkline import Curve
 from monitor.cli.remote.client import Client
-from monitor.cli.remote.daemons import Daemons
+from monitor.cli.remote.daemons import Daemons, Items
 from monitor.cli.selection import is_chosen
 from monitor.model.errors import TrainmonError
 from monitor.model.values import LOSS
@@ -46,13 +48,11 @@ class Board:
             for overview in self._overviews.values()
         )
 
-    def whole_runs(self) -> list[dict[str, Any]]:
-        return [
-            run | {"daemon": client.url}
+    def whole_runs(self) -> Items:
+        return {
+            client: [run for run in client.list_all("runs") if self._is_wanted(run)]
             for client in self._overviews
-            for run in client.list_all("runs")
-            if is_chosen(run["id"], run["name"], self._wanted)
-        ]
+        }
 
     def draw(self, page: Page, height: int | None = None) -> None:
         shown = {
@@ -75,9 +75,12 @@ class Board:
             if len(runs) > 1:
                 page.say((tally([run["state"] for run in runs]), "dim"))
 
+    def _is_wanted(self, run: "RunBrief") -> bool:
+        return is_chosen(run["id"], run["name"], self._wanted)
+
     def _overview(self, client: Client) -> "Overview":
         overview = cast("Overview", client.get("overview", "monitor_alerts"))
-        runs = (run for run in overview["runs"] if is_chosen(run["id"], run["name"], self._wanted))
+        runs = filter(self._is_wanted, overview["runs"])
         # A question about some runs is not one about the monitor.
         own = [] if self._wanted else overview["monitor_alerts"]
         return {"runs": sorted(runs, key=urgency), "monitor_alerts": own}
@@ -88,6 +91,8 @@ def keep_showing(daemons: Daemons, wanted: Sequence[str]) -> NoReturn:
     console = open_console()
     redraws = console.is_terminal and not console.is_dumb_terminal
     before = None
+    # Leave by an exception, so that the screen is put back.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with Live(console=console, screen=redraws, auto_refresh=False, redirect_stdout=False) as live:
         while True:
             page = Page(console)

@@ -1,18 +1,22 @@
 """Which daemons a command talks to: the one at `--url`, or else all those on this machine."""
 
+import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from typer import Exit
 
 from monitor import state_folder
-from monitor.cli.display.page import Page
+from monitor.cli.display.page import Page, styled
 from monitor.cli.remote.client import Client
 from monitor.model.errors import TrainmonError
+
+Items = dict[Client, list[Any]]
+"""Runs, alerts or silences, by the daemon that has them."""
 
 _T = TypeVar("_T")
 
@@ -32,7 +36,7 @@ class Daemons:
     def ask(self, question: Callable[[Client], _T]) -> dict[Client, _T]:
         """The answers of those that gave one. Raises if none did."""
         answers, self.problems = {}, []
-        for client in self._find():
+        for client in self._current():
             try:
                 answers[client] = question(client)
             except TrainmonError as error:
@@ -41,34 +45,41 @@ class Daemons:
             raise TrainmonError("; ".join(self.problems))
         return answers
 
-    def holders(self, noun: str, ids: Sequence[int]) -> dict[int, Client]:
-        """The one daemon that has each alert or silence: ids count from 1 in every database."""
-        known = self.ask(lambda client: {each["id"] for each in client.list_all(f"{noun}s")})
+    def find(self, noun: str, ids: Sequence[int], *, same_by: Sequence[str] = ()) -> Items:
+        """The alerts or silences with those ids, which count from 1 in every database.
+
+        An id may be found on several daemons only if its items agree in the fields `same_by`.
+        """
+        known = self.ask(lambda client: {each["id"]: each for each in client.list_all(f"{noun}s")})
         if self.problems:
             raise TrainmonError(f"{self.problems[0]}; or choose another daemon with --url")
-        found = {}
-        for wanted in ids:
-            clients = [client for client in known if wanted in known[client]]
-            if not clients:
+        found: Items = {}
+        for wanted in dict.fromkeys(ids):
+            held = {client: items[wanted] for client, items in known.items() if wanted in items}
+            if not held:
                 raise TrainmonError(f"there is no {noun} {wanted}")
-            if len(clients) > 1:
-                urls = " and ".join(client.url for client in clients)
+            variants = {tuple(item[field] for field in same_by) for item in held.values()}
+            if len(variants if same_by else held) > 1:
+                urls = " and ".join(client.url for client in held)
                 raise TrainmonError(f"{urls} each have {noun} {wanted}: choose one with --url")
-            found[wanted] = clients[0]
+            for client, item in held.items():
+                found.setdefault(client, []).append(item)
         return found
 
     def introduce(self, page: Page, client: Client) -> None:
         """Says whose answer follows, where there is more than one daemon."""
         if len(self._watching) > 1:
             watching = self._watching[client.url]
+            line = styled((client.url, "bold"), (f"  {watching or ''}", "dim"))
+            line.truncate(page.width, overflow="ellipsis")
             page.gap()
-            page.say((client.url, "bold"), (f"  watching {watching}" if watching else "", "dim"))
+            page.say(line)
 
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
 
-    def _find(self) -> list[Client]:
+    def _current(self) -> list[Client]:
         """Afresh each time, since a daemon may come back on another port."""
         if self._url:
             return [self._clients[self._url]]
@@ -95,6 +106,11 @@ def connected(url: str | None, token: str | None, config: Path | None) -> Iterat
         log.error("%s", problem)
     if daemons.problems:
         raise Exit(2)
+
+
+def print_json(key: str, found: Items) -> None:
+    items = [item | {"daemon": client.url} for client in found for item in found[client]]
+    print(json.dumps({key: items}, indent=2))
 
 
 def _token_from(flag: str | None, config: Path | None) -> str | None:

@@ -1,6 +1,5 @@
 """`trainmon silence`."""
 
-import json
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -48,20 +47,19 @@ def silence(
     if run == "":
         raise TrainmonError("--run is empty; leave it out to silence every run")
     from monitor.cli.remote import silences
-    from monitor.cli.remote.daemons import connected
+    from monitor.cli.remote.daemons import connected, print_json
 
     with connected(url, token, config) as daemons:
         if end is not None:
-            found, verb = silences.add(daemons, run, kind, end, comment), "Added"
+            found, describe = silences.add(daemons, run, kind, end, comment), silences.say_added
         elif remove:
-            found, verb = silences.remove(daemons, remove), "Ended"
+            found, describe = silences.remove(daemons, remove), silences.say_ended
         else:
-            found, verb = daemons.ask(lambda client: client.list_all("silences")), None
+            found, describe = silences.in_force(daemons), silences.tabulate
         if as_json:
-            flat = [{**each, "daemon": client.url} for client in found for each in found[client]]
-            print(json.dumps({"silences": flat}, indent=2))
+            print_json("silences", found)
         else:
-            silences.show(daemons, found, verb)
+            silences.show(daemons, found, describe)
 
 
 def _end(duration: str | None, until: str | None) -> datetime | None:

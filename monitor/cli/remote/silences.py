@@ -1,18 +1,16 @@
 """Adds, ends and shows silences."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from monitor.cli.display import words
 from monitor.cli.display.page import Column, Page
 from monitor.cli.remote.client import Client
-from monitor.cli.remote.daemons import Daemons
+from monitor.cli.remote.daemons import Daemons, Items
 from monitor.cli.selection import is_named
 from monitor.model.alerts import Kind
 from monitor.model.views import SilenceView
-
-Found = dict[Client, list[SilenceView]]
 
 _COLUMNS = (
     Column("ID", "right"),
@@ -26,7 +24,7 @@ _COLUMNS = (
 log = logging.getLogger(__name__)
 
 
-def add(daemons: Daemons, run: str | None, kind: Kind | None, end: datetime, comment: str) -> Found:
+def add(daemons: Daemons, run: str | None, kind: Kind | None, end: datetime, comment: str) -> Items:
     """On every daemon, since a run that it is meant for may yet start under any."""
     names: list[str] = []
 
@@ -42,33 +40,48 @@ def add(daemons: Daemons, run: str | None, kind: Kind | None, end: datetime, com
     return added
 
 
-def remove(daemons: Daemons, ids: Sequence[int]) -> Found:
-    ended: Found = {}
-    for silence_id, client in daemons.holders("silence", ids).items():
-        matching = [each for each in client.list_all("silences") if each["id"] == silence_id]
-        client.delete(f"silences/{silence_id}")
-        ended.setdefault(client, []).extend(matching)
+def in_force(daemons: Daemons) -> Items:
+    return daemons.ask(lambda client: client.list_all("silences"))
+
+
+def remove(daemons: Daemons, ids: Sequence[int]) -> Items:
+    ended = daemons.find("silence", ids, same_by=("run", "kind", "until"))
+    for client, silences in ended.items():
+        for silence in silences:
+            client.delete(f"silences/{silence['id']}")
     return ended
 
 
-def show(daemons: Daemons, found: Found, verb: str | None) -> None:
-    """With a verb, says what was done to each; with none, lists them."""
+def show(
+    daemons: Daemons, found: Items, describe: Callable[[Page, list[SilenceView]], None]
+) -> None:
     page = Page()
     for client, silences in found.items():
         daemons.introduce(page, client)
-        if verb is not None:
-            for silence in silences:
-                page.say(f"{verb} silence {silence['id']}: {_scope(silence)}.")
-        elif silences:
-            page.table(_COLUMNS, [_cells(silence) for silence in silences])
-        else:
-            page.say("No silence is in force. Add one with `trainmon silence 2h --run NAME`.")
+        describe(page, silences)
     page.show()
 
 
+def say_added(page: Page, silences: list[SilenceView]) -> None:
+    for silence in silences:
+        until = words.local_time(silence["until"])
+        page.say(f"Silence {silence['id']} mutes {_scope(silence)} until {until}.")
+
+
+def say_ended(page: Page, silences: list[SilenceView]) -> None:
+    for silence in silences:
+        page.say(f"Silence {silence['id']} no longer mutes {_scope(silence)}.")
+
+
+def tabulate(page: Page, silences: list[SilenceView]) -> None:
+    if silences:
+        page.table(_COLUMNS, [_cells(silence) for silence in silences])
+    else:
+        page.say("No silence is in force. Add one with `trainmon silence 2h --run NAME`.")
+
+
 def _scope(silence: SilenceView) -> str:
-    kinds, runs = silence["kind"] or "all", silence["run"] or "every run"
-    return f"{kinds} alerts of {runs}, until {words.local_time(silence['until'])}"
+    return f"{silence['kind'] or 'all'} alerts of {silence['run'] or 'every run'}"
 
 
 def _cells(silence: SilenceView) -> list[str]:

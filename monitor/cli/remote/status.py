@@ -1,6 +1,5 @@
 """`trainmon status`."""
 
-import json
 from typing import Annotated
 
 from typer import Exit, Option
@@ -23,14 +22,14 @@ def status(
         raise TrainmonError("--watch and --json do not go together")
     from monitor.cli.display.page import Page
     from monitor.cli.remote.board import Board, keep_showing
-    from monitor.cli.remote.daemons import connected
+    from monitor.cli.remote.daemons import connected, print_json
 
     with connected(url, token, config) as daemons:
         if watch:
             keep_showing(daemons, runs or ())
         board = Board(daemons, runs or ())
         if as_json:
-            print(json.dumps({"runs": board.whole_runs()}, indent=2))
+            print_json("runs", board.whole_runs())
         else:
             page = Page()
             board.draw(page)
