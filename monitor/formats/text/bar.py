@@ -10,7 +10,6 @@ from msgspec import Struct
 from monitor.formats.numbers import parse_count
 from monitor.formats.text.clock import duration
 from monitor.formats.text.fields import values_in
-from monitor.model.events import Phase
 
 _TIMES = r"\[(\d{1,6}(?::\d\d){1,2})(?:<[\d:?]{1,16}+|(?=, ))"
 _POSTFIX = r"(?:[^\[\]]++|\[[^\[\]]*+\])*+"
@@ -36,12 +35,6 @@ class Role(Enum):
     SAVING = auto()
     PREPARING = auto()
     OTHER = auto()
-
-    @property
-    def phase(self) -> Phase:
-        if self is Role.SAVING:
-            return Phase.SAVING
-        return Phase.EVALUATING if self is Role.EVALUATING else Phase.PREPARING
 
 
 _ROLES = (

@@ -141,8 +141,8 @@ class TextParser:
             stop = records.end_of(position)
             if stop - position > MAX_LINE_BYTES:
                 self._skip(_TOO_LONG)
-            elif data.startswith(WIPE, position - 1) and not data[position:stop].strip(b" "):
-                log.bar.wiped = log.bar.wiped or data[stop] == ord("\r")
+            elif data.startswith(WIPE, position) and not data[position:stop].strip(b" "):
+                log.bar.wiped = True
             elif stop > position:
                 self._read_text(decode(data[position:stop]))
             position = stop + 1

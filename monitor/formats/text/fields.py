@@ -65,8 +65,9 @@ def fields_in(text: str) -> list[Field]:
         position = found.end()
         if (value := parse_number(found["number"])) is not None:
             key, words = _key_in(gap)
-            size, mean = parse_count(found["size"]), parse_number(found["mean"])
-            fields.append(Field(key, value, size, mean, found["unit"] or "", words))
+            size, mean, unit = found.group("size", "mean", "unit")
+            size, mean = size and parse_count(size), mean and parse_number(mean)
+            fields.append(Field(key, value, size, mean, unit or "", words))
     return fields
 
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import hyperscan
 
-WIPE = b"\r" + b" " * 8
-"""How tqdm begins to blank its bar."""
+WIPE = b" " * 16
+"""tqdm blanks its bar with a record of nothing but spaces, at least so many."""
 
 _WINDOW_BYTES = 32768
 
@@ -30,7 +30,8 @@ class Gate:
         owners = [number for number, group in enumerate(cues) for _ in group]
         self._in_line = _Search(words, owners, hyperscan.HS_FLAG_SINGLEMATCH)
         shortest = {word for word in words if not any(o in word for o in words if o != word)}
-        self._in_chunk = _Search([WIPE, *shortest], range(len(shortest) + 1))
+        shortest |= {WIPE + b"\r", WIPE + b"\n"}
+        self._in_chunk = _Search(sorted(shortest), range(len(shortest)))
 
     def formats_for(self, text: str) -> set[int]:
         numbers: set[int] = set()

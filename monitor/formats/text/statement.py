@@ -8,7 +8,7 @@ from monitor.formats.names import common_name, is_evaluation, with_common_names
 from monitor.formats.text.counter import Authority, Position
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
-from monitor.model.events import Phase
+from monitor.model.events import Launch, Phase
 from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
 
 
@@ -50,6 +50,7 @@ class Loop(Struct, omit_defaults=True):
     """Places the statements of a trainer whose habits are not known beforehand."""
 
     last_summary: str = ""
+    last_epoch: int = 0
 
     def take(self, said: Statement, name: str, line: Line, log: Log) -> None:
         if EVAL_LOSS in said.metrics and LOSS not in said.metrics:
@@ -87,8 +88,12 @@ class Loop(Struct, omit_defaults=True):
         if log.step_losses or log.trainer:
             log.note(line, {key: value for key, value in metrics.items() if is_evaluation(key)})
         else:
-            if said.epoch is not None or log.epoch is not None:
-                log.bar.confirm_by_epoch(line, log)
+            epoch = (log.epoch if said.epoch is None else said.epoch) or 0
+            if epoch <= 1 < self.last_epoch and log.step is None:
+                log.events.append(Launch(at=line.at, line=line.text))  # a new fold, or a new try
+                log.finished = log.failed = False
+            self.last_epoch = epoch
+            log.bar.confirm_by_epoch(line, log)
             log.note(line, metrics)
         if said.epoch and said.epoch == said.epochs and not log.finished:
             log.finish(line)

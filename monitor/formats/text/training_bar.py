@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from monitor.formats.text.bar import Bar, Role
 from monitor.formats.text.counter import Authority, EpochCounter, Position
 from monitor.formats.text.line import Line
+from monitor.formats.text.side_bar import SideBar, phase_of
 from monitor.model.events import Activity, Launch, Phase, Progress
 
 if TYPE_CHECKING:
@@ -16,17 +17,6 @@ LEADER = "bar"
 _LAGGING_RANK_STEPS = 2
 _LEAP_OF_A_RESUME = 10
 _PATIENCE_WITH_RIVAL = 50
-
-
-class _Side(Struct, omit_defaults=True):
-    """The bar drawn last, of those that are not the training bar."""
-
-    label: str
-    total: int | None
-    count: int
-    elapsed: float | None
-    rival: bool
-    """It may yet prove to be the training bar of a new launch."""
 
 
 class TrainingBar(Struct, omit_defaults=True):
@@ -41,13 +31,16 @@ class TrainingBar(Struct, omit_defaults=True):
     planned: int | None = None
     counter: EpochCounter = field(default_factory=EpochCounter)
     moves: int = 0
-    side: _Side | None = None
+    side: SideBar | None = None
+    """The other bar that was drawn last."""
     side_is_last: bool = False
     wiped: bool = False
     logged_step: int = 0
     longest_done: int = 0
     """The longest unlabelled bar that ran to its end before this one."""
     shares_steps: bool = False
+    """Lines beside it state the same steps."""
+    may_repeat: bool = False
     printed: bool = False
     """The Trainer has printed a loss beside it."""
 
@@ -80,6 +73,8 @@ class TrainingBar(Struct, omit_defaults=True):
             known = first if self.counter.epoch is None and bar.epoch in (0, 1) else None
             position = Position(bar.count, bar.total, bar.epoch, bar.epochs or log.epochs, known)
             step, self.planned = self.counter.place(position)
+            if bar.epoch is None and bar.total and log.epochs:
+                self.planned = bar.total * log.epochs
         else:
             step, self.planned = bar.count, bar.total
         moved = step > self.step
@@ -136,15 +131,26 @@ class TrainingBar(Struct, omit_defaults=True):
             log.leads(LEADER, self.authority)
 
     def confirm_by_epoch(self, line: Line, log: "Log") -> None:
-        """An epoch's summary: an unlabelled bar counts epochs, or else one epoch's batches."""
+        """A loss with no step: an unlabelled bar counts epochs, or else one epoch's batches."""
         if self.authority is not Authority.GUESS or not self.count:
             return
         if self.longest_done > (self.total or 0) and self.complete:
             bar = Bar(Role.UNLABELLED, self.longest_done, self.longest_done, None)
             self._replace(bar, line, log, Authority.BAR)
-        log.bar.authority = Authority.BAR
+        log.bar.authority, log.bar.may_repeat = Authority.BAR, True
         log.bar.counter.per_epoch = log.bar.complete or None
         log.bar.counter.index = log.bar.count
+
+    def is_glimpsed_by(self, bar: Bar, log: "Log") -> bool:
+        """A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it."""
+        unknown = self.authority <= Authority.GUESS and not (
+            self.side and self.side.total == bar.total
+        )
+        return self.printed and unknown and bar.count > 0 and (log.finished or not bar.complete)
+
+    def evaluated(self) -> None:
+        if self.side:
+            self.side.rival = False
 
     def step_for(self, index: int, log: "Log") -> int | None:
         """The global step of a line, if its counter is the one that the bar shows."""
@@ -171,7 +177,8 @@ class TrainingBar(Struct, omit_defaults=True):
             return Progress(step, self.planned, bar.elapsed, sure, False, True, line=line.text)
         if ours or (log.finished and not claim):
             return None
-        return Activity(self._phase(bar, log), provisional=True, line=line.text)
+        phase = phase_of(bar, training_began=bool(log.step))
+        return Activity(phase, provisional=True, line=line.text)
 
     def _continues(self, bar: Bar, log: "Log") -> bool:
         if not self.authority or (bar.nested and not self.nested and bar.role is Role.UNLABELLED):
@@ -212,13 +219,15 @@ class TrainingBar(Struct, omit_defaults=True):
         return False
 
     def _rolls_over(self) -> bool:
-        by_epoch = self.labelled or self.counter.per_epoch or self.shares_steps
+        by_epoch = self.labelled or self.may_repeat or self.shares_steps
         # A quick bar that clears itself may never be drawn near its end.
         nearly_done = self.count >= 0.9 * (self.total or 0) - 1 or (self.elapsed or 0) < 2
-        return nearly_done and (bool(by_epoch) or self.authority is Authority.LOOP)
+        return nearly_done and (by_epoch or self.authority is Authority.LOOP)
 
     def _yields_to(self, bar: Bar, log: "Log", claim: Authority, wiped: bool) -> bool:
         side = self.side if self.side and self.side.total == bar.total else None
+        if self.printed and max(claim, self.authority) is Authority.GUESS:
+            return log.failed or (wiped and side is not None and side.rival and bar.count > 0)
         if not self.authority or claim > self.authority:
             evaluates = self.labelled and self.moves and bar.role is not Role.TRAINING
             return not evaluates and not (log.finished and claim is Authority.GUESS)
@@ -239,7 +248,7 @@ class TrainingBar(Struct, omit_defaults=True):
         doubtful = self.authority is Authority.GUESS
         if self.authority > Authority.GUESS and log.leader == LEADER:
             log.launch(line)
-        elif doubtful and log.leader == LEADER and not log.failed:
+        elif doubtful and log.leader == LEADER and not (log.failed or self.printed):
             log.events.append(Launch())
             log.step = None
         done = max(self.longest_done, self.count if doubtful and self.complete else 0)
@@ -261,19 +270,13 @@ class TrainingBar(Struct, omit_defaults=True):
         log.resumed = False
 
     def _note_side(self, bar: Bar, line: Line, log: "Log", *, rival: bool) -> None:
-        side, label = self.side, bar.label.rstrip("0123456789 ")[:16]
-        known = side is not None and (side.label, side.total) == (label, bar.total)
-        phase = self._phase(bar, log)
-        if side is None or not known or bar.count < side.count:
+        earlier, side = self.side, SideBar.of(bar, rival=rival)
+        phase = phase_of(bar, training_began=bool(log.step))
+        if earlier and side.redraws(earlier):
+            side.rival = side.rival and earlier.rival
+            if side.count > earlier.count:
+                log.stirred = Activity(phase, provisional=True, line=line.text)
+        else:
             log.events.append(Activity(phase, at=line.at, line=line.text))
             log.stirred = None
-        else:
-            rival = rival and side.rival
-            if bar.count > side.count:
-                log.stirred = Activity(phase, provisional=True, line=line.text)
-        self.side = _Side(label, bar.total, bar.count, bar.elapsed, rival and not bar.nested)
-        self.side_is_last = True
-
-    def _phase(self, bar: Bar, log: "Log") -> Phase:
-        unnamed = bar.role in (Role.UNLABELLED, Role.TRAINING, Role.OTHER)
-        return Phase.EVALUATING if unnamed and log.step else bar.role.phase
+        self.side, self.side_is_last = side, True

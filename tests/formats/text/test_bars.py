@@ -151,3 +151,27 @@ def test_a_bar_with_a_loss_that_starts_again_is_the_next_epoch(label):
 )
 def test_a_loss_in_a_label_or_postfix(drawn, step):
     assert series(read(drawn + "\n")) == [(step, 1.5)]
+
+
+def test_a_copy_with_newlines_for_returns_keeps_its_logged_steps():
+    assert logged_steps(read(trainer_log().replace("\r", "\n"))) == [10, 20, 30, 40]
+
+
+def test_an_evaluation_bar_is_known_without_its_escape_codes():
+    evaluation = "\n" + "".join(bar(n, 8) for n in range(9))
+    result = f"{WIPE}{{'eval_loss': 0.7, 'epoch': 1.0}}\n{bar(40, 40)}\n{bar(8, 8)}{WIPE}"
+    assert steps(read(trainer_log() + evaluation + result + CLOSING))[-1] == 40
+
+
+def test_a_terminals_copy_shows_the_training_bar_only_at_the_end():
+    loss = "{'loss': 0.5, 'learning_rate': 0.1, 'epoch': 0.5}\n"
+    events = read(f"{loss}{bar(8, 8)}\n{loss}{bar(9, 9)}\n{CLOSING}{bar(40, 40)}\n")
+    assert steps(events) == [40]
+    assert not launches_after_training(events)
+
+
+def test_bare_losses_between_unlabelled_bars_are_one_launch():
+    epoch = "".join(bar(n, total) for total in (30, 5) for n in range(total + 1))
+    events = read("".join(f"{epoch}\nTrain loss: 0.{n}\n" for n in (9, 8, 7)))
+    assert steps(events)[-1] == 90
+    assert not launches_after_training(events)

@@ -157,3 +157,10 @@ def test_lines_in_mid_run_neither_finish_nor_launch(line):
 def test_saves(line, path, step):
     (saved,) = of_type(read(STEP + line + "\n"), Saved)
     assert (saved.path, saved.step) == (path, step)
+
+
+def test_a_traceback_with_no_last_line_fails_the_job_only_if_nothing_follows():
+    cut = traceback("")
+    assert of_type(read(STEP + cut), Failure)
+    later = "".join(f"step {step} loss 0.5\n" for step in range(101, 110))
+    assert not of_type(read(STEP + cut + later), Failure)

@@ -6,7 +6,7 @@ import math
 
 import pytest
 
-from monitor.model.events import Finish, Progress, Reading
+from monitor.model.events import Finish, Launch, Progress, Reading
 from tests.support.text_logs import bar, of_type, read, series, steps
 
 STEP_100_LOSS_HALF = [
@@ -216,3 +216,8 @@ def test_unlabelled_bars_add_up_once_summaries_show_them_to_be_epochs():
 )
 def test_tables(table):
     assert series(read(table)) == [(10, 0.9), (20, 0.8)]
+
+
+def test_epochs_that_start_again_are_another_launch():
+    events = read("".join(f"Epoch {epoch} loss 0.{9 - epoch}\n" for epoch in (1, 2, 3, 1)))
+    assert [type(event) for event in events] == [Reading, Reading, Reading, Launch, Reading]

@@ -18,7 +18,7 @@ from monitor.formats.text.statement import Loop, Statement, Unit, as_evaluation
 from monitor.model.events import Activity, Phase
 from monitor.model.values import EVAL_LOSS, LOSS
 
-_ASIDE = re.compile(r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"]")
+_ASIDE = re.compile(r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"{]")
 _QUOTES = re.compile(r" --[a-z]|\\n|': ['\"][^'\"]{0,200}(?:oss|tep)\b")
 _PROSE = re.compile(r"\b(?:the|so|we|you|that|this|which|are|was|will|a)\b ")
 _EVALUATION = re.compile(

@@ -41,19 +41,18 @@ class Objects(Format):
 
     def read(self, line: Line, log: Log) -> bool:
         opening = _OPENING.match(line.body)
-        if not opening:
+        if not opening or log.trainer:
             return False
         body = line.body[opening.end() :]
         if re.search(r"(?i)(?:step|epoch|iter)\W*\d", opening[0]):
             return False
         if not body.endswith("}") or len(body) > _MAX_CHARS:
-            return not opening[0]
+            return False
         values = {_WRAPPER.sub("", key): value for key, value in parse_mapping(body).items()}
-        if not log.trainer:
-            self._read(values, structs.replace(line, at=self._time(values) or line.at), log)
-        return True
+        line = structs.replace(line, at=self._time(values) or line.at)
+        return self._read(values, line, log)
 
-    def _read(self, values: dict[str, object], line: Line, log: Log) -> None:
+    def _read(self, values: dict[str, object], line: Line, log: Log) -> bool:
         tag = next((values[key] for key in _TAGS if isinstance(values.get(key), str)), None)
         if tag and "value" in values:
             values[str(tag)] = values.pop("value")
@@ -65,15 +64,17 @@ class Objects(Format):
         index = parse_count(numbers[step_key]) if step_key else None
         if "train_runtime" in numbers:
             log.finish(line, index)
-            return
+            return True
         said = _statement(values, numbers, index)
         if step_key not in _WITHIN_AN_EPOCH:
             said.unit = Unit.GLOBAL_STEP
         goes_on = log.leader == self.name and (index or 0) >= log.counter.index
         only_steps = not log.step_losses and len(said.metrics) > 1
         has_loss = LOSS in said.metrics or EVAL_LOSS in said.metrics
-        if has_loss or (index is not None and (goes_on or only_steps)):
-            self.loop.take(said, self.name, line, log)
+        if not (has_loss or (index is not None and (goes_on or only_steps))):
+            return False
+        self.loop.take(said, self.name, line, log)
+        return True
 
     def _time(self, values: dict[str, object]) -> float | None:
         for key in _TIMES:

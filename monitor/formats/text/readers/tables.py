@@ -4,7 +4,13 @@ import re
 
 from msgspec import field
 
-from monitor.formats.names import common_name, is_step_key, step_key_among, with_common_names
+from monitor.formats.names import (
+    common_name,
+    common_names,
+    is_step_key,
+    step_key_among,
+    with_common_names,
+)
 from monitor.formats.numbers import NUMBER, parse_count, parse_number
 from monitor.formats.text.fields import fields_in
 from monitor.formats.text.format import Format
@@ -15,6 +21,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _CELL_BREAK = re.compile(r" *+[|│\t][\s|│]*+| {2,}+")
 _BOX_ROW = re.compile(rf"\|? *+([A-Za-z][\w/ .-]{{0,60}}?) *+\| ({NUMBER}) *+\|?$")
+_FIRST_COLUMN = re.compile(r"(?i)\W*+(?:global.)?(?:step|it|epoch)\w*+\W++[a-z]")
 _RULE = re.compile(r"[-+=|─┼ :]{8,}+$")
 _MAX_CHARS = 600
 _MAX_STRAY_LINES = 200
@@ -33,6 +40,7 @@ class Tables(Format):
     def read(self, line: Line, log: Log) -> bool:
         body = line.body[:_MAX_CHARS]
         if log.trainer:
+            log.listen(self.name, False)
             return False
         row = _BOX_ROW.match(body) if line.text.endswith("|") or "  |" in body else None
         if row and (value := parse_number(row[2])) is not None and len(self.box) < _MAX_BOX_ROWS:
@@ -47,11 +55,11 @@ class Tables(Format):
         return taken
 
     def _read_header(self, body: str) -> bool:
-        cells = _cells(body)
-        if len(cells) < 2 or fields_in(body):
+        cells = _cells(body) if _FIRST_COLUMN.match(body) else []
+        if len(cells) < 2:
             return False
         counts = is_step_key(cells[0]) or common_name(cells[0]) == EPOCH
-        if not counts or LOSS not in with_common_names(dict.fromkeys(cells, 0.0)):
+        if not counts or fields_in(body) or LOSS not in common_names(tuple(cells)):
             return False
         self.columns, self.strays = cells, 0
         return True

@@ -50,6 +50,8 @@ def _claim(bar: Bar, log: Log) -> Authority:
     if bar.role is Role.OTHER:
         return Authority.NONE
     announced = bar.total and bar.total in (log.config.total_steps, log.config.max_steps)
+    if log.bar.is_glimpsed_by(bar, log):
+        return Authority.BAR
     return Authority.BAR if bar.role is Role.TRAINING or announced else Authority.GUESS
 
 
@@ -102,7 +104,7 @@ class Tqdm(Format):
             return start
         row, text = None, ""
         while start < end:
-            if data.startswith(WIPE, start - 1):
+            if data.startswith(WIPE, start):
                 logged = _WIPE_AND_DICT.match(data, start, end) if bar.printed else None
                 if not logged or not take_dict(logged[1].decode(), log):
                     break

@@ -29,6 +29,7 @@ _CLEAN_UP = re.compile(
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
 _MAX_LINES = 600
+_MOVES_OF_OTHER_RANKS = 3
 _MAX_OPEN = 16
 _FRAME_LINES = 4
 _FRAME_CHARS = 200
@@ -48,6 +49,7 @@ class Tracebacks(Format):
     open: dict[int, _Open] = field(default_factory=dict)
     """By rank; -1 for none."""
     lines_left: int = 0
+    began_at_move: int = 0
     excused: bool = False
     last_was_harmless: bool = False
 
@@ -62,22 +64,28 @@ class Tracebacks(Format):
         if not self.open:
             return False
         self.lines_left -= 1
+        self._give_up_if_stale(log)
         taken = rank in self.open and self._continue(self.open[rank], rank, line, log)
-        if self.lines_left <= 0:
-            self.open = {}
         log.listen(self.name, bool(self.open))
         return taken
 
     def close(self, log: Log) -> None:
+        self._give_up_if_stale(log)
         for rank, traceback in self.open.items():
             if traceback.frames and not (traceback.harmless or log.failed):
                 lines = (f"{_HEADING}:", *traceback.frames)
                 known = None if rank < 0 else rank
                 log.fail(Failure(Cause.EXCEPTION, lines, known, echo=True, line=lines[0]))
 
+    def _give_up_if_stale(self, log: Log) -> None:
+        """Its last line was never recognised, and the job has gone on."""
+        if self.lines_left <= 0 or log.moves > self.began_at_move + _MOVES_OF_OTHER_RANKS:
+            self.open = {}
+            log.listen(self.name, False)
+
     def _begin(self, rank: int, line: Line, log: Log) -> None:
         harmless = self.excused or bool(_WARNING.search(line.text))
-        self.excused, self.lines_left = False, _MAX_LINES
+        self.excused, self.lines_left, self.began_at_move = False, _MAX_LINES, log.moves
         if rank in self.open and not self.open[rank].frames:
             self.open[rank].copies += 1
         elif rank in self.open or len(self.open) < _MAX_OPEN:

@@ -114,6 +114,7 @@ class Trainer(Format):
         if any(key.startswith("eval_") for key in metrics) and LEARNING_RATE not in metrics:
             metrics.pop(LOSS, None)
             log.phase = None
+            log.bar.evaluated()
         else:
             log.trainer = log.step_losses = True
             log.bar.confirm(line, log, relaunched=log.finished or log.failed)
