@@ -66,7 +66,7 @@ def fields_in(text: str) -> list[Field]:
         if (value := parse_number(found["number"])) is not None:
             key, words = _key_in(gap)
             size, mean, unit = found.group("size", "mean", "unit")
-            size, mean = size and parse_count(size), mean and parse_number(mean)
+            size, mean = parse_count(size) if size else None, parse_number(mean) if mean else None
             fields.append(Field(key, value, size, mean, unit or "", words))
     return fields
 
