@@ -1,6 +1,7 @@
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.postgres"]
 
 
 @pytest.fixture(autouse=True)

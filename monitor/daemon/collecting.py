@@ -70,6 +70,7 @@ class Collecting:
         self._jobs = JobWatcher(pid=target.pid, exit_file=target.exit_file, wake=self._wake.set)
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
         self._vigil = Vigil(self._follower, self._jobs, self._keeping, self._clock)
+        self._vigil.started_the_job = target.launched is not None
         self._reader = Reader(self._follower, at_rest=False)
         self._collector = self._new_collector()
         self._turned = time.monotonic()
@@ -105,7 +106,7 @@ class Collecting:
         return self._follower.alive() and time.monotonic() - self._turned < STUCK_SECONDS
 
     def follows(self, run_id: int) -> bool:
-        return run_id in self._vigil.caught_up
+        return run_id in self._collector.roster.runs
 
     def stats(self) -> dict[str, float]:
         return {
@@ -160,10 +161,13 @@ class Collecting:
         if not due:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
-        ended = any(self._vigil.is_gone(collector.roster.runs[run_id]) for run_id in due)
         paths = [file.path for run_id in due for file in collector.files_of(run_id)]
-        look = self._follower.survey(at_rest=False) if ended else self._follower.sweep_now(paths)
-        collector.notice(self._target.news_in(look))
+        for run in (collector.roster.runs[run_id] for run_id in due):
+            if self._vigil.is_gone(run):
+                paths += (
+                    [*self._target.paths, *self._outputs] if run.job.pinned else [run.job.folder]
+                )
+        collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
         collector.read_all_but_big_files()
         for run_id in due:
             run = collector.roster.runs.get(run_id)
@@ -180,14 +184,15 @@ class Collecting:
             self._stopping |= gone and self._target.exit_file is not None
 
     def _follow_outputs(self) -> None:
-        if self._target.job_directory is None:
+        directory = self._target.job_directory
+        if directory is None:
             return
-        named = {out for run in self._collector.roster.runs.values() for out in run.job.outputs}
-        for output in named - self._outputs:
-            folder = os.path.normpath(os.path.join(self._target.job_directory, output))
-            if not layout.is_within(self._target.job_directory, folder):
-                self._follower.add(folder)
-        self._outputs |= named
+        for run in self._collector.roster.runs.values():
+            for output in run.job.outputs:
+                folder = os.path.normpath(os.path.join(directory, output))
+                if folder not in self._outputs and not layout.is_within(directory, folder):
+                    self._outputs.add(folder)
+                    self._follower.add(folder)
 
     def _recall_runs_without_files(self) -> None:
         """Runs whose files were deleted while we were down would look alive for ever."""

@@ -48,6 +48,10 @@ class Vigil(Oversight):
         self.began = time.time()
         self._watches: dict[int, Watch] = {}
         self.next_due = math.inf
+        self.started_the_job = False
+
+    def is_history(self, run_id: int) -> bool:
+        return not self.started_the_job and super().is_history(run_id)
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         wall, ledger = time.time(), run.memory.tracker.ledgers[-1]

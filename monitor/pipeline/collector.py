@@ -32,6 +32,9 @@ class Oversight:
     def __init__(self) -> None:
         self.caught_up: set[int] = set()
 
+    def is_history(self, run_id: int) -> bool:
+        return run_id not in self.caught_up
+
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         """All that was already in the run's files has been read."""
         run.conclude(End.AT_REST)
@@ -57,6 +60,7 @@ class Collector:
     ) -> None:
         self._database, self._tenure, self._oversight = database, tenure, oversight
         self._reader, self.skips = reader, Skips(aloud=not oversight.at_rest)
+        self._retention_days = None if oversight.at_rest else settings.retention_days
         self.roster = Roster(settings, tenure.place)
         self.admission = Admission(
             database, follower, settings, tenure, self.roster, self.skips, at_rest=oversight.at_rest
@@ -140,7 +144,7 @@ class Collector:
                     run.store_findings(connection, writer)
                 else:
                     self._unsettled = True
-                run.save(writer, is_history=run.id not in oversight.caught_up)
+                run.save(writer, is_history=oversight.is_history(run.id))
 
     def _index(self, ingest: Ingest) -> None:
         for run_id in ingest.absorbed:
@@ -153,6 +157,7 @@ class Collector:
         self._unsettled |= self.roster.changed
 
     def _enqueue(self, items: list[Item]) -> None:
+        items = [item for item in items if not self._is_past_retention(item)]
         for item in items:
             if isinstance(item, FollowedFile):
                 self.files[item.path] = item
@@ -161,6 +166,16 @@ class Collector:
                     self._files_by_run.setdefault(item.run_id, {})[item.path] = item
         self._backlog.add_all(items)
         self._unsettled |= bool(items)
+
+    def _is_past_retention(self, item: Item) -> bool:
+        """Or a pruned run would come back at each start."""
+        if self._retention_days is None:
+            return False
+        if isinstance(item, CheckpointSeen):
+            modified = item.checkpoint.modified
+        else:
+            modified = None if item.source else item.seen.modified
+        return modified is not None and time.time() - modified > self._retention_days * 86400
 
     def _read_backlog(self) -> None:
         item = self._backlog.take()

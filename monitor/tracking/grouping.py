@@ -147,7 +147,7 @@ class Grouping:
         owner = self._by_shelf.get((artifact.folder, artifact.key))
         if owner is not None and owner is not skip:
             return owner
-        for candidates in self._candidates(artifact):
+        for candidates in self._candidates(artifact, consoles_only=skip is not None):
             jobs = [job for job in candidates if job is not skip and not job.pinned]
             if skip is not None:
                 jobs = [job for job in jobs if job.keys]
@@ -193,7 +193,7 @@ class Grouping:
         ]
         return next((jobs[0] for jobs in (by_output, by_name) if len(jobs) == 1), None)
 
-    def _candidates(self, artifact: Artifact) -> Iterator[list[Job]]:
+    def _candidates(self, artifact: Artifact, *, consoles_only: bool) -> Iterator[list[Job]]:
         """Ever weaker claims. Where several jobs have one, their losses decide."""
         folder = artifact.folder
         here = self.jobs_at(folder)
@@ -208,7 +208,7 @@ class Grouping:
             return
         for above in layout.ancestors(folder):
             yield [job for job in self._by_output.get(basename(above), ()) if _names(job, above)]
-            jobs = self.jobs_at(above)
+            jobs = [job for job in self.jobs_at(above) if job.keys or not consoles_only]
             if jobs:
                 alone = above == folder or len(self._unclaimed(above, artifact)) <= 1
                 yield [job for job in jobs if alone or job.likeness.matches(artifact.likeness)]

@@ -201,3 +201,12 @@ def test_when_two_runs_prove_to_be_one_the_old_id_still_answers(watch, job):
         [run] = daemon.runs()
         assert daemon.get(f"/api/v1/runs/{first['id']}")["id"] == run["id"]
     assert (run["metrics"]["loss"]["count"], run["attempt"]) == (6, 1)
+
+
+def test_retention_passes_over_logs_that_it_would_prune(watch, job):
+    append(job / "old/train.log", megatron_log(1, 30))
+    backdate(job / "old/train.log", 9 * 86400)
+    append(job / "recent/train.log", megatron_log(1, 20))
+    with watch(env={"TRAINMON_RETENTION_DAYS": "7"}) as daemon:
+        daemon.wait_for_run(at_step(20))
+        assert [run["name"] for run in daemon.runs()] == ["recent"]

@@ -70,7 +70,7 @@ def test_a_second_daemon_on_the_same_file_is_refused(tmp_path, log, database):
 def test_a_database_from_a_newer_version_is_left_alone(log, database):
     trainmon("scan", log, "--db", database)
     with closing(sqlite3.connect(database)) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+        connection.execute("UPDATE trainmon_version SET version_num = '9999'")
     assert "newer" in refusal(log, database)
 
 

@@ -5,7 +5,6 @@ import pytest
 import trustme
 
 from tests.notify.scene import Scene
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.receiver import Receiver
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from monitor.store.database import Database
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

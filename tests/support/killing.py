@@ -2,6 +2,7 @@
 
 import random
 import time
+from itertools import pairwise
 
 from tests.support import logs
 from tests.support.daemon import Daemon, eventually, scan
@@ -40,7 +41,7 @@ def differences_after_kills(folder, kills, seed):
     for name, text in _logs(max(600, kills * 30)).items():
         data = text.encode()
         cuts = [0, *sorted(rng.randrange(len(data)) for _ in range(writes - 1)), len(data)]
-        pieces[name] = (data[start:end] for start, end in zip(cuts, cuts[1:], strict=False))
+        pieces[name] = iter([data[start:end] for start, end in pairwise(cuts)])
     config = folder / "trainmon.toml"
     # The writer's pauses, while the daemon restarts, are no fault of the made-up jobs.
     config.write_text("[detectors.crash]\ngrace_seconds = 3600\n")
