@@ -92,7 +92,8 @@ def _cells(row: Row, with_host: bool) -> list[Part]:
 def _alerts(run: "RunBrief") -> Text:
     if not run["firing"] and run["step"] is None and run["loss"] is None:
         return styled(("no steps read", "yellow"))
-    worst_first = sorted(run["firing"][::-1], key=lambda alert: alert["severity"] != "critical")
+    newest_first = run["firing"][::-1]
+    worst_first = sorted(newest_first, key=lambda alert: alert["severity"] != "critical")
     return Text(", ").join(
         styled((f"{alert['kind']} (acked)", "dim"))
         if alert["acked"]

@@ -1,0 +1,50 @@
+import json
+
+from tests.support.terminal import refusal, unwrapped
+
+
+def test_each_file_is_accounted_for(trainmon, job):
+    folder = job("sft", [3, 2, 1])
+    (folder / "args.json").write_text('{"learning_rate": 1e-4, "save_steps": 50, "fp16": false}')
+    for number in range(6):
+        (folder / f"sample-{number:02}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(100))
+
+    found = json.loads(trainmon("doctor", folder, "--json").stdout)
+    (run,) = found["runs"]
+    config, log = found["files"]
+    assert (run["name"], run["metrics"], run["notes"]) == ("sft", {"loss": 3}, [])
+    assert (config["kind"], config["run_id"]) == ("document", run["id"])
+    assert (log["path"], log["kind"], log["run_id"]) == (f"{folder}/train.log", "log", run["id"])
+    assert len(found["skipped"]) == 6
+
+    done = trainmon("doctor", folder)
+    report = unwrapped(done.stdout)
+    assert done.returncode == 0
+    assert f"console log train.log {log['formats'][0]}" in report
+    assert f"sample-03.png and 2 more: {found['skipped'][0]['reason']}" in report
+    assert report.endswith("1 run, 2 files read, 6 skipped. Nothing to fix.")
+
+
+def test_a_blind_spot_that_runs_share_is_told_once_with_its_fix(trainmon, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "metrics.csv").write_text(f"step,loss\n1,2.5\n2,{ord(name)}\n")
+    done = trainmon("doctor", tmp_path)
+    assert done.returncode == 1
+    assert done.stdout.count("No console log was found") == 1
+    assert "`trainmon run -- COMMAND`. In a, b." in unwrapped(done.stdout)
+
+
+def test_a_log_with_no_steps_gets_a_fix_other_than_coming_here(trainmon, tmp_path):
+    (tmp_path / "train.log").write_text("2026-03-01 10:00:00 INFO loading the model\n")
+    done = trainmon("doctor", tmp_path)
+    assert done.returncode == 1
+    assert "No training step has been read" in done.stdout
+    assert "[[pattern]]" in done.stdout
+    assert "trainmon doctor" not in done.stdout
+
+
+def test_an_empty_folder_is_a_finding_and_a_missing_one_a_wrong_call(trainmon, tmp_path):
+    done = trainmon("doctor", tmp_path)
+    assert (done.returncode, "No run was found." in done.stdout) == (1, True)
+    assert "no such file or folder" in refusal(trainmon("doctor", tmp_path / "typo"))
