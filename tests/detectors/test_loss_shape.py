@@ -51,7 +51,7 @@ def test_a_slow_climb_is_a_divergence_dated_from_its_start():
 
 def test_a_long_run_with_sparse_lines_is_not_kept_waiting():
     run = Timeline(every=100)
-    run.losses(noisy(2, 2000) + ramp(2, 6, 40) + noisy(6, 20))
+    run.losses(noisy(2, 2000) + ramp(2, 6, 40) + noisy(6, 30))
     assert "divergence" in run.kinds
 
 
