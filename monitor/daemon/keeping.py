@@ -43,7 +43,8 @@ class Keeping:
             )
         checkpoints, attempt = list(run.state.checkpoints.values()), run.state.attempt
         last_good = run.judge.last_good_checkpoint(run.state)
-        name, finished = last_good and last_good.name, attempt.finished and not attempt.failure
+        name = last_good.name if last_good else None
+        finished = attempt.finished and not attempt.failure
         if checkpoints and self._told.get(run.id) != (checkpoints, name, finished):
             self._told[run.id] = (checkpoints, name, finished)
             self._keeper.update(run.id, checkpoints, name, finished=finished)
