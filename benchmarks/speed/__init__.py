@@ -1,0 +1,1 @@
+"""The measures behind `python -m benchmarks`, one module for each set-up."""
