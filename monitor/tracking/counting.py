@@ -133,7 +133,9 @@ class Cadence(Struct):
     evals: int = 0
     bursts: bool = False
     """Two dicts came with no bar between them."""
-    burst_guess: int | None = None
+    fitted: int | None = None
+    """The one interval that fits so many dicts before a bar."""
+    fits: int = 0
     first_epoch: float | None = None
     origin: int = 0
     """Worked out from the epoch, where nothing tells from which step the attempt resumed."""
@@ -161,10 +163,10 @@ class Cadence(Struct):
             or _spacing(self.stated, 0.5)
             or self._from_first_anchor(origin)
             or self._from_the_end(attempt, origin, total)
-            or self.burst_guess
+            or self.fitted
         )
         first = self.marks or self.stated
-        early_bar = not first and bool(self.beside) and self.beside[0] <= 1 and (interval or 0) > 2
+        early_bar = not (first or by_count) and self.beside[0] <= 1 and (interval or 0) > 2
         first_step = bool(config.logging_first_step) or first[:1] == [1] or early_bar
         return Rule(interval, first_step, origin, total, by_count, config.eval_steps)
 
@@ -178,9 +180,14 @@ class Cadence(Struct):
         """The interval, if only one fits so many dicts into a run that took all its steps."""
         if not (attempt.finished and total and self.dicts and self.bursts):
             return None
-        steps = total - origin
-        longest = steps // self.dicts
-        return longest if longest and longest == steps // (self.dicts + 1) + 1 else None
+        return fit_interval(total - origin, self.dicts)
+
+
+def fit_interval(steps: int, dicts: int) -> int | None:
+    """The interval, if that many dicts in that many steps leave no doubt."""
+    longest, rest = divmod(steps, dicts)
+    is_only_one = longest == steps // (dicts + 1) + 1
+    return longest if longest > 0 and (is_only_one or (rest == 0 and dicts > 2)) else None
 
 
 def _spacing(steps: list[int], share: float) -> int | None:

@@ -6,7 +6,7 @@ from monitor.model.events import Reading
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
-from monitor.tracking.counting import Counter, is_twin
+from monitor.tracking.counting import ENOUGH_ANCHORS, Counter, fit_interval, is_twin
 from monitor.tracking.readings import Placer
 from monitor.tracking.state import Lane, Ledger
 
@@ -33,13 +33,14 @@ class DictPlacer:
                 self.revise(attempt, ledger)
 
     def end_burst(self, lane: Lane, bar: int) -> None:
-        """A buffer was just flushed, so the dicts so far reach about to the bar."""
+        """The first bar after some dicts: all that were printed so far have arrived."""
         attempt, ledger = self.course.of(lane)
         cadence = ledger.cadence
-        if cadence.burst_guess is None and cadence.bursts and cadence.dicts > 1:
-            steps = bar - (attempt.resumed_from or 0)
-            cadence.burst_guess = round(steps / cadence.dicts) or None
-            self.revise(attempt, ledger)
+        if cadence.bursts and not cadence.marks:
+            fitted = fit_interval(bar - (attempt.resumed_from or 0), cadence.dicts)
+            if fitted is not None and fitted != cadence.fitted and cadence.fits < ENOUGH_ANCHORS:
+                cadence.fitted, cadence.fits = fitted, cadence.fits + 1
+                self.revise(attempt, ledger)
 
     def revise(self, attempt: Attempt, ledger: Ledger) -> None:
         self._guess_origin(attempt, ledger)

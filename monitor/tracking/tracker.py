@@ -182,8 +182,8 @@ class Tracker:
 
     def _fold_bar(self, lane: Lane, bar: Progress) -> None:
         stint = lane.stint
-        if stint.dicts and not (stint.bar_is_new or bar.provisional) and stint.bar is not None:
-            self.dicts.end_burst(lane, stint.bar)
+        if stint.dicts and not (stint.bar_is_new or bar.provisional):
+            self.dicts.end_burst(lane, bar.step)
         self._placer.progress(lane, bar)
         if bar.logged and not bar.provisional:
             self.dicts.mark(lane, bar.step)

@@ -116,3 +116,11 @@ def test_buffered_stdout_is_pointed_out(tmp_path, buffer, noted):
 def test_an_alert_names_the_corrected_step(tmp_path):
     run = run_of(tmp_path, {"train.log": trainer_log(200, 200, buffer=1000, nan_from=120)})
     assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("nan", 120)]
+
+
+@pytest.mark.parametrize(("last", "known"), [(287, True), (27, False)])
+def test_a_copy_from_a_terminal_keeps_only_the_last_bar(tmp_path, last, known):
+    log = trainer_log(last, 400, only="out") + bar(last, 400)
+    losses = printed(range(10, last, 10))
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["step"], run["loss"]) == (last, losses if known else list(losses.values()))
