@@ -22,7 +22,7 @@ def test_each_file_is_accounted_for(trainmon, job):
     assert done.returncode == 0
     assert f"console log train.log {log['formats'][0]}" in report
     assert f"sample-03.png and 2 more: {found['skipped'][0]['reason']}" in report
-    assert report.endswith("1 run, 2 files read, 6 skipped. Nothing to fix.")
+    assert report.endswith("1 run, 2 files read, 6 skipped. No blind spot found.")
 
 
 def test_a_blind_spot_that_runs_share_is_told_once_with_its_fix(trainmon, tmp_path):

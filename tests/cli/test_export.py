@@ -2,7 +2,9 @@ import csv
 import io
 import json
 import math
+import subprocess
 
+from tests.support.daemon import COMMAND, environment
 from tests.support.made_up import MadeUpRun
 from tests.support.terminal import refusal
 
@@ -61,6 +63,17 @@ def test_nothing_is_a_formula_and_every_value_survives(trainmon, served, tmp_pat
         "-b": "-inf",
         "c;+d": "inf",
     }
+
+
+def test_a_reader_that_has_had_enough_causes_no_error(served):
+    database, _ = served()
+    MadeUpRun(database).log({step: {"loss": 1 / step} for step in range(1, 20_000)})
+    command = [*COMMAND, "export", "--db", database.label]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), **pipes) as export:
+        assert export.stdout.readline().startswith(b"step,")
+        export.stdout.close()
+        assert export.stderr.read() == b""
 
 
 def test_files_at_rest_need_no_daemon(trainmon, job):

@@ -23,6 +23,7 @@ from monitor.cli.messages import harmless
 PROSE_WIDTH = 100
 _PIPE_WIDTH = 10_000
 _GAP = 2
+_WORD = re.compile(r"(?:`[^`]{1,30}`|\S)+")
 _ASCII = dict(zip("▁▂▃▄▅▆▇│─·…→", "_.-=+*#|--~>", strict=True))
 
 Part = str | tuple[str, str] | Text
@@ -110,9 +111,9 @@ class Page:
 
 
 def _wrapped(text: Text, width: int) -> Iterator[Text]:
-    """Unlike Rich, never breaks a word: it may be a path that is about to be copied."""
+    """Unlike Rich, never breaks a word: a path or a short `command` may be about to be copied."""
     plain, start, breaks = text.plain, 0, []
-    for word in list(re.finditer(r"\S+", plain))[1:]:
+    for word in list(_WORD.finditer(plain))[1:]:
         if cell_len(plain[start : word.end()]) > width:
             breaks.append(start := word.start())
     yield from text.divide(breaks)

@@ -49,14 +49,14 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     read = words.counted(len(diagnosis["files"]), "file")
     page.say(
         f"{words.counted(len(runs), 'run')}, {read} read, {len(diagnosis['skipped']):,} skipped. ",
-        ("Nothing to fix." if is_clean(diagnosis) else "", "green"),
+        ("No blind spot found." if is_clean(diagnosis) else "", "green"),
     )
     page.show()
 
 
 def _add_run(page: Page, run: RunFinding, files: Sequence[FileFinding]) -> None:
     step = "" if run["step"] is None else f" at step {run['step']:,}"
-    folder = f"  in {words.short_path(run['folder'])}"
+    folder = f"  {words.short_path(run['folder'])}"
     page.gap()
     page.say((run["name"], "bold"), "  ", state_of(run["state"]), step, (folder, "dim"), hang="  ")
     _add_files(page, files, run["folder"])

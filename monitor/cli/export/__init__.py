@@ -2,16 +2,19 @@
 
 import io
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, TextIO, cast
 
 from typer import Argument, Option
 
 from monitor.cli import options
 from monitor.model.errors import TrainmonError
+
+if TYPE_CHECKING:
+    from monitor.model.signals import Record
 
 
 class Format(StrEnum):
@@ -58,7 +61,10 @@ def export(
         if output is not None:
             found.protect(output)
         with found.database.read() as connection, _opened(output) as file:
-            write(file, layout, recall.records(connection, found.run["id"], None))
+            batches = recall.records(connection, found.run["id"], None)
+            # If the reader leaves early, the cursor must still be closed before its database.
+            with closing(cast("Generator[list[Record], None, None]", batches)):
+                write(file, layout, batches)
 
 
 @contextmanager
