@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from monitor.daemon.clock import AwakeClock
@@ -76,7 +77,7 @@ class Collecting:
         self._turned = time.monotonic()
         self._retried = self._clock()
         self._recalled = False
-        self._trouble: str | None = None
+        self._has_trouble = False
         self._outputs: set[str] = set()
 
     def run(self, on_ready: Callable[[], None]) -> None:
@@ -106,13 +107,20 @@ class Collecting:
         return self._follower.alive() and time.monotonic() - self._turned < STUCK_SECONDS
 
     def follows(self, run_id: int) -> bool:
-        return run_id in self._collector.roster.runs
+        """Asks the database, since after a pause our own memory is the last to know."""
+        while True:
+            with suppress(StoreUnavailable):
+                return self._tenure.holds(run_id)
+            if self._stopping:
+                return False
+            time.sleep(RETRY_SECONDS)
 
     def stats(self) -> dict[str, float]:
         return {
             "read_bytes_total": self._reader.bytes_read,
             "skipped_chunks_total": self._reader.pieces_skipped,
             "files_followed": len(self._collector.files),
+            "files_on_standby": len(self._collector.admission.claims),
         }
 
     def _guarded_turn(self) -> float:
@@ -122,23 +130,23 @@ class Collecting:
         except (LeaseLost, RunGone) as error:
             log.info("%s", error)
         except StoreUnavailable as error:
-            if self._trouble != str(error):
+            if not self._has_trouble:
                 log.warning("%s; trying again, and nothing is lost meanwhile", error)
-            self._trouble = str(error)
+            self._has_trouble = True
         except TrainmonError:
             raise
         except Exception:
             log.exception("internal error; going on from what was last stored")
         else:
             return pause
-        self._start_over()
         time.sleep(RETRY_SECONDS)
+        self._start_over()
         return 0
 
     def _turn(self) -> float:
         collector, now = self._collector, self._clock()
         collector.notice(self._target.news_in(self._follower.take()))
-        if now - self._retried >= LONGEST_WAIT:
+        if now - self._retried >= RETRY_SECONDS:
             self._retried = now
             collector.admission.try_again()
         busy = collector.work()
@@ -149,9 +157,10 @@ class Collecting:
             return 0
         if not self._recalled:
             self._recall_runs_without_files()
+            self._drop_lost_runs()
             return 0
-        if self._trouble is not None:
-            self._trouble = None
+        if self._has_trouble:
+            self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
         return min(LONGEST_WAIT, self._vigil.next_due - self._clock())
 
@@ -197,6 +206,8 @@ class Collecting:
     def _recall_runs_without_files(self) -> None:
         """Runs whose files were deleted while we were down would look alive for ever."""
         self._recalled = True
+        if self._target.launched is not None:
+            return
         roots = [os.path.abspath(path) for path in self._target.paths]
         with self._database.read() as connection:
             volumes = {self._tenure.place(root).volume for root in roots}
@@ -206,12 +217,16 @@ class Collecting:
                 for place in recall.open_places(connection, volume)
                 if any(layout.is_within(place.folder, root) for root in roots)
             ]
-        self._collector.recall(self._tenure.claim((), places))
+        self._collector.admission.claims.add_places(places)
+
+    def _drop_lost_runs(self) -> None:
+        for run_id in self._vigil.caught_up - self._collector.roster.runs.keys():
+            self._vigil.drop(run_id)
 
     def _start_over(self) -> None:
         sightings = list(self._collector.sightings.values())
         self._tenure.forget()
-        self._collector = self._new_collector()
+        self._collector, self._recalled = self._new_collector(), False
         self._collector.notice(sightings)
 
     def _new_collector(self) -> Collector:

@@ -10,9 +10,30 @@ from monitor.pipeline.tenure import Leases, Tenure
 from monitor.settings import Settings
 from monitor.sources.volumes import volume_of
 from monitor.store import collectors
-from monitor.store.database import Database
+from monitor.store.database import Database, is_postgres_url
+from monitor.store.errors import StoreUnavailable
+
+RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
+
+
+def open_when_there(
+    location: str, stopping: threading.Event, *, exclusive: bool
+) -> Database | None:
+    """Waits for a PostgreSQL that is away, as at a cluster's boot. None if told to stop first."""
+    has_said = False
+    while not stopping.is_set():
+        try:
+            return Database.open(location, exclusive=exclusive)
+        except StoreUnavailable as error:
+            if not is_postgres_url(location):
+                raise
+            if not has_said:
+                log.warning("%s; waiting for it", error)
+            has_said = True
+        stopping.wait(RETRY_SECONDS)
+    return None
 
 
 class Membership:
@@ -47,13 +68,19 @@ class Membership:
         self._id = joined
 
     def _beat(self) -> None:
-        while not self._stopping.wait(collectors.BEAT_SECONDS):
+        pause = collectors.BEAT_SECONDS
+        while not self._stopping.wait(pause):
+            pause = RETRY_SECONDS
             try:
                 with self._database.write() as connection:
                     is_member = collectors.beat(connection, self._id)
-                    if is_member:
-                        collectors.check_others(connection, self._id)
                 if not is_member:
                     self._join()
+                # The beat is committed first, since this may have to wait for a lock.
+                with self._database.write() as connection:
+                    collectors.check_others(connection, self._id)
+                pause = collectors.BEAT_SECONDS
             except TrainmonError as error:
                 log.debug("no heartbeat: %s", error)
+            except Exception:
+                log.exception("internal error in the heartbeat")

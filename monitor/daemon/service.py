@@ -11,11 +11,10 @@ from contextlib import ExitStack, closing
 from monitor import state_folder
 from monitor.api.server import Server
 from monitor.daemon.collecting import Collecting, Target
-from monitor.daemon.membership import Membership
+from monitor.daemon.membership import Membership, open_when_there
 from monitor.daemon.retention import keep_pruning
 from monitor.notify.notifier import Notifier
 from monitor.settings import Settings
-from monitor.store.database import Database
 
 DRAIN_SECONDS = 10.0
 """How long the last alerts of a job that `trainmon run` started may take to go out."""
@@ -35,8 +34,11 @@ def run_daemon(
     # A busy collector holds the interpreter this long each time that the API lets go of it.
     sys.setswitchinterval(0.0005)
     stopping = threading.Event()
-    with ExitStack() as stack:
-        database = stack.enter_context(closing(Database.open(location, exclusive=bool(target))))
+    _on_signals(lambda *_: stopping.set())
+    database = open_when_there(location, stopping, exclusive=bool(target))
+    if database is None:
+        return
+    with closing(database), ExitStack() as stack:
         watching = " ".join(target.paths) if target else None
         tenure = stack.enter_context(Membership(database, settings, watching))
         collecting = Collecting(target, settings, database, tenure) if target else None
@@ -66,8 +68,9 @@ def run_daemon(
             stats=collecting.stats if collecting else dict,
             public_url=settings.notify.public_url,
         )
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
+        _on_signals(stop)
+        if stopping.is_set():
+            return
         notifier.start()
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.exit_file else 0)
         server.start()
@@ -84,3 +87,8 @@ def run_daemon(
             stopping.wait()
         else:
             collecting.run(lambda: on_ready(server.url))
+
+
+def _on_signals(handler: Callable[..., None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)

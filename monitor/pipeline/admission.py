@@ -1,4 +1,4 @@
-"""From a sighting to something that can be read: what is it, is it ours, what do we know of it."""
+"""From a sighting to something that can be read: what is it, and is it ours."""
 
 import time
 from itertools import islice
@@ -7,6 +7,7 @@ from monitor.formats import HEAD_BYTES, Unrecognised, sniff
 from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
+from monitor.pipeline.claims import Claims
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.skips import Skips
@@ -38,78 +39,71 @@ class Admission:
         at_rest: bool,
     ) -> None:
         self._database, self._follower, self._settings = database, follower, settings
-        self._tenure, self._roster, self._skips, self._at_rest = tenure, roster, skips, at_rest
+        self._roster, self._skips, self._at_rest = roster, skips, at_rest
+        self.claims = Claims(database, tenure, roster, skips, self._remember)
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
         self._undecided: dict[str, FileSeen] = {}
-        self._unclaimed: dict[str, tuple[Item, Place]] = {}
         self._visited: set[Place] = set()
-        self._claim_due = False
 
     def __bool__(self) -> bool:
-        return bool(self._waiting) or self._claim_due
+        return bool(self._waiting) or self.claims.is_due
 
     def add(self, path: str, seen: FileSeen | CheckpointSeen) -> None:
-        if path not in self._unclaimed:
+        if not self.claims.refresh(path, seen):
             self._waiting[path] = seen
-            return
-        item, place = self._unclaimed[path]
-        if isinstance(seen, CheckpointSeen):
-            self._unclaimed[path] = (seen, place)
-        elif isinstance(item, FollowedFile):
-            item.seen = seen
 
     def discard(self, path: str) -> None:
-        for held in (self._waiting, self._undecided, self._unclaimed):
-            held.pop(path, None)
+        self._waiting.pop(path, None)
+        self._undecided.pop(path, None)
+        self.claims.discard(path)
 
     def try_again(self) -> None:
         """Another collector may have died, and small files may have stopped growing."""
-        self._claim_due |= bool(self._unclaimed)
+        self.claims.try_again()
         for path, seen in list(self._undecided.items()):
             if seen.size and self._is_settled(seen):
                 self._waiting.setdefault(path, self._undecided.pop(path))
 
     def work(self) -> list[Item]:
-        """Gives nothing until all that was sighted can be given together, and so put in order."""
+        """Nothing is read until all that was sighted has been given, and so put in order."""
         if self._waiting:
             self._look_at([self._waiting.pop(p) for p in list(islice(self._waiting, AT_ONCE))])
-        return [] if self._waiting else self._claim()
-
-    def load(self, place: Place) -> None:
-        if place not in self._roster.places:
-            with self._database.read() as connection:
-                self._remember(self._roster.load(connection, place))
+        if self._waiting:
+            return []
+        items = self.claims.take()
+        if self._at_rest and not self.claims.is_due:
+            self.claims.give_up()
+        return items
 
     def _remember(self, sources: list[Source]) -> None:
         streams = (source for source in sources if source.kind is not FileKind.DOCUMENT)
         self._follower.remember({source.path: source.cursor for source in streams})
 
-    def _recall_neighbours(self, seen: FileSeen) -> None:
+    def _recall_neighbours(self, files: list[FileSeen]) -> None:
         """So that the follower knows a log that was renamed while we were down."""
-        home = self._roster.home(seen.path, layout.job_folder(seen.path, seen.root, None))
-        if home not in self._visited:
-            self._visited.add(home)
+        homes = {self._roster.home(f.path, layout.job_folder(f.path, f.root, None)) for f in files}
+        if new := homes - self._visited:
             with self._database.read() as connection:
-                self._remember(recall.sources(connection, home))
+                for home in new:
+                    self._remember(recall.sources(connection, home))
+            self._visited |= new
 
     def _look_at(self, sightings: list[FileSeen | CheckpointSeen]) -> None:
-        self._claim_due = True
+        self._recall_neighbours([seen for seen in sightings if isinstance(seen, FileSeen)])
+        files = []
         for seen in sightings:
             if isinstance(seen, CheckpointSeen):
                 path = seen.checkpoint.path or seen.root
                 folder = layout.job_folder(path, seen.root, None)
                 self._roster.grouping.expect(folder, Sort.STATE)
-                self._unclaimed[path] = (seen, self._roster.home(path, folder))
+                self.claims.add_checkpoint(path, seen, self._roster.home(path, folder))
             elif (file := self._identify(seen)) is not None:
                 self._roster.expect(file)
-                home = self._roster.home(file.path, file.folder)
-                with self._database.read() as connection:
-                    known = recall.place_of(connection, home.volume, file.path)
-                self._unclaimed[file.path] = (file, known or home)
+                files.append(file)
+        self.claims.add_files(files)
 
     def _identify(self, seen: FileSeen) -> FollowedFile | None:
         self._undecided.pop(seen.path, None)
-        self._recall_neighbours(seen)
         patterns = self._settings.pattern
         try:
             head = self._follower.head(seen.path)
@@ -133,24 +127,6 @@ class Admission:
         else:
             self._undecided[seen.path] = seen
         return None
-
-    def _claim(self) -> list[Item]:
-        self._claim_due = False
-        of_logs = {
-            place
-            for item, place in self._unclaimed.values()
-            if isinstance(item, FollowedFile) and item.kind is FileKind.LOG
-        }
-        of_others = {place for _, place in self._unclaimed.values()} - of_logs
-        ours = self._tenure.claim(of_logs, of_others)
-        for place in sorted(ours, key=lambda place: place.folder):
-            self.load(place)
-        paths = [path for path, (_, place) in self._unclaimed.items() if place in ours]
-        items = [self._unclaimed.pop(path)[0] for path in paths]
-        for item in items:
-            if isinstance(item, FollowedFile):
-                item.adopt(self._roster.sources.get(item.path))
-        return items
 
     def _is_settled(self, seen: FileSeen) -> bool:
         return time.time() - seen.modified > SETTLED_SECONDS

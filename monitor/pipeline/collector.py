@@ -97,6 +97,7 @@ class Collector:
         self.read_growth()
         if self.admission:
             self._enqueue(self.admission.work())
+            self._oversight.caught_up |= self.admission.claims.inherited
         elif self._unsettled and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
@@ -113,11 +114,6 @@ class Collector:
         self.read_growth()
         while self.admission or not self._backlog.only_heavy():
             self.work()
-
-    def recall(self, places: Iterable[Place]) -> None:
-        for place in places:
-            self.admission.load(place)
-            self._unsettled = True
 
     def files_of(self, run_id: int) -> list[FollowedFile]:
         return list(self._files_by_run.get(run_id, {}).values())
@@ -165,7 +161,7 @@ class Collector:
                 if item.run_id is not None:
                     self._files_by_run.setdefault(item.run_id, {})[item.path] = item
         self._backlog.add_all(items)
-        self._unsettled |= bool(items)
+        self._unsettled |= bool(items) or self.roster.changed
 
     def _is_past_retention(self, item: Item) -> bool:
         """Or a pruned run would come back at each start."""

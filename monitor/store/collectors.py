@@ -18,6 +18,7 @@ LEASE_SECONDS = 15.0
 """A collector's leases lapse when it has not been heard for so long."""
 SILENT_SECONDS = 60.0
 
+_AWAY_SECONDS = 2.5 * BEAT_SECONDS
 _NAMED_RUNS = 10
 
 
@@ -34,7 +35,7 @@ def join(connection: Connection, host: str, watching: str | None) -> int:
 def beat(connection: Connection, process_id: int) -> bool:
     """Also renews all its leases. False if it has been written off, and must join again."""
     now = database_time(connection)
-    was_away = collectors.c.seen_at < now - LEASE_SECONDS / 1.5
+    was_away = collectors.c.seen_at < now - _AWAY_SECONDS
     heard = collectors.update().values(
         seen_at=now, back_at=case((was_away, now), else_=collectors.c.back_at)
     )
@@ -46,6 +47,11 @@ def leave(connection: Connection, process_id: int) -> None:
     connection.execute(collectors.delete().where(collectors.c.id == process_id))
 
 
+def living(connection: Connection) -> set[int]:
+    is_heard = collectors.c.seen_at >= database_time(connection) - LEASE_SECONDS
+    return set(connection.scalars(select(collectors.c.id).where(is_heard)))
+
+
 def has_listened(process_id: int, now: ColumnElement[float]) -> ColumnElement[bool]:
     """Whether that process has had the database in reach for as long as a lease lasts.
 
@@ -54,7 +60,7 @@ def has_listened(process_id: int, now: ColumnElement[float]) -> ColumnElement[bo
     me = collectors.alias("me")
     return exists().where(
         me.c.id == process_id,
-        me.c.seen_at >= now - LEASE_SECONDS,
+        me.c.seen_at >= now - _AWAY_SECONDS,
         me.c.back_at.is_(None) | (me.c.back_at < now - LEASE_SECONDS),
     )
 

@@ -7,16 +7,15 @@ cannot commit after someone else has taken over.
 
 from collections.abc import Collection, Iterator
 from itertools import groupby, islice
-from pathlib import PurePosixPath
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, null, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 
 from monitor.model.stored import Place
 from monitor.store.collectors import LEASE_SECONDS, has_listened
 from monitor.store.driver import Prepared, database_time, insert_if_new
 from monitor.store.errors import LeaseLost
-from monitor.store.tables import collectors, leases
+from monitor.store.tables import collectors, leases, runs
 from monitor.store.text import plain, quote_path
 
 _PLACES_AT_ONCE = 500
@@ -61,22 +60,22 @@ def check(connection: Connection, place: Place, fence: int) -> None:
         raise LeaseLost(f"another collector has taken over {plain(place.folder)}")
 
 
-def release(connection: Connection, holder: int, places: Collection[Place]) -> None:
-    for some in _batches(places):
-        freed = leases.update().values(holder=null(), fence=leases.c.fence + 1)
-        connection.execute(freed.where(_is_among(some), leases.c.holder == holder))
+def holders(connection: Connection, places: Collection[Place]) -> dict[Place, int]:
+    """For those of the places that a living collector holds."""
+    heard = _PLACES.add_columns(leases.c.holder).where(_holder_is_heard(connection))
+    return {
+        Place(row.volume, row.folder): row.holder
+        for some in _batches(places)
+        for row in connection.execute(heard.where(_is_among(some)))
+    }
 
 
-def holders_above(connection: Connection, place: Place) -> dict[Place, int]:
-    """The living collectors that hold folders which this one lies in, the nearest first."""
-    above = [Place(place.volume, str(folder)) for folder in PurePosixPath(place.folder).parents]
-    if not above:
-        return {}
-    rows = connection.execute(
-        _PLACES.add_columns(leases.c.holder).where(_is_among(above), _holder_is_heard(connection))
+def holder_of_run(connection: Connection, run_id: int) -> int | None:
+    of_run = (leases.c.volume == runs.c.volume) & (leases.c.folder == runs.c.folder)
+    holder: int | None = connection.scalar(
+        select(leases.c.holder).join(runs, of_run).where(runs.c.id == run_id)
     )
-    holders = {Place(row.volume, row.folder): row.holder for row in rows}
-    return {parent: holders[parent] for parent in above if parent in holders}
+    return holder
 
 
 def _is_free(connection: Connection, taker: int) -> ColumnElement[bool]:

@@ -61,17 +61,12 @@ def test_a_collector_that_lost_its_lease_can_no_longer_write(database):
     with pytest.raises(LeaseLost):
         tell(database, leases.check, PLACE, old)
     assert ask(database, leases.held, dead) == {}
-    tell(database, leases.release, dead, [PLACE])
     tell(database, leases.check, PLACE, new)
 
 
-def test_releasing_or_leaving_frees_a_lease_at_once(database):
+def test_leaving_frees_leases_at_once(database):
     one, other = join(database, "a"), join(database, "b")
-    fences = tell(database, leases.acquire, one, [PLACE, ODD])
-    tell(database, leases.release, one, [PLACE])
-    with pytest.raises(LeaseLost):
-        tell(database, leases.check, PLACE, fences[PLACE])
-    assert list(tell(database, leases.acquire, other, [PLACE, ODD])) == [PLACE]
+    tell(database, leases.acquire, one, [PLACE, ODD])
     tell(database, collectors.leave, one)
     assert set(tell(database, leases.acquire, other, [PLACE, ODD])) == {PLACE, ODD}
     live_through(database, 80, other)
@@ -98,15 +93,21 @@ def test_no_takeover_cuts_into_a_transaction_that_checked_its_fence(postgres_url
         assert list(tell(database, leases.acquire, heir, [PLACE])) == [PLACE]
 
 
-def test_the_living_holders_of_folders_above_are_known(database):
-    near, far, dead = (join(database, host) for host in "abc")
-    tell(database, leases.acquire, near, [Place("v", "/a/b"), Place("v", "/a/b/c/d")])
-    tell(database, leases.acquire, far, [Place("v", "/"), Place("w", "/a")])
-    tell(database, leases.acquire, dead, [Place("v", "/a/b/c")])
-    live_through(database, 20, near, far)
-    above = ask(database, leases.holders_above, Place("v", "/a/b/c/d"))
-    assert list(above.items()) == [(Place("v", "/a/b"), near), (Place("v", "/"), far)]
-    assert ask(database, leases.holders_above, Place("v", "/")) == {}
+def test_only_the_living_count_as_holders(database):
+    alive, dead = join(database, "a"), join(database, "b")
+    tell(database, leases.acquire, alive, [ODD])
+    tell(database, leases.acquire, dead, [PLACE])
+    live_through(database, 20, alive)
+    assert ask(database, collectors.living) == {alive}
+    assert ask(database, leases.holders, [PLACE, ODD, Place("v", "/")]) == {ODD: alive}
+
+
+def test_a_short_outage_costs_nobody_a_lease(database):
+    first, second = join(database, "a"), join(database, "b")
+    tell(database, leases.acquire, second, [PLACE])
+    live_through(database, 4, first)
+    live_through(database, 12)
+    assert tell(database, leases.acquire, first, [PLACE]) == {}
 
 
 def test_a_silent_collector_is_reported_once_and_resolved_when_it_is_back(database):

@@ -1,0 +1,163 @@
+"""Files and checkpoints that wait until their job folder is this collector's to read."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from monitor.model.files import CheckpointSeen, FileKind, FileSeen
+from monitor.model.stored import Place, Source
+from monitor.pipeline.backlog import Item
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.roster import Roster
+from monitor.pipeline.skips import Skips
+from monitor.pipeline.tenure import Tenure
+from monitor.store import recall
+from monitor.store.database import Database
+from monitor.tracking.grouping import Artifact, Sort
+
+UNREAD_SECONDS = 120.0
+"""A log that its folder's holder has not touched by then is one that it does not watch."""
+
+
+@dataclass
+class _Claim:
+    item: Item
+    place: Place
+    first_size: int = 0
+    was_refused: bool = False
+    doubt_at: float = field(default_factory=lambda: time.monotonic() + UNREAD_SECONDS)
+
+    @property
+    def is_log(self) -> bool:
+        return isinstance(self.item, FollowedFile) and self.item.kind is FileKind.LOG
+
+
+class Claims:
+    def __init__(
+        self,
+        database: Database,
+        tenure: Tenure,
+        roster: Roster,
+        skips: Skips,
+        on_load: Callable[[list[Source]], None],
+    ) -> None:
+        self._database, self._tenure, self._roster, self._skips = database, tenure, roster, skips
+        self._on_load = on_load
+        self._claims: dict[str, _Claim] = {}
+        self._without_files: set[Place] = set()
+        self.is_due = False
+        self.inherited: set[int] = set()
+        """Runs taken over with nothing unread but what was written while we stood by."""
+
+    def __len__(self) -> int:
+        return len(self._claims)
+
+    def add_files(self, files: list[FollowedFile]) -> None:
+        for file, place in zip(files, self._places_of(files), strict=True):
+            self._claims[file.path] = _Claim(file, place, file.seen.size)
+            self.is_due = True
+
+    def add_checkpoint(self, path: str, seen: CheckpointSeen, home: Place) -> None:
+        self._claims[path] = _Claim(seen, home)
+        self.is_due = True
+
+    def add_places(self, places: Iterable[Place]) -> None:
+        """Their runs are wanted even if no file of theirs is left."""
+        self._without_files.update(set(places) - self._roster.places)
+        self.try_again()
+
+    def refresh(self, path: str, seen: FileSeen | CheckpointSeen) -> bool:
+        """Whether it is waiting here."""
+        claim = self._claims.get(path)
+        if claim is not None:
+            if isinstance(seen, CheckpointSeen):
+                claim.item = seen
+            elif isinstance(claim.item, FollowedFile):
+                claim.item.seen = seen
+        return claim is not None
+
+    def discard(self, path: str) -> None:
+        self._claims.pop(path, None)
+
+    def try_again(self) -> None:
+        self.is_due |= bool(self._claims or self._without_files)
+
+    def give_up(self) -> None:
+        for path in self._claims:
+            self._skips.add(path, "another collector holds its job folder", trouble=True)
+
+    def take(self) -> list[Item]:
+        """What has become ours, with all that is stored of its folder in the roster."""
+        of_logs = {claim.place for claim in self._claims.values() if claim.is_log}
+        wanted = {claim.place for claim in self._claims.values()} | self._without_files
+        ours = self._tenure.claim(of_logs, wanted - of_logs, self._is_output)
+        self._load(ours)
+        self._without_files -= ours
+        self._follow_their_runs([c for c in self._claims.values() if c.place in ours])
+        paths = [path for path, claim in self._claims.items() if claim.place in ours]
+        won = [self._claims.pop(path) for path in paths]
+        for claim in won:
+            if isinstance(claim.item, FollowedFile):
+                claim.item.adopt(self._roster.sources.get(claim.item.path))
+        self._note_inherited(won)
+        self._note_refused()
+        self.is_due = bool(ours and (self._claims or self._without_files))
+        return [claim.item for claim in won]
+
+    def _places_of(self, files: list[FollowedFile]) -> list[Place]:
+        homes = [self._roster.home(file.path, file.folder) for file in files]
+        return [stored or home for stored, home in zip(self._stored(files), homes, strict=True)]
+
+    def _stored(self, files: list[FollowedFile]) -> list[Place | None]:
+        if not files:
+            return []
+        with self._database.read() as connection:
+            return [
+                recall.place_of(connection, self._roster.home(f.path, f.folder).volume, f.path)
+                for f in files
+            ]
+
+    def _is_output(self, place: Place) -> bool:
+        return (
+            self._roster.grouping.owner_of_artifact(Artifact(place.folder, Sort.STATE)) is not None
+        )
+
+    def _load(self, places: set[Place]) -> None:
+        if new := sorted(places - self._roster.places, key=lambda place: place.folder):
+            with self._database.read() as connection:
+                for place in new:
+                    self._on_load(self._roster.load(connection, place))
+
+    def _follow_their_runs(self, claims: list[_Claim]) -> None:
+        """While a file waited, its last reader may have found it a run in another folder."""
+        files = [
+            claim.item
+            for claim in claims
+            if claim.was_refused
+            and isinstance(claim.item, FollowedFile)
+            and claim.item.path not in self._roster.sources
+        ]
+        for file, place in zip(files, self._places_of(files), strict=True):
+            self._claims[file.path].place = place
+
+    def _note_inherited(self, won: list[_Claim]) -> None:
+        current, behind = set(), set()
+        for claim in won:
+            if isinstance(file := claim.item, FollowedFile) and file.run_id is not None:
+                was_read = claim.was_refused and file.cursor.offset >= claim.first_size
+                if file.kind is not FileKind.DOCUMENT:
+                    (current if was_read else behind).add(file.run_id)
+        self.inherited = current - behind
+
+    def _note_refused(self) -> None:
+        now, doubtful = time.monotonic(), []
+        for claim in self._claims.values():
+            claim.was_refused = True
+            if claim.doubt_at <= now and claim.is_log and isinstance(claim.item, FollowedFile):
+                claim.doubt_at = math.inf
+                doubtful.append(claim.item)
+        for file, stored in zip(doubtful, self._stored(doubtful), strict=True):
+            if stored is None:
+                reason = "not read yet: another collector holds its folder, and may not watch it"
+                self._skips.add(file.path, reason, trouble=True)
