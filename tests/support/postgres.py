@@ -35,6 +35,8 @@ def _programs():
 class PostgresServer:
     """Runs inside a `with` block, where it can be stopped and started again on the same port."""
 
+    settings = "-c fsync=off -c shared_buffers=32MB"
+
     def __init__(self):
         self._programs = _programs()
         self._names = (f"test_{number}" for number in itertools.count())
@@ -70,7 +72,7 @@ class PostgresServer:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off -c shared_buffers=32MB"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' {self.settings}"
         self._run("pg_ctl", "start", "--wait", "--log=server.log", f"--options={options}")
 
     def stop(self, mode="fast"):
