@@ -93,7 +93,9 @@ class Course:
     def forget_doubtful_bar(self, lane: Lane) -> None:
         attempt, ledger = self.of(lane)
         attempt.step = attempt.total_steps = ledger.stated_step = ledger.doubtful_source = None
-        lane.stint = Stint(attempt.number)
+        stint = lane.stint
+        stint.step = stint.bar = stint.elapsed = stint.clock_offset = None
+        stint.bar_is_new = False
         if attempt is self.run.attempt:
             self.state.pace = Pace(began_at=self.state.pace.began_at)
 

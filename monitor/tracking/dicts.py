@@ -7,7 +7,7 @@ from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
 from monitor.tracking.counting import ENOUGH_ANCHORS, Counter, fit_interval, is_twin
-from monitor.tracking.readings import Placer
+from monitor.tracking.readings import BESIDE_THE_BAR, Placer
 from monitor.tracking.state import Lane, Ledger
 
 
@@ -56,7 +56,13 @@ class DictPlacer:
         """To be called on each of the attempt's counted records in turn, then `recounted`."""
         ledger = self.state.ledgers[number - 1]
         counter = ledger.counter = Counter(ledger.counter.rule)
-        return lambda record: counter.count(record.metrics, record.bar_step)
+
+        def step_of(record: Record) -> int | None:
+            if record.bar_step == BESIDE_THE_BAR:
+                return None if ledger.adrift else record.step
+            return counter.count(record.metrics, record.bar_step)
+
+        return step_of
 
     def recounted(self, number: int) -> None:
         attempt, ledger = self.run.attempts[number - 1], self.state.ledgers[number - 1]
@@ -118,9 +124,14 @@ class DictPlacer:
         if cadence.dicts == cadence.evals == 0:
             self.revise(attempt, ledger)
         cadence.evals += 1
-        step = ledger.counter.count(reading.metrics, stint.bar)
+        # Before training, the bar beside an evaluation is the evaluation's own.
+        is_own_bar = (
+            not attempt.trained and stint.bar is not None and stint.bar == attempt.total_steps
+        )
+        bar = (attempt.resumed_from or 0) if is_own_bar else stint.bar
+        step = ledger.counter.count(reading.metrics, bar)
         self.outlet.pending.moved = True
-        self._keep(lane, reading, step, stint.bar)
+        self._keep(lane, reading, step, bar)
 
     def _keep(self, lane: Lane, reading: Reading, step: int | None, bar: int | None) -> None:
         stint = lane.stint

@@ -5,6 +5,7 @@ from msgspec import structs
 from monitor.model.events import Cause, Failure
 
 _EXPLAINS_A_KILL = {Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.OUT_OF_MEMORY, Cause.HARDWARE}
+_ROOT_CAUSES = {Cause.OUT_OF_MEMORY, Cause.DISK_FULL, Cause.HARDWARE, Cause.LOSS_SCALE_MINIMUM}
 _BY_THE_SCHEDULER = {Cause.TIME_LIMIT, Cause.PREEMPTED}
 
 
@@ -26,7 +27,7 @@ def _says_more(known: Failure, later: Failure, same_file: bool) -> bool:
         # A launcher names the signal only after its first, vaguer report.
         vague = known.echo and known.cause is Cause.EXCEPTION
         return not later.echo or (vague and later.cause is Cause.KILLED)
-    if known.cause is Cause.NCCL and later.cause is Cause.HARDWARE:
+    if known.cause in (Cause.EXCEPTION, Cause.NCCL) and later.cause in _ROOT_CAUSES:
         return True
     if same_file:
         return False

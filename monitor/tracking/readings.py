@@ -12,6 +12,8 @@ from monitor.tracking.state import Lane, Ledger, Stint
 
 LATE_LINES = 3
 """One rank's line may come after this many later ones from the others."""
+BESIDE_THE_BAR = -1
+"""As `bar_step`: no Trainer dict, but a reading that took the bar's step on trust."""
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 
 
@@ -41,18 +43,31 @@ class Placer:
         attempt, ledger = self.course.of(lane)
         step = stint.step
         if LOSS in reading.metrics:
+            self.show_life(lane, attempt, ledger)
             if step is not None and stint.loss_steps[-1:] == [step]:
+                self._notice_burst(stint, attempt, ledger)
                 step = None  # the steps have stopped showing, and this is another reading
             elif step is not None:
-                stint.loss_steps = [step]
-            self.show_life(lane, attempt, ledger)
+                stint.loss_steps = [*stint.loss_steps[-1:], step]
+        if ledger.adrift:
+            step = None
         if step is None:
             sort = next((name for name in COMMON_METRICS if name in reading.metrics), "")
             count = stint.stepless[sort] = stint.stepless.get(sort, 0) + 1
             if sort in (LOSS, EVAL_LOSS) and count <= ledger.stepless.get(sort, 0):
                 return
             ledger.stepless[sort] = count
-        self.keep(lane, reading, step, Fidelity.PRINTED)
+            self.keep(lane, reading, None, Fidelity.PRINTED)
+        elif stint.bar is not None and len(stint.loss_steps) <= 1:
+            self.keep(lane, reading, step, Fidelity.COUNTED, BESIDE_THE_BAR)
+        else:
+            self.keep(lane, reading, step, Fidelity.PRINTED)
+
+    def _notice_burst(self, stint: Stint, attempt: Attempt, ledger: Ledger) -> None:
+        """If the very first losses come together, stdout is buffered and the bar tells nothing."""
+        if len(stint.loss_steps) == 1 and stint.bar is not None and not ledger.adrift:
+            ledger.adrift = True
+            self.outlet.pending.recount.add(attempt.number)
 
     def progress(self, lane: Lane, bar: Progress) -> None:
         step = bar.step
@@ -213,6 +228,8 @@ class Placer:
     def _plan(self, lane: Lane, attempt: Attempt, total: int) -> None:
         if attempt.total_steps is None or lane.kind is FileKind.LOG:
             self.outlet.flush()
+            if attempt.step == attempt.total_steps and total > (attempt.step or 0):
+                attempt.finished = False  # that was one epoch's end
             attempt.total_steps = total
 
     def _watch_for_restart(self, lane: Lane, reading: Reading, step: int) -> None:

@@ -60,6 +60,8 @@ class Ledger(Struct):
     counter: Counter = field(default_factory=Counter)
     overflows: int = 0
     stepless: dict[str, int] = {}
+    adrift: bool = False
+    """Losses with no step arrive in bursts, so they cannot take the bar's."""
     state_step: int = -1
     """How far `trainer_state.json` has been read: each one repeats the whole history."""
     failure_source: int | None = None

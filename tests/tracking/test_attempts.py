@@ -161,3 +161,9 @@ def test_a_resumed_log_keeps_the_history_in_its_state_file(tmp_path):
 def test_the_hour_that_summer_time_skips_is_no_stall(tmp_path):
     log = megatron_log(1, 40) + "".join(megatron_line(s, at=s + 3600) for s in range(41, 60))
     assert run_of(tmp_path, {"train.log": log})["alerts"] == []
+
+
+def test_a_root_cause_explains_the_plain_error_before_it(tmp_path):
+    full = TRACEBACK.replace("ValueError: bad batch", "OSError: [Errno 28] No space left on device")
+    run = run_of(tmp_path, {"train.log": megatron_log(1, 9) + TRACEBACK + full + NCCL})
+    assert run["cause"] == "disk_full"

@@ -124,3 +124,16 @@ def test_a_copy_from_a_terminal_keeps_only_the_last_bar(tmp_path, last, known):
     losses = printed(range(10, last, 10))
     run = run_of(tmp_path, {"train.log": log})
     assert (run["step"], run["loss"]) == (last, losses if known else list(losses.values()))
+
+
+def test_an_evaluation_before_training_is_at_step_0(tmp_path):
+    first = f"{bar(0, 4)}{bar(4, 4)}\n{ {'eval_loss': 7.1, 'eval_runtime': 1.2} }\n"
+    run = run_of(tmp_path, {"train.log": first + trainer_log(100, 100, eval_every=50)})
+    assert list(run["eval_loss"]) == [0, 50, 100]
+
+
+def test_buffered_epoch_losses_do_not_take_the_step_of_the_bar(tmp_path):
+    bars = "".join(bar(step, 30).replace("\r", "\rTraining: ") for step in range(31))
+    losses = "".join(f"Epoch {epoch} loss: {3 - epoch / 10:.4f}\n" for epoch in (1, 2, 3))
+    run = run_of(tmp_path, {"train.log": f"{bars}\n{losses}"})
+    assert (run["loss"], run["metrics"]["loss"]["last"]) == ([2.9, 2.8, 2.7], 2.7)
