@@ -22,7 +22,7 @@ def parse_number(value: object) -> float | None:
         if not _WHOLE_NUMBER.fullmatch(text):
             return None
         # Lightning's bar pads a value that has no point, even `nan`, with `.0`.
-        return float(text.replace(",", "").removesuffix(".0"))
+        return float(text.removesuffix(".0") if "n" in text.lower() else text.replace(",", ""))
     if isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1024:
         return float(value)
     return None

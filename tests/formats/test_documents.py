@@ -162,10 +162,12 @@ def test_a_document_past_the_size_limit_is_refused():
         parse_document("a.json", bytes(MAX_DOCUMENT_BYTES + 1))
 
 
-def test_aliases_that_multiply_are_not_expanded():
+def test_aliases_are_followed_until_they_multiply_past_the_limit():
     levels = [f"k{n + 1}: &k{n + 1} [{', '.join([f'*k{n}'] * 30)}]" for n in range(30)]
-    text = "\n".join(["lr: 0.1", "k0: &k0 x", *levels])
-    assert parse_document("a.yaml", text.encode())[0].config.learning_rate == 0.1
+    few, many = ("\n".join(["k0: &k0 0.1", "lr: *k0", *levels[:n]]).encode() for n in (3, 30))
+    assert parse_document("a.yaml", few)[0].config.learning_rate == 0.1
+    with pytest.raises(Unreadable, match="aliases expand past the 4 MiB limit"):
+        parse_document("a.yaml", many)
 
 
 @pytest.mark.parametrize("text", ['{"model_type": "gpt2"}', "[]", "name: ci\n", "# to do\n"])

@@ -9,6 +9,8 @@ from monitor.formats.settings_keys import training_config
 from monitor.model.events import Configured, Event
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
+# A value takes far more memory than its text, so size alone bounds too little.
+_MOST_OF = (("objects", "{[", 1_000_000), ("values", ",", 5_000_000), ("lines", "\n", 5_000_000))
 
 
 def parse_document(name: str, data: bytes) -> list[Event]:
@@ -16,6 +18,9 @@ def parse_document(name: str, data: bytes) -> list[Event]:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise Unreadable(f"{name}: larger than the {MAX_DOCUMENT_BYTES >> 20} MiB limit")
     text = decode(to_utf8(data))
+    for what, marks, most in _MOST_OF:
+        if sum(map(text.count, marks)) > most:
+            raise Unreadable(f"{name}: past the limit of {most:,} {what}")
     document = load(name, text)
     if isinstance(document, list):
         return history_events(document) if any(map(is_measurement, document)) else []

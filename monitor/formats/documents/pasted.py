@@ -3,7 +3,7 @@
 import re
 
 _INVISIBLE = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\0": None})
-_TABLE_START = re.compile(r"\|(?: *\d* *\|)? ?")
+_TABLE_START = re.compile(r"\|(?: *+\d*+ *+\|)? ?")
 _TABLE_RULE = re.compile(r"[-:| ]*")
 _LINE_NUMBER = re.compile(r" *(\d+)(?:[ \t]|$)")
 _FENCED = re.compile(r"^(?:```|~~~)[\w ]*\n(.*?)(?:^(?:```|~~~)|\Z)", re.MULTILINE | re.DOTALL)

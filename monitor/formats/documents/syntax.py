@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from monitor.formats.documents.pasted import unwrap
@@ -9,6 +10,7 @@ from monitor.formats.errors import HalfWritten, Unreadable
 
 MAX_CONFIG_CHARS = 2**20
 MAX_NESTING = 64
+MAX_EXPANDED_CHARS = 4 * 2**20
 MAX_TITLE_LINES = 10
 
 Syntax = Literal["JSON", "TOML", "YAML"]
@@ -28,6 +30,9 @@ _JSON_EXTRAS = re.compile(
 _JSON_WORDS = {"none": "null", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
 _STRAIGHT_QUOTES = str.maketrans("“”‘’−", "\"\"''-")
 _MAX_DIGITS = 300
+_DEEP_KEY = re.compile(
+    rf"(?:\.[ \t]*+(?:[\w-]++|{_JSON_STRING}+|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"
+)
 
 
 def locate(text: str) -> tuple[Syntax, str] | None:
@@ -106,6 +111,8 @@ def _json(name: str, body: str) -> object:
 def _toml(name: str, body: str) -> object:
     import tomllib
 
+    if _DEEP_KEY.search(body):  # tomllib takes quadratic time and memory over a dotted key
+        raise RecursionError
     try:
         return tomllib.loads(body)
     except ValueError as error:
@@ -121,13 +128,7 @@ def _yaml(name: str, body: str) -> object:
     loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     body = body.expandtabs(2)
     try:
-        depth = 0
-        # libyaml builds by recursion in C, where too deep a document would end the process.
-        for event in yaml.parse(body, loader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise RecursionError
+        _check_yaml_size(name, yaml.parse(body, loader))
         return next((part for part in yaml.load_all(body, loader) if part), None)
     except yaml.MarkedYAMLError as error:
         if "end of stream" in (error.problem or ""):
@@ -136,3 +137,30 @@ def _yaml(name: str, body: str) -> object:
         raise Unreadable(f"{name}: line {line} is not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Unreadable(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _check_yaml_size(name: str, events: Iterable[object]) -> None:
+    """Before it is built: libyaml recurses in C, where too deep a document ends the process."""
+    import yaml
+
+    size = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = size - start
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value) + 1
+            size += sizes[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            size += sizes.get(event.anchor, 0)
+        if len(opened) > MAX_NESTING:
+            raise RecursionError
+        if size > MAX_EXPANDED_CHARS:
+            raise Unreadable(
+                f"{name}: aliases expand past the {MAX_EXPANDED_CHARS >> 20} MiB limit"
+            )
