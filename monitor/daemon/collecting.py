@@ -26,6 +26,7 @@ from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
 from monitor.tracking import layout
 
 LONGEST_WAIT = 2.0
+SHORTEST_SPELL = 0.05
 RETRY_SECONDS = 1.0
 STUCK_SECONDS = 300.0
 
@@ -149,7 +150,7 @@ class Collecting:
         if now - self._retried >= RETRY_SECONDS:
             self._retried = now
             collector.admission.try_again()
-        busy = collector.work()
+        busy = self._work_a_while()
         self._vigil.take_reports()
         self._judge_the_silent()
         self._follow_outputs()
@@ -163,6 +164,16 @@ class Collecting:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
         return min(LONGEST_WAIT, self._vigil.next_due - self._clock())
+
+    def _work_a_while(self) -> bool:
+        """Growth comes first, but however much of it there is, the rest gets as long again."""
+        began = time.monotonic()
+        busy = self._collector.work()
+        now = time.monotonic()
+        until = now + max(now - began, SHORTEST_SPELL)
+        while busy and time.monotonic() < until:
+            busy = self._collector.work()
+        return busy
 
     def _judge_the_silent(self) -> None:
         collector = self._collector

@@ -84,8 +84,7 @@ class Admission:
         homes = {self._roster.home(f.path, layout.job_folder(f.path, f.root, None)) for f in files}
         if new := homes - self._visited:
             with self._database.read() as connection:
-                for home in new:
-                    self._remember(recall.sources(connection, home))
+                self._remember(recall.sources(connection, *new))
             self._visited |= new
 
     def _look_at(self, sightings: list[FileSeen | CheckpointSeen]) -> None:

@@ -54,7 +54,9 @@ class Claims:
         return len(self._claims)
 
     def add_files(self, files: list[FollowedFile]) -> None:
-        for file, place in zip(files, self._places_of(files), strict=True):
+        stored = self._stored(files)
+        for file in files:
+            place = stored.get(file.path) or self._home(file)
             self._claims[file.path] = _Claim(file, place, file.seen.size)
             self.is_due = True
 
@@ -105,18 +107,18 @@ class Claims:
         self.is_due = bool(ours and (self._claims or self._without_files))
         return [claim.item for claim in won]
 
-    def _places_of(self, files: list[FollowedFile]) -> list[Place]:
-        homes = [self._roster.home(file.path, file.folder) for file in files]
-        return [stored or home for stored, home in zip(self._stored(files), homes, strict=True)]
+    def _home(self, file: FollowedFile) -> Place:
+        return self._roster.home(file.path, file.folder)
 
-    def _stored(self, files: list[FollowedFile]) -> list[Place | None]:
-        if not files:
-            return []
-        with self._database.read() as connection:
-            return [
-                recall.place_of(connection, self._roster.home(f.path, f.folder).volume, f.path)
-                for f in files
-            ]
+    def _stored(self, files: list[FollowedFile]) -> dict[str, Place]:
+        paths: dict[str, list[str]] = {}
+        for file in files:
+            paths.setdefault(self._home(file).volume, []).append(file.path)
+        found: dict[str, Place] = {}
+        for volume, on_volume in paths.items():
+            with self._database.read() as connection:
+                found |= recall.places_of(connection, volume, on_volume)
+        return found
 
     def _is_output(self, place: Place) -> bool:
         return (
@@ -138,8 +140,8 @@ class Claims:
             and isinstance(claim.item, FollowedFile)
             and claim.item.path not in self._roster.sources
         ]
-        for file, place in zip(files, self._places_of(files), strict=True):
-            self._claims[file.path].place = place
+        for path, place in self._stored(files).items():
+            self._claims[path].place = place
 
     def _note_inherited(self, won: list[_Claim]) -> None:
         current, behind = set(), set()
@@ -157,7 +159,8 @@ class Claims:
             if claim.doubt_at <= now and claim.is_log and isinstance(claim.item, FollowedFile):
                 claim.doubt_at = math.inf
                 doubtful.append(claim.item)
-        for file, stored in zip(doubtful, self._stored(doubtful), strict=True):
-            if stored is None:
+        stored = self._stored(doubtful)
+        for file in doubtful:
+            if file.path not in stored:
                 reason = "not read yet: another collector holds its folder, and may not watch it"
                 self._skips.add(file.path, reason, trouble=True)

@@ -1,12 +1,12 @@
 """What a collector reads back: after a restart, a failed transaction or a corrected step."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import reduce
 from itertools import groupby, islice
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
 from monitor.model.alerts import Alert, Kind, Severity
 from monitor.model.config import RunConfig
@@ -32,17 +32,16 @@ def open_places(connection: Connection, volume: str) -> list[Place]:
     return [Place(volume, folder) for folder in sorted(connection.scalars(folders.distinct()))]
 
 
-def place_of(connection: Connection, volume: str, path: str) -> Place | None:
-    """Where `sources` would find the file; None if it is not known."""
+def places_of(connection: Connection, volume: str, paths: Collection[str]) -> dict[str, Place]:
+    """Where `sources` would find each of the files that are known."""
     table, runs = tables.sources, tables.runs
-    found = connection.scalar(
-        select(func.coalesce(runs.c.folder, table.c.folder))
+    found = connection.execute(
+        select(table.c.path, func.coalesce(runs.c.folder, table.c.folder))
         .select_from(table.outerjoin(runs))
-        .where(table.c.path == path, func.coalesce(runs.c.volume, table.c.volume) == volume)
-        .order_by(table.c.id.desc())
-        .limit(1)
+        .where(table.c.path.in_(paths), func.coalesce(runs.c.volume, table.c.volume) == volume)
+        .order_by(table.c.id)
     )
-    return None if found is None else Place(volume, found)
+    return {path: Place(volume, folder) for path, folder in found}
 
 
 def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
@@ -54,11 +53,11 @@ def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
     ]
 
 
-def sources(connection: Connection, place: Place) -> list[Source]:
+def sources(connection: Connection, *places: Place) -> list[Source]:
     """A source's place is its run's, once it has one."""
     table, runs = tables.sources, tables.runs
-    loose = _at(table, place) & table.c.run_id.is_(None)
-    of_runs = table.c.run_id.in_(select(runs.c.id).where(_at(runs, place)))
+    loose = _at(table, *places) & table.c.run_id.is_(None)
+    of_runs = table.c.run_id.in_(select(runs.c.id).where(_at(runs, *places)))
     # Two queries, since PostgreSQL would answer an OR of these by reading the whole table.
     rows = [
         row for here in (loose, of_runs) for row in connection.execute(select(table).where(here))
@@ -157,8 +156,11 @@ def _overlaid(worse: Record, better: Record) -> Record:
     return better
 
 
-def _at(table: Table, place: Place) -> ColumnElement[bool]:
-    return (table.c.volume == place.volume) & (table.c.folder == place.folder)
+def _at(table: Table, *places: Place) -> ColumnElement[bool]:
+    folders: dict[str, list[str]] = {}
+    for place in places:
+        folders.setdefault(place.volume, []).append(place.folder)
+    return or_(*((table.c.volume == on) & table.c.folder.in_(at) for on, at in folders.items()))
 
 
 def _summary(row: AnyRow) -> RunSummary | None:
