@@ -235,10 +235,11 @@ class Collecting:
             self._vigil.drop(run_id)
 
     def _start_over(self) -> None:
-        sightings = list(self._collector.sightings.values())
+        earlier = self._collector
         self._tenure.forget()
         self._collector, self._recalled = self._new_collector(), False
-        self._collector.notice(sightings)
+        self._collector.admission.learn_from(earlier.admission)
+        self._collector.notice(earlier.sightings.values())
 
     def _new_collector(self) -> Collector:
         return Collector(

@@ -44,17 +44,22 @@ class Admission:
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
         self._undecided: dict[str, FileSeen] = {}
         self._visited: set[Place] = set()
+        self._kinds: dict[str, FileKind] = {}
 
     def __bool__(self) -> bool:
         return bool(self._waiting) or self.claims.is_due
+
+    def learn_from(self, earlier: "Admission") -> None:
+        """What the files are does not depend on the store, so need not be found out again."""
+        self._visited, self._kinds = earlier._visited, earlier._kinds
 
     def add(self, path: str, seen: FileSeen | CheckpointSeen) -> None:
         if not self.claims.refresh(path, seen):
             self._waiting[path] = seen
 
     def discard(self, path: str) -> None:
-        self._waiting.pop(path, None)
-        self._undecided.pop(path, None)
+        for held in (self._waiting, self._undecided, self._kinds):
+            held.pop(path, None)
         self.claims.discard(path)
 
     def try_again(self) -> None:
@@ -104,6 +109,8 @@ class Admission:
     def _identify(self, seen: FileSeen) -> FollowedFile | None:
         self._undecided.pop(seen.path, None)
         patterns = self._settings.pattern
+        if seen.path in self._kinds:
+            return FollowedFile(seen, self._kinds[seen.path], patterns)
         try:
             head = self._follower.head(seen.path)
         except (Blocked, Vanished):
@@ -119,6 +126,7 @@ class Admission:
             return None
         if isinstance(kind, FileKind):
             self._skips.remove(seen.path)
+            self._kinds[seen.path] = kind
             return FollowedFile(seen, kind, patterns)
         if isinstance(kind, Unrecognised) and (head or self._at_rest):
             self._skips.add(seen.path, kind.reason, trouble=seen.named)
