@@ -182,11 +182,9 @@ class Collecting:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
         paths = [file.path for run_id in due for file in collector.files_of(run_id)]
-        for run in (collector.roster.runs[run_id] for run_id in due):
-            if self._vigil.is_gone(run):
-                paths += (
-                    [*self._target.paths, *self._outputs] if run.job.pinned else [run.job.folder]
-                )
+        for ended in filter(self._vigil.is_gone, (collector.roster.runs[each] for each in due)):
+            job = ended.job
+            paths += [*self._target.paths, *self._outputs] if job.pinned else [job.folder]
         collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
         collector.read_all_but_big_files()
         for run_id in due:

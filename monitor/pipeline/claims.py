@@ -144,7 +144,8 @@ class Claims:
             self._claims[path].place = place
 
     def _note_inherited(self, won: list[_Claim]) -> None:
-        current, behind = set(), set()
+        current: set[int] = set()
+        behind: set[int] = set()
         for claim in won:
             if isinstance(file := claim.item, FollowedFile) and file.run_id is not None:
                 was_read = claim.was_refused and file.cursor.offset >= claim.first_size
