@@ -1,5 +1,7 @@
 """Lets each step's value through to the detectors once, whichever file brings it first."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, structs
 
 from monitor.model.signals import Record
@@ -38,3 +40,15 @@ class Frontier(Struct):
             return record
         rest = {name: metrics[name] for name in JUDGED if name in metrics and name not in copies}
         return structs.replace(record, metrics=rest) if rest else None
+
+    def furthest(self) -> int:
+        return max(self.last.values(), default=0)
+
+    def admit_all(self, records: Sequence[Record]) -> None:
+        """Their steps rise from beyond the furthest, so they hold no copies."""
+        for name in JUDGED:
+            last = next((each for each in reversed(records) if name in each.metrics), None)
+            if last is not None:
+                first = next(each for each in records if name in each.metrics)
+                self.first.setdefault(name, first.step or 0)
+                self.last[name] = last.step or 0

@@ -18,6 +18,7 @@ from monitor.tracking import layout
 from monitor.tracking.layout import SHARED
 from monitor.tracking.likeness import Likeness
 
+_NAMING = frozenset((Configured, Saved, Launch))
 MAX_OUTPUTS = 8
 
 
@@ -72,7 +73,7 @@ class Job(Struct, eq=False):
 
 def output_folders(events: Iterable[Event]) -> list[str]:
     named: dict[str, None] = {}
-    for event in events:
+    for event in (event for event in events if type(event) in _NAMING):
         if isinstance(event, Configured) and event.config.output_dir:
             named[normpath(event.config.output_dir)] = None
         elif isinstance(event, Saved):

@@ -30,14 +30,14 @@ class Likeness(Struct):
         """Whether there was news. Only the first file to give a loss is listened to."""
         if self.source_id not in (None, source_id):
             return False
-        news = False
+        news, opening = False, len(self.opening) < OPENING
         for event in events:
-            if isinstance(event, Reading):
-                opening = len(self.opening) < OPENING
+            if type(event) is Reading:
                 if (opening or event.step in _ROUND_STEPS) and LOSS in event.metrics:
                     self._add(event.step, event.metrics[LOSS], opening)
                     self.source_id, news = source_id, True
-            elif isinstance(event, Launch):
+                    opening = len(self.opening) < OPENING
+            elif type(event) is Launch:
                 self.at_step = {}
         return news
 

@@ -17,6 +17,11 @@ BESIDE_THE_BAR = -1
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 
 
+def fidelity_of(lane: Lane) -> Fidelity:
+    """Of the readings whose steps this file states."""
+    return _FIDELITY.get(lane.kind, Fidelity.EXACT)
+
+
 class Placer:
     def __init__(self, course: Course) -> None:
         self.course, self.state, self.run = course, course.state, course.run
@@ -34,7 +39,7 @@ class Placer:
         if ledger.doubtful_source == lane.source_id and not attempt.trained:
             self._judge_doubtful_bar(lane, reading, step)
         self._reach(lane, attempt, ledger, step, reading, reading.step_seconds)
-        self.keep(lane, reading, step, _FIDELITY.get(lane.kind, Fidelity.EXACT))
+        self.keep(lane, reading, step, fidelity_of(lane))
 
     def unstated(self, lane: Lane, reading: Reading) -> None:
         """A reading with no step: it goes where its file stands, unless it is a training loss."""

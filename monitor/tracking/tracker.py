@@ -25,6 +25,7 @@ from monitor.model.stored import EventKind, RunEvent
 from monitor.model.values import LOSS
 from monitor.tracking import checkpoints
 from monitor.tracking.attempts import FLUSH_SECONDS, Course
+from monitor.tracking.cruise import Cruise
 from monitor.tracking.dicts import DictPlacer
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.readings import Placer
@@ -44,6 +45,7 @@ class Tracker:
         self.course = Course(state, self._outlet)
         self._placer = Placer(self.course)
         self.dicts = DictPlacer(self._placer)
+        self._cruise = Cruise(self.course)
 
     def join(self, source_id: int, kind: FileKind, group: str, *, relaunch: bool = False) -> None:
         """`relaunch`: unless it is the partner of a known file, this is a later launch's log."""
@@ -83,9 +85,10 @@ class Tracker:
             self.course.live = True
             self.course.restart(lane, None)
 
-    def feed(self, source_id: int, events: Iterable[Event], written: float, *, live: bool) -> None:
+    def feed(self, source_id: int, events: Sequence[Event], written: float, *, live: bool) -> None:
         self.course.written, self.course.live = written, live
-        self._fold(self.state.lanes[source_id], events, Authority.LOG)
+        lane = self.state.lanes[source_id]
+        self._fold(lane, self._cruise.unusual(lane, events), Authority.LOG)
 
     def feed_document(
         self, source_id: int, events: Sequence[Event], written: float, *, live: bool

@@ -1,0 +1,180 @@
+"""Folds the routine bulk of a long log in few steps an event.
+
+Only for speed: state and output are those of the ordinary way, which gets every event that is not
+plainly one more step like the last. What that way sets at each step is set here once, at the end.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from monitor.model.events import Event, Progress, Reading
+from monitor.model.files import FileKind
+from monitor.model.signals import Fidelity, Record
+from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
+from monitor.tracking.attempts import Course
+from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.readings import LATE_LINES, fidelity_of
+from monitor.tracking.state import Lane
+
+BETWEEN_TRIES = 16
+"""So many events go the ordinary way before each try, so a log that never cruises pays little."""
+
+
+class Cruise:
+    def __init__(self, course: Course) -> None:
+        self._course, self._outlet = course, course.outlet
+        self._state, self._run = course.state, course.run
+
+    def unusual(self, lane: Lane, events: Sequence[Event]) -> Iterator[Event]:
+        """Yields the events that it does not fold itself. Fold each before asking for the next."""
+        position = 0
+        while position < len(events):
+            yield from events[position : position + BETWEEN_TRIES]
+            position += BETWEEN_TRIES
+            if position < len(events) and self._is_under_way(lane):
+                fold = self._stated if lane.stint.bar is None else self._bars_and_dicts
+                position = fold(lane, events, position)
+
+    def _is_under_way(self, lane: Lane) -> bool:
+        """This file leads the newest attempt, which is training and has had no mishap."""
+        attempt, ledger = self._course.of(lane)
+        stint = lane.stint
+        return (
+            attempt is self._run.attempt
+            and attempt.trained
+            and not (attempt.failure or attempt.finished)
+            and stint.used
+            and lane.has_steps
+            and lane.reread_to is None
+            and lane.kind is not FileKind.EVENTS
+            and stint.step == attempt.step == ledger.stated_step
+            and (stint.step or 0) > (attempt.resumed_from or 0)
+            and self._state.pace.source_id == lane.source_id
+        )
+
+    def _stated(self, lane: Lane, events: Sequence[Event], start: int) -> int:
+        """Losses at rising steps. Returns the position of the first event that is anything else."""
+        attempt, ledger = self._course.of(lane)
+        if len(ledger.cadence.stated) < ENOUGH_ANCHORS:
+            return start
+        stint, source, number = lane.stint, lane.source_id, attempt.number
+        last = max(stint.step or 0, *stint.loss_steps, self._state.frontier.furthest())
+        totals, end, fidelity = (attempt.total_steps, None), self._last_step(), fidelity_of(lane)
+        pace, spent, signal = self._state.pace, self._run.time_spent, self._outlet.stretch.append
+        records: list[Record] = []
+        for event in _from(events, start):
+            if type(event) is not Reading or event.total_steps not in totals:
+                break
+            step, metrics, seconds = event.step, event.metrics, event.step_seconds
+            if step is None or not last < step < end or LOSS not in metrics:
+                break
+            last, at, line = step, event.at, event.line
+            if tick := pace.advance(source, step, at, event.elapsed, seconds, line, spent):
+                signal(tick)
+            if seconds is None:
+                seconds = pace.report()
+            signal(
+                record := Record(metrics, step, number, source, fidelity, at, seconds, None, line)
+            )
+            records.append(record)
+        if records:
+            stint.loss_steps += [record.step or 0 for record in records[-LATE_LINES - 1 :]]
+            del stint.loss_steps[: -LATE_LINES - 1]
+            self._arrive(lane, last, records)
+        return start + len(records)
+
+    def _bars_and_dicts(self, lane: Lane, events: Sequence[Event], start: int) -> int:
+        """A bar that only rises, with a Trainer dict beside it just when one is due."""
+        attempt, ledger = self._course.of(lane)
+        stint, cadence, counter = lane.stint, ledger.cadence, ledger.counter
+        interval, due = counter.rule.interval, counter.expected()
+        if not (interval and due and due % interval == 0 and self._is_cadence_settled(lane, due)):
+            return start
+        source, number, step, offset = (
+            lane.source_id,
+            attempt.number,
+            stint.bar or 0,
+            stint.clock_offset,
+        )
+        total, end = attempt.total_steps, min(self._last_step(), counter.rule.total or inf)
+        names, epoch, counted = stint.last_dict.keys(), stint.epoch or 0.0, Fidelity.COUNTED
+        pace, spent, signal = self._state.pace, self._run.time_spent, self._outlet.stretch.append
+        records: list[Record] = []
+        taken, elapsed, bar_is_new = 0, stint.elapsed, stint.bar_is_new
+        for event in _from(events, start):
+            at, line = event.at, event.line
+            if type(event) is Progress:
+                if event.provisional or event.total_steps != total or not step <= event.step < end:
+                    break
+                step, elapsed, bar_is_new = event.step, event.elapsed, True
+                if offset is not None and at is None and elapsed is not None:
+                    at = offset + elapsed
+                if step > pace.step and (
+                    tick := pace.advance(source, step, at, elapsed, None, line, spent)
+                ):
+                    signal(tick)
+                if event.logged and step > cadence.last_mark:
+                    cadence.last_mark = step
+                    cadence.marked += 1
+            elif (
+                type(event) is Reading
+                and event.counted
+                and event.step is event.step_seconds is None
+                and bar_is_new
+                and step == due
+                and (metrics := event.metrics).keys() == names
+                and metrics[EPOCH] >= epoch
+            ):
+                due, epoch, bar_is_new = due + interval, metrics[EPOCH], False
+                if offset is not None and at is None and elapsed is not None:
+                    at = offset + elapsed
+                record = Record(
+                    metrics, step, number, source, counted, at, pace.report(), step, line
+                )
+                signal(record)
+                records.append(record)
+            else:
+                break
+            taken += 1
+        stint.bar, stint.elapsed, stint.bar_is_new = step, elapsed, bar_is_new
+        if records:
+            stint.dicts = cadence.dicts = cadence.dicts + len(records)
+            stint.epoch = counter.epoch = epoch
+            stint.last_dict = counter.last_dict = records[-1].metrics
+            counter.step = records[-1].step
+        self._arrive(lane, step, records)
+        return start + taken
+
+    def _is_cadence_settled(self, lane: Lane, due: int) -> bool:
+        """Each dict has had its own bar, and no more evidence can change how they are counted."""
+        stint, ledger = lane.stint, self._course.of(lane)[1]
+        cadence, counter = ledger.cadence, ledger.counter
+        return (
+            len(cadence.marks) == len(cadence.beside) == ENOUGH_ANCHORS
+            and not (cadence.bursts or counter.rule.by_count)
+            and stint.dicts == cadence.dicts
+            and stint.bar == stint.step
+            and stint.last_dict.keys() == counter.last_dict.keys()
+            and EPOCH in stint.last_dict
+            and due > self._state.frontier.furthest()
+        )
+
+    def _last_step(self) -> float:
+        """It finishes the attempt, so it is no routine."""
+        config = self._run.config
+        return self._run.attempt.total_steps or config.total_steps or config.max_steps or inf
+
+    def _arrive(self, lane: Lane, step: int, records: list[Record]) -> None:
+        attempt, ledger = self._course.of(lane)
+        if step > (attempt.step or 0):
+            lane.stint.step = ledger.stated_step = step
+            self._course.advance(lane.source_id, attempt, ledger, step)
+        self._outlet.pending.records += records
+        self._state.frontier.admit_all(records)
+        scales = (r.metrics[LOSS_SCALE] for r in reversed(records) if LOSS_SCALE in r.metrics)
+        self._run.loss_scale = next(scales, self._run.loss_scale)
+
+
+def _from(events: Sequence[Event], start: int) -> Iterator[Event]:
+    """A slice would copy all the rest at each try."""
+    return map(events.__getitem__, range(start, len(events)))
