@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
 
 from monitor.detectors.tuning import DetectorSettings, Tuning
 from monitor.formats.patterns import UserPattern
@@ -22,6 +21,7 @@ from monitor.sources.keeper.settings import KeeperSettings
 from monitor.sources.settings import FollowSettings
 from monitor.tracking.layout import is_within
 
+VARIABLE_PREFIX = "TRAINMON_"
 MAX_FILE_BYTES = 2**20
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -54,22 +54,16 @@ class NamedRun(BaseModel):
         )
 
 
-class Settings(BaseSettings):
-    model_config = {
-        "env_prefix": "TRAINMON_",
-        "env_nested_delimiter": "__",
-        "env_ignore_empty": True,
-        "extra": "forbid",
-        "frozen": True,
-    }
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     paths: tuple[str, ...] = ()
     db: str | None = None
     host: str = "127.0.0.1"
     port: int | None = Field(None, ge=0, le=65535)
     token: SecretStr | None = None
-    webhook: Annotated[tuple[SecretStr, ...], NoDecode] = ()
-    slack: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    webhook: tuple[SecretStr, ...] = ()
+    slack: tuple[SecretStr, ...] = ()
     stall_after: float | None = Field(None, gt=0, allow_inf_nan=False)
     poll: bool | None = None
     retention_days: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -120,10 +114,7 @@ def load_settings(config: Path | str | None = None, **flags: object) -> Settings
     config = config or os.environ.get("TRAINMON_CONFIG")
     from_file = _read_toml(Path(config)) if config else {}
     given = {name: value for name, value in flags.items() if value not in (None, [])}
-    try:
-        variables = EnvSettingsSource(Settings)()
-    except SettingsError as error:
-        raise TrainmonError(f"a TRAINMON_* variable is malformed: {error}") from None
+    variables = _read_variables()
     merged: dict[str, Any] = _merged(from_file, variables) | given
     try:
         return Settings(**merged)._with_shorthands()
@@ -135,6 +126,26 @@ def load_settings(config: Path | str | None = None, **flags: object) -> Settings
         else:
             origin = f"TRAINMON_{top.upper()}" if top in variables else str(config)
         raise TrainmonError(f"{origin}: {_describe(problem)}") from None
+
+
+def _read_variables() -> dict[str, Any]:
+    prefixes = tuple(f"{VARIABLE_PREFIX}{name.upper()}" for name in Settings.model_fields)
+    if not any(name.upper().startswith(prefixes) for name in os.environ):
+        return {}
+    # Imported only now, since it adds a sixth to the time and memory that a scan starts with.
+    from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
+
+    class FromVariables(BaseSettings, Settings):  # type: ignore[misc]
+        webhook: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+        slack: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+
+    source = EnvSettingsSource(
+        FromVariables, env_prefix=VARIABLE_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
+    )
+    try:
+        return source()
+    except SettingsError as error:
+        raise TrainmonError(f"a TRAINMON_* variable is malformed: {error}") from None
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -151,9 +162,6 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise TrainmonError(f"{path}: not UTF-8 text") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TrainmonError(f"{path}: not valid TOML: {error}") from None
-    # BaseSettings would take such a key for an option of its own.
-    if private := [key for key in tables if key.startswith("_")]:
-        raise TrainmonError(f"{path}: unknown key `{private[0]}`")
     return tables
 
 

@@ -1,5 +1,6 @@
 """Which alerts a channel or an action is meant for."""
 
+import re
 from fnmatch import fnmatchcase
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -7,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from monitor.model.alerts import Kind, Severity
 from monitor.model.views import AlertView
 
-NAME_PATTERN = r"^\w[\w .#-]{0,63}$"
+# Compiled here, since pydantic's own engine would take 7 MB to spell out so many Unicode letters.
+NAME_PATTERN = re.compile(r"^\w[\w .#-]{0,63}\Z")
 
 
 class Section(BaseModel):

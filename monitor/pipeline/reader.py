@@ -14,6 +14,9 @@ from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
 
 CHUNK_BYTES = 256 * 2**10
+"""Other runs' lines and alerts wait while one chunk is worked through."""
+SCAN_CHUNK_BYTES = 2**20
+"""Nothing waits in a scan, so it saves on transactions."""
 AT_REST_SECONDS = 86400.0
 """A log untouched for this long is history."""
 
@@ -56,7 +59,8 @@ class Reader:
             ingest.events(file, file.parser.flush(), file.cursor, file.seen.modified)
 
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
-        chunk = self._follower.read(file.path, file.cursor, CHUNK_BYTES)
+        limit = SCAN_CHUNK_BYTES if self._at_rest else CHUNK_BYTES
+        chunk = self._follower.read(file.path, file.cursor, limit)
         self.bytes_read += len(chunk.data)
         with self._guard(file, chunk.cursor, transaction) as is_safe:
             if is_safe:
