@@ -44,7 +44,7 @@ def is_twin(metrics: dict[str, float], before: dict[str, float]) -> bool:
     )
 
 
-class Counter(Struct):
+class Counter(Struct, omit_defaults=True):
     rule: Rule = field(default_factory=Rule)
     step: int | None = None
     epoch: float | None = None
@@ -118,7 +118,7 @@ class Counter(Struct):
         return min(max(guess, before + 1, self.step or 0), self.rule.total or guess + before + 1)
 
 
-class Cadence(Struct):
+class Cadence(Struct, omit_defaults=True):
     """The evidence, in one attempt, on how often dicts are printed."""
 
     marks: list[int] = []

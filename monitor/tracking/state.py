@@ -12,7 +12,7 @@ from monitor.tracking.frontier import Frontier
 from monitor.tracking.pace import Pace
 
 
-class Stint(Struct):
+class Stint(Struct, omit_defaults=True):
     """What one file has shown of the attempt that it is in."""
 
     attempt: int = 1
@@ -35,7 +35,7 @@ class Stint(Struct):
     stepless: dict[str, int] = {}
 
 
-class Lane(Struct):
+class Lane(Struct, omit_defaults=True):
     """One file's place in the run."""
 
     source_id: int
@@ -50,7 +50,7 @@ class Lane(Struct):
     """A table was rewritten in place; rows up to this step are known."""
 
 
-class Ledger(Struct):
+class Ledger(Struct, omit_defaults=True):
     """The tracker's own notes on one attempt."""
 
     stated_step: int | None = None

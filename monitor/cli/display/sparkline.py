@@ -83,7 +83,7 @@ def sparkline(
     finite = list(filter(math.isfinite, heights.values()))
     low, high = min(finite, default=0), max(finite, default=0)
     if from_zero:
-        low, high = 0, max(high, 3 * low)
+        low, high = min(low, 0), max(high, 3 * low)
     line = Text()
     for column in range(axis.width):
         height = heights.get(column)
