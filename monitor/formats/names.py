@@ -6,27 +6,31 @@ from functools import lru_cache
 
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, LOSS_SCALE
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = re.compile(r"(?i:train|e?val|valid|test)(?=loss)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _EVALUATION = frozenset(
     {"eval", "evaluation", "val", "valid", "validation", "validate", "dev", "test", "testing"}
+    | {"vali", "va", "te", "tst"}
 )
 _TRAINING = frozenset({"train", "training", "trn", "tr", "trainer"})
 # Words that say how a value was gathered or where it is filed, and not what it is.
 _FILLER = frozenset(
-    {"step", "iter", "batch", "epoch", "value", "total", "global", "reduced", "avg", "average"}
+    {"step", "iter", "batch", "epoch", "total", "global", "reduced", "avg", "average"}
     | {"mean", "running", "current", "cur", "optim", "optimizer", "metrics", "samples", "overall"}
+    | {"tot", "all", "sum"}
 )
 _WHOLE_LOSSES = frozenset({"loss", "losses", "lm loss", "ce loss", "cross entropy loss"})
 _NO_LOSS = frozenset(
     {"scale", "scaler", "scaling", "weight", "weights", "coef", "coeff", "lambda", "ppl", "best"}
     | {"min", "max", "std", "var", "time", "tokens", "vs", "ratio", "factor", "type", "fn"}
+    | {"alpha", "beta", "gamma", "margin", "temperature", "threshold"}
 )
 _SPELLINGS = {
     LEARNING_RATE: ("lr", "learning rate", "learningrate", "last lr", "lrate"),
     GRAD_NORM: ("grad norm", "gradnorm", "gnorm", "gradient norm", "grads norm", "g norm"),
     LOSS_SCALE: (
         *("loss scale", "lossscale", "loss scaler", "loss scaling", "grad scale", "grad scaler"),
-        *("amp scale", "scaler", "scaler scale"),
+        *("amp scale", "scaler", "scaler scale", "grad scaler scale", "gradscaler"),
+        "fp 16 grad scale",
     ),
 }
 _BY_SPELLING = {spelling: name for name, all_ in _SPELLINGS.items() for spelling in all_}
@@ -34,6 +38,7 @@ _STEP_KEYS = frozenset(
     {"step", "steps", "global step", "global steps", "current steps", "current step", "iter"}
     | {"iters", "iteration", "iterations", "num updates", "it", "itr", "iter num", "opt step"}
     | {"optimizer step", "update step", "gstep", "completed steps"}
+    | {"timesteps", "total timesteps", "time total timesteps"}
 )
 
 
@@ -50,6 +55,8 @@ def common_name(key: str) -> str | None:
     words = [word for word in words if word not in _EVALUATION and word not in _TRAINING]
     if words in (["epoch"], ["epochs"]):
         return EPOCH
+    if words[-1:] == ["value"]:
+        del words[-1]  # `loss_value` is the loss, but `value_loss` is a critic's
     core = " ".join(word for word in words if word not in _FILLER)
     if core in _WHOLE_LOSSES or core == "loss loss":
         return EVAL_LOSS if evaluation else LOSS
@@ -71,6 +78,11 @@ def loss_kind(key: str) -> str | None:
 @lru_cache(maxsize=4096)
 def is_evaluation(key: str) -> bool:
     return not _EVALUATION.isdisjoint(words_of(key))
+
+
+@lru_cache(maxsize=4096)
+def is_test(key: str) -> bool:
+    return not {"test", "testing"}.isdisjoint(words_of(key))
 
 
 @lru_cache(maxsize=4096)

@@ -89,7 +89,7 @@ def _config(tree: SettingsTree) -> RunConfig:
     return RunConfig(
         max_steps=max_steps,
         total_steps=total_steps,
-        epochs=tree.first(as_positive, *_EPOCHS),
+        epochs=tree.first(as_positive, *_EPOCHS) or tree.first(_as_epochs, "max_duration"),
         logging_steps=_interval(tree, _LOGGING_STEPS, planned, "logging_strategy"),
         save_steps=_save_steps(tree, planned),
         eval_steps=_eval_steps(tree, planned),
@@ -109,6 +109,11 @@ def _as_steps(value: object) -> int | None:
     """0 and -1 mean unset. Composer counts in `500ba`; its `1ep` and `1e9tok` are no steps."""
     number = as_positive((as_text(value) or "").removesuffix("ba"))
     return int(number) if number and number.is_integer() and number <= MAX_STEP else None
+
+
+def _as_epochs(value: object) -> float | None:
+    text = as_text(value) or ""
+    return as_positive(text.removesuffix("ep")) if text.endswith("ep") else None
 
 
 def _as_share(value: object) -> float | None:

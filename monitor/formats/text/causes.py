@@ -16,18 +16,21 @@ _CAUSES = {
     r"|_alloc_failed|bad_alloc|resource_?exhausted|oom when allocating|unable to allocate \d"
     r"|cudaerrormemoryallocation|not enough memory",
     Cause.HARDWARE: r"uncorrectable (?:ecc|nvlink)|ecc error|fallen off the bus|gpu is lost"
-    r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink",
-    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception|killed by signal: killed"
-    r"|signal sig(?:kill|term)|signals\.sig(?:kill|term)",
+    r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink"
+    r"|hw exception by gpu",
+    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception"
+    r"|killed by signal: (?:killed|terminated|interrupt|hangup)"
+    r"|signals?[ .]sig(?:kill|term|int|hup)",
     Cause.EXCEPTION: r"cuda error: (?:an illegal|device-side|unspecified launch|misaligned)",
-    Cause.NCCL: r"(?<![/\w-])nccl|groupnccl|worknccl|distbackenderror"
-    r"|collective operation timeout|watchdog got stuck",
+    Cause.NCCL: r"(?<![/\w'-])nccl(?![\w-]{0,80}[./]\w)|groupnccl|worknccl|distbackenderror"
+    r"|collective operation timeout|watchdog got stuck|heartbeat monitor timed out",
 }
 _FOLLOWS_FROM_ANOTHER = (
     r"childfailederror|calledprocesserror|processexitedexception|signalexception|sigtermexception"
     r"|connection (?:closed|reset) by (?:remote )?peer|broken ?pipe|ncclremoteerror"
-    r"|remote process exit|communicator was aborted|exited unexpectedly|rendezvous\w+error"
-    r"|distnetworkerror|^keyboardinterrupt"
+    r"|remote process exit|communicator was aborted(?!.*timeout)|exited unexpectedly"
+    r"|rendezvous\w+error|distnetworkerror|^keyboardinterrupt|^_?queue\.empty|^exception: ?$"
+    r"|killed by signal: (?:terminated|interrupt|hangup|aborted)"
 )
 
 

@@ -1,6 +1,7 @@
 """Cuts a growing text into records and hands each to the formats whose cues it holds."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,8 @@ _MAX_EARLY_BYTES = 16384
 _MAX_GLUED_LINES = 64
 _MODEL_LINES = 3
 _STATE_VERSION = 1
+_SPELT_RETURN = re.compile(r"\^M|#015")
+"""How editors and log stores write a carriage return."""
 
 logger = logging.getLogger(__name__)
 
@@ -172,6 +175,11 @@ class TextParser:
 
     def _read_text(self, text: str, *, unended: bool = False) -> None:
         log = self._log
+        if "%|" in text and ("^M" in text or "#015" in text):
+            for record in _SPELT_RETURN.split(text):
+                log.bar.wiped = log.bar.wiped or (len(record) >= len(WIPE) and record.isspace())
+                self._read_text(record)
+            return
         for piece in split_after_bars(text):
             for _ in range(_MAX_GLUED_LINES):
                 self._read_piece(piece, unended)

@@ -19,8 +19,8 @@ _STRAY_BYTES = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 _LAUNCHER = re.compile(
     r"\[(?:rank|default|trainer|worker)_?(?P<torch>\d{1,6})\]: ?"
     r"|(?:P\d{1,3} )? {0,5}(?P<srun>\d{1,5}):(?: |$)"
-    r"|\[\d{1,9},(?P<mpi>\d{1,6})\] ?<std(?:out|err)>: ?"
-    r"|\([\w.]{1,60} pid=(?P<ray>\d{1,9})[^)]{0,80}\) "
+    r"|\[\d{1,9},(?:mpirank:)?(?P<mpi>\d{1,6})(?:,[\w-]{1,60})?\] ?<std(?:out|err)>: ?"
+    r"|\([\w.-]{1,60},?(?: rank=\d{1,6},)? pid=(?P<ray>\d{1,9})[^)]{0,80}\) "
     r"|\[pod/[^\] ]{1,300}\] "
     r"|(?![\w.-]{0,60}?(?:loss|epoch|step|iter|batch|top|acc|fp16|f1|\.py))"
     r"(?:(?=[a-z.-]{1,40}\d)[a-z][a-z0-9.-]{2,60}|localhost|\d{1,3}(?:\.\d{1,3}){3})"
@@ -36,7 +36,7 @@ _LOGGER_TAG = re.compile(
     r"[A-Za-z_][^\[\]=]{0,100}\]"
     r"|\([\w.]{1,60}[ :]\d{1,6}\)"
     r"|(?:\d{1,20} )?[\w./<>-]{1,200}+(?::[\w<>]{1,60})?:\d{1,6}(?:\]| +(?:-|>>) )"
-    r"|[\w.]{1,60}\.py:\d{1,6}|(?<=[A-Z]:)[\w.]{1,60}\]"
+    r"|[\w.]{1,60}\.py:\d{1,6}|(?<=[A-Z]:)[\w.]{1,60}\]|[\w.]{1,60}\]:"
     r"|(?!(?i:train|val|eval|test)(?:ing|id|idation|uation)? )[A-Za-z_][\w.]{0,80}+ [-|] "
     r"|(?:root|__main__|tensorflow|absl|[a-z_]{1,40}(?:\.\w{1,40}){1,8}):(?=\S)"
 )

@@ -53,10 +53,16 @@ class Log(Struct, omit_defaults=True):
     step_losses: bool = False
     phase: Phase | None = None
     failed: bool = False
+    failed_at_move: int = 0
     finished: bool = False
     skips: SkipFilter = field(default_factory=SkipFilter)
     stirred: Activity | None = None
     """Another bar has moved, and nothing has happened since."""
+
+    @property
+    def just_failed(self) -> bool:
+        """No step or reading has come since the last error."""
+        return self.failed and self.moves == self.failed_at_move
 
     def recognise(self, name: str) -> None:
         if name not in self.formats:
@@ -186,5 +192,5 @@ class Log(Struct, omit_defaults=True):
 
     def fail(self, failure: Failure) -> None:
         self.release()
-        self.failed = True
+        self.failed, self.failed_at_move = True, self.moves
         self.events.append(failure)

@@ -15,6 +15,7 @@ from monitor.formats.text.readers import (
     mmengine,
     nanogpt,
     objects,
+    outlines,
     overflows,
     samples,
     settings,
@@ -27,6 +28,7 @@ from monitor.formats.text.readers import (
 
 FORMATS: tuple[type[Format], ...] = (
     samples.Samples,
+    outlines.Outlines,
     ultralytics.Ultralytics,
     tqdm.Tqdm,
     trainer.Trainer,

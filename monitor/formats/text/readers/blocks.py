@@ -16,15 +16,20 @@ from monitor.model.values import EVAL_LOSS, LOSS
 
 _OLMO = re.compile(r"\[step=([\d,]{1,20}?)/([\d,]{1,20}?|\?+)(?:,[a-z][^\]]{0,100})?\]$")
 _COMPOSER = re.compile(r"(?:\[epoch=(\d{1,9})\])?\[batch=(\d{1,15})(?:/(\d{1,15}))?\]:$")
+_COMPOSER_BY_AMOUNT = re.compile(r"\[(?:token|sample)=\d{1,20}/\d{1,20}\]:$")
 _EVALUATION = re.compile(r"\[(?:Eval batch|eval_step)=\d|Eval metrics:?$|Running evaluation for ")
 _METRIC = re.compile(rf"(?:Train |(Eval) )?([\w/][^=:]{{0,200}})(?:=|: )({NUMBER})$")
 _COMPOSER_LOSS = {"loss/train/total": LOSS}
+_BATCHES_BEFORE = "time/batch"
 _MAX_METRICS = 200
 
 
 class Blocks(Format):
     name = "OLMo or Composer"
-    cues = ("[step=", "batch=", "eval_step=", "eval metrics", "running evaluation", "eval/")
+    cues = (
+        *("[step=", "batch=", "[token=", "[sample="),
+        *("eval_step=", "eval metrics", "running evaluation", "eval/"),
+    )
 
     heading: Line | None = None
     position: Position | None = None
@@ -45,10 +50,13 @@ class Blocks(Format):
         if found := _OLMO.search(text):
             self._open(line, Position(parse_count(found[1]) or 0, parse_count(found[2])), log)
         elif found := _COMPOSER.search(text):
-            epoch, first = parse_count(found[1]), 1 if found[1] else None
-            self._open(
-                line, Position(int(found[2]), parse_count(found[3]), epoch, None, first), log
-            )
+            position = Position(int(found[2]), parse_count(found[3]))
+            if found[1]:
+                position.epoch, position.first_epoch = int(found[1]), 1
+                position.epochs = parse_count(log.config.epochs)
+            self._open(line, position, log)
+        elif _COMPOSER_BY_AMOUNT.search(text):
+            self._open(line, Position(0), log)
         elif _EVALUATION.search(text):
             log.activity(line, Phase.EVALUATING)
             self._open(line, None, log)
@@ -66,6 +74,8 @@ class Blocks(Format):
             losses = [key for key in values if re.search(r"(?i)loss|CrossEntropy", key)]
             log.note(heading, {EVAL_LOSS if [k] == losses[:1] else k: v for k, v in values.items()})
         elif log.leads(self.name, Authority.FRAMEWORK):
+            if not position.index and _BATCHES_BEFORE in values:
+                position = Position((parse_count(values[_BATCHES_BEFORE]) or 0) + 1)
             named = {_COMPOSER_LOSS.get(key, key): value for key, value in values.items()}
             log.take_position(heading, position, with_common_names(named))
 

@@ -1,4 +1,4 @@
-"""DeepSpeed's engine, loss scalers and launcher."""
+"""DeepSpeed's engine, loss scalers and launcher, and DeepSpeed-Chat."""
 
 import re
 
@@ -13,12 +13,13 @@ from monitor.formats.text.mappings import numbers_of
 from monitor.model.config import RunConfig
 from monitor.model.events import Overflow, Phase
 from monitor.model.files import Note
-from monitor.model.values import LEARNING_RATE, LOSS, LOSS_SCALE
+from monitor.model.values import EVAL_LOSS, LEARNING_RATE, LOSS, LOSS_SCALE
 
 _OVERFLOW = re.compile(
     r"(?:OVERFLOW!|loss scale overflow!|Overflow detected\.) (?:Rank (?P<rank>\d+) )?Skipping step"
     rf"(?:\.? Attempted loss scale: (?P<before>{NUMBER})"
     rf"(?:, reducing to (?P<after>{NUMBER})|, but (?P<kept>hysteresis))?)?"
+    r"(?!\.? Reducing loss scale)"
 )
 _RESCALED = re.compile(rf"(Reduc|Increas)ing dynamic loss scale from ({NUMBER}) to ({NUMBER})")
 _STEP = re.compile(r"\bstep=(\d{1,15}), skipped=(\d{1,15}), lr=")
@@ -29,6 +30,8 @@ _PIPELINE = re.compile(
 _SAVE = re.compile(r"Checkpoint (\S+) is (?:about to be saved|(ready) now)")
 _SAVED = re.compile(r"Saving model checkpoint: (\S{1,1000}?global_step(\d{1,15}))/")
 _PRECISION = re.compile(r"(fp16|bfloat16)_enabled \.+ True")
+_CHAT_EVALUATION = re.compile(rf"ppl: ({NUMBER}), loss: ({NUMBER})$")
+_CHAT_COPY = re.compile(r"Epoch: \d+, Step: \d+, Rank: [1-9]\d*, loss = ")
 _SOURCE = re.compile(r"\[(?:config|timer|engine|torch_checkpoint_engine|fused_optimizer)\.py:\d")
 
 
@@ -37,6 +40,7 @@ class DeepSpeed(Format):
     cues = (
         *("overflow", "loss scale", "skipped=", "iter time", "checkpoint", "exits successfully"),
         *("cmd = ", "_enabled ..", "deepspeed info", "ds_accelerator", "global_step="),
+        *("ppl: ", ", rank: ", "deepspeedengine"),
     )
 
     rank: int | None = None
@@ -59,8 +63,10 @@ class DeepSpeed(Format):
             if loss is not None and log.leads(self.name, Authority.LOOP):
                 seconds = parse_number(found[3])
                 log.take_step(line, int(found[1]), None, {LOSS: loss}, step_seconds=seconds)
+        elif found := _CHAT_EVALUATION.match(body):
+            log.note(line, numbers_of({"eval_ppl": found[1], EVAL_LOSS: found[2]}))
         else:
-            return self._read_news(line, log)
+            return bool(_CHAT_COPY.match(body)) or self._read_news(line, log)
         return True
 
     def is_whole(self, text: str) -> bool:
@@ -135,7 +141,11 @@ class DeepSpeed(Format):
             log.launch(line)
         elif found := _PRECISION.match(body):
             log.configure(line, RunConfig(precision="fp16" if found[1] == "fp16" else "bf16"))
-        elif "DeepSpeed info" in body or (_SOURCE.search(line.text) and LOSS not in body):
+        elif "DeepSpeed info" in body or body == "DeepSpeedEngine configuration:":
+            self.engine_logs = True
+            if log.failed:
+                log.launch(line)
+        elif _SOURCE.search(line.text) and LOSS not in body:
             self.engine_logs = True
         else:
             return body.startswith(("Grad overflow on", "No Grad overflow", "Setting ds_accel"))

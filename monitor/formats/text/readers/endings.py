@@ -10,26 +10,32 @@ from monitor.model.events import Cause, Failure
 
 _SLURM = re.compile(r"\*\*\* (?:JOB|STEP) \S{1,40} ON \S{1,200} (?:CANCELLED|FAILED)")
 _SCHEDULERS = {
-    Cause.TIME_LIMIT: r"DUE TO TIME LIMIT \*|PBS: job killed: walltime|^TERM_RUNLIMIT",
+    Cause.TIME_LIMIT: r"DUE TO TIME LIMIT \*|PBS: job killed: walltime|^TERM_RUNLIMIT"
+    r"|^srun: Job \d+ has exceeded its time limit",
     Cause.PREEMPTED: r"DUE TO (?:PREEMPTION|JOB REQUEUE) \*|^TERM_PREEMPT",
     Cause.HARDWARE: r"DUE TO NODE FAILURE|^srun: error: Node failure on",
     Cause.OUT_OF_MEMORY: r"Detected \d+ oom[-_]kill event|^srun: error: .{1,200}: Out Of Memory"
-    r"|PBS: job killed: [pv]?mem|^TERM_MEMLIMIT|Exceeded (?:job|step) memory limit",
+    r"|PBS: job killed: [pv]?mem|^TERM_MEMLIMIT|Exceeded (?:job|step) memory limit"
+    r"|[Oo]ut of memory: Kill(?:ed)? process \d|^Reason: +OOMKilled",
+    Cause.KILLED: r"^TERM_(?:FORCE_)?(?:OWNER|ADMIN):",
 }
 _BY_A_SCHEDULER = re.compile("|".join(f"(?P<{c.name}>{words})" for c, words in _SCHEDULERS.items()))
 _EXIT_CODE = re.compile(
     r"failed \(exitcode: (-?\d{1,4})\) local_rank|exits with return code = (-?\d{1,4})"
     r"|^srun: error: .{1,200}: Exited with exit code (\d{1,4})"
     r"|^exitcode +: (-9)\b|^mpirun noticed that .{1,200} exited on signal (\d{1,2})"
+    r"|^= +KILLED BY SIGNAL: (\d{1,2})|^Primary job +terminated normally, but (\d) process"
+    r"|Waiting for W&B process to finish\.\.\. \(failed (\d{1,3})\)"
 )
 _SIGNAL = re.compile(
-    r"(?:^|: line \d{1,6}: +\d{1,9} |^srun: error: .{1,200}: |^\[\d{1,3}\][-+ ] +(?:\d+ )?)"
+    r"(?:^|sh: \d{1,6}: |: line \d{1,6}: +\d{1,9} |^srun: error: .{1,200}: "
+    r"|^\[\d{1,3}\][-+ ] +(?:\d+ )?)"
     r"(Killed|Terminated|Segmentation fault|Bus error|Aborted|Illegal instruction"
     r"|Floating point exception)(?: \(core dumped\))?(?:$|\s\s|(?<=\d Killed) |(?<=\)) )"
 )
 _TOLD_TO_STOP = re.compile(
     r"Received (?:\d{1,2}|Signals\.\w{1,12}) death signal|^Main process received SIG[A-Z]+, exiting"
-    r"|^Detected KeyboardInterrupt|srun: forcing job term"
+    r"|^Detected KeyboardInterrupt|srun: forcing job term|^zsh: (?:killed|terminated)  "
 )
 _FATAL = re.compile(
     r"Watchdog caught collective operation timeout|watchdog got stuck for \d"
@@ -38,11 +44,19 @@ _FATAL = re.compile(
     r"|FloatingPointError|Exception): "
     r"(?=CUDA|HIP|NCCL|\[Errno (?:28|122)\]|Minimum loss|Current loss)"
     r"|^CUDA error: (?:uncorrectable|out of memory)|^nccl(?:System|UnhandledCuda|Internal)Error"
+    r"|Some NCCL operations have failed or timed out|Heartbeat monitor timed out"
+    r"|^Cuda failure (?:2 )?'out of memory'|^HW Exception by GPU|: GPU is lost\. +Reboot"
     r"|NVRM: Xid \(.{1,30}\): (?:48|74|79|94|95),|^Memory access fault by GPU"
     r"|^Loss is (?:-?inf|nan), stopping training|iterations in a row due to Overflow - Exiting"
     r"|^Batch \d+: Invalid loss, terminating|^Loss or gradient norm is not finite\. Stopping"
     r"|^[\w.-]{1,80}: error: (?:the following arg|unrecognized arg|argument )"
     r"|^\S{1,200}: can't open file '|: write error: No space left on device"
+)
+_TRIED_AND_CAUGHT = re.compile(r"torch/_(?:inductor|dynamo)/")
+_LAUNCHER_STARTS = re.compile(
+    r"Setting OMP_NUM_THREADS environment variable for each process"
+    r"|The following values were not passed to `accelerate launch`"
+    r"|Initializing (?:\d+ )?distributed tasks at"
 )
 _WORKERS_RESTART = re.compile(r"Worker group FAILED\. \d+/\d+ attempts left; will restart")
 _SEARCHED_CHARS = 1000
@@ -54,17 +68,19 @@ class Endings(Format):
         *("error", "exit", "killed", "terminat", "cancelled", "term_", "segmentation fault"),
         *("aborted", "core dumped", "signal", "watchdog", "what():", "stopping", "interrupt"),
         *("nvrm: xid", "attempts left", "access fault", "can't open file"),
+        *("nccl operations", "timed out", "cuda failure", "hw exception", "gpu is lost", "(failed"),
+        *("time limit", "omp_num_threads", "accelerate launch", "distributed tasks"),
     )
 
     def read(self, line: Line, log: Log) -> bool:
-        body, text = line.body[:_SEARCHED_CHARS], line.inner[:_SEARCHED_CHARS].strip()
+        body, text = _both_ends(line.body), _both_ends(line.inner).strip()
         if found := _BY_A_SCHEDULER.search(text):
             _fail(line, log, Cause[found.lastgroup or ""], final=True)
         elif _SLURM.search(text):
             failed = "FAIL" in text
             _fail(line, log, Cause.EXCEPTION if failed else Cause.KILLED, final=True, echo=failed)
         elif found := _EXIT_CODE.search(text) or _EXIT_CODE.search(body):
-            _read_exit_code(abs(int(found[found.lastindex or 0])), line, log)
+            _read_exit_code(found, line, log)
         elif found := _SIGNAL.search(text):
             cause = Cause.KILLED if found[1] in ("Killed", "Terminated") else Cause.EXCEPTION
             _fail(line, log, cause, echo=found[1] != "Killed")
@@ -72,7 +88,9 @@ class Endings(Format):
             _fail(line, log, Cause.KILLED, final=True, echo=True)
         elif _WORKERS_RESTART.search(body):
             log.launch(line)
-        elif _FATAL.search(body):
+        elif _LAUNCHER_STARTS.search(body):
+            log.may_launch(line)
+        elif _FATAL.search(body) and not _TRIED_AND_CAUGHT.search(text.removesuffix(body)):
             # Keras ends a run whose loss is not finite with a normal exit.
             if "Invalid loss" in body:
                 log.finish(line)
@@ -83,10 +101,18 @@ class Endings(Format):
         return True
 
 
-def _read_exit_code(code: int, line: Line, log: Log) -> None:
+def _both_ends(text: str) -> str:
+    """A launcher may put the whole command line before its verdict."""
+    if len(text) <= 2 * _SEARCHED_CHARS:
+        return text
+    return f"{text[:_SEARCHED_CHARS]} {text[-_SEARCHED_CHARS:]}"
+
+
+def _read_exit_code(found: re.Match[str], line: Line, log: Log) -> None:
     """A shell adds 128 to the number of a signal, and a second launcher may wrap it round."""
-    negative = f"-{code}" in line.text or "on signal" in line.text
-    signal = code if negative else {137: 9, 247: 9, 143: 15, 241: 15, 130: 2}.get(code)
+    code = int(found[found.lastindex or 0])
+    by_signal = code < 0 or "signal" in found[0][-30:].lower()
+    signal = abs(code) if by_signal else {137: 9, 247: 9, 143: 15, 241: 15, 130: 2}.get(code)
     cause = Cause.KILLED if signal in (2, 9, 15) else Cause.EXCEPTION
     _fail(line, log, cause, final=True, echo=signal != 9)
 

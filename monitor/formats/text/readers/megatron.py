@@ -19,10 +19,12 @@ SKIPPED = "number of skipped iterations"
 
 _ITERATION = re.compile(r"(?<!at )\biteration:? ++(\d{1,15}) *+/ *+(\d{1,15}) *+\|")
 _TYPICAL_FIELD = re.compile(r"per iteration|consumed (?:samples|tokens)|lm[ _]loss:")
-_FIELD = re.compile(r" *+([A-Za-z][^:]{0,80}): *+([-+]?(?:[\d.]++(?:[eE][-+]?\d++)?|(?i:nan|inf)))")
+_NUMBER = r"[-+]?(?:[\d.]++(?:[eE][-+]?\d++)?|(?i:nan|inf))"
+# Until 2020 there was no colon after most names.
+_FIELD = re.compile(rf" *+([A-Za-z][^:]{{0,80}}?)(?:: *+| (?={_NUMBER} *+$))({_NUMBER})")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d{1,9})?(?=[\] ])")
 _TIME_UNITS = {"elapsed time per iteration (ms)": 1e-3, "elapsed time per iteration (s)": 1.0}
-_EVALUATION = re.compile(r"(?:validation|valid|test) (?:loss|results) at (?:iteration +(\d+)|the)")
+_EVALUATION = re.compile(r"(?:valid|test)\S{0,80} (?:loss|results) at (?:iteration +(\d+)|the)")
 _SAVE = re.compile(
     r"(saving|successfully saved|successfully deleted) checkpoint (?:at|from) iteration"
     r" +(\d{1,15}) (?:to|at) (\S+)"
@@ -160,7 +162,7 @@ def _read_evaluation(step: str | None, line: Line, log: Log) -> None:
     values = _fields(line.body.partition("|")[2])
     metrics = {f"eval {key.removesuffix(' value')}": value for key, value in values.items()}
     loss = next((key for key in metrics if loss_kind(key)), None)
-    if loss and not re.search(r"test (?:set|data|results)", line.body):
+    if loss and not re.search(r"test (?:set|data|results)|^test", line.body):
         metrics[EVAL_LOSS] = metrics.pop(loss)
         log.note(line, metrics, int(step) if step else None)
     else:

@@ -17,6 +17,7 @@ _FINISHED = re.compile(
     r"|(?:total )?training time:? \d+(?: days?, \d+)?:\d\d:\d\d|total training time"
     r"|end time of running main|early stop(?:ping|ped)(?: triggered| at| after|[.!]*$)"
     r"|\d+ epochs completed in|reached max(?:imum)? steps|wandb: waiting for w&b .{0,40}\(success\)"
+    r"|best metric: \S+ \(epoch \d|e2e_train_time :"
 )
 _OF_A_PART = re.compile(
     r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|training epoch|\?"
@@ -57,7 +58,7 @@ class Milestones(Format):
     cues = (
         *("train", "tuning", "resum", "saving", "saved", "checkpoint", "eval", "valid", "test"),
         *("early stop", "running main", "epochs completed", "ignoring input", "starting job"),
-        *("steps", "iterations", "sampling", "(success)"),
+        *("steps", "iterations", "sampling", "(success)", "best metric"),
     )
 
     def read(self, line: Line, log: Log) -> bool:
@@ -67,7 +68,9 @@ class Milestones(Format):
         body = body[opening.end() :] if opening else body
         words = body.lower()
         if _FINISHED.match(words):
-            if not _OF_A_PART.search(words) and not _is_mid_run(words, log):
+            # A job script prints its closing words whether or not the trainer died.
+            by_rote = log.just_failed and "do not forget" not in words
+            if not (by_rote or _OF_A_PART.search(words) or _is_mid_run(words, log)):
                 log.finish(line)
         elif found := _SAVES.match(words):
             _read_save(body, line, log, done=bool(found.lastgroup))

@@ -39,6 +39,8 @@ class MmEngine(Format):
             log.saved(
                 line, f"{found[2]}_{found[1]}.pth", int(found[1]) if found[2] == "iter" else None
             )
+            if found[2] == "epoch" and int(found[1]) == self.epochs:
+                log.finish(line)
         elif found := _RESUMED.match(body):
             log.launch(line, int(found[1] or found[2]))
         else:

@@ -16,12 +16,14 @@ from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
+from monitor.formats.text.loop import Loop
 from monitor.formats.text.mappings import numbers_of, parse_mapping
-from monitor.formats.text.statement import Loop, Statement, Unit, as_evaluation
+from monitor.formats.text.statement import Statement, Unit, as_evaluation
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _OPENING = re.compile(r"[^{]{0,60}(?=\{ ?['\"])")
 _WRAPPER = re.compile(r"^(?:metrics|data|logs?|values|scalars)/")
+_EPOCH_AND_STEP = re.compile(r'"step": \[(\d{1,9}), (\d{1,15})\]')  # NVIDIA's DLLogger
 _TOTALS = ("total_steps", "max_steps", "total_iters", "max_iters", "num_steps")
 _TIMES = ("timestamp", "_timestamp", "time", "wall_time", "datetime", "ts", "date")
 _MODES = ("mode", "split", "phase", "stage", "type", "event")
@@ -48,8 +50,12 @@ class Objects(Format):
             return False
         if not body.endswith("}") or len(body) > _MAX_CHARS:
             return False
+        if "[" in body:
+            body = _EPOCH_AND_STEP.sub(r'"epoch": \1, "step": \2', body)
         values = {_WRAPPER.sub("", key): value for key, value in parse_mapping(body).items()}
         line = structs.replace(line, at=self._time(values) or line.at)
+        if is_evaluation(opening[0]) and "train" not in opening[0].lower():
+            values.setdefault("mode", "eval")
         return self._read(values, line, log)
 
     def _read(self, values: dict[str, object], line: Line, log: Log) -> bool:
@@ -62,7 +68,7 @@ class Objects(Format):
         numbers = numbers_of(values)
         step_key = step_key_among(tuple(numbers))
         index = parse_count(numbers[step_key]) if step_key else None
-        if "train_runtime" in numbers:
+        if "train_runtime" in numbers and LOSS not in numbers:
             log.finish(line, index)
             return True
         said = _statement(values, numbers, index)

@@ -11,7 +11,7 @@ _SKIP = re.compile(
     r"Gradient overflow[.,] +[Ss]kipping (?:step|update)"
     r"|(?:NOTE|WARNING|AMP): (?:gradient |floating point )?overflow detected"
     r"|^(?:[Gg]radient )?[Oo]verflow detected, (?:setting|ignoring|skipping)"
-    r"|Found NaN, decreased lg_loss_scale"
+    r"|OVERFLOW! Skipping step\. Reducing|Found NaN, decreased lg_loss_scale"
 )
 _NEW_SCALE = re.compile(rf"(lg_)?(?:loss[ _])?scale to:?(?: to)? ({NUMBER})")
 

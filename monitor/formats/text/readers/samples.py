@@ -1,4 +1,4 @@
-"""Training samples that a job prints. They can quote anything, errors and losses included."""
+"""Samples and source code that a job prints. They can quote anything, errors and losses too."""
 
 import re
 
@@ -12,28 +12,39 @@ _CLOSES = re.compile(
     r"(?:<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<eos>|<end_of_turn>)$"
 )
 _REAL_OUTPUT = re.compile(r"\w{1,12}_ids:|.{0,200}?%\||\{'loss'|\[(?:INFO|WARNING)\|")
+_SOURCE_OPENS = re.compile(r"import (?:os|sys|torch)$")
+_SOURCE_IS_OVER = re.compile(
+    r"(?i)={20}|traceback \(|(?:step|iter|epoch)[: ]++\[?\d|.{0,200}?\d%\||\{'loss': \d"
+)
 _MAX_LINES = 200
+_MAX_SOURCE_LINES = 5000
 
 
 class Samples(Format):
     name = "printed samples"
-    cues = ("inputs:", "labels:", "<|im_start|>")
+    cues = ("inputs:", "labels:", "<|im_start|>", "import ")
 
     lines_left: int = 0
     until_ids: bool = False
     """A whole conversation, which goes on past the end of a turn."""
 
+    source: bool = False
+
     def read(self, line: Line, log: Log) -> bool:
         body = line.body
         if self.lines_left:
-            if line.at is not None or _REAL_OUTPUT.match(body):
+            over = _SOURCE_IS_OVER.match(line.inner) if self.source else _REAL_OUTPUT.match(body)
+            if over or line.at is not None:
                 self._stay(log, 0)
                 return False
             closes = not self.until_ids and _CLOSES.search(body[-40:])
             self._stay(log, 0 if closes else self.lines_left - 1)
         elif _OPENS.match(body) or _TURN_OPENS.search(body[-40:]):
-            self.until_ids = body.endswith("inputs:")
+            self.until_ids, self.source = body.endswith("inputs:"), False
             self._stay(log, _MAX_LINES)
+        elif _SOURCE_OPENS.match(line.inner) and not log.moves:
+            self.until_ids = self.source = True
+            self._stay(log, _MAX_SOURCE_LINES)
         else:
             return False
         return True

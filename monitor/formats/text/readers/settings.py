@@ -11,7 +11,7 @@ from monitor.formats.text.mappings import parse_mapping
 _OPENS = re.compile(r"Arguments\($|(?:SFT|DPO|GRPO|KTO|ORPO|PPO|Reward)Config\($|-- arguments --")
 _CLOSES = re.compile(r"\)$|-+ end of arguments")
 _ROW = re.compile(r"(\w{1,100})(?:=(.*?),?| \.{2,} ?(.*?))$")
-_ONE_LINE = re.compile(r"\b(?:Namespace|\w{0,40}(?:Arguments|Args))\(\w{1,100}=|\{['\"]")
+_ONE_LINE = re.compile(r"\b(?:Namespace|\w{0,40}(?:Arguments|Args|Config))\(\w{1,100}=|\{['\"]")
 _TELLS = re.compile(
     r"""\b(?:seed|(?:\w{1,30}_)?batch_size|weight_decay|output_dir|num_workers|save_steps"""
     r"""|log_interval|max_update|logging_steps|optimizer)['"]?[:=]"""
@@ -20,9 +20,9 @@ _NOW_AT = re.compile(
     r"""(?<![\w.])(?:global_step|step|iter|iteration)['"]?[:= ]++\d"""
     r"""[^{}]{0,400}?loss['"]?[:= ]++\d"""
 )
-_WORTH_KEEPING = re.compile(
+WORTH_KEEPING = re.compile(
     r"step|iter|interval|lr|learning|fp16|bf16|precision|epoch|warmup|output|save|strategy"
-    r"|loss_scale|samples|batch_size|checkpoint_(?:factor|scale)"
+    r"|loss_scale|samples|batch_size|checkpoint_(?:factor|scale|period)|duration|max_update|type$"
 )
 _MAX_STRAY_LINES = 40
 _MAX_ROWS = 300
@@ -64,7 +64,7 @@ class Settings(Format):
     def _read_row(self, rows: dict[str, str], line: Line, log: Log) -> bool:
         if found := _ROW.match(line.body[:_ROW_CHARS]):
             self.strays = 0
-            if _WORTH_KEEPING.search(found[1]) and len(rows) < _MAX_ROWS:
+            if WORTH_KEEPING.search(found[1]) and len(rows) < _MAX_ROWS:
                 rows[found[1]] = _without_source(found[2] or found[3] or "")
             return True
         self.strays += 1

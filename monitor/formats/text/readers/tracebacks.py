@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from monitor.formats.text.causes import cause_of, is_echo
 from monitor.formats.text.format import Format
@@ -17,9 +17,12 @@ _EXCEPTION = re.compile(
 )
 # Straight after the frames, a class of any name will do: `queue.Empty`, `BadBatch: …`.
 _ANY_CLASS = re.compile(r"(?:(?:\w++\.)++[A-Z]\w*+|(?:[A-Z][a-z]++){2,}+)(?:: |$)")
+# Ranks with no prefix may write into the middle of one another's lines.
+_GARBLED = re.compile(r"CUDA out of memory\. Tried to allocate \d")
 _SHRUGGED_OFF = re.compile(
     r"Exception ignored (?:in|on|while)|--- Logging error ---|Exception in thread"
     r"|Error in (?:atexit|sys\.exitfunc)|Exception in callback|Task exception was never"
+    r"|Process (?:Process|(?:Fork|Spawn)PoolWorker)-[\d:]+$"
 )
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
 _CLEAN_UP = re.compile(
@@ -40,11 +43,17 @@ class _Open(Struct, omit_defaults=True):
     copies: int = 1
     """Ranks with no prefix write over one another."""
     frames: list[str] = []
+    margin: str = ""
+    """What stood before its heading: perhaps a prefix of no known kind, on each of its lines."""
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d", "0", text)
 
 
 class Tracebacks(Format):
     name = "Python traceback"
-    cues = ("traceback (most", "exception", "logging error", "error in ")
+    cues = ("traceback (most", "exception", "logging error", "error in ", "process-", "poolworker-")
 
     open: dict[int, _Open] = field(default_factory=dict)
     """By rank; -1 for none."""
@@ -89,15 +98,23 @@ class Tracebacks(Format):
         if rank in self.open and not self.open[rank].frames:
             self.open[rank].copies += 1
         elif rank in self.open or len(self.open) < _MAX_OPEN:
-            self.open[rank] = _Open(harmless)
+            margin = _shape(line.body.partition(_HEADING)[0][:_FRAME_CHARS])
+            self.open[rank] = _Open(harmless, margin=margin if len(margin) > 2 else "")
         log.listen(self.name, True)
 
     def _continue(self, traceback: _Open, rank: int, line: Line, log: Log) -> bool:
+        if traceback.margin and _shape(line.body[:_FRAME_CHARS]).startswith(traceback.margin):
+            inner = line.body[len(traceback.margin) :]
+            line = structs.replace(line, inner=inner, body=inner.strip())
         body = line.body
         indented = line.inner[:1] in " \t│╭╰" or body.startswith('File "')
         after_frame = bool(traceback.frames) and line.at is None and not indented
         if _EXCEPTION.match(body) or (after_frame and _ANY_CLASS.match(body)):
             self._end(traceback, rank, line, log)
+            return True
+        if garbled := _GARBLED.search(body[:_FRAME_CHARS]):
+            message = body[garbled.start() :]
+            self._end(traceback, rank, structs.replace(line, body=message), log)
             return True
         if not indented:
             return False

@@ -14,7 +14,11 @@ from monitor.model.events import Phase, Reading
 from monitor.model.files import Note
 from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
 
-_DICT = re.compile(r"\{'[^{}]{1,20000}+\}")
+_DICT = re.compile(
+    r"\{'[^{}]{1,20000}+\}"
+    # A metric may be a dict itself, or an array that goes on over several lines.
+    r"|^\{'(?:eval_\w{0,80})?loss': [^,]{1,40}+, (?:.{0,20000}\}|.{0,20000}(?:array|tensor)\(\[.*+)"
+)
 _TOTAL = re.compile(r"Total (?:optimization )?steps = ([\d,]{1,20})")
 _RESUMED = re.compile(
     r"(?:Continuing training from|Resuming training from checkpoint with epoch \d+ and) "
@@ -31,7 +35,7 @@ _STATED_STEP = ("global_step/max_steps", "global_step", "step")
 @lru_cache(maxsize=32)
 def _layout(keys: tuple[str, ...]) -> tuple[str, ...] | None:
     """The metrics' names, if these are the keys of an ordinary loss dict."""
-    unusual = {*_STATED_STEP, *_SETTINGS, "train_runtime"}.intersection(keys)
+    unusual = {*_STATED_STEP, *_SETTINGS}.intersection(keys)
     ordinary = {LOSS, EPOCH, LEARNING_RATE}.issubset(keys) and not unusual
     return common_names(keys) if ordinary else None
 
@@ -83,7 +87,8 @@ class Trainer(Format):
     def _read_dict(self, found: re.Match[str], line: Line, log: Log) -> bool:
         text = found[0]
         values = parse_mapping(text)
-        closing = "train_runtime" in values
+        # A Trainer that counts tokens puts its running time into every loss dict.
+        closing = "train_runtime" in values and LOSS not in values
         evaluation = any(key.startswith("eval_") for key in values)
         usual = closing or evaluation or {EPOCH, LEARNING_RATE} <= values.keys()
         if not (usual or (EPOCH in values and (log.trainer or isinstance(values[EPOCH], float)))):
@@ -101,7 +106,7 @@ class Trainer(Format):
             log.finish(line, step)
         elif LOSS in metrics or (evaluation and EVAL_LOSS in with_common_names(metrics)):
             self._take(with_common_names(metrics), step, total, line, log)
-        elif log.trainer or evaluation:
+        elif log.trainer or evaluation or _is_extra(metrics, log):
             log.note(line, {key: value for key, value in metrics.items() if key != EPOCH}, step)
         else:
             log.rest = ""
@@ -125,6 +130,12 @@ class Trainer(Format):
         )
 
 
+def _is_extra(metrics: dict[str, float], log: Log) -> bool:
+    """What a subclass logs on its own, such as the parts of its loss, before the first loss."""
+    whole = {"train_loss", "total_loss", "lr", LEARNING_RATE}
+    return log.bar.wiped and not log.bar.labelled and whole.isdisjoint(metrics)
+
+
 def _stated_step(values: dict[str, object]) -> tuple[int | None, int | None]:
     stated = next((values[key] for key in _STATED_STEP if key in values), "")
     step, _, total = str(stated).partition("/")
@@ -134,6 +145,8 @@ def _stated_step(values: dict[str, object]) -> tuple[int | None, int | None]:
 def _read_banner(word: str, line: Line, log: Log) -> None:
     if word == "training":
         log.launch(line)
+        # Dicts will follow, so a loss that the script prints before them is no reading.
+        log.step_losses = log.step_losses or "|trainer.py:" in line.text
     elif word == "train":
         log.finish(line)
     else:

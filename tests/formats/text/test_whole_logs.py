@@ -1,0 +1,153 @@
+"""What a scan makes of whole logs, in the wordings of each framework and launcher."""
+
+# ruff: noqa: E501 - a log line is easier to read whole
+
+import pytest
+
+from tests.support.scanning import run_of
+from tests.support.text_logs import WIPE, bar, traceback, trainer_log
+
+HALF_WAY = trainer_log(stop=25) + "\n"
+LOSSES = {10: 0.1, 20: 0.05}
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"
+CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+TIME_LIMIT = (
+    "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***\n"
+)
+
+DEATHS = {
+    "chained": (traceback("RuntimeError: iostream error") + CHAIN + traceback("RuntimeError: unexpected pos 7 vs 5"), "disk_full"),
+    "NCCL lacks memory": (traceback("torch.distributed.DistBackendError: NCCL error") + "Last error:\nCuda failure 2 'out of memory'\n", "out_of_memory"),
+    "old NCCL": ("[E ProcessGroupNCCL.cpp:455] Some NCCL operations have failed or timed out.\n", "nccl"),
+    "heartbeat": ("[E301 10:00:00.1 ProcessGroupNCCL.cpp:1] [Rank 2] Heartbeat monitor timed out!\n", "nccl"),
+    "NCCL in a command": (traceback("subprocess.CalledProcessError: Command '['a.py', 'nccl']' returned non-zero exit status 1."), "exception"),
+    "lost GPU": (traceback("RuntimeError: CUDA error: unknown error") + "Unable to determine the device handle for GPU0: GPU is lost.  Reboot the system\n", "hardware"),
+    "worker stopped first": (traceback("RuntimeError: DataLoader worker (pid 1) is killed by signal: Terminated. ") + TIME_LIMIT, "time_limit"),
+    "long command": ("[ERROR] [launch.py:1:sigkill_handler] [" + "'--flag', " * 400 + "'x'] exits with return code = -9\n", "killed"),
+    "dash": ("/bin/sh: 1: Killed\n", "killed"),
+    "kernel": ("Killed\n[12.5] Out of memory: Killed process 41 (python)\n", "out_of_memory"),
+    "Kubernetes": ("      Reason:       OOMKilled\n", "out_of_memory"),
+    "LSF": ("TERM_OWNER: job killed by owner.\n", "killed"),
+    "MPICH": ("=   KILLED BY SIGNAL: 9 (Killed)\n", "killed"),
+    "Open MPI": ("Primary job  terminated normally, but 1 process returned\n", "exception"),
+    "W&B": ("wandb: Waiting for W&B process to finish... (failed 1).\n", "exception"),
+    "garbled": (traceback("    return f(x)torch.cuda\n.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"), "out_of_memory"),
+    "script goes on": (traceback(OOM) + "Training completed!\n", "out_of_memory"),
+    "SkyPilot": (traceback(OOM, "(head, rank=0, pid=12) "), "out_of_memory"),
+    "SageMaker": (traceback(OOM, "[1,mpirank:0,algo-1]<stderr>:"), "out_of_memory"),
+    "unknown prefix": (traceback(OOM, "<<job 7>> "), "out_of_memory"),
+    "engine made again": (traceback("KeyError: 1") + "[Rank 0] DeepSpeed info: version=0.14.0\nKilled\n", "killed"),
+    "relaunched": (traceback("KeyError: 1") + "Setting OMP_NUM_THREADS environment variable for each process to be 1\n" + "Killed\n", "killed"),
+}  # fmt: skip
+
+
+def scan(folder, text):
+    return run_of(folder, {"train.log": text})
+
+
+@pytest.mark.parametrize(("ending", "cause"), DEATHS.values(), ids=DEATHS)
+def test_a_death_has_its_cause(tmp_path, ending, cause):
+    run = scan(tmp_path, HALF_WAY + ending)
+    assert (run["state"], run["cause"], run["loss"]) == ("failed", cause, LOSSES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "E0301 10:00:00.1 1 torch/_inductor/select_algorithm.py:1] CUDA error: out of memory\n",
+        "Process Process-3:\n" + traceback("BrokenPipeError: [Errno 32] Broken pipe"),
+    ],
+)
+def test_an_error_that_the_trainer_outlives_is_no_death(tmp_path, text):
+    assert scan(tmp_path, HALF_WAY + text)["state"] == "unfinished"
+
+
+def test_a_loss_dict_may_hold_the_running_time(tmp_path):
+    run = scan(tmp_path, HALF_WAY.replace("'epoch'", "'train_runtime': 9.5, 'epoch'"))
+    assert (run["state"], run["loss"]) == ("unfinished", LOSSES)
+
+
+@pytest.mark.parametrize("spelling", ["^M", "#015"])
+def test_a_carriage_return_may_be_spelt_out(tmp_path, spelling):
+    run = scan(tmp_path, HALF_WAY.replace("\r", spelling))
+    assert (run["step"], run["loss"]) == (25, LOSSES)
+
+
+@pytest.mark.parametrize("score", ["{'f1': 0.8}", "array([[1, 2],\n       [3, 4]])"])
+def test_a_score_need_not_be_a_number(tmp_path, score):
+    run = scan(tmp_path, f"{HALF_WAY}{{'eval_loss': 0.7, 'eval_x': {score}, 'epoch': 0.62}}\n")
+    assert list(run["eval_loss"].values()) == [0.7]
+
+
+@pytest.mark.parametrize(
+    ("opening", "aside"),
+    [
+        ("", WIPE + "{'ce_loss': 9.5, 'epoch': 0.12}\n" + bar(5, 40)),
+        ("[INFO|trainer.py:1] 2026-03-01 10:00:00,1 >> ***** Running training *****\n", "loss: 9.5\n"),
+    ],
+)  # fmt: skip
+def test_what_a_script_adds_before_the_first_dict_is_not_the_loss(tmp_path, opening, aside):
+    text = opening + HALF_WAY.replace(bar(5, 40), bar(5, 40) + aside)
+    assert scan(tmp_path, text)["loss"] == LOSSES
+
+
+LOGS = {
+    "Megatron of 2019": (
+        " iteration 10/ 90 | elapsed time per iteration (ms): 8.5 | lm loss 6.5E+00 | loss scale 8.0 |\n"
+        "valid_en loss at iteration 10 | lm loss value: 6.75E+00 |\n",
+        {"loss": {10: 6.5}, "eval_loss": {10: 6.75}, "loss_scale": 8},
+    ),
+    "DeepSpeed-Chat": (
+        "Epoch: 0, Step: 0, Rank: 0, loss = 2.5\nEpoch: 0, Step: 0, Rank: 1, loss = 9.5\nppl: 7.4, loss: 2.0\n",
+        {"loss": {0: 2.5}, "eval_loss": {0: 2.0}},
+    ),
+    "apex": ("OVERFLOW! Skipping step. Reducing loss scale to 64.0\n", {"overflows": 1, "loss_scale": 64}),
+    "fairseq with short epochs": (
+        "| epoch 001 | loss 9.5 | num_updates 60\n| epoch 002:  40 / 60 loss=7.5, num_updates=100\n"
+        "| epoch 002 | valid on 'valid' subset | valid_loss 7.25 | num_updates 120\n",
+        {"loss": {100: 7.5}, "eval_loss": {120: 7.25}},
+    ),
+    "fairseq with epochs alone": (
+        "| epoch 001 | loss 9.5 | num_updates 60\n| epoch 002 | loss 7.5 | num_updates 120\n",
+        {"loss": {60: 9.5, 120: 7.5}},
+    ),
+    "fairseq's bar": (
+        bar(0, 50, "epoch 001") + bar(10, 50, "epoch 001") + bar(11, 50, "epoch 001", "loss=7.5, num_updates=10") + "\n",
+        {"loss": {10: 7.5}},
+    ),
+    "modded-nanogpt": (
+        'import os\nloss = 0.5\nprint(f"step:{step} train_loss:{loss:.4f}")\n' + "=" * 80 + "\n"
+        "step:1/2 train_time:9ms step_avg:nanms\nstep:2/2 val_loss:3.25 train_time:18ms step_avg:9.0ms\n",
+        {"loss": {}, "eval_loss": {2: 3.25}, "state": "finished"},
+    ),
+    "llm.c": ("s:0 tel:7.25\ns:0 trl:7.5 lr:0.0006 norm:1.20\n", {"loss": {0: 7.5}, "eval_loss": {0: 7.25}}),
+    "Composer by epochs": (
+        "Config:\nmax_duration: 2ep\nlr: 0.1\n******\n[epoch=2][batch=10/50]:\n\t Train loss/train/total: 2.5\n",
+        {"loss": {60: 2.5}, "total_steps": 100},
+    ),
+    "Composer by tokens": (
+        "[token=900/9000]:\n\t Train time/batch: 9\n\t Train loss/train/total: 2.5\n",
+        {"loss": {10: 2.5}},
+    ),
+    "Detectron2": (
+        "[03/01 10:00:00 d2.utils.events]:  eta: 0:01:00  iter: 19  total_loss: 2.5  loss_cls: 0.5\n"
+        "[03/01 10:00:01 d2.engine.hooks]: Total training time: 0:03:20 (0:00:02 on hooks)\n",
+        {"loss": {19: 2.5}, "state": "finished"},
+    ),
+    "timm": (
+        "Train: 0 [  10/50 ( 22%)]  Loss: 2.5 (4.60)\n*** Best metric: 1.0 (epoch 0)\n",
+        {"loss": {10: 2.5}, "state": "finished"},
+    ),
+    "MMCV": (
+        "workflow: [('train', 1)], max: 1 epochs\nEpoch [1][50/55]\tlr: 2e-02, data_time: 0.1, loss: 2.5\n"
+        "Saving checkpoint at 1 epochs\n",
+        {"loss": {50: 2.5}, "state": "finished"},
+    ),
+    "a critic's loss": ('{"step": 1, "policy_loss": 0.5, "value_loss": 9.5}\n', {"loss": {1: 0.5}}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "facts"), LOGS.values(), ids=LOGS)
+def test_a_frameworks_log_gives_its_facts(tmp_path, text, facts):
+    run = scan(tmp_path, text)
+    assert {name: run[name] for name in facts} == facts
