@@ -1,6 +1,6 @@
 """Collectors and servers on one PostgreSQL, which crashes; then a collector is killed.
 
-    python -m benchmarks.fleet [--runs 2000] [--interval 20]
+    python -m benchmarks.fleet [--runs 2000] [--interval 30]
 
 Exits with 1 if anything was lost, doubled or made up, or the takeover took 30 s or more.
 """
@@ -86,7 +86,9 @@ class Fleet:
 
         def start(host, *arguments):
             variables = {"TRAINMON_HOST_NAME": host, "TRAINMON_VOLUME": "share"}
-            daemon = Daemon(*arguments, "--db", self.url, state=folder / host, env=variables)
+            # Linux shares CPU out by session, and a host of its own would not share ours.
+            options = {"state": folder / host, "env": variables, "start_new_session": True}
+            daemon = Daemon(*arguments, "--db", self.url, **options)
             return stack.enter_context(daemon)
 
         webhook = ("--webhook", self.receiver.url)
@@ -246,7 +248,7 @@ def audit(fleet, jobs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=3000)
     parser.add_argument("--interval", type=float, default=20, help="seconds between a run's lines")
     options = parser.parse_args()
     with ExitStack() as stack:
