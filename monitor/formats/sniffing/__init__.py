@@ -77,8 +77,10 @@ def sniff(
 
 
 def _matches(patterns: Sequence["UserPattern"], text: str) -> bool:
+    from monitor.formats.text.readers.user import compile_pattern
+
     lines = [line[:LOOKED_AT_CHARS] for line in _LINE_END.split(text)]
-    return any(re.search(pattern.regex, line) for pattern in patterns for line in lines)
+    return any(any(map(compile_pattern(pattern.regex).search, lines)) for pattern in patterns)
 
 
 def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> Verdict:
