@@ -23,7 +23,11 @@ def is_counter(key: str) -> bool:
 def is_metric(key: str) -> bool:
     if is_counter(key):
         return False
-    return bool(common_name(key) or loss_kind(key)) or not _SCORE_WORDS.isdisjoint(words_of(key))
+    return bool(common_name(key) or loss_kind(key)) or is_score(key)
+
+
+def is_score(key: str) -> bool:
+    return not _SCORE_WORDS.isdisjoint(words_of(key))
 
 
 def names_measurements(keys: Collection[str]) -> bool:

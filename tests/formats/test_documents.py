@@ -189,3 +189,11 @@ def test_damage_gives_events_or_a_one_line_refusal(text, place, damage):
         outcome = str(error).splitlines()
         assert len(outcome) == 1
     assert isinstance(outcome, list)
+
+
+def test_a_history_with_a_list_for_each_metric():
+    data = json.dumps({"loss": [0.9, 0.8], "val_loss": [1.0]}).encode()
+    assert sniff("history.json", data, whole=True) is FileKind.DOCUMENT
+    events = parse_document("history.json", data)
+    assert series(events) == [(None, 0.9), (None, 0.8)]
+    assert series(events, "eval_loss") == [(None, 1.0)]

@@ -32,6 +32,8 @@ LOGS = {
     "yaml dump first": YAML + STEPS,
     "yaml all through": YAML + "step: 1, loss: 2.5\nstep: 2, loss: 2.4\n",
     "a key a line": YAML + "step: 1\nloss: 2.5\nstep: 2\nloss: 2.4\n",
+    "a named loss a line": "epoch: 1\ntrain_loss: 2.5\nepoch: 2\ntrain_loss: 2.4\n",
+    "columns": "epoch train_loss val_loss\n" + "".join(f"{n} 2.5 2.6\n" for n in range(200)),
     "yaml, then an error": YAML + "RuntimeError: CUDA out of memory\n",
     "its own source first": SOURCE + STEPS,
     "docker": json_lines(*({"log": f"{n}\n", "stream": "stdout", "time": "x"} for n in range(3))),

@@ -152,3 +152,9 @@ def test_a_file_taken_for_a_log_while_empty_may_prove_a_table(cuts):
 def test_stale_state_is_refused():
     with pytest.raises(ValueError, match="is_table"):
         open_parser(FileKind.TABLE, "a.csv", [], '{"version": 0}')
+
+
+def test_batches_are_the_steps_of_a_table_with_no_other():
+    data = b"epoch,batch,loss\n1,10,0.9\n1,20,0.8\n2,10,0.7\n"
+    events, _ = parse(FileKind.TABLE, "loss.csv", data)
+    assert series(events) == [(10, 0.9), (20, 0.8), (30, 0.7)]

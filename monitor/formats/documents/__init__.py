@@ -1,5 +1,7 @@
 """Files that are rewritten whole, and so read whole: configs and `trainer_state.json`."""
 
+from itertools import zip_longest
+
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS, load
 from monitor.formats.documents.trainer_state import history_events, is_state, state_events
 from monitor.formats.encoding import decode, to_utf8
@@ -28,7 +30,17 @@ def parse_document(name: str, data: bytes) -> list[Event]:
         return []
     if is_state(document):
         return state_events(name, document)
+    if entries := _as_entries(document):
+        return history_events(entries)
     if len(text) > MAX_CONFIG_CHARS:
         raise Unreadable(f"{name}: larger than the {MAX_CONFIG_CHARS >> 20} MiB limit for a config")
     config = training_config(document)
     return [] if config is None else [Configured(config)]
+
+
+def _as_entries(document: dict[object, object]) -> list[dict[object, object]]:
+    """Keras's `History`, and those like it, keep a list for each metric."""
+    columns = {key: value for key, value in document.items() if isinstance(value, list)}
+    rows = zip_longest(*columns.values()) if len(columns) == len(document) else ()
+    entries = [dict(zip(columns, row, strict=True)) for row in rows]
+    return entries if entries and is_measurement(entries[0]) else []

@@ -19,6 +19,9 @@ _OF_A_PERSON = re.compile(
     r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
     r"|\s*(?:def|class) \w+[(:]|\s*(?:return|elif|export|fi$|done$)\b|\s*self\.\w+ = "
 )
+_TABLE_HEADER = re.compile(r"[\s|]*+(?:epoch|step|iter)\w*+[\s|](?=.*loss)[a-z\s/|_()-]*+$")
+_LOSS_KEY = re.compile(r"(?i)(?:\w{1,20}[ _/])?loss")
+_TABLE_ROW = re.compile(r"[\s|]*+\d++[\s|]++[-\d]")
 _SETTING = re.compile(r"\s*(?:#|- |[\w./\"'-]+ *[:=](?:\s|$))")
 
 
@@ -34,12 +37,15 @@ class Tally(NamedTuple):
 
 def tally(lines: list[str]) -> Tally:
     training = output = written = 0
+    in_table = False
     for line in lines:
         text = line[:LOOKED_AT_CHARS].lower()
         if _OF_A_PERSON.match(text):
             written += 1
-        elif _OF_TRAINING.search(text):
+        elif _OF_TRAINING.search(text) or (in_table and _TABLE_ROW.match(text)):
             training += 1
+        elif _TABLE_HEADER.match(text):
+            in_table = True
         elif _OF_A_PROGRAM.search(text):
             output += 1
     return Tally(len(lines), training, training + output, written)
@@ -59,5 +65,5 @@ def shows_training(lines: list[str]) -> bool:
                 return True
         elif not line[0].isspace() and _OF_TRAINING.search(text):
             return True
-    repeated = [line.partition(":")[0] for line in lines if line.lower().startswith("loss")]
+    repeated = [line.partition(":")[0] for line in lines if _LOSS_KEY.match(line)]
     return len(set(repeated)) < len(repeated)

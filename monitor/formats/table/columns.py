@@ -23,6 +23,7 @@ _WANDB_BAND = re.compile(r"__(?:MIN|MAX)$", re.IGNORECASE)
 _EXPORTED_TAG = re.compile(r"tag-(.+)")
 _CLOCKS = frozenset({"wall time", "walltime", "timestamp", "time stamp", "datetime", "date"})
 _STOPWATCHES = frozenset({"runtime", "elapsed", "elapsed time", "elapsed seconds", "elapsed s"})
+_BATCHES = frozenset({"batch", "batch idx", "batch id", "batch num", "minibatch"})
 _KEY_COLUMNS = frozenset({"tag", "key", "metric", "name", "metric name"})
 _SPLIT_COLUMNS = frozenset({"split", "phase", "mode", "stage", "set"})
 
@@ -62,6 +63,8 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     columns = Columns(delimiter, width, {}, other_runs=other_runs)
     plain = {" ".join(words_of(name)): place for place, name in names.items()}
     steps = [place for place, name in names.items() if is_step_key(name)]
+    if not steps and EPOCH in plain:
+        steps = [place for name, place in plain.items() if name in _BATCHES]
     # W&B's own `Step` counts calls to `log`, so a `global_step` beside it is the better one.
     columns.step = min(steps, key=lambda place: "global" not in names[place].lower(), default=None)
     columns.clock, columns.stopwatch, columns.split = (

@@ -18,8 +18,8 @@ _VALUE = re.compile(
     rf"(?: ?\( ?(?P<mean>{NUMBER})\))?)",
     re.ASCII,
 )
-_WRAPPER = re.compile(r"(?:tensor|Tensor|array|Array|np\.float\d\d)\(\[?")
-_WRAPPER_END = re.compile(r"\]?, (?:device|dtype|grad_fn)=[^)]{0,80}\)")
+_WRAPPER = re.compile(r"(?:tensor|(?:tf\.)?Tensor|array|Array|np\.float\d\d)\(\[?")
+_WRAPPER_END = re.compile(r"\]?, (?:shape=\(1?,?\), )?(?:device|dtype|grad_fn)=[^)]{0,80}\)")
 _SEPARATOR = re.compile(r"[|,;\t{}\[\]=:]|\s[-–>]+\s|\s\s|^\W+|\.\s")
 _UNIT_WORD = re.compile(r"^(?:ms|s|secs?|seconds|min|[KMG]i?B|\w+/s(?:ec)?|s/\w+) +")
 _WIDE_PUNCTUATION = str.maketrans("，：；（）│", ",:;()|")
@@ -37,6 +37,8 @@ class Field(Struct, gc=False):
     unit: str = ""
     words: int = 0
     """How many words stand between it and the number before."""
+    gap: str = ""
+    """All that does."""
 
     @property
     def seconds(self) -> float:
@@ -46,6 +48,7 @@ class Field(Struct, gc=False):
 @lru_cache(maxsize=2048)
 def _key_in(gap: str) -> tuple[str, int]:
     named = gap.rstrip(" \t:=[(#'\"~>").removesuffix(" is").removesuffix(" -")
+    named = named.removesuffix("...")
     key = _UNIT_WORD.sub("", _SEPARATOR.split(named)[-1].strip(" '\"*"))
     if key.count("(") != key.count(")"):
         key = re.split(r"[()]", key)[-1].strip()
@@ -67,7 +70,7 @@ def fields_in(text: str) -> list[Field]:
             key, words = _key_in(gap)
             size, mean, unit = found.group("size", "mean", "unit")
             size, mean = parse_count(size) if size else None, parse_number(mean) if mean else None
-            fields.append(Field(key, value, size, mean, unit or "", words))
+            fields.append(Field(key, value, size, mean, unit or "", words, gap))
     return fields
 
 

@@ -3,8 +3,9 @@
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from typing import NamedTuple
 
-from monitor.formats.names import loss_kind
+from monitor.formats.names import is_evaluation, loss_kind
 from monitor.formats.numbers import parse_count
 from monitor.formats.text.fields import Field, fields_in
 from monitor.formats.text.statement import Statement, Unit
@@ -33,10 +34,12 @@ _REMARK = re.compile(
     r"|expected|should|initial|saving|saved)(?:\b|_)"
 )
 _STEP_TIMES = frozenset({"dt", "step time", "step_time", "iter time", "iter_time", "step_avg"})
-_EPOCH_AND_BATCH = re.compile(
-    r"^\[ *+(\d{1,6}), *+(\d{1,12})\]|^\[(\d{1,6}/\d{1,6})\] ?\[(?= *+\d)"
-)
 _FILE_NAME = re.compile(r"(?<!\S)\S{1,400}\.(?:ckpt|pth?|h5|hdf5|bin|png|safetensors)\b")
+_FILE_ENDING = re.compile(r"\.[chpbs]")
+_SPLIT = re.compile(
+    r"(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:ation)?|evaluation|test(?:ing)?|dev)(?![\w/])"
+)
+_WORD = re.compile(r"[^\W\d][\w/@-]*")
 
 
 class _Means(Enum):
@@ -44,6 +47,15 @@ class _Means(Enum):
     STEP_TIME = auto()
     METRIC = auto()
     REMARK = auto()
+
+
+class _Wording(NamedTuple):
+    """What the words before a number say, beyond its name."""
+
+    split: str
+    """Such as `train` or `val`."""
+    subject: str
+    """The last word that is no split."""
 
 
 @lru_cache(maxsize=2048)
@@ -65,28 +77,63 @@ def _meaning(key: str) -> _Means | int:
     return _UNNAMED if unnamed and not loss_kind(key) else _Means.METRIC
 
 
+@lru_cache(maxsize=2048)
+def _wording(gap: str) -> _Wording:
+    words = gap.lower()
+    splits, others = _SPLIT.findall(words), _WORD.findall(_SPLIT.sub("", words))
+    return _Wording(splits[-1] if splits else "", others[-1] if others else "")
+
+
 def numbers_in(body: str) -> list[Field]:
-    if found := _EPOCH_AND_BATCH.match(body):
-        body = f"epoch {found[1] or found[3]} batch {found[2] or ''}{body[found.end() :]}"
-    return fields_in(_FILE_NAME.sub("", body))
+    fields = fields_in(_FILE_NAME.sub("", body) if _FILE_ENDING.search(body) else body)
+    _share_names(fields)
+    return fields
+
+
+def _share_names(fields: list[Field]) -> None:
+    """A word may stand for several numbers: `Loss: train 1 val 2`, `Val Acc: 0.8 Loss: 2`."""
+    split = subject = ""
+    for field in fields:
+        wording = _wording(field.gap)
+        if wording.subject:
+            # In `Loss: 0.5, Train: 0.9, Val: 0.8` the last two are accuracies.
+            subject = wording.subject if wording.split else ""
+        split = wording.split or split
+        if not split:
+            continue
+        if field.key.lower() == split:
+            if subject and field.size is None and _meaning(subject) is _Means.METRIC:
+                field.key = f"{split} {subject}"
+        elif _is_loss_of(split, field.key):
+            field.key = f"{split} {field.key}"
+
+
+@lru_cache(maxsize=512)
+def _is_loss_of(split: str, key: str) -> bool:
+    unassigned = not (is_evaluation(key) or "train" in key.lower())
+    return is_evaluation(split) and unassigned and loss_kind(key) is not None
 
 
 def take_apart(fields: list[Field]) -> Statement:
     """Its metrics still have the line's own names."""
     said, trust, loss_ahead = Statement({}), _UNNAMED, ""
     for field in fields:
-        key, count = field.key or loss_ahead, parse_count(field.value)
-        meaning = _meaning(key)
+        key = field.key or loss_ahead
+        meaning, loss_ahead = _meaning(key), ""
         counts = not field.unit and (field.size is not None or meaning != _UNNAMED)
         if meaning is _Means.EPOCH and counts and EPOCH not in said.metrics:
-            said.epoch, said.epochs, said.metrics[EPOCH] = count, field.size, field.value
-        elif isinstance(meaning, int) and counts and count is not None:
+            said.epoch, said.epochs = parse_count(field.value), field.size
+            said.metrics[EPOCH] = field.value
+        elif (
+            isinstance(meaning, int) and counts and (count := parse_count(field.value)) is not None
+        ):
             if meaning < trust or meaning == trust == _UNNAMED:
                 same_count = said.size if count == said.index else None
                 said.index, said.size, trust = count, field.size or same_count, meaning
+                said.counter = key.rpartition(" ")[2].lower()
         else:
             _keep(said, key, field, meaning)
-            key = ""
+            continue
         # In `Average loss at step 100: 0.5` the loss is named before the step.
         head, loss, _ = key.lower().rpartition("loss")
         loss_ahead = key[: len(head + loss)]
@@ -100,5 +147,4 @@ def _keep(said: Statement, key: str, field: Field, meaning: _Means | int) -> Non
     if meaning is _Means.STEP_TIME and field.unit:
         said.step_seconds = field.seconds
     elif key and field.words <= MAX_KEY_WORDS and meaning is not _Means.REMARK:
-        # A name that comes again is the evaluation's: `train: loss 1.2 | val: loss 1.3`.
         said.metrics.setdefault(f"eval_{key}" if key in said.metrics else key, field.value)

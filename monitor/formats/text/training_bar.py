@@ -76,7 +76,9 @@ class TrainingBar(Struct, omit_defaults=True):
             if bar.epoch is None and bar.total and log.epochs:
                 self.planned = bar.total * log.epochs
         else:
-            step, self.planned = bar.count, bar.total
+            # Lightning first draws one epoch's bar under this label.
+            is_opening = bar.label == "Training" and "Lightning" in log.formats
+            step, self.planned = bar.count, None if is_opening else bar.total
         moved = step > self.step
         self.step = step
         self.moves += moved
@@ -130,16 +132,27 @@ class TrainingBar(Struct, omit_defaults=True):
             self.authority = Authority.FRAMEWORK
             log.leads(LEADER, self.authority)
 
-    def confirm_by_epoch(self, line: Line, log: "Log") -> None:
+    def confirm_by_epoch(self, line: Line, log: "Log", *, numbered: bool) -> None:
         """A loss with no step: an unlabelled bar counts epochs, or else one epoch's batches."""
         if self.authority is not Authority.GUESS or not self.count:
             return
-        if self.longest_done > (self.total or 0) and self.complete:
-            bar = Bar(Role.UNLABELLED, self.longest_done, self.longest_done, None)
-            self._replace(bar, line, log, Authority.BAR)
+        if self.complete and (numbered or self.longest_done > self.count):
+            # It was one epoch's, or it prepared the data: either way its end is not the run's.
+            size = max(self.longest_done, self.count)
+            self._replace(Bar(Role.UNLABELLED, size, None, None), line, log, Authority.BAR)
+            log.bar.total = size
         log.bar.authority, log.bar.may_repeat = Authority.BAR, True
         log.bar.counter.per_epoch = log.bar.complete or None
         log.bar.counter.index = log.bar.count
+
+    def spans_first_of(self, epochs: int, line: Line, log: "Log") -> None:
+        """A bar that is full as the first epoch ends did not show the whole plan."""
+        if not self.complete or log.leader != LEADER:
+            return
+        log.epochs = epochs
+        if self.step == self.planned:
+            self.planned = self.step * epochs
+            log.events.append(Progress(self.step, self.planned, at=line.at, line=line.text))
 
     def is_glimpsed_by(self, bar: Bar, log: "Log") -> bool:
         """A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it."""
@@ -207,7 +220,7 @@ class TrainingBar(Struct, omit_defaults=True):
         elif self._rolls_over() and not log.trainer and not ended:
             if bar.count == 0:
                 return False
-            self.counter.size = self.total
+            self.counter.size = self.total or self.count
             self.counter.next_epoch()
             return self.advance(bar, line, log)
         restarted = bar.count == 0 or (bar.elapsed or 0) < (self.elapsed or 0) / 2
@@ -256,6 +269,9 @@ class TrainingBar(Struct, omit_defaults=True):
         log.bar = TrainingBar(claim, nested=bar.nested, labelled=labelled, longest_done=done)
         if bar.epoch is not None and "Lightning" in log.formats:
             log.bar.counter = EpochCounter(per_epoch=True, first_epoch=0)
+        elif labelled and bar.epoch is None and log.epochs and "step" not in bar.label.lower():
+            # It was opened below a heading such as `Epoch 1/10`.
+            log.bar.counter.per_epoch = bar.total != log.config.total_steps or None
         return log.bar.advance(bar, line, log, wiped=wiped)
 
     def _note_first_move(self, bar: Bar, line: Line, log: "Log") -> None:

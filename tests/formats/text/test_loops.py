@@ -68,6 +68,26 @@ STEP_100_LOSS_HALF = [
     "epochs: 10\nstep 100/1000 loss 0.5",
     "The loss at step 100 is 0.5",
     "Step: 100，Loss：0.5",
+    "100: loss 0.5",
+    "[100] loss=0.5 lr=0.001",
+    "100 | loss 0.5 | lr 5.0e-04 | 312.1ms",
+    "100 train 0.5",
+    " 100: 0.5, 0.6 avg loss, 0.001000 rate, 3.2 seconds, 6400 images",
+    "Train loss 100 0.5 Grad Norm 1.2 3.10s/it",
+    "After 100 training step(s), loss on training batch is 0.5.",
+    "Step... (100 | Loss: 0.5, Learning Rate: 0.0001)",
+    "E1 S100 loss=0.5",
+    "Epoch 1:100 loss 0.5",
+    "[1/4, 100/600] loss 0.5",
+    "1epoch:train:81-100batch: iter_time=0.001, loss_ctc=3.1, loss=0.5",
+    "step 100 loss tf.Tensor(0.5, shape=(), dtype=float32)",
+    "step 100 ce_loss 0.2 tot_loss 0.5",
+    "step 100 D_loss 0.5\nstep 100 G_loss 4.5",
+    "Cost after iteration 100: 0.5",
+    "Step 100/400; acc: 41.2; ppl: 30.1; xent: 0.5; lr: 0.001",
+    "训练次数：100，损失：0.5",
+    "Step 100 per-step time 0.5s\n{'Loss/box_loss': 0.2,\n 'Loss/total_loss': 0.5,\n 'lr': 0.03}",
+    'DLLL {"type": "LOG", "step": [0, 100], "data": {"step_loss": 0.5}}',
 ]
 
 
@@ -101,6 +121,13 @@ def test_a_step_and_its_loss_are_found(line):
         "Loading checkpoint out/epoch=3-step=100-loss=0.5.ckpt",
         "    loss = 0.5 * (a + b)",
         "Step 1/5: loading data",
+        "Best Epoch 3 | Val Loss 0.85 | Train Loss 0.99",
+        "Model saved at epoch 3 with loss 0.85",
+        "Config: epochs 4, batch 32, contrastive loss 0.5",
+        "epoch=100, lr=0.001, batch=32, loss_alpha=0.5",
+        "train losses: [1.7, 1.1, 0.9]",
+        "Epoch 1 time cost: 8.123",
+        "Epoch 1 cost: 8.123 seconds",
     ],
 )
 def test_settings_samples_and_remarks_are_no_readings(line):
@@ -124,6 +151,13 @@ def test_settings_samples_and_remarks_are_no_readings(line):
         "Epoch 1: Train Loss 0.6, Acc 0.8 | Val Loss 0.7, Acc 0.7",
         "Epoch 1 train: loss 0.6 | val: loss 0.7",
         "Step 100: val loss 0.7 (best 0.6)",
+        "Test Error: \n Accuracy: 65.1%, Avg loss: 0.7",
+        "Epoch 1 loss 0.7 acc 0.8 (valid)",
+        "Epoch: 1, Steps: 106 | Train Loss: 0.6 Vali Loss: 0.7 Test Loss: 0.8",
+        "step 100 | train_loss 0.6 | val_loss 0.7",
+        "val loss 0.7\ntest loss 0.8",
+        "eval metrics: {'step': 100, 'loss': 0.7}",
+        "Saving dict for global step 100: accuracy = 0.9, global_step = 100, loss = 0.7",
     ],
 )
 def test_an_evaluation_is_told_from_training(line):
@@ -210,6 +244,11 @@ def test_unlabelled_bars_add_up_once_summaries_show_them_to_be_epochs():
         "iter   loss   acc\n10   0.9   0.1\n20   0.8   0.2\n",
         "".join(
             f"{'-' * 20}\n| loss     | {loss}    |\n| step     | {step}     |\n{'-' * 20}\n"
+            for step, loss in ((10, 0.9), (20, 0.8))
+        ),
+        "".join(
+            f"{'-' * 40}\n| time/              |      |\n|    total_timesteps | {step}   |\n"
+            f"| train/             |      |\n|    loss            | {loss}  |\n{'-' * 40}\n"
             for step, loss in ((10, 0.9), (20, 0.8))
         ),
     ],

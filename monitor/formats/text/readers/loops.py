@@ -5,30 +5,50 @@ It would sooner miss a line than take a setting, a sample or a remark for a read
 
 import re
 
-from msgspec import field
+from msgspec import field, structs
 
-from monitor.formats.names import common_name, loss_kind, with_common_names
+from monitor.formats.names import loss_kind
+from monitor.formats.numbers import parse_count
+from monitor.formats.records import is_score
 from monitor.formats.text.counter import Authority
+from monitor.formats.text.fields import Field
 from monitor.formats.text.format import Format
+from monitor.formats.text.habits import Habits
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
+from monitor.formats.text.loop import Loop
 from monitor.formats.text.phrases import MAX_KEY_WORDS, numbers_in, take_apart
 from monitor.formats.text.readers.settings import lists_settings
-from monitor.formats.text.statement import Loop, Statement, Unit, as_evaluation
+from monitor.formats.text.shorthand import CUES, spelt_out, with_loss_named
+from monitor.formats.text.statement import Statement, Unit, marked_as_evaluation
 from monitor.model.events import Activity, Phase
 from monitor.model.values import EVAL_LOSS, LOSS
 
-_ASIDE = re.compile(r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"{]")
+_ASIDE = re.compile(
+    r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"{]|v3 \(\w+ loss, Normalizer"
+)
+_DICT_ITEM = re.compile(r"\{?'([\w/]{1,80}': \S{1,40}?)[,}]")
+_NUMBERED = re.compile(r"\[? *+(\d{1,12})(?:: |(?:\] ?| +)(?=[A-Za-z|]))")
+_SECTION = re.compile(
+    r"\W*+(?:running )?(?:val|eval|test)[a-z]*+(?: (?:error|results?|set|metrics|phase))?\W*+"
+)
+_LOOKS_BACK = re.compile(
+    r"(?i)(?<![\w./-])(?:best|sav(?:ed|ing)|load(?:ed|ing)|checkpoint|config|restor(?:ed|ing))[ :]"
+)
+_MARKED_EVALUATION = re.compile(r"[(\[](?:e?val|test)[a-z]{0,8}[)\]]$")
+_ESTIMATOR_RESULTS = "saving dict for global step"
 _QUOTES = re.compile(r" --[a-z]|\\n|': ['\"][^'\"]{0,200}(?:oss|tep)\b")
 _PROSE = re.compile(r"\b(?:the|so|we|you|that|this|which|are|was|will|a)\b ")
 _EVALUATION = re.compile(
-    r"(?<![\w/.])(?:e?val|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ion|ing)|test(?:ing)?|dev)\b"
+    r"(?<![\w/.])(?:e?val|vali|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ion|ing)|test(?:ing)?|dev)\b"
 )
 _EPOCH_HEADING = re.compile(
     r"\W*+(?:(?:start|begin|train|run)[a-z]* (?:of |for |training )?)?epoch\b"
 )
+_LIST = re.compile(r"\[[-\d.e]{1,30}, ")
 _DIGITS = re.compile(r"[\d\s.,+-]+")
 _LOSSLESS = "counter"
+_BARE = "#"
 _MAX_CHARS = 8000
 _MAX_HEADING_WORDS = 8
 _STAGES_OF_A_SCRIPT = 20
@@ -36,56 +56,88 @@ _STAGES_OF_A_SCRIPT = 20
 
 class Loops(Format):
     name = "training loop"
-    cues = ("loss", "step", "iter", "epoch", "tick ", "batch ", "valid", "eval", "test")
+    cues = ("loss", "step", "iter", "epoch", "tick ", "batch ", "valid", "eval", "test", *CUES)
 
     loop: Loop = field(default_factory=Loop)
-    plain_loss: bool = False
-    """Some line has had a loss by that very name, so a lone part of it is no stand-in."""
+    habits: Habits = field(default_factory=Habits)
     heading: Statement | None = None
     """A line with a step alone, whose loss may follow on the next."""
+    under_evaluation: bool = False
+    """A heading such as `Validation:` waits for its loss."""
     shape: str = ""
     count: int = 0
     """Of the last line that had a counter and no loss. It is trusted once it has risen."""
 
     def read(self, line: Line, log: Log) -> bool:
-        body = line.body
-        if log.trainer or len(body) > _MAX_CHARS or _ASIDE.match(body):
-            return False
+        body = "" if log.trainer else self._in_plain_words(line.body)
         words = body.lower()
         if "loss" not in words and _EVALUATION.search(words):
+            self.under_evaluation = self.under_evaluation or bool(_SECTION.fullmatch(words))
             _note_evaluating(line, log)
-            return False
+            if "acc" not in words or not _EPOCH_HEADING.match(words):
+                return False
         fields = numbers_in(body)
-        if not fields or any(field.words > 2 * MAX_KEY_WORDS for field in fields):
-            return False
-        if _QUOTES.search(body) or len(_PROSE.findall(words)) > 1 or lists_settings(body):
+        if not fields or _is_talk(fields, body, words):
             return False
         said = take_apart(fields)
-        plain = any(common_name(key) == LOSS for key in said.metrics)
-        said.metrics = self._name(said.metrics, words, plain=plain)
+        line = _with_stated_rank(said, line)
+        plain = self._name(said, words, log)
         if LOSS not in said.metrics and EVAL_LOSS not in said.metrics:
             return self._read_lossless(said, words, line, log)
         if said.index is None and said.epoch is None:
-            if self.heading and plain and LOSS in said.metrics:
+            if self.heading and plain:
                 self.heading.metrics, said = said.metrics, self.heading
+            elif self._is_numbered(said, body, line, log):
+                line = structs.replace(line, rank=None)
             elif not _stands_alone(said, line, log, plain=plain):
                 return False
         self.heading = None
-        self.plain_loss = self.plain_loss or (plain and LOSS in said.metrics)
+        self.under_evaluation = self.under_evaluation and said.index is not None
+        self.habits.plain_loss |= plain and "loss" in line.body.lower()
         self.loop.take(said, self.name, line, log)
         return True
 
-    def _name(self, values: dict[str, float], words: str, *, plain: bool) -> dict[str, float]:
+    def _in_plain_words(self, body: str) -> str:
+        """Empty for a line that cannot be a loop's report."""
+        if self.heading and (item := _DICT_ITEM.fullmatch(body)):
+            return item[1]
+        if len(body) > _MAX_CHARS or _ASIDE.match(body):
+            return ""
+        body = spelt_out(body)
+        return body if self.habits.plain_loss or "loss" in body.lower() else with_loss_named(body)
+
+    def _name(self, said: Statement, words: str, log: Log) -> bool:
+        """True if it has a training loss by that very name."""
         head = words.partition("loss")[0]
-        if _EVALUATION.search(head) and "train" not in head:
-            return as_evaluation(values)
-        if self.plain_loss and not plain:
-            values = {key: value for key, value in values.items() if loss_kind(key) != LOSS}
-        return with_common_names(values)
+        if said.epoch is not None or (said.index is not None and not _names_epochs(log)):
+            self.under_evaluation = False
+        marked = words[-1] in ")]" and words.count("loss") == 1 and _MARKED_EVALUATION.search(words)
+        evaluates = self.under_evaluation or marked or _EVALUATION.search(head)
+        if (evaluates and "train" not in head) or head.startswith(_ESTIMATOR_RESULTS):
+            said.metrics = marked_as_evaluation(said.metrics)
+        return self.habits.rename(said, log.epoch if said.epoch is None else said.epoch)
+
+    def _is_numbered(self, said: Statement, body: str, line: Line, log: Log) -> bool:
+        """As in `100: loss 0.5`, where the number may already have been taken off as a rank."""
+        found = _NUMBERED.match(body) or _NUMBERED.match(line.text)
+        if not found or LOSS not in said.metrics or self.habits.numbers_ranks:
+            return False
+        if log.step_losses and self.loop.counter != _BARE:
+            return False
+        if not self.habits.is_step(int(found[1])):
+            log.step_losses = False
+            return False
+        said.index, said.unit, said.counter = int(found[1]), Unit.STEP, _BARE
+        return True
 
     def _read_lossless(self, said: Statement, words: str, line: Line, log: Log) -> bool:
         if said.index is None:
-            if said.epoch is not None and _is_epoch_heading(said, words, log):
+            if said.epoch is None or not _is_epoch_heading(said, words, log):
+                return False
+            scored = any(map(is_score, said.metrics))
+            if scored:
+                self.loop.end_epoch(said, line, log)
+            if not (scored and log.step_losses):
                 log.epoch, log.epochs = said.epoch, said.epochs or log.epochs
             return False
         shape = _DIGITS.sub("", words)[:12]
@@ -103,6 +155,25 @@ class Loops(Format):
         return True
 
 
+def _is_talk(fields: list[Field], body: str, words: str) -> bool:
+    """Prose, a quotation, settings, or a remark about an earlier reading."""
+    if any(field.words > 2 * MAX_KEY_WORDS for field in fields):
+        return True
+    if _LOOKS_BACK.search(fields[0].gap):
+        return not words.startswith(_ESTIMATOR_RESULTS)
+    return bool(_QUOTES.search(body)) or len(set(_PROSE.findall(words))) > 1 or lists_settings(body)
+
+
+def _with_stated_rank(said: Statement, line: Line) -> Line:
+    rank = parse_count(said.metrics.get("Rank", said.metrics.get("rank")))
+    return line if rank is None else structs.replace(line, rank=rank)
+
+
+def _names_epochs(log: Log) -> bool:
+    """Each line of training has had the epoch in it."""
+    return log.counter.epoch is not None and log.epoch is None
+
+
 def _is_setting(line: Line) -> bool:
     return bool(re.match(r"\s*+\w{1,40}s ?[:=]", line.body))
 
@@ -116,11 +187,14 @@ def _is_epoch_heading(said: Statement, words: str, log: Log) -> bool:
 
 def _stands_alone(said: Statement, line: Line, log: Log, *, plain: bool) -> bool:
     """With no counter beside it, only a loss that is plainly a measured one is a reading."""
+    if _LIST.search(line.body):
+        return False
     in_a_dump = line.inner[:1].isspace() and log.epoch is None
     if LOSS not in said.metrics:
         return not (in_a_dump and log.step is None and not log.moves)
     measured = not said.metrics[LOSS].is_integer() or ".00" in line.body or bool(log.moves)
-    return plain and measured and not in_a_dump
+    parts = 1 + sum(loss_kind(key) == LOSS for key in said.metrics.keys() - {LOSS})
+    return (plain or (log.epoch is not None and parts > 1)) and measured and not in_a_dump
 
 
 def _note_evaluating(line: Line, log: Log) -> None:

@@ -48,7 +48,8 @@ class Objects(Format):
         body = line.body[opening.end() :]
         if re.search(r"(?i)(?:step|epoch|iter)\W*\d", opening[0]):
             return False
-        if not body.endswith("}") or len(body) > _MAX_CHARS:
+        # ms-swift ends its file by repeating all of it in one record.
+        if not body.endswith("}") or len(body) > _MAX_CHARS or '"log_history": [' in body:
             return False
         if "[" in body:
             body = _EPOCH_AND_STEP.sub(r'"epoch": \1, "step": \2', body)

@@ -16,7 +16,8 @@ from monitor.formats.text.fields import fields_in
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
-from monitor.formats.text.statement import Loop, Statement
+from monitor.formats.text.loop import Loop
+from monitor.formats.text.statement import Statement
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _CELL_BREAK = re.compile(r" *+[|│\t][\s|│]*+| {2,}+")
@@ -42,7 +43,8 @@ class Tables(Format):
         if log.trainer:
             log.listen(self.name, False)
             return False
-        row = _BOX_ROW.match(body) if line.text.endswith("|") or "  |" in body else None
+        padded = line.text.endswith("|") or "  |" in body
+        row = _BOX_ROW.match(body) if padded or body.count(" ") == 2 else None
         if row and (value := parse_number(row[2])) is not None and len(self.box) < _MAX_BOX_ROWS:
             self.box[row[1]] = value
             taken = True

@@ -55,6 +55,15 @@ def _claim(bar: Bar, log: Log) -> Authority:
     return Authority.BAR if bar.role is Role.TRAINING or announced else Authority.GUESS
 
 
+def _encloses_training(bar: Bar, log: Log) -> bool:
+    """A bar of epochs, known by the training bar below it having gone round as many times."""
+    inner = log.bar
+    if bar.nested or not (inner.nested and inner.total) or bar.total == inner.total:
+        return False
+    counts_epochs = bar.role in (Role.UNLABELLED, Role.EPOCHS, Role.TRAINING)
+    return counts_epochs and math.ceil(inner.step / inner.total) == bar.total
+
+
 def provisional_event(tail: bytes, log: Log) -> Event | None:
     """What the newest bar shows, of those that wait for more bytes."""
     for record in reversed(tail[1:].rsplit(b"\r", 2)[-2:]):
@@ -73,6 +82,8 @@ class Tqdm(Format):
     loss: float | None = None
     """As last drawn: a postfix stays until it is set again, and Lightning draws it twice a step."""
     told: bool = False
+    by_epoch: bool = False
+    """The loss has only changed as an epoch ended, so its redraws are no readings."""
     evaluation: float | None = None
     evaluated: bool = False
 
@@ -93,6 +104,8 @@ class Tqdm(Format):
                 log.skimmer = self.name
         elif bar.role is Role.EPOCHS:
             self._read_epochs(bar, line, log)
+        if bar.complete and not log.finished and _encloses_training(bar, log):
+            log.finish(line)
         return True
 
     def skim(self, data: bytes, start: int, end: int, log: Log) -> int:
@@ -131,7 +144,8 @@ class Tqdm(Format):
             return False
         name = "torchtune" if tune else "fairseq"
         log.recognise(name)
-        if log.leads(name, Authority.FRAMEWORK) and step != log.step:
+        stated, self.step = self.step, step
+        if log.leads(name, Authority.FRAMEWORK) and step != stated:
             epochs = log.config.epochs if tune else None
             total = int(epochs * bar.total) if epochs and bar.total else None
             log.take_step(line, step, total, _metrics(bar))
@@ -150,7 +164,12 @@ class Tqdm(Format):
             scores = {key: value for key, value in metrics.items() if is_evaluation(key)}
             self.told = self.told or log.held is not None
             log.note(line, scores, step)
-        if loss is not None and not self.told and (again or repr(loss) != repr(self.loss)):
+        changed = loss is not None and repr(loss) != repr(self.loss)
+        if changed:
+            self.by_epoch = bar.complete and (self.by_epoch or self.loss is None)
+        # Only a NaN is worth hearing of again.
+        repeats = again and not (self.by_epoch and math.isfinite(loss or 0))
+        if loss is not None and not self.told and (changed or repeats):
             metrics = {key: value for key, value in metrics.items() if not is_evaluation(key)}
             log.held, log.step_losses = Reading(metrics, step, at=line.at, line=line.text), True
             if not math.isfinite(loss):

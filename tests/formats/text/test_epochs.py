@@ -1,0 +1,165 @@
+"""Hand-written loops over whole runs: their epochs, their summaries and their ends."""
+
+import pytest
+
+from monitor.model.events import Finish, Launch, Progress, Reading
+from tests.support.text_logs import bar, of_type, read, series, steps
+
+BATCHES = "Epoch {0}/2 batch 25/70 loss 0.5\nEpoch {0}/2 batch 50/70 loss 0.5\n"
+
+
+def values(events, name="loss"):
+    return [value for _, value in series(events, name)]
+
+
+def epochs(step_line, summary="", heading=""):
+    """Two epochs of 60 steps, with a loss that falls."""
+    lines = []
+    for epoch in (1, 2):
+        lines.append(heading.format(e=epoch))
+        lines += [step_line.format(e=epoch, i=i, loss=10 / (60 * epoch + i - 50)) for i in (30, 60)]
+        lines.append(summary.format(e=epoch))
+    return "\n".join(lines) + "\n"
+
+
+def full_bar(total, label="", postfix=""):
+    return "".join(bar(n, total, label, postfix) for n in range(total + 1)) + "\n"
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        "Epoch 1 | Loss: train=0.6 val=0.7 | Acc: train=0.8 val=0.9",
+        "EPOCH 1:\nLOSS train 0.6 valid 0.7",
+        "Epoch 1: train/val loss: 0.6/0.7",
+        "Epoch 1 loss (train/test): 0.6 / 0.7",
+        "[Epoch 1] Train Acc: 0.8 Loss: 0.6 | Val Acc: 0.9 loss: 0.7",
+        "Epoch 1 Summary:\n  Training:\n    Loss: 0.6\n  Validation:\n    Loss: 0.7",
+        "ep 1 tr_loss 0.6 va_loss 0.7",
+        "Epoch 1 trainloss=0.6 valloss=0.7",
+        "第1轮 训练损失: 0.6, 验证损失: 0.7",
+        "Epoch 1: train loss 0.6\nEpoch 1: val loss 0.7\n" * 2,
+        "Rank 0, Epoch 1, Loss 0.6\nRank 1, Epoch 1, Loss 0.61\nVal loss 0.7",
+        "Epoch 1 loss 0.6 val loss 0.7\nLoss: 0.41",
+    ],
+)
+def test_a_summary_gives_one_loss_of_each_kind(summary):
+    events = read(summary + "\n")
+    assert (values(events), values(events, "eval_loss")) == ([0.6], [0.7])
+
+
+def test_scores_named_by_their_split_are_no_losses():
+    events = read("Epoch 001, Loss: 0.6, Train: 0.91, Val: 0.80, Test: 0.79\n")
+    assert (values(events), values(events, "eval_loss")) == ([0.6], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        epochs("Iter [{i}/60] loss {loss}", "Epoch {e} done, val loss 0.7"),
+        epochs("Iter {i}/60 loss {loss}", "Epoch {e} accuracy: 0.9"),
+        epochs("Iter {i} loss {loss}"),
+        epochs(
+            "Epoch {e} [{i}/60] loss {loss}", "Epoch {e} [5/10] loss 9\nEpoch {e} [9/10] loss 9"
+        ),
+        epochs("step {i}/60 - loss: {loss}", "Eval begin...\nstep 5/10 - loss: 9", "Epoch {e}/2"),
+        epochs("Epoch {e} step {i} loss {loss}", "Validation\nstep 0 loss 9\nstep 5 loss 9"),
+    ],
+)
+def test_epochs_add_up_whatever_lies_between_them(text):
+    assert [step for step, _ in series(read(text))] == [30, 60, 90, 120]
+
+
+def test_a_loss_that_is_back_at_its_start_is_no_next_epoch():
+    events = read("step 10 loss 2.0\nstep 20 loss 1.0\n" * 2)
+    assert [step for step, _ in series(events)] == [10, 20, 10, 20]
+
+
+def test_a_resumed_run_counts_the_epochs_before_it():
+    (reading,) = read("Epoch [3/4], Step [20/100], Loss: 0.5\n")
+    assert (reading.step, reading.total_steps) == (220, 400)
+
+
+@pytest.mark.parametrize(("size", "total"), [(938, None), (20000, 20000)])
+def test_a_size_beside_an_epoch_is_the_plan_only_if_round(size, total):
+    (reading,) = read(f"Epoch 1, Step [{size}/{size}], Loss: 0.5\n")
+    assert reading.total_steps == total
+
+
+@pytest.mark.parametrize(
+    ("form", "numbers"),
+    [
+        ("Epoch {}/3\nTrain Loss: 0.5", (1, 2, 3)),
+        ("Epoch {}/5, Loss: 0.5", (0, 1, 2, 3, 4)),
+        ("Epoch {}/4, Loss: 0.5", (0, 1, 2, 3, 4)),
+        (BATCHES + "Epoch {0}/2 val loss 0.7", (1, 2)),
+        (BATCHES + "Epoch {0}/2 test accuracy 0.7", (1, 2)),
+    ],
+)
+def test_the_last_epochs_summary_is_the_finish(form, numbers):
+    lines = [form.format(number) + "\n" for number in numbers]
+    assert not of_type(read("".join(lines[:-1])), Finish)
+    assert of_type(read("".join(lines)), Finish)
+
+
+def test_one_of_many_losses_in_the_last_epoch_is_no_finish():
+    assert not of_type(read("Epoch 1/2\nloss=0.9\nloss=0.8\nEpoch 2/2\nloss=0.7\n"), Finish)
+
+
+def test_ranks_before_bare_losses_are_not_taken_for_steps():
+    assert values(read("0: loss=0.9\n0: loss=0.8\n0: loss=0.7\n")) == [0.9, 0.8, 0.7]
+
+
+@pytest.mark.parametrize(("scales", "expected"), [((65536, 4), [65536, 4]), ((4, 4), [])])
+def test_a_plain_scale_is_a_loss_scale_if_it_begins_as_one(scales, expected):
+    text = "".join(f"step {n} loss 0.5 scale {scale}\n" for n, scale in enumerate(scales))
+    assert values(read(text), "loss_scale") == expected
+
+
+def test_an_evaluation_that_stays_on_show_counts_once():
+    text = "step 1 loss 0.9\nstep 2 loss 0.8 val_loss 0.7\nstep 3 loss 0.6 val_loss 0.7\n"
+    assert series(read(text), "eval_loss") == [(2, 0.7)]
+
+
+@pytest.mark.parametrize(
+    ("text", "total"),
+    [
+        ("Epoch 1/3\n" + full_bar(30, "Training"), 90),
+        (full_bar(30, "Training") + "Epoch 1/3 loss 0.5\n", 90),
+        (full_bar(30) + "Epoch 1 loss 0.5\n", None),
+        ("GPU available: True\n" + bar(0, 30, "Training"), None),
+    ],
+)
+def test_one_epochs_bar_is_not_the_plan(text, total):
+    assert of_type(read(text), Progress)[-1].total_steps == total
+
+
+def test_a_bar_of_epochs_ahead_of_buffered_summaries_ends_with_them():
+    text = full_bar(3) + "Epoch 1 loss 0.9\nEpoch 2 loss 0.8\n"
+    assert not of_type(read(text), Finish)
+    assert of_type(read(text + "Epoch 3 loss 0.7\n"), Finish)
+
+
+def test_bars_with_no_total_add_up():
+    epoch = "".join(f"\r{n}it [00:{n:02},  1.00it/s, loss=0.{n}]" for n in range(1, 10)) + "\n"
+    events = read(epoch * 3)
+    assert steps(events)[-1] == 27
+    assert not of_type(events, Launch)
+
+
+def test_the_outer_of_two_bars_tells_the_finish():
+    inner = "".join(f"\n{bar(n, 9, '', f'loss=0.{n}')}\x1b[A" for n in range(10))
+    text = bar(0, 2) + inner + bar(1, 2) + inner
+    assert not of_type(read(text), Finish)
+    assert of_type(read(text + bar(2, 2) + "\n"), Finish)
+
+
+def test_a_loss_that_lightning_sets_once_an_epoch_is_one_reading():
+    text, shown = "", "v_num=0"
+    for epoch, loss in enumerate((0.9, 0.8)):
+        text += "".join(bar(n, 5, f"Epoch {epoch}", shown) * 2 for n in range(6))
+        shown = f"v_num=0, train_loss={loss}"
+        text += bar(5, 5, f"Epoch {epoch}", shown)
+    events = read(text + "\n")
+    assert series(events) == [(5, 0.9), (10, 0.8)]
+    assert len(of_type(events, Reading)) == 2
