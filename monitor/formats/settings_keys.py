@@ -27,11 +27,11 @@ _MAX_STEPS = _names("""
 _EPOCHS = _names("num_train_epochs num_epochs max_epochs max_epoch epochs n_epochs total_epochs")
 _LOGGING_STEPS = _names("""
     logging_steps log_every_n_steps console_log_interval log_interval metrics.log_freq
-    logger.interval log_config.interval log_steps logging_interval
+    logger.interval log_config.interval log_steps logging_interval iteration_step_info_interval
 """)
 _SAVE_STEPS = _names("""
     save_steps save_interval_updates checkpoint_factor checkpointing_steps every_n_train_steps
-    save_every_n_steps solver.checkpoint_period
+    save_every_n_steps solver.checkpoint_period checkpoints.checkpoint_interval
 """)
 _EVAL_STEPS = _names("eval_steps validate_interval_updates validation.freq")
 _LEARNING_RATE = _names("learning_rate lr base_lr max_lr peak_lr base_learning_rate")

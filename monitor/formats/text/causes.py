@@ -4,7 +4,7 @@ import re
 
 from monitor.model.events import Cause
 
-_SEARCHED_CHARS = 4000
+_SEARCHED_CHARS = 1000
 
 # In order: a GPU fault or a lack of memory is often reported through NCCL.
 _CAUSES = {
@@ -18,12 +18,13 @@ _CAUSES = {
     Cause.HARDWARE: r"uncorrectable (?:ecc|nvlink)|ecc error|fallen off the bus|gpu is lost"
     r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink"
     r"|hw exception by gpu",
-    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception"
+    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception|interrupted by user"
     r"|killed by signal: (?:killed|terminated|interrupt|hangup)"
     r"|signals?[ .]sig(?:kill|term|int|hup)",
     Cause.EXCEPTION: r"cuda error: (?:an illegal|device-side|unspecified launch|misaligned)",
     Cause.NCCL: r"(?<![/\w'-])nccl(?![\w-]{0,80}[./]\w)|groupnccl|worknccl|distbackenderror"
-    r"|collective operation timeout|watchdog got stuck|heartbeat monitor timed out",
+    r"|collective operation timeout|watchdog got stuck|heartbeat monitor timed out"
+    r"|due to a collective timeout|detected by watchdog",
 }
 _FOLLOWS_FROM_ANOTHER = (
     r"childfailederror|calledprocesserror|processexitedexception|signalexception|sigtermexception"
@@ -34,12 +35,19 @@ _FOLLOWS_FROM_ANOTHER = (
 )
 
 
+def both_ends(text: str) -> str:
+    """A launcher may put the whole command line before its verdict."""
+    if len(text) <= 2 * _SEARCHED_CHARS:
+        return text
+    return f"{text[:_SEARCHED_CHARS]} {text[-_SEARCHED_CHARS:]}"
+
+
 def cause_of(text: str) -> Cause:
-    lowered = text[:_SEARCHED_CHARS].lower()
+    lowered = both_ends(text).lower()
     causes = (cause for cause, words in _CAUSES.items() if re.search(words, lowered))
     return next(causes, Cause.EXCEPTION)
 
 
 def is_echo(text: str) -> bool:
     """Whether the error only follows from another process's death."""
-    return bool(re.search(_FOLLOWS_FROM_ANOTHER, text[:_SEARCHED_CHARS].lower()))
+    return bool(re.search(_FOLLOWS_FROM_ANOTHER, both_ends(text).lower()))

@@ -15,7 +15,7 @@ from monitor.formats.text.containers import Envelope
 from monitor.formats.text.format import Format
 from monitor.formats.text.gate import WIPE, Records, gate_for
 from monitor.formats.text.last_line import without_cut_number
-from monitor.formats.text.line import Line, decode, make_line
+from monitor.formats.text.line import EVIDENCE_CHARS, Line, decode, make_line
 from monitor.formats.text.log import Log
 from monitor.formats.text.readers import FORMATS
 from monitor.formats.text.readers.tqdm import provisional_event
@@ -218,7 +218,7 @@ class TextParser:
         newest: list[str] = []
         for event in reversed(events):
             if isinstance(event, Reading | Overflow):
-                newest.insert(0, event.line)
+                newest.insert(0, event.line[:EVIDENCE_CHARS])
                 if len(newest) == _MODEL_LINES:
                     break
         self._state.model_lines = (self._state.model_lines + newest)[-_MODEL_LINES:]

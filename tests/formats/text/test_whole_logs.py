@@ -37,6 +37,14 @@ DEATHS = {
     "SageMaker": (traceback(OOM, "[1,mpirank:0,algo-1]<stderr>:"), "out_of_memory"),
     "unknown prefix": (traceback(OOM, "<<job 7>> "), "out_of_memory"),
     "engine made again": (traceback("KeyError: 1") + "[Rank 0] DeepSpeed info: version=0.14.0\nKilled\n", "killed"),
+    "caught": ("Error during training: CUDA out of memory. Tried to allocate 2 GiB\n", "out_of_memory"),
+    "caught Ctrl-C": ("Training interrupted by user\n", "killed"),
+    "exit code": ("Training failed with exit code 137\n", "killed"),
+    "Hydra": ("Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n", "exception"),
+    "dump signal": ("[E301 10:00:00.1 ProcessGroupNCCL.cpp:1] Received a dump signal due to a collective timeout from rank 3\n", "nccl"),
+    "long command killed": (traceback("subprocess.CalledProcessError: Command '[" + "'--flag', " * 900 + "]' died with <Signals.SIGKILL: 9>."), "killed"),
+    "srun cleans up": ("srun: error: n1: task 0: Exited with exit code 1\nslurmstepd: error: *** STEP 1.0 ON n1 CANCELLED AT 2026-03-01T10:00:00 ***\n", "exception"),
+    "epilogue": ("State: TIMEOUT (exit code 0)\n", "time_limit"),
     "relaunched": (traceback("KeyError: 1") + "Setting OMP_NUM_THREADS environment variable for each process to be 1\n" + "Killed\n", "killed"),
 }  # fmt: skip
 
@@ -143,6 +151,18 @@ LOGS = {
         "Saving checkpoint at 1 epochs\n",
         {"loss": {50: 2.5}, "state": "finished"},
     ),
+    "ms-swift's last record": (
+        '{"loss": 2.5, "global_step": 1}\n{"loss": 1.5, "global_step": 2}\n'
+        '{"global_step": 2, "log_history": [{"loss": 2.5, "step": 1}, {"loss": 1.5, "step": 2}]}\n',
+        {"loss": {1: 2.5, 2: 1.5}},
+    ),
+    "a callback's step": ("Step 7: {'loss': 2.5, 'learning_rate': 0.1, 'epoch': 0.5}\n", {"loss": {7: 2.5}}),
+    "indented JSON": ('go\n{\n  "loss": 2.5,\n  "step": 7\n}\n', {"loss": {7: 2.5}}),
+    "a narrow terminal": ("go\n{'loss': 2.5, 'learning_r\nate': 0.1, 'epoch': 0.5}\n", {"loss": [2.5]}),
+    "code in a sample": ("import os\n7 | step 7 | loss 2.5125\n", {"loss": {7: 2.5125}}),
+    "a loop's own scaler": ("Step 9: gradient overflow, skipping step, loss scale reduced to 64\n", {"overflows": 1, "loss_scale": 64}),
+    "torchrun's clean exit": ("step 1 loss 2.5\n[default] worker group successfully finished.\n", {"state": "finished"}),
+    "a helper is stopped": ("step 1 loss 2.5\n训练完成！\na.sh: line 3: 41 Terminated  nvidia-smi -l\n", {"state": "finished"}),
     "a critic's loss": ('{"step": 1, "policy_loss": 0.5, "value_loss": 9.5}\n', {"loss": {1: 0.5}}),
 }  # fmt: skip
 

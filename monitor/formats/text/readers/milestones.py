@@ -18,6 +18,7 @@ _FINISHED = re.compile(
     r"|end time of running main|early stop(?:ping|ped)(?: triggered| at| after|[.!]*$)"
     r"|\d+ epochs completed in|reached max(?:imum)? steps|wandb: waiting for w&b .{0,40}\(success\)"
     r"|best metric: \S+ \(epoch \d|e2e_train_time :"
+    r"|optimization (?:finished|done)\b|loss for final step:|训练(?:完成|结束)(?![^!！。.,，:： ])"
 )
 _OF_A_PART = re.compile(
     r"(?:for|of|on|in|with) (?:epoch|fold|step|batch|round|task)|training epoch|\?"
@@ -58,7 +59,16 @@ class Milestones(Format):
     cues = (
         *("train", "tuning", "resum", "saving", "saved", "checkpoint", "eval", "valid", "test"),
         *("early stop", "running main", "epochs completed", "ignoring input", "starting job"),
-        *("steps", "iterations", "sampling", "(success)", "best metric"),
+        *(
+            "steps",
+            "iterations",
+            "sampling",
+            "(success)",
+            "best metric",
+            "optimization ",
+            "final step",
+            "训练",
+        ),
     )
 
     def read(self, line: Line, log: Log) -> bool:

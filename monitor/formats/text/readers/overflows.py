@@ -11,9 +11,10 @@ _SKIP = re.compile(
     r"Gradient overflow[.,] +[Ss]kipping (?:step|update)"
     r"|(?:NOTE|WARNING|AMP): (?:gradient |floating point )?overflow detected"
     r"|^(?:[Gg]radient )?[Oo]verflow detected, (?:setting|ignoring|skipping)"
+    r"|\d\W{1,3}(?:[Gg]radient )?[Oo]verflow(?: detected)?[,.!] skipping (?:step|update)"
     r"|OVERFLOW! Skipping step\. Reducing|Found NaN, decreased lg_loss_scale"
 )
-_NEW_SCALE = re.compile(rf"(lg_)?(?:loss[ _])?scale to:?(?: to)? ({NUMBER})")
+_NEW_SCALE = re.compile(rf"(lg_)?(?:loss[ _])?scale (?:reduced )?to:?(?: to)? ({NUMBER})")
 
 
 class Overflows(Format):

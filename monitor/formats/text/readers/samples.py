@@ -14,7 +14,8 @@ _CLOSES = re.compile(
 _REAL_OUTPUT = re.compile(r"\w{1,12}_ids:|.{0,200}?%\||\{'loss'|\[(?:INFO|WARNING)\|")
 _SOURCE_OPENS = re.compile(r"import (?:os|sys|torch)$")
 _SOURCE_IS_OVER = re.compile(
-    r"(?i)={20}|traceback \(|(?:step|iter|epoch)[: ]++\[?\d|.{0,200}?\d%\||\{'loss': \d"
+    r"(?i)={20}|traceback \(|(?:step|iter|epoch)[: ]++\[?\d|.{0,200}?\d%\|"
+    r"|[^#]{0,100}?loss['\"]?[:=]? ?\d++\.\d{3}"
 )
 _MAX_LINES = 200
 _MAX_SOURCE_LINES = 5000

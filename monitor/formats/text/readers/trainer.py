@@ -19,6 +19,7 @@ _DICT = re.compile(
     # A metric may be a dict itself, or an array that goes on over several lines.
     r"|^\{'(?:eval_\w{0,80})?loss': [^,]{1,40}+, (?:.{0,20000}\}|.{0,20000}(?:array|tensor)\(\[.*+)"
 )
+_NUMBERED = re.compile(r"(?i)\bstep[ :=]{1,2}(\d{1,15}(?:/\d{1,15})?)\W{1,4}$")
 _TOTAL = re.compile(r"Total (?:optimization )?steps = ([\d,]{1,20})")
 _RESUMED = re.compile(
     r"(?:Continuing training from|Resuming training from checkpoint with epoch \d+ and) "
@@ -99,6 +100,8 @@ class Trainer(Format):
         log.rest = line.body[found.end() :]
         head = line.text.partition(text[:40])[0]
         line = Line((head + text)[:EVIDENCE_CHARS], text, text, line.at, line.rank)
+        if numbered := _NUMBERED.search(head):
+            values.setdefault("step", numbered[1])
         step, total = _stated_step(values)
         metrics = numbers_of({k: v for k, v in values.items() if k not in _STATED_STEP})
         if closing:
