@@ -15,7 +15,7 @@ from monitor.formats.patterns import UserPattern
 from monitor.formats.text import TextParser
 from monitor.formats.text.readers.megatron import Megatron
 from monitor.model.files import FileKind
-from tests.support.logs import megatron_line
+from tests.support.logs import megatron_line, megatron_log
 from tests.support.text_logs import bar, read, series
 
 
@@ -64,3 +64,11 @@ def test_epochs_that_add_up_past_any_step_keep_their_losses():
     log = "".join(bar(n, 2**53, f"Epoch {e}", f"loss=1.{n}") for e in epochs for n in (1, 2, 3))
     [run] = check_files({"train.log": log}).runs
     assert run["metrics"]["loss"]["count"] == 9
+
+
+def test_a_long_line_does_not_stay_in_the_saved_state():
+    long_line = megatron_line(9).replace("iteration ", "iteration" + " " * 200_000, 1)
+    parser = TextParser()
+    events = parser.feed((megatron_log(1, 8) + long_line).encode())
+    assert series(events)[-1][0] == 9
+    assert len(parser.dump()) < 50_000
