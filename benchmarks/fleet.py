@@ -106,6 +106,8 @@ class Fleet:
 
     def seconds_to_store(self, steps):
         def is_stored():
+            for collector in self.collectors.values():
+                assert "Traceback" not in collector.stderr, collector.stderr
             stored = dict(self.sql("SELECT name, step FROM runs WHERE step IS NOT NULL"))
             return all(stored.get(name, 0) >= max(step, 1) for name, step in steps.items())
 
@@ -248,8 +250,8 @@ def audit(fleet, jobs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=3000)
-    parser.add_argument("--interval", type=float, default=20, help="seconds between a run's lines")
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--interval", type=float, default=30, help="seconds between a run's lines")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trainmon-fleet-")))
