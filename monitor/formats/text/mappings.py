@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+import msgspec
+
 from monitor.formats.numbers import parse_number
 
 _MAX_ENTRIES = 5000
@@ -14,6 +16,7 @@ _TOKEN = re.compile(
     rf"|(?:(?:np\.\w{{1,10}}|tensor)\(|\[)?+(?P<value>{_STRING}|<[^<>]{{0,200}}+>|[^,(){{}}\[\]]*+))"
     rf"|{_STRING}|(?P<open>[({{])|(?P<close>[)}}])"
 )
+_decode_numbers = msgspec.json.Decoder(dict[str, float], strict=False).decode
 
 
 def parse_mapping(text: str) -> dict[str, object]:
@@ -40,3 +43,11 @@ def parse_mapping(text: str) -> dict[str, object]:
 def numbers_of(values: Mapping[str, object]) -> dict[str, float]:
     numbers = ((key, parse_number(value)) for key, value in values.items())
     return {key: number for key, number in numbers if number is not None}
+
+
+def parse_numbers(json: bytes) -> dict[str, float] | None:
+    """A JSON object of numbers, quoted or not. Several times quicker than `float` on each."""
+    try:
+        return _decode_numbers(json)
+    except ValueError:
+        return None

@@ -84,23 +84,6 @@ class TrainingBar(Struct, omit_defaults=True):
         self.moves += moved
         return self._tell(line, log, moved=moved, logged=logged)
 
-    def redraw(self, count: int, elapsed: float, text: str, log: "Log") -> None:
-        """`advance` in few steps, for a plain bar that leads and has moved before."""
-        logged = self.wiped and count != self.logged_step
-        self.elapsed, self.wiped = elapsed, False
-        if count > self.count:
-            self.count = self.step = count
-            log.moved_to(count)
-            log.stirred = None
-        elif not logged:
-            return
-        if logged:
-            self.logged_step = count
-            if self.authority is Authority.GUESS:
-                self.authority = log.authority = Authority.BAR
-        sure = self.authority is not Authority.GUESS
-        log.events.append(Progress(count, self.total, elapsed, sure, logged, line=text))
-
     def _tell(self, line: Line, log: "Log", *, moved: bool, logged: bool) -> bool:
         step = self.step
         logged = logged and step != self.logged_step

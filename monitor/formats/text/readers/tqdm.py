@@ -2,43 +2,23 @@
 
 import math
 import re
-from functools import lru_cache
 
 from monitor.formats.names import is_evaluation, is_step_key, with_common_names
 from monitor.formats.numbers import parse_count
 from monitor.formats.text.bar import Bar, Role, parse_bar, split_after_bars
-from monitor.formats.text.clock import Clock, duration
+from monitor.formats.text.clock import Clock
 from monitor.formats.text.counter import Authority
 from monitor.formats.text.format import Format
-from monitor.formats.text.gate import WIPE
 from monitor.formats.text.line import Line, decode, make_line
 from monitor.formats.text.log import Log
-from monitor.formats.text.readers.trainer import take_dict
+from monitor.formats.text.plain_bar import skim_plain_bar
 from monitor.formats.text.training_bar import LEADER
 from monitor.model.events import Event, Reading
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _TORCHTUNE = re.compile(r"(\d{1,9})\|(\d{1,15})\|Loss: ")
-_WIPE_AND_DICT = re.compile(rb" ++\r(\{'loss': [ -z|~]{1,900}+\})\n\r")
-_LONGEST_ROW = 12
-_ROW_SECONDS = 30
 _WARM_UP_MOVES = 3
 _EMPTY_MEAN_BATCHES = 256
-
-
-@lru_cache(maxsize=64)
-def _row(total: int, length: int) -> re.Pattern[bytes]:
-    """Up to `length` plain redraws in a row, with the parts of the last."""
-    return re.compile(
-        rb"(?:([ \d]{3}%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[(\d{1,6}+(?::\d\d(?=:))?+):(\d\d)<"
-        rb"[^\]]{4,40}+(?<=s/it|it/s)\]) *+\r){1,%d}+" % (total, length)
-    )
-
-
-@lru_cache(maxsize=16)
-def _seconds(minutes: bytes) -> float:
-    """In `MM` or `H:MM`."""
-    return duration(minutes.decode() + ":00") or 0.0
 
 
 def _claim(bar: Bar, log: Log) -> Authority:
@@ -109,32 +89,12 @@ class Tqdm(Format):
         return True
 
     def skim(self, data: bytes, start: int, end: int, log: Log) -> int:
-        """Of a row of plain redraws only the last is read, and a Trainer dict by a short way."""
         bar = log.bar
         if log.leader != LEADER or bar.moves < _WARM_UP_MOVES or not bar.total or bar.labelled:
             return start
         if bar.counter.per_epoch or bar.epoch is not None or bar.side_is_last or log.held:
             return start
-        row, text = None, ""
-        while start < end:
-            if data.startswith(WIPE, start):
-                logged = _WIPE_AND_DICT.match(data, start, end) if bar.printed else None
-                if not logged or not take_dict(logged[1].decode(), log):
-                    break
-                bar.wiped, start = True, logged.end()
-                if row and data.startswith(again := row[1] + b"\r", start):
-                    bar.redraw(bar.count, bar.elapsed or 0, text, log)
-                    start += len(again)
-            length = _ROW_SECONDS * bar.count // int(bar.elapsed or 1)
-            length = 1 if bar.wiped or length < 2 else min(length, _LONGEST_ROW)
-            row = _row(bar.total, length).match(data, start, end)
-            if not row or (count := int(row[2])) < bar.count:
-                break
-            if row.end() == end and data.count(b"\r", start, end) < length:
-                return ~start
-            text, start = row[1].decode(errors="replace").lstrip(), row.end()
-            bar.redraw(count, _seconds(row[3]) + int(row[4]), text, log)
-        return start
+        return skim_plain_bar(data, start, end, bar.total, log)
 
     def _states_its_step(self, bar: Bar, line: Line, log: Log) -> bool:
         """torchtune and fairseq show the optimizer's step, where the bar counts batches."""

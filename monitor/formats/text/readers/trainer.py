@@ -8,7 +8,7 @@ from monitor.formats.numbers import parse_count
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import EVIDENCE_CHARS, Line
 from monitor.formats.text.log import Log
-from monitor.formats.text.mappings import numbers_of, parse_mapping
+from monitor.formats.text.mappings import numbers_of, parse_mapping, parse_numbers
 from monitor.model.config import RunConfig
 from monitor.model.events import Phase, Reading
 from monitor.model.files import Note
@@ -30,6 +30,7 @@ _DELETING = re.compile(r"Deleting older checkpoint \[(.{1,1000}?)\]")
 _CHECKPOINT = re.compile(r"(?:tmp-)?(checkpoint-(\d{1,15}))/?$")
 _BANNER = re.compile(r"\*{3,5} ?(?:Running (training|eval\w*|prediction)|(train) metrics)", re.I)
 _SETTINGS = frozenset({"seed", "batch_size", "weight_decay", "output_dir"})
+_TO_JSON = bytes.maketrans(b"'", b'"')
 _STATED_STEP = ("global_step/max_steps", "global_step", "step")
 
 
@@ -41,19 +42,12 @@ def _layout(keys: tuple[str, ...]) -> tuple[str, ...] | None:
     return common_names(keys) if ordinary else None
 
 
-def take_dict(text: str, log: Log) -> bool:
-    """A short way for a loss dict that holds nothing but numbers. False for anything else."""
-    parts = text[1:-1].replace("'", "").replace(": ", ", ").split(", ")
-    names = _layout(tuple(parts[::2]))
-    if names is None or len(parts) % 2:
-        return False
-    try:
-        metrics = dict(zip(names, map(float, parts[1::2])))  # noqa: B905 - checked, and hot
-    except ValueError:
-        return False
-    log.moves += 1
-    log.events.append(Reading(metrics, None, None, None, None, True, line=text))
-    return True
+def plain_metrics(text: bytes) -> dict[str, float] | None:
+    """A short way for a loss dict that holds nothing but numbers. None for anything else."""
+    metrics = parse_numbers(text.translate(_TO_JSON))
+    if metrics is None or (names := _layout(keys := tuple(metrics))) is None:
+        return None
+    return metrics if names == keys else dict(zip(names, metrics.values(), strict=True))
 
 
 class Trainer(Format):
