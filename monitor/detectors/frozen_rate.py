@@ -67,7 +67,8 @@ class FrozenRate(Detector[FrozenState]):
             if state.scale_shown and not schedule and not state.freeze:
                 return
             metrics = record.metrics
-            state.scale_shown |= LOSS_SCALE in metrics
+            if LOSS_SCALE in metrics:
+                state.scale_shown = True
             if (gradient := metrics.get(GRAD_NORM)) is not None:
                 # On a skipped step it is not finite, or under DeepSpeed the same as before.
                 state.gradient_dead = not gradient < inf or gradient == state.gradient
@@ -84,13 +85,16 @@ class FrozenRate(Detector[FrozenState]):
 
     def _moved_on(self, rate: float, record: Record) -> None:
         state = self.state
-        if state.freeze and state.freeze.told:
-            self.clear(f"The learning rate is moving again{at_step(record.step)}.", record)
-        # A freeze that dead gradients explain does not make the schedule a stepped one.
-        state.moves = 0 if state.freeze and not state.freeze.dead_gradients else state.moves + 1
-        state.falls = min(state.falls + 1, state.moves) if rate < (state.rate or 0) else 0
-        state.rate, state.step, state.freeze = rate, record.step, None
-        state.peak = max(state.peak, rate)
+        moves, falls = state.moves + 1, state.falls + 1
+        if freeze := state.freeze:
+            if freeze.told:
+                self.clear(f"The learning rate is moving again{at_step(record.step)}.", record)
+            # A freeze that dead gradients explain does not make the schedule a stepped one.
+            state.freeze, moves = None, moves if freeze.dead_gradients else 0
+        state.falls = (falls if falls < moves else moves) if rate < (state.rate or 0) else 0
+        state.moves, state.rate, state.step = moves, rate, record.step
+        if rate > state.peak:
+            state.peak = rate
 
     def _stood_still(self, rate: float, record: Record, schedule: Schedule | None) -> None:
         state = self.state

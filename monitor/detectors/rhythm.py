@@ -38,15 +38,18 @@ class Rhythm(Struct, omit_defaults=True):
         return self.gaps >= _KNOWN_AFTER_GAPS
 
     def learn(self, seconds: float) -> None:
-        self.gaps += 1
-        excess = seconds - self.usual
-        if self.gaps <= _KNOWN_AFTER_GAPS:
-            self.usual += excess / self.gaps
+        # This runs at every step, so it does without min() and max(), which are slow.
+        self.gaps = gaps = self.gaps + 1
+        usual = self.usual
+        excess = seconds - usual
+        if gaps <= _KNOWN_AFTER_GAPS:
+            self.usual += excess / gaps
             return
         # Bars count whole seconds, so the usual gap may well be under one.
-        self.usual += min(excess, _CLIP * self.usual + 1) * _SMOOTHING
-        self.since_pause += seconds
-        if self.since_pause > _FORGET_SECONDS:
+        clip = _CLIP * usual + 1
+        self.usual = usual + (excess if excess < clip else clip) * _SMOOTHING
+        self.since_pause = since_pause = self.since_pause + seconds
+        if since_pause > _FORGET_SECONDS and self.longest:
             self.longest = 0.0
         if 2 * excess > self.longest:
             self.longest, self.since_pause = max(self.longest, excess), 0.0

@@ -5,6 +5,7 @@ run that is slow from its launch. Resembles a change of sequence length or batch
 log does not state.
 """
 
+from functools import lru_cache
 from math import inf
 from statistics import median
 
@@ -173,7 +174,12 @@ class Slowdown(Detector[SlowdownState]):
 
 
 def _size(record: Record) -> float | None:
-    for name, value in record.metrics.items():
-        if name.endswith(_SIZE_WORDS) and value % 1 == 0:
-            return value
+    for name in _size_names(tuple(record.metrics)):
+        if record.metrics[name] % 1 == 0:
+            return record.metrics[name]
     return None
+
+
+@lru_cache(maxsize=256)
+def _size_names(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.endswith(_SIZE_WORDS)]

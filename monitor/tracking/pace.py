@@ -23,6 +23,10 @@ class Clock(IntEnum):
     STEP_LENGTH = 2
 
 
+# Looking up a member of an enum is slow, and these are wanted at every step.
+_ELAPSED, _TIMESTAMP = Clock.ELAPSED, Clock.TIMESTAMP
+
+
 class Pace(Struct):
     """Follows one clock of one file, since no two agree, and moves to another if it stops."""
 
@@ -60,9 +64,9 @@ class Pace(Struct):
         if steps <= 0:
             return None
         if elapsed is not None:
-            clock, time = Clock.ELAPSED, elapsed
+            clock, time = _ELAPSED, elapsed
         elif at is not None:
-            clock, time = Clock.TIMESTAMP, at
+            clock, time = _TIMESTAMP, at
         elif step_seconds is not None:
             clock, time = Clock.STEP_LENGTH, self.time + steps * step_seconds
         else:
@@ -70,7 +74,8 @@ class Pace(Struct):
         if source_id != self.source_id or clock is not self.clock:
             self._consider(source_id, clock, step, time, spent)
             return None
-        self.misses = 0
+        if self.misses:
+            self.misses = 0
         seconds = time - self.time
         if seconds == 0:
             return None  # a clock of whole seconds; these steps go into the next tick
