@@ -23,6 +23,7 @@ DUMPS = {
     "    optimizer=dict(lr=0.002, type='SGD'),\n    type='AmpOptimWrapper')\n"
     "train_cfg = dict(max_iters=900, val_interval=50)\n",
     "dotted": "arguments:\n  fp16 ...... True\n  lr ........ 0.002\n  train_iters .. 900\n",
+    "TRL": "RLOOConfig(\nfp16=True,\nlearning_rate=0.002,\nmax_steps=900,\n)\n",
     "one line": "TrainConfig(seed=1, optimizer=OptimizerConfig(learning_rate=0.002), "
     "max_duration=900, global_train_batch_size=8, precision='amp_fp16')\n",
 }

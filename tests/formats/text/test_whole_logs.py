@@ -105,6 +105,11 @@ LOGS = {
         "valid_en loss at iteration 10 | lm loss value: 6.75E+00 |\n",
         {"loss": {10: 6.5}, "eval_loss": {10: 6.75}, "loss_scale": 8},
     ),
+    "Megatron with a NaN, on one line": (
+        " iteration 1/ 9 | consumed samples: 8 | lm loss: 6.5E+00 | z_loss: 1.0E+00 |"
+        " iteration 2/ 9 | consumed samples: 16 | z_loss: 1.0E+00 |\n",
+        {"loss": {1: 6.5}, "step": 2},
+    ),
     "DeepSpeed-Chat": (
         "Epoch: 0, Step: 0, Rank: 0, loss = 2.5\nEpoch: 0, Step: 0, Rank: 1, loss = 9.5\nppl: 7.4, loss: 2.0\n",
         {"loss": {0: 2.5}, "eval_loss": {0: 2.0}},

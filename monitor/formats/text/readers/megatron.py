@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from monitor.formats.names import common_names, loss_kind
+from monitor.formats.names import common_name, common_names, loss_kind
 from monitor.formats.numbers import parse_number
 from monitor.formats.text.clock import iso_minute
 from monitor.formats.text.counter import Authority
@@ -72,6 +72,7 @@ class Megatron(Format):
     """How many lines in a row have had that layout."""
     candidate: tuple[str, tuple[str, ...], int] | None = None
     rank: int | None = None
+    whole_loss: bool = False
 
     def read(self, line: Line, log: Log) -> bool:
         body = line.body
@@ -123,10 +124,14 @@ class Megatron(Format):
         if not log.leads(self.name, Authority.FRAMEWORK):
             return
         step, total = int(found[1]), int(found[2])
-        early, late = _fields(line.body[: found.start()]), _fields(line.body[found.end() :])
+        # Ranks write a line and its end apart, so another may slip in between.
+        glued = _ITERATION.search(line.body, found.end())
+        end = glued.start() if glued else len(line.body)
+        log.rest = line.body[end:]
+        early, late = _fields(line.body[: found.start()]), _fields(line.body[found.end() : end])
         values = early | late
         keys = tuple(values)
-        metrics = dict(zip(common_names(keys), values.values(), strict=True))
+        metrics = dict(zip(self._names(keys), values.values(), strict=True))
         times = [metrics.pop(key) * unit for key, unit in _TIME_UNITS.items() if key in metrics]
         skipped, moves = metrics.get(SKIPPED, 0), log.moves
         log.take_step(line, step, total, metrics, step_seconds=times[0] if times else None)
@@ -135,6 +140,15 @@ class Megatron(Format):
             log.events.append(Overflow(None, scale, step, int(skipped), at=line.at, line=line.text))
         if LOSS in metrics and len(keys) > 1 and len(line.text) < EVIDENCE_CHARS - 100:
             self._learn_layout(line, keys, len(early), log)
+
+    def _names(self, keys: tuple[str, ...]) -> tuple[str, ...]:
+        """A NaN loss is left out of the line, and an auxiliary one must not stand in for it."""
+        names = common_names(keys)
+        whole = any(common_name(key) == LOSS for key in keys)
+        self.whole_loss = self.whole_loss or whole
+        if whole or not self.whole_loss:
+            return names
+        return tuple(key if name == LOSS else name for key, name in zip(keys, names, strict=True))
 
     def _learn_layout(self, line: Line, keys: tuple[str, ...], before: int, log: Log) -> None:
         opening = f"{keys[0]}:" if before else "iteration "

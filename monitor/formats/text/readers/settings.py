@@ -8,7 +8,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.mappings import parse_mapping
 
-_OPENS = re.compile(r"Arguments\($|(?:SFT|DPO|GRPO|KTO|ORPO|PPO|Reward)Config\($|-- arguments --")
+_OPENS = re.compile(r"(?:Arguments|Args|(?:[A-Z]{3}|Reward|Train\w*)Config)\($|-- arguments --")
 _CLOSES = re.compile(r"\)$|-+ end of arguments")
 _ROW = re.compile(r"(\w{1,100})(?:=(.*?),?| \.{2,} ?(.*?))$")
 _ONE_LINE = re.compile(r"\b(?:Namespace|\w{0,40}(?:Arguments|Args|Config))\(\w{1,100}=|\{['\"]")
