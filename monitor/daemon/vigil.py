@@ -18,6 +18,7 @@ from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
+from monitor.tracking.layout import STATE_KEY
 
 DISK_SECONDS = 15.0
 _ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
@@ -55,7 +56,7 @@ class Vigil(Oversight):
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         wall, ledger = time.time(), run.memory.tracker.ledgers[-1]
-        newest = max((file.seen.modified for file in files), default=-math.inf)
+        newest = _last_written(files)
         if wall - newest > AT_REST_SECONDS:
             run.conclude(run.memory.end or End.AT_REST)
         else:
@@ -68,7 +69,9 @@ class Vigil(Oversight):
             moved = now - max(0.0, wall - newest)
         watch = self._watches[run.id] = known or Watch(moved)
         watch.moved = max(watch.moved, moved)
-        if run.state.attempt.failure is not None and watch.failed is None:
+        # The time of an error in a file with no steps is unknown, so its grace starts now.
+        lane = run.memory.tracker.lanes.get(ledger.failure_source or 0)
+        if run.state.attempt.failure and watch.failed is None and lane and lane.has_steps:
             watch.failed = now - max(0.0, wall - ledger.failure_written)
         self.caught_up.add(run.id)
 
@@ -89,6 +92,9 @@ class Vigil(Oversight):
             return
         if any(self._follower.is_blocked(file.path) for file in files):
             watch.moved = now  # we cannot see, so silence proves nothing
+        if self._is_abandoned(watch, files, now) and not moved:
+            run.conclude(End.AT_REST)
+            return
         live = Live(
             silence=now - watch.moved,
             failure_age=None if watch.failed is None else now - watch.failed,
@@ -99,9 +105,16 @@ class Vigil(Oversight):
         if run.is_firing(Kind.STALL) or run.is_firing(Kind.CRASH):
             run.tracker.abandon_saves()
         patience = run.judge.patience(live, run.state)
-        if patience is not None:
-            watch.due = now + max(patience, 0.05)
-            self.next_due = min(self.next_due, watch.due)
+        rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
+        watch.due = now + max(rest if patience is None else min(patience, rest), 0.05)
+        self.next_due = min(self.next_due, watch.due)
+
+    def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
+        """Its files are deleted or a day old, and no job is known to be there."""
+        if watch.report.liveness is Liveness.ALIVE:
+            return False
+        is_old = now - watch.moved > AT_REST_SECONDS < time.time() - _last_written(files)
+        return is_old or all(file.is_gone for file in files)
 
     def drop(self, run_id: int) -> None:
         super().drop(run_id)
@@ -159,3 +172,9 @@ class Vigil(Oversight):
             path = next((each.path for each in reversed(checkpoints.values()) if each.path), None)
             watch.free_bytes = self._follower.free_bytes(dirname(path)) if path else None
         return watch.free_bytes
+
+
+def _last_written(files: list[FollowedFile]) -> float:
+    """By the job: a config may have been edited long after it."""
+    written = [f for f in files if f.kind is not FileKind.DOCUMENT or f.key == STATE_KEY] or files
+    return max((file.seen.modified for file in written), default=-math.inf)

@@ -83,3 +83,6 @@ class RunState(Struct):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    def planned_steps(self, attempt: Attempt) -> int | None:
+        return attempt.total_steps or self.config.total_steps or self.config.max_steps

@@ -127,7 +127,7 @@ class Admission:
         if isinstance(kind, FileKind):
             self._skips.remove(seen.path)
             self._kinds[seen.path] = kind
-            return FollowedFile(seen, kind, patterns)
+            return FollowedFile(seen, kind, patterns, has_bar=b"it/s" in head or b"s/it" in head)
         if isinstance(kind, Unrecognised) and (head or self._at_rest):
             self._skips.add(seen.path, kind.reason, trouble=seen.named)
             self._follower.dismiss(seen.path)

@@ -2,6 +2,7 @@
 
 import heapq
 import re
+import sys
 from itertools import count
 
 from monitor.model.files import CheckpointSeen, FileKind
@@ -73,11 +74,13 @@ class Backlog:
     def _push_file(self, file: FollowedFile) -> None:
         if file.kind is FileKind.LOG:
             heavy = self.is_heavy(file.folder, [file.key])
-            # Of `.out` and `.err`, the bigger nearly always holds the bar or the steps.
-            rank = 1 if layout.is_copy(file.key) else 0
-            self._push(heavy, rank, f"{file.folder}/{file.key}", -file.seen.size, file)
+            rank = 1 if layout.is_copy(file.key) or layout.is_a_chore(file.key) else 0
+            # Of `.out` and `.err`, the one with the bar, or else the bigger, tells the attempts.
+            weight = sys.maxsize if file.has_bar else file.seen.size
+            launch = layout.launch_of(file.path, file.key)
+            self._push(heavy, rank, f"{file.folder}/{launch}", -weight, file)
             return
-        is_state = file.key == "trainer_state"
+        is_state = file.key == layout.STATE_KEY
         rank = _RANKS.get(file.kind, _STATE_FILES if is_state else _CONFIGS)
         self._push(self.is_heavy(file.folder), rank, file.path, 0, file)
 

@@ -80,6 +80,7 @@ class Collector:
                 case FileSeen(path=path) if path in self.files:
                     file = self.files[path]
                     self.sightings[path] = file.seen = seen
+                    file.is_gone = False
                     if file not in self._backlog:
                         self._grown[file] = None
                 case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
@@ -87,6 +88,8 @@ class Collector:
                     self.admission.add(path, seen)
                 case FileGone(path=path):
                     self.sightings.pop(path, None)
+                    if path in self.files:
+                        self.files[path].is_gone = True
                     self.admission.discard(path)
                     self.skips.remove(path)
                 case FileSkipped():
@@ -134,6 +137,8 @@ class Collector:
             for run in ingest.touched.values():
                 if run.place != place:
                     self._tenure.check(connection, run.place)
+                if run.id in self._settled and not ingest.is_midway:
+                    run.settle(self.files_of(run.id))
                 moved = run.store_findings(connection, writer)
                 if run.id in self._settled:
                     oversight.review(run, self.files_of(run.id), moved=moved)
@@ -222,6 +227,8 @@ class Collector:
             if not waits and not any(file in self._backlog for file in files):
                 self._settled.add(run_id)
                 with self.transaction(run.place) as ingest:
-                    self._oversight.catch_up(ingest.touch(run), files)
+                    ingest.touch(run).settle(files)
+                    run.store_findings(ingest.connection, ingest.writer)
+                    self._oversight.catch_up(run, files)
                 self._unsettled = True
                 return

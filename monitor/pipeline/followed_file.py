@@ -24,6 +24,8 @@ class FollowedFile:
     patterns: Sequence[UserPattern]
     source: Source | None = None
     """None until it is first read."""
+    has_bar: bool = False
+    is_gone: bool = False
     is_new: bool = False
     """It was made while we were watching."""
     is_backlog: bool = True

@@ -8,15 +8,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 from sqlalchemy import Connection
 
-from monitor.model.events import Event, Reading
+from monitor.model.events import Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.writer import Writer
-from monitor.tracking import layout
-from monitor.tracking.likeness import Likeness
+from monitor.tracking import layout, leftovers
 
 
 class Ingest:
@@ -31,6 +30,8 @@ class Ingest:
         self.connection, self.writer, self._roster = connection, writer, roster
         self._files_of, self._caught_up = files_of, caught_up
         self.touched: dict[int, WatchedRun] = {}
+        self.is_midway = False
+        """More of the file in hand is waiting."""
         self.attached: list[FollowedFile] = []
         self.read_again: list[FollowedFile] = []
         self.absorbed: list[int] = []
@@ -117,7 +118,10 @@ class Ingest:
         run = self._roster.owner(self.writer, file, events)
         if run is not None:
             file.is_backlog &= not (file.is_new and run.id in self._caught_up)
-            file.is_outdated = _is_outdated(run, file, events)
+            is_console = file.kind is FileKind.LOG and not layout.is_copy(file.key)
+            file.is_outdated = not is_console and leftovers.is_left_over(
+                run.memory.tracker, run.job.likeness, events, file.seen.modified
+            )
             self._attach(file, run, relaunch=self._roster.is_own_launch(file))
         return run
 
@@ -125,7 +129,9 @@ class Ingest:
         source = self._source(file)
         source.run_id = self.touch(run).id
         self.attached.append(file)
-        run.tracker.join(source.id, file.kind, file.key, relaunch=relaunch)
+        run.tracker.join(
+            source.id, file.kind, layout.launch_of(file.path, file.key), relaunch=relaunch
+        )
         self.writer.save_source(source)
 
     def _feed(
@@ -137,13 +143,15 @@ class Ingest:
         overwritten: bool,
     ) -> None:
         tracker, source_id, live = run.tracker, self._source(file).id, not file.is_backlog
-        if file.is_outdated:
-            events = tracker.history_in(events)
+        if file.is_outdated and not live:
+            events = leftovers.history_in(tracker.state, events)
         if file.kind is FileKind.DOCUMENT:
             tracker.feed_document(source_id, events, written, live=live)
             return
         if overwritten:
-            tracker.rewind(source_id)
+            tracker.rewind(source_id, written)
+        elif run.memory.end is not None and live:
+            tracker.revive(events, written)
         tracker.feed(source_id, events, written, live=live)
 
     def _merge_all(self, run: WatchedRun) -> None:
@@ -164,6 +172,7 @@ class Ingest:
         self.touch(survivor).store_findings(self.connection, self.writer)
         self.writer.save_alerts(survivor.id, survivor.judge.take_changes(), history=True)
         self.writer.merge_runs(absorbed.id, survivor.id)
+        self._roster.pass_on_name(absorbed, survivor)
         survivor.reload_alerts(self.connection)
         survivor.job.shelves += absorbed.job.shelves
         self._roster.grouping.add(survivor.job)
@@ -173,7 +182,7 @@ class Ingest:
                 survivor.tracker.join(
                     source.id,
                     source.kind,
-                    layout.job_key(source.path, source.kind),
+                    layout.launch_of(source.path, layout.job_key(source.path, source.kind)),
                     relaunch=relaunch and source.kind is FileKind.LOG,
                 )
         for file in dict.fromkeys(files):
@@ -183,12 +192,3 @@ class Ingest:
         for checkpoint in absorbed.state.checkpoints.values():
             if checkpoint.path is not None:
                 survivor.tracker.see_checkpoint(checkpoint)
-
-
-def _is_outdated(run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> bool:
-    """An earlier launch's file, whose steps would pass for progress of the one now running."""
-    if file.kind is FileKind.LOG or not run.tracker.outdates(file.seen.modified):
-        return False
-    steps = [event.step for event in events if isinstance(event, Reading) and event.step]
-    ahead = bool(steps) and max(steps) > (run.state.attempt.step or 0)
-    return ahead or (bool(steps) and not run.job.likeness.matches(Likeness.of(events)))

@@ -17,6 +17,8 @@ CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
 SCAN_CHUNK_BYTES = 2**20
 """Nothing waits in a scan, so it saves on transactions."""
+CAREFUL_BYTES = 4 * 2**10
+"""From a file that has shown up a fault of ours, so that little has to be passed over."""
 AT_REST_SECONDS = 86400.0
 """A log untouched for this long is history."""
 
@@ -28,7 +30,7 @@ class Reader:
 
     def __init__(self, follower: Follower, *, at_rest: bool) -> None:
         self._follower, self._at_rest = follower, at_rest
-        self._failed: set[tuple[str, Cursor]] = set()
+        self._failures: dict[str, tuple[Cursor, int]] = {}
         self.bytes_read = 0
         self.pieces_skipped = 0
 
@@ -60,6 +62,8 @@ class Reader:
 
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
         limit = SCAN_CHUNK_BYTES if self._at_rest else CHUNK_BYTES
+        if file.path in self._failures:
+            limit = CAREFUL_BYTES
         chunk = self._follower.read(file.path, file.cursor, limit)
         self.bytes_read += len(chunk.data)
         with self._guard(file, chunk.cursor, transaction) as is_safe:
@@ -72,13 +76,16 @@ class Reader:
     def _take_in(self, file: FollowedFile, chunk: Chunk, transaction: Transaction) -> None:
         overwritten = file.starts_afresh(chunk)
         if overwritten:
+            was_backlog, file.is_backlog = file.is_backlog, True  # or it would join the new launch
             with transaction() as ingest:
                 self.read_tail(file, ingest)
+            file.is_backlog = was_backlog
         events = file.parse(chunk)
         if not chunk.more and self._is_history(chunk.modified):
             events += file.parser.flush()
         if events or chunk.cursor != file.cursor or file.source is None:
             with transaction() as ingest:
+                ingest.is_midway = chunk.more
                 ingest.events(file, events, chunk.cursor, chunk.modified, overwritten=overwritten)
 
     def _read_document(self, file: FollowedFile, transaction: Transaction) -> None:
@@ -95,21 +102,24 @@ class Reader:
 
     @contextmanager
     def _guard(self, file: FollowedFile, end: Cursor, transaction: Transaction) -> Iterator[bool]:
-        """A fault of ours must not stop a run for ever: the second time, pass those bytes over."""
-        piece = (file.path, file.cursor)
-        has_failed = piece in self._failed
-        if has_failed:
+        """A fault of ours must not stop a run for ever: the third time, pass those bytes over."""
+        start = file.cursor
+        failed_at, failures = self._failures.get(file.path, (start, 0))
+        failures = failures if failed_at == start else 0
+        if failures >= 2:
             self.pieces_skipped += 1
             with transaction() as ingest:
                 ingest.events(file, (), end, file.seen.modified)
-                ingest.note(file, [_passed_over(file, piece[1].offset, end.offset)], keep=True)
+                ingest.note(file, [_passed_over(file, start.offset, end.offset)], keep=True)
         try:
-            yield not has_failed
+            yield failures < 2
         except (TrainmonError, Blocked):
             raise
         except Exception:
-            self._failed.add(piece)
+            self._failures[file.path] = (start, failures + 1)
             raise
+        if end.offset > failed_at.offset + SCAN_CHUNK_BYTES:
+            self._failures.pop(file.path, None)
 
     def _is_history(self, modified: float) -> bool:
         return self._at_rest or time.time() - modified > AT_REST_SECONDS

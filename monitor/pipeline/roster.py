@@ -62,7 +62,9 @@ class Roster:
             return self._pinned_run(writer, named)
         if file.kind is FileKind.LOG:
             job = self.grouping.owner_of_log(file.folder, file.key)
-            if job is None and events:
+            trains = any(isinstance(event, Reading) for event in events)
+            is_aside = layout.is_a_chore(file.key) and not (trains or self.deserves_a_run(file))
+            if job is None and events and not is_aside:
                 return self.found_by_log(writer, file)
             return self.runs[job.run_id] if job else None
         if not events:
@@ -96,7 +98,8 @@ class Roster:
     def is_own_launch(self, file: FollowedFile) -> bool:
         named = self._settings.named_run(file.path)
         is_distinct = file.kind is FileKind.LOG and not layout.is_bland(file.key)
-        return is_distinct and named is not None and named.logs_are_launches
+        is_listed = is_distinct and named is not None and named.logs_are_launches
+        return is_listed or layout.is_a_later_try(file.path)
 
     def learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> bool:
         """Notes what these events show of the job's identity. Whether that was news."""
@@ -104,6 +107,7 @@ class Roster:
         news = bool(events) and not job.spoke
         job.spoke |= news
         if file.kind is FileKind.LOG:
+            job.written = max(job.written, file.seen.modified)
             if file.key not in job.keys:
                 job.keys.append(file.key)
                 news = True
@@ -121,10 +125,17 @@ class Roster:
         """The older run, if this one turns out to be a resume of it in a new log."""
         if run.job.pinned or not run.job.keys or any(a.trained for a in run.state.attempts):
             return None
-        if not any(isinstance(event, Launch) and event.resumed_from for event in events):
+        launches = [event for event in events if isinstance(event, Launch)]
+        if not any(launch.resumed_from for launch in launches):
             return None
-        job = self.grouping.resumed_job(run.job)
+        job = self.grouping.resumed_job(run.job, launches)
         return self.runs[job.run_id] if job else None
+
+    def pass_on_name(self, absorbed: WatchedRun, survivor: WatchedRun) -> None:
+        """The survivor may have got a longer name only because the other had the short one."""
+        if survivor.state.name.endswith(f"/{absorbed.state.name}"):
+            survivor.state.name, survivor.tuning = absorbed.state.name, absorbed.tuning
+            self._names.add(absorbed.state.name)
 
     def drop(self, run: WatchedRun) -> None:
         del self.runs[run.id]
@@ -193,7 +204,7 @@ class Roster:
 def _sort_by_name(file: FollowedFile) -> Sort:
     if file.kind is not FileKind.DOCUMENT:
         return Sort.SERIES
-    return Sort.STATE if file.key == "trainer_state" else Sort.CONFIG
+    return Sort.STATE if file.key == layout.STATE_KEY else Sort.CONFIG
 
 
 def _artifact(file: FollowedFile, events: Sequence[Event]) -> Artifact:
@@ -201,5 +212,5 @@ def _artifact(file: FollowedFile, events: Sequence[Event]) -> Artifact:
     if file.kind is FileKind.DOCUMENT:
         has_steps = any(isinstance(event, Reading | Progress) for event in events)
         sort = Sort.STATE if has_steps else Sort.CONFIG
-        key = layout.SHARED if key == "trainer_state" else key
+        key = layout.SHARED if key == layout.STATE_KEY else key
     return Artifact(file.folder, sort, key, Likeness.of(events), output_folders(events))

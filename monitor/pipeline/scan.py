@@ -18,7 +18,7 @@ from monitor.sources.follower import Follower
 from monitor.store import queries
 from monitor.store.database import Database
 
-MAX_RESTARTS = 20
+MAX_RESTARTS = 50
 
 log = logging.getLogger(__name__)
 

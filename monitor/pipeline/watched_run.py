@@ -19,6 +19,7 @@ from monitor.model.signals import Signal
 from monitor.model.stored import Place, RunSummary, SavedRun
 from monitor.model.values import dump_state
 from monitor.pipeline import history
+from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
 from monitor.tracking import overview
@@ -82,7 +83,8 @@ class WatchedRun:
     @property
     def status(self) -> Status:
         attempt, end = self.state.attempt, self.memory.end
-        if attempt.failure and (end or attempt.failure.final or self.is_firing(Kind.CRASH)):
+        crashed = any(alert.firing and alert.kind is Kind.CRASH for alert in self.judge.alerts)
+        if attempt.failure and (end or attempt.failure.final or crashed):
             return Status.FAILED
         if attempt.finished:
             return Status.FINISHED
@@ -96,6 +98,10 @@ class WatchedRun:
     def is_firing(self, kind: Kind) -> bool:
         attempt = self.state.attempt.number
         return any(a.firing and a.kind is kind and a.attempt == attempt for a in self.judge.alerts)
+
+    def settle(self, files: Sequence[FollowedFile]) -> None:
+        sources = (file.source for file in files if file.source is not None)
+        self.tracker.settle({source.id: source.recent_lines for source in sources})
 
     def conclude(self, end: End) -> None:
         self.tracker.abandon_saves()

@@ -6,7 +6,7 @@ come out late, so a `Counter` is cheap to run again over the stored records unde
 """
 
 import math
-from collections import Counter as Tally
+import statistics
 from itertools import pairwise
 
 from msgspec import Struct, field
@@ -136,7 +136,8 @@ class Cadence(Struct, omit_defaults=True):
     fitted: int | None = None
     """The one interval that fits so many dicts before a bar."""
     fits: int = 0
-    first_epoch: float | None = None
+    epochs: list[float] = []
+    """Of the first three dicts."""
     origin: int = 0
     """Worked out from the epoch, where nothing tells from which step the attempt resumed."""
 
@@ -167,7 +168,9 @@ class Cadence(Struct, omit_defaults=True):
         )
         first = self.marks or self.stated
         early_bar = not (first or by_count) and self.beside[0] <= 1 and (interval or 0) > 2
-        first_step = bool(config.logging_first_step) or first[:1] == [1] or early_bar
+        first_step = (
+            bool(config.logging_first_step) or first[:1] == [1] or early_bar or self._starts_early
+        )
         return Rule(interval, first_step, origin, total, by_count, config.eval_steps)
 
     def _from_first_anchor(self, origin: int) -> int | None:
@@ -180,14 +183,22 @@ class Cadence(Struct, omit_defaults=True):
         """The interval, if only one fits so many dicts into a run that took all its steps."""
         if not (attempt.finished and total and self.dicts and self.bursts):
             return None
-        return fit_interval(total - origin, self.dicts)
+        return self.fit(total - origin)
 
+    def fit(self, steps: int) -> int | None:
+        """The interval, if so many dicts in that many steps leave no doubt."""
+        dicts = self.dicts - self._starts_early
+        longest, rest = divmod(steps, dicts)
+        is_only_one = longest == steps // (dicts + 1) + 1
+        return longest if longest > 0 and (is_only_one or (rest == 0 and dicts > 2)) else None
 
-def fit_interval(steps: int, dicts: int) -> int | None:
-    """The interval, if that many dicts in that many steps leave no doubt."""
-    longest, rest = divmod(steps, dicts)
-    is_only_one = longest == steps // (dicts + 1) + 1
-    return longest if longest > 0 and (is_only_one or (rest == 0 and dicts > 2)) else None
+    @property
+    def _starts_early(self) -> bool:
+        """The first epoch is well short of one interval, even if all three were rounded."""
+        if len(self.epochs) < 3 or self.dicts < 2:
+            return False
+        first, second, third = self.epochs
+        return first + 2 * _ROUNDING[EPOCH] < (third - second) / 2
 
 
 def _spacing(steps: list[int], share: float) -> int | None:
@@ -195,5 +206,5 @@ def _spacing(steps: list[int], share: float) -> int | None:
     gaps = [later - earlier for earlier, later in pairwise(steps) if earlier > 1]
     if not gaps:
         return None
-    gap, times = Tally(gaps).most_common(1)[0]
-    return gap if times >= share * len(gaps) else None
+    gap = statistics.mode(gaps)
+    return gap if gaps.count(gap) >= share * len(gaps) else None

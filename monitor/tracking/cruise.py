@@ -161,8 +161,7 @@ class Cruise:
 
     def _last_step(self) -> float:
         """It finishes the attempt, so it is no routine."""
-        config = self._run.config
-        return self._run.attempt.total_steps or config.total_steps or config.max_steps or inf
+        return self._run.planned_steps(self._run.attempt) or inf
 
     def _arrive(self, lane: Lane, step: int, records: list[Record]) -> None:
         attempt, ledger = self._course.of(lane)

@@ -6,7 +6,7 @@ from monitor.model.events import Reading
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
-from monitor.tracking.counting import ENOUGH_ANCHORS, Counter, fit_interval, is_twin
+from monitor.tracking.counting import ENOUGH_ANCHORS, Counter, is_twin
 from monitor.tracking.readings import BESIDE_THE_BAR, Placer
 from monitor.tracking.state import Lane, Ledger
 
@@ -37,14 +37,16 @@ class DictPlacer:
         attempt, ledger = self.course.of(lane)
         cadence = ledger.cadence
         if cadence.bursts and not cadence.marks:
-            fitted = fit_interval(bar - (attempt.resumed_from or 0), cadence.dicts)
+            fitted = cadence.fit(bar - (attempt.resumed_from or 0))
             if fitted is not None and fitted != cadence.fitted and cadence.fits < ENOUGH_ANCHORS:
                 cadence.fitted, cadence.fits = fitted, cadence.fits + 1
                 self.revise(attempt, ledger)
 
     def revise(self, attempt: Attempt, ledger: Ledger) -> None:
         self._guess_origin(attempt, ledger)
-        total = attempt.total_steps or self.course.planned_steps(attempt)
+        total = self.run.planned_steps(attempt)
+        if total and (ledger.stated_step or 0) > total:
+            total = None
         rule = ledger.cadence.rule(attempt, self.run.config, total)
         if rule != ledger.counter.rule:
             ledger.counter.follow(rule, ledger.cadence.dicts)
@@ -86,9 +88,9 @@ class DictPlacer:
         self.placer.show_life(lane, attempt, ledger)
         if stint.dicts <= cadence.dicts:
             return
-        if cadence.dicts == 0:
-            cadence.first_epoch = epoch
-        news = cadence.dicts == 0
+        news = cadence.dicts < 3
+        if news and epoch is not None:
+            cadence.epochs.append(epoch)
         if bar is None and cadence.dicts and not cadence.bursts:
             news = cadence.bursts = True
         elif bar is not None and not cadence.bursts:
@@ -129,6 +131,8 @@ class DictPlacer:
             not attempt.trained and stint.bar is not None and stint.bar == attempt.total_steps
         )
         bar = (attempt.resumed_from or 0) if is_own_bar else stint.bar
+        if is_own_bar:
+            self.course.forget_doubtful_bar(lane)
         step = ledger.counter.count(reading.metrics, bar)
         self.outlet.pending.moved = True
         self._keep(lane, reading, step, bar)
@@ -159,7 +163,7 @@ class DictPlacer:
         if attempt.number == 1 or attempt.resumed_from or cadence.beside or cadence.marks:
             return
         earlier = self.state.ledgers[attempt.number - 2].counter
-        step, interval = earlier.step_at(cadence.first_epoch), earlier.rule.interval
+        step, interval = earlier.step_at(next(iter(cadence.epochs), None)), earlier.rule.interval
         if step and interval:
             cadence.origin = max(0, round(step / interval) - 1) * interval
 

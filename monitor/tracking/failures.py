@@ -6,6 +6,7 @@ from monitor.model.events import Cause, Failure
 
 _EXPLAINS_A_KILL = {Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.OUT_OF_MEMORY, Cause.HARDWARE}
 _ROOT_CAUSES = {Cause.OUT_OF_MEMORY, Cause.DISK_FULL, Cause.HARDWARE, Cause.LOSS_SCALE_MINIMUM}
+_ONE_DEATH_SECONDS = 120.0
 _BY_THE_SCHEDULER = {Cause.TIME_LIMIT, Cause.PREEMPTED}
 
 
@@ -35,3 +36,20 @@ def _says_more(known: Failure, later: Failure, same_file: bool) -> bool:
     if Cause.NCCL in (known.cause, later.cause):
         return known.cause is Cause.NCCL and later.cause is not Cause.KILLED
     return known.at is not None and later.at is not None and later.at < known.at
+
+
+def episodes(failures: list[Failure]) -> list[list[Failure]]:
+    """One file's errors, parted where one death is over and another begins."""
+    parted: list[list[Failure]] = [[]]
+    for failure in failures:
+        notices = [earlier for earlier in parted[-1] if earlier.final]
+        if notices and _is_new_trouble(notices[0], failure):
+            parted.append([])
+        parted[-1].append(failure)
+    return parted
+
+
+def _is_new_trouble(notice: Failure, failure: Failure) -> bool:
+    if notice.at is not None and failure.at is not None:
+        return failure.at - notice.at > _ONE_DEATH_SECONDS
+    return not (failure.final or failure.echo or failure.cause in (Cause.KILLED, Cause.NCCL))

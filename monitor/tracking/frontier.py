@@ -1,5 +1,6 @@
 """Lets each step's value through to the detectors once, whichever file brings it first."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
@@ -17,6 +18,8 @@ class Frontier(Struct):
     last: dict[str, int] = {}
     missed: bool = False
     """A value turned up from before the first one judged, so a replay is due."""
+    doubted: bool = False
+    """So did a NaN, as the copy of a loss: one rank may have it alone."""
 
     def admit(self, record: Record) -> Record | None:
         """The record without its copies of values already judged."""
@@ -33,6 +36,8 @@ class Frontier(Struct):
                 last[name] = step
             else:
                 copies.append(name)
+                if name == LOSS and not (self.doubted or math.isfinite(metrics[name])):
+                    self.missed = self.doubted = True
                 if step < self.first[name]:
                     self.first[name] = step
                     self.missed = True

@@ -16,9 +16,10 @@ from msgspec import Struct, field
 from monitor.model.events import Configured, Event, Launch, Saved
 from monitor.tracking import layout
 from monitor.tracking.layout import SHARED
+from monitor.tracking.leftovers import OLDER_SECONDS
 from monitor.tracking.likeness import Likeness
 
-_NAMING = frozenset((Configured, Saved, Launch))
+_NAMING = frozenset((Configured, Saved))
 MAX_OUTPUTS = 8
 
 
@@ -54,6 +55,8 @@ class Job(Struct, eq=False):
     """The folder and key of each artifact that it owns."""
     outputs: list[str] = []
     """Output folders, as its logs write them."""
+    written: float = 0.0
+    """When its logs were last written."""
     likeness: Likeness = field(default_factory=Likeness)
 
     def key(self, name: str) -> str:
@@ -78,8 +81,6 @@ def output_folders(events: Iterable[Event]) -> list[str]:
             named[normpath(event.config.output_dir)] = None
         elif isinstance(event, Saved):
             named[_output_of(event.path)] = None
-        elif isinstance(event, Launch) and event.checkpoint:
-            named[_output_of(event.checkpoint)] = None
     return [folder for folder in named if folder not in (".", "/")][:MAX_OUTPUTS]
 
 
@@ -135,12 +136,12 @@ class Grouping:
     def owner_of_log(self, folder: str, key: str) -> Job | None:
         consoles = [job for job in self.jobs_at(folder) if job.keys and not job.pinned]
         for job in consoles:
-            if key in job.keys:
+            if any(layout.are_partners(key, other) for other in job.keys):
                 return job
         if len(consoles) != 1:
             return None
         keys = consoles[0].keys
-        if key.startswith("copy ") and any(other.startswith("copy ") for other in keys):
+        if key.startswith("copy ") and all(other.startswith("copy ") for other in keys):
             return None  # of another launch, which may be another job
         return consoles[0] if layout.is_copy(key) or all(map(layout.is_copy, keys)) else None
 
@@ -178,7 +179,7 @@ class Grouping:
                 yield newer, older
                 return
 
-    def resumed_job(self, job: Job) -> Job | None:
+    def resumed_job(self, job: Job, launches: Iterable[Launch]) -> Job | None:
         """The job that this log, which says that it resumes, goes on from."""
         earlier = [
             other
@@ -186,7 +187,9 @@ class Grouping:
             for other in self.jobs_at(above)
             if other is not job and other.keys and not other.pinned
         ]
-        by_output = [other for other in earlier if set(job.outputs) & set(other.outputs)]
+        # One that saves somewhere else is a branch, and a job of its own.
+        loaded = {_output_of(launch.checkpoint) for launch in launches if launch.checkpoint}
+        by_output = [other for other in earlier if set(job.outputs or loaded) & set(other.outputs)]
         by_name = [
             other
             for other in earlier
@@ -259,7 +262,8 @@ class Grouping:
         if other.pinned or not other.keys:
             return False
         bland = all(map(layout.is_bland, one.keys)) or all(map(layout.is_bland, other.keys))
-        return bland and one.likeness.matches(other.likeness)
+        together = abs(one.written - other.written) < OLDER_SECONDS
+        return bland and together and one.likeness.matches(other.likeness)
 
 
 def _names(job: Job, folder: str) -> bool:

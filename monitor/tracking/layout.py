@@ -26,21 +26,27 @@ _ROTATION = re.compile(r"(?<=\.log|\.out|\.err|\.txt)(\.\d{1,2}|-\d{8})(\.gz)?$"
 _PBS_STREAM = re.compile(r"\.[oe](\d+)$")
 _WORD_EDGE = r"(?<![a-z0-9])(?:%s)(?![a-z0-9])"
 _STREAM_OR_RANK = re.compile(
-    _WORD_EDGE % r"(?:std)?(?:out|err)|output|errors?|(?:global|local|node)?[-_]?rank[-_]?\d+"
+    _WORD_EDGE
+    % r"(?:std)?(?:out|err)|output|errors?|(?<!lora.)(?:global|local|node)?[-_]?rank[-_]?\d+"
     + "|"
-    + _WORD_EDGE % r"(?:node|worker|task|proc)[-_]?\d+"
+    + _WORD_EDGE % r"(?:node|worker|proc)[-_]?\d+"
 )
 _JOB_ID = re.compile(r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?)$")
-_COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank|\d{1,3}")
+_COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank")
 _COPY_OF_A_LAUNCH = re.compile(r"(?:run-(\d{8}_\d{6})-\w+/files/output\.log|/log_(\d{10})\.txt)$")
 _PLAIN_METRICS = re.compile(
     r"metrics|trainer_log|logging|scalars|results|history|progress|stats|logs?"
     r"|(train|training|eval|val|valid|test)(_(log|logs|metrics|history|results|stats))?"
 )
 _BLAND_NAME = re.compile(r"train(ing)?([-_]log)?|nohup|console|run|main|job|finetune|pretrain")
+_CHORE = re.compile(
+    _WORD_EDGE % "pip|conda|install|setup|build|download|eval|infer(ence)?|tensorboard|jupyter"
+)
+_TORCHRUN_TRY = re.compile(r"/attempt_([1-9]\d*)/\d+/[^/]+$")
 _TIMESTAMP = re.compile(r"\d{4}-?\d\d-?\d\d[-_t ]?\d\d[-:_]?\d\d([-:_]?\d\d)?")
 _LOG_NAME = re.compile(r"\.(log|out|err|stdout|stderr|[oe]\d+)(\.gz)?$")
 
+STATE_KEY = "trainer_state"
 SHARED = ""
 """The key of a file whose name says only which stream, rank or copy of a job it is."""
 
@@ -65,17 +71,40 @@ def job_key(path: str, kind: FileKind) -> str:
     """The same for the files of one job in a folder, and different for two jobs."""
     if kind is FileKind.EVENTS:
         return SHARED
-    number = scheduler_id(path)
-    if number is not None:
-        return f"job {number}"
     launch = _COPY_OF_A_LAUNCH.search(path)
     if launch:
         return f"copy {launch[1] or launch[2]}"
-    words = re.split(r"[-_. ]+", _STREAM_OR_RANK.sub("", stem(path).lower()))
-    key = "_".join(filter(None, words))
-    plain = _COPY if kind is FileKind.LOG else _PLAIN_METRICS
-    numbered = kind is FileKind.LOG and key.isdigit() and key == stem(path)
-    return SHARED if plain.fullmatch(key) and not numbered else key
+    number, name = scheduler_id(path), stem(path).lower()
+    if number is not None:
+        name = re.sub(rf"slurm|{number}", "", name)
+    key = "_".join(filter(None, re.split(r"[-_. ]+", _STREAM_OR_RANK.sub("", name))))
+    if (_COPY if kind is FileKind.LOG else _PLAIN_METRICS).fullmatch(key):
+        key = SHARED
+    if number is None:
+        return key
+    return f"job {number}" if is_bland(key) else f"job {number} {key}"
+
+
+def are_partners(one_key: str, other_key: str) -> bool:
+    """`bert_123456.out` goes with `error_123456.err`, but not with `gpt_123456.out`."""
+    shorter, longer = sorted((one_key, other_key), key=len)
+    return shorter == longer or (shorter.startswith("job ") and longer.startswith(f"{shorter} "))
+
+
+def launch_of(path: str, key: str) -> str:
+    """The same for the logs that one launch writes; torchrun gives each try a folder."""
+    tried = _TORCHRUN_TRY.search(path)
+    launch = " ".join(key.split(" ")[:2]) if key.startswith("job ") else key
+    return f"{launch} try {tried[1]}" if tried else launch
+
+
+def is_a_later_try(path: str) -> bool:
+    return _TORCHRUN_TRY.search(path) is not None
+
+
+def is_a_chore(key: str) -> bool:
+    """Its name says that it is the log of something other than training."""
+    return _CHORE.search(key) is not None
 
 
 def scheduler_id(path: str) -> str | None:

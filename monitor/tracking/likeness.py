@@ -42,9 +42,16 @@ class Likeness(Struct):
         return news
 
     def matches(self, other: "Likeness") -> bool:
+        by_order = list(zip(self.opening, other.opening, strict=False))
+        return _agree(self._by_step(other)) or _agree(by_order)
+
+    def contradicts(self, other: "Likeness") -> bool:
+        pairs = self._by_step(other)
+        return len(pairs) >= ENOUGH and not any(_are_close(*pair) for pair in pairs)
+
+    def _by_step(self, other: "Likeness") -> list[tuple[float, float]]:
         steps = self.at_step.keys() & other.at_step.keys()
-        by_step = [(self.at_step[step], other.at_step[step]) for step in steps]
-        return _agree(by_step) or _agree(list(zip(self.opening, other.opening, strict=False)))
+        return [(self.at_step[step], other.at_step[step]) for step in steps]
 
     def _add(self, step: int | None, loss: float, opening: bool) -> None:
         if opening and step not in self.at_step:
@@ -54,6 +61,10 @@ class Likeness(Struct):
 
 
 def _agree(pairs: list[tuple[float, float]]) -> bool:
-    # A console shows three or four digits; and a loss that never changes proves nothing.
-    close = all(math.isclose(one, other, rel_tol=4e-3, abs_tol=1e-4) for one, other in pairs)
-    return close and len({one for one, _ in pairs}) >= ENOUGH
+    # A loss that never changes proves nothing.
+    return all(_are_close(*pair) for pair in pairs) and len({one for one, _ in pairs}) >= ENOUGH
+
+
+def _are_close(one: float, other: float) -> bool:
+    """To the three or four digits that a console shows."""
+    return math.isclose(one, other, rel_tol=4e-3, abs_tol=1e-4)

@@ -28,8 +28,7 @@ BUFFERED = Note(
 def total_steps(run: RunState) -> int | None:
     """As the newest attempt plans it; one that died before saying so inherits the plan."""
     said = (attempt.total_steps for attempt in reversed(run.attempts))
-    planned = run.attempt.total_steps or run.config.total_steps or run.config.max_steps
-    total = planned or next(filter(None, said), None)
+    total = run.planned_steps(run.attempt) or next(filter(None, said), None)
     return None if total and (run.attempt.step or 0) > total + 1 else total
 
 

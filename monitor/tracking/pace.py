@@ -92,6 +92,10 @@ class Pace(Struct):
         if self.source_id is None:
             self.began_at, self.ready_at = self.began_at or at, at
 
+    def timestamp(self) -> float | None:
+        """Of the latest step."""
+        return self.time if self.clock is Clock.TIMESTAMP else None
+
     def report(self) -> float | None:
         """The mean length of the steps since this was last asked."""
         (steps, seconds), self.unreported = self.unreported, (0, 0.0)

@@ -8,6 +8,7 @@ from monitor.model.stored import EventKind, RunEvent
 from monitor.model.values import COMMON_METRICS, EVAL_LOSS, LOSS, LOSS_SCALE
 from monitor.tracking.attempts import Course
 from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.fate import FLUSH_SECONDS
 from monitor.tracking.state import Lane, Ledger, Stint
 
 LATE_LINES = 3
@@ -28,12 +29,12 @@ class Placer:
         self.outlet = course.outlet
 
     def stated(self, lane: Lane, reading: Reading, step: int) -> None:
-        if lane.reread_to is not None and step <= lane.reread_to:
+        if lane.kind is FileKind.TABLE and self._is_known_row(lane, reading, step):
             return
         metrics = reading.metrics
         if LOSS in metrics:
             self._watch_for_restart(lane, reading, step)
-        attempt, ledger = self._enter(lane, step, reading.at)
+        attempt, ledger = self._enter(lane, step, reading.at, is_bar=False)
         if LOSS in metrics:
             self._note_loss_step(lane.stint, ledger, step)
         if ledger.doubtful_source == lane.source_id and not attempt.trained:
@@ -78,7 +79,7 @@ class Placer:
         step = bar.step
         if bar.provisional and step <= (lane.stint.step or 0):
             return
-        attempt, ledger = self._enter(lane, step, bar.at)
+        attempt, ledger = self._enter(lane, step, bar.at, is_bar=bar.elapsed is not None)
         stint = lane.stint
         if not bar.sure and attempt.trained and bar.total_steps != attempt.total_steps:
             self.outlet.pending.moved = True
@@ -120,7 +121,7 @@ class Placer:
                 Record(scale, step, attempt.number, lane.source_id, Fidelity.PRINTED, event.at)
             )
         if attempt is not self.run.attempt:
-            pending.replay = True
+            self.state.replay_due = True
             return
         if after is not None:
             self.run.loss_scale = after
@@ -165,7 +166,7 @@ class Placer:
         self.outlet.pending.records.append(record)
         if attempt != len(self.run.attempts):
             # At rest the console is read first; its losses may have been lost in a buffer.
-            self.outlet.pending.replay |= not self.course.live and LOSS in metrics
+            self.state.replay_due |= not self.course.arrival.live and LOSS in metrics
             return
         news = self.state.frontier.admit(record)
         if news is None:
@@ -176,14 +177,16 @@ class Placer:
         if EVAL_LOSS in news.metrics and LOSS not in metrics:
             pace.announce(Phase.EVALUATING, step)
 
-    def _enter(self, lane: Lane, step: int, at: float | None) -> tuple[Attempt, Ledger]:
+    def _enter(
+        self, lane: Lane, step: int, at: float | None, *, is_bar: bool
+    ) -> tuple[Attempt, Ledger]:
         attempts = self.run.attempts
         if lane.stint.attempt < len(attempts):
             self.course.catch_up(lane, step)
         index = lane.stint.attempt - 1
         attempt, ledger = attempts[index], self.state.ledgers[index]
         unusual = attempt.failure is not None or not lane.stint.used
-        if unusual and self.course.relaunched_unannounced(lane, step, at):
+        if unusual and self.course.relaunched_unannounced(lane, step, at, is_bar=is_bar):
             self.course.restart(lane, at)
             return self.course.of(lane)
         return attempt, ledger
@@ -236,6 +239,19 @@ class Placer:
             if attempt.step == attempt.total_steps and total > (attempt.step or 0):
                 attempt.finished = False  # that was one epoch's end
             attempt.total_steps = total
+
+    def _is_known_row(self, lane: Lane, reading: Reading, step: int) -> bool:
+        """A table that gains a column is rewritten at once; a relaunch's differs or grows."""
+        loss = reading.metrics.get(LOSS)
+        first = None if loss is None else lane.first_loss or (step, loss)
+        if lane.reread_to is not None and step <= lane.reread_to:
+            differs = first is not None and step <= first[0] and (step, loss) != first
+            if not differs and self.course.arrival.written < lane.reread_from + FLUSH_SECONDS:
+                return True
+            self.course.restart(lane, reading.at)
+            first = lane.first_loss = None if loss is None else (step, loss)
+        lane.reread_to, lane.first_loss = None, first or lane.first_loss
+        return False
 
     def _watch_for_restart(self, lane: Lane, reading: Reading, step: int) -> None:
         if lane.kind is FileKind.EVENTS:

@@ -5,11 +5,20 @@ from enum import IntEnum
 from msgspec import Struct, field
 
 from monitor.model.config import RunConfig
+from monitor.model.events import Failure
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
 from monitor.tracking.counting import Cadence, Counter
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.pace import Pace
+
+
+class Arrival(Struct):
+    """Of the bytes in hand."""
+
+    written: float = 0.0
+    live: bool = False
+    """They are being read as they come, so they belong to the newest attempt."""
 
 
 class Stint(Struct, omit_defaults=True):
@@ -47,7 +56,12 @@ class Lane(Struct, omit_defaults=True):
     has_steps: bool = False
     last_at: float | None = None
     reread_to: int | None = None
-    """A table was rewritten in place; rows up to this step are known."""
+    """A table was rewritten in place; rows up to this step are known, if it is the same table."""
+    reread_from: float = 0.0
+    first_loss: tuple[int, float] | None = None
+    held: list[Failure] = []
+    """Errors that are yet to be placed in an attempt."""
+    held_written: float = 0.0
 
 
 class Ledger(Struct, omit_defaults=True):
@@ -66,9 +80,18 @@ class Ledger(Struct, omit_defaults=True):
     """How far `trainer_state.json` has been read: each one repeats the whole history."""
     failure_source: int | None = None
     failure_written: float = 0.0
+    failure_clock: float = 0.0
+    """How long the attempt had trained by then."""
+    outlived_at: float | None = None
+    """When another file first showed a step after the failure."""
     progress_source: int | None = None
     progress_written: float | None = None
     """File times: the only clock that two files share."""
+
+    def outline(self) -> "Ledger":
+        """Enough that nothing is counted twice."""
+        cadence = Cadence(dicts=self.cadence.dicts, evals=self.cadence.evals)
+        return Ledger(self.stated_step, None, cadence, overflows=self.overflows)
 
 
 class Authority(IntEnum):
@@ -87,3 +110,8 @@ class TrackerState(Struct):
     pace: Pace = field(default_factory=Pace)
     frontier: Frontier = field(default_factory=Frontier)
     earlier_pace: float | None = None
+    replay_due: bool = False
+    """Earlier history has turned up, and the detectors are to go over it once all is read."""
+
+    def has_console(self) -> bool:
+        return any(lane.kind is FileKind.LOG and lane.has_steps for lane in self.lanes.values())

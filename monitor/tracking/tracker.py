@@ -1,6 +1,6 @@
 """Folds the events of one run's files into its state."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
@@ -24,9 +24,10 @@ from monitor.model.signals import CheckpointChanged, Record, Signal
 from monitor.model.stored import EventKind, RunEvent
 from monitor.model.values import LOSS
 from monitor.tracking import checkpoints
-from monitor.tracking.attempts import FLUSH_SECONDS, Course
+from monitor.tracking.attempts import Course
 from monitor.tracking.cruise import Cruise
 from monitor.tracking.dicts import DictPlacer
+from monitor.tracking.fate import FLUSH_SECONDS
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.readings import Placer
 from monitor.tracking.state import Authority, Lane, Stint, TrackerState
@@ -34,8 +35,6 @@ from monitor.tracking.yields import Outlet, Yield
 
 NO_FILE = 0
 """Stands for the operating system or the scheduler where a source id is due."""
-UNTIMED_SECONDS = 86400.0
-"""How long a launch is taken to have run if its log has no clock."""
 
 
 class Tracker:
@@ -43,6 +42,7 @@ class Tracker:
         self.state, self.run = state, state.run
         self._outlet = Outlet(observe)
         self.course = Course(state, self._outlet)
+        self._fate, self._arrival = self.course.fate, self.course.arrival
         self._placer = Placer(self.course)
         self.dicts = DictPlacer(self._placer)
         self._cruise = Cruise(self.course)
@@ -61,39 +61,45 @@ class Tracker:
             first = self.run.attempt.number
         lanes[source_id] = Lane(source_id, kind, group, first, Stint(first))
 
-    def outdates(self, written: float) -> bool:
-        """A file last written then is from before the console log's newest launch."""
-        ledger, ran_for = self.state.ledgers[-1], self.state.pace.seconds
-        if ledger.progress_written is None or not self.course.has_console():
-            return False
-        return written < ledger.progress_written - (ran_for or UNTIMED_SECONDS) - FLUSH_SECONDS
-
-    def history_in(self, events: Iterable[Event]) -> list[Event]:
-        """Of an outdated file, the readings that the newest launch was resumed from."""
-        bounds = [attempt.step or 0 for attempt in self.run.attempts[:-1]]
-        first_loss = self.state.ledgers[-1].cadence.stated[:1]
-        start = self.run.attempt.resumed_from or (first_loss[0] - 1 if first_loss else 0)
-        bound = max([*bounds, start])
-        return [e for e in events if isinstance(e, Reading) and (e.step or bound + 1) <= bound]
-
-    def rewind(self, source_id: int) -> None:
+    def rewind(self, source_id: int, written: float) -> None:
         """The file was overwritten from its start."""
         lane = self.state.lanes[source_id]
+        self._arrival.written, self._arrival.live = written, True
+        self._fate.release(lane)
         if lane.kind is FileKind.TABLE:
-            lane.reread_to = lane.stint.step
-        elif lane.stint.used:
-            self.course.live = True
+            lane.reread_to, lane.reread_from = lane.stint.step, written
+        elif lane.stint.used and (lane.has_steps or not self.state.has_console()):
             self.course.restart(lane, None)
+        else:
+            lane.stint = Stint(self.run.attempt.number)
+
+    def revive(self, events: Sequence[Event], written: float) -> None:
+        """The job was gone, so a fresh error is from a launch that died at once."""
+        ledger = self.state.ledgers[-1]
+        is_late = (
+            written > max(ledger.failure_written, ledger.progress_written or 0) + FLUSH_SECONDS
+        )
+        sign = next(
+            (e for e in events if isinstance(e, Failure | Launch | Progress | Reading)), None
+        )
+        if is_late and isinstance(sign, Failure) and not (sign.final or sign.echo):
+            self.course.begin(sign.at)
 
     def feed(self, source_id: int, events: Sequence[Event], written: float, *, live: bool) -> None:
-        self.course.written, self.course.live = written, live
+        self._arrival.written, self._arrival.live = written, live
         lane = self.state.lanes[source_id]
         self._fold(lane, self._cruise.unusual(lane, events), Authority.LOG)
+
+    def settle(self, last_lines: Mapping[int, Sequence[str]]) -> None:
+        """All the files have been read to their ends, which are given by source id."""
+        self._fate.place_held(last_lines)
+        self._outlet.pending.replay |= self.state.replay_due or self.state.frontier.missed
+        self.state.replay_due = self.state.frontier.missed = False
 
     def feed_document(
         self, source_id: int, events: Sequence[Event], written: float, *, live: bool
     ) -> None:
-        self.course.written, self.course.live = written, False
+        self._arrival.written, self._arrival.live = written, False
         steps = [e.step for e in events if isinstance(e, Reading | Progress) and e.step is not None]
         lane = Lane(source_id, FileKind.DOCUMENT, "")
         if not steps:
@@ -113,9 +119,9 @@ class Tracker:
     def end(self, ending: Failure | Finish) -> None:
         """The job is gone, by the word of the operating system or the scheduler."""
         if isinstance(ending, Failure):
-            self.course.fail(NO_FILE, self.run.attempt, ending)
+            self._fate.fail(NO_FILE, self.run.attempt, ending, self._arrival.written)
         else:
-            self.course.mark_finished(self.run.attempt, None)
+            self._fate.mark_finished(self.run.attempt, None)
 
     def see_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.update_checkpoints(checkpoints.found(self.run, checkpoint))
@@ -146,7 +152,7 @@ class Tracker:
 
     def retrace(self, batches: Iterable[Sequence[Signal]]) -> Iterator[Sequence[Signal]]:
         """Passes a replay through, and takes from it how far each metric has been judged."""
-        frontier = self.state.frontier = Frontier()
+        frontier = self.state.frontier = Frontier(doubted=self.state.frontier.doubted)
         for batch in batches:
             for signal in batch:
                 if isinstance(signal, Record) and signal.attempt == self.run.attempt.number:
@@ -155,14 +161,14 @@ class Tracker:
 
     def take(self) -> Yield:
         taken = self._outlet.take()
-        taken.replay |= self.state.frontier.missed
-        self.state.frontier.missed = False
         self.run.seconds_per_step = self.state.pace.seconds_per_step()
         return taken
 
     def _fold(self, lane: Lane, events: Iterable[Event], authority: Authority) -> None:
         placer, run = self._placer, self.run
         for event in events:
+            if lane.held and isinstance(event, Reading | Progress | Launch | Finish):
+                self._fate.release(lane)
             if isinstance(event, Reading):
                 if event.step is not None:
                     placer.stated(lane, event, event.step)
@@ -177,9 +183,8 @@ class Tracker:
             else:
                 self._fold_other(lane, event, authority)
                 settled = True
-            attempt, config = run.attempts[lane.stint.attempt - 1], run.config
-            total = attempt.total_steps or config.total_steps or config.max_steps
-            if attempt.step == total and settled and not attempt.finished:
+            attempt = run.attempts[lane.stint.attempt - 1]
+            if settled and not attempt.finished:
                 self.course.finish_if_done(attempt, event.at)
         self.dicts.revise(*self.course.of(lane))
 
@@ -209,7 +214,7 @@ class Tracker:
             case Finish():
                 self.course.catch_up(lane, event.step)
                 lane.stint.used = True
-                self.course.finish(lane.source_id, self.course.of(lane)[0], event)
+                self._fate.finish(lane.source_id, self.course.of(lane)[0], event)
             case Failure():
                 self._fold_failure(lane, event)
 
@@ -223,7 +228,7 @@ class Tracker:
     def _fold_activity(self, lane: Lane, event: Activity) -> None:
         attempt = self.run.attempt
         behind = lane.stint.step is not None and lane.stint.step + 1 < (attempt.step or 0)
-        if lane.kind is FileKind.DOCUMENT or (behind and not self.course.live):
+        if lane.kind is FileKind.DOCUMENT or (behind and not self._arrival.live):
             return
         self._outlet.pending.moved = True
         self.run.phase = None if event.done else event.phase
@@ -231,15 +236,14 @@ class Tracker:
             self.state.pace.announce(event.phase, attempt.step)
 
     def _fold_failure(self, lane: Lane, failure: Failure) -> None:
-        attempts = self.run.attempts
-        number = len(attempts) if self.course.live else lane.stint.attempt
-        # A file of errors alone cannot say which launch it speaks of; not one that ended well.
-        while not lane.has_steps and number < len(attempts) and attempts[number - 1].finished:
-            number += 1
-        if number != lane.stint.attempt:
-            lane.stint = Stint(number)
+        if self._arrival.live and lane.stint.attempt != self.run.attempt.number:
+            lane.stint = Stint(self.run.attempt.number)
         lane.stint.used = True
-        self.course.fail(lane.source_id, attempts[number - 1], failure)
+        if lane.has_steps or lane.stint.bar is not None or (self._arrival.live and not lane.held):
+            attempt = self.course.of(lane)[0]
+            self._fate.fail(lane.source_id, attempt, failure, self._arrival.written)
+        else:
+            self._fate.hold(lane, failure)
 
     def _configure(self, config: RunConfig, authority: Authority) -> None:
         layers = self.state.configs
@@ -254,12 +258,12 @@ class Tracker:
         self.run.config = merged
         for attempt, ledger in zip(self.run.attempts, self.state.ledgers, strict=True):
             self.dicts.revise(attempt, ledger)
-        self._outlet.pending.replay |= schedule_changed and LOSS in self.state.frontier.last
+        self.state.replay_due |= schedule_changed and LOSS in self.state.frontier.last
 
     def _author_of_state(self, step: int, *, live: bool) -> int:
         """The attempt that wrote a state file at this step."""
         ledger = self.state.ledgers[-1]
-        later = self.course.written > (ledger.progress_written or 0) + FLUSH_SECONDS
+        later = self._arrival.written > (ledger.progress_written or 0) + FLUSH_SECONDS
         if live and later and step < ledger.state_step and not self.state.lanes:
             self.course.begin(None)
         for attempt in reversed(self.run.attempts):

@@ -11,6 +11,9 @@ TRACEBACK = (
     "    trainer.train()\n"
     "ValueError: bad batch\n"
 )
+TIME_LIMIT = (
+    "slurmstepd: error: *** JOB 7001 ON n1 CANCELLED AT 2026-03-01T10:05:00 DUE TO TIME LIMIT ***\n"
+)
 
 
 def loss_at(step, seed=0):
@@ -111,3 +114,9 @@ def write_tree(folder, files):
     for name, content in files.items():
         append(folder / name, content)
     return folder
+
+
+def loop_log(first, last, seed=0, nan_from=math.inf):
+    """A hand-written loop, with no clock."""
+    losses = ((s, math.nan if s >= nan_from else loss_at(s, seed)) for s in range(first, last + 1))
+    return "".join(f"step {step}/1000 | loss {loss:.4f} | lr 1e-4\n" for step, loss in losses)

@@ -7,8 +7,10 @@ import pytest
 
 from tests.support import event_files
 from tests.support.logs import (
+    TIME_LIMIT,
     TRACEBACK,
     bar,
+    loop_log,
     loss_at,
     megatron_line,
     megatron_log,
@@ -21,9 +23,6 @@ from tests.support.scanning import run_of, scanned
 
 OOM = TRACEBACK.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
 NCCL = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8) ran for 600041\n"
-TIME_LIMIT = (
-    "slurmstepd: error: *** JOB 7001 ON n1 CANCELLED AT 2026-03-01T10:05:00 DUE TO TIME LIMIT ***\n"
-)
 
 
 def outcome(run):
@@ -167,3 +166,53 @@ def test_a_root_cause_explains_the_plain_error_before_it(tmp_path):
     full = TRACEBACK.replace("ValueError: bad batch", "OSError: [Errno 28] No space left on device")
     run = run_of(tmp_path, {"train.log": megatron_log(1, 9) + TRACEBACK + full + NCCL})
     assert run["cause"] == "disk_full"
+
+
+WARNINGS = "UserWarning: slow\n" * 2000
+REQUEUED = megatron_log(1, 100) + megatron_log(81, 200)
+BANNER = "***** Running training *****\n"
+
+
+@pytest.mark.parametrize(
+    ("out", "err", "err_age", "expected"),
+    [
+        (REQUEUED, TIME_LIMIT + TRACEBACK, 0, ("failed", "exception", 2, 200)),
+        (REQUEUED, TIME_LIMIT, 9000, ("unfinished", None, 2, 200)),
+        (megatron_log(1, 100) + "Job ended\n", TRACEBACK, 10, ("failed", "exception", 1, 100)),
+        (BANNER + megatron_log(1, 9), WARNINGS + TRACEBACK, 0, ("failed", "exception", 1, 9)),
+        (megatron_log(1, 9, total=9), TRACEBACK + WARNINGS, 0, ("finished", None, 1, 9)),
+        (megatron_log(1, 9, total=9), WARNINGS + TRACEBACK, 0, ("failed", "exception", 1, 9)),
+    ],
+    ids=["two endings", "cured", "epilogue", "big err", "survived", "after the finish"],
+)
+def test_which_attempt_an_error_in_err_ends(tmp_path, out, err, err_age, expected):
+    age(write_tree(tmp_path, {"job.out": out, "job.err": err}) / "job.err", err_age)
+    [run] = scanned(tmp_path)
+    assert outcome(run) == expected
+
+
+def test_training_on_long_after_a_time_limit_is_another_attempt(tmp_path):
+    run = run_of(tmp_path, {"job.out": loop_log(1, 100) + TIME_LIMIT + loop_log(101, 1000)})
+    assert outcome(run) == ("finished", None, 2, 1000)
+
+
+def test_each_of_torchruns_tries_is_an_attempt(tmp_path):
+    files = {
+        "logs/x/attempt_0/0/stdout.log": megatron_log(1, 100),
+        "logs/x/attempt_0/0/stderr.log": TRACEBACK,
+        "logs/x/attempt_1/0/stdout.log": megatron_log(81, 200),
+    }
+    assert outcome(run_of(tmp_path, files)) == ("unfinished", None, 2, 200)
+
+
+def test_a_nan_on_one_rank_alone_is_seen(tmp_path):
+    files = {"rank0.log": loop_log(1, 100), "rank1.log": loop_log(1, 100, nan_from=60)}
+    assert [(a["kind"], a["step"]) for a in run_of(tmp_path, files)["alerts"]] == [("nan", 60)]
+
+
+def test_an_earlier_launchs_wandb_copy_says_nothing_of_this_one(tmp_path):
+    old = "wandb/run-20260301_100000-ab1/files/output.log"
+    files = {old: loop_log(1, 300, seed=1) + TRACEBACK, "train.log": loop_log(1, 100)}
+    age(write_tree(tmp_path, files) / old, 9000)
+    [run] = scanned(tmp_path)
+    assert (outcome(run), run["alerts"]) == (("unfinished", None, 1, 100), [])

@@ -137,3 +137,21 @@ def test_buffered_epoch_losses_do_not_take_the_step_of_the_bar(tmp_path):
     losses = "".join(f"Epoch {epoch} loss: {3 - epoch / 10:.4f}\n" for epoch in (1, 2, 3))
     run = run_of(tmp_path, {"train.log": f"{bars}\n{losses}"})
     assert (run["loss"], run["metrics"]["loss"]["last"]) == ([2.9, 2.8, 2.7], 2.7)
+
+
+def test_the_epochs_show_that_the_first_step_was_logged_too(tmp_path):
+    steps = [1, *range(10, 101, 10)]
+    dicts = "".join(f"{loss_dict(step)}\n" for step in steps)
+    log = f"  Total optimization steps = 100\n{dicts}{ {'train_runtime': 9.5, 'epoch': 1.56} }\n"
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(steps)
+
+
+def test_the_file_with_the_bar_tells_the_attempts_even_if_it_is_the_smaller(tmp_path):
+    files = {
+        f"job.{stream}": chatter
+        + trainer_log(87, 200, only=stream)
+        + trainer_log(200, 200, first=51, only=stream)
+        for stream, chatter in (("out", "config\n" * 9000), ("err", ""))
+    }
+    run = run_of(tmp_path, files)
+    assert (run["attempt"], run["loss"]) == (2, printed(range(10, 201, 10)))

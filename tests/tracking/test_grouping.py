@@ -4,7 +4,14 @@ import pytest
 
 from monitor.settings import Settings
 from tests.support import checkpoints, event_files
-from tests.support.logs import loss_at, megatron_log, trainer_log, trainer_state, write_tree
+from tests.support.logs import (
+    TRACEBACK,
+    loss_at,
+    megatron_log,
+    trainer_log,
+    trainer_state,
+    write_tree,
+)
 from tests.support.scanning import run_of, runs_of, scanned
 
 CONFIG = '{"learning_rate": 3e-05, "save_steps": 50, "fp16": true, "max_steps": 200}'
@@ -86,6 +93,9 @@ def test_two_logs_of_one_job(tmp_path, names):
         (("train.log", "finetune.log"), ["finetune", "train"]),
         (("seed1.log", "seed2.log"), ["seed1", "seed2"]),
         (("1.log", "2.log"), ["1", "2"]),
+        (("output_1.log", "output_2.log"), ["output_1", "output_2"]),
+        (("lora_rank8.log", "lora_rank16.log"), ["lora_rank16", "lora_rank8"]),
+        (("bert_20260301.out", "gpt_20260301.out"), ["bert_20260301", "gpt_20260301"]),
         (("slurm-7001_0.out", "slurm-7001_1.out"), ["slurm-7001_0", "slurm-7001_1"]),
         (("a/seed0/train.log", "b/seed0/train.log"), ["a/seed0", "b/seed0"]),
         (("logs/bert.log", "logs/gpt.log"), ["bert", "gpt"]),
@@ -166,3 +176,19 @@ def test_a_checkpoint_that_rotation_took_is_deleted_and_one_out_of_reach_is_unse
     beside = run_of(tmp_path / "beside", {"train.log": f"{log()}\n{saves}"} | outputs("out"))
     assert [checkpoint["status"] for checkpoint in alone["checkpoints"]] == ["unseen", "unseen"]
     assert [checkpoint["status"] for checkpoint in beside["checkpoints"]] == ["deleted", "whole"]
+
+
+def test_a_failed_chore_beside_a_job_is_no_run(tmp_path):
+    run = run_of(tmp_path, {"train.log": log(), "pip.log": TRACEBACK, "eval.log": TRACEBACK})
+    assert run["alerts"] == []
+
+
+def test_branches_from_one_checkpoint_are_jobs_of_their_own(tmp_path):
+    resuming = "Loading model from base/checkpoint-50.\n  Continuing training from global step 50\n"
+    files = {
+        f"slurm-700{seed}.out": resuming
+        + trainer_log(100, 200, first=51, seed=seed)
+        + f"\nSaving model checkpoint to branch{seed}/checkpoint-100\n"
+        for seed in (1, 2)
+    }
+    assert len(runs_of(tmp_path, files)) == 2

@@ -1,0 +1,80 @@
+"""The daemon's own loop over real files, in this process and on a made-up clock.
+
+A job's life of hours then takes milliseconds. Only the job's process is pretended.
+"""
+
+import os
+import time
+
+from sqlalchemy import text
+
+from monitor.daemon import collecting
+from monitor.model.jobs import JobReport, Liveness
+from monitor.pipeline.tenure import Tenure
+from monitor.settings import Settings
+from monitor.store import queries
+from monitor.store.database import Database
+
+
+class Stage:
+    def __init__(self, folder, monkeypatch):
+        self.folder, self._location = folder / "job", str(folder / "runs.db")
+        self._now, self._reports, self._loop = time.time(), {}, None
+        self.folder.mkdir()
+        monkeypatch.setattr(time, "time", lambda: self._now)
+        monkeypatch.setattr(collecting, "AwakeClock", lambda: time.time)
+        monkeypatch.setattr(collecting.JobWatcher, "take", lambda _: self._take_reports())
+
+    def write(self, name, content, *, mode="ab", age=0):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode) as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+        os.utime(path, (self._now - age,) * 2)
+        return self
+
+    def up(self):
+        self._database = Database.open(self._location)
+        target = collecting.Target([str(self.folder)])
+        self._loop = collecting.Collecting(target, Settings(), self._database, Tenure())
+        return self.wait(0)
+
+    def down(self):
+        if self._loop is not None:
+            self._database.close()
+        self._loop = None
+        return self
+
+    def job_exits(self, code=None):
+        self._reports[1] = JobReport(Liveness.GONE, code)
+        return self.wait(0)
+
+    def wait(self, seconds):
+        if self._loop is not None:
+            self._loop._collector.notice(self._loop._follower.survey(at_rest=False))
+        for passed in (0, seconds):
+            self._now += passed
+            while self._loop is not None and self._loop._turn() <= 0:
+                pass
+        return self
+
+    def runs(self):
+        with self._database.read() as connection:
+            return queries.runs(connection, state=None, limit=100, after=None)[0]
+
+    def outcome(self):
+        [run] = self.runs()
+        return run["state"], run["attempt"], run["step"]
+
+    def sent(self):
+        query = (
+            "SELECT c.type, a.kind FROM alert_changes c JOIN alerts a ON a.id = c.alert_id "
+            "WHERE c.send ORDER BY c.id"
+        )
+        with self._database.read() as connection:
+            rows = connection.execute(text(query)).all()
+        return [kind if change == "alert.firing" else f"{kind} over" for change, kind in rows]
+
+    def _take_reports(self):
+        reports, self._reports = self._reports, {}
+        return reports
