@@ -73,7 +73,6 @@ class Vigil(Oversight):
         lane = run.memory.tracker.lanes.get(ledger.failure_source or 0)
         if run.state.attempt.failure and watch.failed is None and lane and lane.has_steps:
             watch.failed = now - max(0.0, wall - ledger.failure_written)
-        self.caught_up.add(run.id)
 
     def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt

@@ -230,5 +230,7 @@ class Collector:
                     ingest.touch(run).settle(files)
                     run.store_findings(ingest.connection, ingest.writer)
                     self._oversight.catch_up(run, files)
+                if not self._oversight.at_rest:
+                    self._oversight.caught_up.add(run_id)
                 self._unsettled = True
                 return

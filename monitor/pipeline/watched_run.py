@@ -143,7 +143,7 @@ class WatchedRun:
             self.announce_history = False
             writer.announce_firing(self.id)
             for alert in self.judge.alerts:
-                if alert.firing and all(change.alert != alert for change in changes):
+                if alert.firing and is_history:
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
         if not is_history and summary.status is Status.FINISHED is not self._saved_status:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)

@@ -1,5 +1,6 @@
 """Launches, endings and their causes."""
 
+import json
 import os
 import time
 
@@ -19,7 +20,7 @@ from tests.support.logs import (
     trainer_state,
     write_tree,
 )
-from tests.support.scanning import run_of, scanned
+from tests.support.scanning import run_of, runs_of, scanned
 
 OOM = TRACEBACK.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
 NCCL = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=8) ran for 600041\n"
@@ -216,3 +217,12 @@ def test_an_earlier_launchs_wandb_copy_says_nothing_of_this_one(tmp_path):
     age(write_tree(tmp_path, files) / old, 9000)
     [run] = scanned(tmp_path)
     assert (outcome(run), run["alerts"]) == (("unfinished", None, 1, 100), [])
+
+
+def test_a_running_time_beside_every_loss_is_no_finish(tmp_path):
+    state = json.loads(trainer_state(50, 200))
+    state["log_history"] = [entry | {"train_runtime": 3.5} for entry in state["log_history"]]
+    timed = events([10, 20]) + event_files.scalar("train/train_runtime", 3.5, 20)
+    files = {"a/trainer_state.json": json.dumps(state), "b/events.out.tfevents.1.n1": timed}
+    found = [(run["state"], len(run["loss"])) for run in runs_of(tmp_path, files)]
+    assert found == [("unfinished", 5), ("unfinished", 2)]

@@ -18,7 +18,9 @@ from monitor.model.files import Note
 from monitor.model.values import MAX_STEP, dump_state, load_state
 
 _TRAINER_ARGUMENTS = "args/text_summary"
-_TRAINER_CLOSING = "train/train_runtime"
+_TRAINER_RUNTIME = "train/train_runtime"
+"""It opens the closing summary, but a Trainer that counts tokens logs it with every loss too."""
+_TRAINER_AVERAGE = "train/train_loss"
 _LIGHTNING_FOLDER = re.compile(r"(?:^|/)version_\d+/[^/]*$")
 _KERAS_VALIDATION = re.compile(r"evaluation_\w+_vs_iterations")
 
@@ -30,7 +32,7 @@ class _State(Struct, omit_defaults=True):
     step_lag: int | None = None
     """Settled by the first scalar."""
     keras_validation: bool = False
-    closing_step: int | None = None
+    timed_step: int | None = None
     has_steps: bool = False
     has_samples: bool = False
     malformed: int = 0
@@ -108,11 +110,13 @@ class EventFileParser:
             by_lightning = lightning.is_lightning_key(tag) or _LIGHTNING_FOLDER.search(self._name)
             state.step_lag = lightning.STEP_LAG if by_lightning and not state.by_trainer else 0
             state.keras_validation = _KERAS_VALIDATION.fullmatch(tag) is not None
-        if tag == _TRAINER_CLOSING:
-            state.closing_step = step
-            return [*state.series.release(), Finish(step, at=at, line=f"{tag}={value:g}")]
-        if step is not None and step == state.closing_step and tag.startswith("train/"):
-            return []  # The closing averages are no readings.
+        if tag == _TRAINER_RUNTIME:
+            state.timed_step = step
+        if step is not None and step == state.timed_step:
+            if tag == _TRAINER_AVERAGE:
+                return [*state.series.release(), Finish(step, at=at, line=f"{tag}={value:g}")]
+            if tag.startswith(("train/train_", "train/total_flos", "train/epoch")):
+                return []  # The closing averages are no readings.
         name = "validation/events" if state.keras_validation else self._name
         meaning = meaning_of(tag, name, by_trainer=state.by_trainer)
         if meaning is None:
