@@ -102,7 +102,7 @@ class Fleet:
 
     def holders(self):
         join = "runs JOIN leases USING (volume, folder) JOIN collectors c ON c.id = holder"
-        return dict(self.sql(f"SELECT name, c.host FROM {join}"))
+        return dict(self.sql(f"SELECT name, c.host FROM {join} ORDER BY runs.id"))
 
     def seconds_to_store(self, steps):
         def is_stored():
@@ -167,6 +167,15 @@ def megabytes(fleet):
         part: total(each, lambda process: process.memory_full_info().pss) / 1e6
         for part, each in fleet.processes().items()
     }
+
+
+def warm_up(fleet, jobs):
+    """A new run's alerts wait for its collector's backlog, and the newest run's longest."""
+    newest = {host: name for name, host in fleet.holders().items()}.values()
+    for name in newest:
+        jobs.broken[name] = (time.monotonic(), "warm-up")
+        jobs.write(name)
+    seconds_until(lambda: len(fleet.alerts_heard()) >= len(newest))
 
 
 def steady(fleet, jobs, empty):
@@ -260,7 +269,7 @@ def main():
         empty = megabytes(fleet)
         with Jobs(folder / "jobs", options.runs, options.interval) as jobs:
             say("all runs found", f"{fleet.seconds_to_store(dict(jobs.steps)):.1f} s")
-            fleet.seconds_to_store(dict(jobs.steps))
+            warm_up(fleet, jobs)
             steady(fleet, jobs, empty)
             outage(fleet, jobs)
             seconds = takeover(fleet, jobs)
