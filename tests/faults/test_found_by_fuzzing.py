@@ -16,7 +16,8 @@ from monitor.formats.text import TextParser
 from monitor.formats.text.readers.megatron import Megatron
 from monitor.model.files import FileKind
 from tests.support.logs import megatron_line, megatron_log
-from tests.support.text_logs import bar, read, series
+from tests.support.parsing import parse
+from tests.support.text_logs import bar, read, series, settled
 
 
 @pytest.mark.parametrize("target", fuzz.TARGETS)
@@ -72,3 +73,10 @@ def test_a_long_line_does_not_stay_in_the_saved_state():
     events = parser.feed((megatron_log(1, 8) + long_line).encode())
     assert series(events)[-1][0] == 9
     assert len(parser.dump()) < 50_000
+
+
+def test_a_bar_that_jumps_back_for_one_redraw_reads_the_same_at_any_cut():
+    log = "".join(bar(n, 200, seconds=0) for n in (*range(9), 2, *range(9, 30))).encode() + b"\n"
+    whole = settled(parse(FileKind.LOG, "train.log", log)[0])
+    for cut in range(0, len(log), 20):
+        assert settled(parse(FileKind.LOG, "train.log", log, [cut])[0]) == whole

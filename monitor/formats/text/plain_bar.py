@@ -50,10 +50,10 @@ def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> i
         if not (row := match(data, start, end)):
             break
         drawn, digits, minutes, seconds, _, printed = row.groups()
-        if (step := int(digits)) < count:
-            break
         if not printed and row.end() == end and data.count(b"\r", start, end) < length:
             start = ~start
+            break
+        if (step := int(digits)) < count:
             break
         text, elapsed = drawn.decode("utf-8", "replace").lstrip(), _seconds(minutes) + int(seconds)
         if wiped and step != logged_step:
