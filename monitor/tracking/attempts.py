@@ -85,6 +85,7 @@ class Course:
     def forget_doubtful_bar(self, lane: Lane) -> None:
         attempt, ledger = self.of(lane)
         attempt.step = attempt.total_steps = ledger.stated_step = ledger.doubtful_source = None
+        ledger.other_bars = True
         stint = lane.stint
         stint.step = stint.bar = stint.elapsed = stint.clock_offset = None
         stint.bar_is_new = False

@@ -73,8 +73,10 @@ class DictPlacer:
 
     def _place_loss(self, lane: Lane, reading: Reading) -> None:
         metrics, epoch = reading.metrics, reading.metrics.get(EPOCH)
-        if not lane.stint.bar_is_new and metrics[LOSS] and metrics == lane.stint.last_dict:
-            return  # each node prints it when there is no bar
+        counted_to = self.course.of(lane)[1].counter.step or 0
+        bar_moved = lane.stint.bar_is_new and (lane.stint.bar or 0) > counted_to
+        if not bar_moved and metrics[LOSS] and metrics == lane.stint.last_dict:
+            return  # another node or a callback printed it too
         if is_twin(metrics, lane.stint.last_dict):
             self._place_twin(lane, reading)
             return

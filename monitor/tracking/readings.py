@@ -49,6 +49,9 @@ class Placer:
         attempt, ledger = self.course.of(lane)
         step = stint.step
         if LOSS in reading.metrics:
+            elsewhere = self.state.lanes.get(ledger.doubtful_source or 0, lane)
+            if elsewhere is not lane and ledger.other_bars and not attempt.trained:
+                self.course.forget_doubtful_bar(elsewhere)  # a bar an epoch, and no run's total
             self.show_life(lane, attempt, ledger)
             if step is not None and stint.loss_steps[-1:] == [step]:
                 self._notice_burst(stint, attempt, ledger)

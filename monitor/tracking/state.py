@@ -71,6 +71,8 @@ class Ledger(Struct, omit_defaults=True):
     doubtful_source: int | None = None
     """The file whose unconfirmed bar gave `stated_step`."""
     cadence: Cadence = field(default_factory=Cadence)
+    other_bars: bool = False
+    """An unconfirmed bar has already proved to be counting something else."""
     counter: Counter = field(default_factory=Counter)
     overflows: int = 0
     stepless: dict[str, int] = {}

@@ -155,3 +155,15 @@ def test_the_file_with_the_bar_tells_the_attempts_even_if_it_is_the_smaller(tmp_
     }
     run = run_of(tmp_path, files)
     assert (run["attempt"], run["loss"]) == (2, printed(range(10, 201, 10)))
+
+
+def test_a_callback_that_prints_the_dict_again_adds_nothing(tmp_path):
+    log = "".join(f"{bar(step, 200)}{loss_dict(step)}\n" * 2 for step in range(10, 61, 10))
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(range(10, 61, 10))
+
+
+def test_bars_of_single_epochs_in_err_do_not_finish_the_run(tmp_path):
+    bars = "".join(bar(0, size) + bar(size, size) + "\n" for size in (30, 8, 30, 8))
+    losses = "".join(f"Epoch {epoch}/3 Train Loss: {3 - epoch / 10:.4f}\n" for epoch in (1, 2))
+    run = run_of(tmp_path, {"job.err": bars, "job.out": losses})
+    assert (run["state"], run["step"], run["loss"]) == ("unfinished", None, [2.9, 2.8])
