@@ -163,7 +163,7 @@ def test_a_callback_that_prints_the_dict_again_adds_nothing(tmp_path):
 
 
 def test_bars_of_single_epochs_in_err_do_not_finish_the_run(tmp_path):
-    bars = "".join(bar(0, size) + bar(size, size) + "\n" for size in (30, 8, 30, 8))
+    bars = "\n".join("".join(bar(n, size) for n in range(size + 1)) for size in (30, 8, 30, 8))
     losses = "".join(f"Epoch {epoch}/3 Train Loss: {3 - epoch / 10:.4f}\n" for epoch in (1, 2))
     run = run_of(tmp_path, {"job.err": bars, "job.out": losses})
     assert (run["state"], run["step"], run["loss"]) == ("unfinished", None, [2.9, 2.8])
