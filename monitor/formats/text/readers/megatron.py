@@ -1,5 +1,6 @@
 """Megatron-LM, Megatron-DeepSpeed, GPT-NeoX and their many forks."""
 
+import json
 import re
 from functools import lru_cache
 
@@ -12,6 +13,7 @@ from monitor.formats.text.counter import Authority
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import EVIDENCE_CHARS, Line
 from monitor.formats.text.log import Log
+from monitor.formats.text.mappings import parse_numbers
 from monitor.model.events import Overflow, Phase, Reading
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
 
@@ -38,7 +40,8 @@ class _Layout(Struct):
     """A run prints the same fields on each line, so one regex can take them all at once."""
 
     regex: re.Pattern[bytes]
-    names: tuple[str, ...]
+    template: bytes
+    """A JSON object of the metrics, with a place for each number."""
     time_key: str
     counter: int
     """The group that holds the step; 1 to 3 hold the line, its minute and its second."""
@@ -48,7 +51,7 @@ class _Layout(Struct):
 @lru_cache(maxsize=64)
 def _layout(head: str, keys: tuple[str, ...], before: int) -> _Layout:
     """`head` is a line's prefix, with a tab for its time. `before` fields precede the step."""
-    fields = [re.escape(key).encode() + rb": ++([^ ]++) \|" for key in keys]
+    fields = [re.escape(key).encode() + rb": ++([-+.\w]++) \|" for key in keys]
     step = rb"iteration ++(\d{1,15}+)/ *+(\d{1,15}+) \|"
     stamp = rb"(\d{4}-\d\d-\d\d \d\d:\d\d):(\d\d(?:\.\d{1,9}+)?+)"
     prefix = stamp.join(re.escape(part).encode() for part in head.split("\t"))
@@ -58,7 +61,8 @@ def _layout(head: str, keys: tuple[str, ...], before: int) -> _Layout:
     time_key = next((key for key in keys if key in _TIME_UNITS), "")
     counter = 4 + before
     numbers = (*range(4, counter), *range(counter + 2, regex.groups + 1))
-    return _Layout(regex, common_names(keys), time_key, counter, numbers)
+    members = (json.dumps(name).replace("%", "%%") + ':"%b"' for name in common_names(keys))
+    return _Layout(regex, f"{{{','.join(members)}}}".encode(), time_key, counter, numbers)
 
 
 class Megatron(Format):
@@ -98,15 +102,13 @@ class Megatron(Format):
         if log.leader != self.name or log.held or log.rank != self.rank or self.candidate:
             return start
         layout = _layout(self.head, self.keys, self.before)
-        match, names, time_key = layout.regex.match, layout.names, layout.time_key
+        match, template, time_key = layout.regex.match, layout.template, layout.time_key
         unit, append, last = _TIME_UNITS.get(time_key, 0), log.events.append, log.step or 0
         numbers, counter, taken = layout.numbers, layout.counter, 0
         while found := match(data, start, end):
             text, minute, seconds, step, total = found.group(1, 2, 3, counter, counter + 1)
             step, total, began = int(step), int(total), iso_minute(minute) if minute else None
-            try:
-                metrics = dict(zip(names, map(float, found.group(*numbers))))  # noqa: B905 - hot
-            except ValueError:
+            if (metrics := parse_numbers(template % found.group(*numbers))) is None:
                 break
             if not last < step <= total or metrics.get(SKIPPED) or (minute and began is None):
                 break
