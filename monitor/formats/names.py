@@ -22,7 +22,7 @@ _WHOLE_LOSSES = frozenset({"loss", "losses", "lm loss", "ce loss", "cross entrop
 _NO_LOSS = frozenset(
     {"scale", "scaler", "scaling", "weight", "weights", "coef", "coeff", "lambda", "ppl", "best"}
     | {"min", "max", "std", "var", "time", "tokens", "vs", "ratio", "factor", "type", "fn"}
-    | {"alpha", "beta", "gamma", "margin", "temperature", "threshold"}
+    | {"alpha", "beta", "gamma", "margin", "temperature", "threshold", "rate"}
 )
 _SPELLINGS = {
     LEARNING_RATE: ("lr", "learning rate", "learningrate", "last lr", "lrate"),
@@ -100,6 +100,10 @@ def _distance(key: str) -> int:
     )
 
 
+def _is_total(key: str) -> bool:
+    return key.lower().endswith("/total_loss")
+
+
 @lru_cache(maxsize=512)
 def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
     """The name for each of some keys that were logged together.
@@ -112,7 +116,8 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
         if name in keys:
             continue
         rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
-        if rivals := rivals or [key for key in keys if loss_kind(key) == name]:
+        parts = [key for key in keys if loss_kind(key) == name]
+        if rivals := rivals or [key for key in parts if _is_total(key)] or parts:
             names[keys.index(rivals[0])] = name
     return tuple(names)
 

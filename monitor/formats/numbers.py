@@ -13,16 +13,22 @@ NUMBER = (
 _WHOLE_NUMBER = re.compile(NUMBER, re.ASCII)
 
 
+def value_of(number: str) -> float:
+    """For a text that `NUMBER` has matched."""
+    try:
+        return float(number)
+    except ValueError:
+        # Lightning's bar pads a value that has no point, even `nan`, with `.0`.
+        return float(number.removesuffix(".0").replace(",", ""))
+
+
 def parse_number(value: object) -> float | None:
     """The value of a number, or of a text that is one and nothing else. A boolean is none."""
     if isinstance(value, float):
         return value
     if isinstance(value, str):
         text = value.strip()
-        if not _WHOLE_NUMBER.fullmatch(text):
-            return None
-        # Lightning's bar pads a value that has no point, even `nan`, with `.0`.
-        return float(text.removesuffix(".0") if "n" in text.lower() else text.replace(",", ""))
+        return value_of(text) if _WHOLE_NUMBER.fullmatch(text) else None
     if isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 1024:
         return float(value)
     return None

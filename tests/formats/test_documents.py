@@ -197,3 +197,8 @@ def test_a_history_with_a_list_for_each_metric():
     events = parse_document("history.json", data)
     assert series(events) == [(None, 0.9), (None, 0.8)]
     assert series(events, "eval_loss") == [(None, 1.0)]
+
+
+def test_a_list_of_records_follows_the_global_step():
+    data = json.dumps([{"_step": 0, "train/global_step": 10, "loss": 0.9}]).encode()
+    assert series(parse_document("history.json", data)) == [(10, 0.9)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from monitor.formats.errors import Unreadable
-from monitor.formats.names import is_step_key, with_common_names
+from monitor.formats.names import step_key_among, with_common_names
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.settings_keys import config_from
 from monitor.model.config import RunConfig
@@ -57,7 +57,7 @@ def history_events(history: Iterable[object]) -> list[Event]:
             if (number := parse_number(value)) is not None
         }
         line = str(numbers)[:400]
-        step_key = "step" if "step" in numbers else next(filter(is_step_key, numbers), "")
+        step_key = "step" if "step" in numbers else step_key_among(tuple(numbers)) or ""
         step = parse_count(numbers.pop(step_key, None))
         if "train_runtime" in numbers:
             closing = Finish(step, line=line)

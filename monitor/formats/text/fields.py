@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from monitor.formats.numbers import NUMBER, parse_count, parse_number
+from monitor.formats.numbers import NUMBER, parse_count, value_of
 
 MAX_LINE_CHARS = 20_000
 _KEY_CHARS = 120
@@ -66,11 +66,11 @@ def fields_in(text: str) -> list[Field]:
     for found in _VALUE.finditer(text):
         gap = text[max(position, found.start() - _KEY_CHARS) : found.start()]
         position = found.end()
-        if (value := parse_number(found["number"])) is not None:
+        _, number, size, unit, mean = found.groups()
+        if number:
             key, words = _key_in(gap)
-            size, mean, unit = found.group("size", "mean", "unit")
-            size, mean = parse_count(size) if size else None, parse_number(mean) if mean else None
-            fields.append(Field(key, value, size, mean, unit or "", words, gap))
+            size, mean = parse_count(size) if size else None, value_of(mean) if mean else None
+            fields.append(Field(key, value_of(number), size, mean, unit or "", words, gap))
     return fields
 
 

@@ -65,8 +65,7 @@ class Loop(Struct, omit_defaults=True):
         metrics = said.metrics
         if LOSS in metrics and EVAL_LOSS not in metrics:
             self.counter = said.counter
-        elif LOSS in metrics and self.counter and metrics[EVAL_LOSS] == self.evaluation:
-            # The last evaluation may stay on show until the next.
+        elif LOSS in metrics and self._is_still_on_show(metrics[EVAL_LOSS]):
             metrics = {key: value for key, value in metrics.items() if not is_evaluation(key)}
         self.evaluation = said.metrics.get(EVAL_LOSS)
         if (step := log.bar.step_for(index, log)) is not None:
@@ -83,6 +82,11 @@ class Loop(Struct, omit_defaults=True):
             self.loss = metrics[LOSS]
             if self.opening is None or (log.step or 0) <= self.opening[0]:
                 self.opening = (index, self.loss)
+
+    def _is_still_on_show(self, evaluation: float) -> bool:
+        """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
+        last = self.evaluation
+        return bool(self.counter) and last is not None and evaluation in (last, round(last, 3))
 
     def _place(self, said: Statement, index: int, log: Log) -> tuple[int, int | None]:
         counter, size = log.counter, said.size
@@ -117,6 +121,7 @@ class Loop(Struct, omit_defaults=True):
         if (own_counter or behind) and log.step is not None:
             log.activity(line, Phase.EVALUATING)  # one batch of many
         elif self._is_new(said, line, log):
+            self.evaluation = said.metrics[EVAL_LOSS]
             own_step = counter.offset or log.bar.moves or own_counter
             log.note(line, said.metrics, None if own_step else index)
             if counter.per_epoch and _at_the_end(log):

@@ -163,3 +163,35 @@ def test_a_loss_that_lightning_sets_once_an_epoch_is_one_reading():
     events = read(text + "\n")
     assert series(events) == [(5, 0.9), (10, 0.8)]
     assert len(of_type(events, Reading)) == 2
+
+
+def test_a_rounded_copy_of_the_last_evaluation_is_none():
+    text = "step 1 loss 0.9\nstep 1 val loss 0.7123\nstep 2 loss train: 0.8, val: 0.712\n"
+    assert values(read(text), "eval_loss") == [0.7123]
+
+
+def keras_epoch(heading, loss):
+    return f"{heading}\n50/50 [======] - 5s 100ms/step - loss: {loss}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (keras_epoch("Epoch 1/1", 0.9) + keras_epoch("Epoch 1/1", 0.8), [(50, 0.9), (100, 0.8)]),
+        (keras_epoch("", 0.9) + keras_epoch("", 0.8), [(50, 0.9), (100, 0.8)]),
+        (keras_epoch("Epoch 1/5", 0.9) + keras_epoch("Epoch 1/5", 0.8), [(50, 0.9), (50, 0.8)]),
+        (keras_epoch("Epoch 1/5", 0.9) + keras_epoch("Evaluating", 0.8), [(50, 0.9)]),
+    ],
+    ids=["fits of one epoch", "with no heading", "a relaunch", "evaluate"],
+)
+def test_what_follows_a_keras_epoch(text, expected):
+    assert series(read(text)) == expected
+
+
+def test_lightnings_checkpoint_messages_stand_in_for_a_missing_bar():
+    events = read(
+        "Epoch 0, global step 100: 'val_loss' reached 0.70000 (best 0.70000), saving model to 'a'\n"
+        "Epoch 1, global step 200: 'val_loss' was not in top 1\n"
+    )
+    assert steps(events) == [100, 200]
+    assert series(events, "eval_loss") == [(100, 0.7)]

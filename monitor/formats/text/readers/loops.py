@@ -28,7 +28,7 @@ _ASIDE = re.compile(
     r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"{]|v3 \(\w+ loss, Normalizer"
 )
 _DICT_ITEM = re.compile(r"\{?'([\w/]{1,80}': \S{1,40}?)[,}]")
-_NUMBERED = re.compile(r"\[? *+(\d{1,12})(?:: |(?:\] ?| +)(?=[A-Za-z|]))")
+_NUMBERED = re.compile(r"\[? *+(\d{1,12})(?:: |(?:\] ?| +)(?=[A-Za-z|\[]))")
 _SECTION = re.compile(
     r"\W*+(?:running )?(?:val|eval|test)[a-z]*+(?: (?:error|results?|set|metrics|phase))?\W*+"
 )
@@ -161,7 +161,10 @@ def _is_talk(fields: list[Field], body: str, words: str) -> bool:
         return True
     if _LOOKS_BACK.search(fields[0].gap):
         return not words.startswith(_ESTIMATOR_RESULTS)
-    return bool(_QUOTES.search(body)) or len(set(_PROSE.findall(words))) > 1 or lists_settings(body)
+    prose = set(_PROSE.findall(words))
+    if len(prose) > 1 or (prose and all(field.value.is_integer() for field in fields)):
+        return True
+    return bool(_QUOTES.search(body)) or lists_settings(body)
 
 
 def _with_stated_rank(said: Statement, line: Line) -> Line:
