@@ -279,3 +279,20 @@ def test_a_job_is_followed_from_the_queue_to_its_end_and_through_a_requeue(clust
     cluster.answer("squeue", "7|RUNNING|7\n")
     watcher.track(1, ["slurm-7.out"])
     eventually(lambda: watcher.take().get(1) == ALIVE)
+
+
+@needs_proc
+@pytest.mark.parametrize("reaped", [True, False])
+def test_one_ending_is_noticed_among_many_jobs(start, tmp_path, reaped):
+    writers, rounds, processes = LogWriters(), 3, []
+    for run_id in range(rounds * local.CLOSE_LOOKS):
+        with (tmp_path / f"{run_id}.log").open("ab") as file:
+            processes.append(start(stdout=file))
+        writers.track(run_id, [file.name])
+    assert len(writers.look(0)) == len(processes)
+    last = processes[-1]
+    last.kill()
+    os.waitid(os.P_PID, last.pid, os.WEXITED | (0 if reaped else os.WNOWAIT))
+    changed = [writers.look(second) for second in range(1, 3 if reaped else rounds + 2)]
+    assert set().union(*changed) == {len(processes) - 1}
+    assert writers.reports[len(processes) - 1].liveness is Liveness.GONE

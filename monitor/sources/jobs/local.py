@@ -10,12 +10,14 @@ import psutil
 
 from monitor.model.errors import TrainmonError
 from monitor.model.jobs import JobReport, Liveness
-from monitor.sources.jobs.processes import Outputs, is_alive
+from monitor.sources.jobs.processes import Outputs, is_alive, is_taken
 
 HANDOVER_SECONDS = 0.7
 """A script's next command gets this long to open the log that the last one wrote."""
 EXIT_FILE_SECONDS = 5.0
 """The relay notes the exit code only once it has copied the last output."""
+CLOSE_LOOKS = 4
+"""So many witnesses a look are examined in full, in turn; of the rest, only the id."""
 _FIRST_SEARCH_GAP = 1.0
 _LONGEST_SEARCH_GAP = 30.0
 _SEARCH_SHARE = 0.0003
@@ -64,6 +66,7 @@ class LogWriters:
         """Has no entry for a run whose writers were never seen."""
         self._logs: dict[int, list[str]] = {}
         self._witnesses: dict[int, psutil.Process] = {}
+        self._turns: list[int] = []
         self._bereft: dict[int, tuple[float, int]] = {}
         """When each run was found to have lost its last writer, and which that was."""
         self._searched = self._next_search = -math.inf
@@ -89,10 +92,15 @@ class LogWriters:
 
     def look(self, now: float) -> set[int]:
         """The runs whose report has changed."""
-        ended = {process for process in set(self._witnesses.values()) if not is_alive(process)}
-        if ended:
-            for run_id in [run for run, process in self._witnesses.items() if process in ended]:
-                self._bereft[run_id] = (now, self._witnesses.pop(run_id).pid)
+        self._turns = self._turns[CLOSE_LOOKS:] or list(self._witnesses)
+        closely = self._turns[:CLOSE_LOOKS]
+        ended = [
+            run_id
+            for run_id, process in self._witnesses.items()
+            if not (is_alive(process) if run_id in closely else is_taken(process.pid))
+        ]
+        for run_id in ended:
+            self._bereft[run_id] = (now, self._witnesses.pop(run_id).pid)
         return self._search(now) if now >= self.next_look() else set()
 
     def _search(self, now: float) -> set[int]:
