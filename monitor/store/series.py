@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from math import isfinite
 
+import msgspec
 from sqlalchemy import Connection, select
 
 from monitor.model.values import MAX_STEP, json_number, log_time_text
@@ -93,12 +95,21 @@ def sparklines(
 def _view(stepped: Points, stepless: Points) -> SeriesView:
     return {
         "steps": [*stepped.steps, *[None] * len(stepless)],
-        "times": list(map(log_time_text, stepped.times + stepless.times)),
+        "times": _time_texts(stepped.times + stepless.times),
         "values": [
             value if isfinite(value) else json_number(value)
             for value in stepped.values + stepless.values
         ],
     }
+
+
+def _time_texts(times: list[int | None]) -> list[str | None]:
+    """`log_time_text` of each, in a fifth of the time."""
+    try:
+        moments = msgspec.convert(times, list[datetime | None], strict=False)
+    except msgspec.ValidationError:  # One of them is no date.
+        return list(map(log_time_text, times))
+    return [text and text.removesuffix("Z") for text in msgspec.to_builtins(moments)]
 
 
 def _clamped(step: int) -> int:
