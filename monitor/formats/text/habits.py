@@ -1,6 +1,7 @@
 """What a hand-written loop has shown of how it names things, which settles its later lines."""
 
 import math
+import re
 
 from msgspec import Struct
 
@@ -8,6 +9,7 @@ from monitor.formats.names import common_name, common_names, is_test, loss_kind
 from monitor.formats.text.statement import Statement
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
 
+_MEAN = re.compile(r"(?i)avg|average|mean")
 _LEAST_FIRST_SCALE = 256
 _MOST_RANKS = 16
 
@@ -37,6 +39,7 @@ class Habits(Struct, omit_defaults=True):
                 self.validates = True
             elif self.validates:
                 del names[EVAL_LOSS]
+        said.averaged = plain and _MEAN.search(names[LOSS]) is not None
         said.metrics = {name: values[key] for name, key in names.items()}
         return plain
 

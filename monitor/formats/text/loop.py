@@ -27,6 +27,7 @@ class Loop(Struct, omit_defaults=True):
     """A line has summed up an epoch since the last step."""
     counter: str | None = None
     """The word for the step, in the lines that hold a training loss alone."""
+    averaged: bool = False
     opening: tuple[int, float] | None = None
     """The first step of this launch, and its loss."""
     loss: float = 0
@@ -55,8 +56,9 @@ class Loop(Struct, omit_defaults=True):
             self._finish_after_last_epoch(said, line, log)
 
     def _sums_up_steps(self, said: Statement, log: Log) -> bool:
-        """A training loss beside an evaluation's, for steps that have had lines of their own."""
-        if EVAL_LOSS not in said.metrics or self.counter is None or not log.step_losses:
+        """A mean, or a loss beside an evaluation's, for steps that have had lines of their own."""
+        sums_up = EVAL_LOSS in said.metrics or (said.averaged and not self.averaged)
+        if not sums_up or self.counter is None or not log.step_losses:
             return False
         told = said.index == log.counter.index and said.epoch in (None, log.counter.epoch)
         return told or said.counter != self.counter
@@ -64,7 +66,7 @@ class Loop(Struct, omit_defaults=True):
     def _take_step(self, said: Statement, index: int, name: str, line: Line, log: Log) -> None:
         metrics = said.metrics
         if LOSS in metrics and EVAL_LOSS not in metrics:
-            self.counter = said.counter
+            self.counter, self.averaged = said.counter, said.averaged
         elif LOSS in metrics and self._is_still_on_show(metrics[EVAL_LOSS]):
             metrics = {key: value for key, value in metrics.items() if not is_evaluation(key)}
         self.evaluation = said.metrics.get(EVAL_LOSS)

@@ -36,6 +36,7 @@ _REMARK = re.compile(
 _STEP_TIMES = frozenset({"dt", "step time", "step_time", "iter time", "iter_time", "step_avg"})
 _FILE_NAME = re.compile(r"(?<!\S)\S{1,400}\.(?:ckpt|pth?|h5|hdf5|bin|png|safetensors)\b")
 _FILE_ENDING = re.compile(r"\.[chpbs]")
+_HITS = re.compile(r"([Aa]cc[\w@]{0,10}[ :=]{1,3}[\d.]{1,20} ?%) ?\(\d++/\d++\)")
 _SPLIT = re.compile(
     r"(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:ation)?|evaluation|test(?:ing)?|dev)(?![\w/])"
 )
@@ -85,6 +86,8 @@ def _wording(gap: str) -> _Wording:
 
 
 def numbers_in(body: str) -> list[Field]:
+    if "%" in body:
+        body = _HITS.sub(r"\1", body)
     fields = fields_in(_FILE_NAME.sub("", body) if _FILE_ENDING.search(body) else body)
     _share_names(fields)
     return fields
@@ -93,12 +96,16 @@ def numbers_in(body: str) -> list[Field]:
 def _share_names(fields: list[Field]) -> None:
     """A word may stand for several numbers: `Loss: train 1 val 2`, `Val Acc: 0.8 Loss: 2`."""
     split = subject = ""
+    heads = False
     for field in fields:
         wording = _wording(field.gap)
         if wording.subject:
             # In `Loss: 0.5, Train: 0.9, Val: 0.8` the last two are accuracies.
             subject = wording.subject if wording.split else ""
-        split = wording.split or split
+        if wording.split:
+            split, heads = wording.split, wording.split not in field.key.lower()
+        elif not heads and "|" in field.gap:
+            split = ""  # it belonged to one metric, as in `val acc 0.8 | aux loss 0.1`
         if not split:
             continue
         if field.key.lower() == split:

@@ -53,6 +53,8 @@ def spelt_out(body: str) -> str:
         for pattern, plainly in _OPENINGS:
             if found := pattern.match(body):
                 return found.expand(plainly).lstrip() + body[found.end() :]
+    if body.startswith("('"):
+        body = body.replace("',", "").replace("'", "")  # Python 2's `print(a, b)`
     if not body.isascii():
         for pattern, plainly in _FOREIGN:
             body = pattern.sub(plainly, body)

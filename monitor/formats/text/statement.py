@@ -44,3 +44,5 @@ class Statement(Struct, omit_defaults=True):
     elapsed: float | None = None
     counter: str = ""
     """The word for `index`."""
+    averaged: bool = False
+    """Its loss is called a mean."""

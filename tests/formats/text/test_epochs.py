@@ -48,8 +48,15 @@ def test_a_summary_gives_one_loss_of_each_kind(summary):
     assert (values(events), values(events, "eval_loss")) == ([0.6], [0.7])
 
 
-def test_scores_named_by_their_split_are_no_losses():
-    events = read("Epoch 001, Loss: 0.6, Train: 0.91, Val: 0.80, Test: 0.79\n")
+@pytest.mark.parametrize(
+    "summary",
+    [
+        "Epoch 001, Loss: 0.6, Train: 0.91, Val: 0.80, Test: 0.79",
+        "Epoch 1 | loss 0.6 | val acc 0.8 | aux loss 0.1",
+    ],
+)
+def test_a_split_named_for_a_score_makes_no_evaluation_loss(summary):
+    events = read(summary + "\n")
     assert (values(events), values(events, "eval_loss")) == ([0.6], [])
 
 

@@ -34,6 +34,7 @@ _SECTION = re.compile(
 )
 _LOOKS_BACK = re.compile(
     r"(?i)(?<![\w./-])(?:best|sav(?:ed|ing)|load(?:ed|ing)|checkpoint|config|restor(?:ed|ing))[ :]"
+    r"[^|]*(?:epoch|step|iter|loss)"
 )
 _MARKED_EVALUATION = re.compile(r"[(\[](?:e?val|test)[a-z]{0,8}[)\]]$")
 _ESTIMATOR_RESULTS = "saving dict for global step"
