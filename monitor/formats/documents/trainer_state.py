@@ -59,7 +59,7 @@ def history_events(history: Iterable[object]) -> list[Event]:
         line = str(numbers)[:400]
         step_key = "step" if "step" in numbers else step_key_among(tuple(numbers)) or ""
         step = parse_count(numbers.pop(step_key, None))
-        if "train_runtime" in numbers:
+        if "train_runtime" in numbers and LOSS not in numbers:
             closing = Finish(step, line=line)
         elif numbers.keys() - {EPOCH}:
             metrics = with_common_names(numbers)
