@@ -96,8 +96,11 @@ class Detector(Generic[StateT]):
         """Seconds until `watch` could say something with no new signal."""
         return None
 
+    def settle(self, run: RunState) -> None:
+        """Training is over, so no later line will end a doubt. May be called again."""
+
     def conclude(self, run: RunState) -> None:
-        """Nothing more will come."""
+        """Nothing more will come, from any file."""
 
     def report(self, finding: Finding, shown_by: Signal | None = None) -> None:
         self._news.append((shown_by, finding))

@@ -30,6 +30,14 @@ _SETTLING_BLOCKS = 4
 _MAX_LEVELS = 16
 # Readings within this share of a telling rise are as good as the best.
 _CALM = 0.2
+# A restart of the schedule may lift the loss by this many telling rises, or to where it was when
+# the rate was last within this share of its peak.
+_RESTART_LIFT = 3
+_NEAR_PEAK = 0.9
+# Readings that end the log this many telling rises up are judged one by one, not in blocks.
+_FAR = 2
+# Momentum hides the start of a climb for about this many steps: 1 / (1 - 0.9).
+_MOMENTUM_STEPS = 10
 _ADVICE = (
     "The learning rate is probably too high for this batch size. Stop the job, lower the rate or "
     "enlarge the batch, and resume with another data seed."
@@ -45,6 +53,11 @@ class _Climb(Struct):
     last_step: int | None = None
     told: bool = False
 
+    def extend(self, level: float, readings: int, newest: Record) -> None:
+        self.readings += readings
+        self.levels = [*self.levels, level][-_MAX_LEVELS:]
+        self.line, self.at, self.last_step = quote(newest), newest.at, newest.step
+
 
 class DivergenceState(Struct, omit_defaults=True):
     loss: LossLevel = field(default_factory=LossLevel)
@@ -53,6 +66,7 @@ class DivergenceState(Struct, omit_defaults=True):
     """The readings in a block then. The fewer, the more of the best was luck."""
     best_rate: float = 0.0
     best_peak_rate: float = 0.0
+    level_at_peak_rate: float = 0.0
     settling: int = 0
     """Blocks for which the loss may yet find a new level, after a restart of the schedule."""
     calm_below: float = 0.0
@@ -60,6 +74,11 @@ class DivergenceState(Struct, omit_defaults=True):
     onset: int | None = None
     """The first reading after the last calm one."""
     climb: _Climb | None = None
+    passing_rise: float = 0.0
+    """The highest of the climbs that ended before they were told."""
+    far_above: float = 0.0
+    far: _Climb | None = None
+    """The newest readings, if all of them are far up."""
 
 
 class Divergence(Detector[DivergenceState]):
@@ -73,17 +92,33 @@ class Divergence(Detector[DivergenceState]):
         for record in stretch.losses:
             value = record.metrics[LOSS]
             if value <= state.calm_below or state.best is None:
-                state.calm_step, state.onset = record.step, None
-            elif state.onset is None:
-                state.onset = record.step
+                state.calm_step, state.onset, state.far = record.step, None, None
+            else:
+                self._note_raised(value, record)
             block.append(value)
             if len(block) >= loss.block_size:
                 self._judge_block(record, stretch.moving_target)
 
-    def conclude(self, run: RunState) -> None:
-        climb = self.state.climb
-        if climb and not climb.told and self._is_staying_up(climb):
-            self._tell(climb, None)
+    def settle(self, run: RunState) -> None:
+        state = self.state
+        if state.climb and state.climb.told:
+            return
+        for climb in (state.climb, state.far):
+            routine = (state.best or 0) + _FAR * state.passing_rise
+            if climb and climb.levels[-1] > routine and self._is_staying_up(climb):
+                state.climb = climb
+                self._tell(climb, None)
+                return
+
+    def _note_raised(self, value: float, record: Record) -> None:
+        state = self.state
+        if state.onset is None:
+            state.onset = record.step
+        if value < state.far_above or (state.climb and state.climb.told):
+            state.far = None
+        else:
+            state.far = state.far or _Climb(record.step)
+            state.far.extend(value, 1, record)
 
     def _judge_block(self, record: Record, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
@@ -91,6 +126,8 @@ class Divergence(Detector[DivergenceState]):
         loss.close_block(record)
         if not state.climb and is_restart(record, state.best_rate, state.best_peak_rate):
             state.settling = _SETTLING_BLOCKS
+        if state.settling and loss.medians[-1] > self._restart_ceiling():
+            state.settling = 0
         # The first reading or two may be low by luck alone.
         unproven = loss.readings <= _FEW_BLOCKS
         if state.best is None or loss.level < state.best or state.settling or unproven:
@@ -102,25 +139,32 @@ class Divergence(Detector[DivergenceState]):
         if moving_target or loss.signed:
             telling = max(_EXPLOSION * telling, loss.start - state.best)
         state.calm_below = state.best + _CALM * telling
+        state.far_above = state.best + _FAR * telling
         rise = loss.medians[-1] - state.best - loss.noise / sqrt(state.best_block)
         if rise >= telling:
             self._extend_climb(record, count, exploded=rise >= _EXPLOSION * telling)
         elif state.climb and not state.climb.told:
+            state.passing_rise = max(state.passing_rise, max(state.climb.levels) - state.best)
             state.climb = None
         elif state.climb and loss.level - state.best < telling / 2:
             state.climb = None
             self.clear(f"Loss is back at {number(loss.level)}{at_step(record.step)}.", record)
+        if not (state.climb or state.settling) and loss.rate >= _NEAR_PEAK * loss.peak_rate:
+            state.level_at_peak_rate = loss.level
+
+    def _restart_ceiling(self) -> float:
+        state, best = self.state, self.state.best or 0
+        telling = state.loss.telling_rise(best, self.tuning.divergence)
+        return max(best + _RESTART_LIFT * telling, state.level_at_peak_rate + telling)
 
     def _extend_climb(self, record: Record, count: int, *, exploded: bool) -> None:
         climb = self.state.climb = self.state.climb or _Climb(record.step)
         if climb.told:
             return
-        climb.readings += count
-        climb.levels = [*climb.levels, self.state.loss.medians[-1]][-_MAX_LEVELS:]
-        # A closer look, or a long run with sparse lines would wait hours for its next block.
         loss = self.state.loss
+        climb.extend(loss.medians[-1], count, record)
+        # A closer look, or a long run with sparse lines would wait hours for its next block.
         loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
-        climb.line, climb.at, climb.last_step = quote(record), record.at, record.step
         if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
             self._tell(climb, record)
 
@@ -139,7 +183,10 @@ class Divergence(Detector[DivergenceState]):
         state = self.state
         climb.told = True
         onset = climb.step if state.onset is None else state.onset
-        best = number(state.best or 0)
+        best, sound_until = number(state.best or 0), state.calm_step
+        first, last = (level - (state.best or 0) for level in (climb.levels[0], climb.levels[-1]))
+        if sound_until is not None and first < (1 - _HEALING) * last:
+            sound_until -= _MOMENTUM_STEPS
         finding = Finding(
             kind=self.kind,
             severity=Severity.CRITICAL,
@@ -152,7 +199,7 @@ class Divergence(Detector[DivergenceState]):
             step=onset,
             at=climb.at,
             harms_weights=True,
-            sound_until=state.calm_step,
+            sound_until=sound_until,
             follows=(*LOSS_TROUBLE, Kind.EVAL_REGRESSION),
         )
         self.report(finding, shown_by)

@@ -4,7 +4,7 @@ Misses a rise within the evaluations' own noise. Resembles a model whose accurac
 while its loss grows, and a learning-rate restart.
 """
 
-from math import inf
+from math import inf, sqrt
 
 from msgspec import Struct
 
@@ -16,6 +16,7 @@ from monitor.model.signals import Record
 from monitor.model.values import EVAL_LOSS
 
 _NOISE_EVALUATIONS = 100
+_SURE_EVALUATIONS = 8
 # For Gaussian noise, a value lies this many standard deviations outside its neighbours on average.
 _OVERSHOOT_PER_SIGMA = 0.564
 # A rise this many times the limit needs one evaluation less.
@@ -34,6 +35,8 @@ class EvalState(Struct, omit_defaults=True):
     count: int = 0
     noise: float = 0.0
     best: float | None = None
+    best_mean: float | None = None
+    """Of `values`."""
     best_step: int | None = None
     best_line: str = ""
     sound_until: int | None = None
@@ -84,6 +87,7 @@ class EvalRegression(Detector[EvalState]):
         before, middle, after = state.values[-3:]
         overshoot = max(middle - max(before, after), min(before, after) - middle, 0)
         state.count += 1
+        state.best_mean = min(_mean(state.values), state.best_mean or inf)
         sigma = min(overshoot / _OVERSHOOT_PER_SIGMA, 4 * (state.noise + limit))
         state.noise += (sigma - state.noise) / min(state.count, _NOISE_EVALUATIONS)
 
@@ -94,11 +98,17 @@ class EvalRegression(Detector[EvalState]):
         if state.worse < max(2, tuning.evaluations - steep):
             return False
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
-        return (
-            rises[-1] >= limit
-            and not healing
-            and sum(rises) / len(rises) >= tuning.noise * state.noise
-        )
+        return rises[-1] >= limit and not healing and self._is_beyond_noise(_mean(rises), limit)
+
+    def _is_beyond_noise(self, rise: float, limit: float) -> bool:
+        state = self.state
+        needed = self.tuning.eval_regression.noise * state.noise
+        if rise >= needed:
+            return True
+        # The best mean owes less to luck than the best value, once the noise is well known.
+        if state.best_mean is None or state.worse < _SURE_EVALUATIONS or rise < _STEEP * limit:
+            return False
+        return _mean(state.values) - state.best_mean >= needed / sqrt(len(state.values))
 
     def _tell(self, value: float, best: float, record: Record) -> None:
         state = self.state
@@ -119,3 +129,7 @@ class EvalRegression(Detector[EvalState]):
             follows=LOSS_TROUBLE,
         )
         self.report(finding, record)
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)

@@ -98,6 +98,7 @@ class Judge:
         for finding in self._damper.release(everything=True):
             self._book.enter(finding, run)
         for detector in self._detectors.values():
+            detector.settle(run)
             detector.conclude(run)
         self._enter_news(run)
         if run.attempt.finished or run.attempt.failure:
@@ -198,6 +199,8 @@ class Judge:
             self._book.note_progress()
         for detector in self._detectors.values():
             detector.notice(signal, run)
+            if isinstance(signal, Finished):
+                detector.settle(run)
         self._enter_news(run)
         if isinstance(signal, Finished):
             self._book.resolve(_ABOUT_PACE, "The run has finished.")

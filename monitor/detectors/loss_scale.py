@@ -28,6 +28,8 @@ _RECOVERY_DOUBLINGS = 4
 _SETTLED_STEPS = 2000
 # A log whose first step is later than this, with a steady scale, opens in the middle of a run.
 _MID_RUN_STEP = 1000
+# At scale 1 no search can be under way, so this many times fewer skips tell.
+_SOONER_AT_FLOOR = 4
 _EVIDENCE_LINES = 4
 
 
@@ -117,11 +119,16 @@ class LossScale(Detector[ScaleState]):
         if level is None:
             return
         step, at = skip.step, skip.at
-        latest = None if step is None else step + state.stride
+        earliest, latest = step, None if step is None else step + state.stride
         if skip.scale_before is not None and 0 < skip.scale_before < inf:
             before = halvings(skip.scale_before)
         elif skip.scale_before == 0 and history.level is not None:
             before = history.level
+        elif history.level is not None and level + 1 < history.level <= level + skip.count:
+            # One line sums up the skips since the line before.
+            before = history.level
+            if step is not None:
+                earliest, latest = step - max(state.stride, skip.count), step
         else:
             before = level + 1
         if history.level is not None and before > history.level:
@@ -132,7 +139,7 @@ class LossScale(Detector[ScaleState]):
             # Each fall has its line, so one that nothing told of is another scaler's.
             history.changes = []
         state.overflow_lines = True
-        self._move(Change(before, level, step, latest, step, at), skip, run)
+        self._move(Change(before, level, earliest, latest, step, at), skip, run)
 
     def _move(self, change: Change, signal: Record | Skip, run: RunState) -> None:
         state, history, tuning = self.state, self.state.history, self.tuning.loss_scale_collapse
@@ -177,6 +184,8 @@ class LossScale(Detector[ScaleState]):
         state = self.state
         streak = state.skipping = extend_streak(state.skipping, skip.count, step, state.stride)
         needed = self.tuning.loss_scale_collapse.skipped_steps
+        if skip.scale_after == state.printed == 1:
+            needed //= _SOONER_AT_FLOOR
         if not (streak.told or state.collapse) and streak.covers(needed, state.stride):
             streak.told = True
             state.lines = [*state.lines, quote(skip)][-_EVIDENCE_LINES:]

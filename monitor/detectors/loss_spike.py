@@ -17,11 +17,17 @@ from monitor.model.signals import Record
 from monitor.model.values import LOSS
 
 _MIN_READINGS = 3
+# The first steps of training are wild, and show too little of the hard batches.
+_MIN_STEP = 30
 _FEW_READINGS = 8
 # With fewer readings than this the noise is roughly known, and the limit is higher in step.
 _SURE_READINGS = 24
 _DWARF = 2
 _LONE = 2
+# A lone reading this many times further out of the noise than a spike must be is no hard batch.
+_STARK = 4
+# Batches grouped by length make a saw-tooth with teeth this many steps long.
+_TOOTH_STEPS = 50
 # What is left of the memory of a jump after each reading: half of it lasts 1400 of them.
 _MEMORY = 0.9995
 _ADVICE = (
@@ -43,6 +49,9 @@ class SpikeState(Struct, omit_defaults=True):
     loss: LossLevel = field(default_factory=LossLevel)
     ceiling: float | None = None
     highest_jump: float = 0.0
+    tooth: int = 0
+    tops: tuple[float, float] = (0.0, 0.0)
+    """The highest readings of the last `_TOOTH_STEPS`, and of those that are still filling."""
     step: int | None = None
     jump: _Jump | None = None
 
@@ -79,16 +88,30 @@ class LossSpike(Detector[SpikeState]):
 
     def _refresh(self, record: Record) -> None:
         state, loss = self.state, self.state.loss
+        top = max(loss.block)
         if loss.medians:
             remembered = state.highest_jump * _MEMORY ** len(loss.block)
-            state.highest_jump = max(remembered, max(loss.block) - loss.level)
+            state.highest_jump = max(remembered, top - loss.level)
+        if record.step is not None:
+            self._note_top(top, record.step // _TOOTH_STEPS)
         loss.close_block(record)
         state.ceiling = None
-        if loss.readings >= _MIN_READINGS and not loss.signed:
+        early = record.step is not None and record.step < _MIN_STEP
+        if loss.readings >= _MIN_READINGS and not (loss.signed or early):
             rise = loss.telling_rise(loss.level, self.tuning.loss_spike)
             noise = loss.noise if loss.readings >= _FEW_READINGS else loss.unrest
             unusual = max(1, _SURE_READINGS / loss.readings) * self.tuning.loss_spike.noise * noise
-            state.ceiling = loss.level + max(rise, unusual, _DWARF * state.highest_jump)
+            limit = max(rise, unusual, _DWARF * state.highest_jump)
+            state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
+
+    def _note_top(self, top: float, tooth: int) -> None:
+        state = self.state
+        older, newer = state.tops
+        if tooth == state.tooth:
+            state.tops = older, max(newer, top)
+        else:
+            state.tops = newer if tooth == state.tooth + 1 else 0.0, top
+        state.tooth = tooth
 
     def _judge(self, value: float, record: Record) -> bool:
         """Whether the reading belongs to a jump, and so says nothing of the usual level."""
@@ -109,10 +132,15 @@ class LossSpike(Detector[SpikeState]):
             jump = state.jump = _Jump(record.step, quote(record), state.step, value)
         jump.readings += 1
         jump.peak = max(jump.peak, value)
-        if not jump.told and (jump.readings > 1 or rise > _LONE * limit):
+        if not jump.told and (jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)):
             jump.told = True
             self._tell(jump, record)
         return True
+
+    def _is_stark(self, rise: float) -> bool:
+        loss = self.state.loss
+        usual = max(self.tuning.loss_spike.noise * loss.unrest, self.state.highest_jump)
+        return loss.readings >= _SURE_READINGS and rise > _STARK * usual
 
     def _tell(self, jump: _Jump, record: Record) -> None:
         level = number(self.state.loss.level)

@@ -20,6 +20,7 @@ from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE
 _ORDINARY_LOSS = 0.02
 _ZEROS = 3
 _BAD_GRADIENTS = 5
+_LAST_BAD_GRADIENTS = 3
 _NAN_STEPS = "number of nan iterations"
 _SKIPPED_STEPS = "number of skipped iterations"
 _ADVICE = (
@@ -53,6 +54,8 @@ class NanState(Struct, omit_defaults=True):
     zeros: _Streak | None = None
     honest_zeros: int = 0
     """The longest streak of zeros that ended by itself."""
+    ends_in_zeros: bool = False
+    """One more zero would be told."""
     bad_losses: _Streak | None = None
     bad_gradients: _Streak | None = None
     firing: Severity | None = None
@@ -82,12 +85,16 @@ class Nan(Detector[NanState]):
             if EVAL_LOSS in metrics:
                 self._judge_evaluation(record)
 
-    def conclude(self, run: RunState) -> None:
+    def settle(self, run: RunState) -> None:
         state, streak = self.state, self.state.bad_gradients
+        if state.firing is Severity.CRITICAL:
+            return
         # A start-up search is the only healthy streak this long, and no finite norm precedes it.
-        ended_bad = streak and streak.count >= _BAD_GRADIENTS and state.gradient is not None
-        if streak and ended_bad and state.firing is not Severity.CRITICAL:
+        needed = 1 if _has_no_scaler(run) else _LAST_BAD_GRADIENTS
+        if streak and streak.count >= needed and state.gradient is not None:
             self._tell(_gradient_trouble(streak), None)
+        elif state.ends_in_zeros:
+            self._tell(self._hidden_trouble(), None)
 
     def _omits_nan(self, metrics: dict[str, float]) -> bool:
         """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
@@ -100,7 +107,11 @@ class Nan(Detector[NanState]):
     def _follow(self, record: Record, loss: float | None, gradient: float | None) -> None:
         state = self.state
         if loss == 0:
-            state.zeros = _extended(state.zeros, record, state.loss_step)
+            sound_until = state.loss_step
+            if sound_until and gradient is None and state.gradient is None:
+                # A mean is 0 only if its first step was NaN, so the weights already were.
+                sound_until -= 1
+            state.zeros = _extended(state.zeros, record, sound_until)
         elif loss is not None and -inf < loss < inf:
             if state.zeros and state.firing is not Severity.CRITICAL:
                 state.honest_zeros = max(state.honest_zeros, state.zeros.count)
@@ -120,6 +131,7 @@ class Nan(Detector[NanState]):
     def _judge(self, record: Record, moving_target: bool, run: RunState) -> None:
         state = self.state
         trouble = self._trouble(record, moving_target, run)
+        state.ends_in_zeros = not moving_target and self._zero_hides_nan(record, _ZEROS - 1)
         if state.firing is Severity.CRITICAL:
             if not trouble and (self._is_calm() or state.gradient_alive):
                 state.firing = None
@@ -154,19 +166,23 @@ class Nan(Detector[NanState]):
             word = "NaN" if isnan(record.metrics.get(LOSS, nan)) else "infinite"
             was = "" if state.loss is None else f"; it was {number(state.loss)} before"
             return f"Loss has been {word}{{since}}{was}."
-        if not moving_target and self._zero_hides_nan(record):
-            fell = "reads 0.0" if state.loss is None else f"fell from {number(state.loss)} to 0.0"
-            beside = " with a non-finite gradient norm" if state.bad_gradients else " and stays"
-            return f"Loss has been NaN{{since}}: it {fell}{beside}, which is how a NaN is hidden."
+        if not moving_target and self._zero_hides_nan(record, _ZEROS):
+            return self._hidden_trouble()
         if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, record, run):
             return _gradient_trouble(state.bad_gradients)
         return None
 
-    def _zero_hides_nan(self, record: Record) -> bool:
+    def _hidden_trouble(self) -> str:
+        state = self.state
+        fell = "reads 0.0" if state.loss is None else f"fell from {number(state.loss)} to 0.0"
+        beside = " with a non-finite gradient norm" if state.bad_gradients else " and stays"
+        return f"Loss has been NaN{{since}}: it {fell}{beside}, which is how a NaN is hidden."
+
+    def _zero_hides_nan(self, record: Record, zeros: int) -> bool:
         state = self.state
         if not state.zeros:
             return False
-        lasting = state.zeros.count >= _ZEROS * (1 + state.honest_zeros)
+        lasting = state.zeros.count >= zeros + _ZEROS * state.honest_zeros
         if state.loss is None:
             return lasting and state.bad_gradients is not None and state.gradient is None
         if state.loss < _ORDINARY_LOSS:
@@ -179,9 +195,9 @@ class Nan(Detector[NanState]):
         return lasting and not state.gradient_alive
 
     def _gradients_stay_bad(self, streak: _Streak, record: Record, run: RunState) -> bool:
-        if run.config.precision in ("bf16", "fp32") and not self.state.zeros:
-            # No scaler is skipping these steps.
-            return streak.count >= _ZEROS
+        if _has_no_scaler(run) and not self.state.zeros:
+            # The first may be a step that the script itself skipped.
+            return streak.count > 1
         steps = streak.count
         if record.step is not None and streak.step is not None:
             steps = record.step - streak.step + 1
@@ -209,7 +225,13 @@ class Nan(Detector[NanState]):
             self.report(finding, record)
 
 
+def _has_no_scaler(run: RunState) -> bool:
+    return run.config.precision in ("bf16", "fp32")
+
+
 def _gradient_trouble(streak: _Streak) -> str:
+    if streak.count == 1:
+        return "The gradient norm has been non-finite{since}, with no loss scaler to skip the step."
     return f"The gradient norm has been non-finite{{since}}, in {streak.count} readings on end."
 
 

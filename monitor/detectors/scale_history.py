@@ -104,13 +104,21 @@ class ScaleHistory(Struct, omit_defaults=True):
     def burst(self, tuning: LossScaleTuning) -> Change | None:
         """The first of several falls that are known to lie close together."""
         last = self.changes[-1]
-        for change in self.changes:
+        for index, change in enumerate(self.changes):
             span = _steps_between(change.earliest, last.latest)
             far = change.before - last.after >= tuning.burst_halvings
             quick = span is not None and span <= tuning.burst_steps
             if far and quick and change.after < change.before:
-                return change
+                return self._past_routine_fall(self.changes[index:], span or 0)
         return None
+
+    def _past_routine_fall(self, burst: list[Change], span: int) -> Change:
+        """One halving and then a long quiet was the saw-tooth, not the start of the burst."""
+        first, *falls = (change for change in burst if change.after < change.before)
+        if not falls or first.before - first.after > 1:
+            return first
+        quiet = _steps_between(first.latest, falls[0].earliest) or 0
+        return falls[0] if 3 * quiet > span else first
 
 
 def _steps_between(first: int | None, last: int | None) -> int | None:

@@ -1,12 +1,12 @@
 """Steps that stay much slower than the run's own norm.
 
-The norm is the median pace over the whole attempt, which a steady ramp never doubles. Misses a
-run that is slow from its launch. Resembles a change of sequence length or batch size that the
-log does not state.
+The norm is the median pace over the whole attempt. It may rise only a little above its best, or
+a run that slows bit by bit would take it along. Misses a run that is slow from its launch.
+Resembles a change of sequence length or batch size that the log does not state.
 """
 
 from functools import lru_cache
-from math import inf
+from math import inf, prod
 from statistics import median
 
 from msgspec import Struct
@@ -25,6 +25,8 @@ _LAPS_IN_AGE = 20
 _MAX_SAMPLES = 24
 _MIN_LAPS = 3
 _MIN_STEPS = 15
+_SURE_SAMPLES = 8
+_NORM_DRIFT = 1.1
 # A norm from less than this is rough, so a step must be slower still to count.
 _YOUNG_SECONDS = 60
 _YOUNG_MARGIN = 1.5
@@ -51,6 +53,8 @@ class _Spell(Struct):
     steps: int = 0
     seconds: float = 0.0
     longest: float = 0.0
+    line: str = ""
+    at: float | None = None
     told: bool = False
 
 
@@ -67,6 +71,10 @@ class SlowdownState(Struct, omit_defaults=True):
     samples: list[float] = []
     """Seconds a step in every `stride`th lap."""
     norm: float = 0.0
+    best_norm: float | None = None
+    begun: bool = False
+    pauses: int = 0
+    """Ticks with an evaluation or a save in them, while there was no norm."""
     spell: _Spell | None = None
     spells_told: int = 0
     size: float | None = None
@@ -86,7 +94,9 @@ class Slowdown(Detector[SlowdownState]):
         for signal in stretch.signals:
             if type(signal) is Record:
                 newest = signal if LOSS in signal.metrics else newest
-            elif type(signal) is Tick and not signal.pause:
+            elif type(signal) is Tick:
+                if (signal.pause or not state.begun) and self._is_left_out(signal):
+                    continue
                 steps += signal.steps
                 seconds += signal.seconds
                 if signal.seconds > pause_seconds:
@@ -102,6 +112,21 @@ class Slowdown(Detector[SlowdownState]):
         state.lap_steps, state.lap_seconds = steps, seconds
         state.lap_pause = pause_steps, pause_seconds
 
+    def settle(self, run: RunState) -> None:
+        spell = self.state.spell
+        if spell and self._is_due(spell, self._wait() / 2):
+            self._tell(spell, None)
+
+    def _is_left_out(self, tick: Tick) -> bool:
+        """A tick with a pause is, unless there is no other kind to go by."""
+        state = self.state
+        state.begun = True
+        if not tick.pause:
+            # The first is unlike the rest, with no evaluation before it, so it makes no norm alone.
+            return tick.seconds >= _MIN_LAP_SECONDS
+        state.pauses += not state.samples
+        return state.pauses <= _MIN_LAPS
+
     def _note_size(self, record: Record | None) -> None:
         if record is not None:
             self.state.newest_size = _size(record)
@@ -111,7 +136,7 @@ class Slowdown(Detector[SlowdownState]):
         young = state.age < _YOUNG_SECONDS
         resized = state.newest_size is not None and state.newest_size != state.size
         if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
-            state.size = state.newest_size
+            state.size, state.best_norm = state.newest_size, None
             state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
             self._end_spell(pace, tick)
         factor = self.tuning.slowdown.factor * (_YOUNG_MARGIN if young else 1)
@@ -132,6 +157,9 @@ class Slowdown(Detector[SlowdownState]):
             if len(state.samples) > _MAX_SAMPLES:
                 state.samples, state.stride = state.samples[::2], 2 * state.stride
             state.norm = median(state.samples)
+            if len(state.samples) >= _SURE_SAMPLES and state.age >= _YOUNG_SECONDS:
+                state.best_norm = min(state.norm, state.best_norm or inf)
+                state.norm = min(state.norm, _NORM_DRIFT * state.best_norm)
             state.lap_length = min(
                 max(state.age / _LAPS_IN_AGE, _MIN_LAP_SECONDS), _MAX_LAP_SECONDS
             )
@@ -148,13 +176,21 @@ class Slowdown(Detector[SlowdownState]):
         spell.steps += lap.steps
         spell.seconds += lap.seconds
         spell.longest = max(spell.longest, lap.seconds)
+        spell.line, spell.at = quote(tick), tick.at
+        if self._is_due(spell, self._wait()):
+            self._tell(spell, tick)
+
+    def _wait(self) -> float:
         # Each spell that was told doubles the wait for the next, so a flapping pace pages seldom.
-        needed = min(self.tuning.slowdown.seconds, state.age / 2) * 2**state.spells_told
+        return min(self.tuning.slowdown.seconds, self.state.age / 2) * 2.0**self.state.spells_told
+
+    def _is_due(self, spell: _Spell, wait: float) -> bool:
         # The longest lap is left out, since it may be a pause.
-        lasting = spell.seconds - spell.longest >= needed
-        if spell.told or not lasting or spell.laps < _MIN_LAPS or spell.steps < _MIN_STEPS:
-            return
-        pace = spell.seconds / spell.steps
+        lasting = spell.seconds - spell.longest >= wait
+        return lasting and not spell.told and spell.laps >= _MIN_LAPS and spell.steps >= _MIN_STEPS
+
+    def _tell(self, spell: _Spell, shown_by: Tick | None) -> None:
+        state, pace = self.state, spell.seconds / spell.steps
         finding = Finding(
             kind=self.kind,
             severity=Severity.WARNING,
@@ -163,21 +199,20 @@ class Slowdown(Detector[SlowdownState]):
                 f"{duration(pace)} each, where {duration(state.norm)} is usual."
             ),
             advice=_ADVICE,
-            evidence=evidence(quote(tick)),
+            evidence=evidence(spell.line),
             step=spell.step,
-            at=tick.at,
+            at=spell.at,
             repeat=state.spells_told > 0,
         )
         spell.told = True
         state.spells_told += 1
-        self.report(finding, tick)
+        self.report(finding, shown_by)
 
 
 def _size(record: Record) -> float | None:
-    for name in _size_names(tuple(record.metrics)):
-        if record.metrics[name] % 1 == 0:
-            return record.metrics[name]
-    return None
+    metrics = record.metrics
+    sizes = [metrics[name] for name in _size_names(tuple(metrics)) if metrics[name] % 1 == 0]
+    return prod(sizes) if sizes else None
 
 
 @lru_cache(maxsize=256)

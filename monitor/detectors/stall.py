@@ -17,6 +17,8 @@ from monitor.model.signals import Began, Failed, Live, Signal, Skip, Tick
 
 # Two gaps are alike if neither is this many times the other.
 _ALIKE = 3
+# A habit may begin this many of its own intervals into a launch.
+_HABIT_SLACK = 1.1
 _ENDS_OF_A_HANG = (Cause.NCCL, Cause.KILLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
 _ZONE_SECONDS = 1800
 _ADVICE = (
@@ -38,6 +40,7 @@ class StallState(Struct, omit_defaults=True):
     phase: Phase | None = None
     stepping: bool = False
     """These two are as of the last look, and so describe the silence that followed it."""
+    first_step: int = 0
     steps_per_tick: int = 0
     line: str = ""
     at: float | None = None
@@ -63,6 +66,7 @@ class Stall(Detector[StallState]):
         state.line, state.at = quote(ticks[-1]), ticks[-1].at
         if not state.steps_per_tick:
             # The first step of a launch also compiles and fills caches.
+            state.first_step = ticks[0].step
             state.steps_per_tick, ticks = ticks[0].steps or 1, ticks[1:]
         tuning = self.tuning.stall
         short = min(tuning.after or tuning.min_seconds, tuning.min_seconds)
@@ -156,7 +160,7 @@ class Stall(Detector[StallState]):
 
     def _is_routine(self, tick: Tick, run: RunState) -> bool:
         state, tuning, start = self.state, self.tuning.stall, tick.step - tick.steps
-        if state.suspect and _are_alike(tick.seconds, state.suspect.seconds):
+        if state.suspect and self._are_a_habit(state.suspect, tick):
             state.allowance.logged.learn(state.suspect.seconds)
             state.suspect = None
         # A line that covers more steps than the last is allowed more time.
@@ -175,6 +179,11 @@ class Stall(Detector[StallState]):
             state.suspect = tick
             return False
         return recurs
+
+    def _are_a_habit(self, first: Tick, second: Tick) -> bool:
+        """Not if, at their spacing, there would have been more such gaps before the first."""
+        in_time = first.step - self.state.first_step < _HABIT_SLACK * (second.step - first.step)
+        return in_time and _are_alike(first.seconds, second.seconds)
 
     def _tell_suspect(self, shown_by: Signal | None = None) -> None:
         if self.state.suspect:

@@ -85,3 +85,10 @@ def test_a_crash_ends_the_stall_that_led_to_it(run):
         ("stall", False, 1),
         ("crash", True, 1),
     ]
+
+
+def test_the_error_is_quoted_once_though_only_its_headline_has_a_rank_prefix():
+    run = Timeline()
+    run.fail(line="[rank0]: Exception: no scale", lines=("Traceback:", "Exception: no scale"))
+    run.conclude()
+    assert run.alert.evidence == ("Traceback:", "Exception: no scale")

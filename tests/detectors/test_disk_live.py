@@ -2,11 +2,24 @@
 
 import json
 import shutil
+import subprocess
+from itertools import count
 
 import pytest
 
-from tests.support.checkpoints import save, trainer_files
-from tests.support.daemon import Daemon
+from tests.support.checkpoints import safetensors, save, trainer_files
+from tests.support.daemon import Daemon, eventually
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, check=False).returncode:
+        pytest.skip("this machine does not let us mount a tmpfs")
+    yield folder
+    subprocess.run(["umount", folder], check=True)
 
 
 def write_sparse_weights(path, size):
@@ -35,3 +48,20 @@ def test_a_checkpoint_larger_than_the_free_space_warns(tmp_path):
         alert = daemon.wait_for_alert("disk_low")
     assert alert["severity"] == "warning"
     assert alert["advice"].endswith("The last good checkpoint is checkpoint-20.")
+
+
+def test_a_nearly_full_small_disk_warns_until_there_is_room(small_disk, tmp_path):
+    weights, filler, steps = safetensors(7000), small_disk / "data.bin", count(21)
+
+    def alerts_after_a_step():
+        with (small_disk / "train.log").open("a") as log:
+            log.write(f"step {next(steps)}/90000 | loss 1.5\n")
+        return [(a["kind"], a["state"]) for run in daemon.runs() for a in run["alerts"]]
+
+    save(small_disk / "checkpoint-20", trainer_files(20) | {"model.safetensors": weights})
+    filler.write_bytes(bytes(shutil.disk_usage(small_disk).free - len(weights) // 2))
+    (small_disk / "train.log").write_text("step 20/90000 | loss 1.5\n")
+    with Daemon("watch", small_disk, state=tmp_path / "state") as daemon:
+        eventually(lambda: ("disk_low", "firing") in alerts_after_a_step())
+        filler.unlink()
+        eventually(lambda: ("disk_low", "resolved") in alerts_after_a_step())

@@ -188,3 +188,33 @@ def test_no_skips_are_made_up_from_a_schedule_that_does_not_fit():
     run = Timeline(lr_schedule="linear", learning_rate=5e-5, max_steps=1000)
     rates(run, [5e-5 * (1 - step / 800) for step in range(10, 500, 10)])
     assert run.judge.silent_skips() is None
+
+
+def test_falls_that_each_line_sums_up_are_a_collapse_dated_from_the_line_before():
+    run = Timeline(every=100)
+    for scale, skips in [(65536.0, 17), *[(65536.0, 0)] * 5, (2048.0, 5), (64.0, 5)]:
+        run.log(loss=2, loss_scale=scale)
+        if skips:
+            run.send(Skip(None, scale, skips, run.step, 1))
+        run.save()
+    assert (run.alert.kind, run.alert.step, run.last_good) == (COLLAPSE, 700, "checkpoint-600")
+
+
+def test_ten_skips_on_end_at_scale_one_are_a_collapse():
+    run = Timeline(every=1, step=5000)
+    run.losses(noisy(2, 20), loss_scale=1.0)
+    for _ in range(10):
+        assert not run.alerts
+        run.log(loss_scale=1.0)
+        run.send(Skip(None, 1.0, 1, run.step, 1))
+    assert (run.alert.kind, run.alert.step) == (COLLAPSE, 5021)
+
+
+def test_a_routine_overflow_shortly_before_a_burst_is_not_its_onset():
+    run = settled()
+    run.halve(2.0**14, 1)
+    run.every = 1
+    run.losses([2] * 20)
+    first = run.step + 1
+    run.halve(2.0**13, 3)
+    assert run.alert.step == first

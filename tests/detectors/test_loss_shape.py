@@ -150,3 +150,64 @@ def test_healthy_evaluations_are_silent(values):
     run = Timeline()
     run.evaluations(values)
     assert not run.alerts
+
+
+def test_a_learning_rate_restart_excuses_only_so_much():
+    run = Timeline()
+    for index, wobble in enumerate(noisy(1, 300)):
+        rate = (1 + cos(pi * (index % 100) / 100)) / 2
+        run.log(loss=(7 if index >= 200 else 2) * wobble, learning_rate=0.1 * rate)
+    assert (run.alert.kind, run.alert.step) == ("divergence", 2010)
+
+
+def test_a_climb_in_the_last_few_readings_is_told_when_the_run_finishes():
+    run = trained()
+    run.losses([3.8, 4.6, 5.5])
+    assert "divergence" not in run.kinds
+    run.finish()
+    assert (run.alerts[-1].kind, run.alerts[-1].step) == ("divergence", 1010)
+
+
+@pytest.mark.parametrize(
+    ("losses", "good"), [(ramp(2.5, 9, 40), "checkpoint-950"), ([7] * 40, "checkpoint-1000")]
+)
+def test_a_growing_climb_began_before_it_showed_and_a_leap_did_not(losses, good):
+    run = trained()
+    run.save("checkpoint-950", step=950)
+    run.save()
+    run.losses(losses)
+    assert run.last_good == good
+
+
+def test_batches_grouped_by_length_make_no_spikes():
+    run = Timeline(every=1)
+    for step, wobble in enumerate(noisy(1, 300, spread=0.04), start=1):
+        run.log(loss=(1.6 - step % 50 / 50) * wobble)
+    assert not run.alerts
+
+
+def test_a_hard_batch_in_the_first_steps_is_no_spike():
+    run = Timeline(every=1)
+    run.losses([0.011, 0.012, 0.01, 0.8, 0.02])
+    assert not run.alerts
+
+
+@pytest.mark.parametrize(("spread", "kinds"), [(0.004, ["loss_spike"]), (0.04, [])])
+def test_one_high_reading_is_a_spike_only_in_a_smooth_run(spread, kinds):
+    run = Timeline()
+    run.losses([*noisy(2.6, 100, spread), 4.4, 2.7])
+    assert run.kinds == kinds
+
+
+def test_evaluations_that_zigzag_upwards_regress():
+    run = Timeline()
+    run.evaluations([0.62, 0.45, 0.41, 0.47, 0.43, 0.55, 0.52, 0.64, 0.6, 0.72, 0.69, 0.76])
+    assert run.kinds == ["eval_regression"]
+
+
+def test_a_run_may_finish_at_the_top_of_its_usual_saw_tooth():
+    run = Timeline(every=1)
+    for step, wobble in enumerate(noisy(1, 600, spread=0.04)):
+        run.log(loss=(0.5 + (step % 50 / 50) ** 2) * wobble)
+    run.finish()
+    assert "divergence" not in run.kinds

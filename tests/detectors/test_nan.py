@@ -127,3 +127,24 @@ def test_a_log_that_ends_in_bad_gradients_is_a_nan():
     assert not run.alerts
     run.conclude()
     assert (run.alert.kind, run.alert.step) == ("nan", 11)
+
+
+@pytest.mark.parametrize(("precision", "kinds"), [("bf16", ["nan"]), ("fp16", []), (None, [])])
+def test_a_last_nan_gradient_counts_where_no_scaler_could_have_skipped_it(precision, kinds):
+    run = Timeline(precision=precision)
+    run.log(loss=2, grad_norm=1)
+    run.log(loss=2, grad_norm=nan)
+    assert not run.alerts
+    run.finish()
+    assert run.kinds == kinds
+
+
+def test_two_zeros_that_end_the_log_spoil_the_save_just_before_them():
+    run = Timeline()
+    for loss in (2, 1.9, 0.7):
+        run.log(loss=loss)
+        run.save()
+    run.losses([0.0, 0.0])
+    assert not run.alerts
+    run.conclude()
+    assert (run.alert.kind, run.alert.step, run.last_good) == ("nan", 40, "checkpoint-20")

@@ -192,3 +192,46 @@ def test_a_hang_that_the_time_limit_ended_is_told_unless_a_time_zone_explains_it
     run.fail(Cause.TIME_LIMIT, final=True, at=490 + silence)
     assert run.kinds == kinds
     assert {alert.incident for alert in run.alerts} == {1}
+
+
+def test_a_run_that_slows_bit_by_bit_does_not_take_its_norm_along():
+    run = Timeline()
+    for line in range(150):
+        run.ticks(1, 40 + line, steps=10)
+    assert run.kinds == ["slowdown"]
+
+
+def test_a_slowdown_shows_with_an_evaluation_between_every_two_lines():
+    run = Timeline()
+    run.ticks(1, 30, steps=100)
+    run.ticks(20, 110, steps=100, pause=Phase.EVALUATING)
+    assert not run.alerts
+    run.ticks(5, 360, steps=100, pause=Phase.EVALUATING)
+    assert (run.alert.kind, run.alert.step) == ("slowdown", 2101)
+
+
+def test_a_slowdown_that_lasts_to_the_finish_needs_half_as_long():
+    run = Timeline()
+    run.ticks(2000, 1)
+    run.ticks(100, 5)
+    assert not run.alerts
+    run.finish()
+    assert run.sent() == [("firing", "slowdown"), ("resolved", "slowdown")]
+
+
+def test_a_longer_sequence_sets_a_new_norm_beside_an_unchanged_batch_size():
+    run = Timeline()
+    for length in [2048] * 50 + [8192] * 50:
+        run.also(loss=2, batch_size=64, seq_len=length)
+        run.ticks(1, length / 100, steps=10)
+    assert not run.alerts
+
+
+@pytest.mark.parametrize(("before", "kinds"), [(500, []), (3000, ["stall", "stall"])])
+def test_two_like_gaps_are_a_habit_only_if_none_was_due_earlier(before, kinds):
+    run = Timeline()
+    for steps in (before, 500):
+        run.ticks(steps, 1)
+        run.ticks(1, 1500)
+    run.conclude()
+    assert run.kinds == kinds
