@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import idle, latency, scanning, series
-from benchmarks.speed.bench import Bench, BenchError
-from benchmarks.speed.table import report
+from benchmarks.speed.bench import Bench, BenchError, say
+from benchmarks.speed.table import Row, report
 
 MEASURES = {
     "scan": scanning.speed,
@@ -39,6 +39,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def measure(name: str, bench: Bench) -> list[Row]:
+    rows = MEASURES[name](bench)
+    for row in rows:
+        say(" | ".join(row.cells()))
+    return rows
+
+
 def main() -> int:
     arguments = parse_arguments()
     with tempfile.TemporaryDirectory(prefix="trainmon-bench-") as folder:
@@ -46,7 +53,7 @@ def main() -> int:
             bench = Bench(
                 Path(folder), arguments.scratch, arguments.kit, arguments.mtail, arguments.scale
             )
-            rows = [row for name in arguments.measures or MEASURES for row in MEASURES[name](bench)]
+            rows = [row for name in arguments.measures or MEASURES for row in measure(name, bench)]
         except BenchError as error:
             print(error, file=sys.stderr)
             return 2

@@ -18,7 +18,7 @@ from tests.support.receiver import Receiver
 LOGS = 1000
 STEP_SECONDS = 900
 """So long that the silence is no stall."""
-SETTLING_SECONDS = 10
+SETTLING_SECONDS = 20
 SECONDS = 60
 EACH_SECOND = ("-poll_interval", "1s", "-poll_log_interval", "1s")
 

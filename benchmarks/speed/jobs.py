@@ -45,11 +45,12 @@ class Job:
 
 
 def wait_until_running(daemon: Daemon, count: int) -> None:
+    """Asks only after the last run, since asking for all would slow the daemon's start."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while (running := count_running(daemon)) < count:
+    while not daemon.get("/api/v1/runs", after=count - 1)["runs"] or count_running(daemon) < count:
         if time.monotonic() > deadline:
-            raise BenchError(f"only {running} of {count} jobs were found running")
-        time.sleep(1)
+            raise BenchError(f"only {count_running(daemon)} of {count} jobs were found running")
+        time.sleep(0.5)
 
 
 def count_running(daemon: Daemon) -> int:
