@@ -34,6 +34,8 @@ class FollowedFile:
     """It is left over from an earlier launch than the one that the console log shows."""
     unclaimed: Sequence[Event] = ()
     """What a config says, until some run turns out to be the one that it describes."""
+    bytes_an_event: int = 0
+    """In the last chunk."""
     folder: str = field(init=False)
     key: str = field(init=False)
     _parser: Parser | None = None
@@ -83,7 +85,9 @@ class FollowedFile:
         if self.starts_afresh(chunk):
             self._parser = open_parser(self.kind, self.path, self.patterns)
             self.is_outdated = False
-        return self.parser.feed(chunk.data)
+        events = self.parser.feed(chunk.data)
+        self.bytes_an_event = len(chunk.data) // (len(events) or 1)
+        return events
 
     def forget(self) -> None:
         """It will be read again from its start."""

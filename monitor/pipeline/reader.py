@@ -15,8 +15,9 @@ from monitor.sources.follower import Follower
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
-SCAN_CHUNK_BYTES = 2**20
-"""Nothing waits in a scan, so it saves on transactions."""
+SCAN_CHUNK_BYTES = 2 * 2**20
+SCAN_CHUNK_EVENTS = 3000
+"""Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
 """From a file that has shown up a fault of ours, so that little has to be passed over."""
 AT_REST_SECONDS = 86400.0
@@ -61,7 +62,9 @@ class Reader:
             ingest.events(file, file.parser.flush(), file.cursor, file.seen.modified)
 
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
-        limit = SCAN_CHUNK_BYTES if self._at_rest else CHUNK_BYTES
+        limit = CHUNK_BYTES
+        if self._at_rest:
+            limit = min(max(limit, SCAN_CHUNK_EVENTS * file.bytes_an_event), SCAN_CHUNK_BYTES)
         if file.path in self._failures:
             limit = CAREFUL_BYTES
         chunk = self._follower.read(file.path, file.cursor, limit)
