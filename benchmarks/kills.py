@@ -38,7 +38,7 @@ def seconds_to_resend(folder: Path, first_try: Reply, variables: dict[str, str])
                     request.at > began and request.headers["webhook-id"] == pending
                 )
             )
-    return again[0].at - began
+    return float(again[0].at - began)
 
 
 def main() -> int:

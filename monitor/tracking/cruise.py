@@ -5,7 +5,9 @@ plainly one more step like the last. What that way sets at each step is set here
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from math import inf
+from operator import getitem
 
 from monitor.model.events import Event, Progress, Reading
 from monitor.model.files import FileKind
@@ -170,10 +172,11 @@ class Cruise:
             self._course.advance(lane.source_id, attempt, ledger, step)
         self._outlet.pending.records += records
         self._state.frontier.admit_all(records)
-        scales = (r.metrics[LOSS_SCALE] for r in reversed(records) if LOSS_SCALE in r.metrics)
-        self._run.loss_scale = next(scales, self._run.loss_scale)
+        if LOSS_SCALE in self._state.frontier.last:
+            scales = (r.metrics[LOSS_SCALE] for r in reversed(records) if LOSS_SCALE in r.metrics)
+            self._run.loss_scale = next(scales, self._run.loss_scale)
 
 
 def _from(events: Sequence[Event], start: int) -> Iterator[Event]:
     """A slice would copy all the rest at each try."""
-    return map(events.__getitem__, range(start, len(events)))
+    return map(getitem, repeat(events), range(start, len(events)))

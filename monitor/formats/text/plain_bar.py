@@ -25,16 +25,16 @@ def _row(total: int, length: int) -> re.Pattern[bytes]:
     """
     start, end = rb"[ \d]{3}%\|[^|]{0,999}+\| ", rb"[^\]]{4,60}+(?<=s/it|it/s)\]"
     earlier = start + rb"[^/]{1,15}+/%d \[%b *+\r(?=...%%)" % (total, end)
-    last = start + rb"(\d{1,15}+)/%d \[(\d{1,6}+(?::\d\d(?=:))?+):(\d\d)<%b" % (total, end)
+    last = start + rb"(\d{1,15}+)/%d \[(\d{1,6}+:(?=..:)|)(\d\d:\d\d)<%b" % (total, end)
     logged = rb"()%b *+\r(\{'loss': [^\n]{1,900}+)(?<=\})\n\r\1\r" % WIPE
     return re.compile(rb"(?:%b){0,%d}(%b) *+\r(?:%b)?" % (earlier, length - 1, last, logged))
 
 
-@lru_cache(maxsize=16)
-def _seconds(minutes: bytes) -> float:
-    """In `MM` or `H:MM`."""
-    hours, _, minutes = minutes.rpartition(b":")
-    return 60.0 * (60 * int(hours or 0) + int(minutes))
+@lru_cache(maxsize=4096)
+def _seconds(clock: bytes) -> float:
+    """In `MM:SS`, or in the `H:` before that, if any. Apart, both come again and again."""
+    first, _, second = clock.partition(b":")
+    return 60.0 * int(first) + int(second) if second else 3600.0 * int(first or 0)
 
 
 def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> int:
@@ -49,13 +49,16 @@ def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> i
             length, match = fits, _row(total, fits).match
         if not (row := match(data, start, end)):
             break
-        drawn, digits, minutes, seconds, _, printed = row.groups()
+        drawn, digits, hours, minutes, _, printed = row.groups()
         if not printed and row.end() == end and data.count(b"\r", start, end) < length:
             start = ~start
             break
         if (step := int(digits)) < count:
             break
-        text, elapsed = drawn.decode("utf-8", "replace").lstrip(), _seconds(minutes) + int(seconds)
+        text, elapsed = (
+            drawn.decode("utf-8", "replace").lstrip(),
+            _seconds(hours) + _seconds(minutes),
+        )
         if wiped and step != logged_step:
             sure, logged_step = True, step
             append(Progress(step, total, elapsed, True, True, line=text))
