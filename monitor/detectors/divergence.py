@@ -122,8 +122,12 @@ class Divergence(Detector[DivergenceState]):
 
     def _judge_block(self, record: Record, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
-        count = len(loss.block)
+        count, moves = len(loss.block), (loss.ups, loss.downs)
+        known = loss.readings >= 2 * _MIN_READINGS
         loss.close_block(record)
+        if known and loss.medians[-1] >= state.far_above:
+            # A loss that has diverged may swing wildly, which must not pass for its noise.
+            loss.ups, loss.downs = moves
         if not state.climb and is_restart(record, state.best_rate, state.best_peak_rate):
             state.settling = _SETTLING_BLOCKS
         if state.settling and loss.medians[-1] > self._restart_ceiling():

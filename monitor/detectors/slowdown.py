@@ -26,7 +26,7 @@ _MAX_SAMPLES = 24
 _MIN_LAPS = 3
 _MIN_STEPS = 15
 _SURE_SAMPLES = 8
-_NORM_DRIFT = 1.1
+_NORM_DRIFT = 1.25
 # A norm from less than this is rough, so a step must be slower still to count.
 _YOUNG_SECONDS = 60
 _YOUNG_MARGIN = 1.5

@@ -211,3 +211,10 @@ def test_a_run_may_finish_at_the_top_of_its_usual_saw_tooth():
         run.log(loss=(0.5 + (step % 50 / 50) ** 2) * wobble)
     run.finish()
     assert "divergence" not in run.kinds
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wild_swings_after_a_leap_are_not_taken_for_noise(seed):
+    run = Timeline()
+    run.losses(noisy(1, 30) + noisy(8, 30, spread=0.5, seed=seed))
+    assert "divergence" in run.kinds
