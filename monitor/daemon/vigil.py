@@ -11,6 +11,7 @@ from monitor.daemon.keeping import Keeping
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
+from monitor.model.run import CheckpointStatus
 from monitor.model.signals import Live
 from monitor.pipeline.collector import Oversight
 from monitor.pipeline.followed_file import FollowedFile
@@ -21,6 +22,8 @@ from monitor.sources.jobs import JobWatcher
 from monitor.tracking.layout import STATE_KEY
 
 DISK_SECONDS = 15.0
+DISK_AGAIN_SECONDS = 2.0
+"""The answer right after a save may be one that was cached during it."""
 _ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
 
 
@@ -34,7 +37,9 @@ class Watch:
     report: JobReport = field(default_factory=JobReport)
     tracked: tuple[int, list[str]] | None = None
     free_bytes: int | None = None
-    disk_asked: tuple[float, int] = (-math.inf, 0)
+    disk_due: float = -math.inf
+    saves: int = 0
+    """How many whole checkpoints there were when the disk was last asked about."""
 
 
 class Vigil(Oversight):
@@ -105,7 +110,9 @@ class Vigil(Oversight):
             run.tracker.abandon_saves()
         patience = run.judge.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
-        watch.due = now + max(rest if patience is None else min(patience, rest), 0.05)
+        watch.due = min(
+            watch.due, now + max(min(rest, math.inf if patience is None else patience), 0.05)
+        )
         self.next_due = min(self.next_due, watch.due)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
@@ -164,12 +171,14 @@ class Vigil(Oversight):
             self._jobs.track(run.id, logs)
 
     def _free_bytes(self, run: WatchedRun, watch: Watch, now: float) -> int | None:
-        checkpoints = run.state.checkpoints
-        asked, count = watch.disk_asked
-        if checkpoints and (now - asked > DISK_SECONDS or count != len(checkpoints)):
-            watch.disk_asked = (now, len(checkpoints))
-            path = next((each.path for each in reversed(checkpoints.values()) if each.path), None)
-            watch.free_bytes = self._follower.free_bytes(dirname(path)) if path else None
+        whole = [c for c in run.state.checkpoints.values() if c.status is CheckpointStatus.WHOLE]
+        is_new = len(whole) != watch.saves
+        if whole and (is_new or now >= watch.disk_due):
+            watch.free_bytes = self._follower.free_bytes(dirname(whole[-1].path or ""))
+            watch.saves = len(whole)
+            watch.disk_due = now + (DISK_AGAIN_SECONDS if is_new else DISK_SECONDS)
+            if is_new:
+                watch.due = watch.disk_due
         return watch.free_bytes
 
 

@@ -9,6 +9,7 @@ from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
 from monitor.pipeline.claims import Claims
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.skips import Skips
 from monitor.pipeline.tenure import Tenure
@@ -130,7 +131,9 @@ class Admission:
             return FollowedFile(seen, kind, patterns, has_bar=b"it/s" in head or b"s/it" in head)
         if isinstance(kind, Unrecognised) and (head or self._at_rest):
             self._skips.add(seen.path, kind.reason, trouble=seen.named)
-            self._follower.dismiss(seen.path)
+            # A few lines that are no log may yet be followed by some that are.
+            if not whole or time.time() - seen.modified > AT_REST_SECONDS:
+                self._follower.dismiss(seen.path)
         else:
             self._undecided[seen.path] = seen
         return None

@@ -119,7 +119,7 @@ class Collector:
             self.work()
 
     def files_of(self, run_id: int) -> list[FollowedFile]:
-        return list(self._files_by_run.get(run_id, {}).values())
+        return [f for f in self._files_by_run.get(run_id, {}).values() if f.run_id is not None]
 
     def is_up_to_date(self, run: WatchedRun) -> bool:
         unread = (file in self._grown or file in self._backlog for file in self.files_of(run.id))

@@ -77,6 +77,14 @@ class FollowedFile:
             self.source, self.kind = source, source.kind
             self.__post_init__()
 
+    def turn_into(self, kind: FileKind) -> None:
+        """It is read again from its start, and finds its run anew."""
+        self.kind, self.unclaimed = kind, ()
+        self.__post_init__()
+        self.forget()
+        if self.source is not None:
+            self.source.kind, self.source.run_id = kind, None
+
     def starts_afresh(self, chunk: Chunk) -> bool:
         """Lines go on across a rotation; any other new content needs a new parser."""
         return chunk.rewound and not (chunk.rotated and self.kind in _LINES)

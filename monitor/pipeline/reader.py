@@ -12,6 +12,7 @@ from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.skips import Skips
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
+from monitor.tracking.layout import STATE_KEY
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
@@ -38,7 +39,7 @@ class Reader:
     def read(self, file: FollowedFile, transaction: Transaction, skips: Skips) -> bool:
         """Whether more is waiting."""
         try:
-            if file.kind is FileKind.DOCUMENT:
+            if file.kind is FileKind.DOCUMENT and not self._has_become_a_stream(file):
                 self._read_document(file, transaction)
                 more = False
             else:
@@ -90,6 +91,18 @@ class Reader:
             with transaction() as ingest:
                 ingest.is_midway = chunk.more
                 ingest.events(file, events, chunk.cursor, chunk.modified, overwritten=overwritten)
+
+    def _has_become_a_stream(self, file: FollowedFile) -> bool:
+        """A log looks like a config for as long as its settings are all that it has printed."""
+        was_read = file.source is not None or not file.is_backlog
+        if not was_read or file.seen.size == file.cursor.offset or file.key == STATE_KEY:
+            return False
+        head = self._follower.head(file.path)
+        kind = formats.sniff(file.path, head, whole=False, patterns=file.patterns)
+        if not isinstance(kind, FileKind) or kind is FileKind.DOCUMENT:
+            return False
+        file.turn_into(kind)
+        return True
 
     def _read_document(self, file: FollowedFile, transaction: Transaction) -> None:
         version = Cursor(file.seen.size, modified=file.seen.modified)

@@ -154,3 +154,22 @@ def test_a_run_whose_folder_is_deleted_does_not_stall(stage):
     stage.write("a/train.log", megatron_log(1, 100)).up().wait(2)
     shutil.rmtree(stage.folder / "a")
     assert (stage.wait(5000).outcome(), stage.sent()) == (("unfinished", 1, 100), [])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [
+        ("train.log", '{"learning_rate": 1e-4, "max_steps": 1000, "fp16": true}\n'),
+        ("out.txt", "learning_rate: 0.001\nmax_steps: 1000\nbf16: true\n"),
+        ("out.txt", "Loading the data set\n"),
+    ],
+)
+def test_a_log_that_opened_like_something_else_is_read_once_it_goes_on(
+    stage, name, opening, restart
+):
+    stage.write(name, opening, age=600).up().wait(5)
+    if restart:
+        stage.down().up()
+    stage.write(name, loop_log(1, 120, nan_from=100)).wait(1)
+    assert (stage.outcome(), stage.sent()) == (("running", 1, 120), ["nan"])

@@ -1,6 +1,6 @@
 """A real PostgreSQL server on loopback, in a temporary folder.
 
-Import the fixtures where they are needed: `postgres` is one server for the whole session, and
+`postgres` is one server for the whole session, and
 `postgres_url` an empty database on it. A test that stops the server should make its own.
 """
 
