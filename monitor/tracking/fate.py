@@ -6,6 +6,8 @@ job's files get their last bytes in any order, so it takes more to show that it 
 
 from collections.abc import Mapping, Sequence
 
+from msgspec import structs
+
 from monitor.model.events import Cause, Failure, Finish
 from monitor.model.run import Attempt
 from monitor.model.signals import Failed, Finished, Survived
@@ -142,11 +144,23 @@ class Fate:
         )
         is_last = not is_old and self._may_end(newest, lane, endings[-1], last_lines)
         last = endings.pop() if is_last else []
-        for attempt, ending in (*zip(broken_off, endings, strict=False), (newest, last)):
+        for attempt, ending in zip(broken_off, endings, strict=False):
+            is_news = attempt.failure is None
             for failure in ending:
                 self.fail(lane.source_id, attempt, failure, lane.held_written)
+            if is_news:
+                self._tell_as_cured(attempt)
+        for failure in last:
+            self.fail(lane.source_id, newest, failure, lane.held_written)
         for ending in endings[len(broken_off) :]:
             self._note_error(newest, ending[0])
+
+    def _tell_as_cured(self, earlier: Attempt) -> None:
+        """The detectors have gone on to a later attempt, so they hear of it after the fact."""
+        if earlier.failure and self._run.attempt.trained and self._run.attempt.failure is None:
+            final = structs.replace(earlier.failure, final=True)
+            self._outlet.send(Failed(final, earlier.failure_step))
+            self._outlet.send(Survived())
 
     def _may_end(
         self, attempt: Attempt, lane: Lane, ending: list[Failure], last_lines: Sequence[str]

@@ -226,3 +226,9 @@ def test_a_running_time_beside_every_loss_is_no_finish(tmp_path):
     files = {"a/trainer_state.json": json.dumps(state), "b/events.out.tfevents.1.n1": timed}
     found = [(run["state"], len(run["loss"])) for run in runs_of(tmp_path, files)]
     assert found == [("unfinished", 5), ("unfinished", 2)]
+
+
+def test_an_earlier_attempts_error_in_err_is_a_resolved_crash(tmp_path):
+    run = run_of(tmp_path, {"job.out": REQUEUED, "job.err": TIME_LIMIT + TRACEBACK})
+    crashes = [(alert["step"], alert["state"]) for alert in run["alerts"]]
+    assert crashes == [(100, "resolved"), (200, "firing")]
