@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from monitor.formats import open_parser
 from monitor.formats.parser import Parser
 from monitor.formats.patterns import UserPattern
-from monitor.model.events import Event
+from monitor.model.events import Event, Reading
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
 from monitor.model.stored import Source
 from monitor.tracking import layout
@@ -34,7 +34,7 @@ class FollowedFile:
     """It is left over from an earlier launch than the one that the console log shows."""
     unclaimed: Sequence[Event] = ()
     """What a config says, until some run turns out to be the one that it describes."""
-    bytes_an_event: int = 0
+    bytes_a_reading: int = 0
     """In the last chunk."""
     folder: str = field(init=False)
     key: str = field(init=False)
@@ -94,7 +94,7 @@ class FollowedFile:
             self._parser = open_parser(self.kind, self.path, self.patterns)
             self.is_outdated = False
         events = self.parser.feed(chunk.data)
-        self.bytes_an_event = len(chunk.data) // (len(events) or 1)
+        self.bytes_a_reading = len(chunk.data) // (list(map(type, events)).count(Reading) or 1)
         return events
 
     def forget(self) -> None:

@@ -17,7 +17,7 @@ from monitor.tracking.layout import STATE_KEY
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
 SCAN_CHUNK_BYTES = 2 * 2**20
-SCAN_CHUNK_EVENTS = 3000
+SCAN_CHUNK_READINGS = 3000
 """Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
 """From a file that has shown up a fault of ours, so that little has to be passed over."""
@@ -65,7 +65,7 @@ class Reader:
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
         limit = CHUNK_BYTES
         if self._at_rest:
-            limit = min(max(limit, SCAN_CHUNK_EVENTS * file.bytes_an_event), SCAN_CHUNK_BYTES)
+            limit = min(max(limit, SCAN_CHUNK_READINGS * file.bytes_a_reading), SCAN_CHUNK_BYTES)
         if file.path in self._failures:
             limit = CAREFUL_BYTES
         chunk = self._follower.read(file.path, file.cursor, limit)

@@ -5,16 +5,15 @@ plainly one more step like the last. What that way sets at each step is set here
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from math import inf
-from operator import getitem
 
 from monitor.model.events import Event, Progress, Reading
 from monitor.model.files import FileKind
-from monitor.model.signals import Fidelity, Record
+from monitor.model.signals import Fidelity, Record, Tick
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
 from monitor.tracking.attempts import Course
 from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.pace import LONGEST_TICK
 from monitor.tracking.readings import LATE_LINES, fidelity_of
 from monitor.tracking.state import Lane
 
@@ -64,7 +63,8 @@ class Cruise:
         totals, end, fidelity = (attempt.total_steps, None), self._last_step(), fidelity_of(lane)
         pace, spent, signal = self._state.pace, self._run.time_spent, self._outlet.stretch.append
         records: list[Record] = []
-        for event in _from(events, start):
+        for position in range(start, len(events)):
+            event = events[position]
             if type(event) is not Reading or event.total_steps not in totals:
                 break
             step, metrics, seconds = event.step, event.metrics, event.step_seconds
@@ -92,32 +92,32 @@ class Cruise:
         interval, due = counter.rule.interval, counter.expected()
         if not (interval and due and due % interval == 0 and self._is_cadence_settled(lane, due)):
             return start
-        source, number, step, offset = (
-            lane.source_id,
-            attempt.number,
-            stint.bar or 0,
-            stint.clock_offset,
-        )
+        pace, signal = self._state.pace, self._outlet.stretch.append
+        source, number, offset = lane.source_id, attempt.number, stint.clock_offset
         total, end = attempt.total_steps, min(self._last_step(), counter.rule.total or inf)
         names, epoch, counted = stint.last_dict.keys(), stint.epoch or 0.0, Fidelity.COUNTED
-        pace, spent, signal = self._state.pace, self._run.time_spent, self._outlet.stretch.append
+        step, elapsed, bar_is_new = stint.bar or 0, stint.elapsed or 0.0, stint.bar_is_new
+        mark, marked = cadence.last_mark, cadence.marked
+        ticked, time, (new_steps, new_seconds) = pace.step, pace.time, pace.unreported
         records: list[Record] = []
-        taken, elapsed, bar_is_new = 0, stint.elapsed, stint.bar_is_new
-        for event in _from(events, start):
-            at, line = event.at, event.line
+        ticks: list[Tick] = []
+        for position in range(start, len(events)):
+            event = events[position]
             if type(event) is Progress:
-                if event.provisional or event.total_steps != total or not step <= event.step < end:
+                drawn, shown = event.step, event.elapsed
+                if event.provisional or event.total_steps != total or not step <= drawn < end:
                     break
-                step, elapsed, bar_is_new = event.step, event.elapsed, True
-                if offset is not None and at is None and elapsed is not None:
-                    at = offset + elapsed
-                if step > pace.step and (
-                    tick := pace.advance(source, step, at, elapsed, None, line, spent)
-                ):
-                    signal(tick)
-                if event.logged and step > cadence.last_mark:
-                    cadence.last_mark = step
-                    cadence.marked += 1
+                if shown is None or not 0 <= (seconds := shown - time) < LONGEST_TICK:
+                    break
+                step, elapsed, bar_is_new = drawn, shown, True
+                if seconds and (steps := step - ticked) > 0:
+                    at = event.at if offset is None or event.at is not None else offset + elapsed
+                    signal(tick := Tick(step, steps, seconds, None, at, event.line))
+                    ticks.append(tick)
+                    ticked, time = step, elapsed
+                    new_steps, new_seconds = new_steps + steps, new_seconds + seconds
+                if event.logged and step > mark:
+                    mark, marked = step, marked + 1
             elif (
                 type(event) is Reading
                 and event.counted
@@ -128,24 +128,26 @@ class Cruise:
                 and metrics[EPOCH] >= epoch
             ):
                 due, epoch, bar_is_new = due + interval, metrics[EPOCH], False
-                if offset is not None and at is None and elapsed is not None:
-                    at = offset + elapsed
-                record = Record(
-                    metrics, step, number, source, counted, at, pace.report(), step, line
-                )
+                at = event.at if offset is None or event.at is not None else offset + elapsed
+                mean = new_seconds / new_steps if new_steps else None
+                new_steps, new_seconds = 0, 0.0
+                record = Record(metrics, step, number, source, counted, at, mean, step, event.line)
                 signal(record)
                 records.append(record)
             else:
                 break
-            taken += 1
+        else:
+            position = len(events)
         stint.bar, stint.elapsed, stint.bar_is_new = step, elapsed, bar_is_new
+        cadence.last_mark, cadence.marked = mark, marked
+        pace.take_ticks(ticks, time, (new_steps, new_seconds), self._run.time_spent)
         if records:
             stint.dicts = cadence.dicts = cadence.dicts + len(records)
             stint.epoch = counter.epoch = epoch
             stint.last_dict = counter.last_dict = records[-1].metrics
             counter.step = records[-1].step
         self._arrive(lane, step, records)
-        return start + taken
+        return position
 
     def _is_cadence_settled(self, lane: Lane, due: int) -> bool:
         """Each dict has had its own bar, and no more evidence can change how they are counted."""
@@ -158,6 +160,8 @@ class Cruise:
             and stint.bar == stint.step
             and stint.last_dict.keys() == counter.last_dict.keys()
             and EPOCH in stint.last_dict
+            and stint.elapsed is not None
+            and self._state.pace.follows_a_bar()
             and due > self._state.frontier.furthest()
         )
 
@@ -175,8 +179,3 @@ class Cruise:
         if LOSS_SCALE in self._state.frontier.last:
             scales = (r.metrics[LOSS_SCALE] for r in reversed(records) if LOSS_SCALE in r.metrics)
             self._run.loss_scale = next(scales, self._run.loss_scale)
-
-
-def _from(events: Sequence[Event], start: int) -> Iterator[Event]:
-    """A slice would copy all the rest at each try."""
-    return map(getitem, repeat(events), range(start, len(events)))

@@ -7,7 +7,7 @@ the same losses. An artifact that no job takes founds one, which a console log m
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from posixpath import basename, dirname, isabs, join, normpath
 
@@ -74,9 +74,9 @@ class Job(Struct, eq=False):
         return cls(run_id, folder, [rest] if sort == "log" else [], None, sort == "named", True)
 
 
-def output_folders(events: Iterable[Event]) -> list[str]:
+def output_folders(events: Sequence[Event]) -> list[str]:
     named: dict[str, None] = {}
-    for event in (event for event in events if type(event) in _NAMING):
+    for event in () if _NAMING.isdisjoint(map(type, events)) else events:
         if isinstance(event, Configured) and event.config.output_dir:
             named[normpath(event.config.output_dir)] = None
         elif isinstance(event, Saved):

@@ -12,6 +12,7 @@ from monitor.model.signals import Tick
 
 WINDOW = 15
 HOUR = 3600.0
+LONGEST_TICK = 1e9
 MISSES_IN_A_FILE = 3
 MISSES_ACROSS_FILES = 50
 """Files are flushed at different times, so one may run ahead for a while."""
@@ -83,10 +84,25 @@ class Pace(Struct):
         self.step, self.time = step, time
         if seconds >= HOUR and step_seconds and abs(seconds - steps * step_seconds - HOUR) < 2:
             seconds = steps * step_seconds  # summer time began
-        if not 0 < seconds < 1e9:
+        if not 0 < seconds < LONGEST_TICK:
             return None
         self._account(steps, seconds, paused, spent)
         return Tick(step, steps, seconds, paused, at, line)
+
+    def follows_a_bar(self) -> bool:
+        """By its elapsed time, with no pause announced and no other clock in the running."""
+        return self.clock is _ELAPSED and self.step > self.pause_step and not self.misses
+
+    def take_ticks(
+        self, ticks: list[Tick], time: float, unreported: tuple[int, float], spent: TimeSpent
+    ) -> None:
+        """Those that `advance` would have made while it `follows_a_bar`, up to that time."""
+        seconds = time - self.time
+        self.seconds += seconds
+        spent.steps += seconds
+        self.step, self.time = ticks[-1].step if ticks else self.step, time
+        self.recent = (self.recent + [(t.steps, t.seconds) for t in ticks[-WINDOW:]])[-WINDOW:]
+        self.unreported = unreported
 
     def see_time(self, at: float) -> None:
         if self.source_id is None:

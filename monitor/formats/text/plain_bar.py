@@ -23,9 +23,10 @@ def _row(total: int, length: int) -> re.Pattern[bytes]:
 
     If that one is wiped for a dict and drawn again, then also where the wipe begins, and the dict.
     """
-    start, end = rb"[ \d]{3}%\|[^|]{0,999}+\| ", rb"[^\]]{4,60}+(?<=s/it|it/s)\]"
-    earlier = start + rb"[^/]{1,15}+/%d \[%b *+\r(?=...%%)" % (total, end)
-    last = start + rb"(\d{1,15}+)/%d \[(\d{1,6}+:(?=..:)|)(\d\d:\d\d)<%b" % (total, end)
+    rate = rb"(?<=s/it|it/s)\]"
+    earlier = rb"...%%\|[^/]{1,999}+/%d \[[^\]]{9,60}+%b *+\r(?=...%%)" % (total, rate)
+    clock = rb"(\d{1,6}+:(?=..:)|)(\d\d:\d\d)<[^\]]{4,60}+"
+    last = rb"[ \d]{3}%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[%b%b" % (total, clock, rate)
     logged = rb"()%b *+\r(\{'loss': [^\n]{1,900}+)(?<=\})\n\r\1\r" % WIPE
     return re.compile(rb"(?:%b){0,%d}(%b) *+\r(?:%b)?" % (earlier, length - 1, last, logged))
 
@@ -55,10 +56,8 @@ def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> i
             break
         if (step := int(digits)) < count:
             break
-        text, elapsed = (
-            drawn.decode("utf-8", "replace").lstrip(),
-            _seconds(hours) + _seconds(minutes),
-        )
+        text = drawn.decode("utf-8", "replace").lstrip()
+        elapsed = _seconds(hours) + _seconds(minutes)
         if wiped and step != logged_step:
             sure, logged_step = True, step
             append(Progress(step, total, elapsed, True, True, line=text))
@@ -70,11 +69,7 @@ def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> i
             if not (losses_known and (metrics := plain_metrics(printed))):
                 start = row.start(5)
                 break
-            append(
-                Reading(
-                    metrics, None, None, None, None, True, line=printed.decode("utf-8", "replace")
-                )
-            )
+            append(Reading(metrics, None, None, None, None, True, line=printed.decode()))
             moves += 1
             if step != logged_step:
                 sure, logged_step = True, step
