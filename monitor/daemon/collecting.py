@@ -166,12 +166,15 @@ class Collecting:
         return min(LONGEST_WAIT, self._vigil.next_due - self._clock())
 
     def _work_a_while(self) -> bool:
-        """Growth comes first, but however much of it there is, the rest gets as long again."""
+        """Growth comes first, but however much of it there is, the rest gets as long again.
+
+        A big file gets only a chunk a turn, or live lines would queue up behind it.
+        """
         began = time.monotonic()
         busy = self._collector.work()
         now = time.monotonic()
         until = now + max(now - began, SHORTEST_SPELL)
-        while busy and time.monotonic() < until:
+        while busy and self._collector.has_light_work() and time.monotonic() < until:
             busy = self._collector.work()
         return busy
 

@@ -32,7 +32,7 @@ def run_daemon(
 ) -> None:
     """Returns after SIGINT or SIGTERM. With no target it only serves and sends."""
     # A busy collector holds the interpreter this long each time that the API lets go of it.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
     stopping = threading.Event()
     _on_signals(lambda *_: stopping.set())
     database = open_when_there(location, stopping, exclusive=bool(target))

@@ -107,6 +107,10 @@ class Collector:
             self._read_backlog()
         return bool(self._grown or self.admission or self._backlog or self._unsettled)
 
+    def has_light_work(self) -> bool:
+        """Besides growth and big files."""
+        return bool(self.admission or self._unsettled) or not self._backlog.only_heavy()
+
     def read_growth(self) -> None:
         grown, self._grown = self._grown, {}
         for file in grown:

@@ -20,7 +20,7 @@ def _drawn_last(raw: bytes) -> bytes:
     return earlier.rstrip().rpartition(b"\r")[2][:_LINE_BYTES] + b"\r" + newest[:_LINE_BYTES]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256 * _LINES)
 def _shown(raw: bytes) -> str:
     return decode(raw).replace(CURSOR_UP, "").rstrip()[:_LINE_CHARS]
 
