@@ -84,6 +84,8 @@ def during_backfill(bench: Bench) -> list[Row]:
     ):
         say(f"failing runs while {log.path.name} is read")
         (cluster.root / "large").mkdir()
+        old = time.time() - 2 * 86400  # A younger log would be taken for a stalled job's.
+        os.utime(log.path, (old, old))
         os.link(log.path, cluster.root / "large" / "train.log")
         cluster.failing = True
         answers = _ask_until_read(daemon, len(cluster.jobs) + 1, log)
