@@ -5,6 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from monitor.formats.text.line import CURSOR_UP, decode
+from monitor.model.secrets import mask
 
 _LINES = 30
 _SAVED_LINES = 5  # the state is stored with every chunk
@@ -23,6 +24,12 @@ def _drawn_last(raw: bytes) -> bytes:
 @lru_cache(maxsize=256 * _LINES)
 def _shown(raw: bytes) -> str:
     return decode(raw).replace(CURSOR_UP, "").rstrip()[:_LINE_CHARS]
+
+
+@lru_cache(maxsize=256 * _SAVED_LINES)
+def _masked(raw: bytes) -> bytes:
+    """Saved bytes are base64, in which the store could not find a secret."""
+    return mask(_shown(raw)).encode(errors="replace")
 
 
 class Screen(Struct, omit_defaults=True):
@@ -44,4 +51,4 @@ class Screen(Struct, omit_defaults=True):
         return [line for row in (*self.rows, self.current) if (line := _shown(row))][-_LINES:]
 
     def to_save(self) -> "Screen":
-        return Screen([row[:_LINE_CHARS] for row in self.rows[-_SAVED_LINES:]], self.current)
+        return Screen([_masked(row) for row in self.rows[-_SAVED_LINES:]], self.current)
