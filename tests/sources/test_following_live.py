@@ -81,7 +81,10 @@ def test_rotation_while_running(reader, tmp_path):
     assert list(reader.launches) == [str(log)]
 
 
-def test_a_folder_deleted_and_made_again(reader, tmp_path):
+@pytest.mark.parametrize("settings", [{}, SWEEP_ONLY], ids=str)
+def test_a_folder_deleted_and_made_again(start, settings, tmp_path):
+    """Not on events alone: they can miss a folder that is back before its watch is replaced."""
+    reader = start(tmp_path, **settings)
     log = tmp_path / "job/train.log"
     for launch in range(1, 6):
         write(log, lines(launch, launch))
