@@ -76,7 +76,7 @@ class Trainer(Format):
             return []
         if "DeepSpeed" in log.formats:
             return []
-        text = "The Trainer never prints its fp16 loss scale, so a collapse shows only by its effects."
+        text = "The Trainer never prints its fp16 loss scale, so a collapse shows late."
         return [Note("loss_scale_unlogged", text, "Log `accelerator.scaler.get_scale()`.")]
 
     def _read_dict(self, found: re.Match[str], line: Line, log: Log) -> bool:
