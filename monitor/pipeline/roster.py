@@ -62,9 +62,7 @@ class Roster:
             return self._pinned_run(writer, named)
         if file.kind is FileKind.LOG:
             job = self.grouping.owner_of_log(file.folder, file.key)
-            trains = any(isinstance(event, Reading) for event in events)
-            is_aside = layout.is_a_chore(file.key) and not (trains or self.deserves_a_run(file))
-            if job is None and events and not is_aside:
+            if job is None and events and not self._is_aside(file, events):
                 return self.found_by_log(writer, file)
             return self.runs[job.run_id] if job else None
         if not events:
@@ -141,6 +139,12 @@ class Roster:
         del self.runs[run.id]
         self.grouping.remove(run.job)
         self._names.discard(run.state.name)
+
+    def _is_aside(self, file: FollowedFile, events: Sequence[Event]) -> bool:
+        """The log of a chore beside a job, such as `pip.log`."""
+        if not layout.is_a_chore(file.key) or any(isinstance(event, Reading) for event in events):
+            return False
+        return not self.deserves_a_run(file)
 
     def _owner_of_artifact(
         self, writer: Writer, artifact: Artifact, root: str, file: FollowedFile | None
