@@ -16,10 +16,10 @@ from pydantic_core import ErrorDetails
 from monitor.detectors.tuning import DetectorSettings, Tuning
 from monitor.formats.patterns import UserPattern
 from monitor.model.errors import TrainmonError
+from monitor.model.paths import is_within
 from monitor.notify.settings import NotifySettings
 from monitor.sources.keeper.settings import KeeperSettings
 from monitor.sources.settings import FollowSettings
-from monitor.tracking.layout import is_within
 
 VARIABLE_PREFIX = "TRAINMON_"
 MAX_FILE_BYTES = 2**20

@@ -87,7 +87,7 @@ def _checkpoints_in(output: str) -> str:
     """The working folder holds much that is not this job's."""
     import glob
 
-    from monitor.tracking.layout import is_within
+    from monitor.model.paths import is_within
 
     is_shared = is_within(os.getcwd(), output)
     return os.path.join(glob.escape(output), "checkpoint-*") if is_shared else output

@@ -13,6 +13,7 @@ from monitor.daemon.keeping import Keeping
 from monitor.daemon.vigil import Vigil
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileSeen, Sighting
+from monitor.model.paths import is_within
 from monitor.model.stored import Place
 from monitor.pipeline.collector import Collector
 from monitor.pipeline.reader import Reader
@@ -23,7 +24,6 @@ from monitor.sources.jobs import JobWatcher
 from monitor.store import recall
 from monitor.store.database import Database
 from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
-from monitor.tracking import layout
 
 LONGEST_WAIT = 2.0
 SHORTEST_SPELL = 0.05
@@ -211,7 +211,7 @@ class Collecting:
         for run in self._collector.roster.runs.values():
             for output in run.job.outputs:
                 folder = os.path.normpath(os.path.join(directory, output))
-                if folder not in self._outputs and not layout.is_within(directory, folder):
+                if folder not in self._outputs and not is_within(directory, folder):
                     self._outputs.add(folder)
                     self._follower.add(folder)
 
@@ -227,7 +227,7 @@ class Collecting:
                 place
                 for volume in volumes
                 for place in recall.open_places(connection, volume)
-                if any(layout.is_within(place.folder, root) for root in roots)
+                if any(is_within(place.folder, root) for root in roots)
             ]
         self._collector.admission.claims.add_places(places)
 

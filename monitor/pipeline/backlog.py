@@ -6,6 +6,7 @@ import sys
 from itertools import count
 
 from monitor.model.files import CheckpointSeen, FileKind
+from monitor.model.paths import lineage
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.tracking import layout
 
@@ -69,7 +70,7 @@ class Backlog:
         if keys is not None:
             here = self._heavy.get(folder, ())
             return any(file.kind is not FileKind.LOG or file.key in keys for file in here)
-        return any(self._heavy.get(above) for above in layout.ancestors(folder))
+        return any(self._heavy.get(above) for above in lineage(folder))
 
     def _push_file(self, file: FollowedFile) -> None:
         if file.kind is FileKind.LOG:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 
 from sqlalchemy import Connection
 
+from monitor.model.paths import lineage
 from monitor.model.stored import Place
 from monitor.store import collectors, leases
 from monitor.store.database import Database
 from monitor.store.errors import LeaseLost
-from monitor.tracking import layout
 
 LOCAL = "local"
 AT_ONCE = 50
@@ -147,4 +147,4 @@ class Leases(Tenure):
 
 
 def _lineage(place: Place) -> list[Place]:
-    return [Place(place.volume, folder) for folder in layout.ancestors(place.folder)]
+    return [Place(place.volume, folder) for folder in lineage(place.folder)]

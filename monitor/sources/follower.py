@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from monitor.model.files import Chunk, Cursor, Sighting
+from monitor.model.paths import lineage
 from monitor.sources.errors import ABSENT, Blocked, Vanished, explain
 from monitor.sources.finding.agenda import Agenda
 from monitor.sources.finding.looker import Looker
@@ -18,7 +19,6 @@ from monitor.sources.finding.targets import Targets
 from monitor.sources.finding.tree import Node, Stamp, Tree
 from monitor.sources.finding.wakeups import Wakeups
 from monitor.sources.hangs import RETRY_SECONDS, Guard, Hangs
-from monitor.sources.paths import lineage
 from monitor.sources.reading.tail import Tail
 from monitor.sources.settings import FollowSettings
 

@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from monitor.model.paths import lineage
 from monitor.sources.errors import Blocked
-from monitor.sources.paths import lineage
 
 logger = logging.getLogger(__name__)
 

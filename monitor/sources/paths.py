@@ -1,22 +1,10 @@
-"""Small helpers for absolute, normalised paths."""
+"""Opens a watched path, whatever has taken its place."""
 
 import errno
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
-
-
-def lineage(path: str) -> Iterator[str]:
-    """The path, its folder, that one's folder, and so on up."""
-    yield path
-    while (parent := os.path.dirname(path)) != path:
-        yield parent
-        path = parent
 
 
 @contextmanager

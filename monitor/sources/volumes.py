@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from monitor.sources.paths import is_within
+from monitor.model.paths import is_within
 
 _SHARED_TYPES = frozenset(
     {

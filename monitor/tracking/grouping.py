@@ -14,6 +14,7 @@ from posixpath import basename, dirname, isabs, join, normpath
 from msgspec import Struct, field
 
 from monitor.model.events import Configured, Event, Launch, Saved
+from monitor.model.paths import is_within, lineage
 from monitor.tracking import layout
 from monitor.tracking.layout import SHARED
 from monitor.tracking.leftovers import OLDER_SECONDS
@@ -107,7 +108,7 @@ class Grouping:
         for name in map(basename, job.outputs):
             if job not in self._by_output[name]:
                 self._by_output[name].append(job)
-        for folder in layout.ancestors(job.folder):
+        for folder in lineage(job.folder):
             self._jobs_below[folder].add(job)
         (self._orphans.discard if job.keys or job.pinned else self._orphans.add)(job)
 
@@ -116,13 +117,13 @@ class Grouping:
         self._by_shelf = {shelf: own for shelf, own in self._by_shelf.items() if own is not job}
         for jobs in self._by_output.values():
             jobs[:] = [other for other in jobs if other is not job]
-        for folder in layout.ancestors(job.folder):
+        for folder in lineage(job.folder):
             self._jobs_below[folder].discard(job)
         self._orphans.discard(job)
 
     def expect(self, folder: str, sort: Sort) -> None:
         """Notes that there are such artifacts here, so that a sweep is not taken for one job."""
-        for above in layout.ancestors(folder):
+        for above in lineage(folder):
             self._artifacts_below[above, sort].add(folder)
 
     def jobs_at(self, folder: str) -> list[Job]:
@@ -130,7 +131,7 @@ class Grouping:
 
     def jobs_around(self, folder: str) -> set[Job]:
         """In the folder, above it or below it."""
-        above = {job for each in layout.ancestors(folder) for job in self.jobs_at(each)}
+        above = {job for each in lineage(folder) for job in self.jobs_at(each)}
         return above | self._jobs_below.get(folder, set())
 
     def owner_of_log(self, folder: str, key: str) -> Job | None:
@@ -170,7 +171,7 @@ class Grouping:
             orphan.founder.likeness = orphan.likeness
             owner = self.owner_of_artifact(orphan.founder, skip=orphan)
             if owner is None and orphan.founder.sort is Sort.CONFIG and job is not orphan:
-                owner = job if layout.is_within(job.folder, orphan.folder) else None
+                owner = job if is_within(job.folder, orphan.folder) else None
             if owner is not None:
                 yield orphan, owner
         for other in self.jobs_at(job.folder) if job.keys else ():
@@ -183,7 +184,7 @@ class Grouping:
         """The job that this log, which says that it resumes, goes on from."""
         earlier = [
             other
-            for above in layout.ancestors(job.folder)
+            for above in lineage(job.folder)
             for other in self.jobs_at(above)
             if other is not job and other.keys and not other.pinned
         ]
@@ -210,7 +211,7 @@ class Grouping:
         if artifact.key != SHARED and any(_has_other_table(job, artifact) for job in here):
             yield [job for job in here if job.likeness.matches(artifact.likeness)]
             return
-        for above in layout.ancestors(folder):
+        for above in lineage(folder):
             yield [job for job in self._by_output.get(basename(above), ()) if _names(job, above)]
             jobs = [job for job in self.jobs_at(above) if job.keys or not consoles_only]
             if jobs:
@@ -241,7 +242,7 @@ class Grouping:
         """Up to two folders with such artifacts that have no console log of their own."""
         found: list[str] = []
         for folder in self._artifacts_below.get((above, artifact.sort), ()):
-            nested = any(layout.is_within(folder, f) or layout.is_within(f, folder) for f in found)
+            nested = any(is_within(folder, f) or is_within(f, folder) for f in found)
             if folder != above and not nested and not any(j.keys for j in self.jobs_at(folder)):
                 found.append(folder)
             if len(found) > 1:
@@ -251,8 +252,8 @@ class Grouping:
     def _may_be_related(self, job: Job, orphan: Job) -> bool:
         return (
             job is orphan
-            or layout.is_within(orphan.folder, job.folder)
-            or layout.is_within(job.folder, orphan.folder)
+            or is_within(orphan.folder, job.folder)
+            or is_within(job.folder, orphan.folder)
             or basename(orphan.folder) in map(basename, job.outputs)
             or job.likeness.matches(orphan.likeness)
         )
@@ -270,10 +271,10 @@ def _names(job: Job, folder: str) -> bool:
     """One of the job's output folders, which are relative to who knows what, is this one."""
     for output in job.outputs:
         if isabs(output):
-            moved = layout.is_within(folder, job.folder) and basename(output) == basename(folder)
+            moved = is_within(folder, job.folder) and basename(output) == basename(folder)
             if moved or output.split("/")[-2:] == folder.split("/")[-2:]:
                 return True
-        elif any(normpath(join(base, output)) == folder for base in layout.ancestors(job.folder)):
+        elif any(normpath(join(base, output)) == folder for base in lineage(job.folder)):
             return True
     return False
 

@@ -1,7 +1,6 @@
 """What a path alone says about the job that wrote it."""
 
 import re
-from collections.abc import Iterator
 from posixpath import basename, dirname, relpath
 
 from monitor.model.files import FileKind
@@ -151,17 +150,6 @@ def run_name(folder: str, root: str, path: str | None, key: str, *, crowded: boo
     if folder != root:
         return f"{place}/{name}" if crowded else place
     return place if is_bland(key) and not crowded else name
-
-
-def ancestors(folder: str) -> Iterator[str]:
-    """From the folder itself upwards."""
-    yield folder
-    while (above := dirname(folder)) != folder:
-        yield (folder := above)
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def label(path: str, root: str) -> str:

@@ -2,8 +2,8 @@
 
 import os
 
+from monitor.model.paths import lineage
 from monitor.sources.finding.targets import Scope, Targets
-from monitor.sources.paths import lineage
 
 
 class Links:

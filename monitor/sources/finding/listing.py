@@ -9,12 +9,12 @@ from itertools import islice
 from msgspec import Struct
 
 from monitor.model.files import FileSkipped
+from monitor.model.paths import is_within
 from monitor.sources.checkpoints import single, trainer
 from monitor.sources.checkpoints.names import final_name
 from monitor.sources.finding import skipping
 from monitor.sources.finding.links import Links
 from monitor.sources.finding.targets import Scope, Targets
-from monitor.sources.paths import is_within
 from monitor.sources.reading.rotation import log_of
 
 MAX_ENTRIES = 200_000

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from monitor.model.paths import lineage
 from monitor.sources.finding.skipping import file_reason, folder_reason
-from monitor.sources.paths import lineage
 
 _MAGIC = re.compile(r"[*?[]")
 

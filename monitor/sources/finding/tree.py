@@ -9,11 +9,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from monitor.model.files import FileSkipped
+from monitor.model.paths import is_within, lineage
 from monitor.model.run import Checkpoint
 from monitor.sources.checkpoints.inspector import Inspector
 from monitor.sources.checkpoints.layouts import Layout
 from monitor.sources.finding.listing import Child, Listing, Role, is_doubtful
-from monitor.sources.paths import is_within, lineage
 
 _CROWD = 1_000
 
