@@ -24,6 +24,7 @@ from monitor.tracking.layout import STATE_KEY
 DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0
 """The answer right after a save may be one that was cached during it."""
+REPORT_SECONDS = 0.5
 _ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
 
 
@@ -35,7 +36,9 @@ class Watch:
     failed: float | None = None
     due: float = math.inf
     report: JobReport = field(default_factory=JobReport)
-    tracked: tuple[int, list[str]] | None = None
+    tracked: tuple[int, list[str], bool] | None = None
+    has_moved: bool = False
+    """Since the daemon started."""
     free_bytes: int | None = None
     disk_due: float = -math.inf
     saves: int = 0
@@ -83,7 +86,7 @@ class Vigil(Oversight):
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt
         if moved:
             run.judge.moved(now - watch.moved, run.state)
-            watch.moved = now
+            watch.moved, watch.has_moved = now, True
         if attempt.failure is None or watch.failed is None:
             watch.failed = now if attempt.failure else None
         watch.due = math.inf
@@ -105,15 +108,24 @@ class Vigil(Oversight):
             job_alive=_ALIVE.get(watch.report.liveness),
             free_bytes=self._free_bytes(run, watch, now),
         )
+        if self._awaits_report(run, live):
+            self._look_again(watch, now + REPORT_SECONDS)
+            return
         run.judge.watch(live, run.state)
         if run.is_firing(Kind.STALL) or run.is_firing(Kind.CRASH):
             run.tracker.abandon_saves()
         patience = run.judge.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
-        watch.due = min(
-            watch.due, now + max(min(rest, math.inf if patience is None else patience), 0.05)
-        )
+        self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
+
+    def _look_again(self, watch: Watch, when: float) -> None:
+        watch.due = min(watch.due, when)
         self.next_due = min(self.next_due, watch.due)
+
+    def _awaits_report(self, run: WatchedRun, live: Live) -> bool:
+        """A job that looks stalled may have ended, or be back in the queue."""
+        looks_stalled = live.failure_age is None and run.judge.patience(live, run.state) == 0
+        return looks_stalled and self._jobs.refresh(run.id)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
         """Its files are deleted or a day old, and no job is known to be there."""
@@ -163,12 +175,13 @@ class Vigil(Oversight):
 
     def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
         logs = [file.path for file in files if file.kind is FileKind.LOG]
-        tracked = (run.state.attempt.number, logs)
+        # A log that was quiet at first may have found a writer since.
+        tracked = (run.state.attempt.number, logs, watch.has_moved)
         if tracked != watch.tracked:
             if watch.tracked is not None and watch.tracked[0] != tracked[0]:
                 watch.report = JobReport()
             watch.tracked = tracked
-            self._jobs.track(run.id, logs)
+            self._jobs.track(run.id, logs, _last_written(files))
 
     def _free_bytes(self, run: WatchedRun, watch: Watch, now: float) -> int | None:
         whole = [c for c in run.state.checkpoints.values() if c.status is CheckpointStatus.WHOLE]

@@ -1,7 +1,9 @@
 """A log cannot tell a hang from a kill, so the daemon asks the operating system."""
 
+import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +13,7 @@ from monitor.model.events import Cause, Failure, Finish
 from monitor.model.jobs import JobReport, Liveness
 from monitor.model.run import Attempt, RunState
 from tests.support.logs import append, megatron_log, trainer_log
+from tests.support.slurm import Cluster
 
 
 @contextmanager
@@ -49,6 +52,32 @@ def test_a_job_that_lives_on_in_silence_has_stalled(watch, job):
         daemon.wait_for_alert("crash")
         stall, crash = daemon.wait_for_run(lambda run: run["state"] == "failed")["alerts"]
     assert (stall["state"], stall["incident_id"]) == ("resolved", crash["incident_id"])
+
+
+def test_a_relaunch_is_not_taken_for_the_process_that_died(watch, job, receiver):
+    append(job / "train.log", megatron_log(1, 30))
+    with idle_process() as process, watch("--pid", process.pid) as daemon:
+        daemon.wait_for_run(lambda run: run["state"] == "running")
+        process.kill()
+        receiver.wait_for(1)
+        append(job / "train.log", megatron_log(21, 40))
+        receiver.wait_for(2)
+        append(job / "train.log", megatron_log(41, 1000))
+        run = daemon.wait_for_run(lambda run: run["state"] == "finished")
+    assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("crash", "resolved")]
+
+
+def test_slurm_is_asked_before_a_silence_is_called_a_stall(watch, job, tmp_path):
+    cluster = Cluster(tmp_path)
+    cluster.answer("squeue", "7|PENDING|7\n8|TIMEOUT|8\n9|RUNNING|9\n")
+    for number in (7, 8, 9):
+        append(log := job / f"slurm-{number}.out", megatron_log(1, 30, seed=number))
+        os.utime(log, (time.time() - 3600,) * 2)
+    with watch(env={"PATH": cluster.path}) as daemon:
+        daemon.wait_for_alert("stall")
+        daemon.wait_for_alert("crash")
+        kinds = {run["name"]: [each["kind"] for each in run["alerts"]] for run in daemon.runs()}
+    assert kinds == {"slurm-7": [], "slurm-8": ["crash"], "slurm-9": ["stall"]}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import contextlib
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -11,11 +13,11 @@ import pytest
 from monitor.model.errors import TrainmonError
 from monitor.model.events import Cause
 from monitor.model.jobs import JobReport, Liveness
-from monitor.sources import jobs
-from monitor.sources.jobs import JobWatcher, local, slurm
+from monitor.sources.jobs import JobWatcher, local, scheduled, slurm, witnesses
 from monitor.sources.jobs.local import LogWriters, NamedJob
 from monitor.sources.jobs.processes import Outputs, is_alive
-from tests.support.daemon import eventually
+from tests.support.daemon import PATIENCE, eventually
+from tests.support.slurm import Cluster
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ALIVE = JobReport(Liveness.ALIVE)
@@ -69,7 +71,7 @@ def leave_a_zombie(process):
 def test_a_logs_writer_is_alive_until_it_dies_even_unreaped(start, log, watch, stream):
     job, woken = start(**{stream: log}), threading.Event()
     watcher = watch(wake=woken.set)
-    watcher.track(1, [log.name])
+    watcher.track(1, [log.name], 0)
     assert next_report(watcher) == ALIVE
     assert woken.wait(30)
     leave_a_zombie(job)
@@ -118,11 +120,11 @@ def test_a_writer_that_hands_over_is_no_death(start, log):
 @needs_proc
 def test_a_relaunch_out_of_sight_is_unknown_and_one_in_sight_is_alive(start, log, watch):
     job, watcher = start(stdout=log), watch()
-    watcher.track(1, [log.name])
+    watcher.track(1, [log.name], 0)
     assert next_report(watcher) == ALIVE
     job.kill()
     assert next_report(watcher).liveness is Liveness.GONE
-    watcher.track(1, [log.name])
+    watcher.track(1, [log.name], 0)
     assert next_report(watcher) == JobReport()
     start(stdout=log)
     assert next_report(watcher) == ALIVE
@@ -145,12 +147,32 @@ def test_a_pid_speaks_for_every_run_but_a_forgotten_one(start, watch):
     job = start()
     watcher, seen = watch(pid=job.pid), {}
     for run_id in (1, 2, 3):
-        watcher.track(run_id, [])
+        watcher.track(run_id, [], 0)
     eventually(lambda: seen.update(watcher.take()) or len(seen) == 3)
     watcher.forget(3)
     job.kill()
     gone = JobReport(Liveness.GONE, detail=f"process {job.pid} is gone")
     assert eventually(watcher.take) == {1: gone, 2: gone}
+
+
+@needs_proc
+def test_a_pid_does_not_speak_for_what_is_written_after_its_end(start, log, watch):
+    job = start()
+    watcher = watch(pid=job.pid)
+    job.kill()
+    eventually(watcher.named_job_is_gone)
+    watcher.track(1, [log.name], 0)
+    assert next_report(watcher).liveness is Liveness.GONE
+    start(stdout=log)
+    watcher.track(1, [log.name], time.time() + 1)
+    assert next_report(watcher) == ALIVE
+
+
+def test_a_new_attempt_is_told_again_that_its_job_lives(start, watch):
+    watcher = watch(pid=start().pid)
+    for _ in range(2):
+        watcher.track(1, [], 0)
+        assert next_report(watcher) == ALIVE
 
 
 @pytest.mark.parametrize("pid", [2**22 + 1, -1, 10**30])
@@ -174,35 +196,12 @@ def test_the_exit_file_gives_the_code_and_is_waited_for(start, tmp_path):
     assert (orphaned.report.liveness, orphaned.report.exit_code) == (Liveness.GONE, None)
 
 
-class Cluster:
-    """Stand-ins for squeue and sacct, which print what they are given and note each call."""
-
-    def __init__(self, folder):
-        self._folder = folder
-        for tool in ("squeue", "sacct"):
-            script = folder / tool
-            script.write_text('#!/bin/sh\necho "$@" >> "$0.calls"\n. "$0.answer"\n')
-            script.chmod(0o755)
-            self.answer(tool, "")
-
-    def answer(self, tool, rows, error=None):
-        self.act(tool, f"echo '{error}' >&2; exit 1" if error else f"printf '{rows}'")
-
-    def act(self, tool, script):
-        draft = self._folder / "draft"
-        draft.write_text(script)
-        draft.replace(self._folder / f"{tool}.answer")
-
-    def calls(self, tool):
-        calls = self._folder / f"{tool}.calls"
-        return calls.read_text().splitlines() if calls.exists() else []
-
-
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(jobs, "SLURM_SECONDS", 0.05)
-    return Cluster(tmp_path)
+    cluster = Cluster(tmp_path)
+    monkeypatch.setenv("PATH", cluster.path)
+    monkeypatch.setattr(scheduled, "ASK_SECONDS", 0.05)
+    return cluster
 
 
 @pytest.mark.parametrize(
@@ -270,29 +269,63 @@ def test_a_silent_controller_proves_nothing(cluster, monkeypatch, script):
 def test_a_job_is_followed_from_the_queue_to_its_end_and_through_a_requeue(cluster, watch):
     watcher = watch()
     cluster.answer("squeue", "7|PENDING|7\n")
-    watcher.track(1, ["slurm-7.out"])
+    watcher.track(1, ["slurm-7.out"], 0)
     assert next_report(watcher).liveness is Liveness.WAITING
     cluster.answer("squeue", "7|RUNNING|7\n")
     assert next_report(watcher) == ALIVE
     cluster.answer("squeue", "7|NODE_FAIL|7\n")
     assert next_report(watcher).cause is Cause.HARDWARE
     cluster.answer("squeue", "7|RUNNING|7\n")
-    watcher.track(1, ["slurm-7.out"])
+    watcher.track(1, ["slurm-7.out"], 0)
     eventually(lambda: watcher.take().get(1) == ALIVE)
 
 
+def test_an_ended_job_does_not_speak_for_what_is_written_later(cluster):
+    heard = queue.SimpleQueue()
+    jobs = scheduled.ScheduledJobs(heard.put)
+    cluster.answer("squeue", "7|TIMEOUT|7\n")
+    jobs.start()
+    for written, cause in [(0, Cause.TIME_LIMIT), (time.time() + LATER, None)]:
+        jobs.track(1, ["slurm-7.out", "train.log"], written)
+        heard.get(timeout=PATIENCE)
+        assert jobs.report(1).cause is cause
+    jobs.stop()
+
+
+def test_an_old_report_is_renewed_ahead_of_time_on_request(cluster, watch, monkeypatch):
+    monkeypatch.setattr(scheduled, "ASK_SECONDS", LATER)
+    monkeypatch.setattr(scheduled, "FRESH_SECONDS", -1)
+    watcher = watch()
+    cluster.answer("squeue", "7|RUNNING|7\n")
+    watcher.track(1, ["slurm-7.out"], 0)
+    assert next_report(watcher) == ALIVE
+    cluster.answer("squeue", "7|PENDING|7\n")
+    assert watcher.refresh(1)
+    assert next_report(watcher).liveness is Liveness.WAITING
+
+
+def test_a_silent_controller_is_not_waited_for_twice(cluster, watch):
+    cluster.answer("squeue", "", error="Unable to contact slurm controller")
+    watcher = watch()
+    watcher.track(1, ["slurm-7.out"], 0)
+    eventually(lambda: not watcher.refresh(1))
+    assert len(cluster.calls("squeue")) == 1
+
+
 @needs_proc
-@pytest.mark.parametrize("reaped", [True, False])
-def test_one_ending_is_noticed_among_many_jobs(start, tmp_path, reaped):
-    writers, rounds, processes = LogWriters(), 3, []
-    for run_id in range(rounds * local.CLOSE_LOOKS):
+@pytest.mark.parametrize("has_descriptors", [True, False])
+def test_one_ending_is_noticed_among_many_jobs(start, tmp_path, monkeypatch, has_descriptors):
+    monkeypatch.setattr(witnesses, "ASKED_A_LOOK", 2)
+    if not has_descriptors:
+        monkeypatch.delattr(os, "pidfd_open", raising=False)
+    writers, processes, open_before = LogWriters(), [], os.listdir("/dev/fd")
+    for run_id in range(6):
         with (tmp_path / f"{run_id}.log").open("ab") as file:
             processes.append(start(stdout=file))
         writers.track(run_id, [file.name])
-    assert len(writers.look(0)) == len(processes)
-    last = processes[-1]
-    last.kill()
-    os.waitid(os.P_PID, last.pid, os.WEXITED | (0 if reaped else os.WNOWAIT))
-    changed = [writers.look(second) for second in range(1, 3 if reaped else rounds + 2)]
-    assert set().union(*changed) == {len(processes) - 1}
-    assert writers.reports[len(processes) - 1].liveness is Liveness.GONE
+    assert len(writers.look(0)) == 6
+    leave_a_zombie(processes[5])
+    assert set().union(*map(writers.look, range(1, 5))) == {5}
+    assert writers.reports[5].liveness is Liveness.GONE
+    writers.close()
+    assert len(os.listdir("/dev/fd")) <= len(open_before)

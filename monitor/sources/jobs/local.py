@@ -10,14 +10,13 @@ import psutil
 
 from monitor.model.errors import TrainmonError
 from monitor.model.jobs import JobReport, Liveness
-from monitor.sources.jobs.processes import Outputs, is_alive, is_taken
+from monitor.sources.jobs.processes import Outputs, is_alive
+from monitor.sources.jobs.witnesses import Witnesses
 
 HANDOVER_SECONDS = 0.7
 """A script's next command gets this long to open the log that the last one wrote."""
 EXIT_FILE_SECONDS = 5.0
 """The relay notes the exit code only once it has copied the last output."""
-CLOSE_LOOKS = 4
-"""So many witnesses a look are examined in full, in turn; of the rest, only the id."""
 _FIRST_SEARCH_GAP = 1.0
 _LONGEST_SEARCH_GAP = 30.0
 _SEARCH_SHARE = 0.0003
@@ -33,6 +32,7 @@ class NamedJob:
         self._pid, self._exit_file = pid, exit_file
         self._missing_since: float | None = None
         self._process: psutil.Process | None = None
+        self._ended = math.inf
         self.report = _ALIVE
         try:
             self._process = None if pid is None else psutil.Process(pid)
@@ -40,9 +40,12 @@ class NamedJob:
             if exit_file is None:
                 raise TrainmonError(f"--pid {pid}: no such process on this machine") from None
 
-    def look(self, now: float) -> None:
-        if self.report.liveness is Liveness.GONE:
-            return
+    def may_have_written(self, when: float) -> bool:
+        """What is written after the end of `--pid` is the work of another launch."""
+        return self._exit_file is not None or when <= self._ended
+
+    def look(self, now: float) -> bool:
+        """Whether it has ended."""
         if (code := self._exit_code()) is not None:
             how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
             self.report = JobReport(Liveness.GONE, code, detail=f"the job {how}")
@@ -50,6 +53,8 @@ class NamedJob:
             self._missing_since = self._missing_since or now
             if self._exit_file is None or now - self._missing_since >= EXIT_FILE_SECONDS:
                 self.report = JobReport(Liveness.GONE, detail=f"process {self._pid} is gone")
+                self._ended = time.time()
+        return self.report.liveness is Liveness.GONE
 
     def _exit_code(self) -> int | None:
         try:
@@ -65,8 +70,7 @@ class LogWriters:
         self.reports: dict[int, JobReport] = {}
         """Has no entry for a run whose writers were never seen."""
         self._logs: dict[int, list[str]] = {}
-        self._witnesses: dict[int, psutil.Process] = {}
-        self._turns: list[int] = []
+        self._witnesses = Witnesses()
         self._bereft: dict[int, tuple[float, int]] = {}
         """When each run was found to have lost its last writer, and which that was."""
         self._searched = self._next_search = -math.inf
@@ -81,8 +85,13 @@ class LogWriters:
             self._next_search = min(self._next_search, self._searched + self._gap)
 
     def forget(self, run_id: int) -> None:
-        for table in (self.reports, self._logs, self._witnesses, self._bereft):
+        self._witnesses.discard(run_id)
+        for table in (self.reports, self._logs, self._bereft):
             table.pop(run_id, None)
+
+    def close(self) -> None:
+        for run_id in list(self._logs):
+            self.forget(run_id)
 
     def next_look(self) -> float:
         """When there is a search to make, whatever the witnesses do."""
@@ -92,25 +101,19 @@ class LogWriters:
 
     def look(self, now: float) -> set[int]:
         """The runs whose report has changed."""
-        self._turns = self._turns[CLOSE_LOOKS:] or list(self._witnesses)
-        closely = self._turns[:CLOSE_LOOKS]
-        ended = [
-            run_id
-            for run_id, process in self._witnesses.items()
-            if not (is_alive(process) if run_id in closely else is_taken(process.pid))
-        ]
-        for run_id in ended:
-            self._bereft[run_id] = (now, self._witnesses.pop(run_id).pid)
+        for run_id, pid in self._witnesses.take_ended().items():
+            self._bereft[run_id] = (now, pid)
         return self._search(now) if now >= self.next_look() else set()
 
     def _search(self, now: float) -> set[int]:
         began = time.thread_time()
         outputs = Outputs()
         changed = set()
-        for run_id in self._logs.keys() - self._witnesses.keys():
+        for run_id in [run_id for run_id in self._logs if run_id not in self._witnesses]:
             since, pid = self._bereft.get(run_id, (math.inf, 0))
             if process := outputs.job_of(self._logs[run_id]):
-                self._witnesses[run_id], self.reports[run_id] = process, _ALIVE
+                self._witnesses.add(run_id, process)
+                self.reports[run_id] = _ALIVE
             elif now >= since + HANDOVER_SECONDS:
                 detail = f"process {pid}, which wrote the log, is gone"
                 self.reports[run_id] = JobReport(Liveness.GONE, detail=detail)

@@ -25,15 +25,6 @@ def is_alive(process: psutil.Process) -> bool:
         return True
 
 
-def is_taken(pid: int) -> bool:
-    """A hundred times cheaper than `is_alive`, but true of zombies and strangers too."""
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
-
-
 class Outputs:
     """Where each process's output goes, at one moment. Empty where there is no /proc.
 

@@ -1,0 +1,71 @@
+"""One process for each run, and which of them have ended."""
+
+import os
+import resource
+import select
+from collections import OrderedDict
+from itertools import islice
+
+import psutil
+
+from monitor.sources.jobs.processes import is_alive
+
+ASKED_A_LOOK = 20
+"""Of those with no descriptor, in turn, since each costs a tenth of a millisecond."""
+
+
+class Witnesses:
+    """Linux 5.3 and later tell of a process's end on a descriptor. Elsewhere we have to ask."""
+
+    def __init__(self) -> None:
+        self._pids: dict[int, int] = {}
+        self._descriptors: dict[int, int] = {}
+        self._poll = select.poll()
+        self._to_ask: OrderedDict[int, psutil.Process] = OrderedDict()
+
+    def __contains__(self, run_id: int) -> bool:
+        return run_id in self._pids
+
+    def __len__(self) -> int:
+        return len(self._pids)
+
+    def add(self, run_id: int, process: psutil.Process) -> None:
+        self._pids[run_id] = process.pid
+        if (descriptor := _descriptor_of(process.pid)) is None:
+            self._to_ask[run_id] = process
+        else:
+            self._descriptors[run_id] = descriptor
+            self._poll.register(descriptor, select.POLLIN)
+
+    def discard(self, run_id: int) -> None:
+        self._pids.pop(run_id, None)
+        self._to_ask.pop(run_id, None)
+        if (descriptor := self._descriptors.pop(run_id, None)) is not None:
+            self._poll.unregister(descriptor)
+            os.close(descriptor)
+
+    def take_ended(self) -> dict[int, int]:
+        """The runs whose process has ended, each with that process's id."""
+        ended = []
+        if ready := dict(self._poll.poll(0)):
+            ended = [run_id for run_id, each in self._descriptors.items() if each in ready]
+        for run_id, process in list(islice(self._to_ask.items(), ASKED_A_LOOK)):
+            self._to_ask.move_to_end(run_id)
+            if not is_alive(process):
+                ended.append(run_id)
+        pids = {run_id: self._pids[run_id] for run_id in ended}
+        for run_id in ended:
+            self.discard(run_id)
+        return pids
+
+
+def _descriptor_of(pid: int) -> int | None:
+    try:
+        descriptor = os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        return None
+    # Logs, the database and the API's clients need descriptors more.
+    if descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+        os.close(descriptor)
+        return None
+    return descriptor
