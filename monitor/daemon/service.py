@@ -75,7 +75,9 @@ def run_daemon(
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.exit_file else 0)
         server.start()
         stack.callback(server.stop)
-        findable = database.label if "://" in location else os.path.abspath(location)
+        findable = database.label
+        if not database.is_shared:
+            findable = os.path.abspath(os.path.expanduser(findable))
         stack.enter_context(state_folder.noted(server.url, findable, watching))
         if settings.retention_days is not None:
             pruning = (database, settings.retention_days, stopping)
