@@ -5,6 +5,7 @@ alone, and nothing that befalls the copy or the monitor may stop it.
 """
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -47,6 +48,17 @@ def _spawn(command: list[str], streams: dict[int, int], *, apart: bool = False, 
         setsigmask=(),
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these for itself.
     )
+
+
+def _spawn_job(command: list[str], streams: dict[int, int]) -> int:
+    try:
+        # Python holds back what it prints to a pipe, and loses it when it is killed.
+        return _spawn(command, streams, PYTHONUNBUFFERED="1")
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A shell runs a script that has no `#!` line.
+    return _spawn_job(["/bin/sh", "-c", 'exec "$@"', "sh", *command], streams)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
@@ -223,8 +235,7 @@ def relay(plan_text: str) -> NoReturn:
     else:
         streams = [Stream(1, f"{stem}.out"), Stream(2, f"{stem}.err")]
     try:
-        # Python holds back what it prints to a pipe, and loses it when it is killed.
-        job = _spawn(command, {1: streams[0].inlet, 2: streams[-1].inlet}, PYTHONUNBUFFERED="1")
+        job = _spawn_job(command, {1: streams[0].inlet, 2: streams[-1].inlet})
     except (OSError, ValueError) as error:
         say(f"cannot start {command[0]}: {getattr(error, 'strerror', error)}")
         _leave_as(127 if isinstance(error, FileNotFoundError) else 126)

@@ -165,3 +165,10 @@ def test_a_command_that_cannot_start_answers_as_a_shell_would(start, command, co
     process = start(command)
     assert process.communicate()[1].startswith(f"trainmon: cannot start {command}: ".encode())
     assert process.returncode == code
+
+
+def test_a_script_with_no_first_line_runs_as_from_a_shell(start, tmp_path):
+    (tmp_path / "job.sh").write_text('echo "$1" $PYTHONUNBUFFERED; exit 3\n')
+    (tmp_path / "job.sh").chmod(0o755)
+    process = start("./job.sh", "a  b")
+    assert (process.communicate()[0], process.returncode) == (b"a  b 1\n", 3)

@@ -95,6 +95,23 @@ def test_with_nowhere_to_write_the_job_still_runs(run):
     assert "not being watched" in done.stderr
 
 
+def test_output_that_is_no_log_does_not_hold_up_the_exit(run):
+    done = run("import os\nfor stream in (1, 2): os.write(stream, bytes(range(1, 9)) * 9999)")
+    assert done.returncode == 0
+    assert "not waiting any longer" not in done.stderr
+
+
+def test_a_database_server_that_is_away_does_not_keep_the_job_from_starting(tmp_path):
+    with Receiver(up=False) as nobody:
+        options = ["--port", "0", "--db", f"postgresql://me@127.0.0.1:{nobody.port}/runs"]
+        daemon = Daemon("run", *options, "--", "touch", tmp_path / "started", state=tmp_path)
+        daemon.start(wait=False)
+        eventually(lambda: "waiting for it" in daemon.stderr, lambda: daemon.stderr)
+        eventually((tmp_path / "started").exists)
+        psutil.Process(daemon.process.pid).children()[-1].terminate()
+        assert daemon.process.wait() == 0
+
+
 def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(tmp_path):
     config, out = tmp_path / "trainmon.toml", tmp_path / "sft"
     config.write_text("[keep_checkpoints]\nenabled = true\n")

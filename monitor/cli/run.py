@@ -101,9 +101,15 @@ def _check(settings: "Settings") -> None:
     targets(settings.notify)
     listen(settings.host, settings.port, loopback_only=not settings.token).close()
     if settings.db:
-        from monitor.store.database import Database
+        from monitor.store.database import Database, is_postgres_url
+        from monitor.store.errors import StoreUnavailable
 
-        Database.open(settings.db, exclusive=True).close()
+        try:
+            Database.open(settings.db, exclusive=True).close()
+        except StoreUnavailable:
+            # The job may have queued for days, and the monitor can wait for a server that is away.
+            if not is_postgres_url(settings.db):
+                raise
 
 
 def _job_folder(name: str) -> str:

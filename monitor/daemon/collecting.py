@@ -160,6 +160,7 @@ class Collecting:
             self._recall_runs_without_files()
             self._drop_lost_runs()
             return 0
+        self._stop_if_nothing_to_tell()
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
@@ -203,6 +204,15 @@ class Collecting:
                     run.store_findings(ingest.connection, ingest.writer)
                     self._vigil.bury(run)
             self._stopping |= gone and self._target.exit_file is not None
+
+    def _stop_if_nothing_to_tell(self) -> None:
+        """A job whose output is no log, or could not be copied, has no run to end."""
+        collector = self._collector
+        if self._target.exit_file and not collector.roster.runs and self._jobs.named_job_is_gone():
+            collector.notice(self._target.news_in(self._follower.sweep_now(self._target.paths)))
+            while collector.work():
+                pass
+            self._stopping |= not collector.roster.runs
 
     def _follow_outputs(self) -> None:
         directory = self._target.job_directory
