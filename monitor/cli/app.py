@@ -4,7 +4,6 @@ Each command imports what it needs when it runs, so that the others start quickl
 """
 
 import logging
-import os
 import sys
 from typing import Annotated, NoReturn
 
@@ -14,6 +13,7 @@ from monitor import __version__
 from monitor.cli import database, demo, doctor, export, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
 from monitor.cli.remote import alerts, silence, status
+from monitor.cli.streams import prepare_streams
 from monitor.model.errors import TrainmonError
 
 app = typer.Typer(
@@ -57,6 +57,7 @@ def _before_any_command(
 
 
 def main() -> None:
+    prepare_streams()
     log_to_stderr()
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="trainmon", standalone_mode=False)
@@ -68,10 +69,6 @@ def main() -> None:
         command = context.command_path if context else "trainmon"
         reason = error.format_message().replace("Value error, ", "")
         _refuse(f"{reason}{'' if reason.endswith(('.', '?')) else '.'} See `{command} --help`.")
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough; keep Python's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     sys.exit(code if len(sys.argv) > 1 else 2)
 
 

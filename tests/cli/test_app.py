@@ -29,6 +29,22 @@ def test_a_wrong_call_gets_one_line(trainmon, arguments, said):
     assert said in refusal(trainmon(*arguments))
 
 
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_lost_output_is_not_taken_for_an_alert(job, options):
+    command = [*COMMAND, "scan", job("a", [2, 1]), *options]
+
+    def scan(**streams):
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True, **streams)
+        return done.returncode, done.stderr
+
+    source, inlet = os.pipe()
+    os.close(source)
+    with open(inlet, "w") as unread, open(os.devnull) as unwritable:
+        assert scan(stdout=unread) == (141, "")
+        assert scan(stdout=unwritable) == (2, "trainmon: stdout: Bad file descriptor\n")
+    assert scan(preexec_fn=lambda: os.close(1)) == (0, "")
+
+
 def test_no_arguments_list_the_commands(trainmon):
     done = trainmon()
     assert done.returncode == 2

@@ -69,16 +69,12 @@ def export(
 
 @contextmanager
 def _opened(output: Path | None) -> Iterator[TextIO]:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+    if output is None or str(output) == "-":
+        cast("io.TextIOWrapper", sys.stdout).reconfigure(encoding="utf-8")
+        yield sys.stdout
+        return
     try:
-        if output is None or str(output) == "-":
-            yield sys.stdout
-            sys.stdout.flush()
-        else:
-            with output.open("w", encoding="utf-8", newline="") as file:
-                yield file
-    except BrokenPipeError:
-        raise
+        with output.open("w", encoding="utf-8", newline="") as file:
+            yield file
     except OSError as error:
-        raise TrainmonError(f"{output or 'stdout'}: {error.strerror}") from None
+        raise TrainmonError(f"{output}: {error.strerror}") from None
