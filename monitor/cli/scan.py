@@ -60,9 +60,12 @@ def scanned(
 ) -> Iterator[tuple["Scan", "Database"]]:
     from monitor.daemon.membership import Membership
     from monitor.pipeline import scan as pipeline
+    from monitor.sources.finding.targets import is_there
     from monitor.store.database import Database
 
-    pipeline.check_paths(paths)
+    for path in paths:
+        if not is_there(path):
+            raise TrainmonError(f"{path}: no such file or folder")
     with closing(Database.open(location, exclusive=True)) as database:
         with Membership(database, settings, None) as tenure, _progress_bar() as on_progress:
             found = pipeline.scan(paths, settings, database, tenure, on_progress)

@@ -1,6 +1,5 @@
 """`trainmon watch` and `trainmon serve`."""
 
-import glob
 import logging
 import os
 from typing import Annotated
@@ -32,6 +31,7 @@ def watch(
     from monitor.daemon.collecting import Target
     from monitor.daemon.service import run_daemon
     from monitor.settings import load_settings
+    from monitor.sources.finding.targets import is_there
 
     settings = load_settings(
         config,
@@ -48,8 +48,7 @@ def watch(
 
     def report(url: str) -> None:
         for path in watched:
-            there = os.path.lexists(path) or next(glob.iglob(path), None)
-            log.info("watching %s%s", path, "" if there else " (not there yet)")
+            log.info("watching %s%s", path, "" if is_there(path) else " (not there yet)")
         if not settings.notify.channel:
             log.info("alerts show here and on the dashboard; add --slack or --webhook to be told")
 

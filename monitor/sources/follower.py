@@ -41,10 +41,9 @@ class Follower:
         settings: FollowSettings,
         *,
         wake: Callable[[], None] = lambda: None,
-        ignore: Sequence[str] = (),
     ) -> None:
         self._poll = settings.poll
-        self._targets = targets = Targets(paths, ignore)
+        self._targets = targets = Targets(paths)
         self._tree = tree = Tree(settings.max_files)
         self._agenda = agenda = Agenda()
         self._news = News(wake)
@@ -96,31 +95,21 @@ class Follower:
         known = [node.path for node in self._tree.nodes(lambda node: not node.dismissed)]
         return self._look_now([*self._targets.anchors, *known], _SURVEY_SECONDS)
 
-    def sweep_now(self, paths: Iterable[str] | None = None) -> list[Sighting]:
-        """Look afresh at these logs and folders, or at all logs, before judging their silence."""
-        if paths is None:
-            nodes = self._tree.nodes(lambda node: node.log is not None)
-        else:
-            wanted = set(paths)
-            folders = tuple(
-                os.path.join(node.path, "")
-                for node in map(self._tree.get, wanted)
-                if node and node.is_folder
-            )
-            nodes = self._tree.nodes(
-                lambda node: (node.log or node.path) in wanted or node.path.startswith(folders)
-            )
+    def sweep_now(self, paths: Iterable[str]) -> list[Sighting]:
+        """Look afresh at these logs and folders, before judging their silence."""
+        wanted = set(paths)
+        folders = tuple(
+            os.path.join(node.path, "")
+            for node in map(self._tree.get, wanted)
+            if node and node.is_folder
+        )
+        nodes = self._tree.nodes(
+            lambda node: (node.log or node.path) in wanted or node.path.startswith(folders)
+        )
         return self._look_now([node.path for node in nodes if not node.dismissed], _SWEEP_SECONDS)
 
     def take(self) -> list[Sighting]:
         return self._news.take()
-
-    def resight(self, path: str) -> None:
-        """Have the known files and checkpoints at or under a path reported again."""
-        nodes = [node for node in self._tree.within(os.path.abspath(path)) if not node.dismissed]
-        for node in nodes:
-            node.due = True
-        self._agenda.follow(node.path for node in nodes)
 
     def dismiss(self, path: str) -> None:
         """It is no log. It is sighted again only if it is heard to be replaced or overwritten."""

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.support.daemon import trainmon
-from tests.support.logs import megatron_line, megatron_log
+from tests.support.logs import append, megatron_line, megatron_log
 
 
 def complaint(*arguments, **options):
@@ -24,6 +24,12 @@ def test_scan_exits_0_when_all_is_well_and_1_after_an_alert(tmp_path):
 
 def test_scanning_a_path_that_is_not_there(tmp_path):
     assert complaint("scan", tmp_path / "nope").endswith("nope: no such file or folder")
+
+
+def test_a_glob_may_lie_in_a_folder_with_brackets_in_its_name(tmp_path):
+    append(tmp_path / "my run [lr=0.1]/train.log", megatron_log(1, 30))
+    assert trainmon("scan", tmp_path / "my run [lr=0.1]/*.log").returncode == 0
+    assert "no such file" in complaint("scan", tmp_path / "my run [lr=0.1]/*.out")
 
 
 def test_scanning_a_folder_with_nothing_of_use(tmp_path):

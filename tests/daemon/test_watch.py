@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support import checkpoints
-from tests.support.daemon import eventually
+from tests.support.daemon import eventually, trainmon
 from tests.support.logs import (
     TRACEBACK,
     append,
@@ -59,6 +59,17 @@ def test_it_stops_cleanly_and_writes_nothing_beside_the_job(watch, job, number):
         assert daemon.stop(number) == 0
     assert "Traceback" not in daemon.stderr
     assert os.listdir(job) == ["train.log"]
+
+
+def test_its_database_is_safe_in_the_watched_folder_under_any_name(watch, job):
+    append(job / "train.log", megatron_log(1, 30))
+    export = ("export", "--db", job / "history")
+    with watch("--db", job / "history") as daemon:
+        daemon.wait_for_run(at_step(30))
+        assert trainmon(*export).returncode == 0
+        append(job / "train.log", megatron_log(31, 40))
+        daemon.wait_for_run(at_step(40))
+    assert trainmon(*export).stdout.splitlines()[-1].startswith("40,")
 
 
 def test_a_bar_counts_at_once_but_half_a_number_does_not(watch, job):

@@ -107,12 +107,6 @@ def test_a_watched_folder_may_itself_be_hidden(tmp_path):
     assert Reader(tmp_path / ".cache").survey().names(tmp_path) == [".cache/job/train.log"]
 
 
-def test_our_own_files_are_left_alone(tmp_path):
-    make(tmp_path, "state", "state-wal", "kept/trainer_state.json", "train.log")
-    reader = Reader(tmp_path, ignore=[tmp_path / "state", tmp_path / "kept"]).survey()
-    assert reader.names(tmp_path) == ["train.log"]
-
-
 def test_a_fifo_is_skipped_without_being_opened(tmp_path):
     os.mkfifo(tmp_path / "pipe.log")
     assert not Reader(tmp_path).survey().skipped[str(tmp_path / "pipe.log")].trouble
@@ -227,18 +221,6 @@ def test_add_watches_one_more_folder(tmp_path):
     reader.follower.add(str(tmp_path / "out"))
     reader.follower.add(str(tmp_path / "logs"))
     assert reader.survey().names(tmp_path) == ["logs/a.log", "logs/b.log", "out/c.log"]
-
-
-def test_resight_reports_what_is_under_a_path_again(tmp_path):
-    make(tmp_path, "a/train.log", "a/ckpt.pt", "a/junk.txt", "ab/train.log")
-    follower = Reader(tmp_path).survey(at_rest=True).follower
-    follower.dismiss(str(tmp_path / "a/junk.txt"))
-    follower.resight(str(tmp_path / "a"))
-    again = follower.survey(at_rest=True)
-    assert sorted(getattr(each, "checkpoint", each).path for each in again) == [
-        str(tmp_path / "a/ckpt.pt"),
-        str(tmp_path / "a/train.log"),
-    ]
 
 
 def test_a_dismissed_file_is_not_sighted_as_it_grows(tmp_path):

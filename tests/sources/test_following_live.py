@@ -154,7 +154,7 @@ def test_sweep_now_needs_neither_events_nor_the_sweep(start, tmp_path):
     for log in logs:
         append(log, b"more\n")
     assert [seen.path for seen in follower.sweep_now([str(logs[1])])] == [str(logs[1])]
-    assert [seen.path for seen in follower.sweep_now()] == [str(logs[0])]
+    assert [seen.path for seen in follower.sweep_now(map(str, logs))] == [str(logs[0])]
 
 
 def test_sweep_now_on_a_folder_finds_what_is_new_in_it(start, tmp_path):

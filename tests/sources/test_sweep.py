@@ -9,7 +9,7 @@ LOGS = [f"/jobs/{number}.log" for number in range(1000)]
 def thousand_logs():
     tree = Tree(max_files=2000)
     tree.adopt(tree.plant("/jobs"), Listing(dict.fromkeys(LOGS, Child(Role.LOG, "/jobs"))))
-    return tree, sweep.Sweep(tree, Targets(["/jobs"], ignore=[]))
+    return tree, sweep.Sweep(tree, Targets(["/jobs"]))
 
 
 def paths_by_tick(sweeper, ticks):

@@ -11,12 +11,8 @@ from monitor.sources.settings import FollowSettings
 
 
 class Reader:
-    def __init__(self, *paths, limit=4096, ignore=(), **settings):
-        self._make = lambda: Follower(
-            [str(path) for path in paths],
-            FollowSettings(**settings),
-            ignore=[str(path) for path in ignore],
-        )
+    def __init__(self, *paths, limit=4096, **settings):
+        self._make = lambda: Follower([str(path) for path in paths], FollowSettings(**settings))
         self._limit = limit
         self.follower = self._make()
         self.cursors = {}

@@ -1,6 +1,5 @@
 """Finds the one run that the arguments mean, in files or in a database."""
 
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -16,6 +15,7 @@ from monitor.model.errors import TrainmonError
 from monitor.model.values import MAX_STEP
 from monitor.model.views import RunView
 from monitor.settings import load_settings
+from monitor.sources.finding.targets import is_there
 from monitor.store import queries
 from monitor.store.database import Database
 from monitor.store.overview import overview
@@ -72,7 +72,7 @@ def found_run(
 
 
 def _is_path(argument: str) -> bool:
-    return os.sep in argument or os.path.lexists(argument) or any(glob.iglob(argument))
+    return os.sep in argument or is_there(argument)
 
 
 def _daemons_databases(config: Path | None) -> list[str]:

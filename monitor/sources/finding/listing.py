@@ -100,12 +100,8 @@ class Sorter:
             names.difference_update(*reasons.values())
         for name in sorted(names):
             path = os.path.join(folder, name)
-            if self._targets.is_ignored(path) or self._targets.is_ignored(os.path.join(real, name)):
-                fate: Child | str | None = "written by trainmon itself" if scope.root else None
-            elif name in entries.folders:
-                fate = self._folder(path, name, entries, scope, real)
-            else:
-                fate = self._file(path, name, entries, scope, real)
+            judge = self._folder if name in entries.folders else self._file
+            fate = judge(path, name, entries, scope, real)
             if isinstance(fate, Child):
                 children[path] = fate
             elif fate:
@@ -143,6 +139,8 @@ class Sorter:
                 return Child(Role.GENERATION, root, log in scope.named, log=log_path)
         if not (root or named):
             return None
+        if skipping.is_open_database(name, entries.files):
+            return "a database"
         role = Role.CHECKPOINT if single.claims(name) else Role.LOG
         if role is Role.LOG and (reason := skipping.file_reason(name, named=named)):
             return reason

@@ -83,8 +83,7 @@ class Looker:
         except OSError:
             return False
         folder = errand.path if is_folder else os.path.dirname(errand.path)
-        if not self._targets.is_ignored(errand.path):
-            self._agenda.follow([self._tree.plant(folder).path], swept=errand.swept)
+        self._agenda.follow([self._tree.plant(folder).path], swept=errand.swept)
         return False
 
     def _look_at_file(self, node: Node, status: os.stat_result, *, deep: bool) -> None:

@@ -11,7 +11,7 @@ _BINARY = {
     "media": "avi bmp dcm doc docx eps exr flac gif heic ico jpeg jpg m4a mkv mov mp3 mp4 ogg opus"
     " pdf ply png ppm ppt pptx svg tif tiff ttf wav webm webp woff woff2",
     "an archive": "7z bz2 deb egg iso jar lz4 rar sif sqsh tar tbz2 tgz txz whl xz zip zst",
-    "a database": "db db-journal db-shm db-wal sqlite sqlite-shm sqlite-wal sqlite3 wandb",
+    "a database": "db sqlite sqlite3 wandb",
     "compiled code": "a class cubin dll dylib exe o pyc pyd pyo so",
 }
 _TEXT = {
@@ -41,6 +41,7 @@ _MARKED_FOLDERS = {
     "CACHEDIR.TAG": "a cache",
 }
 _DATA_SHARD = re.compile(r"[-.]\d{3,}-of-\d{3,}(?:\.|$)")
+_SQLITE_SIDE = re.compile(r"-(?:wal|shm|journal)$")
 _LIKELY_LOG = re.compile(
     r"\.(?:log|out|err|[oe]\d+)(?:\.|$)|(?<![a-z])logs?(?![a-z])|tfevents|metrics|trainer_state"
     r"|std(?:out|err)|\.ya?ml$"
@@ -80,6 +81,12 @@ def bulk_data(names: Iterable[str]) -> dict[str, list[str]]:
         if dot and reason in found and "tfevents" not in name:
             found[reason].append(name)
     return found
+
+
+def is_open_database(name: str, siblings: Collection[str]) -> bool:
+    """Our own may have any name, and closing any descriptor of it would drop SQLite's locks."""
+    stem = _SQLITE_SIDE.sub("", name)
+    return stem in siblings and (stem != name or f"{stem}-wal" in siblings)
 
 
 def folder_reason(name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Which paths the user asked for: files, folders and globs, whether or not they exist yet."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
@@ -55,16 +56,10 @@ class Scope(Struct, frozen=True):
 
 
 class Targets:
-    def __init__(self, paths: Iterable[str], ignore: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str]) -> None:
         self._patterns: dict[str, list[Pattern]] = {}
         self._named: dict[str, set[str]] = {}
         self._rank: dict[str, int] = {}
-        self._ignored = {
-            form(path) + suffix
-            for path in ignore
-            for form in (os.path.abspath, os.path.realpath)
-            for suffix in ("", "-wal", "-shm", "-journal", ".lock")
-        }
         for path in paths:
             self.add(path)
 
@@ -74,11 +69,7 @@ class Targets:
 
     def add(self, path: str) -> str:
         """Returns the anchor: the path itself, or a glob's fixed part."""
-        anchor = os.path.abspath(os.path.expanduser(path))
-        pattern: Pattern = ()
-        while _MAGIC.search(anchor) and not os.path.lexists(anchor):
-            anchor, last = os.path.split(anchor)
-            pattern = (last, *pattern)
+        anchor, pattern = _split(path)
         self._patterns.setdefault(anchor, []).append(pattern)
         self._rank.setdefault(anchor, len(self._rank))
         if not pattern:
@@ -88,9 +79,6 @@ class Targets:
 
     def is_anchor(self, path: str) -> bool:
         return path in self._patterns
-
-    def is_ignored(self, path: str) -> bool:
-        return path in self._ignored
 
     def scope(self, folder: str) -> Scope:
         scope = Scope(())
@@ -102,6 +90,24 @@ class Targets:
                 patterns = [*scope.patterns, *((path, pattern) for pattern in own)]
                 scope = Scope(tuple(sorted(patterns, key=lambda each: self._rank[each[0]])))
         return Scope(scope.patterns, frozenset(self._named.get(folder, ())))
+
+
+def is_there(path: str) -> bool:
+    """Whether a file or folder exists, or a glob matches anything."""
+    anchor, pattern = _split(path)
+    if not pattern:
+        return os.path.exists(anchor)
+    return any(glob.iglob(os.path.join(*pattern), root_dir=anchor, recursive=True))
+
+
+def _split(path: str) -> tuple[str, Pattern]:
+    """A part that exists as it is written, such as `lr[0.1]`, is no pattern."""
+    anchor = os.path.abspath(os.path.expanduser(path))
+    pattern: Pattern = ()
+    while _MAGIC.search(anchor) and not os.path.lexists(anchor):
+        anchor, last = os.path.split(anchor)
+        pattern = (last, *pattern)
+    return anchor, pattern
 
 
 def _advance(pattern: Pattern, name: str, *, wild: bool) -> list[Pattern]:

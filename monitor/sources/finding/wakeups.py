@@ -103,8 +103,6 @@ class Wakeups:
             self._agenda.hint(watched)
             return
         path = os.path.join(watched, os.fsdecode(event.name))
-        if self._targets.is_ignored(path):
-            return
         is_write = event.is_modify or event.is_attrib
         node, folder = self._tree.get(path), self._tree.get(watched)
         if folder and folder.checkpoint:
