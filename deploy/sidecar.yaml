@@ -7,6 +7,8 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      # Or a Service named trainmon would set TRAINMON_PORT to a URL.
+      enableServiceLinks: false
       # With one user and one process namespace, trainmon can tell a dead job from a hung one.
       shareProcessNamespace: true
       securityContext: {runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
