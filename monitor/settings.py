@@ -5,12 +5,22 @@ import os
 import re
 import socket
 import tomllib
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from monitor.detectors.tuning import DetectorSettings, Tuning
@@ -24,6 +34,10 @@ from monitor.sources.settings import FollowSettings
 VARIABLE_PREFIX = "TRAINMON_"
 MAX_FILE_BYTES = 2**20
 _WILDCARD = re.compile(r"[*?[]")
+_SHORTHANDS = {"poll": ("follow", "poll"), "stall_after": ("detectors", "stall", "after")}
+_Paths = Annotated[
+    tuple[str, ...], BeforeValidator(lambda each: (each,) if isinstance(each, str) else each)
+]
 
 
 class NamedRun(BaseModel):
@@ -35,7 +49,7 @@ class NamedRun(BaseModel):
     """Each distinctly named log is a launch of its own, such as `slurm-1.out` and `slurm-2.out`."""
 
     name: str = Field(min_length=1, max_length=200)
-    files: tuple[str, ...] = Field(min_length=1, description="Files, folders and globs.")
+    files: _Paths = Field(min_length=1, description="Files, folders and globs.")
 
     @field_validator("files")
     @classmethod
@@ -57,7 +71,7 @@ class NamedRun(BaseModel):
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    paths: tuple[str, ...] = ()
+    paths: _Paths = ()
     db: str | None = None
     host: str = "127.0.0.1"
     port: int | None = Field(None, ge=0, le=65535)
@@ -115,16 +129,21 @@ def load_settings(config: Path | str | None = None, **flags: object) -> Settings
     from_file = _read_toml(Path(config)) if config else {}
     given = {name: value for name, value in flags.items() if value not in (None, [])}
     variables = _read_variables()
+    for shorthand, in_full in _SHORTHANDS.items():
+        if _holds(variables, in_full):
+            from_file.pop(shorthand, None)
     merged: dict[str, Any] = _merged(from_file, variables) | given
     try:
         return Settings(**merged)._with_shorthands()
     except ValidationError as error:
         problem = error.errors(include_input=False, include_url=False)[0]
-        top = str(problem["loc"][0]) if problem["loc"] else ""
-        if top in given:
-            origin = f"--{top.replace('_', '-')}"
+        key = list(takewhile(lambda part: isinstance(part, str), problem["loc"]))
+        if key and key[0] in given:
+            origin = f"--{key[0]}".replace("_", "-")
+        elif config and not (key and _holds(variables, key)):
+            origin = str(config)
         else:
-            origin = f"TRAINMON_{top.upper()}" if top in variables else str(config)
+            origin = VARIABLE_PREFIX + "__".join(map(str, key)).upper()
         raise TrainmonError(f"{origin}: {_describe(problem)}") from None
 
 
@@ -136,6 +155,7 @@ def _read_variables() -> dict[str, Any]:
     from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsError
 
     class FromVariables(BaseSettings, Settings):  # type: ignore[misc]
+        paths: Annotated[tuple[str, ...], NoDecode] = ()
         webhook: Annotated[tuple[SecretStr, ...], NoDecode] = ()
         slack: Annotated[tuple[SecretStr, ...], NoDecode] = ()
 
@@ -143,9 +163,10 @@ def _read_variables() -> dict[str, Any]:
         FromVariables, env_prefix=VARIABLE_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
     )
     try:
-        return source()
+        found = source()
     except SettingsError as error:
         raise TrainmonError(f"a TRAINMON_* variable is malformed: {error}") from None
+    return found | ({"paths": found["paths"].split(os.pathsep)} if "paths" in found else {})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -172,6 +193,14 @@ def _merged(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and isinstance(lower.get(key), dict)
     }
     return lower | upper | both
+
+
+def _holds(tables: object, key: Sequence[object]) -> bool:
+    for part in key:
+        if not isinstance(tables, dict) or part not in tables:
+            return False
+        tables = tables[part]
+    return True
 
 
 def _describe(problem: ErrorDetails) -> str:

@@ -59,6 +59,36 @@ def test_a_variable_holds_several_urls(monkeypatch):
     assert len(load_settings(webhook=["http://127.0.0.1:1/c"]).notify.channel) == 1
 
 
+def test_a_variable_beats_the_files_short_name_for_its_key(tmp_path, monkeypatch):
+    (tmp_path / "t.toml").write_text("poll = true\nstall_after = 600")
+    monkeypatch.setenv("TRAINMON_FOLLOW__POLL", "false")
+    monkeypatch.setenv("TRAINMON_DETECTORS__STALL__AFTER", "5")
+    settings = load_settings(tmp_path / "t.toml")
+    assert (settings.follow.poll, settings.tuning_for("any").stall.after) == (False, 5)
+
+
+@pytest.mark.parametrize(
+    ("variable", "paths"), [("", ["my runs"]), ("2026", ["2026"]), ("a b:c", ["a b", "c"])]
+)
+def test_one_path_needs_no_list(tmp_path, monkeypatch, variable, paths):
+    (tmp_path / "t.toml").write_text("paths = 'my runs'")
+    monkeypatch.setenv("TRAINMON_PATHS", variable)
+    assert load_settings(tmp_path / "t.toml").watched(None) == paths
+
+
+@pytest.mark.parametrize(
+    ("toml", "variable", "origin"),
+    [("max_files = 0", "1", "t.toml"), ("max_files = 1", "soon", "TRAINMON_FOLLOW__HOLE_SECONDS")],
+)
+def test_a_mistake_in_a_section_is_laid_at_the_right_door(
+    tmp_path, monkeypatch, toml, variable, origin
+):
+    (tmp_path / "t.toml").write_text(f"[follow]\n{toml}")
+    monkeypatch.setenv("TRAINMON_FOLLOW__HOLE_SECONDS", variable)
+    with pytest.raises(TrainmonError, match=f"{origin}: "):
+        load_settings(tmp_path / "t.toml")
+
+
 def test_a_wrong_variable_is_named(monkeypatch):
     monkeypatch.setenv("TRAINMON_STALL_AFTER", "soon")
     with pytest.raises(TrainmonError, match="TRAINMON_STALL_AFTER"):
