@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from monitor.model.values import utc_text
 from monitor.model.views import ActionView, AlertView
 from monitor.store.delivery_tables import actions
-from monitor.store.driver import insert_if_new
+from monitor.store.driver import among, insert_if_new
 from monitor.store.tables import alerts
 from monitor.store.text import log_text
 
@@ -41,7 +41,7 @@ def claim(
         deadline=deadline,
         output="",
     )
-    if not connection.execute(row.execution_options(preserve_rowcount=True)).rowcount:
+    if not connection.execute(row).rowcount:
         return None
     action_id: int | None = connection.scalar(earlier.where(actions.c.alert_id == alert["id"]))
     return action_id
@@ -56,7 +56,7 @@ def finish(
 
 def action_views(connection: Connection, alert_ids: Collection[int]) -> dict[int, list[ActionView]]:
     views: dict[int, list[ActionView]] = {}
-    query = select(actions).where(actions.c.alert_id.in_(alert_ids)).order_by(actions.c.id)
+    query = select(actions).where(among(actions.c.alert_id, alert_ids)).order_by(actions.c.id)
     for row in connection.execute(query) if alert_ids else ():
         # A daemon that was killed could not note the end.
         lost = row.state == State.RUNNING and time.time() > row.deadline

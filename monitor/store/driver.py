@@ -1,12 +1,13 @@
 """The few things done past SQLAlchemy: for speed, or because the two databases differ."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
 from sqlalchemy import (
     ClauseElement,
+    Column,
     ColumnElement,
     Connection,
     Dialect,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     Row,
     Select,
     Table,
+    bindparam,
     literal_column,
 )
 
@@ -61,6 +63,14 @@ class Prepared:
         return self._compiled[dialect.name]
 
 
+def among(column: Column[int], ids: Collection[int] = ()) -> ColumnElement[bool]:
+    """Any number of ids, which may also be given as `ids` when the statement runs.
+
+    They are spelled out, since an older SQLite allows 999 parameters.
+    """
+    return column.in_(bindparam("ids", list(ids), expanding=True, literal_execute=True))
+
+
 def is_postgres(connection: Connection) -> bool:
     return connection.dialect.name == "postgresql"
 
@@ -87,10 +97,10 @@ def insert_row(connection: Connection, table: Table, values: Mapping[str, Any]) 
 
 
 def insert_if_new(connection: Connection, table: Table) -> Insert:
-    """An INSERT that does nothing where the row's key is taken."""
+    """An INSERT that does nothing where the row's key is taken, as its `rowcount` then shows."""
     dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
     statement: Insert = dialect.insert(table).on_conflict_do_nothing()
-    return statement
+    return statement.execution_options(preserve_rowcount=True)
 
 
 def insert_columns(

@@ -5,8 +5,7 @@ by changing one row. Its fence counts up with each new holder, and a transaction
 cannot commit after someone else has taken over.
 """
 
-from collections.abc import Collection, Iterator
-from itertools import groupby, islice
+from collections.abc import Collection
 
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
@@ -15,10 +14,9 @@ from monitor.model.stored import Place
 from monitor.store.collectors import LEASE_SECONDS, has_listened
 from monitor.store.driver import Prepared, database_time, insert_if_new
 from monitor.store.errors import LeaseLost
+from monitor.store.places import batches, is_at
 from monitor.store.tables import collectors, leases, runs
 from monitor.store.text import plain, quote_path
-
-_PLACES_AT_ONCE = 500
 
 _PLACES = select(leases.c.volume, leases.c.folder)
 
@@ -33,8 +31,8 @@ _FENCE = Prepared(
 def acquire(connection: Connection, holder: int, places: Collection[Place]) -> dict[Place, int]:
     """Returns the fences of those that the holder now has. The rest are another's: ask again."""
     won: dict[Place, int] = {}
-    for some in _batches(places):
-        these = _is_among(some)
+    for some in batches(places):
+        these = is_at(leases, *some)
         known = {Place(*row) for row in connection.execute(_PLACES.where(these))}
         if new := [asdict(place) for place in some if place not in known]:
             connection.execute(insert_if_new(connection, leases).values(fence=0), new)
@@ -44,7 +42,7 @@ def acquire(connection: Connection, holder: int, places: Collection[Place]) -> d
         )
         if taken := [Place(*row) for row in connection.execute(free)]:
             takeover = leases.update().values(holder=holder, fence=leases.c.fence + 1)
-            connection.execute(takeover.where(_is_among(taken)))
+            connection.execute(takeover.where(is_at(leases, *taken)))
         won |= _fences(connection, these & (leases.c.holder == holder))
     return won
 
@@ -65,8 +63,8 @@ def holders(connection: Connection, places: Collection[Place]) -> dict[Place, in
     heard = _PLACES.add_columns(leases.c.holder).where(_holder_is_heard(connection))
     return {
         Place(row.volume, row.folder): row.holder
-        for some in _batches(places)
-        for row in connection.execute(heard.where(_is_among(some)))
+        for some in batches(places)
+        for row in connection.execute(heard.where(is_at(leases, *some)))
     }
 
 
@@ -89,19 +87,6 @@ def _holder_is_heard(connection: Connection) -> ColumnElement[bool]:
         collectors.c.id == leases.c.holder,
         collectors.c.seen_at >= database_time(connection) - LEASE_SECONDS,
     )
-
-
-def _is_among(places: Collection[Place]) -> ColumnElement[bool]:
-    volume = next(iter(places)).volume
-    return (leases.c.volume == volume) & leases.c.folder.in_([place.folder for place in places])
-
-
-def _batches(places: Collection[Place]) -> Iterator[list[Place]]:
-    """Each of one volume. Everyone goes in the same order, so no two wait for each other."""
-    ordered = sorted(set(places), key=lambda place: (place.volume, place.folder))
-    for _, on_volume in groupby(ordered, key=lambda place: place.volume):
-        while some := list(islice(on_volume, _PLACES_AT_ONCE)):
-            yield some
 
 
 def _fences(connection: Connection, condition: ColumnElement[bool]) -> dict[Place, int]:

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, func, select
 from typing_extensions import TypedDict
 
-from monitor.model.run import Status
 from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
+from monitor.store.driver import among
 from monitor.store.queries import last_change_id
 from monitor.store.run_views import eta_seconds
-from monitor.store.tables import alerts, metrics, runs
+from monitor.store.tables import LIVE_STATES, alerts, metrics, runs
 from monitor.store.text import plain
-
-ACTIVE = (Status.STARTING.value, Status.RUNNING.value, Status.STALLED.value)
 
 _UNMERGED = runs.c.merged_into.is_(None)
 _FIRING = alerts.c.state == "firing"
@@ -110,7 +108,7 @@ def run_names(connection: Connection, run_ids: Collection[int]) -> dict[int, str
 
 def current_figures(connection: Connection, ended_since: float, limit: int) -> list[RunFigures]:
     """Active runs and then those that ended lately, the newest first."""
-    is_active = runs.c.state.in_(ACTIVE)
+    is_active = runs.c.state.in_(LIVE_STATES)
     rows = connection.execute(
         select(*_PROGRESS, runs.c.overflows)
         .where(_UNMERGED, is_active | (runs.c.updated_at >= ended_since))
@@ -119,7 +117,7 @@ def current_figures(connection: Connection, ended_since: float, limit: int) -> l
     ).all()
     last_values: defaultdict[int, dict[str, float | None]] = defaultdict(dict)
     summaries = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
-        metrics.c.run_id.in_([row.id for row in rows]), metrics.c.name.in_(COMMON_METRICS)
+        among(metrics.c.run_id, [row.id for row in rows]), metrics.c.name.in_(COMMON_METRICS)
     )
     for run_id, name, summary in connection.execute(summaries).all():
         last_values[run_id][name] = float(json.loads(summary)["last"])

@@ -6,7 +6,7 @@ from functools import reduce
 from itertools import groupby, islice
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
+from sqlalchemy import Connection, func, select
 
 from monitor.model.alerts import Alert, Kind, Severity
 from monitor.model.config import RunConfig
@@ -18,6 +18,7 @@ from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRu
 from monitor.model.values import load_state
 from monitor.store import tables
 from monitor.store.driver import AnyRow
+from monitor.store.places import batches, is_at
 from monitor.store.records import BATCH, from_row
 
 _NON_FINITE = ("nan", "inf", "-inf")
@@ -46,7 +47,7 @@ def places_of(connection: Connection, volume: str, paths: Collection[str]) -> di
 
 def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
     runs = tables.runs
-    here = select(runs).where(_at(runs, place), runs.c.merged_into.is_(None)).order_by(runs.c.id)
+    here = select(runs).where(is_at(runs, place), runs.c.merged_into.is_(None)).order_by(runs.c.id)
     return [
         SavedRun(row.id, place, row.key, _summary(row), row.collector_state or "")
         for row in connection.execute(here)
@@ -56,12 +57,13 @@ def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
 def sources(connection: Connection, *places: Place) -> list[Source]:
     """A source's place is its run's, once it has one."""
     table, runs = tables.sources, tables.runs
-    loose = _at(table, *places) & table.c.run_id.is_(None)
-    of_runs = table.c.run_id.in_(select(runs.c.id).where(_at(runs, *places)))
-    # Two queries, since PostgreSQL would answer an OR of these by reading the whole table.
-    rows = [
-        row for here in (loose, of_runs) for row in connection.execute(select(table).where(here))
-    ]
+    rows: list[AnyRow] = []
+    for some in batches(places):
+        loose = is_at(table, *some) & table.c.run_id.is_(None)
+        of_runs = table.c.run_id.in_(select(runs.c.id).where(is_at(runs, *some)))
+        # Two queries, since PostgreSQL would answer an OR of these by reading the whole table.
+        for here in (loose, of_runs):
+            rows += connection.execute(select(table).where(here))
     return [
         Source(
             row.id,
@@ -154,13 +156,6 @@ def _overlaid(worse: Record, better: Record) -> Record:
         if getattr(better, name) is None:
             setattr(better, name, getattr(worse, name))
     return better
-
-
-def _at(table: Table, *places: Place) -> ColumnElement[bool]:
-    folders: dict[str, list[str]] = {}
-    for place in places:
-        folders.setdefault(place.volume, []).append(place.folder)
-    return or_(*((table.c.volume == on) & table.c.folder.in_(at) for on, at in folders.items()))
 
 
 def _summary(row: AnyRow) -> RunSummary | None:

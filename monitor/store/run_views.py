@@ -7,17 +7,17 @@ from math import isfinite
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
 from monitor.model.run import Status
 from monitor.model.values import COMMON_METRICS, json_number, utc_text
 from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
 from monitor.store.actions import action_views
 from monitor.store.alert_views import NAMED_ALERTS, bare_view
-from monitor.store.driver import AnyRow, AnySelect
+from monitor.store.driver import AnyRow, AnySelect, among
 from monitor.store.metrics import MAX_METRICS, MAX_NAME_LENGTH, PACE
 from monitor.store.outbox import delivery_views
-from monitor.store.tables import CHECKPOINT_ORDER, Id, alerts, checkpoints, metrics, runs, sources
+from monitor.store.tables import CHECKPOINT_ORDER, alerts, checkpoints, metrics, runs, sources
 from monitor.store.text import plain
 
 RUNS = select(*(column for column in runs.c if column is not runs.c.collector_state)).where(
@@ -26,15 +26,13 @@ RUNS = select(*(column for column in runs.c if column is not runs.c.collector_st
 
 _CONTRACT_CONFIG = ("max_steps", "save_steps", "logging_steps", "learning_rate", "precision")
 _COMMON_ORDER = {name: position for position, name in enumerate(COMMON_METRICS)}
-_IDS_AT_ONCE = 5000
 
-_ids = bindparam("ids", expanding=True, type_=Id)
-_FILES = select(sources.c.run_id, sources.c.label).where(sources.c.run_id.in_(_ids))
+_FILES = select(sources.c.run_id, sources.c.label).where(among(sources.c.run_id))
 _METRICS = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
-    metrics.c.run_id.in_(_ids), metrics.c.name != PACE
+    among(metrics.c.run_id), metrics.c.name != PACE
 )
-_CHECKPOINTS = select(checkpoints).where(checkpoints.c.run_id.in_(_ids)).order_by(*CHECKPOINT_ORDER)
-_ALERTS = NAMED_ALERTS.where(alerts.c.run_id.in_(_ids)).order_by(alerts.c.id)
+_CHECKPOINTS = select(checkpoints).where(among(checkpoints.c.run_id)).order_by(*CHECKPOINT_ORDER)
+_ALERTS = NAMED_ALERTS.where(among(alerts.c.run_id)).order_by(alerts.c.id)
 
 
 def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
@@ -85,14 +83,11 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
 
 def alert_views(connection: Connection, rows: Sequence[AnyRow]) -> list[AlertView]:
     """Takes rows of `NAMED_ALERTS`."""
-    views = [bare_view(row) for row in rows]
-    for start in range(0, len(views), _IDS_AT_ONCE):
-        some = views[start : start + _IDS_AT_ONCE]
-        ids = [view["id"] for view in some]
-        deliveries, actions = delivery_views(connection, ids), action_views(connection, ids)
-        for view in some:
-            view["deliveries"] = deliveries.get(view["id"], [])
-            view["actions"] = actions.get(view["id"], [])
+    views, ids = [bare_view(row) for row in rows], [row.id for row in rows]
+    deliveries, actions = delivery_views(connection, ids), action_views(connection, ids)
+    for view in views:
+        view["deliveries"] = deliveries.get(view["id"], [])
+        view["actions"] = actions.get(view["id"], [])
     return views
 
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+import sqlite3
+from contextlib import closing
 
 import pytest
 from sqlalchemy import event, select
@@ -11,9 +13,11 @@ from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.run import Checkpoint, CheckpointStatus, Status, TimeSpent
 from monitor.model.stored import EventKind, Place, RunEvent, SavedRun
-from monitor.store import queries, recall, schema
+from monitor.store import overview, queries, recall, schema
+from monitor.store.database import Database
 from monitor.store.series import series
-from tests.store.making import PLACE, ask, change, new_run, record, summary, writing
+from monitor.store.writer import Writer
+from tests.store.making import NOW, PLACE, ask, change, new_run, record, summary, writing
 
 TOKEN = "hf_" + "aB3" * 12
 ODD_NAMES = ["caf\udce9", '"quoted"', "100% _ 学習"]
@@ -171,6 +175,20 @@ def test_a_page_of_runs_takes_as_many_statements_as_one_run(database):
         assert len(statements) == 2 * for_one
         assert (len(rest), following) == (19, None)
         assert first + rest == [queries.run(connection, run["id"]) for run in first + rest]
+
+
+def test_a_thousand_runs_fit_the_999_parameters_of_an_older_sqlite():
+    places = [Place("node1", f"/jobs/{number}") for number in range(1000)]
+    with closing(Database.open(":memory:")) as database, database.write() as connection:
+        connection.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        writer = Writer(connection, NOW)
+        for place in places:
+            writer.add_source(place, f"{place.folder}/log", "log", FileKind.LOG)
+            writer.save_alerts(writer.add_run(place, "a", "a", "node1"), [change()], history=False)
+        assert len(recall.sources(connection, *places)) == 1000
+        assert len(queries.runs(connection, limit=1000)[0]) == 1000
+        assert len(queries.alerts(connection, limit=1000)[0]) == 1000
+        assert len(overview.current_figures(connection, NOW, 1000)) == 1000
 
 
 @pytest.mark.parametrize("absent", [0, -1, 99, 10**30])
