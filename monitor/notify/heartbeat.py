@@ -8,6 +8,7 @@ from monitor.notify.channels.base import Refusal
 from monitor.notify.settings import NotifySettings
 from monitor.notify.transport import Transport
 from monitor.notify.worker import Worker
+from monitor.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +17,11 @@ _RETRY_SECONDS = 15.0
 
 
 class Heartbeat(Worker):
-    def __init__(self, url: str, settings: NotifySettings, healthy: Callable[[], bool]) -> None:
+    def __init__(
+        self, database: Database, url: str, settings: NotifySettings, healthy: Callable[[], bool]
+    ) -> None:
         super().__init__("heartbeat")
+        self._database = database
         self._url = url
         self._settings = settings
         self._healthy = healthy
@@ -31,6 +35,10 @@ class Heartbeat(Worker):
             return None
         if not self._healthy():
             return min(every, _UNHEALTHY_SECONDS)
+        # This raises while the database is away or locked. No alert can go out then, so only the
+        # missing pings would tell anyone.
+        with self._database.write():
+            pass
         problem = self._loop.run(self._ping())
         if problem and problem != self._problem:
             log.warning("the heartbeat failed: %s", problem)

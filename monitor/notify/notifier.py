@@ -37,12 +37,12 @@ class Notifier:
         share the database. Raises TrainmonError for a malformed URL or a missing secret.
         """
         ready = targets(settings)
-        self.channels = [target.name for target in ready]
+        names = [target.name for target in ready]
         secrets = [secret for target in ready for secret in target.secrets.values()]
         self._workers: list[Worker] = []
         if settings.heartbeat_url:
             url = settings.heartbeat_url.reveal_url("heartbeat_url")
-            self._workers.append(Heartbeat(url, settings, healthy))
+            self._workers.append(Heartbeat(database, url, settings, healthy))
             secrets.append(url)
         listeners: list[Worker] = []
         for target in ready:
@@ -52,7 +52,7 @@ class Notifier:
         if settings.action:
             reach = Reach(follows, stop_job, job_pid)
             listeners.append(Actor(database, settings.action, reach, secrets))
-        self._workers += [*listeners, _Lookout(database, listeners, self.channels)]
+        self._workers += [*listeners, _Lookout(database, listeners, names)]
         for listener in listeners:
             database.on_commit(listener.wake)
 

@@ -1,5 +1,6 @@
 """The ways out to a service, and how a try can fail."""
 
+import asyncio
 import contextlib
 import logging
 import math
@@ -22,6 +23,7 @@ from monitor.notify.channels.base import Answer, Refusal
 from monitor.notify.text import fit, one_line
 
 _MAX_ANSWER_BYTES = 4096
+_BODY_SECONDS = 1.0
 _MAX_QUOTE_BYTES = 160
 _MIN_SECRET_LENGTH = 6
 
@@ -131,11 +133,13 @@ def _pieces(secret: str) -> list[str]:
 
 async def _start_of_body(response: httpx.Response) -> str:
     body = b""
-    with contextlib.suppress(httpx.HTTPError):  # The status has already said how it went.
-        async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) >= _MAX_ANSWER_BYTES:
-                break
+    # The status has already said how it went, so a body that breaks off or never ends is no fault.
+    with contextlib.suppress(httpx.HTTPError, TimeoutError):
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) >= _MAX_ANSWER_BYTES:
+                    break
     return body[:_MAX_ANSWER_BYTES].decode(errors="replace")
 
 

@@ -1,12 +1,15 @@
 """Proxies, private authorities and the heartbeat."""
 
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from email.utils import formatdate
 
 import pytest
 
-from tests.notify.scene import hook
+from monitor.store import sqlite
+from tests.notify.scene import Scene, hook
 from tests.support.daemon import eventually
 from tests.support.receiver import SECRET_PATH, Reply
 
@@ -53,6 +56,28 @@ def test_retry_after_may_be_a_date(scene, receiver):
     scene.run().fire()
     receiver.wait_for(2)
     assert time.time() >= until - 0.01
+
+
+@pytest.mark.parametrize(("status", "state"), [(200, "delivered"), (400, "failed")])
+def test_a_status_counts_even_if_the_body_never_ends(scene, receiver, status, state):
+    receiver.default = Reply(status, endless=True)
+    scene.notify(hook(receiver), timeout=600)
+    scene.run().fire()
+    assert scene.wait_for_states(state)[0]["tries"] == 1
+
+
+def test_the_heartbeat_stops_while_no_alert_could_be_stored(
+    tmp_path, receiver, caplog, monkeypatch
+):
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+    with Scene(str(tmp_path / "locked.db")) as scene:
+        notifier = scene.notify(heartbeat_url=receiver.url, start=False)
+        with closing(sqlite3.connect(scene.location)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            notifier.start()
+            eventually(lambda: receiver.requests or "heartbeat is held up" in caplog.text)
+            assert not receiver.requests
+        receiver.wait_for(1)
 
 
 def test_the_heartbeat_goes_only_while_the_daemon_is_healthy(scene, receiver, caplog):

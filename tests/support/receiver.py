@@ -27,6 +27,8 @@ class Reply:
     """Says nothing until the receiver goes down."""
     drip: bool = False
     """Sends a header that never ends, a byte at a time."""
+    endless: bool = False
+    """Gives no length for its body, and keeps the connection open."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, reply):
         if reply.hang:
+            self.server.closing.wait()
+        elif reply.endless:
+            self.wfile.write(f"HTTP/1.1 {reply.status} Said\r\n\r\n{reply.body}".encode())
             self.server.closing.wait()
         elif reply.drip:
             self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
