@@ -52,7 +52,7 @@ class Courier(Worker):
         self._unrecorded: tuple[_Errand, Refusal | None] | None = None
 
     def enlist(self, connection: Connection) -> None:
-        """A new channel starts at the present; a known one starts without its back-off."""
+        """Adds the channel if it is new. A known one starts without its back-off."""
         standing, _ = self._lock(connection)
         standing.not_before, standing.failures = 0.0, 0
         channels.save(connection, standing)
@@ -85,15 +85,20 @@ class Courier(Worker):
 
     def _lock(self, connection: Connection) -> tuple[Standing, float]:
         while not (standing := channels.lock(connection, self._target.name, wait=True)):
-            channels.add(connection, self._target.name, queries.last_change_id(connection))
+            self._add_channel(connection)
         return standing, _see(standing, channels.clock(connection))
+
+    def _add_channel(self, connection: Connection) -> None:
+        present = queries.last_change_id(connection)
+        if standing := channels.add(connection, self._target.name, present):
+            Intake(connection, self._channel, standing, standing.seen_at).take_unheard()
 
     def _look(self, connection: Connection) -> _Errand | float | None:
         """Leases the next message, or says how long until there may be one."""
         standing = channels.lock(connection, self._target.name, wait=False)
         if standing is None:
             # Another notifier is at it, or the channel was retired while this host slept.
-            channels.add(connection, self._target.name, queries.last_change_id(connection))
+            self._add_channel(connection)
             return _GLANCE_SECONDS
         now = _see(standing, channels.clock(connection))
         if standing.holder not in (None, self._id) and now < standing.held_until:

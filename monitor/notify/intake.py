@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # On SQLite the collector waits while these are worked through.
 _CHANGES_AT_ONCE = 50
+_STILL_NEWS_SECONDS = 86400
 
 
 class Intake:
@@ -42,6 +43,13 @@ class Intake:
             self._standing.last_change_id = change.id
         return len(news) == _CHANGES_AT_ONCE
 
+    def take_unheard(self) -> None:
+        """For a new channel: what still fires and has reached nobody, as after a mistyped URL."""
+        since = self._now - _STILL_NEWS_SECONDS
+        for alert_id in outbox.unheard(self._connection, since, self._standing.last_change_id):
+            if alert := queries.alert(self._connection, alert_id):
+                self._take_alert(ChangeType.FIRING, self._now, alert)
+
     def end_silences(self) -> None:
         """What is still firing is sent once, as it stands now."""
         revived = set()
@@ -67,23 +75,23 @@ class Intake:
     def sendable(self) -> list[Delivery]:
         """The pending deliveries, after setting aside those that should not go."""
         kept: list[Delivery] = []
+        ahead: set[int | None] = set()
         for delivery in outbox.pending(self._connection, self._name):
-            if state := self._reason_to_set_aside(delivery, kept):
+            if state := self._reason_to_set_aside(delivery, ahead):
                 outbox.set_aside(self._connection, [delivery.id], state)
             else:
                 kept.append(delivery)
+                ahead.add(delivery.alert_id)
         return kept
 
-    def _reason_to_set_aside(self, delivery: Delivery, ahead: list[Delivery]) -> State | None:
-        if delivery.type == ChangeType.RESOLVED and delivery.alert_id is not None:
+    def _reason_to_set_aside(self, delivery: Delivery, ahead: set[int | None]) -> State | None:
+        """`ahead` has the alerts of the deliveries that go before it."""
+        if delivery.type == ChangeType.RESOLVED:
             # It goes wherever its alert went, silence or not: a pager must be told to stop.
-            if any(other.alert_id == delivery.alert_id for other in ahead):
-                return None
-            return None if self._has(delivery.alert_id, State.DELIVERED) else State.SKIPPED
+            return None if delivery.was_heard or delivery.alert_id in ahead else State.SKIPPED
         if delivery.type in (ChangeType.FIRING, ChangeType.UPDATED):
             return State.SILENCED if self._is_silenced(delivery) else None
-        moot = self._is_silenced(delivery) or delivery.alert_state == "resolved"
-        return State.SKIPPED if moot else None
+        return State.SKIPPED if delivery.is_seen_to or self._is_silenced(delivery) else None
 
     def _take_alert(self, type: str, at: float, alert: AlertView) -> None:
         if type == ChangeType.RESOLVED:

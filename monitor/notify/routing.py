@@ -1,11 +1,11 @@
 """Which alerts a channel or an action is meant for."""
 
 import re
-from fnmatch import fnmatchcase
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from monitor.model.alerts import Kind, Severity
+from monitor.model.globs import matches
 from monitor.model.views import AlertView
 
 # Compiled here, since pydantic's own engine would take 7 MB to spell out so many Unicode letters.
@@ -30,7 +30,7 @@ class Route(Section):
     min_severity: Severity = Field(Severity.WARNING, description="`warning` or `critical`.")
 
     def takes_run(self, name: str) -> bool:
-        return not self.runs or any(fnmatchcase(name, glob) for glob in self.runs)
+        return not self.runs or any(matches(glob, name) for glob in self.runs)
 
     def takes(self, alert: AlertView) -> bool:
         name = alert["run_name"]

@@ -43,10 +43,11 @@ def clock(connection: Connection) -> float:
     return connection.execute(select(database_time(connection))).scalar_one()
 
 
-def add(connection: Connection, name: str, last_change_id: int) -> None:
-    """Does nothing if the channel is known."""
+def add(connection: Connection, name: str, last_change_id: int) -> Standing | None:
+    """None if the channel is known. A new one is locked until the transaction ends."""
     standing = Standing(name, last_change_id, seen_at=clock(connection))
-    connection.execute(insert_if_new(connection, channels), structs.asdict(standing))
+    added = connection.execute(insert_if_new(connection, channels), structs.asdict(standing))
+    return standing if added.rowcount else None
 
 
 def lock(connection: Connection, name: str, *, wait: bool) -> Standing | None:

@@ -8,15 +8,15 @@ from enum import StrEnum
 from uuid import uuid4
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, bindparam, case, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, case, exists, func, select
 
 from monitor.model.alerts import Severity
 from monitor.model.run import Status
 from monitor.model.values import utc_text
 from monitor.model.views import DeliveryView
 from monitor.store.delivery_tables import deliveries
-from monitor.store.driver import AnySelect
-from monitor.store.tables import alerts, runs
+from monitor.store.driver import AnySelect, among
+from monitor.store.tables import alert_changes, alerts, runs
 
 _MAX_IN_VIEW = 1000
 _MAX_VIEWS_PER_ALERT = 50
@@ -47,13 +47,25 @@ class Delivery(Struct, frozen=True):
     """Since when it has failed in a way that may be the message's own fault."""
     tried_at: float | None
     run_name: str | None
-    alert_state: str | None
+    is_seen_to: bool | None
+    """Its alert has resolved, or was acknowledged."""
+    was_heard: bool
+    """A message about its alert has reached the channel."""
+
+
+def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
+    return func.count(case((condition, 1)))
 
 
 def _query(*conditions: ColumnElement[bool]) -> AnySelect:
     own = [deliveries.c[name] for name in Delivery.__struct_fields__ if name in deliveries.c]
+    is_seen_to = (alerts.c.state == "resolved") | alerts.c.acked_at.is_not(None)
+    told = deliveries.alias("told")
+    # A count, since SQLite would answer these conditions in a WHERE from the channel's index.
+    reached = _count((told.c.channel == deliveries.c.channel) & (told.c.state == State.DELIVERED))
+    was_heard = select(reached > 0).where(told.c.alert_id == deliveries.c.alert_id)
     return (
-        select(*own, runs.c.name, alerts.c.state)
+        select(*own, runs.c.name, is_seen_to, was_heard.scalar_subquery())
         .outerjoin(runs, runs.c.id == deliveries.c.run_id)
         .outerjoin(alerts, alerts.c.id == deliveries.c.alert_id)
         .where(deliveries.c.channel == bindparam("channel"), *conditions)
@@ -65,11 +77,7 @@ def _query(*conditions: ColumnElement[bool]) -> AnySelect:
 _PENDING = _query(deliveries.c.state == State.PENDING).limit(_MAX_IN_VIEW)
 _SILENCED = _query(deliveries.c.state == State.SILENCED)
 _OF_ALERT = _query(deliveries.c.alert_id == bindparam("alert_id"))
-_NOTICES = (
-    select(deliveries.c.notice)
-    .where(deliveries.c.id.in_(bindparam("ids", expanding=True)))
-    .order_by(deliveries.c.id)
-)
+_NOTICES = select(deliveries.c.notice).where(among(deliveries.c.id)).order_by(deliveries.c.id)
 
 
 def pending(connection: Connection, channel: str) -> list[Delivery]:
@@ -133,7 +141,7 @@ def note_try(
 
 
 def _update(connection: Connection, ids: Collection[int], **values: object) -> None:
-    connection.execute(deliveries.update().where(deliveries.c.id.in_(ids)).values(values))
+    connection.execute(deliveries.update().where(among(deliveries.c.id, ids)).values(values))
 
 
 def abandon(connection: Connection, channel: str, why: str) -> None:
@@ -154,6 +162,23 @@ def last_told(connection: Connection, channel: str) -> dict[int, float]:
         .having(_count(deliveries.c.state == State.PENDING) == 0)
     )
     return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def unheard(connection: Connection, since: float, last_change_id: int) -> list[int]:
+    """Runs' alerts that were announced since then and still fire, of which nobody has learnt."""
+    was_delivered = exists().where(
+        deliveries.c.alert_id == alerts.c.id, deliveries.c.state == State.DELIVERED
+    )
+    was_announced = exists().where(
+        alert_changes.c.alert_id == alerts.c.id,
+        alert_changes.c.send,
+        alert_changes.c.created_at >= since,
+        alert_changes.c.id <= last_change_id,
+    )
+    query = select(alerts.c.id).where(
+        alerts.c.state == "firing", alerts.c.run_id.is_not(None), alerts.c.acked_at.is_(None)
+    )
+    return list(connection.scalars(query.where(was_announced, ~was_delivered).order_by("id")))
 
 
 def runs_alike(connection: Connection, like: Delivery, since: float) -> int:
@@ -188,7 +213,7 @@ def delivery_views(
     if not alert_ids:
         return {}
     shown = ("alert_id", "channel", "type", "state", "tries", "last_error", "tried_at")
-    query = select(*deliveries.c[shown]).where(deliveries.c.alert_id.in_(alert_ids))
+    query = select(*deliveries.c[shown]).where(among(deliveries.c.alert_id, alert_ids))
     views: dict[int, list[DeliveryView]] = {}
     for row in connection.execute(query.order_by(deliveries.c.id)):
         views.setdefault(row.alert_id, []).append(
@@ -202,7 +227,3 @@ def delivery_views(
             )
         )
     return {alert_id: told[-_MAX_VIEWS_PER_ALERT:] for alert_id, told in views.items()}
-
-
-def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
-    return func.count(case((condition, 1)))

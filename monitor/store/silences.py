@@ -1,20 +1,20 @@
 """Silences: for a time, matching alerts are stored and shown but neither sent nor acted on."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from sqlalchemy import Connection, bindparam, select
 
 from monitor.model.alerts import Kind
 from monitor.model.errors import TrainmonError
+from monitor.model.globs import matches
 from monitor.model.values import utc_text
 from monitor.model.views import SilenceView
+from monitor.store.bounds import fit_integer
 from monitor.store.delivery_tables import silences
 from monitor.store.driver import AnyRow, Prepared, insert_row
 from monitor.store.text import plain
 
 _YEAR_9999 = 253_370_764_800
-_MAX_ID = 2**63
 _ACTIVE_IDS = Prepared(select(silences.c.id).where(silences.c.until > bindparam("now")))
 
 
@@ -52,9 +52,8 @@ def active_ids(connection: Connection, now: float) -> list[int]:
 
 def delete(connection: Connection, silence_id: int) -> bool:
     """False if there is none of that id."""
-    if not 0 < silence_id < _MAX_ID:
-        return False
-    return connection.execute(silences.delete().where(silences.c.id == silence_id)).rowcount > 0
+    ending = silences.delete().where(silences.c.id == fit_integer(silence_id))
+    return connection.execute(ending).rowcount > 0
 
 
 def covers(in_force: Iterable[SilenceView], run_name: str | None, kind: str | None) -> bool:
@@ -65,8 +64,7 @@ def covers(in_force: Iterable[SilenceView], run_name: str | None, kind: str | No
 
 
 def _names(glob: str | None, name: str | None) -> bool:
-    # A name such as `sweep[3]` does not match itself as a glob.
-    return glob is None or (name is not None and (name == glob or fnmatchcase(name, glob)))
+    return glob is None or (name is not None and matches(glob, name))
 
 
 def _view(row: AnyRow) -> SilenceView:

@@ -2,9 +2,9 @@
 
 import time
 
-from monitor.store import channels
+from monitor.store import channels, queries
 from monitor.store.delivery_tables import channels as channel_table
-from monitor.store.tables import runs
+from monitor.store.tables import alert_changes, runs
 from tests.notify.scene import Scene, hook, told
 from tests.store.making import tell
 from tests.support.daemon import eventually
@@ -14,6 +14,11 @@ from tests.support.receiver import Reply
 
 def ids(requests):
     return [request.headers["webhook-id"] for request in requests]
+
+
+def age(scene, column):
+    with scene.database.write() as connection:
+        connection.execute(column.table.update().values({column: column - 2 * 86400}))
 
 
 def test_a_receiver_that_was_down_gets_everything_in_order(either, receiver):
@@ -49,15 +54,42 @@ def test_a_change_that_no_notifier_saw_is_sent_after_a_restart(either, receiver)
     assert told(receiver.wait_for(1)) == [("firing", "nan")]
 
 
-def test_a_new_channel_hears_neither_of_the_past_nor_of_its_end(either, receiver):
+def test_a_new_channel_hears_neither_of_old_news_nor_of_its_end(either, receiver, new_receiver):
+    either.notify(hook(new_receiver(), "earlier"))
     run = either.run()
     old = run.fire("stall")
+    either.drain()
     either.notify(hook(receiver))
     run.resolve(old)
     run.fire("crash", history=True)
     run.fire("nan")
     either.drain()
     assert told(receiver.requests) == [("firing", "nan")]
+
+
+def test_a_new_channel_gets_what_still_fires_and_has_reached_nobody(either, receiver, new_receiver):
+    run = either.run()
+    run.fire("disk_low")
+    age(either, alert_changes.c.created_at)
+    run.fire("divergence")
+    tell(either.database, queries.acknowledge, either.alerts()[1]["id"], time.time())
+    run.resolve(run.fire("slowdown"))
+    run.fire("crash", history=True)
+    run.fire("nan")
+    either.notify(hook(new_receiver(up=False), "mistyped"))
+    stall = run.fire("stall")
+    either.wait_for_error("mistyped")
+    either.stop()
+
+    either.notify(hook(receiver))
+    either.notify(hook(receiver), elsewhere=True)
+    run.resolve(stall)
+    either.wait_for_states("delivered", "delivered", "delivered")
+    assert told(receiver.requests) == [
+        ("firing", "nan"),
+        ("firing", "stall"),
+        ("resolved", "stall"),
+    ]
 
 
 def test_two_databases_never_use_the_same_id(scene, tmp_path, receiver):
@@ -196,12 +228,12 @@ def test_a_channel_that_was_removed_long_ago_comes_back_as_new(either, receiver)
     run.fire()
     either.wait_for_error()
     either.stop()
-    with either.database.write() as connection:
-        connection.execute(channel_table.update().values(seen_at=time.time() - 2 * 86400))
+    age(either, channel_table.c.seen_at)
     either.notify()
     either.wait_for_states("skipped")
     assert either.alerts()[1]["state"] == "resolved"
     run.fire("stall")
+    age(either, alert_changes.c.created_at)
     receiver.up()
     either.notify(hook(receiver))
     run.fire("crash")

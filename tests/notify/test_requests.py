@@ -72,7 +72,7 @@ def test_a_webhook_stays_small_for_a_run_with_a_long_past(scene, receiver):
     with scene.writer() as writer:
         writer.save_checkpoints(run.id, saves)
     for _ in range(60):
-        run.fire("loss_spike", "warning", evidence=("x" * 300,) * 10)
+        run.fire("loss_spike", "warning", history=True, evidence=("x" * 300,) * 10)
     scene.notify(hook(receiver))
     run.fire(evidence=HUGE["evidence"])
     [request] = receiver.wait_for(1)

@@ -12,6 +12,7 @@ from monitor.store import queries, silences
 from monitor.store.tables import runs
 from tests.notify.scene import hook, told
 from tests.store.making import ask, tell
+from tests.support.receiver import Reply
 
 
 def test_a_channel_hears_only_of_its_runs_kinds_and_severity(scene, receiver):
@@ -60,6 +61,16 @@ def test_a_critical_alert_is_repeated_until_it_is_acknowledged(either, receiver)
     said = told(receiver.requests)
     assert ("reminder", "nan") not in said[said.index(("firing", "crash")) :]
     assert ("reminder", "slowdown") not in said
+
+
+def test_a_reminder_that_is_still_waiting_is_dropped_by_an_acknowledgement(scene, receiver):
+    receiver.answer(Reply())
+    receiver.default = Reply(503)
+    scene.notify(hook(receiver, remind_every=0.05))
+    scene.run().fire()
+    receiver.wait_for(2)
+    tell(scene.database, queries.acknowledge, scene.alerts()[0]["id"], time.time())
+    scene.wait_for_states("delivered", "skipped")
 
 
 def test_what_still_fires_when_a_silence_is_lifted_is_sent_once(either, receiver):
@@ -114,6 +125,13 @@ def test_a_name_with_brackets_can_be_silenced_as_written(scene):
     in_force = ask(scene.database, silences.active, time.time())
     assert silences.covers(in_force, "sweep[3]", "nan")
     assert not silences.covers(in_force, None, "channel_failed")
+
+
+def test_a_name_with_brackets_can_be_routed_as_written(scene, receiver):
+    scene.notify(hook(receiver, runs=["sweep[3]"]))
+    scene.run("sweep[3]").fire()
+    scene.drain()
+    assert told(receiver.requests) == [("firing", "nan")]
 
 
 def go_quiet(scene):
