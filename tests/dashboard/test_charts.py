@@ -96,6 +96,9 @@ def test_what_happened_is_marked_and_a_hidden_nan_is_shaded(page, database, url)
     page.get_by_role("button", name="Show on charts").click()
     loss.wait_until(lambda chart: 60 < chart.range()[0] < 80 < chart.range()[1] < 100)
 
+    page.goto(f"{url}/#/compare/{run.id}")
+    expect(page.get_by_role("table").get_by_title("Logged as 0.0")).to_have_text("NaN")
+
 
 def test_a_run_with_no_steps_is_drawn_against_the_logs_own_time(page, database, url):
     run = MadeUpRun(database)

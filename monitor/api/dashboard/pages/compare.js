@@ -6,7 +6,8 @@ import { get } from "../lib/api.js";
 import { coalesce } from "../lib/coalesce.js";
 import { h, render } from "../lib/dom.js";
 import { number, pace } from "../lib/format.js";
-import { stateBadge, steps } from "../parts/badges.js";
+import { lastLoss, stateBadge, steps } from "../parts/badges.js";
+import { isFiring } from "../parts/incidents.js";
 import { setting } from "../parts/run-facts.js";
 
 export const MAX_COMPARED = RUN_COLOURS.length;
@@ -57,7 +58,7 @@ function table(runs, hidden, onToggle) {
     });
     const figures = [
       steps(run),
-      number(run.metrics.loss?.last),
+      lastLoss(run.metrics.loss?.last, run.alerts.filter(isFiring)),
       number(run.metrics.eval_loss?.last),
       pace(run.seconds_per_step),
       ...differing.map((key) => setting(run.config[key])),
