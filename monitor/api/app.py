@@ -55,6 +55,8 @@ async def _unavailable(request: Request, error: TrainmonError) -> Response:
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    if isinstance(error.body, bytes):  # As from a plain `curl -d`.
+        return Json({"detail": "Send the body with `Content-Type: application/json`."}, 422)
     # FastAPI's own handler echoes the input, and fails on a NaN or a lone surrogate in it.
     problems = [{key: each[key] for key in ("type", "loc", "msg")} for each in error.errors()]
     return Json({"detail": problems}, 422)

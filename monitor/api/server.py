@@ -37,9 +37,9 @@ class Server:
         self.url = address.url_of(self._listener)
         feed = Feed(database)
         services = Services(database, feed, healthy, stats)
-        self.app = create_app(services, host=host, token=token, public_url=public_url)
+        app = create_app(services, host=host, token=token, public_url=public_url)
         config = uvicorn.Config(
-            self.app,
+            app,
             loop="asyncio",
             ws="none",
             lifespan="off",

@@ -88,3 +88,12 @@ def test_a_wrong_silence_is_refused_with_its_cause(api, body, named):
     assert answer.status_code == 422
     assert named in answer.text
     assert api.get(SILENCES).json() == {"silences": []}
+
+
+def test_json_that_is_sent_as_a_form_is_told_what_it_lacks(api):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+
+    answer = api.post(SILENCES, content=f'{{"until": "{LATER}"}}', headers=form)
+
+    assert answer.status_code == 422
+    assert "Content-Type: application/json" in answer.json()["detail"]
