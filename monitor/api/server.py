@@ -60,7 +60,7 @@ class Server:
 
     def stop(self) -> None:
         self._uvicorn.ask_to_exit()
-        if self._thread.is_alive():
+        if self.alive():
             self._thread.join(GRACE_SECONDS + 1)
         self._listener.close()
 

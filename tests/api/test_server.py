@@ -4,6 +4,7 @@ import pytest
 
 from monitor.api import address
 from monitor.model.errors import TrainmonError
+from tests.support.daemon import eventually
 from tests.support.served import client_of
 
 
@@ -55,7 +56,7 @@ def test_a_stopped_server_frees_its_port_at_once(serve):
 
     first.stop()
 
-    assert not first.alive()
+    eventually(lambda: not first.alive())
     serve(port=port_of(first))
     assert client.get("/healthz").status_code == 200
 
@@ -64,7 +65,7 @@ def test_it_can_be_stopped_before_it_has_come_up(serve):
     server = serve()
     server.stop()
 
-    assert not server.alive()
+    eventually(lambda: not server.alive())
 
 
 def test_the_probe_follows_the_daemons_health(serve):

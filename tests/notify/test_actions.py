@@ -108,19 +108,11 @@ def test_trouble_that_has_passed_is_not_acted_on(scene):
     assert [len(alert["actions"]) for alert in scene.alerts()] == [0, 1]
 
 
-def test_a_command_past_its_time_is_killed_with_its_children(scene):
-    scene.notify(action=[action("sh", "-c", "sleep 600 & echo $!; wait", timeout=1)])
+def test_a_command_past_its_time_is_killed(scene):
+    scene.notify(action=[action("sleep", "600", timeout=0.1)])
     scene.run().fire()
     [result] = done(scene)
     assert (result["state"], result["exit_code"]) == ("timed_out", None)
-
-    def is_gone():
-        try:
-            return psutil.Process(int(result["output"])).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    eventually(is_gone)
 
 
 def test_output_is_bounded_and_masked_and_a_failure_stops_no_later_action(scene, receiver):
@@ -167,12 +159,20 @@ def test_our_own_slurm_job_counts_only_if_we_started_the_run(scene, monkeypatch,
     assert output in done(scene)[0]["output"]
 
 
-def test_stopping_ends_a_command_and_says_so(scene, tmp_path):
-    scene.notify(action=[action("sh", "-c", f"touch {tmp_path}/began; exec sleep 600")])
+def test_stopping_kills_a_command_with_its_children_and_says_so(scene, tmp_path):
+    scene.notify(action=[action("sh", "-c", f"sleep 600 & echo $!; : > {tmp_path}/began; wait")])
     scene.run().fire()
     eventually((tmp_path / "began").exists)
     scene.stop()
     eventually(lambda: done(scene)[0]["state"] == "interrupted")
+
+    def is_gone():
+        try:
+            return psutil.Process(int(done(scene)[0]["output"])).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(is_gone)
 
 
 def test_a_claim_left_by_a_killed_daemon_reads_as_interrupted(scene):

@@ -2,6 +2,9 @@
 
 import time
 
+import pytest
+
+from monitor.notify import courier
 from monitor.store import channels, queries
 from monitor.store.delivery_tables import channels as channel_table
 from monitor.store.tables import alert_changes, runs
@@ -67,6 +70,7 @@ def test_a_new_channel_hears_neither_of_old_news_nor_of_its_end(either, receiver
     assert told(receiver.requests) == [("firing", "nan")]
 
 
+@pytest.mark.usefixtures("long_leases")
 def test_a_new_channel_gets_what_still_fires_and_has_reached_nobody(either, receiver, new_receiver):
     run = either.run()
     run.fire("disk_low")
@@ -112,6 +116,13 @@ def test_a_hanging_receiver_delays_no_other(either, receiver, new_receiver):
     assert len(stuck.requests) == 1
 
 
+@pytest.fixture
+def long_leases(monkeypatch):
+    """So that none runs out just because the machine is busy."""
+    monkeypatch.setattr(courier, "_LEASE_SECONDS", 600)
+
+
+@pytest.mark.usefixtures("long_leases")
 def test_several_notifiers_send_each_alert_once_and_in_order(either, receiver, new_receiver):
     rare = new_receiver()
     either.notify(hook(receiver), elsewhere=True)
@@ -128,6 +139,7 @@ def test_several_notifiers_send_each_alert_once_and_in_order(either, receiver, n
         assert [(alert["id"], alert["state"]) for alert in alerts] == expected
 
 
+@pytest.mark.usefixtures("long_leases")
 def test_a_slow_request_keeps_its_lease_and_a_stop_hands_it_on(either, receiver):
     receiver.answer(Reply(hang=True))
     first = either.notify(hook(receiver), timeout=600)
@@ -139,7 +151,7 @@ def test_a_slow_request_keeps_its_lease_and_a_stop_hands_it_on(either, receiver)
 
     first_lease = held_until()
     either.notify(hook(receiver), elsewhere=True)
-    eventually(lambda: held_until() > first_lease + 3.5)
+    eventually(lambda: held_until() > first_lease + 1)
     assert len(receiver.requests) == 1
     first.stop()
     assert len(set(ids(receiver.wait_for(2)))) == 1

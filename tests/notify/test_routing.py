@@ -170,14 +170,18 @@ def test_a_list_too_long_for_the_service_says_how_many_are_left_out(scene, recei
 
 def test_a_burst_goes_once_it_has_settled_and_so_does_its_end(either, receiver):
     sweep = [either.run(f"run-{number}", status=Status.STALLED) for number in range(4)]
-    notifier = either.notify(hook(receiver, type="ntfy"), group_wait=1.5, start=False)
+    notifier = either.notify(hook(receiver, type="ntfy"), group_wait=0.3, start=False)
     numbers = [run.fire("stall", summary=f"No step in {run.id}.") for run in sweep]
     notifier.start()
     [burst] = receiver.wait_for(1)
     assert f"run-3: No step in {sweep[3].id}." in burst.json["message"]
-    for run, number in zip(sweep, numbers, strict=True):
+    either.drain()
+    either.notify(hook(receiver, type="ntfy"), group_wait=600)
+    for waiting, (run, number) in enumerate(zip(sweep, numbers, strict=True), 1):
         run.resolve(number)
-    titles = [request.json["title"] for request in receiver.wait_for(2)]
+        either.wait_for_states(*["delivered", "pending"] * waiting, *["delivered"] * (4 - waiting))
+    either.drain()
+    titles = [request.json["title"] for request in receiver.requests]
     assert titles == ["🔴 4 runs: stall", "✅ 4 runs: stall resolved"]
 
 
