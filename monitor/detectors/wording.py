@@ -1,12 +1,11 @@
 """Numbers, steps and log lines as alerts spell them."""
 
 from monitor.model.signals import Record, Skip, Tick
+from monitor.model.values import number_text
 
 _MAX_LINE_CHARS = 400
 
-
-def number(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
+number = number_text
 
 
 def duration(seconds: float) -> str:

@@ -34,6 +34,11 @@ def json_number(value: float) -> JsonNumber:
     return "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"
 
 
+def number_text(value: float) -> str:
+    """For people: four digits, or all that come before the point."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}"
+
+
 def log_time_text(at: float | None) -> str | None:
     """Log time in ISO form with no zone, or None if it is unknown or no date."""
     if at is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from monitor.model.alerts import ChangeType, Kind
-from monitor.model.values import GRAD_NORM, LOSS, JsonNumber
+from monitor.model.values import GRAD_NORM, LOSS, JsonNumber, number_text
 from monitor.model.views import AlertView, RunView
 from monitor.notify.notice import REMINDER, TEST, Notice, Parcel
 from monitor.notify.text import Escape, fit, fit_lines, fit_names, one_line, size
@@ -169,4 +169,4 @@ def _facts(run: RunView | None, alert: AlertView | None = None) -> dict[str, str
 def _number(value: JsonNumber | None) -> str | None:
     if value is None or isinstance(value, str):
         return "NaN" if value == "nan" else value
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}"
+    return number_text(value)

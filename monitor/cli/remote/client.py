@@ -1,12 +1,12 @@
 """One daemon's API, with each way that a request fails put in a line."""
 
-import ipaddress
 from contextlib import suppress
 from typing import Any
 
 import httpx
 
 from monitor.model.errors import TrainmonError
+from monitor.model.hosts import is_loopback
 
 TIMEOUT = httpx.Timeout(30, connect=5)
 PAGE_SIZE = 1000
@@ -23,7 +23,7 @@ class Client:
                 headers=_authorization(token) if token else None,
                 timeout=TIMEOUT,
                 # Clusters set proxy variables, seldom with an exception for the machine itself.
-                transport=httpx.HTTPTransport() if is_local or _is_loopback(address) else None,
+                transport=httpx.HTTPTransport() if is_local or is_loopback(address.host) else None,
             )
         except (ImportError, OSError, ValueError, httpx.InvalidURL):
             cause = "a proxy or certificate variable is unusable"
@@ -89,12 +89,6 @@ def _address(url: str) -> httpx.URL:
         raise TrainmonError("--url must be an address such as http://127.0.0.1:8765")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
     return address.copy_with(host=host, query=None, fragment=None)
-
-
-def _is_loopback(address: httpx.URL) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(address.host).is_loopback
-    return f".{address.host}".endswith(".localhost")
 
 
 def _authorization(token: str) -> dict[bytes, bytes]:

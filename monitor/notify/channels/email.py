@@ -1,7 +1,6 @@
 """E-mail over SMTP, as plain text."""
 
 import contextlib
-import ipaddress
 import socket
 from email import policy, utils
 from email.message import EmailMessage
@@ -10,6 +9,7 @@ from typing import Annotated, Literal, Self
 import aiosmtplib
 from pydantic import Field, field_validator, model_validator
 
+from monitor.model.hosts import is_loopback
 from monitor.notify.channels.base import Channel, Rate, Refusal, Secrets
 from monitor.notify.notice import Parcel
 from monitor.notify.secret import Secret
@@ -86,7 +86,7 @@ class Email(Channel):
         if self.username:
             return "starttls"
         # A machine's own relay often offers STARTTLS with a certificate that nobody signed.
-        return "none" if _is_loopback(self.host) else "auto"
+        return "none" if is_loopback(self.host) else "auto"
 
     def _mail(self, parcel: Parcel) -> EmailMessage:
         message = compose(parcel)
@@ -115,10 +115,3 @@ def _refusal(error: Exception) -> Refusal:
     if isinstance(error, OSError):
         return Refusal(f"cannot connect: {cause_of(error)}", unreachable=True)
     return Refusal(f"SMTP failed: {error}", unreachable=True)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
