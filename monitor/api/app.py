@@ -44,7 +44,7 @@ def create_app(
     app.include_router(health.router)
     app.include_router(assets.router)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(GZipMiddleware, minimum_size=COMPRESS_FROM_BYTES, compresslevel=3)
+    app.add_middleware(GZipMiddleware, minimum_size=COMPRESS_FROM_BYTES, compresslevel=1)
     app.add_middleware(Guard, host=host, token=token, public_url=public_url)
     app.add_middleware(PathPrefix, public_url=public_url)
     return app

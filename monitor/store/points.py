@@ -30,6 +30,12 @@ class Points(Struct, array_like=True, gc=False):
     def between(self, low: int, high: int) -> "Points":
         return self.part(bisect_left(self.steps, low), bisect_right(self.steps, high))
 
+    def splice(self, new: "Points", low: int, high: int) -> None:
+        """Puts `new` in place of what it has from `low` to `high`."""
+        cut = slice(bisect_left(self.steps, low), bisect_right(self.steps, high))
+        self.steps[cut], self.values[cut] = new.steps, new.values
+        self.times[cut], self.ranks[cut] = new.times, new.ranks
+
     def picked(self, positions: Sequence[int]) -> "Points":
         steps, values, times, ranks = self.steps, self.values, self.times, self.ranks
         return Points(
@@ -71,12 +77,6 @@ def merged(old: Points, new: Points) -> Points:
         return old or new
     both = joined((old, new))
     return both if old.steps[-1] < new.steps[0] else settled(both)
-
-
-def replaced(old: Points, new: Points, low: int, high: int) -> Points:
-    """`old`, with `new` in place of what it had from `low` to `high`."""
-    before = old.part(0, bisect_left(old.steps, low))
-    return joined((before, new, old.part(bisect_right(old.steps, high))))
 
 
 def extremes(values: list[float], edges: Iterable[int]) -> list[int]:

@@ -14,7 +14,7 @@ from itertools import pairwise
 from msgspec import Struct, field
 
 from monitor.store.blocks import Blocks
-from monitor.store.points import Points, extremes, is_constant, joined, merged, replaced, thinned
+from monitor.store.points import Points, extremes, is_constant, joined, merged, thinned
 
 WINDOW = 32
 BLOCK_POINTS = 1024
@@ -46,12 +46,13 @@ class Pyramid:
             blocks = [] if level.top is None else self._blocks.covering(depth, low, high)
             points = joined([*blocks, level.tail]).between(low, high)
             if depth and len(points) > enough:
-                return thinned(self._with_edges(points, depth, low, high), limit)
+                self._refine_ends(points, depth, low, high)
+                return thinned(points, limit)
             if not depth and points:
                 return points if len(points) <= limit else thinned(points, limit)
         return Points()
 
-    def _with_edges(self, points: Points, depth: int, low: int, high: int) -> Points:
+    def _refine_ends(self, points: Points, depth: int, low: int, high: int) -> None:
         """Adds the finer levels at both ends of the range.
 
         A window that the range cuts may have its extremes outside it, and tails are in no window.
@@ -60,8 +61,7 @@ class Pyramid:
             ends = self._blocks.onward(below, low, 1) + self._blocks.onward(below, high, 1)
             for finer in (*ends, self._levels[below].tail):
                 if inside := finer.between(low, high):
-                    points = replaced(points, inside, inside.steps[0], inside.steps[-1])
-        return points
+                    points.splice(inside, inside.steps[0], inside.steps[-1])
 
     def _put(self, depth: int, points: Points, low: int, high: int) -> int:
         """At level 0 the points compete with those there; above, they replace `low` to `high`."""
@@ -115,4 +115,8 @@ class Pyramid:
 
 
 def _combined(depth: int, old: Points, new: Points, low: int, high: int) -> Points:
-    return replaced(old, new, low, high) if depth else merged(old, new)
+    if not depth:
+        return merged(old, new)
+    copy = old.part(0)
+    copy.splice(new, low, high)
+    return copy
