@@ -8,6 +8,7 @@ from posixpath import dirname
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.endings import ending_of
 from monitor.daemon.keeping import Keeping
+from monitor.daemon.moves import Moves
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
@@ -56,6 +57,7 @@ class Vigil(Oversight):
         self._keeping = keeping
         self.began = time.time()
         self._watches: dict[int, Watch] = {}
+        self._moves = Moves()
         self.next_due = math.inf
         self.started_the_job = False
 
@@ -65,7 +67,12 @@ class Vigil(Oversight):
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         wall, ledger = time.time(), run.memory.tracker.ledgers[-1]
         newest = _last_written(files)
-        if wall - newest > AT_REST_SECONDS:
+        if (earlier := self._moves.origin(files)) is not None:
+            # Its trouble was told under its old name. A job that lives revives it with a step.
+            run.conclude(End.JOB_GONE)
+            if earlier in self._watches:
+                self._look_again(self._watches[earlier], self._clock())
+        elif wall - newest > AT_REST_SECONDS:
             run.conclude(run.memory.end or End.AT_REST)
         else:
             if run.memory.end is End.AT_REST:
@@ -91,6 +98,7 @@ class Vigil(Oversight):
             watch.failed = now if attempt.failure else None
         watch.due = math.inf
         self._keeping.review(run)
+        self._moves.note(run.id, files)
         if run.memory.end is not None:
             return
         self._track(run, watch, files)
@@ -100,7 +108,7 @@ class Vigil(Oversight):
         if any(self._follower.is_blocked(file.path) for file in files):
             watch.moved = now  # we cannot see, so silence proves nothing
         if self._is_abandoned(watch, files, now) and not moved:
-            run.conclude(End.AT_REST)
+            self._let_go(run, End.AT_REST)
             return
         live = Live(
             silence=now - watch.moved,
@@ -128,11 +136,12 @@ class Vigil(Oversight):
         return looks_stalled and self._jobs.refresh(run.id)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
-        """Its files are deleted or a day old, and no job is known to be there."""
-        if watch.report.liveness is Liveness.ALIVE:
+        """Its files are gone, or are a day old with no job known to be there."""
+        if self.started_the_job:
             return False
         is_old = now - watch.moved > AT_REST_SECONDS < time.time() - _last_written(files)
-        return is_old or all(file.is_gone for file in files)
+        is_alive = watch.report.liveness is Liveness.ALIVE
+        return (is_old and not is_alive) or all(file.is_gone for file in files)
 
     def drop(self, run_id: int) -> None:
         super().drop(run_id)
@@ -165,11 +174,14 @@ class Vigil(Oversight):
 
     def bury(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""
-        watch = self._watches[run.id]
-        ending = ending_of(watch.report, run.state)
+        ending = ending_of(self._watches[run.id].report, run.state)
         if ending is not None:
             run.tracker.end(ending)
-        run.conclude(End.JOB_GONE)
+        self._let_go(run, End.JOB_GONE)
+
+    def _let_go(self, run: WatchedRun, end: End) -> None:
+        run.conclude(end)
+        watch = self._watches[run.id]
         watch.report, watch.tracked = JobReport(), None
         self._jobs.forget(run.id)
 

@@ -45,6 +45,10 @@ class Stage:
         self._loop = None
         return self
 
+    def job_lives(self):
+        self._reports[1] = JobReport(Liveness.ALIVE)
+        return self.wait(0)
+
     def job_exits(self, code=None):
         self._reports[1] = JobReport(Liveness.GONE, code)
         return self.wait(0)
