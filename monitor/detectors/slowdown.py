@@ -15,7 +15,7 @@ from monitor.detectors.base import Detector, Finding, Stretch
 from monitor.detectors.wording import duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Record, Tick
+from monitor.model.signals import Miscounted, Record, Signal, Tick
 from monitor.model.values import LOSS
 
 # Pace is taken over laps, since a bar counts whole seconds. They lengthen as the run ages.
@@ -111,6 +111,12 @@ class Slowdown(Detector[SlowdownState]):
         self._note_size(newest)
         state.lap_steps, state.lap_seconds = steps, seconds
         state.lap_pause = pause_steps, pause_seconds
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, Miscounted):
+            if self.state.spell and self.state.spell.told:
+                self.clear("That bar was not counting training steps.")
+            self.state = SlowdownState()
 
     def settle(self, run: RunState) -> None:
         spell = self.state.spell

@@ -100,6 +100,8 @@ class Launch(Event):
     resumed_from: int | None = None
     checkpoint: str | None = None
     """The path that it resumes from, as written."""
+    leapt: bool = False
+    """The only sign is a bar that leapt from 0, which it may also do for being quick."""
 
 
 class Finish(Event):

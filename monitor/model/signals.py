@@ -68,6 +68,10 @@ class Began(Struct):
     at: float | None = None
 
 
+class Miscounted(Struct):
+    """The attempt's ticks so far came from a bar that was counting something else."""
+
+
 class Failed(Struct):
     """The newest attempt has a failure, or a better explanation of the one it had."""
 
@@ -87,7 +91,9 @@ class CheckpointChanged(Struct):
     checkpoint: Checkpoint
 
 
-Signal = Record | Tick | Skip | Began | Failed | Survived | Finished | CheckpointChanged
+Signal = (
+    Record | Tick | Skip | Began | Miscounted | Failed | Survived | Finished | CheckpointChanged
+)
 
 
 class Live(Struct, frozen=True):

@@ -5,7 +5,7 @@ from msgspec import structs
 from monitor.model.events import Launch
 from monitor.model.files import FileKind
 from monitor.model.run import Attempt
-from monitor.model.signals import Began
+from monitor.model.signals import Began, Miscounted
 from monitor.model.stored import EventKind, RunEvent
 from monitor.tracking.fate import FLUSH_SECONDS, TEARDOWN_SECONDS, Fate
 from monitor.tracking.frontier import Frontier
@@ -78,12 +78,16 @@ class Course:
             attempt, ledger = self.of(lane)
         if not attempt.trained and ledger.doubtful_source == lane.source_id:
             self.forget_doubtful_bar(lane)
-        if event.resumed_from is not None and not lane.stint.used:
+        is_known = event.leapt and attempt.resumed_from is not None
+        if event.resumed_from is not None and not (lane.stint.used or is_known):
             self.outlet.flush()
-            attempt.resumed_from = event.resumed_from
+            attempt.resumed_from, ledger.leapt = event.resumed_from, event.leapt
 
     def forget_doubtful_bar(self, lane: Lane) -> None:
         attempt, ledger = self.of(lane)
+        self.outlet.flush()
+        if ledger.leapt:
+            attempt.resumed_from, ledger.leapt = None, False
         attempt.step = attempt.total_steps = ledger.stated_step = ledger.doubtful_source = None
         ledger.other_bars = True
         stint = lane.stint
@@ -91,6 +95,7 @@ class Course:
         stint.bar_is_new = False
         if attempt is self.run.attempt:
             self.state.pace = Pace(began_at=self.state.pace.began_at)
+            self.outlet.send(Miscounted())
 
     def confirm_training(self, attempt: Attempt, first_step: int | None) -> None:
         self.outlet.flush()

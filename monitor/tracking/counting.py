@@ -95,14 +95,25 @@ class Counter(Struct, omit_defaults=True):
             return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
         if bar is None or bar <= expected:
             return expected  # tqdm skips redraws, so the bar may be a little behind
-        nearest = round(bar / interval) * interval
-        return nearest if abs(nearest - bar) <= 1 else bar
+        if bar == self.rule.total:
+            return bar
+        # Well past the beat, the dict has sat in a buffer.
+        return (bar + 1) // interval * interval if interval > 2 else bar
+
+    def _past_stale_bar(self, drawn: int, epoch: float | None) -> int:
+        """A quick bar may not have drawn the step at which an evaluation was due."""
+        every, total = self.rule.eval_interval, self.rule.total
+        due = -(-drawn // every) * every if every else total or drawn
+        due = max(drawn, min(due, total or due))
+        by_epoch = self.step_at(epoch)
+        if by_epoch is not None and abs(by_epoch - due) <= 1 < by_epoch - drawn:
+            return due
+        return due if due == drawn + 1 and (every or 0) > 2 else drawn
 
     def _evaluation_step(self, epoch: float | None, bar: int | None) -> int | None:
         every = self.rule.eval_interval
         if bar is not None:
-            step = max(bar, self.step or 0)
-            return step + 1 if every and every > 2 and (step + 1) % every == 0 else step
+            return self._past_stale_bar(max(bar, self.step or 0), epoch)
         if self.rule.interval is None:
             return None
         if not epoch and self.step is None:
@@ -156,7 +167,9 @@ class Cadence(Struct, omit_defaults=True):
     def rule(self, attempt: Attempt, config: RunConfig, total: int | None) -> Rule:
         origin = attempt.resumed_from or self.origin
         by_count = self.bursts or not self.beside
-        witnessed = None if by_count or len(self.beside) < 4 else _spacing(self.beside, 0.75)
+        # The drawing before a dict may be stale; the one that follows its wipe never is.
+        sightings = self.marks if len(self.marks) >= len(self.beside) - 1 else self.beside
+        witnessed = None if by_count or len(sightings) < 4 else _spacing(sightings, 0.75)
         interval = (
             witnessed
             or config.logging_steps

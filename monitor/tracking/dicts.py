@@ -26,7 +26,8 @@ class DictPlacer:
         """The bar was wiped at this step to make room for a dict."""
         attempt, ledger = self.course.of(lane)
         cadence = ledger.cadence
-        if step > cadence.last_mark:
+        # The last step is wiped for the closing summary, whether or not it is on the beat.
+        if step > cadence.last_mark and not attempt.finished:
             cadence.last_mark = step
             cadence.marked += 1
             if cadence.note(cadence.marks, step):

@@ -70,6 +70,8 @@ class Ledger(Struct, omit_defaults=True):
     stated_step: int | None = None
     doubtful_source: int | None = None
     """The file whose unconfirmed bar gave `stated_step`."""
+    leapt: bool = False
+    """The step that it resumed from is a guess, from a leap of that bar."""
     cadence: Cadence = field(default_factory=Cadence)
     other_bars: bool = False
     """An unconfirmed bar has already proved to be counting something else."""
@@ -93,7 +95,7 @@ class Ledger(Struct, omit_defaults=True):
     def outline(self) -> "Ledger":
         """Enough that nothing is counted twice."""
         cadence = Cadence(dicts=self.cadence.dicts, evals=self.cadence.evals)
-        return Ledger(self.stated_step, None, cadence, overflows=self.overflows)
+        return Ledger(self.stated_step, cadence=cadence, overflows=self.overflows)
 
 
 class Authority(IntEnum):

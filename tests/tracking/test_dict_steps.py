@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.logs import bar, loss_at, loss_dict, trainer_log, trainer_state
+from tests.support.logs import bar, eval_dict, loss_at, loss_dict, trainer_log, trainer_state
 from tests.support.scanning import run_of
 
 
@@ -167,3 +167,55 @@ def test_bars_of_single_epochs_in_err_do_not_finish_the_run(tmp_path):
     losses = "".join(f"Epoch {epoch}/3 Train Loss: {3 - epoch / 10:.4f}\n" for epoch in (1, 2))
     run = run_of(tmp_path, {"job.err": bars, "job.out": losses})
     assert (run["state"], run["step"], run["loss"]) == ("unfinished", None, [2.9, 2.8])
+
+
+def _wiped_for(printed_dict, step, total):
+    return f"\r{' ' * 50}\r{printed_dict}\n{bar(step, total)}"
+
+
+@pytest.mark.parametrize("counts", [(0, 32), (0, 31, 32)])
+def test_a_quick_bar_before_training_is_no_resume(tmp_path, counts):
+    evaluation = "".join(bar(count, 32, 0) for count in counts) + "\n"
+    files = {
+        "job.err": evaluation + trainer_log(150, 150, every=25, only="err"),
+        "job.out": trainer_log(150, 150, every=25, only="out"),
+    }
+    assert run_of(tmp_path, files)["loss"] == printed(range(25, 151, 25))
+
+
+def test_a_quick_bar_before_training_sets_no_pace(tmp_path):
+    evaluation = "".join(bar(count, 800, count // 4) for count in range(0, 801, 4)) + "\n"
+    assert run_of(tmp_path, {"train.log": evaluation + trainer_log(400, 400)})["alerts"] == []
+
+
+def test_a_bar_that_skips_redraws_does_not_set_the_interval(tmp_path):
+    log = bar(0, 100) + "".join(
+        (bar(step, 100) if step % 3 == 0 else "")
+        + (_wiped_for(loss_dict(step), step, 100) if step % 2 == 0 else "")
+        for step in range(1, 61)
+    )
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(range(2, 61, 2))
+
+
+def test_a_dict_that_a_save_flushes_late_keeps_its_step(tmp_path):
+    log = bar(0, 200)
+    for step in range(1, 126):
+        log += bar(step, 200)
+        if step % 25 == 0:
+            log += f"\r{' ' * 50}\r{bar(step, 200)}"
+        if step % 30 == 0:
+            log += f"{loss_dict(step // 25 * 25)}\n"
+    assert run_of(tmp_path, {"train.log": log})["loss"] == printed(range(25, 101, 25))
+
+
+def test_the_wipe_for_the_closing_summary_is_no_interval(tmp_path):
+    log = trainer_log(119, 120, every=1000).replace(
+        bar(65, 120), f"{loss_dict(64)}\n{bar(65, 120)}"
+    )
+    log += f"{bar(120, 120)}{loss_dict(120)}\n" + _wiped_for({"train_runtime": 9.5}, 120, 120)
+    assert run_of(tmp_path, {"train.log": f"{log}\n"})["loss"] == printed([64, 120])
+
+
+def test_an_evaluation_beside_a_stale_bar_is_placed_by_its_epoch(tmp_path):
+    log = trainer_log(188, 192, every=16) + _wiped_for(eval_dict(192), 192, 192)
+    assert list(run_of(tmp_path, {"train.log": f"{log}\n"})["eval_loss"]) == [192]

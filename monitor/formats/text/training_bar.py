@@ -262,8 +262,8 @@ class TrainingBar(Struct, omit_defaults=True):
             return
         watched_from_zero = log.leader == LEADER and log.step == 0 and not self.printed
         leapt = watched_from_zero and bar.count > _LEAP_OF_A_RESUME and not bar.values
-        if leapt and not log.resumed and bar.epoch is None:
-            log.events.append(Launch(bar.count - 1, at=line.at, line=line.text))
+        if leapt and not (log.resumed or bar.complete) and bar.epoch is None:
+            log.events.append(Launch(bar.count - 1, leapt=True, at=line.at, line=line.text))
         elif (log.failed and self.authority > Authority.GUESS) or (log.failed and log.step == 0):
             log.events.append(Launch(at=line.at, line=line.text))
         log.resumed = False
