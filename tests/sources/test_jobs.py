@@ -318,7 +318,8 @@ def test_one_ending_is_noticed_among_many_jobs(start, tmp_path, monkeypatch, has
     monkeypatch.setattr(witnesses, "ASKED_A_LOOK", 2)
     if not has_descriptors:
         monkeypatch.delattr(os, "pidfd_open", raising=False)
-    writers, processes, open_before = LogWriters(), [], os.listdir("/dev/fd")
+    writers, processes = LogWriters(), []
+    open_before = os.listdir("/dev/fd")
     for run_id in range(6):
         with (tmp_path / f"{run_id}.log").open("ab") as file:
             processes.append(start(stdout=file))

@@ -2,7 +2,7 @@
 
 import os
 import resource
-import select
+import selectors
 from collections import OrderedDict
 from itertools import islice
 
@@ -20,7 +20,7 @@ class Witnesses:
     def __init__(self) -> None:
         self._pids: dict[int, int] = {}
         self._descriptors: dict[int, int] = {}
-        self._poll = select.poll()
+        self._selector = selectors.DefaultSelector()
         self._to_ask: OrderedDict[int, psutil.Process] = OrderedDict()
 
     def __contains__(self, run_id: int) -> bool:
@@ -35,20 +35,18 @@ class Witnesses:
             self._to_ask[run_id] = process
         else:
             self._descriptors[run_id] = descriptor
-            self._poll.register(descriptor, select.POLLIN)
+            self._selector.register(descriptor, selectors.EVENT_READ, run_id)
 
     def discard(self, run_id: int) -> None:
         self._pids.pop(run_id, None)
         self._to_ask.pop(run_id, None)
         if (descriptor := self._descriptors.pop(run_id, None)) is not None:
-            self._poll.unregister(descriptor)
+            self._selector.unregister(descriptor)
             os.close(descriptor)
 
     def take_ended(self) -> dict[int, int]:
         """The runs whose process has ended, each with that process's id."""
-        ended = []
-        if ready := dict(self._poll.poll(0)):
-            ended = [run_id for run_id, each in self._descriptors.items() if each in ready]
+        ended = [key.data for key, _ in self._selector.select(0)]
         for run_id, process in list(islice(self._to_ask.items(), ASKED_A_LOOK)):
             self._to_ask.move_to_end(run_id)
             if not is_alive(process):
