@@ -2,8 +2,6 @@
 
 import os
 
-import psutil
-
 from monitor.model.paths import is_within
 
 _SHARED_TYPES = frozenset(
@@ -18,6 +16,8 @@ _SHARED_TYPES = frozenset(
 
 def volume_of(path: str, host: str) -> str:
     """The share's name for a shared file system, and `host` for a local disk."""
+    import psutil  # Only now, since a scan into SQLite has no other use for it.
+
     real = os.path.realpath(path)
     mounts = [m for m in psutil.disk_partitions(all=True) if is_within(real, m.mountpoint)]
     # Of two mounts on one folder, the later hides the earlier.

@@ -81,4 +81,5 @@ def test_a_json_scan_loads_nothing_for_display_or_http(trainmon, job):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert json.loads(done.stdout)["runs"]
     assert "monitor.cli.scan" in loaded
-    assert not loaded & {"rich.console", "httpx", "monitor.cli.display", "monitor.cli.demo.story"}
+    assert not loaded & {"rich.console", "httpx", "psutil"}
+    assert not loaded & {"monitor.cli.display", "monitor.cli.demo.story"}
