@@ -23,6 +23,8 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 def start(tmp_path):
     (tmp_path / relay.EXIT_FILE).write_text(" ")
     started = []
+    # A shell has its background commands ignore SIGINT, and their children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*job, monitor=MONITOR, env=(), **options):
         plan = {"command": job, "folder": str(tmp_path), "monitor": ["sh", "-c", monitor]}

@@ -1,7 +1,6 @@
 """`trainmon run` and the keeper, end to end."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -50,6 +49,11 @@ def run(tmp_path, receiver):
 def alerts(receiver):
     notices = [request.json["data"] for request in receiver.requests]
     return [(notice["alert"]["kind"], notice["run"]["cause"]) for notice in notices]
+
+
+def monitor_of(daemon):
+    children = psutil.Process(daemon.process.pid).children()
+    return next(child for child in children if os.getsid(child.pid) == child.pid)
 
 
 def test_a_healthy_job_passes_through_and_nobody_is_paged(run, receiver):
@@ -104,11 +108,11 @@ def test_output_that_is_no_log_does_not_hold_up_the_exit(run):
 def test_a_database_server_that_is_away_does_not_keep_the_job_from_starting(tmp_path):
     with Receiver(up=False) as nobody:
         options = ["--port", "0", "--db", f"postgresql://me@127.0.0.1:{nobody.port}/runs"]
-        daemon = Daemon("run", *options, "--", "touch", tmp_path / "started", state=tmp_path)
+        daemon = Daemon("run", *options, "--", "cat", state=tmp_path, stdin=subprocess.PIPE)
         daemon.start(wait=False)
         eventually(lambda: "waiting for it" in daemon.stderr, lambda: daemon.stderr)
-        eventually((tmp_path / "started").exists)
-        psutil.Process(daemon.process.pid).children()[-1].terminate()
+        monitor_of(daemon).terminate()
+        daemon.process.stdin.close()
         assert daemon.process.wait() == 0
 
 
@@ -120,11 +124,13 @@ def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(t
     with Daemon(*arguments, state=tmp_path / "state", stdin=subprocess.PIPE) as daemon:
         for step, loss in enumerate(["2.5", "2.4", "nan", "nan", "nan", "nan"], 1):
             print(loss, file=daemon.process.stdin, flush=True)
-            eventually((out / ".trainmon-kept" / f"checkpoint-{step}").exists)
+            kept = out / ".trainmon-kept" / f"checkpoint-{step}"
+            for name in ("pytorch_model.bin", "trainer_state.json"):
+                eventually((kept / name).exists)
             if step == 4:
                 alert = daemon.wait_for_alert("nan")
                 run = daemon.wait_for_run(lambda run: "kept at" in run["alerts"][0]["advice"])
-                psutil.Process(daemon.process.pid).children()[-1].send_signal(signal.SIGKILL)
+                monitor_of(daemon).kill()
         daemon.process.stdin.close()
         assert daemon.process.wait() == 0
     assert (run["name"], run["last_good_checkpoint"], alert["step"]) == ("sft", "checkpoint-2", 3)

@@ -31,6 +31,10 @@ def at_step(step):
     return lambda run: run["step"] == step
 
 
+def is_delivered(run):
+    return any(each["state"] == "delivered" for a in run["alerts"] for each in a["deliveries"])
+
+
 def backdate(path, seconds):
     os.utime(path, (time.time() - seconds,) * 2)
 
@@ -131,7 +135,7 @@ def test_an_error_that_no_step_follows_is_a_crash(watch, job, receiver, tmp_path
 def test_a_restart_resumes_and_tells_nothing_twice(watch, job, receiver):
     append(job / "train.log", megatron_log(1, 30) + NAN)
     with watch() as daemon:
-        receiver.wait_for(1)
+        daemon.wait_for_run(is_delivered)
         daemon.stop()
         append(job / "train.log", more := megatron_log(32, 40, loss=float("nan")))
         daemon.start()

@@ -8,6 +8,7 @@ from monitor.model.files import CheckpointSeen, Cursor, FileGone, FileSeen, File
 from monitor.sources.errors import Blocked, Vanished
 from monitor.sources.follower import Follower
 from monitor.sources.settings import FollowSettings
+from tests.support.daemon import PATIENCE
 
 
 class Reader:
@@ -33,7 +34,7 @@ class Reader:
         self._handle(self.follower.survey(at_rest=at_rest))
         return self
 
-    def until(self, condition, seconds=15):
+    def until(self, condition, seconds=PATIENCE):
         """Reads what a started follower reports by itself, until the condition holds."""
         deadline = time.monotonic() + seconds
         while not condition():
