@@ -9,6 +9,7 @@ from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
 from monitor.pipeline.claims import Claims
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.skips import Skips
@@ -19,7 +20,6 @@ from monitor.sources.follower import Follower
 from monitor.store import recall
 from monitor.store.database import Database
 from monitor.tracking import layout
-from monitor.tracking.grouping import Sort
 
 AT_ONCE = 50
 """So many are looked at before the files already followed get their turn again."""
@@ -35,12 +35,14 @@ class Admission:
         settings: Settings,
         tenure: Tenure,
         roster: Roster,
+        placement: Placement,
         skips: Skips,
         *,
         at_rest: bool,
     ) -> None:
         self._database, self._follower, self._settings = database, follower, settings
-        self._roster, self._skips, self._at_rest = roster, skips, at_rest
+        self._roster, self._placement = roster, placement
+        self._skips, self._at_rest = skips, at_rest
         self.claims = Claims(database, tenure, roster, skips, self._remember)
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
         self._undecided: dict[str, FileSeen] = {}
@@ -99,11 +101,10 @@ class Admission:
         for seen in sightings:
             if isinstance(seen, CheckpointSeen):
                 path = seen.checkpoint.path or seen.root
-                folder = layout.job_folder(path, seen.root, None)
-                self._roster.grouping.expect(folder, Sort.STATE)
+                folder = self._placement.expect_checkpoint(seen)
                 self.claims.add_checkpoint(path, seen, self._roster.home(path, folder))
             elif (file := self._identify(seen)) is not None:
-                self._roster.expect(file)
+                self._placement.expect(file)
                 files.append(file)
         self.claims.add_files(files)
 

@@ -8,19 +8,23 @@ from itertools import count
 from monitor.model.files import CheckpointSeen, FileKind
 from monitor.model.paths import lineage
 from monitor.pipeline.followed_file import FollowedFile
-from monitor.tracking import layout
+from monitor.tracking import kinship, layout
 
 HEAVY_BYTES = 8 * 2**20
 """A log with this much unread waits for all the lighter jobs."""
 
 Item = FollowedFile | CheckpointSeen
-_Entry = tuple[bool, int, list[str], int, int, Item]
-_RANKS = {FileKind.LOG: 0, FileKind.METRICS: 3, FileKind.EVENTS: 4, FileKind.TABLE: 5}
+_Entry = tuple[bool, int, int, list[str], int, int, Item]
+"""Heavy, turn, step resumed from, name, weight and serial number."""
+_TURNS = {FileKind.METRICS: 3, FileKind.EVENTS: 4, FileKind.TABLE: 5}
 _STATE_FILES, _CONFIGS, _CHECKPOINTS = 2, 6, 7
 
 
 class Backlog:
-    """Console logs come first, since they say what the attempts were; checkpoints come last."""
+    """Console logs come first, since they say what the attempts were; checkpoints come last.
+
+    A log that proves to resume waits for those that began at an earlier step, whatever its name.
+    """
 
     def __init__(self) -> None:
         self._heap: list[_Entry] = []
@@ -28,6 +32,7 @@ class Backlog:
         self._serial = count()
         self._queued: set[FollowedFile] = set()
         self._heavy: dict[str, set[FollowedFile]] = {}
+        self._resumed_from: dict[str, int] = {}
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -43,7 +48,7 @@ class Backlog:
         for item in items:
             if isinstance(item, CheckpointSeen):
                 path = item.checkpoint.path or item.root
-                self._push(self.is_heavy(path), _CHECKPOINTS, path, 0, item)
+                self._push(self.is_heavy(path), _CHECKPOINTS, path, item)
             elif item not in self._queued:
                 self._queued.add(item)
                 self._push_file(item)
@@ -54,8 +59,12 @@ class Backlog:
         return self._taken[-1]
 
     def put_back(self) -> None:
-        if self._taken is not None:
-            heapq.heappush(self._heap, self._taken)
+        if self._taken is None:
+            return
+        heapq.heappush(self._heap, self._taken)
+        file = self._taken[-1]
+        if isinstance(file, FollowedFile) and file.origin and file.origin.step:
+            self._postpone(_launch(file), file.origin.step)
 
     def done(self, item: Item) -> None:
         if isinstance(item, FollowedFile):
@@ -69,22 +78,53 @@ class Backlog:
         """Whether this folder, or the job in it with these logs, waits for a big file."""
         if keys is not None:
             here = self._heavy.get(folder, ())
-            return any(file.kind is not FileKind.LOG or file.key in keys for file in here)
+            return any(self._bears_on(file, keys) for file in here)
         return any(self._heavy.get(above) for above in lineage(folder))
 
-    def _push_file(self, file: FollowedFile) -> None:
-        if file.kind is FileKind.LOG:
-            heavy = self.is_heavy(file.folder, [file.key])
-            rank = 1 if layout.is_copy(file.key) or layout.is_a_chore(file.key) else 0
-            # Of `.out` and `.err`, the one with the bar, or else the bigger, tells the attempts.
-            weight = sys.maxsize if file.has_bar else file.seen.size
-            launch = layout.launch_of(file.path, file.key)
-            self._push(heavy, rank, f"{file.folder}/{launch}", -weight, file)
-            return
-        is_state = file.key == layout.STATE_KEY
-        rank = _RANKS.get(file.kind, _STATE_FILES if is_state else _CONFIGS)
-        self._push(self.is_heavy(file.folder), rank, file.path, 0, file)
+    def _bears_on(self, file: FollowedFile, keys: list[str]) -> bool:
+        if file.kind is not FileKind.LOG or file.key in keys:
+            return True
+        resumes = _launch(file) in self._resumed_from
+        return resumes and any(kinship.may_follow(key, file.key) for key in keys)
 
-    def _push(self, heavy: bool, rank: int, name: str, size: int, item: Item) -> None:
-        natural = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-        heapq.heappush(self._heap, (heavy, rank, natural, size, next(self._serial), item))
+    def _postpone(self, launch: str, step: int) -> None:
+        if launch in self._resumed_from:
+            return
+        self._resumed_from[launch] = step
+        name = _natural(launch)
+        files = [entry[-1] for entry in self._heap if entry[3] == name]
+        self._heap = [entry for entry in self._heap if entry[3] != name]
+        heapq.heapify(self._heap)
+        for file in files:
+            if isinstance(file, FollowedFile):
+                self._push_file(file)
+
+    def _push_file(self, file: FollowedFile) -> None:
+        if file.kind is not FileKind.LOG:
+            turn = _TURNS.get(file.kind, _STATE_FILES if file.key == layout.STATE_KEY else _CONFIGS)
+            self._push(self.is_heavy(file.folder), turn, file.path, file)
+            return
+        launch = _launch(file)
+        step = self._resumed_from.get(launch, 0)
+        big = self._heavy.get(file.folder, set())
+        if step and any(kinship.may_follow(other.key, file.key) for other in big):
+            big.add(file)
+        heavy = self.is_heavy(file.folder, [file.key])
+        turn = 1 if layout.is_copy(file.key) or layout.is_a_chore(file.key) else 0
+        # Of `.out` and `.err`, the one with the bar, or else the bigger, tells the attempts.
+        weight = sys.maxsize if file.has_bar else file.seen.size
+        self._push(heavy, turn, launch, file, step, weight)
+
+    def _push(
+        self, heavy: bool, turn: int, name: str, item: Item, step: int = 0, weight: int = 0
+    ) -> None:
+        entry = (heavy, turn, step, _natural(name), -weight, next(self._serial), item)
+        heapq.heappush(self._heap, entry)
+
+
+def _launch(file: FollowedFile) -> str:
+    return f"{file.folder}/{layout.launch_of(file.path, file.key)}"
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

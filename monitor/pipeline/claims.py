@@ -14,7 +14,8 @@ from monitor.pipeline.skips import Skips
 from monitor.pipeline.tenure import Tenure
 from monitor.store import recall
 from monitor.store.database import Database
-from monitor.tracking.grouping import Artifact, Sort
+from monitor.tracking import grouping
+from monitor.tracking.job import Artifact, Sort
 
 UNREAD_SECONDS = 120.0
 """A log that its folder's holder has not touched by then is one that it does not watch."""
@@ -101,7 +102,7 @@ class Claims:
         won = [self._claims.pop(path) for path in paths]
         for claim in won:
             if isinstance(claim.item, FollowedFile):
-                claim.item.adopt(self._roster.sources.get(claim.item.path))
+                claim.item.go_on_from(self._roster.sources.get(claim.item.path))
         self._note_inherited(won)
         self._note_refused()
         self.is_due = bool(ours and (self._claims or self._without_files))
@@ -121,9 +122,8 @@ class Claims:
         return found
 
     def _is_output(self, place: Place) -> bool:
-        return (
-            self._roster.grouping.owner_of_artifact(Artifact(place.folder, Sort.STATE)) is not None
-        )
+        checkpoint = Artifact(place.folder, Sort.STATE)
+        return grouping.owner_of_artifact(self._roster.jobs, checkpoint) is not None
 
     def _load(self, places: set[Place]) -> None:
         if new := sorted(places - self._roster.places, key=lambda place: place.folder):

@@ -11,6 +11,7 @@ from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import Backlog, Item
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import Reader
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.skips import Skips
@@ -62,8 +63,16 @@ class Collector:
         self._reader, self.skips = reader, Skips(aloud=not oversight.at_rest)
         self._retention_days = None if oversight.at_rest else settings.retention_days
         self.roster = Roster(settings, tenure.place)
+        self._placement = Placement(settings, self.roster)
         self.admission = Admission(
-            database, follower, settings, tenure, self.roster, self.skips, at_rest=oversight.at_rest
+            database,
+            follower,
+            settings,
+            tenure,
+            self.roster,
+            self._placement,
+            self.skips,
+            at_rest=oversight.at_rest,
         )
         self.sightings: dict[str, FileSeen | CheckpointSeen] = {}
         self.files: dict[str, FollowedFile] = {}
@@ -135,7 +144,9 @@ class Collector:
             if place is not None:
                 self._tenure.check(connection, place)
             writer, oversight = Writer(connection, time.time()), self._oversight
-            ingest = Ingest(connection, writer, self.roster, self.files_of, oversight.caught_up)
+            ingest = Ingest(
+                connection, writer, self.roster, self._placement, self.files_of, oversight.caught_up
+            )
             yield ingest
             self._index(ingest)
             for run in ingest.touched.values():
@@ -158,6 +169,8 @@ class Collector:
         for file in (*ingest.attached, *ingest.read_again):
             self._files_by_run.setdefault(file.run_id or 0, {})[file.path] = file
             self._unowned.pop(file.path, None)
+        if self._oversight.at_rest:  # a run that has gained files is to be concluded again
+            self._settled -= {file.run_id for file in (*ingest.attached, *ingest.read_again)}
         self._backlog.add_all(list(ingest.read_again))
         self._unsettled |= self.roster.changed
 
@@ -185,7 +198,8 @@ class Collector:
     def _read_backlog(self) -> None:
         item = self._backlog.take()
         if isinstance(item, CheckpointSeen):
-            self._place_checkpoint(item)
+            with self.transaction(None) as ingest:
+                self._find_owner(ingest, item)
         elif self._read(item):
             self._backlog.put_back()
             return
@@ -203,13 +217,9 @@ class Collector:
             self._unsettled = self.roster.changed = True
         return more
 
-    def _place_checkpoint(self, seen: CheckpointSeen) -> None:
-        with self.transaction(None) as ingest:
-            self._adopt(ingest, seen)
-
-    def _adopt(self, ingest: Ingest, item: Item) -> None:
+    def _find_owner(self, ingest: Ingest, item: Item) -> None:
         if isinstance(item, FollowedFile):
-            ingest.adopt(item)
+            ingest.unowned_file(item)
         elif ingest.checkpoint(item):
             self._unowned.pop(item.checkpoint.path or "", None)
         else:
@@ -222,7 +232,7 @@ class Collector:
             with self.transaction(None) as ingest:
                 for item in list(self._unowned.values()):
                     if not (isinstance(item, FollowedFile) and item in self._backlog):
-                        self._adopt(ingest, item)
+                        self._find_owner(ingest, item)
             return
         self.roster.changed = self._unsettled = False
         for run_id in sorted(self.roster.runs.keys() - self._settled):

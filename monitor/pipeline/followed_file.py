@@ -11,6 +11,7 @@ from monitor.model.events import Event, Reading
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
 from monitor.model.stored import Source
 from monitor.tracking import layout
+from monitor.tracking.origin import Origin
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +37,17 @@ class FollowedFile:
     """What a config says, until some run turns out to be the one that it describes."""
     bytes_a_reading: int = 0
     """In the last chunk."""
+    origin: Origin | None = field(default_factory=Origin)
+    """Unknown if the file's start was read before a restart."""
     folder: str = field(init=False)
     key: str = field(init=False)
+    rank: int | None = field(init=False)
     _parser: Parser | None = None
 
     def __post_init__(self) -> None:
         self.folder = layout.job_folder(self.path, self.seen.root, self.kind)
         self.key = layout.job_key(self.path, self.kind)
+        self.rank = layout.rank_in(self.path, self.folder)
 
     @property
     def path(self) -> str:
@@ -71,19 +76,24 @@ class FollowedFile:
                 self._parser = open_parser(self.kind, self.path, self.patterns)
         return self._parser
 
-    def adopt(self, source: Source | None) -> None:
-        """Goes on from what was stored, as the kind of file that it was then taken for."""
+    def go_on_from(self, source: Source | None) -> None:
+        """From what was stored, as the kind of file that it was then taken for."""
         if source is not None:
             self.source, self.kind = source, source.kind
+            self.origin = None if source.cursor.offset else self.origin
             self.__post_init__()
 
     def turn_into(self, kind: FileKind) -> None:
-        """It is read again from its start, and finds its run anew."""
-        self.kind, self.unclaimed = kind, ()
+        self.kind = kind
         self.__post_init__()
+        self.disown()
+
+    def disown(self) -> None:
+        """It is read again from its start, and finds its run anew."""
+        self.unclaimed = ()
         self.forget()
         if self.source is not None:
-            self.source.kind, self.source.run_id = kind, None
+            self.source.kind, self.source.run_id = self.kind, None
 
     def starts_afresh(self, chunk: Chunk) -> bool:
         """Lines go on across a rotation; any other new content needs a new parser."""
@@ -96,6 +106,15 @@ class FollowedFile:
         events = self.parser.feed(chunk.data)
         self.bytes_a_reading = len(chunk.data) // (list(map(type, events)).count(Reading) or 1)
         return events
+
+    def proves_to_resume(self, events: Sequence[Event]) -> bool:
+        """True once, of a log that was already there. The events are then to be parsed again."""
+        origin = self.origin
+        if origin is None or origin.step or self.kind is not FileKind.LOG or not self.is_backlog:
+            return False
+        if origin.absorb(events):
+            self._parser = None
+        return origin.step > 0
 
     def forget(self) -> None:
         """It will be read again from its start."""

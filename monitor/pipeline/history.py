@@ -12,7 +12,7 @@ from monitor.model.signals import Began, Record, Signal, Skip
 from monitor.model.stored import EventKind, RunEvent, SavedRun
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
 from monitor.store import recall
-from monitor.tracking.grouping import Job
+from monitor.tracking.job import Job
 from monitor.tracking.state import Authority, Lane, Ledger, Stint, TrackerState
 
 BATCH = 1000

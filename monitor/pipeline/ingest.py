@@ -12,10 +12,12 @@ from monitor.model.events import Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.placement import Placement
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.writer import Writer
-from monitor.tracking import layout, leftovers
+from monitor.tracking import layout, leftovers, resumes
+from monitor.tracking.mergers import mergers
 
 
 class Ingest:
@@ -24,11 +26,12 @@ class Ingest:
         connection: Connection,
         writer: Writer,
         roster: Roster,
+        placement: Placement,
         files_of: Callable[[int], Iterable[FollowedFile]],
         caught_up: Container[int],
     ) -> None:
         self.connection, self.writer, self._roster = connection, writer, roster
-        self._files_of, self._caught_up = files_of, caught_up
+        self._placement, self._files_of, self._caught_up = placement, files_of, caught_up
         self.touched: dict[int, WatchedRun] = {}
         self.is_midway = False
         """More of the file in hand is waiting."""
@@ -51,12 +54,8 @@ class Ingest:
     ) -> None:
         source = self._source(file)
         run = self._run_of(file, events)
-        if run is not None and self._roster.learn(run, file, events):
-            self._merge_all(run)
-        if run is not None and run.id in self._roster.runs:
-            earlier = self._roster.resumed_run(run, events)
-            if earlier is not None:
-                self._merge(run, earlier, relaunch=True)
+        if run is not None:
+            self._learn(run, file, events)
         if file in self.read_again:
             return
         if run is not None:
@@ -80,30 +79,22 @@ class Ingest:
 
     def checkpoint(self, seen: CheckpointSeen) -> bool:
         """Whether it belongs to a run."""
-        run = self._roster.owner_of_checkpoint(self.writer, seen)
+        run = self._placement.owner_of_checkpoint(self.writer, seen)
         if run is not None:
             self.touch(run).tracker.see_checkpoint(seen.checkpoint)
         return run is not None
 
-    def adopt(self, file: FollowedFile) -> None:
+    def unowned_file(self, file: FollowedFile) -> None:
         """Tries again to find a run for a file that has none."""
         if file.run_id is not None:
             return
-        if file.kind is FileKind.LOG:
-            self._adopt_quiet_log(file)
-        elif file.unclaimed and self._run_of(file, file.unclaimed):
-            self.events(file, file.unclaimed, file.cursor, file.seen.modified)
-
-    def _adopt_quiet_log(self, file: FollowedFile) -> None:
-        """A log that has said nothing we know joins its job's run, or stands for a job itself."""
-        run = self._roster.owner(self.writer, file, ())
-        if run is None and self._roster.deserves_a_run(file):
-            run = self._roster.found_by_log(self.writer, file)
-        if run is not None:
+        if file.kind is not FileKind.LOG:
+            if file.unclaimed and self._run_of(file, file.unclaimed):
+                self.events(file, file.unclaimed, file.cursor, file.seen.modified)
+        elif run := self._placement.owner_of_quiet_log(self.writer, file):
             self._attach(file, run)
-            self._roster.learn(run, file, ())
             self.note(file, file.notes())
-            self._merge_all(run)
+            self._learn(run, file, ())
 
     def _source(self, file: FollowedFile) -> Source:
         if file.source is None:
@@ -115,23 +106,21 @@ class Ingest:
     def _run_of(self, file: FollowedFile, events: Sequence[Event]) -> WatchedRun | None:
         if file.run_id is not None:
             return self.touch(self._roster.runs[file.run_id])
-        run = self._roster.owner(self.writer, file, events)
+        run = self._placement.owner(self.writer, file, events)
         if run is not None:
             file.is_backlog &= not (file.is_new and run.id in self._caught_up)
             is_console = file.kind is FileKind.LOG and not layout.is_copy(file.key)
             file.is_outdated = not is_console and leftovers.is_left_over(
                 run.memory.tracker, run.job.likeness, events, file.seen.modified
             )
-            self._attach(file, run, relaunch=self._roster.is_own_launch(file))
+            self._attach(file, run, relaunch=self._placement.is_own_launch(file))
         return run
 
     def _attach(self, file: FollowedFile, run: WatchedRun, *, relaunch: bool = False) -> None:
         source = self._source(file)
         source.run_id = self.touch(run).id
         self.attached.append(file)
-        run.tracker.join(
-            source.id, file.kind, layout.launch_of(file.path, file.key), relaunch=relaunch
-        )
+        run.tracker.join(source.id, file.kind, _launch(run, file), relaunch=relaunch)
         self.writer.save_source(source)
 
     def _feed(
@@ -154,41 +143,71 @@ class Ingest:
             tracker.revive(events, written)
         tracker.feed(source_id, events, written, live=live)
 
-    def _merge_all(self, run: WatchedRun) -> None:
+    def _learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> None:
+        """Notes what the events show of which job this is, and merges runs that prove to be one."""
+        job, jobs, runs = run.job, self._roster.jobs, self._roster.runs
+        news = file in self.attached or (bool(events) and not job.spoke)
+        job.spoke |= bool(events)
+        news |= job.likeness.absorb(self._source(file).id, events)
+        if file.kind is FileKind.LOG:
+            news |= job.learn_from_log(file.key, events)
+        has_resumed = False
+        if file.kind is FileKind.LOG or not job.keys:
+            job.written = max(job.written, file.seen.modified)
+            has_resumed = job.origin.absorb(events) and not job.pinned
+        if news:
+            self._roster.update(job)
+            for absorbed, survivor in list(mergers(jobs, job)):
+                if absorbed.run_id in runs and survivor.run_id in runs:
+                    self._merge(runs[absorbed.run_id], runs[survivor.run_id], relaunch=False)
+        if has_resumed and run.id in runs:
+            self._merge_into_earlier(run)
+
+    def _merge_into_earlier(self, run: WatchedRun) -> None:
         runs = self._roster.runs
-        for absorbed, survivor in list(self._roster.grouping.mergers(run.job)):
-            if absorbed.run_id in runs and survivor.run_id in runs:
-                self._merge(runs[absorbed.run_id], runs[survivor.run_id], relaunch=False)
+        job = resumes.resumed_job(self._roster.jobs, run.job, lambda each: runs[each.run_id].state)
+        if job is None:
+            return
+        earlier, files = runs[job.run_id], self._all_files(run)
+        is_known = resumes.is_newest_launch(job, earlier.state, run.job)
+        self._merge(run, earlier, relaunch=not is_known)
+        for file in files if is_known else ():
+            file.is_backlog = False  # so that it joins the newest attempt
 
     def _merge(self, absorbed: WatchedRun, survivor: WatchedRun, *, relaunch: bool) -> None:
         """The absorbed run's files are read again as the survivor's; proof comes early."""
-        files = [
-            *self._files_of(absorbed.id),
-            *(f for f in self.attached if f.run_id == absorbed.id),
-        ]
+        files, kept = self._all_files(absorbed), self._all_files(survivor)
         self._roster.drop(absorbed)
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
         self.touch(survivor).store_findings(self.connection, self.writer)
         self.writer.save_alerts(survivor.id, survivor.judge.take_changes(), history=True)
         self.writer.merge_runs(absorbed.id, survivor.id)
-        self._roster.pass_on_name(absorbed, survivor)
+        if not (absorbed.job.origin.step and survivor.id in self._caught_up):
+            self._placement.rename_merged(survivor, [*kept, *files], absorbed)
         survivor.reload_alerts(self.connection)
-        survivor.job.shelves += absorbed.job.shelves
-        self._roster.grouping.add(survivor.job)
+        survivor.job.take_over(absorbed.job)
+        self._roster.update(survivor.job)
+        launches = {file.path: _launch(survivor, file) for file in files}
         for source in self._roster.sources.values():
             if source.run_id == absorbed.id:
                 source.run_id = survivor.id
-                survivor.tracker.join(
-                    source.id,
-                    source.kind,
-                    layout.launch_of(source.path, layout.job_key(source.path, source.kind)),
-                    relaunch=relaunch and source.kind is FileKind.LOG,
-                )
-        for file in dict.fromkeys(files):
-            file.forget()
+                is_launch = relaunch and source.kind is FileKind.LOG
+                launch = launches.get(source.path, source.path)
+                survivor.tracker.join(source.id, source.kind, launch, relaunch=is_launch)
+        for file in files:
+            (file.disown if absorbed.job.stands_in_for else file.forget)()
             self.writer.save_source(self._source(file))
             self.read_again.append(file)
         for checkpoint in absorbed.state.checkpoints.values():
             if checkpoint.path is not None:
                 survivor.tracker.see_checkpoint(checkpoint)
+
+    def _all_files(self, run: WatchedRun) -> list[FollowedFile]:
+        joined = (file for file in (*self.attached, *self.read_again) if file.run_id == run.id)
+        return list(dict.fromkeys([*self._files_of(run.id), *joined]))
+
+
+def _launch(run: WatchedRun, file: FollowedFile) -> str:
+    launch = layout.launch_of(file.path, file.key)
+    return f"{file.folder}/{launch}" if file.folder in run.job.annexes else launch

@@ -85,6 +85,8 @@ class Reader:
                 self.read_tail(file, ingest)
             file.is_backlog = was_backlog
         events = file.parse(chunk)
+        if not overwritten and file.proves_to_resume(events):
+            return  # it waits for the log that it goes on from
         if not chunk.more and self._is_history(chunk.modified):
             events += file.parser.flush()
         if events or chunk.cursor != file.cursor or file.source is None:

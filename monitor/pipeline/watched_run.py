@@ -23,7 +23,7 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
 from monitor.tracking import overview
-from monitor.tracking.grouping import Job
+from monitor.tracking.job import Job
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
 

@@ -25,7 +25,7 @@ def is_left_over(
     if any((reading.step or 0) > (state.run.attempt.step or 0) for reading in readings):
         return True
     own = Likeness.of(readings)
-    return bool(readings) and not console.matches(own) if predates else console.contradicts(own)
+    return bool(readings) and not console.resembles(own) if predates else console.contradicts(own)
 
 
 def history_in(state: TrackerState, events: Iterable[Event]) -> list[Event]:

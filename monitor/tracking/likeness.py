@@ -1,7 +1,9 @@
 """A few of a file's losses: enough to prove that two files tell of the same training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import starmap
 
 from msgspec import Struct
 
@@ -42,12 +44,19 @@ class Likeness(Struct):
         return news
 
     def matches(self, other: "Likeness") -> bool:
-        by_order = list(zip(self.opening, other.opening, strict=False))
-        return _agree(self._by_step(other)) or _agree(by_order)
+        """The very same losses, since two seeds of one script may well resemble each other."""
+        return self._agrees(other, _are_same)
+
+    def resembles(self, other: "Likeness") -> bool:
+        return self._agrees(other, _are_close)
 
     def contradicts(self, other: "Likeness") -> bool:
         pairs = self._by_step(other)
         return len(pairs) >= ENOUGH and not any(_are_close(*pair) for pair in pairs)
+
+    def _agrees(self, other: "Likeness", alike: Callable[[float, float], bool]) -> bool:
+        by_order = list(zip(self.opening, other.opening, strict=False))
+        return _agree(by_order, alike) or _agree(self._by_step(other), alike)
 
     def _by_step(self, other: "Likeness") -> list[tuple[float, float]]:
         steps = self.at_step.keys() & other.at_step.keys()
@@ -60,9 +69,23 @@ class Likeness(Struct):
             self.at_step[step] = loss
 
 
-def _agree(pairs: list[tuple[float, float]]) -> bool:
+def _agree(pairs: list[tuple[float, float]], alike: Callable[[float, float], bool]) -> bool:
     # A loss that never changes proves nothing.
-    return all(_are_close(*pair) for pair in pairs) and len({one for one, _ in pairs}) >= ENOUGH
+    return all(starmap(alike, pairs)) and len({one for one, _ in pairs}) >= ENOUGH
+
+
+def _are_same(one: float, other: float) -> bool:
+    """But for rounding, which the Trainer does twice, and for TensorBoard's single precision."""
+    if not _are_close(one, other):
+        return False
+    rounding = 0.6 * max(_last_digit(one), _last_digit(other))
+    return math.isclose(one, other, rel_tol=1e-6, abs_tol=rounding)
+
+
+def _last_digit(value: float) -> float:
+    """What one unit of it is worth."""
+    exponent = Decimal(repr(value)).as_tuple().exponent
+    return 10.0**exponent if isinstance(exponent, int) else 0.0
 
 
 def _are_close(one: float, other: float) -> bool:

@@ -30,7 +30,7 @@ LOGS = {
 }
 
 
-class Reading(Oversight):
+class Clockless(Oversight):
     """As a daemon reads, but with no clock to judge by."""
 
     def catch_up(self, run, files):
@@ -41,7 +41,7 @@ def read_what_is_there(folder, location):
     follower = Follower([str(folder)], Settings().follow)
     with closing(Database.open(str(location))) as database:
         reader = Reader(follower, at_rest=False)
-        collector = Collector(database, follower, Settings(), Tenure(), Reading(), reader)
+        collector = Collector(database, follower, Settings(), Tenure(), Clockless(), reader)
         collector.notice(follower.survey(at_rest=True))
         while collector.work():
             pass
