@@ -64,6 +64,10 @@ def main() -> None:
         sys.stdout.flush()
     except TrainmonError as error:
         _refuse(str(error))
+    except FileNotFoundError as error:
+        if error.filename is not None:
+            raise
+        _refuse("the working folder no longer exists")  # That is how `os.getcwd` fails.
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "trainmon"

@@ -45,6 +45,11 @@ def test_lost_output_is_not_taken_for_an_alert(job, options):
     assert scan(preexec_fn=lambda: os.close(1)) == (0, "")
 
 
+def test_a_working_folder_that_was_deleted_gets_one_line(tmp_path):
+    options = {"cwd": tmp_path, "preexec_fn": tmp_path.rmdir, "capture_output": True, "text": True}
+    assert "working folder" in refusal(subprocess.run([*COMMAND, "scan", "."], **options))
+
+
 def test_no_arguments_list_the_commands(trainmon):
     done = trainmon()
     assert done.returncode == 2
