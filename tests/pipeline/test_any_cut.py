@@ -1,8 +1,10 @@
 """Wherever the bytes are cut, and with a restart at every cut, the run comes out the same."""
 
 import json
+import os
 import sqlite3
 import tempfile
+import time
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,7 @@ from monitor.store.database import Database
 from tests.support import logs
 from tests.support.scanning import scanned
 
+WRITTEN = time.time() + 86400
 COLLAPSE = "".join(logs.overflow_line(2**power) for power in range(12, 2, -1))
 LOGS = {
     "nan": logs.trainer_log(200, 200, eval_every=50, nan_from=130),
@@ -55,14 +58,20 @@ def essence(run):
     }
 
 
+def append(path, piece):
+    """However slow the machine, no time passes between pieces, and none is ever old."""
+    logs.append(path, piece)
+    os.utime(path, (WRITTEN, WRITTEN))
+
+
 def in_pieces(content, cuts, between=lambda database: None):
     with tempfile.TemporaryDirectory() as scratch:
         folder, database = Path(scratch, "job"), Path(scratch, "runs.db")
         for start, end in zip([0, *cuts], cuts, strict=False):
-            logs.append(folder / "train.log", content[start:end])
+            append(folder / "train.log", content[start:end])
             read_what_is_there(folder, database)
             between(database)
-        logs.append(folder / "train.log", content[cuts[-1] if cuts else 0 :])
+        append(folder / "train.log", content[cuts[-1] if cuts else 0 :])
         [run] = scanned(folder, database=database)
         return run
 
