@@ -192,11 +192,14 @@ class Ingest:
         for source in self._roster.sources.values():
             if source.run_id == absorbed.id:
                 source.run_id = survivor.id
-                is_launch = relaunch and source.kind is FileKind.LOG
+                is_launch = relaunch and (source.kind is FileKind.LOG or not survivor.job.keys)
                 launch = launches.get(source.path, source.path)
                 survivor.tracker.join(source.id, source.kind, launch, relaunch=is_launch)
         for file in files:
-            (file.disown if absorbed.job.stands_in_for else file.forget)()
+            if absorbed.job.stands_in_for:
+                file.disown()
+            else:
+                file.forget()
             self.writer.save_source(self._source(file))
             self.read_again.append(file)
         for checkpoint in absorbed.state.checkpoints.values():

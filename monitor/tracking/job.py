@@ -61,7 +61,7 @@ class Job(Struct, eq=False):
     """In the path of the file that founded it."""
 
     annexes: list[str] = []
-    """Other job folders in which it has logs."""
+    """Other job folders, in which it has logs or a later launch's files."""
     stands_in_for: str | None = None
     """A watched folder in which there are only configs. The first real job there replaces it."""
 
@@ -96,7 +96,7 @@ class Job(Struct, eq=False):
 
     def take_over(self, absorbed: "Job") -> None:
         self.shelves += absorbed.shelves
-        if absorbed.keys:
+        if absorbed.keys or absorbed.origin.step:
             self.annexes += [folder for folder in absorbed.folders if folder not in self.folders]
 
     def writes_to(self, folder: str) -> bool:
@@ -119,10 +119,11 @@ class Job(Struct, eq=False):
     @classmethod
     def from_key(cls, run_id: int, folder: str, key: str) -> "Job":
         sort, _, rest = key.partition(":")
+        job = cls(run_id, folder, [rest] if sort == "log" else [], pinned=sort == "named")
+        job.spoke = job.origin.is_settled = True
         if sort == "artifacts":
-            founder = Artifact(folder, Sort.SERIES)
-            return cls(run_id, folder, [], founder, spoke=True, shelves=[(folder, SHARED)])
-        return cls(run_id, folder, [rest] if sort == "log" else [], None, sort == "named", True)
+            job.founder, job.shelves = Artifact(folder, Sort.SERIES), [(folder, SHARED)]
+        return job
 
 
 def output_folders(events: Sequence[Event]) -> list[str]:

@@ -11,6 +11,7 @@ _ROLE = re.compile(
     r"|loss(es)?|logs?|train(ing)?|val(id(ation)?)?|eval|test"
 )
 _TIMESTAMP = re.compile(r"\d{4}[-_]?\d\d[-_]?\d\d[-_t /]?\d\d[-:_]?\d\d([-:_]?\d\d)?")
+_VERSION = re.compile(r"(?<=/)version_\d+$")
 _GOING_ON = re.compile(
     r"(?<![a-z])(resumed?|cont(inued?|d)?|restart(ed)?|retry|part)(_?(from_?)?\d+)?(?![a-z])"
 )
@@ -51,17 +52,22 @@ def are_rivals(one: Set[str], other: Set[str]) -> bool:
     return one.isdisjoint(other) and bool(shapes[0] & shapes[1] - {""})
 
 
-def same_but_for_time(one: str, other: str) -> bool:
+def _same_but_for_time(one: str, other: str) -> bool:
     """Keys or folders that are named for the moment of each launch."""
     if layout.is_dated(one) and layout.is_dated(other):
         return True
     return _TIMESTAMP.sub("", one) == _TIMESTAMP.sub("", other)
 
 
+def are_of_successive_launches(one_folder: str, other_folder: str) -> bool:
+    """The same folder, or two that a trainer dates or numbers anew at each launch."""
+    return _same_but_for_time(_VERSION.sub("", one_folder), _VERSION.sub("", other_folder))
+
+
 def is_named_as_sequel(earlier_key: str, key: str) -> bool:
     """`resume` after any log; `bert_resumed` after `bert`; or the same name with another date."""
     plain, earlier = (_GOING_ON.sub("", each).strip("_") for each in (key, earlier_key))
-    return same_but_for_time(plain, earlier) or (plain != key and layout.is_bland(plain))
+    return _same_but_for_time(plain, earlier) or (plain != key and layout.is_bland(plain))
 
 
 def may_follow(earlier_key: str, key: str) -> bool:

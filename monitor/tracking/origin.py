@@ -7,6 +7,7 @@ from msgspec import Struct
 from monitor.model.events import Event, Launch, Progress, Reading
 from monitor.model.values import LOSS
 from monitor.tracking import layout
+from monitor.tracking.likeness import OPENING
 
 
 class Origin(Struct, omit_defaults=True):
@@ -16,6 +17,7 @@ class Origin(Struct, omit_defaults=True):
     """The output folder of the checkpoint that it names."""
     planned_steps: int | None = None
     first_loss_step: int | None = None
+    stepless_losses: int = 0
     is_settled: bool = False
     """Steps have been taken, so whatever resumes from here on is a later launch."""
 
@@ -37,8 +39,12 @@ class Origin(Struct, omit_defaults=True):
     def _settles(self, event: Reading | Progress) -> bool:
         if isinstance(event, Progress):
             return event.sure and event.step > self.step
-        if event.step is None or LOSS not in event.metrics:
+        if LOSS not in event.metrics:
             return False
+        if event.step is None:
+            # A few may come before the bar, which is in another file.
+            self.stepless_losses += 1
+            return self.stepless_losses >= OPENING
         first = self.first_loss_step = self.first_loss_step or event.step
         if not self.step and event.step > first:
             # Nothing was said, but losses at 510 and 520 go on from step 500.

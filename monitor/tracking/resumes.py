@@ -1,7 +1,7 @@
 """Finds the run that a new one, which began at a checkpoint, goes on from."""
 
 from collections.abc import Callable
-from itertools import product
+from itertools import product, starmap
 
 from monitor.model.run import RunState
 from monitor.tracking import kinship
@@ -17,7 +17,7 @@ def resumed_job(jobs: JobIndex, job: Job, state_of: Callable[[Job], RunState]) -
         for other in jobs.below("/")
         if other is not job
         and not other.pinned
-        and bool(other.keys) == bool(job.keys)
+        and (other.keys or not job.keys)
         and other.origin.step <= origin.step
     ]
     # One that saves somewhere else is a branch, and a job of its own.
@@ -42,8 +42,8 @@ def is_newest_launch(earlier: Job, state: RunState, job: Job) -> bool:
 
 
 def _is_beside(job: Job, other: Job) -> bool:
-    """In the same folder, or in folders that are named for the moment of each launch."""
-    return any(kinship.same_but_for_time(*pair) for pair in product(job.folders, other.folders))
+    theirs = other.folders if job.keys else [folder for folder, _ in other.shelves]
+    return any(starmap(kinship.are_of_successive_launches, product(job.folders, theirs)))
 
 
 def _leads_up_to(earlier: Job, state: RunState, job: Job) -> bool:
@@ -52,6 +52,8 @@ def _leads_up_to(earlier: Job, state: RunState, job: Job) -> bool:
     plans = {state.planned_steps(attempt), origin.planned_steps} - {None}
     if len(plans) > 1 or not _is_beside(job, earlier):
         return False
+    if earlier.keys and not job.keys:  # its log has shown the relaunch, if there was one
+        return attempt.number > 1 and origin.step <= (attempt.step or 0)
     keys = earlier.keys or [earlier.first_key]
     if not any(kinship.may_follow(key, job.first_key) for key in keys):
         return False

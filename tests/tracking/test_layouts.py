@@ -32,8 +32,9 @@ def log(seed=0):
     return loop_log(1, 60, seed)
 
 
-def table(seed=0, name="loss"):
-    return f"step,{name}\n" + "".join(f"{step},{loss_at(step, seed)}\n" for step in range(1, 61))
+def table(seed=0, name="loss", first=1, last=60):
+    rows = (f"{step},{loss_at(step, seed)}\n" for step in range(first, last + 1))
+    return f"step,{name}\n" + "".join(rows)
 
 
 def events(seed=0, first=1, last=60):
@@ -119,6 +120,15 @@ RESUMES = {
     "event files": {
         f"runs/Mar01_10-00-00_n1/{TB}": events(last=55),
         f"runs/Mar01_11-00-00_n2/{TB}": events(first=51, last=90),
+    },
+    "versions": {
+        "lightning_logs/version_0/metrics.csv": table(last=55),
+        "lightning_logs/version_1/metrics.csv": table(first=51, last=90),
+    },
+    "versions and a log": {
+        "lightning_logs/version_0/metrics.csv": table(last=55),
+        "train.log": loop_log(1, 55) + "Resuming from step 50\n" + loop_log(51, 90),
+        "lightning_logs/version_1/metrics.csv": table(first=51, last=90),
     },
     "two logs a launch": {
         "slurm-7001.out": loop_log(1, 55) + TIME_LIMIT,
@@ -240,6 +250,12 @@ def test_another_jobs_resume_is_a_run_of_its_own(tmp_path, earlier, later):
     for path in write_tree(tmp_path, dict([earlier, later])).iterdir():
         os.utime(path, (now, now))
     assert len(scanned(tmp_path)) == 2
+
+
+def test_a_later_launch_in_the_same_log_resumes_no_other_run(stage):
+    stage.write("a.log", trainer_log(55, 200, only="out") + SAVES).wait(1)
+    stage.write("b.log", trainer_log(80, 200, only="out", seed=1) + TRACEBACK).wait(1)
+    assert len(stage.write("b.log", LOADS).wait(1).runs()) == 2
 
 
 def test_a_config_is_a_run_only_until_a_job_starts_elsewhere(stage):
