@@ -122,6 +122,8 @@ class WatchedRun:
         for number in sorted(made.recount):
             made.replay |= writer.recount(self.id, number, self.tracker.dicts.recounter(number))
             self.tracker.dicts.recounted(number)
+        if made.sift:
+            writer.rewrite_records(self.id, self.tracker.tellers.without_copies)
         if made.replay:
             signals = history.signals(connection, self.id, len(self.state.attempts))
             self.judge.replay(self.tracker.retrace(signals), self.state)

@@ -18,12 +18,9 @@ BATCH = 1000
 _LAST_NUMBER = Prepared(
     select(func.max(records.c.number)).where(records.c.run_id == bindparam("run"))
 )
-_SET_STEP = Prepared(
-    records.update().where(
-        records.c.run_id == bindparam("run"), records.c.number == bindparam("record")
-    ),
-    ["step"],
-)
+_ONE = (records.c.run_id == bindparam("run"), records.c.number == bindparam("record"))
+_SET_STEP = Prepared(records.update().where(*_ONE), ["step"])
+_DELETE = Prepared(records.delete().where(*_ONE))
 _FIDELITIES = tuple(Fidelity)
 
 
@@ -35,9 +32,7 @@ def add(connection: Connection, run_id: int, new: Sequence[Record]) -> None:
     if skipped := _derive(connection, run_id, groups):
         counted = runs.update().values(skipped_values=runs.c.skipped_values + skipped)
         connection.execute(counted.where(runs.c.id == run_id))
-    for group in groups:
-        run_ids = [run_id] * len(group.numbers)
-        insert_columns(connection, records, {"run_id": run_ids, **group.columns()})
+    _insert(connection, run_id, groups)
 
 
 def recount(
@@ -55,11 +50,22 @@ def recount(
             _SET_STEP.run_many(connection, corrections)
             changed = True
     if changed:
-        metrics.drop(connection, run_id)
-        for rows in _as_stored(connection, run_id):
-            numbers = [row.number for row in rows]
-            _derive(connection, run_id, grouped([from_row(row) for row in rows], numbers))
+        _derive_again(connection, run_id)
     return changed
+
+
+def rewrite(connection: Connection, run_id: int, edit: Callable[[Record], Record]) -> None:
+    """A record that is left with no metric is dropped."""
+    changed = False
+    for rows in _as_stored(connection, run_id):
+        stored = {row.number: from_row(row) for row in rows}
+        edited = {number: new for number, old in stored.items() if (new := edit(old)) != old}
+        _DELETE.run_many(connection, ({"run": run_id, "record": number} for number in edited))
+        if kept := {number: record for number, record in edited.items() if record.metrics}:
+            _insert(connection, run_id, grouped(list(kept.values()), list(kept)))
+        changed = changed or bool(edited)
+    if changed:
+        _derive_again(connection, run_id)
 
 
 def drop(connection: Connection, run_id: int) -> None:
@@ -78,6 +84,19 @@ def from_row(row: AnyRow) -> Record:
     seconds = named.pop(metrics.PACE, seconds)
     values = {name: value for name, value in named.items() if value is not None}
     return Record(values, step, attempt, source_id, _FIDELITIES[fidelity], at, seconds, bar_step)
+
+
+def _insert(connection: Connection, run_id: int, groups: Sequence[Group]) -> None:
+    for group in groups:
+        run_ids = [run_id] * len(group.numbers)
+        insert_columns(connection, records, {"run_id": run_ids, **group.columns()})
+
+
+def _derive_again(connection: Connection, run_id: int) -> None:
+    metrics.drop(connection, run_id)
+    for rows in _as_stored(connection, run_id):
+        numbers = [row.number for row in rows]
+        _derive(connection, run_id, grouped([from_row(row) for row in rows], numbers))
 
 
 def _derive(connection: Connection, run_id: int, groups: Sequence[Group]) -> int:

@@ -177,6 +177,9 @@ class Writer:
         """Gives an attempt's counted records their right steps, in order. True if any moved."""
         return record_store.recount(self._connection, run_id, attempt, step_of)
 
+    def rewrite_records(self, run_id: int, edit: Callable[[Record], Record]) -> None:
+        record_store.rewrite(self._connection, run_id, edit)
+
     def merge_runs(self, absorbed: int, into: int) -> None:
         """Sources and alerts move, and the old id answers as the survivor from now on.
 

@@ -7,8 +7,11 @@ from msgspec import structs
 
 from monitor.model.events import Saved
 from monitor.model.run import Checkpoint, CheckpointStatus, RunState
+from monitor.tracking.axis import Axis
+from monitor.tracking.state import TrackerState
 
 _DIGITS = re.compile(r"\d+")
+_LIGHTNING_NAME = re.compile(r"epoch=(\d{1,9})\b.*step=(\d{1,15})")
 
 
 def named(run: RunState, saved: Saved, step: int | None, attempt: int) -> list[Checkpoint]:
@@ -59,6 +62,34 @@ def abandoned(run: RunState) -> list[Checkpoint]:
         for checkpoint in run.checkpoints.values()
         if checkpoint.status is CheckpointStatus.WRITING
     ]
+
+
+def is_far_behind(run: RunState, seen: Checkpoint) -> bool:
+    """Lightning has just saved it, yet it names a step that the bar passed long ago."""
+    is_new = seen.name not in run.checkpoints and _LIGHTNING_NAME.search(seen.name) is not None
+    return is_new and 0 < (seen.step or 0) < 0.6 * (run.attempt.step or 0)
+
+
+def in_batches(state: TrackerState) -> list[Checkpoint]:
+    """Lightning names a checkpoint for the optimizer's step, while its bar counts batches.
+
+    Where they differ, it moves to the latest batch at which it can have been saved. Left at its
+    own step, one from after a NaN would pass for one from before.
+    """
+    run, console = state.run, state.console_with_losses()
+    if console is None:
+        return []
+    axis, moved = console.stint.axis, []
+    for checkpoint in run.checkpoints.values():
+        name = _LIGHTNING_NAME.search(checkpoint.name)
+        if name and checkpoint.step == int(name[2]):
+            epoch = int(name[1])
+            own = Axis(epoch, from_zero=True, at_most=checkpoint.step / epoch if epoch else None)
+            state.counts_batches |= axis.outruns(own)
+            batch = min(round((epoch + 1) * axis.at_least), run.attempt.step or 0)
+            if batch > checkpoint.step:
+                moved.append(structs.replace(checkpoint, step=batch))
+    return moved if state.counts_batches else []
 
 
 def _rotated_out(unseen: Checkpoint, on_disk: Checkpoint) -> bool:

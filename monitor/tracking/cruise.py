@@ -16,14 +16,15 @@ from monitor.tracking.counting import ENOUGH_ANCHORS
 from monitor.tracking.pace import LONGEST_TICK
 from monitor.tracking.readings import LATE_LINES, fidelity_of
 from monitor.tracking.state import Lane
+from monitor.tracking.tellers import Tellers
 
 BETWEEN_TRIES = 16
 """So many events go the ordinary way before each try, so a log that never cruises pays little."""
 
 
 class Cruise:
-    def __init__(self, course: Course) -> None:
-        self._course, self._outlet = course, course.outlet
+    def __init__(self, course: Course, tellers: Tellers) -> None:
+        self._course, self._outlet, self._tellers = course, course.outlet, tellers
         self._state, self._run = course.state, course.run
 
     def unusual(self, lane: Lane, events: Sequence[Event]) -> Iterator[Event]:
@@ -47,6 +48,7 @@ class Cruise:
             and stint.used
             and lane.has_steps
             and lane.reread_to is None
+            and not (self._state.told_twice or ledger.first_with_nan or lane.is_off_axis)
             and lane.kind is not FileKind.EVENTS
             and stint.step == attempt.step == ledger.stated_step
             and (stint.step or 0) > (attempt.resumed_from or 0)
@@ -176,6 +178,7 @@ class Cruise:
             self._course.advance(lane.source_id, attempt, ledger, step)
         self._outlet.pending.records += records
         self._state.frontier.admit_all(records)
+        self._tellers.note_all(lane, records)
         if LOSS_SCALE in self._state.frontier.last:
             scales = (r.metrics[LOSS_SCALE] for r in reversed(records) if LOSS_SCALE in r.metrics)
             self._run.loss_scale = next(scales, self._run.loss_scale)

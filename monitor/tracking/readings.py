@@ -10,6 +10,7 @@ from monitor.tracking.attempts import Course
 from monitor.tracking.counting import ENOUGH_ANCHORS
 from monitor.tracking.fate import FLUSH_SECONDS
 from monitor.tracking.state import Lane, Ledger, Stint
+from monitor.tracking.tellers import Tellers
 
 LATE_LINES = 3
 """One rank's line may come after this many later ones from the others."""
@@ -26,10 +27,13 @@ def fidelity_of(lane: Lane) -> Fidelity:
 class Placer:
     def __init__(self, course: Course) -> None:
         self.course, self.state, self.run = course, course.state, course.run
-        self.outlet = course.outlet
+        self.outlet, self.tellers = course.outlet, Tellers(course.state)
 
     def stated(self, lane: Lane, reading: Reading, step: int) -> None:
         if lane.kind is FileKind.TABLE and self._is_known_row(lane, reading, step):
+            return
+        if lane.is_off_axis:
+            self.keep(lane, reading, None, fidelity_of(lane))
             return
         metrics = reading.metrics
         if LOSS in metrics:
@@ -166,12 +170,15 @@ class Placer:
             bar_step,
             reading.line,
         )
+        self.tellers.note(lane, record)
+        if step is None and not (record := self.tellers.without_copies(record)).metrics:
+            return
         self.outlet.pending.records.append(record)
         if attempt != len(self.run.attempts):
             # At rest the console is read first; its losses may have been lost in a buffer.
             self.state.replay_due |= not self.course.arrival.live and LOSS in metrics
             return
-        news = self.state.frontier.admit(record)
+        news = None if self.tellers.is_out_of_order(record) else self.state.frontier.admit(record)
         if news is None:
             return
         self.outlet.stretch.append(news)

@@ -8,6 +8,7 @@ from monitor.model.config import RunConfig
 from monitor.model.events import Failure
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
+from monitor.tracking.axis import Axis
 from monitor.tracking.counting import Cadence, Counter
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.pace import Pace
@@ -37,6 +38,9 @@ class Stint(Struct, omit_defaults=True):
     clock_offset: float | None = None
     """Log time minus the bar's elapsed time."""
     elapsed: float | None = None
+    axis: Axis = field(default_factory=Axis)
+    told: set[str] = set()
+    """The judged metrics that it has given."""
     # A file's n-th dict, overflow or stepless reading is a copy if another file has given n.
     dicts: int = 0
     evals: int = 0
@@ -54,6 +58,8 @@ class Lane(Struct, omit_defaults=True):
     first_attempt: int = 1
     stint: Stint = field(default_factory=Stint)
     has_steps: bool = False
+    is_off_axis: bool = False
+    """Its counter is not the run's, so its readings have no step."""
     last_at: float | None = None
     reread_to: int | None = None
     """A table was rewritten in place; rows up to this step are known, if it is the same table."""
@@ -78,6 +84,10 @@ class Ledger(Struct, omit_defaults=True):
     counter: Counter = field(default_factory=Counter)
     overflows: int = 0
     stepless: dict[str, int] = {}
+    tellers: dict[str, int] = {}
+    """For each judged metric, the file beside which others' stepless values are copies."""
+    first_with_nan: int | None = None
+    """The file with no steps that has shown a NaN loss, until one with steps does."""
     adrift: bool = False
     """Losses with no step arrive in bursts, so they cannot take the bar's."""
     state_step: int = -1
@@ -116,6 +126,18 @@ class TrackerState(Struct):
     earlier_pace: float | None = None
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
+    told_twice: bool = False
+    """Stored values have proved to be copies, which are to be taken out once all is read."""
+    counts_batches: bool = False
+    """The run's steps are batches, several to each of the optimizer's steps."""
 
     def has_console(self) -> bool:
         return any(lane.kind is FileKind.LOG and lane.has_steps for lane in self.lanes.values())
+
+    def console_with_losses(self) -> Lane | None:
+        """The newest attempt's, if it has shown losses at steps of its own."""
+        for lane in self.lanes.values():
+            is_newest = lane.stint.attempt == self.run.attempt.number
+            if lane.kind is FileKind.LOG and is_newest and lane.stint.loss_steps:
+                return lane
+        return None

@@ -45,7 +45,8 @@ class Tracker:
         self._fate, self._arrival = self.course.fate, self.course.arrival
         self._placer = Placer(self.course)
         self.dicts = DictPlacer(self._placer)
-        self._cruise = Cruise(self.course)
+        self.tellers = self._placer.tellers
+        self._cruise = Cruise(self.course, self.tellers)
 
     def join(self, source_id: int, kind: FileKind, group: str, *, relaunch: bool = False) -> None:
         """`relaunch`: unless it is the partner of a known file, this is a later launch's log."""
@@ -93,7 +94,10 @@ class Tracker:
     def settle(self, last_lines: Mapping[int, Sequence[str]]) -> None:
         """All the files have been read to their ends, which are given by source id."""
         self._fate.place_held(last_lines)
-        self._outlet.pending.replay |= self.state.replay_due or self.state.frontier.missed
+        pending = self._outlet.pending
+        pending.sift |= self.tellers.review()
+        self.update_checkpoints(checkpoints.in_batches(self.state))
+        pending.replay |= pending.sift or self.state.replay_due or self.state.frontier.missed
         self.state.replay_due = self.state.frontier.missed = False
 
     def feed_document(
@@ -124,6 +128,8 @@ class Tracker:
             self._fate.mark_finished(self.run.attempt, None)
 
     def see_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._arrival.live and checkpoints.is_far_behind(self.run, checkpoint):
+            self.state.counts_batches = True
         self.update_checkpoints(checkpoints.found(self.run, checkpoint))
 
     def abandon_saves(self) -> None:

@@ -15,6 +15,8 @@ class Yield(Struct):
     checkpoints: dict[str, Checkpoint] = {}
     recount: set[int] = set()
     """Attempts whose counted records need their steps worked out again."""
+    sift: bool = False
+    """Some stored values have proved to be copies."""
     replay: bool = False
     """The past has changed, so the stored records must go through the detectors again."""
     stepped: bool = False

@@ -9,7 +9,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.statement import Statement, Unit
 from monitor.model.events import Launch, Phase
-from monitor.model.values import EVAL_LOSS, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _LEAST_ROUND_PLAN = 1000
 _SUMMARIES_KEPT = 3
@@ -74,6 +74,8 @@ class Loop(Struct, omit_defaults=True):
             log.take_step(line, step, None, metrics)
         elif log.leads(name, Authority.LOOP if LOSS in metrics else Authority.HINT):
             step, total = self._place(said, index, log)
+            if metrics and log.epoch is not None:
+                metrics.setdefault(EPOCH, float(log.epoch))
             log.take_step(
                 line, step, total, metrics, step_seconds=said.step_seconds, elapsed=said.elapsed
             )
