@@ -105,7 +105,9 @@ class Divergence(Detector[DivergenceState]):
             return
         for climb in (state.climb, state.far):
             routine = (state.best or 0) + _FAR * state.passing_rise
-            if climb and climb.levels[-1] > routine and self._is_staying_up(climb):
+            # A finished run has no time left in which to heal.
+            blocks = _FEW_BLOCKS - (run.attempt.finished and climb is state.far)
+            if climb and climb.levels[-1] > routine and self._is_staying_up(climb, blocks):
                 state.climb = climb
                 self._tell(climb, None)
                 return
@@ -178,10 +180,10 @@ class Divergence(Detector[DivergenceState]):
         needed = min(self.tuning.divergence.steps, max(_MIN_STEPS, _SHARE_OF_RUN * climb.step))
         return climb.readings >= _MIN_READINGS and climb.last_step - climb.step >= needed
 
-    def _is_staying_up(self, climb: _Climb) -> bool:
+    def _is_staying_up(self, climb: _Climb, blocks: int = _FEW_BLOCKS) -> bool:
         best, levels = self.state.best or 0, climb.levels
         midway = levels[(len(levels) - 1) // 2]
-        return len(levels) >= _FEW_BLOCKS and levels[-1] - best >= (1 - _HEALING) * (midway - best)
+        return len(levels) >= blocks and levels[-1] - best >= (1 - _HEALING) * (midway - best)
 
     def _tell(self, climb: _Climb, shown_by: Record | None) -> None:
         state = self.state

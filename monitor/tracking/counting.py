@@ -149,6 +149,8 @@ class Cadence(Struct, omit_defaults=True):
     fits: int = 0
     epochs: list[float] = []
     """Of the first three dicts."""
+    inherited: int | None = None
+    """The interval of the attempt that this one resumed."""
     origin: int = 0
     """Worked out from the epoch, where nothing tells from which step the attempt resumed."""
 
@@ -172,7 +174,8 @@ class Cadence(Struct, omit_defaults=True):
         witnessed = None if by_count or len(sightings) < 4 else _spacing(sightings, 0.75)
         interval = (
             witnessed
-            or config.logging_steps
+            or self._if_borne_out(config.logging_steps, total)
+            or self._if_borne_out(self.inherited, total)
             or _spacing(self.marks, 0.5)
             or _spacing(self.stated, 0.5)
             or self._from_first_anchor(origin)
@@ -185,6 +188,13 @@ class Cadence(Struct, omit_defaults=True):
             bool(config.logging_first_step) or first[:1] == [1] or early_bar or self._starts_early
         )
         return Rule(interval, first_step, origin, total, by_count, config.eval_steps)
+
+    def _if_borne_out(self, interval: int | None, total: int | None) -> int | None:
+        """A Trainer that logs by epoch still has `logging_steps` in its state file."""
+        stated = [step for step in self.stated if step not in (0, 1, total)]
+        if not interval or (_spacing(stated, 0.75) or interval) != interval:
+            return None
+        return None if stated and all(step % interval for step in stated) else interval
 
     def _from_first_anchor(self, origin: int) -> int | None:
         anchors = self.marks or self.stated

@@ -27,7 +27,8 @@ class DictPlacer:
         attempt, ledger = self.course.of(lane)
         cadence = ledger.cadence
         # The last step is wiped for the closing summary, whether or not it is on the beat.
-        if step > cadence.last_mark and not attempt.finished:
+        is_last = attempt.finished or step == attempt.total_steps
+        if step > cadence.last_mark and not is_last:
             cadence.last_mark = step
             cadence.marked += 1
             if cadence.note(cadence.marks, step):
@@ -45,6 +46,7 @@ class DictPlacer:
 
     def revise(self, attempt: Attempt, ledger: Ledger) -> None:
         self._guess_origin(attempt, ledger)
+        self._inherit_interval(attempt, ledger)
         total = self.run.planned_steps(attempt)
         if total and (ledger.stated_step or 0) > total:
             total = None
@@ -160,6 +162,13 @@ class DictPlacer:
             self.course.catch_up(lane, step)
             if lane.stint is stint:
                 return
+
+    def _inherit_interval(self, attempt: Attempt, ledger: Ledger) -> None:
+        if attempt.number > 1 and attempt.resumed_from:
+            earlier = self.state.ledgers[attempt.number - 2].counter.rule.interval or 1
+            cadence = ledger.cadence
+            fits = earlier > 1 and not any(mark % earlier for mark in cadence.marks)
+            cadence.inherited = earlier if fits else None
 
     def _guess_origin(self, attempt: Attempt, ledger: Ledger) -> None:
         cadence = ledger.cadence

@@ -218,3 +218,13 @@ def test_wild_swings_after_a_leap_are_not_taken_for_noise(seed):
     run = Timeline()
     run.losses(noisy(1, 30) + noisy(8, 30, spread=0.5, seed=seed))
     assert "divergence" in run.kinds
+
+
+@pytest.mark.parametrize(("finished", "expected"), [(True, True), (False, False)])
+def test_two_last_readings_far_up_are_a_divergence_only_if_no_more_can_come(finished, expected):
+    run = Timeline(every=20)
+    run.losses([2.73, 1.97, 1.68, 3.35, 7.28, 9.54])
+    if finished:
+        run.finish()
+    run.conclude()
+    assert ("divergence" in run.kinds) is expected

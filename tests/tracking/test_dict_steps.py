@@ -219,3 +219,23 @@ def test_the_wipe_for_the_closing_summary_is_no_interval(tmp_path):
 def test_an_evaluation_beside_a_stale_bar_is_placed_by_its_epoch(tmp_path):
     log = trainer_log(188, 192, every=16) + _wiped_for(eval_dict(192), 192, 192)
     assert list(run_of(tmp_path, {"train.log": f"{log}\n"})["eval_loss"]) == [192]
+
+
+@pytest.mark.parametrize("unused", [500, 8])
+def test_logging_by_epoch_ignores_the_state_files_logging_steps(tmp_path, unused):
+    state = trainer_state(128, 320, every=64).replace(
+        '"logging_steps": 64', f'"logging_steps": {unused}'
+    )
+    files = {
+        "train.log": trainer_log(260, 320, every=64, only="out"),
+        "out/checkpoint-128/trainer_state.json": state,
+    }
+    assert list(run_of(tmp_path, files)["loss"]) == [64, 128, 192, 256]
+
+
+def test_a_resume_with_one_dict_keeps_the_interval(tmp_path):
+    resumed = bar(0, 90) + bar(62, 90, 0) + _wiped_for(loss_dict(80, 1), 80, 90)
+    log = trainer_log(63, 90, every=20) + resumed + _wiped_for({"train_runtime": 9.5}, 90, 90)
+    assert run_of(tmp_path, {"train.log": f"{log}\n"})["loss"] == printed([20, 40, 60]) | printed(
+        [80], 1
+    )
