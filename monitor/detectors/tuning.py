@@ -1,9 +1,10 @@
 """What users can change about each kind of alert, for all runs or by a run's name."""
 
-from fnmatch import fnmatchcase
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from monitor.model.globs import matches
 
 
 class _Table(BaseModel):
@@ -146,7 +147,7 @@ class DetectorSettings(Tuning):
     def for_run(self, name: str) -> Tuning:
         tables = self.model_dump(exclude={"runs"})
         for glob, changes in self.runs.items():
-            if fnmatchcase(name, glob):
+            if matches(glob, name):
                 for kind, keys in changes.model_dump(exclude_unset=True).items():
                     tables[kind] |= keys
         return Tuning.model_validate(tables)

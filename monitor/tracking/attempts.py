@@ -111,9 +111,8 @@ class Course:
         """The attempt has got further than any file had shown."""
         if attempt.failure is not None:
             self.fate.stepped(source_id, attempt)
-        if attempt.finished and attempt.step is not None and source_id == ledger.progress_source:
-            self.outlet.flush()
-            attempt.finished = False
+        if attempt.finished:
+            self.fate.stepped_past_finish(source_id, attempt)
         attempt.step = step
         ledger.progress_source, ledger.progress_written = source_id, self.arrival.written
         self.run.phase = None

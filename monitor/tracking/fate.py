@@ -101,7 +101,17 @@ class Fate:
             self.survive(attempt)
         if event.step is not None and event.step > (attempt.step or 0):
             attempt.step = ledger.stated_step = event.step
+        ledger.finish_source, ledger.finish_written = source_id, self._arrival.written
         self.mark_finished(attempt, event.at)
+
+    def stepped_past_finish(self, source_id: int, attempt: Attempt) -> None:
+        """It was only a stage that ended, unless another file is just catching up."""
+        ledger = self._ledger(attempt)
+        later = self._arrival.written > ledger.finish_written + TEARDOWN_SECONDS
+        is_news = ledger.finish_source in (None, source_id) or later
+        if is_news and attempt.step is not None and source_id == ledger.progress_source:
+            self._outlet.flush()
+            attempt.finished, ledger.finish_source = False, None
 
     def mark_finished(self, attempt: Attempt, at: float | None) -> None:
         if attempt.finished:

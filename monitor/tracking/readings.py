@@ -41,6 +41,8 @@ class Placer:
         attempt, ledger = self._enter(lane, step, reading.at, is_bar=False)
         if LOSS in metrics:
             self._note_loss_step(lane.stint, ledger, step)
+        elif attempt.finished and lane.kind is not FileKind.LOG and step - 1 == attempt.step:
+            step -= 1  # Lightning files a test after its fit under the next step
         if ledger.doubtful_source == lane.source_id and not attempt.trained:
             self._judge_doubtful_bar(lane, reading, step)
         self._reach(lane, attempt, ledger, step, reading, reading.step_seconds)

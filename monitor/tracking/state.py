@@ -98,6 +98,9 @@ class Ledger(Struct, omit_defaults=True):
     """How long the attempt had trained by then."""
     outlived_at: float | None = None
     """When another file first showed a step after the failure."""
+    finish_source: int | None = None
+    """The file that said so, if it finished by more than reaching its plan."""
+    finish_written: float = 0.0
     progress_source: int | None = None
     progress_written: float | None = None
     """File times: the only clock that two files share."""

@@ -232,3 +232,26 @@ def test_an_earlier_attempts_error_in_err_is_a_resolved_crash(tmp_path):
     run = run_of(tmp_path, {"job.out": REQUEUED, "job.err": TIME_LIMIT + TRACEBACK})
     crashes = [(alert["step"], alert["state"]) for alert in run["alerts"]]
     assert crashes == [(100, "resolved"), (200, "firing")]
+
+
+@pytest.mark.parametrize("console", ["", loop_log(1, 100)])
+def test_the_rest_of_another_file_does_not_undo_a_finish(tmp_path, console):
+    rows = "".join(f"{step},{loss_at(step)}\n" for step in range(1, 121))
+    files = {"train.log": f"{console}Training complete.\n", "history.csv": f"step,loss\n{rows}"}
+    run = run_of(tmp_path, files)
+    assert (run["state"], run["step"]) == ("finished", 120)
+
+
+def test_a_test_after_lightnings_fit_adds_no_step(tmp_path):
+    rows = "".join(f"0,{step},,{loss_at(step)}\n" for step in range(4, 120, 5))
+    files = {
+        "train.log": "`Trainer.fit` stopped: `max_epochs=1` reached.\n",
+        "metrics.csv": f"epoch,step,test_loss,train_loss_step\n{rows}1,120,1.5,\n",
+    }
+    assert run_of(tmp_path, files)["step"] == 120
+
+
+@pytest.mark.parametrize(("first", "shown_as"), [(1, 1), (10, 10), (49, 50)])
+def test_a_tag_named_like_lightnings_lags_only_if_it_starts_like_one(tmp_path, first, shown_as):
+    events = event_files.VERSION + event_files.scalar("Loss/train_step", 2.5, first)
+    assert run_of(tmp_path, {"events.out.tfevents.1.host": events})["loss"] == {shown_as: 2.5}

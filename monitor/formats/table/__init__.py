@@ -211,9 +211,8 @@ class TableParser:
 
 
 def _is_lightning(columns: Columns, first_step: int, cells: list[str]) -> bool:
-    """Lightning first logs at 0, or one short of a round number; other loops at 1, or on one."""
     if columns.surely_lightning:
-        return True
+        return columns.maybe_lightning or lightning.could_log_first_at(first_step)
     return columns.maybe_lightning and (first_step % 5 == 4 or (first_step == 0 and "" in cells))
 
 

@@ -107,7 +107,8 @@ class EventFileParser:
     def _scalar(self, tag: str, value: float, step: int | None, at: float | None) -> list[Event]:
         state = self._state
         if state.step_lag is None:
-            by_lightning = lightning.is_lightning_key(tag) or _LIGHTNING_FOLDER.search(self._name)
+            alike = lightning.is_lightning_key(tag) and lightning.could_log_first_at(step or 0)
+            by_lightning = alike or _LIGHTNING_FOLDER.search(self._name)
             state.step_lag = lightning.STEP_LAG if by_lightning and not state.by_trainer else 0
             state.keras_validation = _KERAS_VALIDATION.fullmatch(tag) is not None
         if tag == _TRAINER_RUNTIME:

@@ -19,6 +19,7 @@ _TQDM = re.compile(
 _TQDM_END = re.compile(rf"{_TIMES}{_POSTFIX}\] *+(?:\x1b\[A)*+")
 _COUNT = re.compile(r"(?<![\w.])([\d.,]++[kMGT]?+)(?:/([\d.,]++[kMGT]?+|\?)|[a-zA-Z ]{1,16}+) ?$")
 _PERCENT = re.compile(r" {0,3}(?:\d{1,3}%\s?)?(?:\|[^|]*+\|)? ?$")
+_IGNITE = re.compile(r": \[(\d{1,15})/(\d{1,15})\] {1,3}\d{1,3}%\|[^,]*+(.*)")
 _RICH = re.compile(r"[━╸╺─]{5} ++(\d++)/(\d++|--) ++(?:(\d++:\d\d:\d\d) • \S++)?")
 _EPOCH = re.compile(r"(?i)\bep(?:och)?[\s:=#_\[(]{0,4}(\d{1,6})(?:\]? ?(?:/|of) ?(\d{1,6}))?")
 _LABEL_CHARS = 400
@@ -86,14 +87,18 @@ def parse_bar(text: str, *, nested: bool = False) -> Bar | None:
     if found := _TQDM.search(text):
         head = text[max(0, found.start() - _LABEL_CHARS) : found.start()]
         counts = _COUNT.search(head, max(0, len(head) - _COUNT_CHARS))
-        if not counts:
+        if ignite := _IGNITE.search(head):
+            label, (count, total, postfix) = head[: ignite.start()], ignite.groups()
+        elif counts:
+            head = head[: counts.start()]
+            margin = _PERCENT.search(head)
+            label = head[: margin.start()] if margin else head
+            # A narrow terminal cuts the postfix short, perhaps inside a number.
+            postfix = found[2] if found[3] else found[2].rpartition(",")[0]
+            count, total = counts[1], counts[2]
+        else:
             return None
-        head = head[: counts.start()]
-        margin = _PERCENT.search(head)
-        label = head[: margin.start()] if margin else head
-        # A narrow terminal cuts the postfix short, perhaps inside a number.
-        postfix = found[2] if found[3] else found[2].rpartition(",")[0]
-        count, total, elapsed = counts[1], counts[2], found[1]
+        elapsed = found[1]
     elif found := _RICH.search(text):
         label = text[: found.start()].rstrip("━╸╺─")[-_LABEL_CHARS:]
         postfix = text[found.end() :]

@@ -50,9 +50,10 @@ class EpochCounter(Struct, omit_defaults=True):
             self.per_epoch, self.first_epoch = True, at.first_epoch
         if at.epoch == 0:
             self.first_epoch = 0
-        if at.epoch is not None and at.epoch != self.epoch:
+        same_epoch = at.epoch in (None, self.epoch)
+        if at.epoch is not None and not same_epoch:
             self._enter(at.epoch, at)
-        elif at.index > self.index:
+        if at.index > self.index and (same_epoch or self.per_epoch is False):
             self.stride = at.index - self.index
         self.index, self.size = at.index, at.size
         return self.offset + at.index, self._total(at)

@@ -34,7 +34,7 @@ _LOGGER_TAG = re.compile(
     r"|[\[(] ?(?i:rank|gpu|proc(?:ess)?)[ :=_]?(?P<rank>\d{1,6})(?:/\d{1,6})? ?[\])]"
     r"|\[(?!(?i:train|val|eval|test|epoch|step|iter|batch)(?:ing|id|idation|uation|ation)?[^a-zA-Z_.])"
     r"[A-Za-z_][^\[\]=]{0,100}\]"
-    r"|\([\w.]{1,60}[ :]\d{1,6}\)"
+    r"|\([\w.]{1,60}[ :]\d{1,6}\)|\(\d{1,4}/\d{1,4}\)(?= Epoch)"
     r"|(?:\d{1,20} )?[\w./<>-]{1,200}+(?::[\w<>]{1,60})?:\d{1,6}(?:\]| +(?:-|>>) )"
     r"|[\w.]{1,60}\.py:\d{1,6}|(?<=[A-Z]:)[\w.]{1,60}\]|[\w.]{1,60}\]:"
     r"|(?!(?i:train|val|eval|test)(?:ing|id|idation|uation)? )[A-Za-z_][\w.]{0,80}+ [-|] "

@@ -20,7 +20,7 @@ from monitor.model.events import (
     Reading,
     Saved,
 )
-from monitor.model.values import LOSS, MAX_STEP
+from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
 
 
 class Log(Struct, omit_defaults=True):
@@ -50,6 +50,8 @@ class Log(Struct, omit_defaults=True):
     rank: int | None = None
     rank_step: int = 0
     moves: int = 0
+    losses: int = 0
+    """How many lines have given a training or an evaluation loss."""
     step_losses: bool = False
     phase: Phase | None = None
     failed: bool = False
@@ -120,6 +122,7 @@ class Log(Struct, omit_defaults=True):
             self.events.append(Progress(step, total, elapsed, at=line.at, line=line.text))
             return
         self.step_losses = self.step_losses or LOSS in metrics
+        self.losses += LOSS in metrics or EVAL_LOSS in metrics
         self.events.append(
             Reading(metrics, step, total, step_seconds, elapsed, at=line.at, line=line.text)
         )
@@ -139,6 +142,7 @@ class Log(Struct, omit_defaults=True):
         if metrics:
             self.release()
             self.moves += 1
+            self.losses += LOSS in metrics or EVAL_LOSS in metrics
             self.events.append(Reading(metrics, step, at=line.at, line=line.text))
 
     def release(self) -> None:

@@ -13,6 +13,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _LEAST_ROUND_PLAN = 1000
 _SUMMARIES_KEPT = 3
+_HALF_A_THOUSAND = 500
 
 
 class Loop(Struct, omit_defaults=True):
@@ -94,6 +95,8 @@ class Loop(Struct, omit_defaults=True):
 
     def _place(self, said: Statement, index: int, log: Log) -> tuple[int, int | None]:
         counter, size = log.counter, said.size
+        if said.in_thousands and abs(counter.index + counter.stride - index) <= _HALF_A_THOUSAND:
+            index = counter.index + counter.stride
         planned = size is not None and size in (log.config.total_steps, log.config.max_steps)
         if said.unit is Unit.GLOBAL_STEP or planned:
             return counter.place(Position(index, size))

@@ -11,7 +11,7 @@ _MAX_ENTRIES = 5000
 _MAX_DEPTH = 8
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _TOKEN = re.compile(
-    rf"""(?:['"](?P<quoted>[^'"]{{1,200}}+)['"]\s?:|(?<![\w.])(?P<bare>[A-Za-z_][\w.]*+)=)\s*+"""
+    rf"""(?:['"](?P<quoted>(?:[^'"\\]|\\.){{1,200}}+)['"]\s?:|(?<![\w.])(?P<bare>[A-Za-z_][\w.]*+)=)\s*+"""
     rf"(?:(?P<section>\{{|\w{{0,60}}(?:Namespace|Config|Arguments|Args|dict)\()"
     rf"|(?:(?:np\.\w{{1,10}}|tensor)\(|\[)?+(?P<value>{_STRING}|<[^<>]{{0,200}}+>|[^,(){{}}\[\]]*+))"
     rf"|{_STRING}|(?P<open>[({{])|(?P<close>[)}}])"
@@ -25,6 +25,8 @@ def parse_mapping(text: str) -> dict[str, object]:
     sections: list[str] = []
     for token in _TOKEN.finditer(text):
         key = token["quoted"] or token["bare"]
+        if key and "\\" in key:
+            key = _unescaped(key)
         if token["close"]:
             del sections[-1:]
         elif token["open"] or token["section"]:
@@ -33,11 +35,18 @@ def parse_mapping(text: str) -> dict[str, object]:
             value = token["value"].strip().strip("'\"")
             number = parse_number(value) if "." in value else None
             values.setdefault("".join(sections) + key, value if number is None else number)
-            if "(" in token[0][len(key) : token.start("value") - token.start()]:
+            if "(" in text[max(token.end("quoted"), token.end("bare")) : token.start("value")]:
                 sections.append("")
             if len(values) >= _MAX_ENTRIES:
                 break
     return values
+
+
+def _unescaped(key: str) -> str:
+    try:
+        return msgspec.json.decode(f'"{key}"', type=str)
+    except ValueError:
+        return key
 
 
 def numbers_of(values: Mapping[str, object]) -> dict[str, float]:

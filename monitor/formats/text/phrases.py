@@ -37,6 +37,7 @@ _STEP_TIMES = frozenset({"dt", "step time", "step_time", "iter time", "iter_time
 _FILE_NAME = re.compile(r"(?<!\S)\S{1,400}\.(?:ckpt|pth?|h5|hdf5|bin|png|safetensors)\b")
 _FILE_ENDING = re.compile(r"\.[chpbs]")
 _HITS = re.compile(r"([Aa]cc[\w@]{0,10}[ :=]{1,3}[\d.]{1,20} ?%) ?\(\d++/\d++\)")
+_RUNNING_MEANS = re.compile(r"\], \w{1,20}_loss\[[^\]]{1,500}\]")
 _SPLIT = re.compile(
     r"(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:ation)?|evaluation|test(?:ing)?|dev)(?![\w/])"
 )
@@ -88,6 +89,8 @@ def _wording(gap: str) -> _Wording:
 def numbers_in(body: str) -> list[Field]:
     if "%" in body:
         body = _HITS.sub(r"\1", body)
+    if "loss[" in body:
+        body = _RUNNING_MEANS.sub("]", body)
     fields = fields_in(_FILE_NAME.sub("", body) if _FILE_ENDING.search(body) else body)
     _share_names(fields)
     return fields
@@ -127,6 +130,8 @@ def take_apart(fields: list[Field]) -> Statement:
     for field in fields:
         key = field.key or loss_ahead
         meaning, loss_ahead = _meaning(key), ""
+        if field.unit == "K" and isinstance(meaning, int) and meaning < trust:
+            said.in_thousands, field = True, Field(key, field.value * 1000)
         counts = not field.unit and (field.size is not None or meaning != _UNNAMED)
         if meaning is _Means.EPOCH and counts and EPOCH not in said.metrics:
             said.epoch, said.epochs = parse_count(field.value), field.size

@@ -21,6 +21,8 @@ _OPENINGS = tuple(
         (r"(Train|Validation) loss (\d{1,12}):? ++(?=-?\d++\.|nan)", r"step \2 \1 loss "),
         (r"E(\d{1,6})[ ,|]{1,3}S(\d{1,12})\b", r"epoch \1 step \2"),
         (r"(\d{1,6})epoch:train:\d{1,12}-(\d{1,12})batch:", r"epoch \1 batch \2"),  # ESPnet
+        (r"Ep\. (\d{1,6}) : Up\. (\d{1,12}) : (Sen.{1,40}) Cost", r"epoch \1 update \2, \3 loss"),
+        (r"\[(\d{1,9})\]\t(?=\S{1,40}(?:-|'s )\w{1,40}: ?\d)", r"iteration \1, "),  # boosted trees
         (r"(\d{1,6})epoch results:", r"epoch \1"),
         (rf"(\d{{1,12}}) (train|val) ({NUMBER})$", r"step \1 \2 loss \3"),  # build-nanogpt
         (rf"(?:(\d{{1,12}}): )?({NUMBER}), \S++ avg(?: loss)?,", r"\1 loss \2,"),  # darknet

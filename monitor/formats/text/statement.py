@@ -44,5 +44,7 @@ class Statement(Struct, omit_defaults=True):
     elapsed: float | None = None
     counter: str = ""
     """The word for `index`."""
+    in_thousands: bool = False
+    """`index` was rounded, as in `step:12K`."""
     averaged: bool = False
     """Its loss is called a mean."""

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E501 - a log line is easier to read whole
 
+import json
 import math
 
 import pytest
@@ -62,6 +63,9 @@ STEP_100_LOSS_HALF = [
     "train - step 100: loss=0.5, val_acc=0.3",
     "global_step=100, micro_step=3, loss=0.5",
     "Update 100: loss 0.5",
+    "[100]\ttrain-logloss:0.50000\teval-logloss:0.60000",
+    "[100]\ttraining's binary_logloss: 0.5\tvalid_1's binary_logloss: 0.6",
+    "[2026-03-01 10:00:00] Ep. 1 : Up. 100 : Sen. 12,800 : Cost 0.50000000 : Time 12.34s",
     "it 100 loss 0.5",
     "step 100 loss:.5",
     "Step 100/1000\n  loss: 0.5",
@@ -268,3 +272,59 @@ def test_tables(table):
 def test_epochs_that_start_again_are_another_launch():
     events = read("".join(f"Epoch {epoch} loss 0.{9 - epoch}\n" for epoch in (1, 2, 3, 1)))
     assert [type(event) for event in events] == [Reading, Reading, Reading, Launch, Reading]
+
+
+def test_steps_rounded_to_thousands_go_on_by_the_stride():
+    shown = [200, 400, 600, 800, "1K", "1K", "1K", "2K", "2K"]
+    log = "".join(f"step:{step} smpl:6K ep:{n} loss:0.5{n}\n" for n, step in enumerate(shown, 1))
+    assert [step for step, _ in series(read(log))] == list(range(200, 1801, 200))
+
+
+def test_a_bracket_of_running_means_is_no_evaluation():
+    line = "Epoch 1, batch 50, loss[loss=0.5, simple_loss=0.3], tot_loss[loss=0.7, simple_loss=0.4], lr: 0.1\n"
+    [reading] = of_type(read(line), Reading)
+    assert reading.metrics == {"epoch": 1, "loss": 0.5, "simple_loss": 0.3, "learning_rate": 0.1}
+
+
+def test_a_rank_before_the_epoch_is_no_counter():
+    prefix = "2026-03-01 10:00:00,123 INFO [train.py:1063] (0/4) Epoch 1,"
+    log = f"{prefix} batch 50, loss[loss=0.5]\n{prefix} validation: loss=0.7\n"
+    assert series(read(log), "eval_loss") == [(None, 0.7)]
+
+
+def test_a_message_that_rich_wrapped_is_one_line():
+    log = "".join(
+        f"{stamp:19} INFO     Epoch 1 | step {step}/120 | train loss     train.py:95\n"
+        f"{'':29}0.{step} | grad norm 0.1234 | lr\n{'':29}1.00e-04 | aux loss 7.5\n"
+        for stamp, step in [("[12/25/26 09:11:04]", 10), ("", 20), ("[12/25/26 09:11:05]", 30)]
+    )
+    events = read(log)
+    assert series(events) == [(10, 0.1), (20, 0.2), (30, 0.3)]
+    assert series(events, "grad_norm") == [(10, 0.1234), (20, 0.1234), (30, 0.1234)]
+
+
+def test_json_counters_may_carry_their_size():
+    log = "".join(
+        f'json_stats: {{"epoch": "{epoch}/9", "iter": "{index}/50", "loss": 0.5}}\n'
+        for epoch in (1, 2)
+        for index in (20, 40)
+    )
+    readings = of_type(read(log), Reading)
+    assert [(r.step, r.total_steps) for r in readings] == [(s, 450) for s in (20, 40, 70, 90)]
+
+
+def test_json_keys_are_unescaped():
+    [reading] = of_type(
+        read(json.dumps({"step": 1, "loss": 0.5, "précision": 1, 'a"b': 2}) + "\n"), Reading
+    )
+    assert reading.metrics == {"loss": 0.5, "précision": 1, 'a"b': 2}
+
+
+def test_ignites_bar_adds_up_its_epochs():
+    log = "".join(
+        "\r[1/30]   3%|▎          [00:00<?]" * (index == 1)
+        + f"\rEpoch [{epoch}/2]: [{index}/30] {index * 100 // 30:3}%|█▎        , loss=0.{epoch}{index:02} [00:{index:02}<00:10]"
+        for epoch in (1, 2)
+        for index in range(1, 31)
+    )
+    assert series(read(log))[::29] == [(1, 0.101), (30, 0.13), (59, 0.229)]

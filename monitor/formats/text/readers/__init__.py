@@ -25,11 +25,13 @@ from monitor.formats.text.readers import (
     tracebacks,
     trainer,
     ultralytics,
+    wrapped,
 )
 
 FORMATS: tuple[type[Format], ...] = (
     samples.Samples,
     outlines.Outlines,
+    wrapped.Wrapped,
     ultralytics.Ultralytics,
     tqdm.Tqdm,
     trainer.Trainer,

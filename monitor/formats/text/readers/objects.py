@@ -12,6 +12,7 @@ from monitor.formats.names import (
     with_common_names,
 )
 from monitor.formats.numbers import parse_count, parse_number
+from monitor.formats.records import is_counter
 from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import Line
@@ -63,9 +64,7 @@ class Objects(Format):
         tag = next((values[key] for key in _TAGS if isinstance(values.get(key), str)), None)
         if tag and "value" in values:
             values[str(tag)] = values.pop("value")
-        if "global_step/max_steps" in values:
-            stated = str(values.pop("global_step/max_steps")).partition("/")
-            values["global_step"], values["max_steps"] = stated[0], stated[2]
+        sizes = _take_sizes(values)
         numbers = numbers_of(values)
         step_key = step_key_among(tuple(numbers))
         index = parse_count(numbers[step_key]) if step_key else None
@@ -73,6 +72,7 @@ class Objects(Format):
             log.finish(line, index)
             return True
         said = _statement(values, numbers, index)
+        said.size, said.epochs = said.size or sizes.get(step_key or ""), sizes.get(EPOCH)
         if step_key not in _WITHIN_AN_EPOCH:
             said.unit = Unit.GLOBAL_STEP
         goes_on = log.leader == self.name and (index or 0) >= log.counter.index
@@ -91,6 +91,18 @@ class Objects(Format):
             if key in values and (stamp := self.clock.find(str(values[key]))):
                 return stamp[0]
         return None
+
+
+def _take_sizes(values: dict[str, object]) -> dict[str, int | None]:
+    """Leaves the 10 of a counter such as `"iter": "10/50"`, and returns the 50."""
+    if "global_step/max_steps" in values:
+        values["global_step"] = values.pop("global_step/max_steps")
+    sizes = {}
+    for key, value in values.items():
+        if isinstance(value, str) and "/" in value and is_counter(key):
+            values[key], _, size = value.partition("/")
+            sizes[key] = parse_count(size)
+    return sizes
 
 
 def _statement(
