@@ -26,6 +26,10 @@ _EXIT_CODE = re.compile(
     r"|^srun: error: .{1,200}: Exited with exit code (\d{1,4})"
     r"|^exitcode +: (-9)\b|^mpirun noticed that .{1,200} exited on signal (\d{1,2})"
     r"|^= +KILLED BY SIGNAL: (\d{1,2})|^Primary job +terminated normally, but (\d) process"
+    r"|ssh exited with exit code (\d{1,3})$"
+    r"|(?:^Rank \d{1,6} crashed|^command terminated|^Process finished)"
+    r" with exit code (-?[1-9]\d{0,9})"
+    r"|Child process with PID \d{1,9} terminated with code (-?\d{1,4})\. Forcefully"
     r"|Waiting for W&B process to finish\.\.\. \(failed (\d{1,3})\)"
     r"|^\W{0,4}(?:Training|Job) failed (?:with |\()(?:exit|return) code:? (-?[1-9]\d{0,3})"
 )
@@ -39,6 +43,8 @@ _TOLD_TO_STOP = re.compile(
     r"Received (?:\d{1,2}|Signals\.\w{1,12}) death signal|^Main process received SIG[A-Z]+, exiting"
     r"|^Detected KeyboardInterrupt|srun: forcing job term|^zsh: (?:killed|terminated)  "
 )
+# The job may catch these, and train on.
+_INTERRUPTED = re.compile(r"(?:\^C)++$|(?:\[rank: \d{1,6}\] )?Received SIGTERM: 15$")
 _FATAL = re.compile(
     r"Watchdog caught collective operation timeout|watchdog got stuck for \d"
     r"|watchdog thread terminated with exception|^what\(\): |^Fatal Python error: "
@@ -53,6 +59,8 @@ _FATAL = re.compile(
     r"|^Loss is (?:-?inf|nan), stopping training|iterations in a row due to Overflow - Exiting"
     r"|^Batch \d+: Invalid loss, terminating|^Loss or gradient norm is not finite\. Stopping"
     r"|^[\w.-]{1,80}: error: (?:the following arg|unrecognized arg|argument )"
+    r"|\] Caught signal \d{1,2} \(|\] \*\*\* Process received signal \*\*\*"
+    r"|^Check failed: |^F tensorflow/"
     r"|^\S{1,200}: can't open file '|: write error: No space left on device"
 )
 # What a script or a launcher says of an error that it caught; a traceback would say more.
@@ -60,6 +68,7 @@ _GIVES_UP = re.compile(
     r"\W{0,4}(?:Training failed(?: with (?:an )?(?:error|exception))?(?::|!?$)"
     r"|(?:An e|E)rror (?:occurred )?during training:|Training interrupted by user)"
     r"|Killing subprocess \d+$|Set the environment variable HYDRA_FULL_ERROR=1"
+    r"|mpirun detected that one or more processes exited with non-zero"
 )
 _CLEAN_EXIT = re.compile(r"worker group successfully finished|^Successfully completed\.$")
 _TRIED_AND_CAUGHT = re.compile(r"torch/_(?:inductor|dynamo)/")
@@ -80,6 +89,7 @@ class Endings(Format):
         *("nccl operations", "timed out", "cuda failure", "hw exception", "gpu is lost", "(failed"),
         *("time limit", "omp_num_threads", "accelerate launch", "distributed tasks"),
         *("training failed", "killing sub", "state: ", "state : ", "collective timeout"),
+        *("^c", "sigterm", "check failed", "f tensorflow/"),
         *("successfully finished", "successfully completed."),
     )
 
@@ -97,6 +107,8 @@ class Endings(Format):
             _read_signal(found[1], line, log)
         elif _TOLD_TO_STOP.search(body) or _TOLD_TO_STOP.search(text):
             _fail(line, log, Cause.KILLED, final=True, echo=True)
+        elif _INTERRUPTED.match(body):
+            _fail(line, log, Cause.KILLED, echo=True)
         elif _GIVES_UP.match(body):
             _fail(line, log, cause_of(body), echo=True)
         elif _FATAL.search(body) and not _TRIED_AND_CAUGHT.search(text.removesuffix(body)):
