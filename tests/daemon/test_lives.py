@@ -187,3 +187,9 @@ def test_a_log_that_opened_like_something_else_is_read_once_it_goes_on(
         stage.down().up()
     stage.write(name, loop_log(1, 120, nan_from=100)).wait(1)
     assert (stage.outcome(), stage.sent()) == (("running", 1, 120), ["nan"])
+
+
+def test_trainmons_own_messages_are_no_jobs(stage):
+    own = "trainmon: sft: nan (critical): Loss has been NaN since step 31; it was 2.1 before.\n"
+    stage.write("nohup.out", own).write("a/train.log", megatron_log(1, 20) + own).up()
+    assert (stage.wait(70).outcome(), stage.sent()) == (("running", 1, 20), [])

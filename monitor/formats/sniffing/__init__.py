@@ -12,6 +12,7 @@ from monitor.formats.sniffing.binary import is_event_file, known_binary, looks_b
 from monitor.formats.sniffing.hints import Hint, hint_of, is_in_log_folder
 from monitor.formats.sniffing.lines import LOOKED_AT_CHARS, Tally, tally
 from monitor.formats.sniffing.shapes import Shape, document_shape, json_lines_shape, table_shape
+from monitor.formats.text.line import OWN_PREFIX
 from monitor.model.files import FileKind
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ def sniff(
     text = decode(data).replace("\0", "")
     if _WANDB_DEBUG.search(text, 0, 300):
         return Unrecognised(_NEVER_READ[Hint.WANDB])
+    if text and all(line.startswith((OWN_PREFIX, "nohup: ")) for line in text.splitlines()):
+        return Unrecognised("trainmon's own messages") if final else None
     verdict = _sniff_text(name, hint, text, final=final, cut=cut)
     if not isinstance(verdict, Unrecognised):
         return verdict

@@ -15,7 +15,7 @@ from monitor.formats.text.containers import Envelope
 from monitor.formats.text.format import Format
 from monitor.formats.text.gate import WIPE, Records, gate_for
 from monitor.formats.text.last_line import without_cut_number
-from monitor.formats.text.line import EVIDENCE_CHARS, Line, decode, make_line
+from monitor.formats.text.line import EVIDENCE_CHARS, OWN_PREFIX, Line, decode, make_line
 from monitor.formats.text.log import Log
 from monitor.formats.text.readers import FORMATS
 from monitor.formats.text.readers.tqdm import provisional_event
@@ -197,7 +197,9 @@ class TextParser:
         name = "a line"
         try:
             line = make_line(text, self._state.clock, unended=unended)
-            if not line.text or (self._user and self._user.read(line, log)):
+            if not line.text or line.inner.startswith(OWN_PREFIX):
+                return
+            if self._user and self._user.read(line, log):
                 return
             for number in sorted(wanted):
                 name = FORMATS[number].name

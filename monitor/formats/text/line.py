@@ -8,6 +8,8 @@ from monitor.formats.text.clock import Clock
 
 CURSOR_UP = "\x1b[A"
 EVIDENCE_CHARS = 1000
+OWN_PREFIX = "trainmon: "
+"""Our own messages, which quote losses and errors, may share a file with a job's."""
 
 # Some log stores keep the escape as visible text.
 _CONTROL = re.compile(
