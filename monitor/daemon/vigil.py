@@ -78,6 +78,7 @@ class Vigil(Oversight):
             if run.memory.end is End.AT_REST:
                 run.memory.end = None
             run.announce_history = True
+            run.is_newborn = self.is_history(run.id) and all(file.is_new for file in files)
         now, known = self._clock(), self._watches.get(run.id)
         moved = now - max(0.0, wall - (ledger.progress_written or newest))
         if run.state.phase is not None:

@@ -1,8 +1,6 @@
 """The pipeline, once, over files at rest."""
 
-import glob
 import logging
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -28,12 +26,6 @@ class Scan:
     runs: list[RunView]
     files: list[FollowedFile]
     skipped: list[FileSkipped]
-
-
-def check_paths(paths: Sequence[str]) -> None:
-    for path in paths:
-        if not os.path.lexists(path) and not next(glob.iglob(path, recursive=True), None):
-            raise TrainmonError(f"{path}: no such file or folder")
 
 
 def scan(

@@ -54,7 +54,9 @@ class WatchedRun:
         self.tracker = Tracker(memory.tracker, self._observe)
         self.announce_history = False
         """The next save sends what was found at start-up and is still firing."""
-        self._saved_status: Status | None = None
+        self.is_newborn = False
+        """All its files appeared under our eyes, so its start is news even if it is past."""
+        self._saved_status = Status.STARTING
 
     @classmethod
     def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
@@ -75,7 +77,7 @@ class WatchedRun:
             judge, stale = Judge(tuning, alerts), True
         run = cls(saved.place, memory, tuning, judge)
         run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
-        run._saved_status = saved.summary.status if saved.summary else None
+        run._saved_status = saved.summary.status if saved.summary else Status.STARTING
         if stale:
             judge.replay(history.signals(connection, run.id, len(run.state.attempts)), run.state)
         return run
@@ -135,7 +137,9 @@ class WatchedRun:
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
         changes = self.judge.take_changes()
-        if not is_history and self._saved_status is Status.STARTING is not summary.status:
+        before = Status.STARTING if self.is_newborn else self._saved_status
+        is_news, self.is_newborn = self.is_newborn or not is_history, False
+        if is_news and before is Status.STARTING is not summary.status:
             writer.announce_run(self.id, ChangeType.RUN_STARTED)
         for change in () if is_history else changes:
             _tell_the_terminal(summary.name, change.type, change.alert)
@@ -147,7 +151,7 @@ class WatchedRun:
             for alert in self.judge.alerts:
                 if alert.firing and is_history:
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
-        if not is_history and summary.status is Status.FINISHED is not self._saved_status:
+        if is_news and summary.status is Status.FINISHED is not before:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
         self._saved_status = summary.status
 

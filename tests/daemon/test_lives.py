@@ -193,3 +193,12 @@ def test_trainmons_own_messages_are_no_jobs(stage):
     own = "trainmon: sft: nan (critical): Loss has been NaN since step 31; it was 2.1 before.\n"
     stage.write("nohup.out", own).write("a/train.log", megatron_log(1, 20) + own).up()
     assert (stage.wait(70).outcome(), stage.sent()) == (("running", 1, 20), [])
+
+
+@pytest.mark.parametrize(("is_new", "notes"), [(True, ["run.started"]), (False, [])])
+def test_a_log_that_opens_with_steps_is_a_start_only_if_it_is_new(stage, is_new, notes):
+    if is_new:
+        stage.up().wait(5)
+    stage.write("train.log", megatron_log(1, 3), age=0 if is_new else 5)
+    (stage if is_new else stage.up()).wait(1).write("train.log", megatron_log(4, 5)).wait(1)
+    assert stage.notes() == notes

@@ -79,6 +79,11 @@ class Stage:
             rows = connection.execute(text(query)).all()
         return [kind if change == "alert.firing" else f"{kind} over" for change, kind in rows]
 
+    def notes(self):
+        with self._database.read() as connection:
+            told = connection.scalars(text("SELECT type FROM alert_changes ORDER BY id"))
+            return [kind for kind in told if kind.startswith("run.")]
+
     def _take_reports(self):
         reports, self._reports = self._reports, {}
         return reports
