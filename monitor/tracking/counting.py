@@ -44,6 +44,11 @@ def is_twin(metrics: dict[str, float], before: dict[str, float]) -> bool:
     )
 
 
+def _blur(epoch: float) -> float:
+    """4.x rounds an epoch to two places, and 5.x to four digits."""
+    return 0.005 if round(epoch, 2) == epoch else 5e-4 * epoch
+
+
 class Counter(Struct, omit_defaults=True):
     rule: Rule = field(default_factory=Rule)
     step: int | None = None
@@ -60,7 +65,7 @@ class Counter(Struct, omit_defaults=True):
             self.eval_step, self.eval_epoch = self._evaluation_step(epoch, bar), epoch
             return self.eval_step
         if not is_twin(metrics, self.last_dict):
-            self.step, self.epoch, self.last_dict = self._loss_step(bar), epoch, metrics
+            self.step, self.epoch, self.last_dict = self._loss_step(bar, epoch), epoch, metrics
         return self.step
 
     def follow(self, rule: Rule, dicts: int) -> None:
@@ -89,31 +94,50 @@ class Counter(Struct, omit_defaults=True):
         step = self.step * epoch / self.epoch
         return round(step) if math.isfinite(step) and 0 <= step < 1e15 else None
 
-    def _loss_step(self, bar: int | None) -> int | None:
+    def _loss_step(self, bar: int | None, epoch: float | None) -> int | None:
         expected, interval = self.expected(), self.rule.interval
         if expected is None or interval is None:
             return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
         if bar is None or bar <= expected:
             return expected  # tqdm skips redraws, so the bar may be a little behind
+        possible = self._steps_of(epoch) or ()
+        if expected in possible and bar not in possible:
+            return expected
         if bar == self.rule.total:
             return bar
         # Well past the beat, the dict has sat in a buffer.
         return (bar + 1) // interval * interval if interval > 2 else bar
 
-    def _past_stale_bar(self, drawn: int, epoch: float | None) -> int:
-        """A quick bar may not have drawn the step at which an evaluation was due."""
-        every, total = self.rule.eval_interval, self.rule.total
-        due = -(-drawn // every) * every if every else total or drawn
-        due = max(drawn, min(due, total or due))
-        by_epoch = self.step_at(epoch)
-        if by_epoch is not None and abs(by_epoch - due) <= 1 < by_epoch - drawn:
-            return due
-        return due if due == drawn + 1 and (every or 0) > 2 else drawn
+    def _steps_of(self, epoch: float | None) -> range | None:
+        """The steps that it can stand for, however it and the last dict's were rounded."""
+        if epoch is None or self.step_at(epoch) is None or not (self.step and self.epoch):
+            return None
+        blur, last_blur = _blur(epoch), _blur(self.epoch)
+        if self.epoch <= 2 * last_blur:
+            return None
+        low = self.step * (epoch - blur) / (self.epoch + last_blur)
+        high = self.step * (epoch + blur) / (self.epoch - last_blur)
+        return range(math.ceil(low), math.floor(high) + 1)
+
+    def _evaluation_beside(self, bar: int, epoch: float | None) -> int:
+        """A quick bar may be behind the evaluation, and one beside a buffer's flush ahead of it."""
+        every, next_loss = self.rule.eval_interval or 0, self.expected()
+        if self.step is None and epoch == 0 and next_loss and bar >= next_loss:
+            return self.rule.origin
+        step = max(bar, self.step or 0)
+        if every > 2 and (step + 1) % every == 0:
+            step += 1
+        if possible := self._steps_of(epoch):
+            nearest = min(max(step, possible[0]), possible[-1])
+            # An epoch of a streamed data set is no measure of steps.
+            if (self.step or 0) <= nearest <= (next_loss or step):
+                return nearest
+        return step
 
     def _evaluation_step(self, epoch: float | None, bar: int | None) -> int | None:
         every = self.rule.eval_interval
         if bar is not None:
-            return self._past_stale_bar(max(bar, self.step or 0), epoch)
+            return self._evaluation_beside(bar, epoch)
         if self.rule.interval is None:
             return None
         if not epoch and self.step is None:

@@ -239,3 +239,20 @@ def test_a_resume_with_one_dict_keeps_the_interval(tmp_path):
     assert run_of(tmp_path, {"train.log": f"{log}\n"})["loss"] == printed([20, 40, 60]) | printed(
         [80], 1
     )
+
+
+def test_an_evaluation_that_reaches_the_log_late_is_placed_by_its_epoch(tmp_path):
+    log = bar(0, 200)
+    for step in range(1, 131):
+        log += bar(step, 200)
+        if step % 25 == 0:
+            log += _wiped_for(loss_dict(step) | {"epoch": round(step / 64, 4)}, step, 200)
+        if step in (40, 70):
+            log += f"{eval_dict(step // 32 * 32)}\n"
+    assert list(run_of(tmp_path, {"train.log": log})["eval_loss"]) == [32, 64]
+
+
+def test_an_evaluation_at_the_start_stays_there_when_a_buffer_holds_it_back(tmp_path):
+    log = trainer_log(60, 200, every=25).replace("{'loss'", f"{eval_dict(0)}\n{{'loss'", 1)
+    config = '{"logging_steps": 25, "max_steps": 200, "learning_rate": 1e-4, "output_dir": "o"}'
+    assert list(run_of(tmp_path, {"train.log": log, "args.json": config})["eval_loss"]) == [0]
