@@ -48,6 +48,15 @@ class Fate:
         if attempt is self._run.attempt:
             self._outlet.send(Failed(failure, attempt.failure_step))
 
+    def failed_after(self, attempt: Attempt, step: int) -> None:
+        """The attempt had got further than was shown when its error came."""
+        if attempt.failure is None or step <= (attempt.step or 0):
+            return
+        self._outlet.flush()
+        attempt.step = attempt.failure_step = step
+        if attempt is self._run.attempt:
+            self._outlet.send(Failed(attempt.failure, step))
+
     def hold(self, lane: Lane, failure: Failure) -> None:
         """A file with no steps cannot say when its errors came, until the others are read."""
         if len(lane.held) >= MAX_HELD:

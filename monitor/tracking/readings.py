@@ -90,6 +90,10 @@ class Placer:
             return
         attempt, ledger = self._enter(lane, step, bar.at, is_bar=bar.elapsed is not None)
         stint = lane.stint
+        if bar.parting and attempt.failure is not None:
+            stint.step = stint.bar = ledger.stated_step = step
+            self.course.fate.failed_after(attempt, step)
+            return
         if not bar.sure and attempt.trained and bar.total_steps != attempt.total_steps:
             self.outlet.pending.moved = True
             return

@@ -29,6 +29,8 @@ LOGS = {
     "buffered": logs.trainer_log(200, 200, every=5, buffer=12, nan_from=150),
     "no bar": logs.trainer_log(200, 200, only="out", nan_from=130),
     "resume": logs.trainer_log(87, 150) + logs.TRACEBACK + logs.trainer_log(150, 150, first=51),
+    "quick bar": "".join(logs.bar(step, 900, step // 50) for step in range(0, 401, 5))
+    + f"{logs.TRACEBACK}{logs.bar(403, 900, 8)}\n",
     "collapse": logs.megatron_log(1, 250) + COLLAPSE + logs.megatron_log(251, 255) + logs.TRACEBACK,
 }
 

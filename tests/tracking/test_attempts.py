@@ -255,3 +255,22 @@ def test_a_test_after_lightnings_fit_adds_no_step(tmp_path):
 def test_a_tag_named_like_lightnings_lags_only_if_it_starts_like_one(tmp_path, first, shown_as):
     events = event_files.VERSION + event_files.scalar("Loss/train_step", 2.5, first)
     assert run_of(tmp_path, {"events.out.tfevents.1.host": events})["loss"] == {shown_as: 2.5}
+
+
+def _quick_bars(steps):
+    return "".join(bar(step, 900, step // 50) for step in steps)
+
+
+@pytest.mark.parametrize("last", [403, 900])
+@pytest.mark.parametrize("afterword", ["", "Training finished.\n"])
+def test_a_quick_bars_last_drawing_does_not_outlive_the_error(tmp_path, last, afterword):
+    log = _quick_bars(range(0, last, 5)) + TRACEBACK + _quick_bars([last]) + "\n" + afterword
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["state"], run["step"]) == ("failed", last)
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("crash", last)]
+
+
+def test_a_quick_bar_that_moves_on_outlives_the_error(tmp_path):
+    log = _quick_bars(range(0, 401, 5)) + TRACEBACK + _quick_bars([405, 410])
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["state"], run["step"], run["alerts"]) == ("unfinished", 410, [])

@@ -17,6 +17,8 @@ LEADER = "bar"
 _LAGGING_RANK_STEPS = 2
 _LEAP_OF_A_RESUME = 10
 _PATIENCE_WITH_RIVAL = 50
+_QUICK_STEP_SECONDS = 0.5
+"""Under this, tqdm may leave steps undrawn until the bar is closed."""
 
 
 class TrainingBar(Struct, omit_defaults=True):
@@ -43,6 +45,8 @@ class TrainingBar(Struct, omit_defaults=True):
     may_repeat: bool = False
     printed: bool = False
     """The Trainer has printed a loss beside it."""
+    parted: bool = False
+    """It has moved once since an error."""
 
     @property
     def complete(self) -> bool:
@@ -62,6 +66,8 @@ class TrainingBar(Struct, omit_defaults=True):
         return False
 
     def advance(self, bar: Bar, line: Line, log: "Log", *, wiped: bool = False) -> bool:
+        parting = self._may_be_parting(bar, log)
+        self.parted = parting or (self.parted and bar.count == self.count)
         logged = wiped and not self.side_is_last and not self.labelled and bar.count > 0
         if self.moves == 0 and bar.count > 0:
             self._note_first_move(bar, line, log)
@@ -82,7 +88,18 @@ class TrainingBar(Struct, omit_defaults=True):
         moved = step > self.step
         self.step = step
         self.moves += moved
+        if parting:
+            log.step = step
+            log.events.append(Progress(step, self.planned, parting=True, line=line.text))
+            return True
         return self._tell(line, log, moved=moved, logged=logged)
+
+    def _may_be_parting(self, bar: Bar, log: "Log") -> bool:
+        """A dying job closes its bar, which draws it once more."""
+        if not (log.failed and log.leader == LEADER and self.moves) or self.parted:
+            return False
+        is_quick = (self.elapsed or 0) < _QUICK_STEP_SECONDS * self.count
+        return is_quick and bar.count > self.count and bar.epoch == self.epoch
 
     def _tell(self, line: Line, log: "Log", *, moved: bool, logged: bool) -> bool:
         step = self.step
@@ -167,6 +184,8 @@ class TrainingBar(Struct, omit_defaults=True):
     ) -> Progress | Activity | None:
         """What a drawing that is not yet ended shows, with nothing changed."""
         ours = log.leader == LEADER and claim and self._continues(bar, log)
+        if ours and self._may_be_parting(bar, log):
+            return None
         if ours and bar.epoch == self.epoch and bar.count >= self.count:
             step = self.step - self.count + bar.count
             sure = max(self.authority, claim) > Authority.GUESS

@@ -92,7 +92,8 @@ class Tqdm(Format):
         bar = log.bar
         if log.leader != LEADER or bar.moves < _WARM_UP_MOVES or not bar.total or bar.labelled:
             return start
-        if bar.counter.per_epoch or bar.epoch is not None or bar.side_is_last or log.held:
+        is_plain = not (bar.counter.per_epoch or bar.epoch is not None or bar.side_is_last)
+        if not is_plain or log.held or log.failed:
             return start
         return skim_plain_bar(data, start, end, bar.total, log)
 
