@@ -123,6 +123,8 @@ class Failure(Event):
     """The job is going down even if more steps show: a scheduler or launcher said so."""
     echo: bool = False
     """Follows from an error elsewhere, so it gives the cause only if nothing else does."""
+    uncaught: bool = False
+    """It ended its process, whose buffered output and fellow ranks may yet show earlier steps."""
 
 
 class Configured(Event):

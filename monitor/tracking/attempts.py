@@ -107,10 +107,12 @@ class Course:
         if redone > 0 and self.state.earlier_pace and not before.finished:
             self.run.time_spent.lost += redone * self.state.earlier_pace
 
-    def advance(self, source_id: int, attempt: Attempt, ledger: Ledger, step: int | None) -> None:
+    def advance(
+        self, source_id: int, attempt: Attempt, ledger: Ledger, step: int | None, line: str = ""
+    ) -> None:
         """The attempt has got further than any file had shown."""
         if attempt.failure is not None:
-            self.fate.stepped(source_id, attempt)
+            self.fate.stepped(source_id, attempt, step, line)
         if attempt.finished:
             self.fate.stepped_past_finish(source_id, attempt)
         attempt.step = step

@@ -90,7 +90,7 @@ class DictPlacer:
         bar = stint.bar if stint.bar_is_new else None
         stint.bar_is_new, stint.epoch, stint.last_dict = False, epoch, metrics
         stint.dicts += 1
-        self.placer.show_life(lane, attempt, ledger)
+        self.placer.show_life(lane, attempt, ledger, reading.line)
         if stint.dicts <= cadence.dicts:
             return
         news = cadence.dicts < 3
@@ -107,7 +107,7 @@ class DictPlacer:
         if step is not None and (stint.bar is None or step > (stint.step or 0)):
             stint.step = step
         if (_counted_step(ledger) or 0) > (attempt.step or 0):
-            self.course.advance(lane.source_id, attempt, ledger, step)
+            self.course.advance(lane.source_id, attempt, ledger, step, reading.line)
         elif step is None:
             self.outlet.pending.moved = True
         self._keep(lane, reading, step, bar)

@@ -13,8 +13,10 @@ _BY_THE_SCHEDULER = {Cause.TIME_LIMIT, Cause.PREEMPTED}
 def explain(known: Failure, later: Failure, *, same_file: bool) -> Failure:
     """The first error stands, unless it only shows that something else went wrong."""
     chosen = later if _says_more(known, later, same_file) else known
-    final = known.final or later.final
-    return chosen if chosen.final == final else structs.replace(chosen, final=final)
+    final, uncaught = known.final or later.final, known.uncaught or later.uncaught
+    if (chosen.final, chosen.uncaught) == (final, uncaught):
+        return chosen
+    return structs.replace(chosen, final=final, uncaught=uncaught)
 
 
 def _says_more(known: Failure, later: Failure, same_file: bool) -> bool:

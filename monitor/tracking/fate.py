@@ -24,6 +24,8 @@ SHUTDOWN_SECONDS = 120.0
 """Steps this long after a scheduler's notice are another launch's."""
 SHUTDOWN_STEPS = 50
 """The same, in a log with no clock."""
+BUFFER_CHARS = 8192
+"""What Python's stdout may hold back, and write only after its traceback."""
 MAX_HELD = 64
 
 
@@ -42,6 +44,7 @@ class Fate:
             attempt.failure_step = attempt.step if attempt.trained else None
             ledger.failure_source, ledger.failure_written = source_id, written
             ledger.failure_clock, ledger.outlived_at = self._state.pace.seconds, None
+            ledger.chars_since_failure = 0
         attempt.failure = failure
         if known is None or known.line != failure.line:
             self._note_error(attempt, failure)
@@ -76,10 +79,15 @@ class Fate:
             if lane.held:
                 self._place(lane, last_lines.get(lane.source_id, ()))
 
-    def stepped(self, source_id: int, attempt: Attempt) -> None:
+    def stepped(self, source_id: int, attempt: Attempt, step: int | None, line: str) -> None:
         """The attempt, which has a failure, has got further."""
         ledger, written = self._ledger(attempt), self._arrival.written
         since = written - ledger.failure_written
+        if attempt.failure and attempt.failure.uncaught and source_id == ledger.failure_source:
+            ledger.chars_since_failure += len(line)
+            if since <= FLUSH_SECONDS and ledger.chars_since_failure <= BUFFER_CHARS:
+                self.failed_after(attempt, step or 0)
+                return
         # One burst of steps may be a buffer's last flush; a second shows life.
         twice = ledger.outlived_at is not None and written > ledger.outlived_at + 1
         if source_id == ledger.failure_source or twice or since > TEARDOWN_SECONDS:

@@ -58,7 +58,7 @@ class Placer:
             elsewhere = self.state.lanes.get(ledger.doubtful_source or 0, lane)
             if elsewhere is not lane and ledger.other_bars and not attempt.trained:
                 self.course.forget_doubtful_bar(elsewhere)  # a bar an epoch, and no run's total
-            self.show_life(lane, attempt, ledger)
+            self.show_life(lane, attempt, ledger, reading.line)
             if step is not None and stint.loss_steps[-1:] == [step]:
                 self._notice_burst(stint, attempt, ledger)
                 step = None  # the steps have stopped showing, and this is another reading
@@ -141,14 +141,14 @@ class Placer:
         pending.moved = pending.moved or attempt.step is None
         self.outlet.send(Skip(before, after, count, step, attempt.number, event.at, event.line))
 
-    def show_life(self, lane: Lane, attempt: Attempt, ledger: Ledger) -> None:
+    def show_life(self, lane: Lane, attempt: Attempt, ledger: Ledger, line: str) -> None:
         """A training loss shows progress even when nothing tells its step."""
         lane.stint.used = lane.has_steps = True
         if not attempt.trained:
             self.course.confirm_training(attempt, attempt.step)
             self.course.finish_if_done(attempt, None)
         if not attempt.step:
-            self.course.advance(lane.source_id, attempt, ledger, attempt.step)
+            self.course.advance(lane.source_id, attempt, ledger, attempt.step, line)
 
     def keep(
         self,
@@ -233,7 +233,7 @@ class Placer:
         if ledger.stated_step is None or step > ledger.stated_step:
             ledger.stated_step = step
             if attempt.step is None or step > attempt.step:
-                self.course.advance(lane.source_id, attempt, ledger, step)
+                self.course.advance(lane.source_id, attempt, ledger, step, event.line)
         if not settled or attempt is not self.run.attempts[-1]:
             return
         if step > (attempt.resumed_from or 0):

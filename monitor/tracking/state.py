@@ -96,6 +96,8 @@ class Ledger(Struct, omit_defaults=True):
     failure_written: float = 0.0
     failure_clock: float = 0.0
     """How long the attempt had trained by then."""
+    chars_since_failure: int = 0
+    """In the lines of its file that showed steps."""
     outlived_at: float | None = None
     """When another file first showed a step after the failure."""
     finish_source: int | None = None

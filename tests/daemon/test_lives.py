@@ -202,3 +202,10 @@ def test_a_log_that_opens_with_steps_is_a_start_only_if_it_is_new(stage, is_new,
     stage.write("train.log", megatron_log(1, 3), age=0 if is_new else 5)
     (stage if is_new else stage.up()).wait(1).write("train.log", megatron_log(4, 5)).wait(1)
     assert stage.notes() == notes
+
+
+def test_a_step_seconds_after_an_uncaught_error_shows_that_only_a_helper_died(stage):
+    error = TRACEBACK.replace("in <module>", "in _run_module_as_main")
+    stage.write("train.log", megatron_log(1, 20)).up().write("train.log", error).wait(6)
+    stage.write("train.log", megatron_log(21, 21)).wait(60)
+    assert (stage.outcome(), stage.sent()) == (("running", 1, 21), [])

@@ -274,3 +274,23 @@ def test_a_quick_bar_that_moves_on_outlives_the_error(tmp_path):
     log = _quick_bars(range(0, 401, 5)) + TRACEBACK + _quick_bars([405, 410])
     run = run_of(tmp_path, {"train.log": log})
     assert (run["state"], run["step"], run["alerts"]) == ("unfinished", 410, [])
+
+
+UNCAUGHT = {
+    "python -m": OOM.replace("in <module>", "in _run_module_as_main"),
+    "one rank": "".join(f"[rank1]: {line}\n" for line in OOM.splitlines()),
+    "hydra": f"{OOM}Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n",
+}
+
+
+@pytest.mark.parametrize("error", UNCAUGHT)
+def test_a_buffer_that_is_flushed_after_an_uncaught_error_does_not_outlive_it(tmp_path, error):
+    run = run_of(tmp_path, {"train.log": loop_log(1, 200) + UNCAUGHT[error] + loop_log(201, 300)})
+    assert (run["cause"], run["step"], run["attempt"]) == ("out_of_memory", 300, 1)
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("crash", 300)]
+
+
+def test_more_than_a_buffer_of_steps_shows_that_only_a_helper_died(tmp_path):
+    log = loop_log(1, 200) + UNCAUGHT["python -m"] + loop_log(201, 600)
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["state"], run["alerts"]) == ("unfinished", [])

@@ -110,7 +110,7 @@ class Endings(Format):
         elif _INTERRUPTED.match(body):
             _fail(line, log, Cause.KILLED, echo=True)
         elif _GIVES_UP.match(body):
-            _fail(line, log, cause_of(body), echo=True)
+            _fail(line, log, cause_of(body), echo=True, uncaught="HYDRA_FULL_ERROR" in body)
         elif _FATAL.search(body) and not _TRIED_AND_CAUGHT.search(text.removesuffix(body)):
             # Keras ends a run whose loss is not finite with a normal exit.
             if "Invalid loss" in body:
@@ -150,5 +150,14 @@ def _read_exit_code(found: re.Match[str], line: Line, log: Log) -> None:
     _fail(line, log, cause, final=True, echo=signal != 9)
 
 
-def _fail(line: Line, log: Log, cause: Cause, *, final: bool = False, echo: bool = False) -> None:
-    log.fail(Failure(cause, (line.text,), line.rank, final, echo, at=line.at, line=line.text))
+def _fail(
+    line: Line,
+    log: Log,
+    cause: Cause,
+    *,
+    final: bool = False,
+    echo: bool = False,
+    uncaught: bool = False,
+) -> None:
+    lines = (line.text,)
+    log.fail(Failure(cause, lines, line.rank, final, echo, uncaught, at=line.at, line=line.text))

@@ -29,6 +29,9 @@ _CLEAN_UP = re.compile(
     r", in (?:_run_finalizers|__del__|_exitfunc|_bootstrap_inner|_serve|_feed)$"
     r"|resource_tracker\.py"
 )
+# Only a traceback that nothing caught reaches back to these, or gets torch's rank prefix.
+_OUTERMOST = re.compile(r", in (?:_run_module_as_main|_bootstrap)$")
+_TORCH_HOOK = re.compile(r"\[rank\d{1,6}\]: Traceback")
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
 _MAX_LINES = 600
@@ -40,6 +43,7 @@ _FRAME_CHARS = 200
 
 class _Open(Struct, omit_defaults=True):
     harmless: bool
+    uncaught: bool = False
     copies: int = 1
     """Ranks with no prefix write over one another."""
     frames: list[str] = []
@@ -99,7 +103,8 @@ class Tracebacks(Format):
             self.open[rank].copies += 1
         elif rank in self.open or len(self.open) < _MAX_OPEN:
             margin = _shape(line.body.partition(_HEADING)[0][:_FRAME_CHARS])
-            self.open[rank] = _Open(harmless, margin=margin if len(margin) > 2 else "")
+            uncaught = bool(_TORCH_HOOK.search(line.text))
+            self.open[rank] = _Open(harmless, uncaught, margin=margin if len(margin) > 2 else "")
         log.listen(self.name, True)
 
     def _continue(self, traceback: _Open, rank: int, line: Line, log: Log) -> bool:
@@ -119,6 +124,7 @@ class Tracebacks(Format):
         if not indented:
             return False
         traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
+        traceback.uncaught = traceback.uncaught or bool(_OUTERMOST.search(body[-200:]))
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
         # A Megatron line from a rank that still trains begins with a blank too.
@@ -135,4 +141,5 @@ class Tracebacks(Format):
         cause, echo = cause_of(body), is_echo(body) or bool(_WRAPS_ANOTHER.search(body))
         final = "ChildFailedError" in body or "SignalException" in body
         lines = (*traceback.frames, line.inner[:1000])
-        log.fail(Failure(cause, lines, line.rank, final, echo, at=line.at, line=line.text))
+        failure = Failure(cause, lines, line.rank, final, echo, at=line.at, line=line.text)
+        log.fail(structs.replace(failure, uncaught=traceback.uncaught))
