@@ -92,7 +92,9 @@ class Fate:
         twice = ledger.outlived_at is not None and written > ledger.outlived_at + 1
         if source_id == ledger.failure_source or twice or since > TEARDOWN_SECONDS:
             self.survive(attempt)
-        elif ledger.outlived_at is None and since > 0:
+            return
+        self.failed_after(attempt, step or 0)
+        if ledger.outlived_at is None and since > 0:
             ledger.outlived_at = written
 
     def is_past_shutdown(self, attempt: Attempt, step: int, at: float | None) -> bool:

@@ -88,6 +88,8 @@ class Ledger(Struct, omit_defaults=True):
     """For each judged metric, the file beside which others' stepless values are copies."""
     first_with_nan: int | None = None
     """The file with no steps that has shown a NaN loss, until one with steps does."""
+    nan_has_step: bool = False
+    """The last loss with a step was NaN, so one with none tells nothing new."""
     adrift: bool = False
     """Losses with no step arrive in bursts, so they cannot take the bar's."""
     state_step: int = -1

@@ -37,7 +37,9 @@ class Tellers:
                 self._state.told_twice |= any(name in other.stint.told for other in others)
         if (loss := metrics.get(LOSS)) is None:
             return
-        if record.step is None and not isfinite(loss):
+        if record.step is not None:
+            ledger.nan_has_step = not isfinite(loss)
+        if record.step is None and not (isfinite(loss) or ledger.nan_has_step):
             ledger.first_with_nan = lane.source_id
         elif lane.source_id == ledger.first_with_nan or not isfinite(loss):
             ledger.first_with_nan = None
@@ -46,9 +48,9 @@ class Tellers:
         """The same for many with steps, which the frontier has admitted."""
         told = lane.stint.told
         has_epochs = lane.stint.axis.epoch is not None
-        if has_epochs or not told.issuperset(self._state.frontier.last):
-            for record in records:
-                self.note(lane, record)
+        has_news = has_epochs or not told.issuperset(self._state.frontier.last)
+        for record in records if has_news else records[-1:]:
+            self.note(lane, record)
 
     def without_copies(self, record: Record) -> Record:
         lane = self._state.lanes.get(record.source_id)

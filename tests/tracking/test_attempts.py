@@ -294,3 +294,9 @@ def test_more_than_a_buffer_of_steps_shows_that_only_a_helper_died(tmp_path):
     log = loop_log(1, 200) + UNCAUGHT["python -m"] + loop_log(201, 600)
     run = run_of(tmp_path, {"train.log": log})
     assert (run["state"], run["alerts"]) == ("unfinished", [])
+
+
+def test_a_crash_in_err_is_after_the_last_step_in_out(tmp_path):
+    err = "".join(bar(count, 50) for count in range(30)) + "\n" + OOM
+    alerts = run_of(tmp_path, {"job.err": err, "job.out": loop_log(1, 120)})["alerts"]
+    assert [(alert["kind"], alert["step"]) for alert in alerts] == [("crash", 120)]

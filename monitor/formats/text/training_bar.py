@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 LEADER = "bar"
 _LAGGING_RANK_STEPS = 2
+_LAGGING_RANK_SECONDS = 1
 _LEAP_OF_A_RESUME = 10
 _PATIENCE_WITH_RIVAL = 50
 _QUICK_STEP_SECONDS = 0.5
@@ -228,10 +229,13 @@ class TrainingBar(Struct, omit_defaults=True):
         restarted = bar.count == 0 or (bar.elapsed or 0) < (self.elapsed or 0) / 2
         if bar.epoch != self.epoch:
             restarted = restarted or bar.count < (bar.total or 0) / 2
-        lagging = bar.epoch == self.epoch and self.count - bar.count <= _LAGGING_RANK_STEPS
-        if ended or (restarted and not lagging):
+        if ended or (restarted and not self._is_a_slower_ranks(bar)):
             return self._replace(bar, line, log, claim)
         return False
+
+    def _is_a_slower_ranks(self, bar: Bar) -> bool:
+        soon = self.labelled and (self.elapsed or 0) - (bar.elapsed or 0) <= _LAGGING_RANK_SECONDS
+        return bar.epoch == self.epoch and (soon or self.count - bar.count <= _LAGGING_RANK_STEPS)
 
     def _rolls_over(self) -> bool:
         by_epoch = self.labelled or self.may_repeat or self.shares_steps

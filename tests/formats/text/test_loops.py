@@ -328,3 +328,22 @@ def test_ignites_bar_adds_up_its_epochs():
         for index in range(1, 31)
     )
     assert series(read(log))[::29] == [(1, 0.101), (30, 0.13), (59, 0.229)]
+
+
+def test_two_ranks_lines_that_share_one_are_read_apart():
+    log = "Epoch [2/4], Step [30/50], Loss: 1.26Epoch [2/4], Step [30/50], Loss: 1.25\n\n"
+    assert [sorted(r.metrics) for r in of_type(read(log), Reading)] == [["epoch", "loss"]] * 2
+
+
+def test_a_name_that_ends_like_the_lines_opening_is_no_second_line():
+    assert series(read("Loss: 0.5, L1Loss: 0.3, step 7\n")) == [(7, 0.5)]
+
+
+def test_every_rank_may_draw_a_quick_bar_for_each_epoch():
+    log = "".join(
+        bar(count, 50, f"Epoch {epoch}/2", f"loss=0.{epoch}{count}", seconds=count // 40)
+        for epoch in (1, 2)
+        for count in (0, 5, 0, 10, 5, 30, 50, 45, 50)
+    )
+    events = read(log + "\n")
+    assert (of_type(events, Launch), steps(events)[-1]) == ([], 100)

@@ -46,6 +46,8 @@ _EVALUATION = re.compile(
 _EPOCH_HEADING = re.compile(
     r"\W*+(?:(?:start|begin|train|run)[a-z]* (?:of |for |training )?)?epoch\b"
 )
+# Ranks write a line and its end apart, so another's may follow on its last digit.
+_GLUED = re.compile(r"(\[?[A-Za-z]{4,12}+[ :=\[]).{0,400}?[.-]\d{1,20}+(?=\1)")
 _LIST = re.compile(r"\[[-\d.e]{1,30}, ")
 _DIGITS = re.compile(r"[\d\s.,+-]+")
 _LOSSLESS = "counter"
@@ -70,6 +72,9 @@ class Loops(Format):
     """Of the last line that had a counter and no loss. It is trusted once it has risen."""
 
     def read(self, line: Line, log: Log) -> bool:
+        if not log.trainer and (glued := _GLUED.match(line.body)):
+            log.rest = line.body[glued.end() :]
+            line = structs.replace(line, body=glued[0])
         body = "" if log.trainer else self._in_plain_words(line.body)
         words = body.lower()
         if "loss" not in words and _EVALUATION.search(words):
