@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from msgspec import Struct
+
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, LOSS_SCALE
 
 _WORD = re.compile(r"(?i:train|e?val|valid|test)(?=loss)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -131,3 +133,20 @@ def step_key_among(keys: tuple[str, ...]) -> str | None:
     """Of several counters, the one most likely to count optimizer steps across epochs."""
     counters = [key for key in keys if is_step_key(key)]
     return min(counters, key=lambda key: ("global" not in key, "step" not in key), default=None)
+
+
+class FirstEvaluation(Struct, omit_defaults=True):
+    """Of evaluation sets that are logged in turn, the first gives `eval_loss` throughout."""
+
+    key: str | None = None
+
+    def named(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        keys = tuple(metrics)
+        names = list(common_names(keys))
+        if EVAL_LOSS in names and (key := keys[names.index(EVAL_LOSS)]) != EVAL_LOSS:
+            self.key = self.key or key
+            if key != self.key:
+                names[names.index(EVAL_LOSS)] = key
+        elif EVAL_LOSS in names:
+            self.key = EVAL_LOSS
+        return dict(zip(names, metrics.values(), strict=True))

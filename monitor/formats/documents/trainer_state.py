@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from monitor.formats.errors import Unreadable
-from monitor.formats.names import step_key_among, with_common_names
+from monitor.formats.names import FirstEvaluation, step_key_among
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.settings_keys import config_from
 from monitor.model.config import RunConfig
@@ -47,7 +47,7 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
 def history_events(history: Iterable[object]) -> list[Event]:
     """A Reading for each entry, and a Finish last if no training follows the closing summary."""
     events: list[Event] = []
-    closing = None
+    closing, evaluation = None, FirstEvaluation()
     for entry in history:
         if not isinstance(entry, dict):
             continue
@@ -62,7 +62,7 @@ def history_events(history: Iterable[object]) -> list[Event]:
         if "train_runtime" in numbers and LOSS not in numbers:
             closing = Finish(step, line=line)
         elif numbers.keys() - {EPOCH}:
-            metrics = with_common_names(numbers)
+            metrics = evaluation.named(numbers)
             closing = None if LOSS in metrics else closing
             events.append(Reading(metrics, step, line=line))
     return [*events, closing] if closing else events

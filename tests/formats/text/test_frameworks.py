@@ -261,3 +261,30 @@ def test_the_report_says_what_cannot_be_seen(text, code):
     (note,) = parser.report().notes
     assert note.code == code
     assert note.fix
+
+
+@pytest.mark.parametrize("announced", [False, True])
+def test_an_overflow_that_keeps_the_scale_counts_once(announced):
+    def skip(iteration):
+        every_rank = (
+            f"Grad overflow on iteration: {iteration}\n"
+            "Keeping dynamic loss scale at 8, hysteresis now 1\n"
+        )
+        summary = (
+            "[Rank 0] Overflow detected. Skipping step. Attempted loss scale: 8, reducing to 8\n"
+        )
+        return every_rank * 2 + summary * announced
+
+    overflows = of_type(read(skip(4) + skip(5) + skip(9)), Overflow)
+    assert [event.scale_after for event in overflows] == [8, 8, 8]
+
+
+def test_of_several_evaluation_sets_the_first_gives_the_evaluation_loss():
+    log = "".join(
+        f"{{'eval_{name}_loss': {loss}, 'eval_{name}_runtime': 1.5, 'epoch': {epoch}}}\n"
+        for epoch in (1.0, 2.0)
+        for name, loss in (("code", 0.5), ("prose", 2.5))
+    )
+    events = read(log)
+    assert [loss for _, loss in series(events, "eval_loss")] == [0.5, 0.5]
+    assert [loss for _, loss in series(events, "eval_prose_loss")] == [2.5, 2.5]

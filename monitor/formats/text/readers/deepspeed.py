@@ -22,6 +22,8 @@ _OVERFLOW = re.compile(
     r"(?!\.? Reducing loss scale)"
 )
 _RESCALED = re.compile(rf"(Reduc|Increas)ing dynamic loss scale from ({NUMBER}) to ({NUMBER})")
+_ITERATION = re.compile(r"Grad overflow on iteration:? (\d{1,15})")
+_KEPT = re.compile(rf"(?:Keeping dynamic loss scale at|Using static loss scale of:) ({NUMBER})")
 _STEP = re.compile(r"\bstep=(\d{1,15}), skipped=(\d{1,15}), lr=")
 _RATE = re.compile(rf"lr=\[?({NUMBER})")
 _PIPELINE = re.compile(
@@ -46,6 +48,9 @@ class DeepSpeed(Format):
     rank: int | None = None
     skips_announced: bool = False
     """The wording that names the skip has been seen, so the others only repeat it."""
+    overflowed_at: int | None = None
+    kept_at: int | None = None
+    """The last iteration that overflowed, and the last one counted for leaving the scale as is."""
     scale: float | None = None
     skipped: int | None = None
     engine_logs: bool = False
@@ -56,6 +61,10 @@ class DeepSpeed(Format):
             self._read_overflow(found, line, log)
         elif found := _RESCALED.search(body):
             self._read_rescale(found, line, log)
+        elif found := _ITERATION.match(body):
+            self.overflowed_at = int(found[1])
+        elif found := _KEPT.match(body):
+            self._read_kept(parse_number(found[1]), line, log)
         elif found := _STEP.search(body):
             self._read_step(int(found[1]), int(found[2]), line, log)
         elif found := _PIPELINE.match(body):
@@ -90,10 +99,11 @@ class DeepSpeed(Format):
         ]
 
     def _read_overflow(self, found: re.Match[str], line: Line, log: Log) -> None:
+        is_counted = not self.skips_announced and self.kept_at == self.overflowed_at is not None
         self.skips_announced = True
         if found["rank"] and self.rank is None:
             self.rank = int(found["rank"])
-        if found["rank"] and int(found["rank"]) != self.rank:
+        if is_counted or (found["rank"] and int(found["rank"]) != self.rank):
             return
         before, after = parse_number(found["before"]), parse_number(found["after"])
         if found["kept"]:
@@ -114,6 +124,12 @@ class DeepSpeed(Format):
         elif after is not None and after != self.scale:
             self.scale = after
             log.note(line, {LOSS_SCALE: after})
+
+    def _read_kept(self, scale: float | None, line: Line, log: Log) -> None:
+        """The unfused optimizer may give no other word of a skip, and gives it on every rank."""
+        if not self.skips_announced and self.overflowed_at != self.kept_at:
+            self.kept_at = self.overflowed_at
+            log.overflow(line, scale, scale, single=True)
 
     def _read_step(self, step: int, skipped: int, line: Line, log: Log) -> None:
         self.engine_logs = True
@@ -148,5 +164,5 @@ class DeepSpeed(Format):
         elif _SOURCE.search(line.text) and LOSS not in body:
             self.engine_logs = True
         else:
-            return body.startswith(("Grad overflow on", "No Grad overflow", "Setting ds_accel"))
+            return body.startswith(("No Grad overflow", "Setting ds_accel"))
         return True

@@ -3,7 +3,9 @@
 import re
 from functools import lru_cache
 
-from monitor.formats.names import common_names, with_common_names
+from msgspec import field
+
+from monitor.formats.names import FirstEvaluation, common_names
 from monitor.formats.numbers import parse_count
 from monitor.formats.text.format import Format
 from monitor.formats.text.line import EVIDENCE_CHARS, Line
@@ -54,12 +56,17 @@ class Trainer(Format):
     name = "Hugging Face Trainer"
     cues = ("{'", "*****", "steps = ", "global step", "checkpoint")
 
+    evaluation: FirstEvaluation = field(default_factory=FirstEvaluation)
+
     def read(self, line: Line, log: Log) -> bool:
         body = line.body
         if found := _DICT.search(body):
             return self._read_dict(found, line, log)
         if found := _BANNER.search(body):
-            _read_banner((found[1] or found[2]).lower(), line, log)
+            word = (found[1] or found[2]).lower()
+            if word == "training":
+                self.evaluation = FirstEvaluation()
+            _read_banner(word, line, log)
         elif found := _TOTAL.search(body):
             log.configure(line, RunConfig(total_steps=parse_count(found[1].rstrip(",")) or None))
         elif found := _RESUMED.search(body):
@@ -98,11 +105,12 @@ class Trainer(Format):
             values.setdefault("step", numbered[1])
         step, total = _stated_step(values)
         metrics = numbers_of({k: v for k, v in values.items() if k not in _STATED_STEP})
+        named = self.evaluation.named(metrics)
         if closing:
             log.bar.confirm(line, log, relaunched=False)
             log.finish(line, step)
-        elif LOSS in metrics or (evaluation and EVAL_LOSS in with_common_names(metrics)):
-            self._take(with_common_names(metrics), step, total, line, log)
+        elif LOSS in metrics or (evaluation and EVAL_LOSS in named):
+            self._take(named, step, total, line, log)
         elif log.trainer or evaluation or _is_extra(metrics, log):
             log.note(line, {key: value for key, value in metrics.items() if key != EPOCH}, step)
         else:
