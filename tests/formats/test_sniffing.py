@@ -127,3 +127,17 @@ def test_a_users_pattern_makes_a_log_of_what_it_matches():
 @given(st.binary(max_size=40) | st.text('{}[]",:=|\n los1.-#', max_size=40).map(str.encode))
 def test_a_whole_file_always_gets_a_verdict(data):
     assert sniff("file", data, whole=True) is not None
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "adam_beta1=0.9,",
+        "    (conv1): Conv2d(256, 64, kernel_size=(1, 1), bias=False)",
+        "backbone.layers.3.attn.qkv torch.Size([768, 768])",
+        "Unfreezing backbone.layers.3.attn.qkv.weight",
+    ],
+)
+def test_a_log_may_open_with_a_long_print_of_its_arguments_or_model(line):
+    head = f"Starting\n{f'{line}{chr(10)}' * 5000}".encode()[:HEAD_BYTES]
+    assert sniff("/runs/exp3.txt", head, whole=False) is FileKind.LOG

@@ -14,6 +14,8 @@ _OF_A_PROGRAM = re.compile(
     r"^.{0,40}?\d\d:\d\d:\d\d|\b(?:info|warn(?:ing)?|debug|error)(?:\]|:| +[-|] |\|)|\.py[:\"]"
     r"|\x1b\[|\.{5} \S|^\W{0,3}(?:rank ?\d|wandb:|nccl|srun:)|\b(?:step|iter\w*|epoch)\W{1,3}\d"
     r"|\w[=:] ?-?\d[\d.e-]*+\W{1,4}\w+[=:] ?-?\d|^[\w.]*(?:namespace|arguments)\(|^\+\++ \w"
+    # What a job prints of its arguments and its model may fill all that we look at.
+    r"|^\w++=\S*,$|^ *+\([\w-]++\): \w++\(|torch\.size\(\[|\.(?:weight|bias)\b"
 )
 _OF_A_PERSON = re.compile(
     r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
