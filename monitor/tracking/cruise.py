@@ -12,7 +12,7 @@ from monitor.model.files import FileKind
 from monitor.model.signals import Fidelity, Record, Tick
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
 from monitor.tracking.attempts import Course
-from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.cadence import ENOUGH_ANCHORS
 from monitor.tracking.pace import LONGEST_TICK
 from monitor.tracking.readings import LATE_LINES, fidelity_of
 from monitor.tracking.state import Lane

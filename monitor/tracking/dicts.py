@@ -6,7 +6,8 @@ from monitor.model.events import Reading
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
-from monitor.tracking.counting import ENOUGH_ANCHORS, Counter, is_twin
+from monitor.tracking.cadence import ENOUGH_ANCHORS
+from monitor.tracking.counting import Counter, is_twin
 from monitor.tracking.readings import BESIDE_THE_BAR, Placer
 from monitor.tracking.state import Lane, Ledger
 

@@ -1,13 +1,12 @@
-"""Places each reading, bar and overflow at its step in its attempt."""
+"""Places each reading and bar at its step in its attempt."""
 
-from monitor.model.events import Overflow, Phase, Progress, Reading
+from monitor.model.events import Phase, Progress, Reading
 from monitor.model.files import FileKind
 from monitor.model.run import Attempt
-from monitor.model.signals import Fidelity, Record, Skip
-from monitor.model.stored import EventKind, RunEvent
+from monitor.model.signals import Fidelity, Record
 from monitor.model.values import COMMON_METRICS, EVAL_LOSS, LOSS, LOSS_SCALE
 from monitor.tracking.attempts import Course
-from monitor.tracking.counting import ENOUGH_ANCHORS
+from monitor.tracking.cadence import ENOUGH_ANCHORS
 from monitor.tracking.fate import FLUSH_SECONDS
 from monitor.tracking.state import Lane, Ledger, Stint
 from monitor.tracking.tellers import Tellers
@@ -104,42 +103,6 @@ class Placer:
         if not bar.sure and not attempt.trained:
             ledger.doubtful_source = lane.source_id
         self._reach(lane, attempt, ledger, step, bar, None)
-
-    def overflow(self, lane: Lane, event: Overflow) -> None:
-        self.course.catch_up(lane, event.step)
-        stint = lane.stint
-        attempt, ledger = self.course.of(lane)
-        stint.overflows += event.count
-        stint.used = True
-        count = min(event.count, stint.overflows - ledger.overflows)
-        if count <= 0:
-            return
-        self.outlet.flush()
-        ledger.overflows += count
-        self.run.overflows += count
-        step = stint.step if event.step is None else event.step
-        before, after, pending = event.scale_before, event.scale_after, self.outlet.pending
-        pending.events.append(
-            RunEvent(
-                EventKind.OVERFLOW,
-                attempt.number,
-                step,
-                event.at,
-                {"scale_before": before, "scale_after": after, "count": count, "line": event.line},
-            )
-        )
-        if after is not None:
-            scale = {LOSS_SCALE: after}
-            pending.records.append(
-                Record(scale, step, attempt.number, lane.source_id, Fidelity.PRINTED, event.at)
-            )
-        if attempt is not self.run.attempt:
-            self.state.replay_due = True
-            return
-        if after is not None:
-            self.run.loss_scale = after
-        pending.moved = pending.moved or attempt.step is None
-        self.outlet.send(Skip(before, after, count, step, attempt.number, event.at, event.line))
 
     def show_life(self, lane: Lane, attempt: Attempt, ledger: Ledger, line: str) -> None:
         """A training loss shows progress even when nothing tells its step."""

@@ -9,7 +9,8 @@ from monitor.model.events import Failure
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
 from monitor.tracking.axis import Axis
-from monitor.tracking.counting import Cadence, Counter
+from monitor.tracking.cadence import Cadence
+from monitor.tracking.counting import Counter
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.pace import Pace
 

@@ -29,8 +29,10 @@ from monitor.tracking.cruise import Cruise
 from monitor.tracking.dicts import DictPlacer
 from monitor.tracking.fate import FLUSH_SECONDS
 from monitor.tracking.frontier import Frontier
+from monitor.tracking.overflows import place_overflow
 from monitor.tracking.readings import Placer
 from monitor.tracking.state import Authority, Lane, Stint, TrackerState
+from monitor.tracking.state_files import unread_history
 from monitor.tracking.yields import Outlet, Yield
 
 NO_FILE = 0
@@ -109,16 +111,9 @@ class Tracker:
         if not steps:
             self._fold(lane, events, Authority.CONFIG_FILE)
             return
-        newest = self._author_of_state(max(steps), live=live)
-        read_to = [ledger.state_step for ledger in self.state.ledgers]
-        for event in events:
-            step = event.step if isinstance(event, Reading) else None
-            number = newest if step is None else self._attempt_that_took(step, newest)
-            if step is None or step > read_to[number - 1]:
-                lane.stint = Stint(number)
-                self._fold(lane, [event], Authority.STATE_FILE)
-                ledger = self.state.ledgers[number - 1]
-                ledger.state_step = max(ledger.state_step, -1 if step is None else step)
+        for attempt, event in unread_history(self.course, events, max(steps), live=live):
+            lane.stint = Stint(attempt)
+            self._fold(lane, [event], Authority.STATE_FILE)
 
     def end(self, ending: Failure | Finish) -> None:
         """The job is gone, by the word of the operating system or the scheduler."""
@@ -206,7 +201,7 @@ class Tracker:
         self._set_clocks(lane, event)
         match event:
             case Overflow():
-                self._placer.overflow(lane, event)
+                place_overflow(self.course, lane, event)
             case Activity():
                 self._fold_activity(lane, event)
             case Saved():
@@ -265,25 +260,6 @@ class Tracker:
         for attempt, ledger in zip(self.run.attempts, self.state.ledgers, strict=True):
             self.dicts.revise(attempt, ledger)
         self.state.replay_due |= schedule_changed and LOSS in self.state.frontier.last
-
-    def _author_of_state(self, step: int, *, live: bool) -> int:
-        """The attempt that wrote a state file at this step."""
-        ledger = self.state.ledgers[-1]
-        later = self._arrival.written > (ledger.progress_written or 0) + FLUSH_SECONDS
-        if live and later and step < ledger.state_step and not self.state.lanes:
-            self.course.begin(None)
-        for attempt in reversed(self.run.attempts):
-            if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
-                return attempt.number
-        return self.run.attempt.number
-
-    def _attempt_that_took(self, step: int, newest: int) -> int:
-        """A state file's history reaches back through the attempts that it was resumed from."""
-        for attempt in reversed(self.run.attempts[1:newest]):
-            took_part = attempt.trained or attempt.number == newest
-            if took_part and step > (attempt.resumed_from or 0):
-                return attempt.number
-        return 1
 
 
 def _schedule(config: RunConfig) -> RunConfig:
