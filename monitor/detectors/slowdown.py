@@ -115,7 +115,7 @@ class Slowdown(Detector[SlowdownState]):
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Miscounted):
             if self.state.spell and self.state.spell.told:
-                self.clear("That bar was not counting training steps.")
+                self.clear("That counter was not counting training steps.")
             self.state = SlowdownState()
 
     def settle(self, run: RunState) -> None:

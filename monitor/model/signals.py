@@ -69,7 +69,7 @@ class Began(Struct):
 
 
 class Miscounted(Struct):
-    """The attempt's ticks so far came from a bar that was counting something else."""
+    """The attempt's ticks so far came from a bar or a file that was counting something else."""
 
 
 class Failed(Struct):

@@ -97,6 +97,20 @@ class Course:
             self.state.pace = Pace(began_at=self.state.pace.began_at)
             self.outlet.send(Miscounted())
 
+    def take_back_steps(self, lane: Lane, console: Lane) -> None:
+        """The file's counter has proved not to be the run's, which it may have led."""
+        attempt, ledger = self.of(console)
+        step = console.stint.step
+        if ledger.progress_source != lane.source_id or (step or 0) >= (attempt.step or 0):
+            return
+        self.outlet.flush()
+        attempt.step = ledger.stated_step = step
+        ledger.progress_source = console.source_id
+        self.state.pace = Pace(began_at=self.state.pace.began_at)
+        self.outlet.send(Miscounted())
+        self.fate.date_failure(attempt, step)
+        self.finish_if_done(attempt, None)
+
     def confirm_training(self, attempt: Attempt, first_step: int | None) -> None:
         self.outlet.flush()
         attempt.trained = True

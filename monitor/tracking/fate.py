@@ -53,7 +53,11 @@ class Fate:
 
     def failed_after(self, attempt: Attempt, step: int) -> None:
         """The attempt had got further than was shown when its error came."""
-        if attempt.failure is None or step <= (attempt.step or 0):
+        if step > (attempt.step or 0):
+            self.date_failure(attempt, step)
+
+    def date_failure(self, attempt: Attempt, step: int | None) -> None:
+        if attempt.failure is None:
             return
         self._outlet.flush()
         attempt.step = attempt.failure_step = step

@@ -26,12 +26,13 @@ def fidelity_of(lane: Lane) -> Fidelity:
 class Placer:
     def __init__(self, course: Course) -> None:
         self.course, self.state, self.run = course, course.state, course.run
-        self.outlet, self.tellers = course.outlet, Tellers(course.state)
+        self.outlet, self.tellers = course.outlet, Tellers(course)
 
     def stated(self, lane: Lane, reading: Reading, step: int) -> None:
         if lane.kind is FileKind.TABLE and self._is_known_row(lane, reading, step):
             return
         if lane.is_off_axis:
+            self.outlet.pending.moved |= LOSS in reading.metrics
             self.keep(lane, reading, None, fidelity_of(lane))
             return
         metrics = reading.metrics

@@ -11,6 +11,7 @@ from monitor.model.run import RunState
 from monitor.tracking.axis import Axis
 from monitor.tracking.cadence import Cadence
 from monitor.tracking.counting import Counter
+from monitor.tracking.descent import Descent
 from monitor.tracking.frontier import Frontier
 from monitor.tracking.pace import Pace
 
@@ -40,6 +41,7 @@ class Stint(Struct, omit_defaults=True):
     """Log time minus the bar's elapsed time."""
     elapsed: float | None = None
     axis: Axis = field(default_factory=Axis)
+    descent: Descent = field(default_factory=Descent)
     told: set[str] = set()
     """The judged metrics that it has given."""
     # A file's n-th dict, overflow or stepless reading is a copy if another file has given n.
@@ -135,7 +137,7 @@ class TrackerState(Struct):
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
     told_twice: bool = False
-    """Stored values have proved to be copies, which are to be taken out once all is read."""
+    """Stored values are or may be copies, which are to be taken out once all is read."""
     counts_batches: bool = False
     """The run's steps are batches, several to each of the optimizer's steps."""
 

@@ -12,21 +12,27 @@ from msgspec import structs
 from monitor.model.files import FileKind
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
+from monitor.tracking.attempts import Course
 from monitor.tracking.frontier import JUDGED
-from monitor.tracking.state import Lane, Ledger, TrackerState
+from monitor.tracking.state import Lane, Ledger, Stint
 
 _ENOUGH_LOSSES = 3
+_MORE_THAN_A_LAG = 4
+"""A file that is written in bursts may be at half of another's step, but hardly at a quarter."""
 
 
 class Tellers:
-    def __init__(self, state: TrackerState) -> None:
-        self._state = state
+    def __init__(self, course: Course) -> None:
+        self._course, self._state = course, course.state
 
     def note(self, lane: Lane, record: Record) -> None:
         """The first file to give a metric with steps becomes its teller."""
         ledger, stint, metrics = self._ledger(record), lane.stint, record.metrics
-        if record.step is not None and EPOCH in metrics and record.fidelity is not Fidelity.COUNTED:
-            stint.axis.see(record.step, metrics[EPOCH])
+        if record.step is not None and record.fidelity is not Fidelity.COUNTED:
+            if EPOCH in metrics:
+                stint.axis.see(record.step, metrics[EPOCH])
+            if LOSS in metrics:
+                stint.descent.see(record.step, metrics[LOSS])
         for name in JUDGED:
             if name not in metrics:
                 continue
@@ -39,6 +45,8 @@ class Tellers:
             return
         if record.step is not None:
             ledger.nan_has_step = not isfinite(loss)
+            if ledger.tellers[LOSS] != lane.source_id and not self._course.arrival.live:
+                self._state.told_twice |= self._may_start_over(record.step, loss)
         if record.step is None and not (isfinite(loss) or ledger.nan_has_step):
             ledger.first_with_nan = lane.source_id
         elif lane.source_id == ledger.first_with_nan or not isfinite(loss):
@@ -46,9 +54,12 @@ class Tellers:
 
     def note_all(self, lane: Lane, records: Sequence[Record]) -> None:
         """The same for many with steps, which the frontier has admitted."""
-        told = lane.stint.told
-        has_epochs = lane.stint.axis.epoch is not None
-        has_news = has_epochs or not told.issuperset(self._state.frontier.last)
+        stint = lane.stint
+        has_news = (
+            stint.axis.epoch is not None
+            or not stint.told.issuperset(self._state.frontier.last)
+            or any(stint.descent.has_room_at(record.step or 0) for record in records[-1:])
+        )
         for record in records if has_news else records[-1:]:
             self.note(lane, record)
 
@@ -69,7 +80,7 @@ class Tellers:
         return structs.replace(record, metrics=own)
 
     def is_out_of_order(self, record: Record) -> bool:
-        """The detectors have heard of later values than this from a file with no steps."""
+        """The detectors are to hear of it only in a replay, among another file's values."""
         first_with_nan = self._ledger(record).first_with_nan
         return self._state.told_twice or first_with_nan not in (None, record.source_id)
 
@@ -83,11 +94,19 @@ class Tellers:
         told_twice, state.told_twice = state.told_twice, False
         return told_twice
 
+    def _may_start_over(self, step: int, loss: float) -> bool:
+        """It goes on from the console's last step, far higher. Only the rest can show why."""
+        console, judged_to = self._state.console_with_losses(), self._state.frontier.last.get(LOSS)
+        if console is None or console.stint.loss_steps[-1] != judged_to:
+            return False
+        return step > judged_to and console.stint.descent.has_been_under(loss)
+
     def _set_aside(self, lane: Lane, console: Lane) -> None:
         lane.is_off_axis = self._state.told_twice = True
         self._state.counts_batches |= console.stint.axis.outruns(lane.stint.axis)
         for ledger in self._state.ledgers:
             ledger.tellers |= dict.fromkeys(console.stint.told, console.source_id)
+        self._course.take_back_steps(lane, console)
 
     def _ledger(self, record: Record) -> Ledger:
         return self._state.ledgers[record.attempt - 1]
@@ -98,4 +117,13 @@ def _has_another_axis(lane: Lane, console: Lane) -> bool:
     if lane.is_off_axis or stint.step is None:
         return False
     by_epoch = len(stint.loss_steps) >= _ENOUGH_LOSSES and axis.has_only_epochs_up_to(stint.step)
-    return by_epoch or axis.outruns(stint.axis)
+    return by_epoch or axis.outruns(stint.axis) or _counts_in_other_units(stint, console.stint)
+
+
+def _counts_in_other_units(one: Stint, other: Stint) -> bool:
+    """Samples, say, or calls to the logger: one fall of the loss takes far more of them."""
+    if one.attempt != other.attempt or not one.loss_steps:
+        return False
+    few, many = sorted((one, other), key=lambda stint: stint.loss_steps[-1])
+    is_far = many.loss_steps[-1] >= _MORE_THAN_A_LAG * few.loss_steps[-1]
+    return is_far and few.descent.is_ahead_of(many.descent)

@@ -97,6 +97,50 @@ def test_an_event_file_that_counts_epochs_stays_out_of_the_batches_curve(tmp_pat
     assert run["alerts"] == []
 
 
+def step_lines(steps, nan_from=math.inf):
+    losses = ((step, math.nan if step >= nan_from else loss_at(step / 4)) for step in steps)
+    return "".join(f"step {step}/2000 loss {loss:.4f}\n" for step, loss in losses)
+
+
+def in_units(steps, units_a_step, nan_from=math.inf):
+    return scalars(
+        (round(step * units_a_step), math.nan if step >= nan_from else loss_at(step / 4))
+        for step in steps
+    )
+
+
+@pytest.mark.parametrize("units_a_step", [0.1, 32, 500_000])
+@pytest.mark.parametrize("nan_from", [1450, math.inf])
+@pytest.mark.parametrize("pieces", [1, 4])
+def test_an_event_file_in_other_units_is_no_second_fall(tmp_path, units_a_step, nan_from, pieces):
+    folder, database = tmp_path / "job", tmp_path / "runs.db"
+    steps = range(10, 2001, 10)
+    for start in range(0, 200, 200 // pieces):
+        piece = steps[start : start + 200 // pieces]
+        append(folder / "train.log", step_lines(piece, nan_from))
+        append(folder / EVENTS, in_units(piece, units_a_step, nan_from))
+        read_what_is_there(folder, database)
+    [run] = scanned(folder, database=database)
+    assert (run["state"], run["step"], run["metrics"]["loss"]["count"]) == ("finished", 2000, 200)
+    alerts = [(alert["kind"], alert["step"]) for alert in run["alerts"]]
+    assert alerts == ([("nan", 1450)] if nan_from == 1450 else [])
+
+
+def test_a_crash_keeps_the_consoles_step_beside_a_count_of_samples(tmp_path):
+    steps = range(10, 1001, 10)
+    error = 'Traceback (most recent call last):\n  File "t.py", line 1\nValueError: no\n'
+    run = run_of(tmp_path, {"train.log": step_lines(steps) + error, EVENTS: in_units(steps, 32)})
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("crash", 1000)]
+
+
+def test_a_climb_that_only_the_event_file_has_reached_is_still_told(tmp_path):
+    climb = scalars((step, 9 + step / 100) for step in range(410, 2001, 10))
+    steps = range(10, 401, 10)
+    run = run_of(tmp_path, {"train.log": step_lines(steps), EVENTS: in_units(steps, 1) + climb})
+    assert run["step"] == 2000
+    assert ("divergence", "firing") in [(a["kind"], a["state"]) for a in run["alerts"]]
+
+
 @pytest.mark.parametrize("accumulated", [1, 2, 3])
 def test_lightnings_table_joins_its_bar_only_if_both_count_alike(tmp_path, accumulated):
     rows = "".join(
