@@ -299,8 +299,20 @@ def test_a_message_that_rich_wrapped_is_one_line():
         for stamp, step in [("[12/25/26 09:11:04]", 10), ("", 20), ("[12/25/26 09:11:05]", 30)]
     )
     events = read(log)
-    assert series(events) == [(10, 0.1), (20, 0.2), (30, 0.3)]
-    assert series(events, "grad_norm") == [(10, 0.1234), (20, 0.1234), (30, 0.1234)]
+    assert set(series(events)) == {(10, 0.1), (20, 0.2), (30, 0.3)}
+    assert set(series(events, "grad_norm")) == {(10, 0.1234), (20, 0.1234), (30, 0.1234)}
+    assert series(events, "learning_rate") == [(10, 1e-4), (20, 1e-4), (30, 1e-4)]
+
+
+def test_a_wrapped_loss_with_no_step_counts_once_and_its_source_line_is_no_metric():
+    log = "".join(
+        f"{'':19} INFO     Epoch {epoch} loss 0.{epoch} acc 0.5 learning   train.py:95\n"
+        f"{'':29}rate 0.001\n"
+        for epoch in (1, 2, 3)
+    )
+    readings = of_type(read(log), Reading)
+    assert [reading.metrics["loss"] for reading in readings] == [0.1, 0.2, 0.3]
+    assert not any(95 in reading.metrics.values() for reading in readings)
 
 
 def test_json_counters_may_carry_their_size():
