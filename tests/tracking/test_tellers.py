@@ -162,3 +162,14 @@ def test_a_lightning_checkpoint_from_after_a_nan_is_not_the_last_good(tmp_path, 
     run = run_of(tmp_path, files | {"train.log": lightning_bar(4, nan_from=75)})
     assert run["last_good_checkpoint"] == names[1]
     assert [alert["kind"] for alert in run["alerts"]] == ["nan"]
+
+
+def test_a_checkpoint_keeps_its_batch_when_it_is_seen_again(tmp_path):
+    folder, database = tmp_path / "job", tmp_path / "runs.db"
+    log, name = lightning_bar(4, nan_from=110), "epoch=3-step=34.ckpt"
+    cut = log.index("\rEpoch 3:  50%")
+    append(folder / "checkpoints" / name, torch_zip())
+    for piece in (log[:cut], log[cut:]):
+        append(folder / "train.log", piece)
+        [run] = scanned(folder, database=database)
+    assert run["last_good_checkpoint"] == name
