@@ -106,7 +106,8 @@ class Divergence(Detector[DivergenceState]):
         for climb in (state.climb, state.far):
             routine = (state.best or 0) + _FAR * state.passing_rise
             # A finished run has no time left in which to heal.
-            blocks = _FEW_BLOCKS - (run.attempt.finished and climb is state.far)
+            is_too_late = run.attempt.finished and climb is state.far
+            blocks = _FEW_BLOCKS - 1 if is_too_late else _FEW_BLOCKS
             if climb and climb.levels[-1] > routine and self._is_staying_up(climb, blocks):
                 state.climb = climb
                 self._tell(climb, None)

@@ -99,7 +99,8 @@ class DeepSpeed(Format):
         ]
 
     def _read_overflow(self, found: re.Match[str], line: Line, log: Log) -> None:
-        is_counted = not self.skips_announced and self.kept_at == self.overflowed_at is not None
+        was_kept = self.kept_at is not None and self.kept_at == self.overflowed_at
+        is_counted = was_kept and not self.skips_announced
         self.skips_announced = True
         if found["rank"] and self.rank is None:
             self.rank = int(found["rank"])
