@@ -69,7 +69,9 @@ class Course:
 
     def launch(self, lane: Lane, event: Launch) -> None:
         attempt, ledger = self.of(lane)
-        if ledger.failure_source == lane.source_id and self.fate.was_shrugged_off(attempt):
+        if self._is_held_back_opening(lane, event):
+            lane.stint.used = False
+        elif ledger.failure_source == lane.source_id and self.fate.was_shrugged_off(attempt):
             self.fate.survive(attempt)
             lane.stint.used = False
         behind = self.arrival.live and attempt is not self.run.attempt
@@ -82,6 +84,14 @@ class Course:
         if event.resumed_from is not None and not (lane.stint.used or is_known):
             self.outlet.flush()
             attempt.resumed_from, ledger.leapt = event.resumed_from, event.leapt
+
+    def _is_held_back_opening(self, lane: Lane, event: Launch) -> bool:
+        """A job that prints little dies with all of it in the buffer, from its first line on."""
+        attempt, _ = self.of(lane)
+        if attempt.trained or attempt.failure is None or attempt.failure.final:
+            return False
+        is_printed = event.at is None and lane.stint.bar is None
+        return is_printed and self.arrival.live and self.fate.is_last_flush(lane.source_id, attempt)
 
     def forget_doubtful_bar(self, lane: Lane) -> None:
         attempt, ledger = self.of(lane)

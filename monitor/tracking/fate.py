@@ -44,7 +44,7 @@ class Fate:
             attempt.failure_step = attempt.step if attempt.trained else None
             ledger.failure_source, ledger.failure_written = source_id, written
             ledger.failure_clock, ledger.outlived_at = self._state.pace.seconds, None
-            ledger.chars_since_failure = 0
+            ledger.chars_since_failure, ledger.failed_in_training = 0, attempt.trained
         attempt.failure = failure
         if known is None or known.line != failure.line:
             self._note_error(attempt, failure)
@@ -87,11 +87,10 @@ class Fate:
         """The attempt, which has a failure, has got further."""
         ledger, written = self._ledger(attempt), self._arrival.written
         since = written - ledger.failure_written
-        if attempt.failure and attempt.failure.uncaught and source_id == ledger.failure_source:
-            ledger.chars_since_failure += len(line)
-            if since <= FLUSH_SECONDS and ledger.chars_since_failure <= BUFFER_CHARS:
-                self.failed_after(attempt, step or 0)
-                return
+        ledger.chars_since_failure += len(line) if source_id == ledger.failure_source else 0
+        if self.is_last_flush(source_id, attempt):
+            self.failed_after(attempt, step or 0)
+            return
         # One burst of steps may be a buffer's last flush; a second shows life.
         twice = ledger.outlived_at is not None and written > ledger.outlived_at + 1
         if source_id == ledger.failure_source or twice or since > TEARDOWN_SECONDS:
@@ -100,6 +99,14 @@ class Fate:
         self.failed_after(attempt, step or 0)
         if ledger.outlived_at is None and since > 0:
             ledger.outlived_at = written
+
+    def is_last_flush(self, source_id: int, attempt: Attempt) -> bool:
+        """Whether the line in hand may have been printed before the uncaught error above it."""
+        failure, ledger = attempt.failure, self._ledger(attempt)
+        if failure is None or not failure.uncaught or source_id != ledger.failure_source:
+            return False
+        is_soon = self._arrival.written - ledger.failure_written <= FLUSH_SECONDS
+        return is_soon and ledger.chars_since_failure <= BUFFER_CHARS
 
     def is_past_shutdown(self, attempt: Attempt, step: int, at: float | None) -> bool:
         """Whether this step comes too long after a final notice to be of the same launch."""
@@ -120,7 +127,10 @@ class Fate:
     def finish(self, source_id: int, attempt: Attempt, event: Finish) -> None:
         ledger = self._ledger(attempt)
         later = self._arrival.written > ledger.failure_written + FLUSH_SECONDS
-        if source_id == ledger.failure_source or later:
+        # At rest, a whole run below an error is as likely to be the next launch.
+        is_one_launch = self._arrival.live or ledger.failed_in_training
+        is_flushed = is_one_launch and self.is_last_flush(source_id, attempt)
+        if (source_id == ledger.failure_source or later) and not is_flushed:
             self.survive(attempt)
         if event.step is not None and event.step > (attempt.step or 0):
             attempt.step = ledger.stated_step = event.step

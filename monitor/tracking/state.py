@@ -101,6 +101,7 @@ class Ledger(Struct, omit_defaults=True):
     failure_written: float = 0.0
     failure_clock: float = 0.0
     """How long the attempt had trained by then."""
+    failed_in_training: bool = False
     chars_since_failure: int = 0
     """In the lines of its file that showed steps."""
     outlived_at: float | None = None

@@ -209,3 +209,11 @@ def test_a_step_seconds_after_an_uncaught_error_shows_that_only_a_helper_died(st
     stage.write("train.log", megatron_log(1, 20)).up().write("train.log", error).wait(6)
     stage.write("train.log", megatron_log(21, 21)).wait(60)
     assert (stage.outcome(), stage.sent()) == (("running", 1, 21), [])
+
+
+@pytest.mark.parametrize("ending", ["", "Training complete.\n"])
+def test_a_short_output_that_all_follows_its_traceback_is_no_relaunch(stage, ending):
+    error = TRACEBACK.replace("in <module>", "in _run_module_as_main")
+    stage.write("train.log", "WARNING: no GPU was found\n").up().wait(30)
+    stage.write("train.log", f"{error}Starting training\n{loop_log(1, 60)}{ending}").wait(60)
+    assert stage.outcome() == ("failed", 1, 60)

@@ -300,3 +300,20 @@ def test_a_crash_in_err_is_after_the_last_step_in_out(tmp_path):
     err = "".join(bar(count, 50) for count in range(30)) + "\n" + OOM
     alerts = run_of(tmp_path, {"job.err": err, "job.out": loop_log(1, 120)})["alerts"]
     assert [(alert["kind"], alert["step"]) for alert in alerts] == [("crash", 120)]
+
+
+def test_a_finish_line_that_sat_in_the_buffer_does_not_hide_a_failed_save(tmp_path):
+    log = loop_log(1, 200) + UNCAUGHT["python -m"] + loop_log(201, 300) + "Training complete.\n"
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["state"], run["cause"], run["step"]) == ("failed", "out_of_memory", 300)
+
+
+def test_a_whole_run_below_an_uncaught_error_is_believed_at_rest(tmp_path):
+    log = UNCAUGHT["python -m"] + loop_log(1, 100) + "Training complete.\n"
+    assert run_of(tmp_path, {"train.log": log})["state"] == "finished"
+
+
+def test_a_helper_process_that_dies_near_the_end_is_no_crash(tmp_path):
+    error = "Process uploader:\n" + TRACEBACK.replace("in <module>", "in _bootstrap")
+    run = run_of(tmp_path, {"train.log": loop_log(1, 950) + error + loop_log(951, 1000)})
+    assert (run["state"], run["alerts"]) == ("finished", [])

@@ -29,8 +29,8 @@ _CLEAN_UP = re.compile(
     r", in (?:_run_finalizers|__del__|_exitfunc|_bootstrap_inner|_serve|_feed)$"
     r"|resource_tracker\.py"
 )
-# Only a traceback that nothing caught reaches back to these, or gets torch's rank prefix.
-_OUTERMOST = re.compile(r", in (?:_run_module_as_main|_bootstrap)$")
+# Only a traceback that nothing caught reaches back to this, or gets torch's rank prefix.
+_OUTERMOST = ", in _run_module_as_main"
 _TORCH_HOOK = re.compile(r"\[rank\d{1,6}\]: Traceback")
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
@@ -124,7 +124,7 @@ class Tracebacks(Format):
         if not indented:
             return False
         traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
-        traceback.uncaught = traceback.uncaught or bool(_OUTERMOST.search(body[-200:]))
+        traceback.uncaught = traceback.uncaught or body.endswith(_OUTERMOST)
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
         # A Megatron line from a rank that still trains begins with a blank too.
