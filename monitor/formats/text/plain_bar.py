@@ -50,6 +50,8 @@ def skim_plain_bar(data: bytes, start: int, end: int, total: int, log: Log) -> i
             length, match = fits, _row(total, fits).match
         if not (row := match(data, start, end)):
             break
+        if data.find(b"\n", start, row.end(1)) >= 0:
+            break  # a torn drawing, which the pattern would join to the lines below it
         drawn, digits, hours, minutes, _, printed = row.groups()
         if not printed and row.end() == end and data.count(b"\r", start, end) < length:
             start = ~start

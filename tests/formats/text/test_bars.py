@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.formats.text import TextParser
-from monitor.model.events import Activity, Finish, Launch, Phase, Progress, Reading, Saved
+from monitor.model.events import Activity, Failure, Finish, Launch, Phase, Progress, Reading, Saved
 from tests.support.text_logs import WIPE, bar, of_type, read, series, steps, traceback, trainer_log
 
 CLOSING = "{'train_runtime': 40.0, 'train_loss': 0.5, 'epoch': 1.0}\n"
@@ -175,3 +175,9 @@ def test_bare_losses_between_unlabelled_bars_are_one_launch():
     events = read("".join(f"{epoch}\nTrain loss: 0.{n}\n" for n in (9, 8, 7)))
     assert steps(events)[-1] == 90
     assert not launches_after_training(events)
+
+
+def test_a_torn_drawing_does_not_swallow_the_line_below_it():
+    before = "".join(bar(count, 900) for count in range(200))
+    log = f"{before}\r 22%|██\nKilled\n{bar(201, 900)}{bar(202, 900)}\r"
+    assert [failure.line for failure in of_type(read(log), Failure)] == ["Killed"]
