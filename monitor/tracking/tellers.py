@@ -54,13 +54,14 @@ class Tellers:
 
     def note_all(self, lane: Lane, records: Sequence[Record]) -> None:
         """The same for many with steps, which the frontier has admitted."""
-        stint = lane.stint
-        has_news = (
-            stint.axis.epoch is not None
-            or not stint.told.issuperset(self._state.frontier.last)
-            or any(stint.descent.has_room_at(record.step or 0) for record in records[-1:])
+        if not records:
+            return
+        stint, last = lane.stint, records[-1]
+        shows_its_axis = last.fidelity is not Fidelity.COUNTED and (
+            stint.axis.epoch is not None or stint.descent.has_room_at(last.step or 0)
         )
-        for record in records if has_news else records[-1:]:
+        has_news = shows_its_axis or not stint.told.issuperset(self._state.frontier.last)
+        for record in records if has_news else [last]:
             self.note(lane, record)
 
     def without_copies(self, record: Record) -> Record:
