@@ -14,6 +14,7 @@ from monitor.daemon.vigil import Vigil
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileSeen, Sighting
 from monitor.model.paths import is_within
+from monitor.model.run import CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.collector import Collector
 from monitor.pipeline.reader import Reader
@@ -186,9 +187,12 @@ class Collecting:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
         paths = [file.path for run_id in due for file in collector.files_of(run_id)]
-        for ended in filter(self._vigil.is_gone, (collector.roster.runs[each] for each in due)):
-            job = ended.job
-            paths += [*self._target.paths, *self._outputs] if job.pinned else [job.folder]
+        for doubted in (collector.roster.runs[run_id] for run_id in due):
+            saves = doubted.state.checkpoints.values()
+            paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
+            if self._vigil.is_gone(doubted):
+                job = doubted.job
+                paths += [*self._target.paths, *self._outputs] if job.pinned else [job.folder]
         collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
         collector.read_all_but_big_files()
         for run_id in due:

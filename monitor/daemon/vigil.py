@@ -26,6 +26,8 @@ DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0
 """The answer right after a save may be one that was cached during it."""
 REPORT_SECONDS = 0.5
+LAST_SAVE_SECONDS = 5.0
+"""A crash may be read before the next look at a save that ended just ahead of it."""
 _ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
 
 
@@ -121,11 +123,19 @@ class Vigil(Oversight):
             self._look_again(watch, now + REPORT_SECONDS)
             return
         run.judge.watch(live, run.state)
-        if run.is_firing(Kind.STALL) or run.is_firing(Kind.CRASH):
-            run.tracker.abandon_saves()
+        self._give_up_on_saves(run, watch, now)
         patience = run.judge.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
         self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
+
+    def _give_up_on_saves(self, run: WatchedRun, watch: Watch, now: float) -> None:
+        if run.is_firing(Kind.CRASH) and watch.failed is not None:
+            if now < (settled := watch.failed + LAST_SAVE_SECONDS):
+                self._look_again(watch, settled)
+            else:
+                run.tracker.abandon_saves()
+        elif run.is_firing(Kind.STALL):
+            run.tracker.abandon_saves()
 
     def _look_again(self, watch: Watch, when: float) -> None:
         watch.due = min(watch.due, when)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.support import event_files
+from tests.support import checkpoints, event_files
 from tests.support.logs import (
     TIME_LIMIT,
     TRACEBACK,
@@ -217,3 +217,15 @@ def test_a_short_output_that_all_follows_its_traceback_is_no_relaunch(stage, end
     stage.write("train.log", "WARNING: no GPU was found\n").up().wait(30)
     stage.write("train.log", f"{error}Starting training\n{loop_log(1, 60)}{ending}").wait(60)
     assert stage.outcome() == ("failed", 1, 60)
+
+
+@pytest.mark.parametrize(("completed", "sent"), [(True, []), (False, ["checkpoint_corrupt"])])
+def test_a_save_that_was_last_seen_half_done_gets_another_look_after_a_crash(
+    stage, completed, sent
+):
+    stage.write("train.log", megatron_log(1, 20)).up()
+    stage.write("checkpoint-20/model.safetensors", checkpoints.safetensors()).wait(1)
+    stage.write("train.log", TIME_LIMIT).wait(1)
+    for name, content in checkpoints.trainer_files(20).items() if completed else ():
+        stage.write(f"checkpoint-20/{name}", content, mode="wb")
+    assert stage.wait(1).wait(5).sent() == ["crash", *sent]
