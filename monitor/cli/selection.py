@@ -1,10 +1,11 @@
 """How a run is named on the command line."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from typer import Argument
+
+from monitor.model.globs import matches
 
 Runs = Annotated[
     list[str] | None,
@@ -18,5 +19,4 @@ def is_chosen(run_id: int | None, name: str | None, wanted: Sequence[str]) -> bo
 
 
 def is_named(name: str | None, glob: str) -> bool:
-    # A name such as `sweep[3]` does not match itself as a glob.
-    return name is not None and (name == glob or fnmatchcase(name, glob))
+    return name is not None and matches(glob, name)

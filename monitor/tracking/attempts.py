@@ -104,8 +104,7 @@ class Course:
         stint.step = stint.bar = stint.elapsed = stint.clock_offset = None
         stint.bar_is_new = False
         if attempt is self.run.attempt:
-            self.state.pace = Pace(began_at=self.state.pace.began_at)
-            self.outlet.send(Miscounted())
+            self._forget_pace()
 
     def take_back_steps(self, lane: Lane, console: Lane) -> None:
         """The file's counter has proved not to be the run's, which it may have led."""
@@ -116,10 +115,14 @@ class Course:
         self.outlet.flush()
         attempt.step = ledger.stated_step = step
         ledger.progress_source = console.source_id
-        self.state.pace = Pace(began_at=self.state.pace.began_at)
-        self.outlet.send(Miscounted())
+        self._forget_pace()
         self.fate.date_failure(attempt, step)
         self.finish_if_done(attempt, None)
+
+    def _forget_pace(self) -> None:
+        """It was measured on steps that were not the run's."""
+        self.state.pace = Pace(began_at=self.state.pace.began_at)
+        self.outlet.send(Miscounted())
 
     def confirm_training(self, attempt: Attempt, first_step: int | None) -> None:
         self.outlet.flush()

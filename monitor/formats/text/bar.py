@@ -86,10 +86,9 @@ def split_after_bars(text: str) -> Iterator[str]:
 def parse_bar(text: str, *, nested: bool = False) -> Bar | None:
     if found := _TQDM.search(text):
         head = text[max(0, found.start() - _LABEL_CHARS) : found.start()]
-        counts = _COUNT.search(head, max(0, len(head) - _COUNT_CHARS))
         if ignite := _IGNITE.search(head):
             label, (count, total, postfix) = head[: ignite.start()], ignite.groups()
-        elif counts:
+        elif counts := _COUNT.search(head, max(0, len(head) - _COUNT_CHARS)):
             head = head[: counts.start()]
             margin = _PERCENT.search(head)
             label = head[: margin.start()] if margin else head
