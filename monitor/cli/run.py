@@ -48,8 +48,8 @@ def run(
 ) -> None:
     """Start a job and watch it. Its input, output, signals and exit code pass through."""
     from monitor import relay
+    from monitor.grouping.layout import SHARED, run_name
     from monitor.settings import load_settings
-    from monitor.tracking.layout import SHARED, run_name
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
     given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}

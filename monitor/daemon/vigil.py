@@ -9,6 +9,7 @@ from monitor.daemon.clock import AwakeClock
 from monitor.daemon.endings import ending_of
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.moves import Moves
+from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
@@ -20,7 +21,6 @@ from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
-from monitor.tracking.layout import STATE_KEY
 
 DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0

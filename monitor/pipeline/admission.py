@@ -4,6 +4,7 @@ import time
 from itertools import islice
 
 from monitor.formats import HEAD_BYTES, Unrecognised, sniff
+from monitor.grouping import layout
 from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
@@ -19,7 +20,6 @@ from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
 from monitor.store import recall
 from monitor.store.database import Database
-from monitor.tracking import layout
 
 AT_ONCE = 50
 """So many are looked at before the files already followed get their turn again."""

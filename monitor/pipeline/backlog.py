@@ -5,10 +5,10 @@ import re
 import sys
 from itertools import count
 
+from monitor.grouping import file_names, layout
 from monitor.model.files import CheckpointSeen, FileKind
 from monitor.model.paths import lineage
 from monitor.pipeline.followed_file import FollowedFile
-from monitor.tracking import kinship, layout
 
 HEAVY_BYTES = 8 * 2**20
 """A log with this much unread waits for all the lighter jobs."""
@@ -85,7 +85,7 @@ class Backlog:
         if file.kind is not FileKind.LOG or file.key in keys:
             return True
         resumes = _launch(file) in self._resumed_from
-        return resumes and any(kinship.may_follow(key, file.key) for key in keys)
+        return resumes and any(file_names.may_follow(key, file.key) for key in keys)
 
     def _postpone(self, launch: str, step: int) -> None:
         if launch in self._resumed_from:
@@ -107,7 +107,7 @@ class Backlog:
         launch = _launch(file)
         step = self._resumed_from.get(launch, 0)
         big = self._heavy.get(file.folder, set())
-        if step and any(kinship.may_follow(other.key, file.key) for other in big):
+        if step and any(file_names.may_follow(other.key, file.key) for other in big):
             big.add(file)
         heavy = self.is_heavy(file.folder, [file.key])
         turn = 1 if layout.is_copy(file.key) or layout.is_a_chore(file.key) else 0

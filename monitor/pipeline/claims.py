@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from monitor.grouping import owners
+from monitor.grouping.job import Artifact, Sort
 from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
@@ -14,8 +16,6 @@ from monitor.pipeline.skips import Skips
 from monitor.pipeline.tenure import Tenure
 from monitor.store import recall
 from monitor.store.database import Database
-from monitor.tracking import grouping
-from monitor.tracking.job import Artifact, Sort
 
 UNREAD_SECONDS = 120.0
 """A log that its folder's holder has not touched by then is one that it does not watch."""
@@ -123,7 +123,7 @@ class Claims:
 
     def _is_output(self, place: Place) -> bool:
         checkpoint = Artifact(place.folder, Sort.STATE)
-        return grouping.owner_of_artifact(self._roster.jobs, checkpoint) is not None
+        return owners.owner_of_artifact(self._roster.jobs, checkpoint) is not None
 
     def _load(self, places: set[Place]) -> None:
         if new := sorted(places - self._roster.places, key=lambda place: place.folder):

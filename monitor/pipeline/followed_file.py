@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from monitor.formats import open_parser
 from monitor.formats.parser import Parser
 from monitor.formats.patterns import UserPattern
+from monitor.grouping import layout
+from monitor.grouping.resume_point import ResumePoint
 from monitor.model.events import Event, Reading
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
 from monitor.model.stored import Source
-from monitor.tracking import layout
-from monitor.tracking.origin import Origin
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class FollowedFile:
     """What a config says, until some run turns out to be the one that it describes."""
     bytes_a_reading: int = 0
     """In the last chunk."""
-    origin: Origin | None = field(default_factory=Origin)
+    origin: ResumePoint | None = field(default_factory=ResumePoint)
     """Unknown if the file's start was read before a restart."""
     folder: str = field(init=False)
     key: str = field(init=False)

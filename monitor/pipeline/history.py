@@ -6,13 +6,13 @@ from itertools import chain, groupby, islice
 
 from sqlalchemy import Connection
 
+from monitor.grouping.job import Job
 from monitor.model.events import Failure
 from monitor.model.run import Attempt, RunState, Status
 from monitor.model.signals import Began, Record, Signal, Skip
 from monitor.model.stored import EventKind, RunEvent, SavedRun
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
 from monitor.store import recall
-from monitor.tracking.job import Job
 from monitor.tracking.state import Authority, Lane, Ledger, Stint, TrackerState
 
 BATCH = 1000

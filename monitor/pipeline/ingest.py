@@ -8,6 +8,8 @@ from collections.abc import Callable, Container, Iterable, Sequence
 
 from sqlalchemy import Connection
 
+from monitor.grouping import layout, leftovers, resumes
+from monitor.grouping.mergers import mergers
 from monitor.model.events import Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.stored import Source
@@ -16,8 +18,6 @@ from monitor.pipeline.placement import Placement
 from monitor.pipeline.roster import Roster
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.writer import Writer
-from monitor.tracking import layout, leftovers, resumes
-from monitor.tracking.mergers import mergers
 
 
 class Ingest:
@@ -110,9 +110,7 @@ class Ingest:
         if run is not None:
             file.is_backlog &= not (file.is_new and run.id in self._caught_up)
             is_console = file.kind is FileKind.LOG and not layout.is_copy(file.key)
-            file.is_outdated = not is_console and leftovers.is_left_over(
-                run.memory.tracker, run.job.likeness, events, file.seen.modified
-            )
+            file.is_outdated = not is_console and _is_left_over(run, events, file.seen.modified)
             self._attach(file, run, relaunch=self._placement.is_own_launch(file))
         return run
 
@@ -133,7 +131,8 @@ class Ingest:
     ) -> None:
         tracker, source_id, live = run.tracker, self._source(file).id, not file.is_backlog
         if file.is_outdated and not live:
-            events = leftovers.history_in(tracker.state, events)
+            first_loss_step = next(iter(tracker.state.ledgers[-1].cadence.stated), None)
+            events = leftovers.history_in(run.state, first_loss_step, events)
         if file.kind is FileKind.DOCUMENT:
             tracker.feed_document(source_id, events, written, live=live)
             return
@@ -209,6 +208,15 @@ class Ingest:
     def _all_files(self, run: WatchedRun) -> list[FollowedFile]:
         joined = (file for file in (*self.attached, *self.read_again) if file.run_id == run.id)
         return list(dict.fromkeys([*self._files_of(run.id), *joined]))
+
+
+def _is_left_over(run: WatchedRun, events: Sequence[Event], written: float) -> bool:
+    state = run.memory.tracker
+    progress = state.ledgers[-1].progress_written
+    if progress is None or not state.has_console():
+        return False
+    age, ran_for = progress - written, state.pace.seconds
+    return leftovers.is_left_over(run.state, run.job.likeness, events, age, ran_for)
 
 
 def _launch(run: WatchedRun, file: FollowedFile) -> str:

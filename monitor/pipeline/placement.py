@@ -4,6 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from posixpath import dirname
 
+from monitor.grouping import layout, owners
+from monitor.grouping.job import Artifact, Job, Sort, output_folders
+from monitor.grouping.layout import SHARED, STATE_KEY
+from monitor.grouping.loss_fingerprint import LossFingerprint
 from monitor.model.events import Event, Progress, Reading
 from monitor.model.files import CheckpointSeen, FileKind
 from monitor.pipeline.followed_file import FollowedFile
@@ -11,10 +15,6 @@ from monitor.pipeline.roster import Roster
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import NamedRun, Settings
 from monitor.store.writer import Writer
-from monitor.tracking import grouping, layout
-from monitor.tracking.job import Artifact, Job, Sort, output_folders
-from monitor.tracking.layout import SHARED, STATE_KEY
-from monitor.tracking.likeness import Likeness
 
 
 class Placement:
@@ -43,7 +43,7 @@ class Placement:
         if named is not None:
             return self._pinned_run(writer, named)
         if file.kind is FileKind.LOG:
-            job = grouping.owner_of_log(self._jobs, file.folder, file.key, file.rank)
+            job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
             if job is None and events and not self._is_aside(file, events):
                 return self._found_by_log(writer, file)
             return self._roster.runs[job.run_id] if job else None
@@ -129,11 +129,11 @@ class Placement:
     def _owner_of_artifact(
         self, writer: Writer, artifact: Artifact, root: str, file: FollowedFile | None
     ) -> WatchedRun | None:
-        job = grouping.owner_of_artifact(self._jobs, artifact)
+        job = owners.owner_of_artifact(self._jobs, artifact)
         job = job or self._found_by_artifact(writer, artifact, root, file)
         if job is None:
             return None
-        shelf = grouping.shelf_of(self._jobs, artifact)
+        shelf = owners.shelf_of(self._jobs, artifact)
         shared = len(self._jobs.at(artifact.folder)) > 1 and shelf[1] == SHARED
         if artifact.sort is not Sort.CONFIG and shelf not in job.shelves and not shared:
             job.shelves.append(shelf)
@@ -185,7 +185,7 @@ def _artifact(file: FollowedFile, events: Sequence[Event]) -> Artifact:
         sort = Sort.STATE if has_steps else Sort.CONFIG
     elif outputs and layout.is_dated(key):
         key = SHARED  # the Trainer's `runs/` lies in the output folder of one job
-    return Artifact(file.folder, sort, key, Likeness.of(events), outputs, file.rank)
+    return Artifact(file.folder, sort, key, LossFingerprint.of(events), outputs, file.rank)
 
 
 def _checkpoint_artifact(seen: CheckpointSeen) -> Artifact:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from monitor import formats
+from monitor.grouping.layout import STATE_KEY
 from monitor.model.errors import TrainmonError
 from monitor.model.files import Chunk, Cursor, FileKind, Note
 from monitor.pipeline.followed_file import FollowedFile
@@ -12,7 +13,6 @@ from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.skips import Skips
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.tracking.layout import STATE_KEY
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""

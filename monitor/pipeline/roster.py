@@ -5,13 +5,13 @@ from posixpath import basename, dirname
 
 from sqlalchemy import Connection
 
+from monitor.grouping.job import Job
+from monitor.grouping.job_index import JobIndex
 from monitor.model.stored import Place, Source
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import Settings
 from monitor.store import recall
 from monitor.store.writer import Writer
-from monitor.tracking.job import Job
-from monitor.tracking.job_index import JobIndex
 
 
 class Roster:

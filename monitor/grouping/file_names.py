@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 from functools import lru_cache
 
-from monitor.tracking import layout
+from monitor.grouping import layout
 
 _ROLE = re.compile(
     r"config|cfg|conf|args|h?params|settings|metrics?|results?|history|stats|scalars|progress"

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from itertools import product, starmap
 
+from monitor.grouping import file_names
+from monitor.grouping.job import Job
+from monitor.grouping.job_index import JobIndex
+from monitor.grouping.leftovers import FLUSH_SECONDS
 from monitor.model.run import RunState
-from monitor.tracking import kinship
-from monitor.tracking.fate import FLUSH_SECONDS
-from monitor.tracking.job import Job
-from monitor.tracking.job_index import JobIndex
 
 
 def resumed_job(jobs: JobIndex, job: Job, state_of: Callable[[Job], RunState]) -> Job | None:
@@ -43,7 +43,7 @@ def is_newest_launch(earlier: Job, state: RunState, job: Job) -> bool:
 
 def _is_beside(job: Job, other: Job) -> bool:
     theirs = other.folders if job.keys else [folder for folder, _ in other.shelves]
-    return any(starmap(kinship.are_of_successive_launches, product(job.folders, theirs)))
+    return any(starmap(file_names.are_of_successive_launches, product(job.folders, theirs)))
 
 
 def _leads_up_to(earlier: Job, state: RunState, job: Job) -> bool:
@@ -55,13 +55,13 @@ def _leads_up_to(earlier: Job, state: RunState, job: Job) -> bool:
     if earlier.keys and not job.keys:  # its log has shown the relaunch, if there was one
         return attempt.number > 1 and origin.step <= (attempt.step or 0)
     keys = earlier.keys or [earlier.first_key]
-    if not any(kinship.may_follow(key, job.first_key) for key in keys):
+    if not any(file_names.may_follow(key, job.first_key) for key in keys):
         return False
     if is_newest_launch(earlier, state, job):
         return True
     # Its last line may come a little before its last save, which is surely past half the way.
     if attempt.finished or not 0.9 * origin.step <= (attempt.step or 0) <= 2 * origin.step:
         return False
-    is_sequel = any(kinship.is_named_as_sequel(key, job.first_key) for key in keys)
+    is_sequel = any(file_names.is_named_as_sequel(key, job.first_key) for key in keys)
     is_quiet = earlier.written + FLUSH_SECONDS < job.written
     return is_quiet or attempt.failure is not None or (is_sequel and earlier.is_written_with(job))

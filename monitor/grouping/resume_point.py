@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from monitor.grouping import layout
+from monitor.grouping.loss_fingerprint import OPENING
 from monitor.model.events import Event, Launch, Progress, Reading
 from monitor.model.values import LOSS
-from monitor.tracking import layout
-from monitor.tracking.likeness import OPENING
 
 
-class Origin(Struct, omit_defaults=True):
+class ResumePoint(Struct, omit_defaults=True):
     step: int = 0
     """The one that it resumed from."""
     loaded: str | None = None

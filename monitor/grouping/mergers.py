@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from posixpath import basename
 
+from monitor.grouping import layout, owners
+from monitor.grouping.job import Job
+from monitor.grouping.job_index import JobIndex
 from monitor.model.paths import is_within
-from monitor.tracking import grouping, layout
-from monitor.tracking.job import Job
-from monitor.tracking.job_index import JobIndex
 
 
 def mergers(jobs: JobIndex, job: Job) -> Iterator[tuple[Job, Job]]:
@@ -34,7 +34,7 @@ def _owner_of_orphan(jobs: JobIndex, orphan: Job, job: Job) -> Job | None:
     if orphan.founder is None or not (job is orphan or _may_be_related(job, orphan)):
         return None
     orphan.founder.likeness = orphan.likeness
-    return grouping.owner_of_artifact(jobs, orphan.founder, orphan)
+    return owners.owner_of_artifact(jobs, orphan.founder, orphan)
 
 
 def _may_be_related(job: Job, orphan: Job) -> bool:

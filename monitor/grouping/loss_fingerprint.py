@@ -16,14 +16,14 @@ ENOUGH = 3
 _ROUND_STEPS = frozenset((10, 20, 30, 50, 100, 150, 200, 300, 500, 1000, 1500, 2000))
 
 
-class Likeness(Struct):
+class LossFingerprint(Struct):
     opening: list[float] = []
     """The first losses, for files whose steps are not known yet."""
     at_step: dict[int, float] = {}
     source_id: int | None = None
 
     @classmethod
-    def of(cls, events: Sequence[Event]) -> "Likeness":
+    def of(cls, events: Sequence[Event]) -> "LossFingerprint":
         likeness = cls()
         likeness.absorb(0, events)
         return likeness
@@ -43,22 +43,22 @@ class Likeness(Struct):
                 self.at_step = {}
         return news
 
-    def matches(self, other: "Likeness") -> bool:
+    def matches(self, other: "LossFingerprint") -> bool:
         """The very same losses, since two seeds of one script may well resemble each other."""
         return self._agrees(other, _are_same)
 
-    def resembles(self, other: "Likeness") -> bool:
+    def resembles(self, other: "LossFingerprint") -> bool:
         return self._agrees(other, _are_close)
 
-    def contradicts(self, other: "Likeness") -> bool:
+    def contradicts(self, other: "LossFingerprint") -> bool:
         pairs = self._by_step(other)
         return len(pairs) >= ENOUGH and not any(_are_close(*pair) for pair in pairs)
 
-    def _agrees(self, other: "Likeness", alike: Callable[[float, float], bool]) -> bool:
+    def _agrees(self, other: "LossFingerprint", alike: Callable[[float, float], bool]) -> bool:
         by_order = list(zip(self.opening, other.opening, strict=False))
         return _agree(by_order, alike) or _agree(self._by_step(other), alike)
 
-    def _by_step(self, other: "Likeness") -> list[tuple[float, float]]:
+    def _by_step(self, other: "LossFingerprint") -> list[tuple[float, float]]:
         steps = self.at_step.keys() & other.at_step.keys()
         return [(self.at_step[step], other.at_step[step]) for step in steps]
 

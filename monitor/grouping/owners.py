@@ -10,18 +10,21 @@ Two runs can be merged later, but a file is never taken back. So in doubt, it ha
 from collections.abc import Iterator
 from posixpath import basename, dirname
 
+from monitor.grouping import file_names, layout
+from monitor.grouping.job import Artifact, Job, Sort
+from monitor.grouping.job_index import JobIndex
+from monitor.grouping.layout import SHARED
 from monitor.model.paths import is_within, lineage
-from monitor.tracking import kinship, layout
-from monitor.tracking.job import Artifact, Job, Sort
-from monitor.tracking.job_index import JobIndex
-from monitor.tracking.layout import SHARED
 
 
 def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job | None:
     rank = jobs.telling_rank(folder, key, rank)
     consoles = [job for job in jobs.at(folder) if job.keys and not job.pinned]
     for job in consoles:
-        if any(kinship.are_partners(key, each) for each in job.keys) and jobs.rank_of(job) == rank:
+        if (
+            any(file_names.are_partners(key, each) for each in job.keys)
+            and jobs.rank_of(job) == rank
+        ):
             return job
     if len(consoles) != 1:
         return None
@@ -49,7 +52,7 @@ class _Search:
         self._jobs, self._artifact, self._orphan = jobs, artifact, orphan
         self._folder, self._key = shelf_of(jobs, artifact)
         rank = jobs.telling_rank(artifact.folder, artifact.key, artifact.rank)
-        self._subjects = kinship.subjects(artifact.key, rank)
+        self._subjects = file_names.subjects(artifact.key, rank)
 
     def owner(self) -> Job | None:
         owner = self._jobs.on_shelf(self._folder, self._key)
@@ -79,7 +82,7 @@ class _Search:
             nearest = [job for job in jobs.at(above) if self._may_own(job)]
             if nearest:
                 between = folder[len(above) :].split("/")
-                subjects = self._subjects.union(*map(kinship.subjects, between))
+                subjects = self._subjects.union(*map(file_names.subjects, between))
                 yield self._namesakes(nearest, subjects)
                 if above == folder or len(self._unclaimed(above)) <= 1:
                     yield self._without_rivals(nearest, subjects)
@@ -103,7 +106,7 @@ class _Search:
             yield [job for job in jobs.with_output(basename(output)) if output in job.outputs]
         if not here:
             above = dirname(dirname(folder) if "/lightning_logs/" in folder else folder)
-            subjects = subjects | kinship.subjects(basename(folder))
+            subjects = subjects | file_names.subjects(basename(folder))
             yield self._namesakes(jobs.at(above), subjects)
             if len(jobs.artifact_folders(above, Sort.CONFIG)) <= 1:
                 yield self._without_rivals(jobs.at(above), subjects)
@@ -127,7 +130,7 @@ class _Search:
 
     def _without_rivals(self, jobs: list[Job], subjects: frozenset[str]) -> list[Job]:
         """A rival's presence shows a sweep, in which being the last one left proves nothing."""
-        rivals = (kinship.are_rivals(subjects, self._jobs.subjects_of(job)) for job in jobs)
+        rivals = (file_names.are_rivals(subjects, self._jobs.subjects_of(job)) for job in jobs)
         return [] if subjects and any(rivals) else jobs
 
     def _is_one_of_several(self) -> bool:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from posixpath import basename
 
+from monitor.grouping import file_names
+from monitor.grouping.job import Job, Sort
 from monitor.model.paths import lineage
-from monitor.tracking import kinship
-from monitor.tracking.job import Job, Sort
 
 
 class JobIndex:
@@ -72,7 +72,7 @@ class JobIndex:
 
     def telling_rank(self, folder: str, key: str, rank: int | None) -> int | None:
         """The rank where it tells two jobs apart, and None where it numbers one's processes."""
-        if rank is None or kinship.number_processes(self._ranks[folder, key]):
+        if rank is None or file_names.number_processes(self._ranks[folder, key]):
             return None
         return rank
 
@@ -80,5 +80,5 @@ class JobIndex:
         return self.telling_rank(job.folder, job.first_key, job.rank)
 
     def subjects_of(self, job: Job) -> frozenset[str]:
-        first = kinship.subjects(job.first_key, self.rank_of(job))
-        return first.union(*map(kinship.subjects, [*job.keys[1:], *map(basename, job.annexes)]))
+        first = file_names.subjects(job.first_key, self.rank_of(job))
+        return first.union(*map(file_names.subjects, [*job.keys[1:], *map(basename, job.annexes)]))
