@@ -131,3 +131,5 @@ class Configured(Event):
     """Settings, from a config file or a dump in a log. Those not given are None."""
 
     config: RunConfig
+    settings: dict[str, object] = {}
+    """Every setting as it was written, flat or nested. They are only stored and shown."""
