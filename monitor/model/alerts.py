@@ -17,6 +17,14 @@ class Kind(StrEnum):
     CHECKPOINT_OVERDUE = "checkpoint_overdue"
     CHECKPOINT_CORRUPT = "checkpoint_corrupt"
     DISK_LOW = "disk_low"
+    NOT_LEARNING = "not_learning"
+    RESTART_LOOP = "restart_loop"
+    RESUME_REGRESSION = "resume_regression"
+    REWARD_COLLAPSE = "reward_collapse"
+    GRADIENT_EXPLOSION = "gradient_explosion"
+    MEMORY_LEAK = "memory_leak"
+    TIME_LIMIT_AHEAD = "time_limit_ahead"
+    RULE = "rule"
     # About the monitor itself, so of no run.
     CHANNEL_FAILED = "channel_failed"
     COLLECTOR_SILENT = "collector_silent"
@@ -45,6 +53,8 @@ class Alert(Struct, frozen=True):
     attempt: int = 1
     resolution: str | None = None
     """Why it resolved, as a sentence."""
+    subject: str | None = None
+    """Tells apart alerts of one kind that can fire together: a rule's name, or a leaking metric."""
 
 
 class ChangeType(StrEnum):

@@ -28,6 +28,12 @@ class RunConfig(Struct, frozen=True, omit_defaults=True):
     warmup_ratio: float | None = None
     min_loss_scale: float | None = None
     output_dir: str | None = None
+    dataset: str | None = None
+    """The training data, as the newest launch names it."""
+    time_limit: float | None = None
+    """The seconds that the scheduler allows the job."""
+    ends_at: float | None = None
+    """When the scheduler will end the job, as log time."""
 
     def updated(self, newer: "RunConfig") -> "RunConfig":
         known = {key: value for key, value in structs.asdict(newer).items() if value is not None}

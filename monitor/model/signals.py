@@ -1,5 +1,6 @@
 """What tracking tells the detectors: each fact once, in the run's own order."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 from msgspec import Struct
@@ -46,6 +47,29 @@ class Tick(Struct, gc=False):
     """An evaluation or a save was announced in that time."""
     at: float | None = None
     line: str = ""
+
+
+class Rows(Struct):
+    """Readings that have the same metrics, as columns in the order of their steps."""
+
+    metrics: dict[str, Sequence[float]]
+    steps: Sequence[int | None]
+    fidelity: Fidelity
+    at: Sequence[float | None] | None = None
+    lines: Sequence[str] | None = None
+    """The lines may be made on demand, since only evidence needs them."""
+
+
+class Ticks(Struct):
+    """Each time, the run moved on by `steps` to `step` in `seconds`, by the log's own clock."""
+
+    step: Sequence[int]
+    steps: Sequence[int]
+    seconds: Sequence[float]
+    pause: Phase | None = None
+    """An evaluation or a save was announced in each of these times."""
+    at: Sequence[float | None] | None = None
+    lines: Sequence[str] | None = None
 
 
 class Skip(Struct, gc=False):
@@ -107,3 +131,9 @@ class Live(Struct, frozen=True):
     """None if there is no process or scheduler to ask."""
     free_bytes: int | None = None
     """On the file system that holds the checkpoints."""
+    io_age: float | None = None
+    """Seconds since the job's processes last read or wrote in earnest; None if that is unseen."""
+    files_age: float | None = None
+    """Seconds since a file in the job's folder, other than its logs, last grew or appeared."""
+    time_left: float | None = None
+    """Seconds until the scheduler's time limit; None if there is none, or it is unknown."""
