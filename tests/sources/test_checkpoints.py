@@ -35,9 +35,32 @@ def sharded(*numbers):
     }
 
 
+def zero3(optimizers, models):
+    optimizer = "bf16_zero_pp_rank_{}_mp_rank_00_optim_states.pt"
+    model = "zero_pp_rank_{}_mp_rank_00_model_states.pt"
+    names = [*map(optimizer.format, optimizers), *map(model.format, models)]
+    return inside("global_step50", dict.fromkeys(names, ZIP))
+
+
+def by_rank(*ranks_and_numbers):
+    name = "shard-0000{}-model-0000{}-of-00002.safetensors"
+    return {name.format(*each): TENSORS for each in ranks_and_numbers}
+
+
+def from_zero(*numbers, listed=(0, 1, 2)):
+    weight_map = {f"layer.{n}": f"model-0000{n}-of-00002.safetensors" for n in listed}
+    index = json.dumps({"weight_map": weight_map}).encode()
+    return trainer(sharded(*numbers) | {"model.safetensors.index.json": index})
+
+
+def tagged(tag, latest):
+    return {f"{tag}/mp_rank_00_model_states.pt": ZIP, "latest": latest.encode()}
+
+
 NO_OPTIMIZER = dict.fromkeys(["optimizer.pt", "scheduler.pt", "rng_state.pth"])
 MEGATRON = {"iter_0000050/mp_rank_00/model_optim_rng.pt": ZIP}
 DISTRIBUTED = {"__0_0.distcp": ZIP, "__1_0.distcp": b"", ".metadata": b"\x80\x04."}
+UNCOORDINATED = {"__0_0.distcp": ZIP, "__1_0.distcp": ZIP, "__0.metadata": b"\x80\x04."}
 INDEX = json.dumps({"weight_map": {"a": "model.safetensors", "b": "head.safetensors"}}).encode()
 ORBAX = "50/_CHECKPOINT_METADATA"
 
@@ -45,6 +68,12 @@ WHOLE = {
     "trainer": trainer({}),
     "adapter": trainer({"model.safetensors": None, "adapter_model.safetensors": TENSORS}),
     "shards": trainer(sharded(1, 2)),
+    "shards from 0 to the count": from_zero(0, 1, 2),
+    "shards from 0 to below the count": from_zero(0, 1, listed=(0, 1)),
+    "shards beside another format's index": trainer(
+        sharded(1, 2) | {"pytorch_model.bin.index.json": b'{"a": "pytorch_model-1-of-2.bin"}'}
+    ),
+    "shards by rank": inside("step-50", sharded(1, 2) | inside("sharded", by_rank((1, 1), (2, 2)))),
     "only the model": trainer(NO_OPTIMIZER),
     "deepspeed inside": trainer(NO_OPTIMIZER | zero(0, 1) | {"latest": b"global_step50"}),
     "legacy pickle": trainer({"optimizer.pt": b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"}),
@@ -54,6 +83,13 @@ WHOLE = {
     "deepspeed": zero(0, 1) | {"latest": b"global_step50"},
     "deepspeed, no marker": zero(0, 1),
     "deepspeed, second node": zero(8, 9),
+    "zero-3": zero3(range(4), range(4)),
+    "zero-3, optimizer removed": zero3((), range(4)),
+    "zero-3, second node": zero3((8, 9), (8, 9)),
+    "tag of two numbers": tagged("epoch1_step50", latest="epoch2_step100"),
+    "tag whose step restarts": tagged("epoch1_step50", latest="epoch2_step10"),
+    "tag with no step": tagged("global_step50", latest="best_v2"),
+    "metadata by rank": inside("step-50", UNCOORDINATED | {"__1.metadata": b"\x80\x04."}),
     "megatron": MEGATRON | {TRACKER: b"100\n"},
     "megatron, marker being rewritten": MEGATRON | {TRACKER: b""},
     "torchtitan": inside("step-50", DISTRIBUTED),
@@ -73,6 +109,16 @@ CORRUPT = {
     "cut state": (trainer({"trainer_state.json": b'{\n  "a": {\n  }'}), "trainer_state.json is"),
     "no shard": (trainer(sharded(2)), "model-00001-of-00002.safetensors is missing"),
     "not as indexed": (trainer({"model.safetensors.index.json": INDEX}), "head.safetensors is"),
+    "no last shard from 0": (from_zero(0, 1), "model-00002-of-00002.safetensors is missing"),
+    "no first shard from 0": (from_zero(1, 2), "model-00000-of-00002.safetensors is missing"),
+    "no rank has a shard": (inside("step-50", by_rank((1, 1), (2, 1))), "model-00002-of-00002"),
+    "save on SIGTERM": (trainer({"checkpoint-is-incomplete.txt": b"x"}), "incomplete.txt is still"),
+    "zero-3, no model": (zero3(range(4), (0, 1, 3)), "zero_pp_rank_2_mp_rank_00_model_states"),
+    "zero-3, no last model": (zero3(range(4), range(3)), "zero_pp_rank_3_mp_rank_00_model_states"),
+    "zero-3, no last optimizer": (zero3(range(3), range(4)), "rank_3_mp_rank_00_optim_states"),
+    "zero-3, a gap in the models": (zero3((), (0, 2)), "zero_pp_rank_1_mp_rank_00_model_states"),
+    "tag behind": (tagged("epoch2_step50", latest="epoch1_step25"), "latest still names step 25"),
+    "no metadata of a rank": (inside("step-50", UNCOORDINATED), "__1.metadata is missing"),
     "no rank": (zero(0, 2), "zero_pp_rank_1_"),
     "deepspeed behind": (zero(0, 1) | {"latest": b"global_step25"}, "latest still names step 25"),
     "megatron behind": (MEGATRON | {TRACKER: b"25"}, "still names step 25"),

@@ -1,7 +1,7 @@
 """DeepSpeed's and GPT-NeoX's `global_stepN`: files by rank, then the marker `latest` beside it."""
 
-import os
 import re
+from collections import defaultdict
 from collections.abc import Collection
 
 from monitor.sources.checkpoints.contents import Contents
@@ -11,7 +11,10 @@ from monitor.sources.checkpoints.verdict import COMPLETE, Verdict, lacking
 
 _NAME = re.compile(r"global_step\d+")
 _STATES = ("model_states.pt", "optim_states.pt")
-_OPTIMIZER_SHARD = re.compile(r"(.*zero_pp_rank_)(\d{1,6})(_mp_rank_\d+_optim_states\.pt)")
+_RANK_FILE = re.compile(
+    r"(?P<folder>(?:.*/)?)[^/]*zero_pp_rank_(?P<rank>\d{1,6})_mp_rank_(?P<part>\d+)"
+    r"_(?:model|optim)_states\.pt"
+)
 
 
 def claims(name: str, entries: Collection[str]) -> bool:
@@ -26,14 +29,19 @@ def judge(contents: Contents) -> Verdict:
 
 def judge_parts(contents: Contents) -> Verdict:
     """Also for the DeepSpeed folder inside a Trainer's or Lightning's checkpoint."""
-    shards = [match for name in contents.pieces if (match := _OPTIMIZER_SHARD.fullmatch(name))]
-    if not any(int(shard[2]) == 0 for shard in shards):
+    files = [match for name in sorted(contents.pieces) if (match := _RANK_FILE.fullmatch(name))]
+    ranks: dict[tuple[str, ...], set[int]] = defaultdict(set)
+    for file in files:
+        ranks[file.group("folder", "part")].add(int(file["rank"]))
+    # Each rank saves its optimizer, and under ZeRO-3 its model too, so each kind needs all ranks.
+    kinds = {(f[0][: f.start("rank")], f[0][f.end("rank") :]): f for f in files}
+    for (start, end), file in kinds.items():
+        seen = ranks[file.group("folder", "part")]
         # Nodes that save to their own disks each hold a later stretch of the ranks.
-        return COMPLETE
-    for shard in shards:
-        before = f"{shard[1]}{int(shard[2]) - 1}{shard[3]}"
-        if int(shard[2]) and before not in contents.pieces:
-            return lacking(before)
-    if not any(name.endswith("model_states.pt") for name in contents.pieces):
-        return lacking(os.path.join(os.path.dirname(shards[0][0]), "mp_rank_00_model_states.pt"))
+        for rank in range(max(seen) + 1) if 0 in seen else sorted(seen):
+            if (name := f"{start}{rank}{end}") not in contents.pieces:
+                return lacking(name)
+    first = next((file for file in files if int(file["rank"]) == 0), None)
+    if first and not any(name.endswith("model_states.pt") for name in contents.pieces):
+        return lacking(f"{first['folder']}mp_rank_00_model_states.pt")
     return COMPLETE

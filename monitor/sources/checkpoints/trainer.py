@@ -9,6 +9,8 @@ from monitor.sources.checkpoints.verdict import COMPLETE, UNSURE, Shape, Verdict
 
 STATE = "trainer_state.json"
 
+_INCOMPLETE = "checkpoint-is-incomplete.txt"
+"""Lies in the folder until a save on SIGTERM is over."""
 _NAME = re.compile(r"checkpoint-\d+")
 _RESUME_FILES = ("optimizer.pt", "scheduler.pt", "rng_state")
 _NO_MODEL = (*_RESUME_FILES, "scaler.pt", "training_args.bin")
@@ -27,6 +29,8 @@ def claims(name: str, entries: Collection[str]) -> bool:
 
 
 def judge(contents: Contents) -> Verdict:
+    if _INCOMPLETE in contents.pieces:
+        return Verdict(Shape.LACKING, f"{_INCOMPLETE} is still there")
     has_model = any(not name.startswith(_NO_MODEL) for name in contents.weights())
     if STATE in contents.pieces:
         return COMPLETE if has_model else Verdict(Shape.STRIPPED, "it holds no weights")
