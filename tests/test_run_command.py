@@ -124,7 +124,7 @@ def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(t
     with Daemon(*arguments, state=tmp_path / "state", stdin=subprocess.PIPE) as daemon:
         for step, loss in enumerate(["2.5", "2.4", "nan", "nan", "nan", "nan"], 1):
             print(loss, file=daemon.process.stdin, flush=True)
-            kept = out / ".trainmon-kept" / f"checkpoint-{step}"
+            kept = out / "_trainmon-kept" / f"checkpoint-{step}"
             for name in ("pytorch_model.bin", "trainer_state.json"):
                 eventually((kept / name).exists)
             if step == 4:
@@ -134,7 +134,7 @@ def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(t
         daemon.process.stdin.close()
         assert daemon.process.wait() == 0
     assert (run["name"], run["last_good_checkpoint"], alert["step"]) == ("sft", "checkpoint-2", 3)
-    kept = [path.parent.name for path in out.glob(".trainmon-kept/*/pytorch_model.bin")]
+    kept = [path.parent.name for path in out.glob("_trainmon-kept/*/pytorch_model.bin")]
     assert kept == ["checkpoint-2"]
 
 

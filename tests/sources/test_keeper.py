@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from fnmatch import fnmatch
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from monitor.sources.keeper import Keeper, keep
 from monitor.sources.keeper.links import FOLDER
 from monitor.sources.keeper.settings import KeeperSettings
 from tests.support.daemon import eventually
+from tests.support.following import Reader
 
 
 class Trainer:
@@ -158,3 +160,28 @@ def test_a_new_keeper_takes_over_the_copies_of_the_last(trainer):
         kept = eventually(keeper.take)[7]
         keeper.stop()
     assert sorted(kept.paths) == trainer.copies() == ["checkpoint-10", "checkpoint-30"]
+
+
+def uploaded(folder):
+    """The files that the Trainer's `push_to_hub` would send: it leaves out these two patterns."""
+    names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+    return [name for name in names if not fnmatch(name, "_*") and not fnmatch(name, "checkpoint-*")]
+
+
+def test_copies_are_neither_pushed_to_the_hub_nor_watched(trainer):
+    for step in (10, 20):
+        trainer.save(step)
+        trainer.keep(10)
+    assert trainer.copies() == ["checkpoint-10", "checkpoint-20"]
+    assert uploaded(trainer.folder) == []
+    for watched in (trainer.folder, trainer.folder / "*", trainer.folder / "**"):
+        assert list(Reader(watched).survey(at_rest=True).checkpoints) == ["checkpoint-20"]
+
+
+def test_copies_that_release_0_1_made_are_moved_out_of_the_upload(trainer):
+    trainer.save(10)
+    trainer.keep(10)
+    trainer.save(20)
+    trainer.home.rename(trainer.folder / ".trainmon-kept")
+    assert trainer.keep(10).paths["checkpoint-10"] == str(trainer.home / "checkpoint-10")
+    assert uploaded(trainer.folder) == []

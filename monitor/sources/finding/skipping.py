@@ -29,6 +29,7 @@ _NAMES = {
     "an index of weights": "model.safetensors.index.json pytorch_model.bin.index.json",
 }
 _FOLDERS = {
+    "kept checkpoints": re.compile(r"_trainmon-kept"),
     "installed packages": re.compile(r"(?:site|dist)-packages|node_modules|.*\.(?:egg|dist)-info"),
     "a cache": re.compile(
         r"__pycache__|__MACOSX|lost\+found|(?:models|datasets)--.*|torchinductor_.*"

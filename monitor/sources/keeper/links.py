@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-FOLDER = ".trainmon-kept"
+FOLDER = "_trainmon-kept"
+"""The Trainer's `push_to_hub` uploads all of its output folder but `_*` and `checkpoint-*`."""
 _LIST_SUFFIX = ".links.json"
 MAX_FILES = 100_000
 
@@ -24,6 +25,9 @@ class _Made(msgspec.Struct):
 
 
 def kept_names(parent: Path) -> set[str]:
+    # Release 0.1 kept its copies under a name that is uploaded.
+    with contextlib.suppress(OSError):
+        (parent / ".trainmon-kept").rename(parent / FOLDER)
     lists = (parent / FOLDER).glob(f"*{_LIST_SUFFIX}")
     return {path.name.removesuffix(_LIST_SUFFIX) for path in lists}
 
