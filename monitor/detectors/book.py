@@ -138,11 +138,11 @@ class AlertBook:
         self._word(ChangeType.FIRING, alert, finding, run)
 
     def _amend(self, alert: Alert, finding: Finding, run: RunState) -> None:
-        if finding.severity is alert.severity:
-            self._word(ChangeType.REVISED, alert, finding, run)
-        elif finding.severity is Severity.CRITICAL:
+        if finding.severity is Severity.CRITICAL and alert.severity is Severity.WARNING:
             worse = structs.replace(alert, severity=Severity.CRITICAL)
             self._word(ChangeType.UPDATED, worse, finding, run)
+        elif finding.severity is alert.severity or finding.step == alert.step:
+            self._word(ChangeType.REVISED, alert, finding, run)
 
     def _word(self, change: ChangeType, alert: Alert, finding: Finding, run: RunState) -> None:
         sound_until = finding.sound_until

@@ -38,6 +38,8 @@ _NEAR_PEAK = 0.9
 _FAR = 2
 # Momentum hides the start of a climb for about this many steps: 1 / (1 - 0.9).
 _MOMENTUM_STEPS = 10
+# The alert is reworded each time that the rise has grown by this factor.
+_WORSE = 1.1
 _ADVICE = (
     "The learning rate is probably too high for this batch size. Stop the job, lower the rate or "
     "enlarge the batch, and resume with another data seed."
@@ -52,6 +54,9 @@ class _Climb(Struct):
     at: float | None = None
     last_step: int | None = None
     told: bool = False
+    told_level: float | None = None
+    """The loss that the alert's text gives."""
+    sound_until: int | None = None
 
     def extend(self, level: float, readings: int, newest: Record) -> None:
         self.readings += readings
@@ -166,9 +171,13 @@ class Divergence(Detector[DivergenceState]):
 
     def _extend_climb(self, record: Record, count: int, *, exploded: bool) -> None:
         climb = self.state.climb = self.state.climb or _Climb(record.step)
+        loss, best = self.state.loss, self.state.best or 0
         if climb.told:
+            told = climb.told_level
+            if told is not None and loss.medians[-1] - best > _WORSE * (told - best):
+                climb.extend(loss.medians[-1], count, record)
+                self._report(climb, record)
             return
-        loss = self.state.loss
         climb.extend(loss.medians[-1], count, record)
         # A closer look, or a long run with sparse lines would wait hours for its next block.
         loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
@@ -189,24 +198,29 @@ class Divergence(Detector[DivergenceState]):
     def _tell(self, climb: _Climb, shown_by: Record | None) -> None:
         state = self.state
         climb.told = True
-        onset = climb.step if state.onset is None else state.onset
-        best, sound_until = number(state.best or 0), state.calm_step
+        climb.step = climb.step if state.onset is None else state.onset
+        climb.sound_until = state.calm_step
         first, last = (level - (state.best or 0) for level in (climb.levels[0], climb.levels[-1]))
-        if sound_until is not None and first < (1 - _HEALING) * last:
-            sound_until -= _MOMENTUM_STEPS
+        if climb.sound_until is not None and first < (1 - _HEALING) * last:
+            climb.sound_until -= _MOMENTUM_STEPS
+        self._report(climb, shown_by)
+
+    def _report(self, climb: _Climb, shown_by: Record | None) -> None:
+        state, climb.told_level = self.state, climb.levels[-1]
+        best = number(state.best or 0)
         finding = Finding(
             kind=self.kind,
             severity=Severity.CRITICAL,
             summary=(
                 f"Loss has climbed from {best} to {number(climb.levels[-1])}"
-                f"{at_step(onset, 'since')}, and is not coming back."
+                f"{at_step(climb.step, 'since')}, and is not coming back."
             ),
             advice=_ADVICE,
             evidence=evidence(f"loss about {best}{at_step(state.calm_step, 'until')}", climb.line),
-            step=onset,
+            step=climb.step,
             at=climb.at,
             harms_weights=True,
-            sound_until=sound_until,
+            sound_until=climb.sound_until,
             follows=(*LOSS_TROUBLE, Kind.EVAL_REGRESSION),
         )
         self.report(finding, shown_by)

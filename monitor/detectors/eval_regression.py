@@ -75,6 +75,8 @@ class EvalRegression(Detector[EvalState]):
             if rise < limit / 2:
                 state.told = False
                 self.clear(f"Evaluation loss is back at {number(value)}.", record)
+            elif value == max(state.values):
+                self._tell(value, state.best, record)
         elif self._has_regressed(state.best, limit):
             state.told = True
             self._tell(value, state.best, record)

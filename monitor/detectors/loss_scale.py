@@ -156,12 +156,11 @@ class LossScale(Detector[ScaleState]):
             if origin is None:
                 return
             collapse = state.collapse = _Collapse(origin, change.after, change.step)
-        else:
-            if change.after < collapse.lowest:
-                collapse.lowest, collapse.lowest_step = change.after, change.step
-            if collapse.critical or not at_floor:
-                return
-        collapse.critical = at_floor
+        elif change.after < collapse.lowest:
+            collapse.lowest, collapse.lowest_step = change.after, change.step
+        elif collapse.critical or not at_floor:
+            return
+        collapse.critical |= at_floor
         origin = collapse.origin
         summary = (
             f"The loss scale has fallen from {number(2**origin.before)} to "

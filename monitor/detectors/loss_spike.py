@@ -131,8 +131,9 @@ class LossSpike(Detector[SpikeState]):
                 return False
             jump = state.jump = _Jump(record.step, quote(record), state.step, value)
         jump.readings += 1
-        jump.peak = max(jump.peak, value)
-        if not jump.told and (jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)):
+        is_higher, jump.peak = value > jump.peak, max(jump.peak, value)
+        is_sure = jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)
+        if is_higher if jump.told else is_sure:
             jump.told = True
             self._tell(jump, record)
         return True

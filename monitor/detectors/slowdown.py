@@ -23,6 +23,8 @@ _MIN_LAP_SECONDS = 2.0
 _MAX_LAP_SECONDS = 60.0
 _LAPS_IN_AGE = 20
 _MAX_SAMPLES = 24
+# The alert is reworded each time that the pace has slowed by this factor.
+_WORSE = 1.1
 _MIN_LAPS = 3
 _MIN_STEPS = 15
 _SURE_SAMPLES = 8
@@ -56,6 +58,8 @@ class _Spell(Struct):
     line: str = ""
     at: float | None = None
     told: bool = False
+    told_pace: float | None = None
+    """The seconds a step that the alert's text gives."""
 
 
 class SlowdownState(Struct, omit_defaults=True):
@@ -185,6 +189,8 @@ class Slowdown(Detector[SlowdownState]):
         spell.line, spell.at = quote(tick), tick.at
         if self._is_due(spell, self._wait()):
             self._tell(spell, tick)
+        elif spell.told_pace and spell.seconds / spell.steps > _WORSE * spell.told_pace:
+            self._report(spell, tick)
 
     def _wait(self) -> float:
         # Each spell that was told doubles the wait for the next, so a flapping pace pages seldom.
@@ -196,7 +202,13 @@ class Slowdown(Detector[SlowdownState]):
         return lasting and not spell.told and spell.laps >= _MIN_LAPS and spell.steps >= _MIN_STEPS
 
     def _tell(self, spell: _Spell, shown_by: Tick | None) -> None:
+        self._report(spell, shown_by)
+        spell.told = True
+        self.state.spells_told += 1
+
+    def _report(self, spell: _Spell, shown_by: Tick | None) -> None:
         state, pace = self.state, spell.seconds / spell.steps
+        spell.told_pace = pace
         finding = Finding(
             kind=self.kind,
             severity=Severity.WARNING,
@@ -210,8 +222,6 @@ class Slowdown(Detector[SlowdownState]):
             at=spell.at,
             repeat=state.spells_told > 0,
         )
-        spell.told = True
-        state.spells_told += 1
         self.report(finding, shown_by)
 
 

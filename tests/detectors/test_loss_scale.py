@@ -58,7 +58,7 @@ def test_a_burst_warns_once_and_grows_critical_at_the_floor():
     run.halve(2.0**11, 5)
     assert run.sent() == [("firing", COLLAPSE)]
     assert (run.alert.severity, run.alert.step) == ("warning", 303)
-    assert run.alert.summary == "The loss scale has fallen from 16384 to 1024 since step 303."
+    assert run.alert.summary == "The loss scale has fallen from 16384 to 64 since step 303."
     run.halve(2.0**6, 6)
     assert run.sent() == [("updated", COLLAPSE)]
 
