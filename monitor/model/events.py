@@ -1,9 +1,10 @@
 """What a file says, in words that are the same for every framework.
 
-Formats make these from bytes. They describe one file alone: which run and attempt they belong
-to, and whether another file said the same, is for tracking to work out.
+Formats make these from bytes, and report what was printed. Tracking works out the rest: the step
+that a counter stands for, the attempt, and whether another file said the same.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     HARDWARE = "hardware"
     EXCEPTION = "exception"
+    CANCELLED = "cancelled"
+    """A person stopped the job, with Ctrl-C or a plain `scancel`. That raises no alert."""
 
 
 class Phase(StrEnum):
@@ -31,6 +34,29 @@ class Phase(StrEnum):
     SAVING = "saving"
 
 
+class Unit(StrEnum):
+    """What a printed counter counts."""
+
+    STEP = "step"
+    """The run's own steps: a declaration, or a name such as `global_step`, says so."""
+    STEP_FROM_ZERO = "step_from_zero"
+    """The run's steps less one, as in Lightning's CSV."""
+    BATCH = "batch"
+    """The batches of one epoch, so the counter is known to start again with each."""
+    STEP_OR_BATCH = "step_or_batch"
+    """Either of those, as with a hand-written `iter 7`. What follows will tell."""
+    LOGGING_INTERVAL = "logging_interval"
+    """No counter is printed, but a loss comes every `logging_steps`: the Trainer's dicts."""
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """The process that printed a line, as far as the line says."""
+
+    host: str | None = None
+    rank: int | None = None
+    pid: int | None = None
+
+
 class Event(Struct, kw_only=True, gc=False):
     at: float | None = None
     """The line's own timestamp as log time: see `monitor.model.values`."""
@@ -38,8 +64,70 @@ class Event(Struct, kw_only=True, gc=False):
     """The text that said so, kept as evidence."""
 
 
+class Batch(Event, kw_only=True):
+    """Rows of one template, as columns of equal length. A live line is a batch of one.
+
+    A column that the template lacks is None. The inherited `at` and `line` are not used.
+    """
+
+    metrics: dict[str, list[float]]
+    """Under their common names where they have one. Empty for lines that only show a counter."""
+    lines: Sequence[str]
+    """Only the few rows that become evidence are indexed, so this may decode on demand."""
+    template: int = 0
+    """Names the template within its file, for a later `Retraction` or `Renaming`."""
+    offsets: list[int] | None = None
+    """Where each row's line begins in the file, in bytes."""
+
+    counters: list[int] | None = None
+    """As printed. Rows with no counter go to the step at which their file stands.
+
+    The Trainer's dicts print none. Giving them one says that the training bar stood there, was
+    wiped for the dict, and was drawn there again, which spares two `Progress` events a row.
+    """
+    unit: Unit = Unit.STEP
+    size: int | None = None
+    """The 500 of `7/500`, which may be the planned steps or the length of an epoch."""
+    rounded_to: int = 1
+    """1000 for a counter printed as `12K`, and 100 for `2.06e+04`."""
+    epochs: list[int] | None = None
+    """From the line, or from a heading above it. With no counter, a row sums up its epoch."""
+    planned_epochs: int | None = None
+    """The 10 of `Epoch 3/10`."""
+    first_epoch: int | None = None
+    """0 or 1, where the framework is known to number its epochs from there."""
+    leads: bool = True
+    """False for evaluations, other ranks and side lines, whose counters are only looked up."""
+
+    times: list[float] | None = None
+    """The lines' timestamps, as log time."""
+    elapsed: list[float] | None = None
+    """Seconds since this launch began, if the trainer or its bar counts them."""
+    step_seconds: list[float] | None = None
+    """The mean length of a step since the row before, if the trainer reports it."""
+    origin: Origin = Origin()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+class Retraction(Event):
+    """The template was misread from this byte on. Its rows follow again, as they now read."""
+
+    template: int
+    offset: int = 0
+
+
+class Renaming(Event):
+    """The template's earlier rows keep their steps, but some of their metrics get new names."""
+
+    template: int
+    names: dict[str, str]
+    """From old name to new, all applied at once, so two names may swap."""
+
+
 class Reading(Event):
-    """Numbers that a trainer logged together, under their common names where they have one."""
+    """One row whose step its format has worked out. `Batch` is taking its place."""
 
     metrics: dict[str, float]
     step: int | None = None
@@ -54,10 +142,10 @@ class Reading(Event):
 
 
 class Progress(Event):
-    """The training bar, or a line that gives a step and no metric."""
+    """A drawing of the training bar. The fields that `Batch` also has mean the same here."""
 
-    step: int
-    total_steps: int | None = None
+    counter: int
+    size: int | None = None
     elapsed: float | None = None
     sure: bool = True
     """False for an unlabelled bar that nothing has yet shown to be the training bar."""
@@ -67,6 +155,18 @@ class Progress(Event):
     """The newest bar when the bytes ran out. It shows life, and may come again in earnest."""
     parting: bool = False
     """A quick bar's first drawing after an error, which may show steps from before it."""
+    unit: Unit = Unit.STEP
+    epoch: int | None = None
+    planned_epochs: int | None = None
+    first_epoch: int | None = None
+
+    @property
+    def step(self) -> int:
+        return self.counter
+
+    @property
+    def total_steps(self) -> int | None:
+        return self.size
 
 
 class Overflow(Event):
@@ -112,8 +212,21 @@ class Finish(Event):
     step: int | None = None
 
 
+class Stopping(Event):
+    """The job says that it will stop early, on a signal or a timer. Its clean exit is no finish."""
+
+    cause: Cause | None = None
+    """`TIME_LIMIT`, `PREEMPTED` or `CANCELLED`, if the line says why."""
+
+
+class Chatter(Event):
+    """Ordinary output goes on below an error: sent at its 16th line, its 32nd, and so on."""
+
+    lines: int
+
+
 class Failure(Event):
-    """An error that ends the job, unless training goes on after it. `line` is its headline."""
+    """An error or a cancel, which ends the job unless it goes on. `line` is its headline."""
 
     cause: Cause
     lines: tuple[str, ...] = ()
@@ -125,6 +238,7 @@ class Failure(Event):
     """Follows from an error elsewhere, so it gives the cause only if nothing else does."""
     uncaught: bool = False
     """It ended its process, whose buffered output and fellow ranks may yet show earlier steps."""
+    origin: Origin = Origin()
 
 
 class Configured(Event):

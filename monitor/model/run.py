@@ -14,6 +14,7 @@ class Status(StrEnum):
     STALLED = "stalled"
     FINISHED = "finished"
     FAILED = "failed"
+    CANCELLED = "cancelled"
     UNFINISHED = "unfinished"
 
 
@@ -54,6 +55,8 @@ class Attempt(Struct):
     failure: Failure | None = None
     """The first error that no step has followed."""
     failure_step: int | None = None
+    checkpoint: str | None = None
+    """The one that it tried to resume from, as its log writes the path."""
 
 
 class TimeSpent(Struct):
