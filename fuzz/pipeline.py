@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from fuzz.findings import nothing_swallowed
 from fuzz.stories import Story
 from monitor.cli.postmortem import print_postmortems
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.scan import scan
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.store.database import Database
 from tests.support.logs import write_tree
@@ -42,7 +42,7 @@ def check_files(files):
         write_tree(Path(folder), files)
         for _ in ("read", "restored"):
             with nothing_swallowed():
-                found = scan([folder], _SETTINGS, database, Tenure())
+                found = scan([folder], _SETTINGS, database, Ownership())
         json.dumps(found.runs, allow_nan=False)
         with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
             print_postmortems(found.runs, database)

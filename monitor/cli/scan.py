@@ -67,8 +67,8 @@ def scanned(
         if not is_there(path):
             raise TrainmonError(f"{path}: no such file or folder")
     with closing(Database.open(location, exclusive=True)) as database:
-        with Membership(database, settings, None) as tenure, _progress_bar() as on_progress:
-            found = pipeline.scan(paths, settings, database, tenure, on_progress)
+        with Membership(database, settings, None) as ownership, _progress_bar() as on_progress:
+            found = pipeline.scan(paths, settings, database, ownership, on_progress)
         yield found, database
 
 

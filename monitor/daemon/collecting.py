@@ -17,8 +17,8 @@ from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.collector import Collector
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
@@ -63,10 +63,10 @@ class Target:
 
 class Collecting:
     def __init__(
-        self, target: Target, settings: Settings, database: Database, tenure: Tenure
+        self, target: Target, settings: Settings, database: Database, ownership: Ownership
     ) -> None:
         self._target, self._settings, self._database = target, settings, database
-        self._tenure = tenure
+        self._ownership = ownership
         self._wake, self._stopping = threading.Event(), False
         self._clock = AwakeClock()
         self._follower = Follower(target.paths, settings.follow, wake=self._wake.set)
@@ -112,7 +112,7 @@ class Collecting:
         """Asks the database, since after a pause our own memory is the last to know."""
         while True:
             with suppress(StoreUnavailable):
-                return self._tenure.holds(run_id)
+                return self._ownership.holds(run_id)
             if self._stopping:
                 return False
             time.sleep(RETRY_SECONDS)
@@ -182,12 +182,12 @@ class Collecting:
 
     def _judge_the_silent(self) -> None:
         collector = self._collector
-        due = [run_id for run_id in self._vigil.due() if run_id in collector.roster.runs]
+        due = [run_id for run_id in self._vigil.due() if run_id in collector.registry.runs]
         if not due:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
         paths = [file.path for run_id in due for file in collector.files_of(run_id)]
-        for doubted in (collector.roster.runs[run_id] for run_id in due):
+        for doubted in (collector.registry.runs[run_id] for run_id in due):
             saves = doubted.state.checkpoints.values()
             paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
             if self._vigil.is_gone(doubted):
@@ -196,7 +196,7 @@ class Collecting:
         collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
         collector.read_all_but_big_files()
         for run_id in due:
-            run = collector.roster.runs.get(run_id)
+            run = collector.registry.runs.get(run_id)
             if run is None or not collector.is_up_to_date(run):
                 continue
             with collector.transaction(run.place) as ingest:
@@ -212,17 +212,21 @@ class Collecting:
     def _stop_if_nothing_to_tell(self) -> None:
         """A job whose output is no log, or could not be copied, has no run to end."""
         collector = self._collector
-        if self._target.exit_file and not collector.roster.runs and self._jobs.named_job_is_gone():
+        if (
+            self._target.exit_file
+            and not collector.registry.runs
+            and self._jobs.named_job_is_gone()
+        ):
             collector.notice(self._target.news_in(self._follower.sweep_now(self._target.paths)))
             while collector.work():
                 pass
-            self._stopping |= not collector.roster.runs
+            self._stopping |= not collector.registry.runs
 
     def _follow_outputs(self) -> None:
         directory = self._target.job_directory
         if directory is None:
             return
-        for run in self._collector.roster.runs.values():
+        for run in self._collector.registry.runs.values():
             for output in run.job.outputs:
                 folder = os.path.normpath(os.path.join(directory, output))
                 if folder not in self._outputs and not is_within(directory, folder):
@@ -236,7 +240,7 @@ class Collecting:
             return
         roots = [os.path.abspath(path) for path in self._target.paths]
         with self._database.read() as connection:
-            volumes = {self._tenure.place(root).volume for root in roots}
+            volumes = {self._ownership.place(root).volume for root in roots}
             places: list[Place] = [
                 place
                 for volume in volumes
@@ -246,17 +250,22 @@ class Collecting:
         self._collector.admission.claims.add_places(places)
 
     def _drop_lost_runs(self) -> None:
-        for run_id in self._vigil.caught_up - self._collector.roster.runs.keys():
+        for run_id in self._vigil.caught_up - self._collector.registry.runs.keys():
             self._vigil.drop(run_id)
 
     def _start_over(self) -> None:
         earlier = self._collector
-        self._tenure.forget()
+        self._ownership.forget()
         self._collector, self._recalled = self._new_collector(), False
         self._collector.admission.learn_from(earlier.admission)
         self._collector.notice(earlier.sightings.values())
 
     def _new_collector(self) -> Collector:
         return Collector(
-            self._database, self._follower, self._settings, self._tenure, self._vigil, self._reader
+            self._database,
+            self._follower,
+            self._settings,
+            self._ownership,
+            self._vigil,
+            self._reader,
         )

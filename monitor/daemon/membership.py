@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 from monitor.model.errors import TrainmonError
-from monitor.pipeline.tenure import Leases, Tenure
+from monitor.pipeline.ownership import Leases, Ownership
 from monitor.settings import Settings
 from monitor.sources.volumes import volume_of
 from monitor.store import collectors
@@ -45,9 +45,9 @@ class Membership:
         self._thread = threading.Thread(target=self._beat, name="membership", daemon=True)
         self._id = 0
 
-    def __enter__(self) -> Tenure:
+    def __enter__(self) -> Ownership:
         if not self._database.is_shared:
-            return Tenure()
+            return Ownership()
         self._join()
         self._thread.start()
         return Leases(self._database, lambda: self._id, cache(self._volume_of))

@@ -40,8 +40,8 @@ def run_daemon(
         return
     with closing(database), ExitStack() as stack:
         watching = " ".join(target.paths) if target else None
-        tenure = stack.enter_context(Membership(database, settings, watching))
-        collecting = Collecting(target, settings, database, tenure) if target else None
+        ownership = stack.enter_context(Membership(database, settings, watching))
+        collecting = Collecting(target, settings, database, ownership) if target else None
 
         def healthy() -> bool:
             return notifier.alive() and (collecting is None or collecting.alive())

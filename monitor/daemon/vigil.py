@@ -15,7 +15,7 @@ from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
 from monitor.model.run import CheckpointStatus
 from monitor.model.signals import Live
-from monitor.pipeline.collector import Oversight
+from monitor.pipeline.collector import Supervisor
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.watched_run import End, WatchedRun
@@ -48,7 +48,7 @@ class Watch:
     """How many whole checkpoints there were when the disk was last asked about."""
 
 
-class Vigil(Oversight):
+class Vigil(Supervisor):
     at_rest = False
 
     def __init__(

@@ -10,11 +10,11 @@ from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
 from monitor.pipeline.claims import Claims
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import AT_REST_SECONDS
-from monitor.pipeline.roster import Roster
+from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
@@ -33,17 +33,17 @@ class Admission:
         database: Database,
         follower: Follower,
         settings: Settings,
-        tenure: Tenure,
-        roster: Roster,
+        ownership: Ownership,
+        registry: RunRegistry,
         placement: Placement,
         skips: Skips,
         *,
         at_rest: bool,
     ) -> None:
         self._database, self._follower, self._settings = database, follower, settings
-        self._roster, self._placement = roster, placement
+        self._registry, self._placement = registry, placement
         self._skips, self._at_rest = skips, at_rest
-        self.claims = Claims(database, tenure, roster, skips, self._remember)
+        self.claims = Claims(database, ownership, registry, skips, self._remember)
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
         self._undecided: dict[str, FileSeen] = {}
         self._visited: set[Place] = set()
@@ -89,7 +89,9 @@ class Admission:
 
     def _recall_neighbours(self, files: list[FileSeen]) -> None:
         """So that the follower knows a log that was renamed while we were down."""
-        homes = {self._roster.home(f.path, layout.job_folder(f.path, f.root, None)) for f in files}
+        homes = {
+            self._registry.home(f.path, layout.job_folder(f.path, f.root, None)) for f in files
+        }
         if new := homes - self._visited:
             with self._database.read() as connection:
                 self._remember(recall.sources(connection, *new))
@@ -102,7 +104,7 @@ class Admission:
             if isinstance(seen, CheckpointSeen):
                 path = seen.checkpoint.path or seen.root
                 folder = self._placement.expect_checkpoint(seen)
-                self.claims.add_checkpoint(path, seen, self._roster.home(path, folder))
+                self.claims.add_checkpoint(path, seen, self._registry.home(path, folder))
             elif (file := self._identify(seen)) is not None:
                 self._placement.expect(file)
                 files.append(file)

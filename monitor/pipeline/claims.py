@@ -11,9 +11,9 @@ from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
 from monitor.pipeline.followed_file import FollowedFile
-from monitor.pipeline.roster import Roster
+from monitor.pipeline.ownership import Ownership
+from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
-from monitor.pipeline.tenure import Tenure
 from monitor.store import recall
 from monitor.store.database import Database
 
@@ -38,12 +38,17 @@ class Claims:
     def __init__(
         self,
         database: Database,
-        tenure: Tenure,
-        roster: Roster,
+        ownership: Ownership,
+        registry: RunRegistry,
         skips: Skips,
         on_load: Callable[[list[Source]], None],
     ) -> None:
-        self._database, self._tenure, self._roster, self._skips = database, tenure, roster, skips
+        self._database, self._ownership, self._registry, self._skips = (
+            database,
+            ownership,
+            registry,
+            skips,
+        )
         self._on_load = on_load
         self._claims: dict[str, _Claim] = {}
         self._without_files: set[Place] = set()
@@ -67,7 +72,7 @@ class Claims:
 
     def add_places(self, places: Iterable[Place]) -> None:
         """Their runs are wanted even if no file of theirs is left."""
-        self._without_files.update(set(places) - self._roster.places)
+        self._without_files.update(set(places) - self._registry.places)
         self.try_again()
 
     def refresh(self, path: str, seen: FileSeen | CheckpointSeen) -> bool:
@@ -91,10 +96,10 @@ class Claims:
             self._skips.add(path, "another collector holds its job folder", trouble=True)
 
     def take(self) -> list[Item]:
-        """What has become ours, with all that is stored of its folder in the roster."""
+        """What has become ours, with all that is stored of its folder in the registry."""
         of_logs = {claim.place for claim in self._claims.values() if claim.is_log}
         wanted = {claim.place for claim in self._claims.values()} | self._without_files
-        ours = self._tenure.claim(of_logs, wanted - of_logs, self._is_output)
+        ours = self._ownership.claim(of_logs, wanted - of_logs, self._is_output)
         self._load(ours)
         self._without_files -= ours
         self._follow_their_runs([c for c in self._claims.values() if c.place in ours])
@@ -102,14 +107,14 @@ class Claims:
         won = [self._claims.pop(path) for path in paths]
         for claim in won:
             if isinstance(claim.item, FollowedFile):
-                claim.item.go_on_from(self._roster.sources.get(claim.item.path))
+                claim.item.go_on_from(self._registry.sources.get(claim.item.path))
         self._note_inherited(won)
         self._note_refused()
         self.is_due = bool(ours and (self._claims or self._without_files))
         return [claim.item for claim in won]
 
     def _home(self, file: FollowedFile) -> Place:
-        return self._roster.home(file.path, file.folder)
+        return self._registry.home(file.path, file.folder)
 
     def _stored(self, files: list[FollowedFile]) -> dict[str, Place]:
         paths: dict[str, list[str]] = {}
@@ -123,13 +128,13 @@ class Claims:
 
     def _is_output(self, place: Place) -> bool:
         checkpoint = Artifact(place.folder, Sort.STATE)
-        return owners.owner_of_artifact(self._roster.jobs, checkpoint) is not None
+        return owners.owner_of_artifact(self._registry.jobs, checkpoint) is not None
 
     def _load(self, places: set[Place]) -> None:
-        if new := sorted(places - self._roster.places, key=lambda place: place.folder):
+        if new := sorted(places - self._registry.places, key=lambda place: place.folder):
             with self._database.read() as connection:
                 for place in new:
-                    self._on_load(self._roster.load(connection, place))
+                    self._on_load(self._registry.load(connection, place))
 
     def _follow_their_runs(self, claims: list[_Claim]) -> None:
         """While a file waited, its last reader may have found it a run in another folder."""
@@ -138,7 +143,7 @@ class Claims:
             for claim in claims
             if claim.was_refused
             and isinstance(claim.item, FollowedFile)
-            and claim.item.path not in self._roster.sources
+            and claim.item.path not in self._registry.sources
         ]
         for path, place in self._stored(files).items():
             self._claims[path].place = place

@@ -11,11 +11,11 @@ from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import Backlog, Item
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import Reader
-from monitor.pipeline.roster import Roster
+from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
-from monitor.pipeline.tenure import Tenure
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
@@ -23,7 +23,7 @@ from monitor.store.database import Database
 from monitor.store.writer import Writer
 
 
-class Oversight:
+class Supervisor:
     """What becomes of runs besides reading them. This one is a scan's: all is history."""
 
     at_rest = True
@@ -47,6 +47,9 @@ class Oversight:
         self.caught_up.discard(run_id)
 
 
+Oversight = Supervisor
+
+
 class Collector:
     """After an exception its memory is ahead of the store: make a new one from `sightings`."""
 
@@ -55,24 +58,24 @@ class Collector:
         database: Database,
         follower: Follower,
         settings: Settings,
-        tenure: Tenure,
-        oversight: Oversight,
+        ownership: Ownership,
+        supervisor: Supervisor,
         reader: Reader,
     ) -> None:
-        self._database, self._tenure, self._oversight = database, tenure, oversight
-        self._reader, self.skips = reader, Skips(aloud=not oversight.at_rest)
-        self._retention_days = None if oversight.at_rest else settings.retention_days
-        self.roster = Roster(settings, tenure.place)
-        self._placement = Placement(settings, self.roster)
+        self._database, self._ownership, self._supervisor = database, ownership, supervisor
+        self._reader, self.skips = reader, Skips(aloud=not supervisor.at_rest)
+        self._retention_days = None if supervisor.at_rest else settings.retention_days
+        self.registry = RunRegistry(settings, ownership.place)
+        self._placement = Placement(settings, self.registry)
         self.admission = Admission(
             database,
             follower,
             settings,
-            tenure,
-            self.roster,
+            ownership,
+            self.registry,
             self._placement,
             self.skips,
-            at_rest=oversight.at_rest,
+            at_rest=supervisor.at_rest,
         )
         self.sightings: dict[str, FileSeen | CheckpointSeen] = {}
         self.files: dict[str, FollowedFile] = {}
@@ -109,7 +112,7 @@ class Collector:
         self.read_growth()
         if self.admission:
             self._enqueue(self.admission.work())
-            self._oversight.caught_up |= self.admission.claims.inherited
+            self._supervisor.caught_up |= self.admission.claims.inherited
         elif self._unsettled and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
@@ -142,48 +145,53 @@ class Collector:
     def transaction(self, place: Place | None) -> Iterator[Ingest]:
         with self._database.write() as connection:
             if place is not None:
-                self._tenure.check(connection, place)
-            writer, oversight = Writer(connection, time.time()), self._oversight
+                self._ownership.check(connection, place)
+            writer, supervisor = Writer(connection, time.time()), self._supervisor
             ingest = Ingest(
-                connection, writer, self.roster, self._placement, self.files_of, oversight.caught_up
+                connection,
+                writer,
+                self.registry,
+                self._placement,
+                self.files_of,
+                supervisor.caught_up,
             )
             yield ingest
             self._index(ingest)
             for run in ingest.touched.values():
                 if run.place != place:
-                    self._tenure.check(connection, run.place)
+                    self._ownership.check(connection, run.place)
                 if run.id in self._settled and not ingest.is_midway:
                     run.settle(self.files_of(run.id))
                 moved = run.store_findings(connection, writer)
                 if run.id in self._settled:
-                    oversight.review(run, self.files_of(run.id), moved=moved)
+                    supervisor.review(run, self.files_of(run.id), moved=moved)
                     run.store_findings(connection, writer)
                 else:
                     self._unsettled = True
-                run.save(writer, is_history=oversight.is_history(run.id))
+                run.save(writer, is_history=supervisor.is_history(run.id))
 
     def _index(self, ingest: Ingest) -> None:
         for run_id in ingest.absorbed:
             self._files_by_run.pop(run_id, None)
-            self._oversight.drop(run_id)
+            self._supervisor.drop(run_id)
         for file in (*ingest.attached, *ingest.read_again):
             self._files_by_run.setdefault(file.run_id or 0, {})[file.path] = file
             self._unowned.pop(file.path, None)
-        if self._oversight.at_rest:  # a run that has gained files is to be concluded again
+        if self._supervisor.at_rest:  # a run that has gained files is to be concluded again
             self._settled -= {file.run_id for file in (*ingest.attached, *ingest.read_again)}
         self._backlog.add_all(list(ingest.read_again))
-        self._unsettled |= self.roster.changed
+        self._unsettled |= self.registry.changed
 
     def _enqueue(self, items: list[Item]) -> None:
         items = [item for item in items if not self._is_past_retention(item)]
         for item in items:
             if isinstance(item, FollowedFile):
                 self.files[item.path] = item
-                item.is_new = item.source is None and item.seen.modified > self._oversight.began
+                item.is_new = item.source is None and item.seen.modified > self._supervisor.began
                 if item.run_id is not None:
                     self._files_by_run.setdefault(item.run_id, {})[item.path] = item
         self._backlog.add_all(items)
-        self._unsettled |= bool(items) or self.roster.changed
+        self._unsettled |= bool(items) or self.registry.changed
 
     def _is_past_retention(self, item: Item) -> bool:
         """Or a pruned run would come back at each start."""
@@ -208,13 +216,13 @@ class Collector:
 
     def _read(self, file: FollowedFile) -> bool:
         """Whether more is waiting."""
-        run = self.roster.runs.get(file.run_id or 0)
-        place = run.place if run else self.roster.home(file.path, file.folder)
+        run = self.registry.runs.get(file.run_id or 0)
+        place = run.place if run else self.registry.home(file.path, file.folder)
         was_unowned = file.path in self._unowned
         more = self._reader.read(file, lambda: self.transaction(place), self.skips)
         if file.run_id is None and file.source is not None and not was_unowned:
             self._unowned[file.path] = file
-            self._unsettled = self.roster.changed = True
+            self._unsettled = self.registry.changed = True
         return more
 
     def _find_owner(self, ingest: Ingest, item: Item) -> None:
@@ -227,24 +235,24 @@ class Collector:
 
     def _settle(self) -> None:
         """With all that was there read, finds homes for the rest and brings runs up to date."""
-        if self.roster.changed and self._unowned:
-            self.roster.changed = False
+        if self.registry.changed and self._unowned:
+            self.registry.changed = False
             with self.transaction(None) as ingest:
                 for item in list(self._unowned.values()):
                     if not (isinstance(item, FollowedFile) and item in self._backlog):
                         self._find_owner(ingest, item)
             return
-        self.roster.changed = self._unsettled = False
-        for run_id in sorted(self.roster.runs.keys() - self._settled):
-            run, files = self.roster.runs[run_id], self.files_of(run_id)
+        self.registry.changed = self._unsettled = False
+        for run_id in sorted(self.registry.runs.keys() - self._settled):
+            run, files = self.registry.runs[run_id], self.files_of(run_id)
             waits = self._backlog.is_heavy(run.job.folder, run.job.keys)
             if not waits and not any(file in self._backlog for file in files):
                 self._settled.add(run_id)
                 with self.transaction(run.place) as ingest:
                     ingest.touch(run).settle(files)
                     run.store_findings(ingest.connection, ingest.writer)
-                    self._oversight.catch_up(run, files)
-                if not self._oversight.at_rest:
-                    self._oversight.caught_up.add(run_id)
+                    self._supervisor.catch_up(run, files)
+                if not self._supervisor.at_rest:
+                    self._supervisor.caught_up.add(run_id)
                 self._unsettled = True
                 return

@@ -15,7 +15,7 @@ from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.placement import Placement
-from monitor.pipeline.roster import Roster
+from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.writer import Writer
 
@@ -25,12 +25,12 @@ class Ingest:
         self,
         connection: Connection,
         writer: Writer,
-        roster: Roster,
+        registry: RunRegistry,
         placement: Placement,
         files_of: Callable[[int], Iterable[FollowedFile]],
         caught_up: Container[int],
     ) -> None:
-        self.connection, self.writer, self._roster = connection, writer, roster
+        self.connection, self.writer, self._registry = connection, writer, registry
         self._placement, self._files_of, self._caught_up = placement, files_of, caught_up
         self.touched: dict[int, WatchedRun] = {}
         self.is_midway = False
@@ -72,7 +72,7 @@ class Ingest:
 
     def note(self, file: FollowedFile, notes: list[Note], *, keep: bool = False) -> None:
         """Replaces what was noted of the file before, unless that was noted to `keep`."""
-        run = self._roster.runs.get(file.run_id or 0)
+        run = self._registry.runs.get(file.run_id or 0)
         key = f"{file.label}!" if keep else file.label
         if run is not None and notes != run.memory.file_notes.get(key, []):
             self.touch(run).memory.file_notes[key] = notes
@@ -98,14 +98,14 @@ class Ingest:
 
     def _source(self, file: FollowedFile) -> Source:
         if file.source is None:
-            home = self._roster.home(file.path, file.folder)
+            home = self._registry.home(file.path, file.folder)
             file.source = self.writer.add_source(home, file.path, file.label, file.kind)
-            self._roster.sources[file.path] = file.source
+            self._registry.sources[file.path] = file.source
         return file.source
 
     def _run_of(self, file: FollowedFile, events: Sequence[Event]) -> WatchedRun | None:
         if file.run_id is not None:
-            return self.touch(self._roster.runs[file.run_id])
+            return self.touch(self._registry.runs[file.run_id])
         run = self._placement.owner(self.writer, file, events)
         if run is not None:
             file.is_backlog &= not (file.is_new and run.id in self._caught_up)
@@ -144,7 +144,7 @@ class Ingest:
 
     def _learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> None:
         """Notes what the events show of which job this is, and merges runs that prove to be one."""
-        job, jobs, runs = run.job, self._roster.jobs, self._roster.runs
+        job, jobs, runs = run.job, self._registry.jobs, self._registry.runs
         news = file in self.attached or (bool(events) and not job.spoke)
         job.spoke |= bool(events)
         news |= job.likeness.absorb(self._source(file).id, events)
@@ -155,7 +155,7 @@ class Ingest:
             job.written = max(job.written, file.seen.modified)
             has_resumed = job.origin.absorb(events) and not job.pinned
         if news:
-            self._roster.update(job)
+            self._registry.update(job)
             for absorbed, survivor in list(mergers(jobs, job)):
                 if absorbed.run_id in runs and survivor.run_id in runs:
                     self._merge(runs[absorbed.run_id], runs[survivor.run_id], relaunch=False)
@@ -163,8 +163,10 @@ class Ingest:
             self._merge_into_earlier(run)
 
     def _merge_into_earlier(self, run: WatchedRun) -> None:
-        runs = self._roster.runs
-        job = resumes.resumed_job(self._roster.jobs, run.job, lambda each: runs[each.run_id].state)
+        runs = self._registry.runs
+        job = resumes.resumed_job(
+            self._registry.jobs, run.job, lambda each: runs[each.run_id].state
+        )
         if job is None:
             return
         earlier, files = runs[job.run_id], self._all_files(run)
@@ -176,7 +178,7 @@ class Ingest:
     def _merge(self, absorbed: WatchedRun, survivor: WatchedRun, *, relaunch: bool) -> None:
         """The absorbed run's files are read again as the survivor's; proof comes early."""
         files, kept = self._all_files(absorbed), self._all_files(survivor)
-        self._roster.drop(absorbed)
+        self._registry.drop(absorbed)
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
         self.touch(survivor).store_findings(self.connection, self.writer)
@@ -186,9 +188,9 @@ class Ingest:
             self._placement.rename_merged(survivor, [*kept, *files], absorbed)
         survivor.reload_alerts(self.connection)
         survivor.job.take_over(absorbed.job)
-        self._roster.update(survivor.job)
+        self._registry.update(survivor.job)
         launches = {file.path: _launch(survivor, file) for file in files}
-        for source in self._roster.sources.values():
+        for source in self._registry.sources.values():
             if source.run_id == absorbed.id:
                 source.run_id = survivor.id
                 is_launch = relaunch and (source.kind is FileKind.LOG or not survivor.job.keys)

@@ -11,15 +11,15 @@ from monitor.grouping.loss_fingerprint import LossFingerprint
 from monitor.model.events import Event, Progress, Reading
 from monitor.model.files import CheckpointSeen, FileKind
 from monitor.pipeline.followed_file import FollowedFile
-from monitor.pipeline.roster import Roster
+from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import NamedRun, Settings
 from monitor.store.writer import Writer
 
 
 class Placement:
-    def __init__(self, settings: Settings, roster: Roster) -> None:
-        self._settings, self._roster, self._jobs = settings, roster, roster.jobs
+    def __init__(self, settings: Settings, registry: RunRegistry) -> None:
+        self._settings, self._registry, self._jobs = settings, registry, registry.jobs
         self._neighbours: defaultdict[str, set[tuple[str, int | None]]] = defaultdict(set)
         """By folder, the key and rank of each file that may found a run there."""
 
@@ -46,7 +46,7 @@ class Placement:
             job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
             if job is None and events and not self._is_aside(file, events):
                 return self._found_by_log(writer, file)
-            return self._roster.runs[job.run_id] if job else None
+            return self._registry.runs[job.run_id] if job else None
         if not events:
             return None
         return self._owner_of_artifact(writer, _artifact(file, events), file.seen.root, file)
@@ -82,7 +82,7 @@ class Placement:
             crowded = self._is_crowded(founder, {file.key for file in files})
             name = self._name(founder, crowded=crowded)
             if name == absorbed.state.name or not crowded:
-                self._roster.rename(run, name)
+                self._registry.rename(run, name)
 
     def _name(self, file: FollowedFile, *, crowded: bool) -> str:
         path = file.path
@@ -109,7 +109,7 @@ class Placement:
     def _found_by_log(self, writer: Writer, file: FollowedFile) -> WatchedRun:
         job = Job(0, file.folder, [file.key], rank=file.rank)
         name = self._name(file, crowded=self._is_crowded(file, {file.key}))
-        return self._roster.found(writer, job, name)
+        return self._registry.create(writer, job, name)
 
     def _deserves_a_run(self, file: FollowedFile) -> bool:
         """Whether a log that says nothing we know is a job: starting, or in an unknown format."""
@@ -138,8 +138,8 @@ class Placement:
         if artifact.sort is not Sort.CONFIG and shelf not in job.shelves and not shared:
             job.shelves.append(shelf)
             job.stands_in_for = None
-            self._roster.update(job)
-        return self._roster.runs[job.run_id]
+            self._registry.update(job)
+        return self._registry.runs[job.run_id]
 
     def _found_by_artifact(
         self, writer: Writer, artifact: Artifact, root: str, file: FollowedFile | None
@@ -153,7 +153,7 @@ class Placement:
             name = layout.run_name(artifact.folder, root, None, SHARED, crowded=False)
         else:
             return None
-        return self._roster.found(writer, job, name).job
+        return self._registry.create(writer, job, name).job
 
     def _is_all_there_is(self, artifact: Artifact, root: str) -> bool:
         """A config or a checkpoint alone is a run only where there is no job to be part of."""
@@ -163,9 +163,9 @@ class Placement:
         return all(founder is not None and founder.sort is artifact.sort for founder in founders)
 
     def _pinned_run(self, writer: Writer, named: NamedRun) -> WatchedRun:
-        known = self._roster.pinned.get(named.name)
+        known = self._registry.pinned.get(named.name)
         job = Job(0, named.folder, [], pinned=True)
-        return known or self._roster.found(writer, job, named.name)
+        return known or self._registry.create(writer, job, named.name)
 
 
 def _key_of(file: FollowedFile) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileSkipped
 from monitor.model.views import RunView
-from monitor.pipeline.collector import Collector, Oversight
+from monitor.pipeline.collector import Collector, Supervisor
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store import queries
@@ -32,14 +32,14 @@ def scan(
     paths: Sequence[str],
     settings: Settings,
     database: Database,
-    tenure: Tenure,
+    ownership: Ownership,
     on_progress: Callable[[int, int], None] = lambda read, total: None,
 ) -> Scan:
     follower = Follower(paths, settings.follow)
     sightings = follower.survey(at_rest=True)
     reader = Reader(follower, at_rest=True)
     for restarts_left in reversed(range(MAX_RESTARTS)):
-        collector = Collector(database, follower, settings, tenure, Oversight(), reader)
+        collector = Collector(database, follower, settings, ownership, Supervisor(), reader)
         collector.notice(sightings)
         try:
             _read_all(collector, reader, on_progress)
@@ -54,7 +54,7 @@ def scan(
         with_files = {file.run_id for file in collector.files.values()}
         views = [
             queries.run(connection, run_id)
-            for run_id, run in sorted(collector.roster.runs.items())
+            for run_id, run in sorted(collector.registry.runs.items())
             if run_id in with_files or run.state.checkpoints
         ]
     runs = [view for view in views if view is not None]

@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.scan import scan
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.store import series
 from monitor.store.database import Database
@@ -13,7 +13,7 @@ from tests.support.logs import write_tree
 def scanned(*paths, database=":memory:", settings=None):
     """The runs, each with its whole `loss` and `eval_loss` series as {step: value} or a list."""
     with closing(Database.open(str(database))) as opened:
-        runs = scan([str(path) for path in paths], settings or Settings(), opened, Tenure()).runs
+        runs = scan([str(path) for path in paths], settings or Settings(), opened, Ownership()).runs
         with opened.read() as connection:
             return [
                 run | {name: _series(connection, run, name) for name in ("loss", "eval_loss")}

@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from monitor.daemon import collecting
 from monitor.model.jobs import JobReport, Liveness
-from monitor.pipeline.tenure import Tenure
+from monitor.pipeline.ownership import Ownership
 from monitor.settings import Settings
 from monitor.store import queries
 from monitor.store.database import Database
@@ -36,7 +36,7 @@ class Stage:
     def up(self):
         self._database = Database.open(self._location)
         target = collecting.Target([str(self.folder)])
-        self._loop = collecting.Collecting(target, Settings(), self._database, Tenure())
+        self._loop = collecting.Collecting(target, Settings(), self._database, Ownership())
         return self.wait(0)
 
     def down(self):

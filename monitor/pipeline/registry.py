@@ -14,7 +14,7 @@ from monitor.store import recall
 from monitor.store.writer import Writer
 
 
-class Roster:
+class RunRegistry:
     def __init__(self, settings: Settings, place_of: Callable[[str], Place]) -> None:
         self._settings, self._place_of = settings, place_of
         self.runs: dict[int, WatchedRun] = {}
@@ -31,7 +31,7 @@ class Roster:
         self.places.add(place)
         for saved in recall.saved_runs(connection, place):
             name = saved.summary.name if saved.summary else saved.key
-            self._enlist(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
+            self._add(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
         sources = recall.sources(connection, place)
         self.sources.update((source.path, source) for source in sources)
         return sources
@@ -41,13 +41,13 @@ class Roster:
         named = self._settings.named_run(path)
         return self._place_of(named.folder if named else folder)
 
-    def found(self, writer: Writer, job: Job, name: str) -> WatchedRun:
+    def create(self, writer: Writer, job: Job, name: str) -> WatchedRun:
         if not job.pinned:
             name = self._unused(name, job.folder)
         place = self._place_of(job.folder)
         job.run_id = writer.add_run(place, job.key(name), name, self._settings.host_name)
         run = WatchedRun.new(place, job, name, self._settings.tuning_for(name))
-        self._enlist(run)
+        self._add(run)
         return run
 
     def update(self, job: Job) -> None:
@@ -75,7 +75,7 @@ class Roster:
             each for names in (longer, numbered) for each in names if each not in self._names
         )
 
-    def _enlist(self, run: WatchedRun) -> None:
+    def _add(self, run: WatchedRun) -> None:
         self.runs[run.id] = run
         self._names.add(run.state.name)
         self.update(run.job)
