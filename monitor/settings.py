@@ -24,6 +24,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from monitor.detectors.tuning import DetectorSettings, Tuning
+from monitor.formats.encoding import decode
 from monitor.formats.patterns import UserPattern
 from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
@@ -175,8 +176,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise TrainmonError(f"{path}: over 1 MiB, so not a settings file")
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        tables = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        tables = tomllib.loads(decode(data, errors="strict"))
     except OSError as error:
         raise TrainmonError(f"{path}: {error.strerror}") from None
     except UnicodeError:

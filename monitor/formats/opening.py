@@ -68,7 +68,7 @@ class _TextFile:
         return self._pass_on(self._front.recoder.feed(data))
 
     def flush(self) -> list[Event]:
-        return self._pass_on(self._front.recoder.flush()) + self._inner.flush()
+        return self._inner.flush()
 
     def dump(self) -> str:
         return f"{dump_state(self._front)}\n{self._inner.dump()}"

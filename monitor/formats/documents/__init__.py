@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS, load
 from monitor.formats.documents.trainer_state import history_events, is_state, state_events
-from monitor.formats.encoding import decode, to_utf8
+from monitor.formats.encoding import decode
 from monitor.formats.errors import Unreadable
 from monitor.formats.records import is_measurement
 from monitor.formats.settings_keys import training_config
@@ -19,7 +19,7 @@ def parse_document(name: str, data: bytes) -> list[Event]:
     """Raises HalfWritten or Unreadable. A document that is not about training gives no events."""
     if len(data) > MAX_DOCUMENT_BYTES:
         raise Unreadable(f"{name}: larger than the {MAX_DOCUMENT_BYTES >> 20} MiB limit")
-    text = decode(to_utf8(data))
+    text = decode(data)
     for what, marks, most in _MOST_OF:
         if sum(map(text.count, marks)) > most:
             raise Unreadable(f"{name}: past the limit of {most:,} {what}")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from monitor.formats.encoding import decode, to_utf8
+from monitor.formats.encoding import Recoder, decode
 from monitor.formats.sniffing.binary import is_event_file, known_binary, looks_binary
 from monitor.formats.sniffing.hints import Hint, hint_of, is_in_log_folder
 from monitor.formats.sniffing.lines import LOOKED_AT_CHARS, Tally, tally
@@ -60,7 +60,7 @@ def sniff(
         return Unrecognised(_NEVER_READ[hint])
     if what := known_binary(head):
         return Unrecognised(what)
-    data = to_utf8(head)
+    data = Recoder().feed(head)
     if looks_binary(data):
         if hint is Hint.EVENTS:
             return FileKind.EVENTS if final else None
