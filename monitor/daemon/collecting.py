@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.keeping import Keeping
-from monitor.daemon.vigil import Vigil
+from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileSeen, Sighting
 from monitor.model.paths import is_within
@@ -72,8 +72,8 @@ class Collecting:
         self._follower = Follower(target.paths, settings.follow, wake=self._wake.set)
         self._jobs = JobWatcher(pid=target.pid, exit_file=target.exit_file, wake=self._wake.set)
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
-        self._vigil = Vigil(self._follower, self._jobs, self._keeping, self._clock)
-        self._vigil.started_the_job = target.launched is not None
+        self._supervisor = LiveSupervisor(self._follower, self._jobs, self._keeping, self._clock)
+        self._supervisor.started_the_job = target.launched is not None
         self._reader = Reader(self._follower, at_rest=False)
         self._collector = self._new_collector()
         self._turned = time.monotonic()
@@ -152,7 +152,7 @@ class Collecting:
             self._retried = now
             collector.admission.try_again()
         busy = self._work_a_while()
-        self._vigil.take_reports()
+        self._supervisor.take_reports()
         self._judge_the_silent()
         self._follow_outputs()
         if busy:
@@ -165,7 +165,7 @@ class Collecting:
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
-        return min(LONGEST_WAIT, self._vigil.next_due - self._clock())
+        return min(LONGEST_WAIT, self._supervisor.next_due - self._clock())
 
     def _work_a_while(self) -> bool:
         """Growth comes first, but however much of it there is, the rest gets as long again.
@@ -182,7 +182,7 @@ class Collecting:
 
     def _judge_the_silent(self) -> None:
         collector = self._collector
-        due = [run_id for run_id in self._vigil.due() if run_id in collector.registry.runs]
+        due = [run_id for run_id in self._supervisor.due() if run_id in collector.registry.runs]
         if not due:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
@@ -190,7 +190,7 @@ class Collecting:
         for doubted in (collector.registry.runs[run_id] for run_id in due):
             saves = doubted.state.checkpoints.values()
             paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
-            if self._vigil.is_gone(doubted):
+            if self._supervisor.is_gone(doubted):
                 job = doubted.job
                 paths += [*self._target.paths, *self._outputs] if job.pinned else [job.folder]
         collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
@@ -201,12 +201,12 @@ class Collecting:
                 continue
             with collector.transaction(run.place) as ingest:
                 ingest.touch(run)
-                gone = self._vigil.is_gone(run)
+                gone = self._supervisor.is_gone(run)
                 if gone:
                     for file in collector.files_of(run_id):
                         self._reader.read_tail(file, ingest)
                     run.store_findings(ingest.connection, ingest.writer)
-                    self._vigil.bury(run)
+                    self._supervisor.end_job(run)
             self._stopping |= gone and self._target.exit_file is not None
 
     def _stop_if_nothing_to_tell(self) -> None:
@@ -250,8 +250,8 @@ class Collecting:
         self._collector.admission.claims.add_places(places)
 
     def _drop_lost_runs(self) -> None:
-        for run_id in self._vigil.caught_up - self._collector.registry.runs.keys():
-            self._vigil.drop(run_id)
+        for run_id in self._supervisor.caught_up - self._collector.registry.runs.keys():
+            self._supervisor.drop(run_id)
 
     def _start_over(self) -> None:
         earlier = self._collector
@@ -266,6 +266,6 @@ class Collecting:
             self._follower,
             self._settings,
             self._ownership,
-            self._vigil,
+            self._supervisor,
             self._reader,
         )

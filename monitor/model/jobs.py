@@ -15,6 +15,19 @@ class Liveness(StrEnum):
     GONE = "gone"
 
 
+class JobFacts(Struct, frozen=True):
+    """A scheduler's job. What the scheduler has not said is None."""
+
+    id: str
+    """As `scancel` takes it: `7001`, or `7001_3` for a task of an array."""
+    name: str | None = None
+    nodes: str | None = None
+    """In the scheduler's own notation, such as `gpu[01-04]`."""
+    gpus: int | None = None
+    ends_at: float | None = None
+    """When its time limit comes, in Unix seconds."""
+
+
 class JobReport(Struct, frozen=True):
     liveness: Liveness = Liveness.UNKNOWN
     exit_code: int | None = None

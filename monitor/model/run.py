@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from monitor.model.config import RunConfig
 from monitor.model.events import Failure, Phase
+from monitor.model.jobs import JobFacts
 
 
 class Status(StrEnum):
@@ -55,6 +56,10 @@ class Attempt(Struct):
     failure: Failure | None = None
     """The first error that no step has followed."""
     failure_step: int | None = None
+    job: JobFacts | None = None
+    """The scheduler's job that it ran in."""
+    successor: str | None = None
+    """The id of a job that is queued to go on from it, which after a requeue is its own."""
     checkpoint: str | None = None
     """The one that it tried to resume from, as its log writes the path."""
 
@@ -86,6 +91,10 @@ class RunState(Struct):
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def job(self) -> JobFacts | None:
+        return self.attempt.job
 
     def planned_steps(self, attempt: Attempt) -> int | None:
         return attempt.total_steps or self.config.total_steps or self.config.max_steps

@@ -48,7 +48,7 @@ class Watch:
     """How many whole checkpoints there were when the disk was last asked about."""
 
 
-class Vigil(Supervisor):
+class LiveSupervisor(Supervisor):
     at_rest = False
 
     def __init__(
@@ -183,7 +183,7 @@ class Vigil(Supervisor):
     def is_gone(self, run: WatchedRun) -> bool:
         return self._watches[run.id].report.liveness is Liveness.GONE
 
-    def bury(self, run: WatchedRun) -> None:
+    def end_job(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""
         ending = ending_of(self._watches[run.id].report, run.state)
         if ending is not None:
