@@ -96,9 +96,9 @@ def _checkpoints_in(output: str) -> str:
 def _check(settings: "Settings") -> None:
     """What would stop the monitor is better told now than with the job under way."""
     from monitor.api.address import listen
-    from monitor.notify.target import targets
+    from monitor.notify.endpoint import endpoints
 
-    targets(settings.notify)
+    endpoints(settings.notify)
     listen(settings.host, settings.port, loopback_only=not settings.token).close()
     if settings.db:
         from monitor.store.database import Database, is_postgres_url

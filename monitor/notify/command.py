@@ -13,8 +13,8 @@ from typing import IO, NamedTuple
 from monitor.store.actions import State
 
 _KEPT_BYTES = 8192
-"""Of the output's start, and as many of its end."""
-_GLANCE_SECONDS = 0.05
+"""This many bytes are kept of the output's start, and as many of its end."""
+_POLL_SECONDS = 0.05
 
 
 class Outcome(NamedTuple):
@@ -31,7 +31,7 @@ def run(
     must_stop: Callable[[], bool],
 ) -> Outcome:
     try:
-        # From a file, so a command that never reads its input cannot block us.
+        # The input comes from a file, so a command that never reads its input cannot block us.
         with tempfile.TemporaryFile() as given:
             given.write(stdin)
             given.seek(0)
@@ -51,7 +51,7 @@ def run(
     output = _Output(process.stdout)
     with process.stdout:
         while process.poll() is None and time.monotonic() < deadline and not must_stop():
-            output.read(_GLANCE_SECONDS)
+            output.read(_POLL_SECONDS)
         if (exit_code := process.poll()) is None:
             state = State.INTERRUPTED if must_stop() else State.TIMED_OUT
             _kill(process)
@@ -62,7 +62,7 @@ def run(
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """With its children. One that is stuck on a hung mount is not waited for."""
+    """Kills the process and its children, without waiting for one stuck on a hung mount."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         os.killpg(process.pid, signal.SIGKILL)
         process.wait(0.5)

@@ -9,14 +9,14 @@ from monitor.store import outbox
 from monitor.store.outbox import Delivery
 
 _BURST_RUNS = 3
-"""The same news of this many runs is a burst."""
+"""A burst is the same type and kind of alert for at least this many runs."""
 _BURST_SECONDS = 30.0
 _LONGEST_HOLD = 10
 """In multiples of `group_wait`."""
 
 
 def next_group(pending: Sequence[Delivery]) -> list[Delivery]:
-    """The oldest, with the same news of other runs if that makes a burst."""
+    """The oldest delivery, together with those of other runs that make a burst with it."""
     first = pending[0]
     group: dict[int, Delivery] = {}
     # A delivery may not jump ahead of an earlier one about the same alert.
@@ -33,7 +33,7 @@ def next_group(pending: Sequence[Delivery]) -> list[Delivery]:
 def seconds_to_hold(
     connection: Connection, pending: Sequence[Delivery], wait: float, now: float
 ) -> float:
-    """Nothing is held while anything is pending that is not part of a burst."""
+    """How long to wait for a burst to grow: 0 if any pending delivery is not part of one."""
     newest = {(delivery.type, delivery.kind): delivery for delivery in pending}
     if not all(_is_burst(connection, delivery, now) for delivery in newest.values()):
         return 0.0

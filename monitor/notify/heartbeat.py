@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from monitor.notify.channels.base import Refusal
+from monitor.notify.channels.base import SendError
 from monitor.notify.settings import NotifySettings
 from monitor.notify.transport import Transport
 from monitor.notify.worker import Worker
@@ -29,7 +29,7 @@ class Heartbeat(Worker):
         self._loop = asyncio.Runner()
         self._problem: str | None = None
 
-    def turn(self) -> float | None:
+    def work(self) -> float | None:
         every = self._settings.heartbeat_every
         if self.finishing:
             return None
@@ -55,6 +55,6 @@ class Heartbeat(Worker):
                 answer = await self._transport.request("GET", self._url)
         except TimeoutError:
             return "no answer"
-        except Refusal as refusal:
-            return str(refusal)
+        except SendError as error:
+            return str(error)
         return None if 200 <= answer.status < 300 else f"HTTP {answer.status}"

@@ -1,4 +1,4 @@
-"""One piece of news, as it waits in the outbox and as a webhook receives it."""
+"""One alert change, as it waits in the outbox and as a webhook receives it."""
 
 import json
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class Notice(TypedDict):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Envelope:
     """What one request carries: one notice, or several of the same type and kind."""
 
     id: str
-    """The same on every try."""
+    """Stays the same on every try, so that a receiver can drop repeats."""
     thread: str
     """The id of the first message that this channel got about the alert."""
     notices: list[Notice]
@@ -72,7 +72,7 @@ def _bare(alert: AlertView) -> AlertView:
 
 
 def _shortened(run: RunView, length: int) -> RunView:
-    """Keeps the newest of each list, and what a reader would miss most."""
+    """Cuts the run's lists short, but keeps the common metrics and the last good checkpoint."""
     metrics = sorted(run["metrics"], key=lambda name: name not in COMMON_METRICS)
     newest = run["checkpoints"][-length:]
     return {

@@ -1,14 +1,14 @@
-"""Runs a courier for each channel, the actions and the heartbeat, and wakes them on news."""
+"""Runs a sender for each channel, the actions and the heartbeat, and wakes them on news."""
 
 import time
 from collections.abc import Callable, Sequence
 
-from monitor.notify import health
-from monitor.notify.actor import Actor, Reach
-from monitor.notify.courier import Courier
+from monitor.notify import channel_health
+from monitor.notify.action_runner import ActionRunner, ActionScope
+from monitor.notify.endpoint import endpoints
 from monitor.notify.heartbeat import Heartbeat
+from monitor.notify.sender import Sender
 from monitor.notify.settings import NotifySettings
-from monitor.notify.target import targets
 from monitor.notify.worker import Worker
 from monitor.store import queries, silences
 from monitor.store.database import Database
@@ -36,23 +36,23 @@ class Notifier:
         Actions are kept to the runs for which `follows(run_id)` is true, since other jobs may
         share the database. Raises TrainmonError for a malformed URL or a missing secret.
         """
-        ready = targets(settings)
-        names = [target.name for target in ready]
-        secrets = [secret for target in ready for secret in target.secrets.values()]
+        ready = endpoints(settings)
+        names = [endpoint.name for endpoint in ready]
+        secrets = [secret for endpoint in ready for secret in endpoint.secrets.values()]
         self._workers: list[Worker] = []
         if settings.heartbeat_url:
             url = settings.heartbeat_url.reveal_url("heartbeat_url")
             self._workers.append(Heartbeat(database, url, settings, healthy))
             secrets.append(url)
         listeners: list[Worker] = []
-        for target in ready:
-            listeners.append(courier := Courier(database, target, settings))
+        for endpoint in ready:
+            listeners.append(sender := Sender(database, endpoint, settings))
             with database.write() as connection:
-                courier.enlist(connection)
+                sender.register(connection)
         if settings.action:
-            reach = Reach(follows, stop_job, job_pid)
-            listeners.append(Actor(database, settings.action, reach, secrets))
-        self._workers += [*listeners, _Lookout(database, listeners, names)]
+            scope = ActionScope(follows, stop_job, job_pid)
+            listeners.append(ActionRunner(database, settings.action, scope, secrets))
+        self._workers += [*listeners, _ChangePoller(database, listeners, names)]
         for listener in listeners:
             database.on_commit(listener.wake)
 
@@ -72,7 +72,7 @@ class Notifier:
         return all(worker.alive() for worker in self._workers)
 
 
-class _Lookout(Worker):
+class _ChangePoller(Worker):
     """Notices what no commit of this process announces: other processes' changes, and silences."""
 
     def __init__(self, database: Database, listeners: list[Worker], names: Sequence[str]) -> None:
@@ -83,12 +83,12 @@ class _Lookout(Worker):
         self._seen: object = None
         self._tidy_at = 0.0
 
-    def turn(self) -> float | None:
+    def work(self) -> float | None:
         if self.finishing:
             return None
         if time.monotonic() >= self._tidy_at:
             with self._database.write() as connection:
-                health.retire_channels(connection, self._names)
+                channel_health.retire_channels(connection, self._names)
             self._tidy_at = time.monotonic() + _TIDY_SECONDS
         if not self._listeners:
             return _TIDY_SECONDS

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Sequence
 
-from monitor.notify.channels.base import Rate, Refusal
-from monitor.store.channels import Standing
+from monitor.notify.channels.base import Rate, SendError
+from monitor.store.channels import ChannelStatus
 from monitor.store.outbox import Delivery
 
 _FIRST_BACK_OFF = 0.5
@@ -12,40 +12,40 @@ _LONGEST_BACK_OFF = 30.0
 _LONGEST_RETRY_AFTER = 3600.0
 
 
-def seconds_until_ready(standing: Standing, rate: Rate | None, now: float) -> float:
-    allowed = standing.rested_at - (rate.burst - 1) * rate.every if rate else now
-    return max(standing.not_before, allowed, now) - now
+def seconds_until_ready(status: ChannelStatus, rate: Rate | None, now: float) -> float:
+    allowed = status.rested_at - (rate.burst - 1) * rate.every if rate else now
+    return max(status.not_before, allowed, now) - now
 
 
-def note_try(standing: Standing, rate: Rate | None, refusal: Refusal | None, now: float) -> None:
+def note_try(status: ChannelStatus, rate: Rate | None, error: SendError | None, now: float) -> None:
     if rate:
-        standing.rested_at = max(standing.rested_at, now) + rate.every
-    if refusal is None:
-        standing.failures, standing.failing_since, standing.delivered_at = 0, None, now
+        status.rested_at = max(status.rested_at, now) + rate.every
+    if error is None:
+        status.failures, status.failing_since, status.delivered_at = 0, None, now
         return
-    standing.failing_since = standing.failing_since or now
+    status.failing_since = status.failing_since or now
     back_off = 0.0
-    if not refusal.final:
-        doubled = _FIRST_BACK_OFF * 2 ** min(standing.failures, 16)
+    if not error.final:
+        doubled = _FIRST_BACK_OFF * 2 ** min(status.failures, 16)
         back_off = min(doubled, _LONGEST_BACK_OFF) * random.uniform(0.8, 1.0)
-        standing.failures += 1
-    standing.not_before = now + max(back_off, min(refusal.wait or 0.0, _LONGEST_RETRY_AFTER))
+        status.failures += 1
+    status.not_before = now + max(back_off, min(error.wait or 0.0, _LONGEST_RETRY_AFTER))
 
 
-def stand_in(
-    pending: Sequence[Delivery], standing: Standing, patience: float, now: float
+def trial_delivery(
+    pending: Sequence[Delivery], status: ChannelStatus, patience: float, now: float
 ) -> Delivery | None:
-    """Another alert's message to try, to learn whether the first one or the service is at fault."""
+    """Picks another alert's message, to learn whether the first one or the service is at fault."""
     first = pending[0]
     if first.suspect_since is None or now - first.suspect_since < patience:
         return None
-    if is_poisoned(first, standing):
+    if is_poisoned(first, status):
         return first
     first_of_alert = {delivery.alert_id or -delivery.id: delivery for delivery in pending[::-1]}
     return min(first_of_alert.values(), key=lambda delivery: (delivery.tried_at or 0, delivery.id))
 
 
-def is_poisoned(delivery: Delivery, standing: Standing) -> bool:
-    """It was failing while the channel took another message."""
+def is_poisoned(delivery: Delivery, status: ChannelStatus) -> bool:
+    """Whether the delivery kept failing while the channel accepted another one."""
     since = delivery.suspect_since
-    return since is not None and (standing.delivered_at or 0) > since
+    return since is not None and (status.delivered_at or 0) > since

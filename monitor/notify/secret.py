@@ -13,7 +13,7 @@ _MAX_FILE_BYTES = 65536
 
 
 class Secret:
-    """Looked up only when needed, so commands that send nothing work without it."""
+    """A secret is looked up only when needed, so commands that send nothing work without it."""
 
     def __init__(self, written: object) -> None:
         match written:
@@ -60,7 +60,7 @@ class Secret:
 
 
 def url_problem(url: str) -> str | None:
-    """What is wrong with it, in words that repeat none of it."""
+    """Says what is wrong with the URL without quoting it, since it may be a secret."""
     if " " in url or not url.isprintable():
         return "has a space or a control character in it"
     if not url.lower().startswith(("http://", "https://")):

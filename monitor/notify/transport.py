@@ -1,4 +1,4 @@
-"""The ways out to a service, and how a try can fail."""
+"""HTTP requests and TLS for the channels, with errors that reveal no secret."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ import httpx
 from monitor import __version__
 from monitor.model.errors import TrainmonError
 from monitor.model.secrets import MASK, mask
-from monitor.notify.channels.base import Answer, Refusal
+from monitor.notify.channels.base import Answer, SendError
 from monitor.notify.text import fit, one_line
 
 _MAX_ANSWER_BYTES = 4096
@@ -27,7 +27,7 @@ _BODY_SECONDS = 1.0
 _MAX_QUOTE_BYTES = 160
 _MIN_SECRET_LENGTH = 6
 
-# Both log the URL of each request.
+# Both libraries log the URL of each request, and a webhook's URL is a secret.
 logging.getLogger("httpx").setLevel(logging.WARNING)
 logging.getLogger("httpcore").setLevel(logging.WARNING)
 
@@ -66,14 +66,14 @@ class Transport:
                 headers={"User-Agent": f"trainmon/{__version__}", "Accept-Encoding": "identity"},
             )
         except (ValueError, ImportError, httpx.InvalidURL):
-            raise Refusal("a proxy variable does not name an HTTP proxy") from None
+            raise SendError("a proxy variable does not name an HTTP proxy") from None
 
     async def warm_up(self) -> None:
         """Loads now what the first request would, so that the first alert does not wait for it."""
         import anyio
 
         await anyio.sleep(0)
-        with contextlib.suppress(Refusal, TrainmonError):  # Each try will say so.
+        with contextlib.suppress(SendError, TrainmonError):  # Each try will say so.
             _ = self._client
 
     async def request(
@@ -88,11 +88,11 @@ class Transport:
                     _seconds(response.headers.get("Retry-After", "")),
                 )
         except httpx.ProxyError:
-            raise Refusal("the proxy refused the request", unreachable=True) from None
+            raise SendError("the proxy refused the request", unreachable=True) from None
         except httpx.ConnectError as error:
-            raise Refusal(f"cannot connect: {cause_of(error)}", unreachable=True) from None
+            raise SendError(f"cannot connect: {cause_of(error)}", unreachable=True) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise Refusal(f"the request broke off: {cause_of(error)}") from None
+            raise SendError(f"the request broke off: {cause_of(error)}") from None
 
 
 def cause_of(error: BaseException) -> str:
@@ -111,7 +111,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def quote(text: str, secrets: Iterable[str]) -> str:
-    """A service's own words, safe to keep: error pages often repeat the request."""
+    """Makes a service's answer safe to store, since error pages often repeat the request."""
     pieces = (piece for secret in secrets for piece in _pieces(secret) if piece)
     return fit(one_line(mask(scrub(text, pieces))), _MAX_QUOTE_BYTES)
 

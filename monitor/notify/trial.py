@@ -1,4 +1,4 @@
-"""Tries every channel with a made-up alert, past the database, the routes and the silences."""
+"""Sends a made-up alert to every channel, whatever the routes and silences say."""
 
 import asyncio
 import socket
@@ -9,10 +9,10 @@ from uuid import uuid4
 from monitor.model.alerts import ChangeType
 from monitor.model.values import utc_text
 from monitor.model.views import AlertView
-from monitor.notify.channels.base import Refusal
+from monitor.notify.channels.base import SendError
+from monitor.notify.endpoint import Endpoint, endpoints
 from monitor.notify.notice import TEST, make_notice
 from monitor.notify.settings import NotifySettings
-from monitor.notify.target import Target, targets
 
 
 class Result(NamedTuple):
@@ -22,24 +22,24 @@ class Result(NamedTuple):
 
 
 def try_channels(settings: NotifySettings) -> list[Result]:
-    async def try_all(ready: list[Target]) -> list[Result]:
+    async def try_all(ready: list[Endpoint]) -> list[Result]:
         return await asyncio.gather(*map(_try, ready))
 
-    return asyncio.run(try_all(targets(settings)))
+    return asyncio.run(try_all(endpoints(settings)))
 
 
-async def _try(target: Target) -> Result:
+async def _try(endpoint: Endpoint) -> Result:
     now = time.time()
     thread = f"msg_{uuid4().hex}"
-    notice = make_notice(ChangeType.FIRING, now, None, _alert(target.name, now))
+    notice = make_notice(ChangeType.FIRING, now, None, _alert(endpoint.name, now))
     try:
-        said = await target.send(target.parcel(thread, thread, [notice]))
-        if target.channel.STAYS_OPEN:
+        said = await endpoint.send(endpoint.envelope(thread, thread, [notice]))
+        if endpoint.channel.STAYS_OPEN:
             notice["type"] = ChangeType.RESOLVED
-            await target.send(target.parcel(f"msg_{uuid4().hex}", thread, [notice]))
-    except Refusal as refusal:
-        return Result(target.name, False, str(refusal))
-    return Result(target.name, True, said)
+            await endpoint.send(endpoint.envelope(f"msg_{uuid4().hex}", thread, [notice]))
+    except SendError as error:
+        return Result(endpoint.name, False, str(error))
+    return Result(endpoint.name, True, said)
 
 
 def _alert(channel: str, now: float) -> AlertView:

@@ -6,7 +6,7 @@ from enum import Enum
 from monitor.model.alerts import ChangeType, Kind
 from monitor.model.values import GRAD_NORM, LOSS, JsonNumber, number_text
 from monitor.model.views import AlertView, RunView
-from monitor.notify.notice import REMINDER, TEST, Notice, Parcel
+from monitor.notify.notice import REMINDER, TEST, Envelope, Notice
 from monitor.notify.text import Escape, fit, fit_lines, fit_names, one_line, size
 
 _MAX_NAME_BYTES = 80
@@ -74,12 +74,12 @@ class Message:
         return "\n\n".join(part for part in [*before, middle, after] if part)
 
 
-def compose(parcel: Parcel) -> Message:
-    messages = [_compose_one(notice, parcel.link) for notice in parcel.notices]
+def compose(envelope: Envelope) -> Message:
+    messages = [_compose_one(notice, envelope.link) for notice in envelope.notices]
     if len(messages) == 1:
         return messages[0]
-    first = parcel.notices[0]
-    names = [_who(notice) for notice in parcel.notices]
+    first = envelope.notices[0]
+    names = [_who(notice) for notice in envelope.notices]
     who = f"{len(names)} runs"
     critical = any(message.tone is Tone.CRITICAL for message in messages)
     advice = {message.advice for message in messages}
@@ -87,7 +87,7 @@ def compose(parcel: Parcel) -> Message:
         tone=Tone.CRITICAL if critical else messages[0].tone,
         title=_title(first["type"], who, first["data"]["alert"]),
         summary=f"The first was {names[0]}. {messages[0].summary}",
-        link=parcel.link,
+        link=envelope.link,
         # Advice that names one run's checkpoint would mislead about the others.
         advice=advice.pop() if len(advice) == 1 else "",
         runs=[(name, message.summary) for name, message in zip(names, messages, strict=True)],

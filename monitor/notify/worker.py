@@ -1,4 +1,4 @@
-"""A background thread that outlasts trouble with the database, and can be asked to finish."""
+"""A background thread that retries after errors, and can be given a deadline to finish by."""
 
 import logging
 import math
@@ -23,11 +23,11 @@ class Worker(ABC):
         self._trouble = ""
 
     @abstractmethod
-    def turn(self) -> float | None:
+    def work(self) -> float | None:
         """Does what is due. Returns the seconds until more is, or None if nothing is left."""
 
-    def doze(self) -> float | None:
-        """With nothing left, the seconds until it looks again unprompted."""
+    def idle_seconds(self) -> float | None:
+        """How long to sleep with no work left. None means until `wake` is called."""
         return None
 
     def start(self) -> None:
@@ -40,7 +40,7 @@ class Worker(ABC):
         return self._thread.is_alive()
 
     def finish_by(self, deadline: float) -> None:
-        """It ends once nothing is left that it could do before that monotonic time."""
+        """Ends the thread once no work is left that could be done before that monotonic time."""
         self._deadline = deadline
         self.wake()
 
@@ -59,16 +59,16 @@ class Worker(ABC):
     def _run(self) -> None:
         while self.time_left:
             self._woken.clear()
-            # A turn that began before the call to finish may have missed the last change.
+            # Work that began before the call to finish may have missed the last change.
             is_last = self.finishing
-            pause = self._guarded_turn()
+            pause = self._try_work()
             if is_last and (pause is None or pause >= self.time_left):
                 return
-            self._woken.wait(self.doze() if pause is None else pause)
+            self._woken.wait(self.idle_seconds() if pause is None else pause)
 
-    def _guarded_turn(self) -> float | None:
+    def _try_work(self) -> float | None:
         try:
-            pause = self.turn()
+            pause = self.work()
         except Exception as error:
             expected = isinstance(error, TrainmonError)
             if self._trouble != type(error).__name__:

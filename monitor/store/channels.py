@@ -1,4 +1,4 @@
-"""Where each channel stands, shared by all the notifiers that know it."""
+"""Each channel's position, back-off and lease, shared by all the notifiers that know it."""
 
 from collections.abc import Collection
 
@@ -10,13 +10,13 @@ from monitor.store.driver import database_time, insert_if_new
 from monitor.store.tables import alerts
 
 
-class Standing(Struct):
+class ChannelStatus(Struct):
     name: str
     last_change_id: int
     """Alert changes up to this one have been turned into deliveries."""
     seen_at: float
     holder: str | None = None
-    """The notifier that is sending right now. One at a time keeps the order."""
+    """The notifier that is sending right now. Only one may, which keeps messages in order."""
     held_until: float = 0.0
     not_before: float = 0.0
     """The end of a back-off."""
@@ -26,11 +26,11 @@ class Standing(Struct):
     failing_since: float | None = None
     delivered_at: float | None = None
     reported: bool = False
-    """An alert says that it is failing."""
+    """A `channel_failed` alert is firing for this channel."""
 
 
 _WAIT = (
-    select(*channels.c[Standing.__struct_fields__])
+    select(*channels.c[ChannelStatus.__struct_fields__])
     .where(channels.c.name == bindparam("channel"))
     .with_for_update()
 )
@@ -43,21 +43,21 @@ def clock(connection: Connection) -> float:
     return connection.execute(select(database_time(connection))).scalar_one()
 
 
-def add(connection: Connection, name: str, last_change_id: int) -> Standing | None:
+def add(connection: Connection, name: str, last_change_id: int) -> ChannelStatus | None:
     """None if the channel is known. A new one is locked until the transaction ends."""
-    standing = Standing(name, last_change_id, seen_at=clock(connection))
-    added = connection.execute(insert_if_new(connection, channels), structs.asdict(standing))
-    return standing if added.rowcount else None
+    status = ChannelStatus(name, last_change_id, seen_at=clock(connection))
+    added = connection.execute(insert_if_new(connection, channels), structs.asdict(status))
+    return status if added.rowcount else None
 
 
-def lock(connection: Connection, name: str, *, wait: bool) -> Standing | None:
-    """None if it is unknown or, without `wait`, if another transaction has it."""
+def lock(connection: Connection, name: str, *, wait: bool) -> ChannelStatus | None:
+    """None if the channel is unknown or, without `wait`, locked by another transaction."""
     row = connection.execute(_WAIT if wait else _SKIP, {"channel": name}).first()
-    return Standing(*row) if row else None
+    return ChannelStatus(*row) if row else None
 
 
-def save(connection: Connection, standing: Standing) -> None:
-    connection.execute(_SAVE, {"channel": standing.name, **structs.asdict(standing)})
+def save(connection: Connection, status: ChannelStatus) -> None:
+    connection.execute(_SAVE, {"channel": status.name, **structs.asdict(status)})
 
 
 def subject_of(connection: Connection, alert_id: int) -> str | None:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from monitor.notify import courier
+from monitor.notify import sender
 from monitor.store import channels, queries
 from monitor.store.delivery_tables import channels as channel_table
 from monitor.store.tables import alert_changes, runs
@@ -119,7 +119,7 @@ def test_a_hanging_receiver_delays_no_other(either, receiver, new_receiver):
 @pytest.fixture
 def long_leases(monkeypatch):
     """So that none runs out just because the machine is busy."""
-    monkeypatch.setattr(courier, "_LEASE_SECONDS", 600)
+    monkeypatch.setattr(sender, "_LEASE_SECONDS", 600)
 
 
 @pytest.mark.usefixtures("long_leases")

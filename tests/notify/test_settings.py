@@ -2,19 +2,21 @@ import pytest
 from pydantic import ValidationError
 
 from monitor.model.errors import TrainmonError
+from monitor.notify.endpoint import endpoints
 from monitor.notify.settings import NotifySettings
-from monitor.notify.target import targets
 
 URL = "http://127.0.0.1:9/T0PS3CRET"
 
 
 def ready(*channels, **settings):
-    return targets(NotifySettings(channel=channels, **settings))
+    return endpoints(NotifySettings(channel=channels, **settings))
 
 
 def test_a_name_from_a_url_is_stable_and_shows_none_of_it():
     def names(*webhooks):
-        return [target.name for target in targets(NotifySettings().with_urls(webhooks, [URL]))]
+        return [
+            endpoint.name for endpoint in endpoints(NotifySettings().with_urls(webhooks, [URL]))
+        ]
 
     first, second, slack = names(URL, URL + "2", URL)
     assert names(URL + "2", URL) == [second, first, slack]
@@ -25,7 +27,7 @@ def test_a_name_from_a_url_is_stable_and_shows_none_of_it():
 
 def test_a_url_given_by_flag_and_in_the_file_is_one_channel():
     settings = NotifySettings(channel=[{"type": "slack", "name": "team", "url": URL}])
-    assert [target.name for target in targets(settings.with_urls([], [URL]))] == ["team"]
+    assert [endpoint.name for endpoint in endpoints(settings.with_urls([], [URL]))] == ["team"]
 
 
 def test_secrets_come_from_a_variable_or_a_file_and_never_show(tmp_path, monkeypatch):
@@ -34,7 +36,7 @@ def test_secrets_come_from_a_variable_or_a_file_and_never_show(tmp_path, monkeyp
     written = {"type": "pagerduty", "url": {"env": "PAGER"}}
     written["routing_key"] = {"file": str(tmp_path / "key")}
     settings = NotifySettings(channel=[written], heartbeat_url=URL)
-    assert targets(settings)[0].secrets == {"url": URL, "routing_key": "K3Y"}
+    assert endpoints(settings)[0].secrets == {"url": URL, "routing_key": "K3Y"}
     assert "T0PS3CRET" not in f"{settings!r} {settings.model_dump()} {settings.model_dump_json()}"
 
 
@@ -69,7 +71,7 @@ def test_a_malformed_url_gets_one_line_that_does_not_repeat_it(url, why):
 def test_a_secret_is_checked_only_when_it_is_needed(channel, message):
     settings = NotifySettings(channel=[{"type": "webhook", "url": URL, **channel}])
     with pytest.raises(TrainmonError, match=message):
-        targets(settings)
+        endpoints(settings)
 
 
 def test_two_channels_of_one_name_and_a_missing_ca_file_are_refused():

@@ -10,7 +10,7 @@ from pydantic import Field
 from monitor.notify.routing import NAME_PATTERN, Route
 
 if TYPE_CHECKING:
-    from monitor.notify.notice import Parcel
+    from monitor.notify.notice import Envelope
     from monitor.notify.transport import Transport
 
 Secrets = dict[str, str]
@@ -31,8 +31,8 @@ class Answer(NamedTuple):
     retry_after: float | None
 
 
-class Refusal(Exception):
-    """A try failed. Its text says how."""
+class SendError(Exception):
+    """One try to send a message failed. The text says how."""
 
     def __init__(
         self,
@@ -46,17 +46,17 @@ class Refusal(Exception):
         self.final = final
         """Trying this message again would not help."""
         self.unreachable = unreachable
-        """The service took no look at the message, so any other would have failed too."""
+        """The service never saw the message, so any other would have failed too."""
         self.wait = wait
-        """Seconds for which the service wants to be left alone."""
+        """Seconds that the service asked us to wait before the next request."""
 
 
 class Channel(Route):
     RATE: ClassVar[Rate | None] = None
     GROUPS: ClassVar[bool] = True
-    """People read it, so a burst of alerts becomes one message."""
+    """People read this channel, so a burst of alerts becomes one message."""
     STAYS_OPEN: ClassVar[bool] = False
-    """The service keeps calling for someone until it is sent the resolution."""
+    """The service keeps paging until it is sent the resolution."""
 
     type: str = Field(description="The service.")
     name: str | None = Field(
@@ -71,12 +71,12 @@ class Channel(Route):
 
     @abstractmethod
     def look_up(self) -> Secrets:
-        """Raises TrainmonError, naming the key, for one that is missing or malformed."""
+        """Reads the channel's secrets. Raises TrainmonError if one is missing or malformed."""
 
     def address(self, secrets: Secrets) -> str:
         """What tells this channel from others of its type."""
         return secrets["url"]
 
     @abstractmethod
-    async def send(self, parcel: Parcel, secrets: Secrets, transport: Transport) -> str:
-        """Returns what the service answered, or raises Refusal."""
+    async def send(self, envelope: Envelope, secrets: Secrets, transport: Transport) -> str:
+        """Returns what the service answered, or raises SendError."""

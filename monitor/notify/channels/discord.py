@@ -7,7 +7,7 @@ import httpx
 
 from monitor.notify.channels.base import Answer, Rate, Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.text import fit, fit_lines, size, without_backticks
 from monitor.notify.wording import Message, Tone, compose
 
@@ -30,8 +30,8 @@ class Discord(HttpChannel):
     # Discord restricts senders that keep posting to a webhook that is gone.
     GONE = frozenset({401, 404})
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        message = compose(parcel)
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        message = compose(envelope)
         embed = {
             "title": fit(message.headline, _TITLE, _escape),
             "description": _description(message),

@@ -10,8 +10,8 @@ import aiosmtplib
 from pydantic import Field, field_validator, model_validator
 
 from monitor.model.hosts import is_loopback
-from monitor.notify.channels.base import Channel, Rate, Refusal, Secrets
-from monitor.notify.notice import Parcel
+from monitor.notify.channels.base import Channel, Rate, Secrets, SendError
+from monitor.notify.notice import Envelope
 from monitor.notify.secret import Secret
 from monitor.notify.transport import Transport, cause_of
 from monitor.notify.wording import compose
@@ -52,8 +52,8 @@ class Email(Channel):
     def address(self, secrets: Secrets) -> str:
         return " ".join([self.host, str(self.port), *self.to])
 
-    async def send(self, parcel: Parcel, secrets: Secrets, transport: Transport) -> str:
-        mail = self._mail(parcel)
+    async def send(self, envelope: Envelope, secrets: Secrets, transport: Transport) -> str:
+        mail = self._mail(envelope)
         security = self._security()
         client = aiosmtplib.SMTP(
             hostname=self.host,
@@ -73,7 +73,7 @@ class Email(Channel):
             with contextlib.suppress(aiosmtplib.SMTPException, OSError):
                 await client.quit(timeout=1)
         except (aiosmtplib.SMTPException, OSError) as error:
-            raise _refusal(error) from None
+            raise _send_error(error) from None
         finally:
             client.close()
         return f"SMTP 250 {said}" + (f", but not for {', '.join(refused)}" if refused else "")
@@ -88,30 +88,30 @@ class Email(Channel):
         # A machine's own relay often offers STARTTLS with a certificate that nobody signed.
         return "none" if is_loopback(self.host) else "auto"
 
-    def _mail(self, parcel: Parcel) -> EmailMessage:
-        message = compose(parcel)
+    def _mail(self, envelope: Envelope) -> EmailMessage:
+        message = compose(envelope)
         mail = EmailMessage(policy.SMTP.clone(cte_type="7bit"))
         # The parser would decode `=?…?=` in a run's name, even into a line break.
         mail["Subject"] = f"[trainmon] {message.title}".replace("=?", "= ?")
         mail["From"] = self.sender or f"trainmon@{socket.gethostname()}"
         mail["To"] = ", ".join(self.to)
         mail["Date"] = utils.formatdate(localtime=True)
-        mail["Message-ID"] = f"<{parcel.id}@trainmon>"
-        if parcel.thread != parcel.id:
-            mail["In-Reply-To"] = mail["References"] = f"<{parcel.thread}@trainmon>"
+        mail["Message-ID"] = f"<{envelope.id}@trainmon>"
+        if envelope.thread != envelope.id:
+            mail["In-Reply-To"] = mail["References"] = f"<{envelope.thread}@trainmon>"
         mail["Auto-Submitted"] = "auto-generated"
         parts = [message.as_text(_BODY_BYTES), message.link]
         mail.set_content("\n\n".join(part for part in parts if part), cte="quoted-printable")
         return mail
 
 
-def _refusal(error: Exception) -> Refusal:
+def _send_error(error: Exception) -> SendError:
     if isinstance(error, aiosmtplib.SMTPRecipientsRefused):
         error = min(error.recipients, key=lambda refused: refused.code)
     if isinstance(error, aiosmtplib.SMTPResponseException):
         said = f"SMTP {error.code} {error.message}"
         looked_at = isinstance(error, aiosmtplib.SMTPDataError)
-        return Refusal(said, final=error.code >= 500, unreachable=not looked_at)
+        return SendError(said, final=error.code >= 500, unreachable=not looked_at)
     if isinstance(error, OSError):
-        return Refusal(f"cannot connect: {cause_of(error)}", unreachable=True)
-    return Refusal(f"SMTP failed: {error}", unreachable=True)
+        return SendError(f"cannot connect: {cause_of(error)}", unreachable=True)
+    return SendError(f"SMTP failed: {error}", unreachable=True)

@@ -5,8 +5,8 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import Field
 
-from monitor.notify.channels.base import Answer, Channel, Refusal, Secrets
-from monitor.notify.notice import Parcel
+from monitor.notify.channels.base import Answer, Channel, Secrets, SendError
+from monitor.notify.notice import Envelope
 from monitor.notify.secret import Secret
 from monitor.notify.transport import Transport
 
@@ -31,13 +31,13 @@ class HttpChannel(Channel):
         return {"url": self.url.reveal_url("url")}
 
     @abstractmethod
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post: ...
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post: ...
 
     def retry_after(self, answer: Answer) -> float | None:
         return answer.retry_after
 
-    async def send(self, parcel: Parcel, secrets: Secrets, transport: Transport) -> str:
-        url, body, headers = self.post(parcel, secrets)
+    async def send(self, envelope: Envelope, secrets: Secrets, transport: Transport) -> str:
+        url, body, headers = self.post(envelope, secrets)
         headers = {"Content-Type": "application/json", **(headers or {})}
         answer = await transport.request("POST", url, body, headers)
         status = answer.status
@@ -47,5 +47,5 @@ class HttpChannel(Channel):
         if answer.body.strip() and not answer.body.lstrip().startswith("<"):
             said += f": {answer.body}"
         if status >= 500 or status in _PASSING:
-            raise Refusal(said, unreachable=status in _OVERLOADED, wait=self.retry_after(answer))
-        raise Refusal(said, final=True, wait=_GONE_SECONDS if status in self.GONE else None)
+            raise SendError(said, unreachable=status in _OVERLOADED, wait=self.retry_after(answer))
+        raise SendError(said, final=True, wait=_GONE_SECONDS if status in self.GONE else None)

@@ -8,7 +8,7 @@ from pydantic import Field
 from monitor.model.errors import TrainmonError
 from monitor.notify.channels.base import Rate, Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.secret import Secret
 from monitor.notify.text import fit
 from monitor.notify.wording import Tone, compose
@@ -35,8 +35,8 @@ class Ntfy(HttpChannel):
             secrets["token"] = self.token.reveal("token")
         return secrets
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        message = compose(parcel)
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        message = compose(envelope)
         root, topic = _split(secrets["url"])
         body = {
             "topic": topic,

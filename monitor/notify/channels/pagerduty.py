@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from monitor.model.alerts import ChangeType
 from monitor.notify.channels.base import Rate, Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.secret import Secret
 from monitor.notify.text import fit
 from monitor.notify.wording import Tone, compose
@@ -39,12 +39,12 @@ class PagerDuty(HttpChannel):
     def address(self, secrets: Secrets) -> str:
         return secrets["routing_key"]
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        [notice] = parcel.notices
-        event = {"routing_key": secrets["routing_key"], "dedup_key": parcel.thread}
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        [notice] = envelope.notices
+        event = {"routing_key": secrets["routing_key"], "dedup_key": envelope.thread}
         if notice["type"] == ChangeType.RESOLVED:
             return Post(secrets["url"], to_json({**event, "event_action": "resolve"}))
-        message = compose(parcel)
+        message = compose(envelope)
         run, alert = notice["data"]["run"], notice["data"]["alert"]
         payload = {
             "summary": fit(f"{message.title}. {message.summary}", _SUMMARY),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from monitor.notify.channels.base import Rate, Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.text import fit, fit_lines, without_backticks
 from monitor.notify.wording import Message, compose
 
@@ -22,8 +22,8 @@ Block = dict[str, object]
 class Slack(HttpChannel):
     RATE = Rate(burst=1, every=1.0)
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        message = compose(parcel)
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        message = compose(envelope)
         body = {
             # This is what a phone shows as the notification.
             "text": fit(f"{message.headline}. {message.summary}", _SECTION, _escape),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from monitor.notify.channels.base import Rate, Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.text import fit, fit_lines
 from monitor.notify.wording import Message, compose
 
@@ -19,8 +19,8 @@ Element = dict[str, object]
 class Teams(HttpChannel):
     RATE = Rate(burst=1, every=0.25)
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        message = compose(parcel)
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        message = compose(envelope)
         link = {"type": "Action.OpenUrl", "title": "Open in trainmon", "url": message.link}
         card = {
             "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",

@@ -9,7 +9,7 @@ from pydantic import Field
 from monitor.model.errors import TrainmonError
 from monitor.notify.channels.base import Secrets
 from monitor.notify.channels.http import HttpChannel, Post
-from monitor.notify.notice import Parcel, to_json
+from monitor.notify.notice import Envelope, to_json
 from monitor.notify.secret import Secret
 
 
@@ -26,14 +26,14 @@ class Webhook(HttpChannel):
             _signing_key(secrets["secret"])
         return secrets
 
-    def post(self, parcel: Parcel, secrets: Secrets) -> Post:
-        [notice] = parcel.notices
-        link = {"url": parcel.link} if parcel.link else {}
+    def post(self, envelope: Envelope, secrets: Secrets) -> Post:
+        [notice] = envelope.notices
+        link = {"url": envelope.link} if envelope.link else {}
         body = to_json({**notice, "data": {**notice["data"], **link}})
         now = str(int(time.time()))
-        headers = {"webhook-id": parcel.id, "webhook-timestamp": now}
+        headers = {"webhook-id": envelope.id, "webhook-timestamp": now}
         if "secret" in secrets:
-            signed = f"{parcel.id}.{now}.".encode() + body
+            signed = f"{envelope.id}.{now}.".encode() + body
             digest = hmac.digest(_signing_key(secrets["secret"]), signed, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         return Post(secrets["url"], body, headers)

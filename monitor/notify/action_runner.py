@@ -1,4 +1,4 @@
-"""Acts on alerts that fire while this notifier runs."""
+"""Runs the user's actions for the alerts that fire while this notifier runs."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _ALERTS_AT_ONCE = 8
 _CHANGES_AT_ONCE = 200
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _GRACE_SECONDS = 5.0
 
@@ -37,30 +37,34 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Reach:
+class ActionScope:
     """What this process may act on."""
 
     follows: Callable[[int], bool] | None
-    """Whether it reads a run's files itself; None if it reads no files at all."""
+    """Whether this process reads a run's files. None under `serve`, which acts on all runs."""
     stop_job: Callable[[], None] | None
     job_pid: Callable[[], int | None] | None
 
 
-class Actor(Worker):
+class ActionRunner(Worker):
     def __init__(
-        self, database: Database, wanted: Sequence[Action], reach: Reach, secrets: Sequence[str]
+        self,
+        database: Database,
+        wanted: Sequence[Action],
+        scope: ActionScope,
+        secrets: Sequence[str],
     ) -> None:
         super().__init__("actions")
         self._database = database
         self._actions = wanted
-        self._reach = reach
+        self._scope = scope
         self._secrets = secrets
         self._pool = ThreadPoolExecutor(_ALERTS_AT_ONCE, thread_name_prefix="action")
         self._under_way: list[Future[None]] = []
         with database.read() as connection:
             self._last_change_id = queries.last_change_id(connection)
 
-    def turn(self) -> float | None:
+    def work(self) -> float | None:
         with self._database.read() as connection:
             news = queries.changes(connection, self._last_change_id, _CHANGES_AT_ONCE)
         for change in news:
@@ -73,18 +77,18 @@ class Actor(Worker):
         self._under_way = [future for future in self._under_way if not future.done()]
         if len(news) == _CHANGES_AT_ONCE:
             return 0.0
-        return _GLANCE_SECONDS if self._under_way and self.finishing else None
+        return _POLL_SECONDS if self._under_way and self.finishing else None
 
     def _run(self) -> None:
         super()._run()
         self._pool.shutdown()
 
     def _is_ours(self, alert: AlertView) -> bool:
-        follows = self._reach.follows
+        follows = self._scope.follows
         return alert["run_id"] is not None and (follows is None or follows(alert["run_id"]))
 
     def _act(self, due: list[Action], alert_id: int) -> None:
-        """In the file's order, so that a stack dump can come before a cancel."""
+        """Runs actions in the file's order, so that a stack dump can come before a cancel."""
         for action in due:
             try:
                 self._carry_out(action, alert_id)
@@ -106,7 +110,7 @@ class Actor(Worker):
     def _claim(
         self, connection: Connection, action: Action, alert_id: int
     ) -> tuple[int, AlertView, RunView] | None:
-        """Looks afresh, since the trouble may have passed while this waited its turn."""
+        """Reads the alert again, since it may have resolved while the action was queued."""
         now = time.time()
         alert = queries.alert(connection, alert_id)
         if not (self.time_left and alert and alert["state"] == "firing" and alert["run_id"]):
@@ -119,7 +123,7 @@ class Actor(Worker):
         return None if action_id is None else (action_id, alert, run)
 
     def _outcome(self, action: Action, alert: AlertView, run: RunView) -> Outcome:
-        stop_job, job_pid = self._reach.stop_job, self._reach.job_pid
+        stop_job, job_pid = self._scope.stop_job, self._scope.job_pid
         values = placeholders.values_of(alert, run, job_pid() if job_pid else None)
         if stop_job and not values["job_id"]:
             # Under `trainmon run` the job shares our own allocation.
@@ -146,7 +150,7 @@ class Actor(Worker):
         return outcome
 
     def _write(self, change: Callable[[Connection], _T]) -> _T:
-        """Waits for a database that is away."""
+        """Makes the change, retrying for as long as the database is unavailable."""
         while True:
             try:
                 with self._database.write() as connection:

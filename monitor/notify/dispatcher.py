@@ -1,4 +1,4 @@
-"""Decides what one channel is to hear: routes, silences and reminders."""
+"""Turns alert changes into one channel's deliveries, by its route, silences and reminders."""
 
 import logging
 
@@ -9,49 +9,49 @@ from monitor.model.views import AlertView, RunView
 from monitor.notify.channels.base import Channel
 from monitor.notify.notice import REMINDER, make_notice, to_json
 from monitor.store import channels, outbox, queries, silences
-from monitor.store.channels import Standing
+from monitor.store.channels import ChannelStatus
 from monitor.store.outbox import Delivery, State
 
 log = logging.getLogger(__name__)
 
-# On SQLite the collector waits while these are worked through.
+# Few, since on SQLite the collector cannot write until they are all dispatched.
 _CHANGES_AT_ONCE = 50
 _STILL_NEWS_SECONDS = 86400
 
 
-class Intake:
-    """Lives for one transaction, which has locked the channel."""
+class Dispatcher:
+    """Is made for one transaction, which must have locked the channel."""
 
     def __init__(
-        self, connection: Connection, channel: Channel, standing: Standing, now: float
+        self, connection: Connection, channel: Channel, status: ChannelStatus, now: float
     ) -> None:
         self._connection = connection
         self._channel = channel
-        self._standing = standing
-        self._name = standing.name
+        self._status = status
+        self._name = status.name
         self._now = now
         self._silences = silences.active(connection, now)
 
     def take_changes(self) -> bool:
-        """True if more are left."""
-        news = queries.changes(self._connection, self._standing.last_change_id, _CHANGES_AT_ONCE)
+        """Dispatches the next alert changes, and returns whether more are left."""
+        news = queries.changes(self._connection, self._status.last_change_id, _CHANGES_AT_ONCE)
         for change in news:
             if change.send and change.alert:
                 self._take_alert(change.type, change.created_at, change.alert)
             elif change.send and change.run_id is not None:
                 self._take_note(change.type, change.created_at, change.run_id)
-            self._standing.last_change_id = change.id
+            self._status.last_change_id = change.id
         return len(news) == _CHANGES_AT_ONCE
 
-    def take_unheard(self) -> None:
-        """For a new channel: what still fires and has reached nobody, as after a mistyped URL."""
+    def take_undelivered(self) -> None:
+        """Gives a new channel the firing alerts that reached nobody, as after a mistyped URL."""
         since = self._now - _STILL_NEWS_SECONDS
-        for alert_id in outbox.unheard(self._connection, since, self._standing.last_change_id):
+        for alert_id in outbox.unheard(self._connection, since, self._status.last_change_id):
             if alert := queries.alert(self._connection, alert_id):
                 self._take_alert(ChangeType.FIRING, self._now, alert)
 
     def end_silences(self) -> None:
-        """What is still firing is sent once, as it stands now."""
+        """Sends each alert that has outlasted its silence once, as it is now."""
         revived = set()
         for delivery in outbox.silenced(self._connection, self._name):
             if delivery.alert_id is None or self._is_silenced(delivery):
@@ -87,7 +87,7 @@ class Intake:
     def _reason_to_set_aside(self, delivery: Delivery, ahead: set[int | None]) -> State | None:
         """`ahead` has the alerts of the deliveries that go before it."""
         if delivery.type == ChangeType.RESOLVED:
-            # It goes wherever its alert went, silence or not: a pager must be told to stop.
+            # A resolution follows its alert even through a silence, or a pager would never stop.
             return None if delivery.was_heard or delivery.alert_id in ahead else State.SKIPPED
         if delivery.type in (ChangeType.FIRING, ChangeType.UPDATED):
             return State.SILENCED if self._is_silenced(delivery) else None
@@ -105,7 +105,7 @@ class Intake:
         if type == ChangeType.UPDATED and not self._has(
             alert["id"], State.PENDING, State.DELIVERED, State.SILENCED
         ):
-            # The channel took no warning, so this is the first that it hears.
+            # The channel was not sent the warning, so for it the alert starts here.
             type = ChangeType.FIRING
         if wanted:
             self._add(type, at, self._run_of(alert), alert)

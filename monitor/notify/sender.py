@@ -1,0 +1,200 @@
+"""Sends one channel's messages, in order, on a thread of its own.
+
+A message is leased, sent and only then marked as delivered, so a kill repeats it and never loses
+it. The lease is short and renewed during the request, so a restarted daemon need not wait long.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+from typing import NamedTuple
+from uuid import uuid4
+
+from sqlalchemy import Connection
+
+from monitor.model.errors import TrainmonError
+from monitor.notify import channel_health, grouping, pacing
+from monitor.notify.channels.base import SendError
+from monitor.notify.dispatcher import Dispatcher
+from monitor.notify.endpoint import Endpoint
+from monitor.notify.notice import Envelope
+from monitor.notify.settings import NotifySettings
+from monitor.notify.worker import Worker
+from monitor.store import channels, outbox, queries
+from monitor.store.channels import ChannelStatus
+from monitor.store.database import Database
+from monitor.store.outbox import Delivery, State
+
+log = logging.getLogger(__name__)
+
+_LEASE_SECONDS = 3.0
+_RENEW_SECONDS = 0.75
+_POLL_SECONDS = 0.1
+_IDLE_SECONDS = 600.0
+
+
+class _Attempt(NamedTuple):
+    deliveries: list[Delivery]
+    envelope: Envelope
+
+
+class Sender(Worker):
+    def __init__(self, database: Database, endpoint: Endpoint, settings: NotifySettings) -> None:
+        super().__init__(f"channel {endpoint.name}")
+        self._database = database
+        self._endpoint = endpoint
+        self._channel = endpoint.channel
+        self._settings = settings
+        self._id = uuid4().hex
+        self._loop = asyncio.Runner()
+        self._unrecorded: tuple[_Attempt, SendError | None] | None = None
+
+    def register(self, connection: Connection) -> None:
+        """Adds the channel to the database if it is new, and clears any earlier back-off."""
+        status, _ = self._lock(connection)
+        status.not_before, status.failures = 0.0, 0
+        channels.save(connection, status)
+
+    def work(self) -> float | None:
+        if self._unrecorded is None:
+            with self._database.write() as connection:
+                attempt = self._lease_next(connection)
+            if not isinstance(attempt, _Attempt):
+                return attempt
+            try:
+                self._unrecorded = attempt, self._loop.run(self._send(attempt.envelope))
+            except asyncio.CancelledError:
+                self._extend_lease(for_seconds=0)
+                return None
+        # The outcome is kept until it is stored, so a database outage causes no second request.
+        with self._database.write() as connection:
+            self._record(connection, *self._unrecorded)
+        self._unrecorded = None
+        return 0.0
+
+    def idle_seconds(self) -> float:
+        """Waking now and then sends reminders, and keeps the channel from being retired."""
+        return min((self._channel.remind_every or _IDLE_SECONDS * 10) / 10, _IDLE_SECONDS)
+
+    def _run(self) -> None:
+        with self._loop:
+            self._loop.run(self._endpoint.transport.warm_up())
+            super()._run()
+
+    def _lock(self, connection: Connection) -> tuple[ChannelStatus, float]:
+        while not (status := channels.lock(connection, self._endpoint.name, wait=True)):
+            self._add_channel(connection)
+        return status, _mark_seen(status, channels.clock(connection))
+
+    def _add_channel(self, connection: Connection) -> None:
+        present = queries.last_change_id(connection)
+        if status := channels.add(connection, self._endpoint.name, present):
+            Dispatcher(connection, self._channel, status, status.seen_at).take_undelivered()
+
+    def _lease_next(self, connection: Connection) -> _Attempt | float | None:
+        """Leases the next message, or says how long until there may be one."""
+        status = channels.lock(connection, self._endpoint.name, wait=False)
+        if status is None:
+            # Another notifier has the lock, or the channel was retired while this host slept.
+            self._add_channel(connection)
+            return _POLL_SECONDS
+        now = _mark_seen(status, channels.clock(connection))
+        if status.holder not in (None, self._id) and now < status.held_until:
+            return min(status.held_until - now, _RENEW_SECONDS)
+        dispatcher = Dispatcher(connection, self._channel, status, now)
+        dispatcher.end_silences()
+        attempt: _Attempt | float | None = 0.0
+        if not dispatcher.take_changes():
+            dispatcher.remind()
+            pending = dispatcher.sendable()
+            attempt = self._choose(connection, status, pending, now) if pending else None
+        status.holder = self._id if isinstance(attempt, _Attempt) else None
+        status.held_until = channels.clock(connection) + _LEASE_SECONDS
+        channels.save(connection, status)
+        return attempt
+
+    def _choose(
+        self, connection: Connection, status: ChannelStatus, pending: list[Delivery], now: float
+    ) -> _Attempt | float:
+        if pause := pacing.seconds_until_ready(status, self._channel.RATE, now):
+            return min(pause, _IDLE_SECONDS)
+        if trial := pacing.trial_delivery(pending, status, self._settings.report_after, now):
+            return self._attempt(connection, [trial])
+        if not self._channel.GROUPS:
+            return self._attempt(connection, pending[:1])
+        wait = 0.0 if self.finishing else self._settings.group_wait
+        hold = grouping.seconds_to_hold(connection, pending, wait, now)
+        return hold or self._attempt(connection, grouping.next_group(pending))
+
+    def _attempt(self, connection: Connection, deliveries: list[Delivery]) -> _Attempt:
+        first = deliveries[0]
+        earlier = (
+            outbox.of_alert(connection, first.channel, first.alert_id) if first.alert_id else []
+        )
+        thread = next((d for d in earlier if d.state == State.DELIVERED), first).message_id
+        notices = [json.loads(text) for text in outbox.notices(connection, _ids(deliveries))]
+        return _Attempt(deliveries, self._endpoint.envelope(first.message_id, thread, notices))
+
+    async def _send(self, envelope: Envelope) -> SendError | None:
+        """Raises CancelledError if the notifier stops meanwhile."""
+        sending = asyncio.create_task(self._endpoint.send(envelope))
+        renewed = time.monotonic()
+        while not (await asyncio.wait([sending], timeout=_POLL_SECONDS))[0]:
+            if not self.time_left:
+                sending.cancel()
+            elif time.monotonic() - renewed >= _RENEW_SECONDS:
+                renewed = time.monotonic()
+                await asyncio.to_thread(self._extend_lease, _LEASE_SECONDS)
+        try:
+            sending.result()
+        except SendError as error:
+            return error
+        return None
+
+    def _extend_lease(self, for_seconds: float) -> None:
+        with contextlib.suppress(TrainmonError), self._database.write() as connection:
+            status, now = self._lock(connection)
+            if status.holder == self._id:
+                status.held_until = now + for_seconds
+                channels.save(connection, status)
+
+    def _record(self, connection: Connection, attempt: _Attempt, error: SendError | None) -> None:
+        status, now = self._lock(connection)
+        first, ids = attempt.deliveries[0], _ids(attempt.deliveries)
+        pacing.note_try(status, self._channel.RATE, error, now)
+        if error is None:
+            outbox.note_try(connection, ids, State.DELIVERED, now)
+            channel_health.note_success(connection, status, now)
+        else:
+            suspect = not error.unreachable
+            hopeless = (
+                error.final
+                or now - first.created_at >= self._settings.give_up_after
+                or (suspect and pacing.is_poisoned(first, status))
+            )
+            state = State.FAILED if hopeless else State.PENDING
+            outbox.note_try(connection, ids, state, now, str(error), suspect=suspect)
+            if hopeless or status.failures == 1:
+                fate = "given up" if hopeless else "will try again"
+                log.warning("channel %s: %s (%s)", status.name, error, fate)
+            if hopeless or now - (status.failing_since or now) >= self._settings.report_after:
+                channel_health.note_failure(connection, status, str(error), hopeless, now)
+        if status.holder == self._id:
+            status.holder = None
+        channels.save(connection, status)
+
+
+def _mark_seen(status: ChannelStatus, now: float) -> float:
+    """Also moves the stored deadlines back if the database's clock was set back."""
+    if (set_back := status.seen_at - now) > 0:
+        status.not_before -= set_back
+        status.rested_at -= set_back
+        status.held_until = 0.0
+    status.seen_at = now
+    return now
+
+
+def _ids(deliveries: list[Delivery]) -> list[int]:
+    return [delivery.id for delivery in deliveries]
