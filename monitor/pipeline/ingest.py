@@ -12,6 +12,7 @@ from monitor.grouping import layout, leftovers, resumes
 from monitor.grouping.mergers import mergers
 from monitor.model.events import Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
+from monitor.model.readings import unbatched
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.placement import Placement
@@ -53,6 +54,7 @@ class Ingest:
         overwritten: bool = False,
     ) -> None:
         source = self._source(file)
+        events = unbatched(events)
         run = self._run_of(file, events)
         if run is not None:
             self._learn(run, file, events)
