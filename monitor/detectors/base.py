@@ -69,6 +69,8 @@ class Detector(Generic[StateT]):
     kind: ClassVar[Kind]
     judges_values: ClassVar[bool] = False
     """It needs only what the store keeps, so it starts afresh when history is replayed."""
+    version: ClassVar[int] = 1
+    """Raise it when `state` changes its meaning. The detector then starts blank and catches up."""
     blank: type[StateT]
 
     def __init__(self, tuning: Tuning, news: News) -> None:

@@ -6,9 +6,6 @@ from itertools import groupby
 from math import inf
 from typing import Any, TypeVar
 
-import msgspec
-from msgspec import Struct
-
 from monitor.detectors.base import Detector, Finding, News, Passed, Stretch
 from monitor.detectors.book import AlertBook, BookState
 from monitor.detectors.damping import Damper
@@ -30,31 +27,31 @@ from monitor.model.signals import (
     Skip,
     Tick,
 )
-from monitor.model.values import EVAL_LOSS, LOSS, dump_state, load_state
+from monitor.model.state import Parts, pack, unpack
+from monitor.model.values import EVAL_LOSS, LOSS
 
-_STATE_VERSION = 1
+_SHARED_VERSION = 1
+"""The version of the state that belongs to no one detector."""
 _ABOUT_PACE = (Kind.STALL, Kind.SLOWDOWN, Kind.CHECKPOINT_OVERDUE)
-_DAMPED = {detector.kind for detector in DETECTORS if detector.judges_values}
+_JUDGED_BY_VALUE = {detector.kind for detector in DETECTORS if detector.judges_values}
 _DetectorT = TypeVar("_DetectorT", bound=Detector[Any])
-
-
-class _Saved(Struct):
-    version: int
-    book: BookState
-    damper: Damper
-    objective: Objective
-    detectors: dict[str, Any]
+_StateT = TypeVar("_StateT")
 
 
 class Judge:
-    def __init__(self, tuning: Tuning, alerts: Sequence[Alert] = (), saved: str = "") -> None:
-        """Raises ValueError if `saved` was dumped by a version that kept other state."""
+    def __init__(
+        self, tuning: Tuning, alerts: Sequence[Alert] = (), saved: Parts | None = None
+    ) -> None:
         self._tuning = tuning
         self._news: News = []
         self._detectors = {make.__name__: make(tuning, self._news) for make in DETECTORS}
         self._damper, self._objective = Damper(), Objective()
+        self.needs_replay = False
+        """Some state was not among the saved parts, and the stored records can rebuild it."""
         state = BookState(attempt=max((alert.attempt for alert in alerts), default=1))
-        self._book = AlertBook(alerts, self._restore(saved) if saved else state)
+        self._book = AlertBook(alerts, state)
+        if saved is not None:
+            self._restore(saved)
         self._off = {kind for kind in Kind if kind in Tuning.model_fields and self._is_off(kind)}
         self._book.resolve(self._off, "This kind of alert was switched off.")
 
@@ -105,18 +102,25 @@ class Judge:
             self._book.resolve(_ABOUT_PACE, "The run has ended.")
         self._book.refresh_advice(run)
 
-    def replay(self, batches: Iterable[Sequence[Signal]], run: RunState) -> None:
+    def replay(
+        self, batches: Iterable[Sequence[Signal]], run: RunState, *, concluded: bool = False
+    ) -> None:
         """Judge the run's stored values again from the start, telling nothing twice."""
         fresh = Judge(self._tuning)
         fresh._detectors = {name: d for name, d in fresh._detectors.items() if d.judges_values}
         for batch in batches:
             fresh.observe(batch, run)
+        if concluded:
+            fresh.conclude(run)
+        elif run.attempt.finished:
+            fresh.observe([Finished()], run)
         fresh._note_steps(run)
+        self.needs_replay = False
         for name, detector in fresh._detectors.items():
             self._detectors[name].state = detector.state
         self._damper, self._objective = fresh._damper, fresh._objective
         self._book.state.attempt = max(self._book.state.attempt, fresh._book.state.attempt)
-        reconcile(self._book, fresh._book)
+        reconcile(self._book, fresh._book, _JUDGED_BY_VALUE)
         self._note_steps(run)
         self._book.refresh_advice(run)
 
@@ -134,23 +138,27 @@ class Judge:
         """By the log's own clock."""
         return self._detector(Stall).state.stalled_seconds
 
-    def dump(self) -> str:
-        states = {name: detector.state for name, detector in self._detectors.items()}
-        saved = _Saved(_STATE_VERSION, self._book.state, self._damper, self._objective, states)
-        return dump_state(saved)
+    def dump(self) -> Parts:
+        shared = (self._book.state, self._damper, self._objective)
+        return {type(state).__name__: pack(_SHARED_VERSION, state) for state in shared} | {
+            name: pack(detector.version, detector.state)
+            for name, detector in self._detectors.items()
+        }
 
-    def _restore(self, text: str) -> BookState:
-        saved = load_state(text, _Saved)
-        if saved.version != _STATE_VERSION or saved.detectors.keys() != self._detectors.keys():
-            raise ValueError("the detectors' state was saved by another version")
-        try:
-            for name, detector in self._detectors.items():
-                state = saved.detectors[name]
-                detector.state = msgspec.convert(state, detector.blank, str_keys=True)
-        except msgspec.ValidationError as error:
-            raise ValueError(str(error)) from error
-        self._damper, self._objective = saved.damper, saved.objective
-        return saved.book
+    def _restore(self, saved: Parts) -> None:
+        def shared(blank: _StateT) -> _StateT:
+            state = unpack(saved, type(blank).__name__, _SHARED_VERSION, type(blank))
+            self.needs_replay |= state is None
+            return blank if state is None else state
+
+        self._book.state = shared(self._book.state)
+        self._damper, self._objective = shared(self._damper), shared(self._objective)
+        for name, detector in self._detectors.items():
+            state = unpack(saved, name, detector.version, detector.blank)
+            if state is None:
+                self.needs_replay |= detector.judges_values
+            else:
+                detector.state = state
 
     def _is_off(self, kind: Kind) -> bool:
         return not getattr(self._tuning, kind).enabled
@@ -235,7 +243,7 @@ class Judge:
     def _enter(self, news: Finding | Passed, run: RunState) -> None:
         if news.kind in self._off:
             return
-        admitted = self._damper.admit(news) if news.kind in _DAMPED else news
+        admitted = self._damper.admit(news) if news.kind in _JUDGED_BY_VALUE else news
         if admitted is not None:
             self._book.enter(admitted, run)
         if news.kind is Kind.CRASH and isinstance(news, Finding):

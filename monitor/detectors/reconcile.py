@@ -1,13 +1,18 @@
 """Matches what a replay of a run's history found with the alerts that were already told."""
 
+from collections.abc import Collection
+
 from msgspec import structs
 
 from monitor.detectors.book import AlertBook
-from monitor.model.alerts import Alert, ChangeType, Severity
+from monitor.model.alerts import Alert, ChangeType, Kind, Severity
 
 
-def reconcile(book: AlertBook, replayed: AlertBook) -> None:
-    """Known alerts get their steps corrected; only trouble that is new fires."""
+def reconcile(book: AlertBook, replayed: AlertBook, kinds: Collection[Kind]) -> None:
+    """Known alerts get their steps corrected, and only trouble that is new fires.
+
+    A firing alert of the replayed `kinds` resolves if the replay does not find it.
+    """
     unmatched = book.alerts
     incidents: dict[int, int] = {}
     twins: dict[int, Alert] = {}
@@ -25,6 +30,9 @@ def reconcile(book: AlertBook, replayed: AlertBook) -> None:
             book.state.entries[alert.number] = replayed.state.entries[found.number]
         elif alert.firing:
             book.close(alert, found.resolution or "")
+    for alert in unmatched:
+        if alert.firing and alert.kind in kinds:
+            book.close(alert, "The corrected history does not show this trouble.")
     book.state.lineage.past_harms = replayed.state.lineage.past_harms
 
 

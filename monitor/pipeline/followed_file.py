@@ -42,6 +42,8 @@ class FollowedFile:
     folder: str = field(init=False)
     key: str = field(init=False)
     rank: int | None = field(init=False)
+    lost_state: bool = False
+    """Its parser had to start blank in the middle of the file."""
     _parser: Parser | None = None
 
     def __post_init__(self) -> None:
@@ -72,7 +74,8 @@ class FollowedFile:
             try:
                 self._parser = open_parser(self.kind, self.path, self.patterns, saved)
             except ValueError:
-                log.info("%s: going on with a new parser after an upgrade", self.path)
+                log.warning("%s: its saved state is damaged; going on without it", self.path)
+                self.lost_state = True
                 self._parser = open_parser(self.kind, self.path, self.patterns)
         return self._parser
 
@@ -128,4 +131,7 @@ class FollowedFile:
             Note("skipped_records", f"{self.label}: passed over {count:,}: {reason}.")
             for reason, count in report.skipped.items()
         ]
+        if self.lost_state:
+            text = f"{self.label}: its saved state was damaged, so later steps may be off."
+            skips.append(Note("state_rebuilt", text, "`trainmon scan` reads the file afresh."))
         return [*report.notes, *skips]

@@ -6,7 +6,6 @@ from itertools import chain, groupby, islice
 
 from sqlalchemy import Connection
 
-from monitor.grouping.job import Job
 from monitor.model.events import Failure
 from monitor.model.run import Attempt, RunState, Status
 from monitor.model.signals import Began, Record, Signal, Skip
@@ -29,12 +28,11 @@ def signals(connection: Connection, run_id: int, attempts: int) -> Iterator[list
         yield from _batches(_interleave([s for s in skips if s.attempt == attempt], records))
 
 
-def rebuild(connection: Connection, saved: SavedRun) -> tuple[Job, TrackerState]:
-    """Enough state to go on from, when what was saved is of another version."""
-    job = Job.from_key(saved.id, saved.place.folder, saved.key)
+def rebuild(connection: Connection, saved: SavedRun) -> TrackerState:
+    """Enough state to go on from, when what was saved is damaged."""
     summary = saved.summary
     if summary is None:
-        return job, TrackerState(RunState(saved.key))
+        return TrackerState(RunState(saved.key))
     attempts = [Attempt(number, trained=True) for number in range(1, summary.attempt + 1)]
     newest, ledgers = attempts[-1], [Ledger() for _ in attempts]
     newest.step = ledgers[-1].stated_step = summary.step
@@ -56,7 +54,7 @@ def rebuild(connection: Connection, saved: SavedRun) -> tuple[Job, TrackerState]
         if LOSS in record.metrics and record.step is not None:
             cadence.note(cadence.stated, record.step)
             counter.step, counter.epoch = record.step, record.metrics.get(EPOCH)
-    return job, state
+    return state
 
 
 def _skip(event: RunEvent) -> Skip:

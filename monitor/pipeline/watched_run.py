@@ -5,30 +5,38 @@ import logging
 from collections.abc import Sequence
 from enum import StrEnum
 
-import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection
 
 from monitor.detectors.judge import Judge
 from monitor.detectors.tuning import Tuning
+from monitor.grouping.job import Job
 from monitor.model.alerts import Alert, ChangeType, Kind
 from monitor.model.files import Note
 from monitor.model.run import RunState, Status
 from monitor.model.secrets import mask
 from monitor.model.signals import Signal
+from monitor.model.state import Parts, pack, unpack
 from monitor.model.stored import Place, RunSummary, SavedRun
-from monitor.model.values import dump_state
 from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
 from monitor.tracking import overview
-from monitor.tracking.job import Job
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
 
-STATE_VERSION = 1
-"""Raise it when saved state changes its meaning; older state is then rebuilt from the records."""
+# Raise a version when that state changes its meaning, and convert the old state in a migration.
+GROUPING_VERSION = 1
+TRACKER_VERSION = 1
+RUN_VERSION = 1
+
+REBUILT = Note(
+    "state_rebuilt",
+    "This run's saved state was damaged, so it was rebuilt from the stored records. "
+    "Steps and attempts since then may be off.",
+    "`trainmon scan` reads the run's logs afresh.",
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +46,11 @@ class End(StrEnum):
 
     AT_REST = "at_rest"
     JOB_GONE = "job_gone"
+
+
+class _OwnState(Struct):
+    end: End | None = None
+    file_notes: dict[str, list[Note]] = {}
 
 
 class Memory(Struct):
@@ -64,22 +77,21 @@ class WatchedRun:
 
     @classmethod
     def restore(cls, connection: Connection, saved: SavedRun, tuning: Tuning) -> "WatchedRun":
-        alerts = recall.alerts(connection, saved.id)
-        try:
-            state = json.loads(saved.state)
-            if state["version"] != STATE_VERSION:
-                raise ValueError("another version")
-            memory = msgspec.convert(state["run"], Memory, str_keys=True)
-            judge, stale = Judge(tuning, alerts, json.dumps(state["judge"])), False
-        except (ValueError, KeyError, TypeError, msgspec.ValidationError):
-            log.info("rebuilding run %d from its stored records", saved.id)
-            memory = Memory(*history.rebuild(connection, saved))
-            judge, stale = Judge(tuning, alerts), True
+        parts = _parts(saved.state)
+        job = unpack(parts, "grouping", GROUPING_VERSION, Job)
+        tracker = unpack(parts, "tracker", TRACKER_VERSION, TrackerState)
+        own = unpack(parts, "run", RUN_VERSION, _OwnState) or _OwnState()
+        if saved.state and (job is None or tracker is None):
+            log.warning("run %d: its saved state is damaged; rebuilding it", saved.id)
+            own.file_notes[""] = [REBUILT]
+        job = job or Job.from_key(saved.id, saved.place.folder, saved.key)
+        memory = Memory(job, tracker or history.rebuild(connection, saved), own.end, own.file_notes)
+        judge = Judge(tuning, recall.alerts(connection, saved.id), parts.get("detectors", {}))
         run = cls(saved.place, memory, tuning, judge)
         run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
         run._saved_status = saved.summary.status if saved.summary else Status.STARTING
-        if stale:
-            judge.replay(history.signals(connection, run.id, len(run.state.attempts)), run.state)
+        if judge.needs_replay:
+            run._replay(connection)
         return run
 
     @property
@@ -126,11 +138,10 @@ class WatchedRun:
             self.tracker.dicts.recounted(number)
         if made.sift:
             writer.rewrite_records(self.id, self.tracker.tellers.without_copies)
-        if made.replay:
-            signals = history.signals(connection, self.id, len(self.state.attempts))
-            self.judge.replay(self.tracker.retrace(signals), self.state)
         if made.stepped:
             self.memory.end = None
+        if made.replay:
+            self._replay(connection)
         return made.moved or made.stepped
 
     def save(self, writer: Writer, *, is_history: bool) -> None:
@@ -155,6 +166,12 @@ class WatchedRun:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
         self._saved_status = summary.status
 
+    def _replay(self, connection: Connection) -> None:
+        signals = self.tracker.retrace(
+            history.signals(connection, self.id, len(self.state.attempts))
+        )
+        self.judge.replay(signals, self.state, concluded=self.memory.end is not None)
+
     def _observe(self, signals: Sequence[Signal]) -> None:
         self.judge.observe(signals, self.state)
 
@@ -162,10 +179,16 @@ class WatchedRun:
         # Checkpoints have their own table, and would make this text grow with the run.
         checkpoints, self.state.checkpoints = self.state.checkpoints, {}
         try:
-            memory = dump_state(self.memory)
+            tracker = pack(TRACKER_VERSION, self.memory.tracker)
         finally:
             self.state.checkpoints = checkpoints
-        return f'{{"version":{STATE_VERSION},"run":{memory},"judge":{self.judge.dump()}}}'
+        parts = {
+            "grouping": pack(GROUPING_VERSION, self.job),
+            "tracker": tracker,
+            "run": pack(RUN_VERSION, _OwnState(self.memory.end, self.memory.file_notes)),
+            "detectors": self.judge.dump(),
+        }
+        return json.dumps(parts, separators=(",", ":"))
 
     def _summary(self) -> RunSummary:
         state, status, attempt = self.state, self.status, self.state.attempt
@@ -187,6 +210,14 @@ class WatchedRun:
             time_spent=overview.time_spent(state, self.judge.stalled_seconds()),
             notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
         )
+
+
+def _parts(text: str) -> Parts:
+    try:
+        parts = json.loads(text)
+    except ValueError:
+        return {}
+    return parts if isinstance(parts, dict) else {}
 
 
 def _tell_the_terminal(run_name: str, change: ChangeType, alert: Alert) -> None:

@@ -29,6 +29,8 @@ class Change(Struct, frozen=True):
     send: bool
     history: bool
     """It was found in what a log held already, so no action may run for it."""
+    is_known: bool
+    """The log holds an earlier change to this alert, which the channels may not have heard."""
     alert: AlertView | None
     """As it was just after this change, with no deliveries or actions."""
 

@@ -6,7 +6,7 @@ Lists come oldest first, a page at a time, with the `after` for the next page or
 import json
 from collections.abc import Sequence
 
-from sqlalchemy import Column, Connection, bindparam, func, select
+from sqlalchemy import Column, Connection, bindparam, exists, func, select
 
 from monitor.model.alerts import ChangeType
 from monitor.model.values import MAX_STEP, log_time_text
@@ -27,8 +27,13 @@ _SURVIVOR = Prepared(
     )
 )
 _RUN = RUNS.where(tables.runs.c.id == bindparam("run"))
+_EARLIER = tables.alert_changes.alias()
+_IS_KNOWN = exists().where(
+    _EARLIER.c.alert_id == tables.alert_changes.c.alert_id,
+    _EARLIER.c.id < tables.alert_changes.c.id,
+)
 _CHANGES = (
-    select(tables.alert_changes)
+    select(tables.alert_changes, _IS_KNOWN.label("is_known"))
     .where(tables.alert_changes.c.id > bindparam("after"))
     .order_by("id")
     .limit(bindparam("most"))
@@ -133,6 +138,7 @@ def changes(connection: Connection, after: int, limit: int) -> list[Change]:
             row.alert_id,
             row.send,
             row.history,
+            row.is_known,
             row.alert and json.loads(row.alert),
         )
         for row in connection.execute(_CHANGES, {"after": _clamped(after), "most": limit})

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, sel
 from monitor.model.errors import TrainmonError
 from monitor.store import delivery_tables, tables
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest in migrations/versions. Revisions count up, so any later one is a newer trainmon's."""
 
 metadata = tables.metadata
@@ -39,7 +39,11 @@ def migrate(connection: Connection) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+    folder = str(migrations_folder()).replace("%", "%%")
+    config.set_main_option("script_location", folder)
+    # This lets a revision import the converters that lie beside `versions/`.
+    config.set_main_option("path_separator", "newline")
+    config.set_main_option("prepend_sys_path", folder)
     command.upgrade(config, "head")
 
 

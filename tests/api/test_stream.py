@@ -9,7 +9,7 @@ import pytest
 from monitor.api import feed
 from monitor.api import server as server_module
 from monitor.api.routes import stream
-from monitor.model.alerts import ChangeType, Kind
+from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
 from monitor.store.database import Database
 from tests.support.daemon import PATIENCE, eventually
 from tests.support.made_up import MadeUpRun
@@ -70,6 +70,17 @@ def test_a_new_listener_hears_what_happens_from_then_on(api, run, monkeypatch):
     assert (fired["type"], resolved["type"]) == ("alert.firing", "alert.resolved")
     assert fired["data"]["alert"]["summary"] == "two\n\nevent: lines"
     assert fired["data"]["run"] == finished["data"]["run"] == {"id": run.id, "name": "sft-7b"}
+
+
+def test_an_alert_from_a_logs_past_fires_once_though_it_is_announced_later(api, run):
+    alert = Alert(1, 1, Kind.NAN, Severity.CRITICAL, True, "The loss is NaN.", "Look.")
+    run.write("save_alerts", run.id, [AlertChange(ChangeType.FIRING, alert)], history=True)
+    run.write("announce_firing", run.id)
+
+    with listening(api, 0) as events:
+        heard = [events.next("alert.")["type"] for _ in range(2)]
+
+    assert heard == ["alert.firing", "alert.revised"]
 
 
 def test_a_listener_that_comes_back_misses_and_repeats_nothing(api, run, monkeypatch):

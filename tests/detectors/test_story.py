@@ -113,10 +113,33 @@ def test_lost_state_is_rebuilt_by_a_replay():
     assert (run.alerts, run.sent(), run.last_good) == (before, [], "checkpoint-300")
 
 
-@pytest.mark.parametrize("spoil", ['"version":1>"version":0', '"Nan">"Gone"', '"Nan":{}>"Nan":[]'])
-def test_state_of_another_version_is_refused(spoil):
-    with pytest.raises(ValueError, match=r"version|Expected"):
-        Judge(Tuning(), (), Judge(Tuning()).dump().replace(*spoil.split(">")))
+def test_a_replay_resolves_an_alert_that_it_no_longer_finds():
+    healthy, run = Timeline(), Timeline()
+    healthy.losses([2.0, 2.0, 1.9])
+    run.losses([2.0, 2.0, nan])
+    run.fail(final=True)
+    run.sent()
+    run.judge.replay([healthy.signals], run.run)
+    assert run.sent() == [("resolved", "nan")]
+
+
+def test_a_replay_keeps_an_alert_that_only_the_end_of_the_log_showed():
+    run = Timeline()
+    run.losses([2.0, nan] * 5)
+    run.conclude()
+    run.sent()
+    run.judge.replay([run.signals], run.run, concluded=True)
+    assert run.sent() == []
+
+
+@pytest.mark.parametrize("part", [None, {"version": 0, "state": {}}, {"version": 1, "state": 7}])
+def test_a_new_or_changed_detector_leaves_the_others_their_state(part):
+    run = collapsing()
+    saved = run.judge.dump()
+    assert not Judge(run.tuning, run.alerts, saved).needs_replay
+    restored = Judge(run.tuning, run.alerts, saved | {"Nan": part})
+    assert restored.needs_replay
+    assert restored.dump() | {"Nan": None} == saved | {"Nan": None}
 
 
 def test_a_kind_can_be_switched_off_even_while_it_fires():

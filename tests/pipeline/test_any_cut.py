@@ -1,6 +1,5 @@
 """Wherever the bytes are cut, and with a restart at every cut, the run comes out the same."""
 
-import json
 import os
 import sqlite3
 import tempfile
@@ -94,15 +93,34 @@ def test_any_cuts_with_a_restart_at_each_give_the_same_run(name, random):
 
 
 @pytest.mark.parametrize("name", ["nan", "collapse"])
-def test_state_of_another_version_is_rebuilt_from_the_records(name):
+def test_damaged_state_is_rebuilt_from_the_records(name):
     content, ids = LOGS[name].encode(), []
 
-    def make_stale(database):
+    def damage(database):
         with closing(sqlite3.connect(database)) as connection, connection:
-            connection.execute("UPDATE runs SET collector_state = ?", [json.dumps({"version": 0})])
+            connection.execute("UPDATE runs SET collector_state = substr(collector_state, 1, 99)")
             ids.extend(row[0] for row in connection.execute("SELECT id FROM alerts"))
 
     cuts = [content.index(b"\n", int(len(content) * share)) + 1 for share in (0.4, 0.99)]
-    run = in_pieces(content, cuts, make_stale)
+    run = in_pieces(content, cuts, damage)
     assert essence(run) == whole(name)
     assert ids == [run["alerts"][0]["id"]]
+    assert "state_rebuilt" in [note["code"] for note in run["notes"]]
+
+
+def test_a_new_detector_catches_up_on_the_records_and_sends_no_history():
+    def forget_the_detector(database):
+        with closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("DELETE FROM alerts")
+            connection.execute("DELETE FROM alert_changes")
+            connection.execute(
+                """UPDATE runs SET collector_state = replace(collector_state, '"Nan"', '"Gone"')"""
+            )
+        read_what_is_there(database.with_name("job"), database)
+        with closing(sqlite3.connect(database)) as connection:
+            told.extend(connection.execute("SELECT type, send FROM alert_changes"))
+
+    content, told = LOGS["nan"].encode(), []
+    run = in_pieces(content, [len(content) - 500], forget_the_detector)
+    assert told == [("alert.firing", False)]
+    assert essence(run) == whole("nan")

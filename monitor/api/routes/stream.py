@@ -13,9 +13,11 @@ from starlette.concurrency import run_in_threadpool
 from monitor.api.feed import Listener
 from monitor.api.services import ServicesDep
 from monitor.api.shapes import MAX_INTEGER, answers_with
+from monitor.model.alerts import ChangeType
 from monitor.model.errors import TrainmonError
 from monitor.model.values import utc_text
 from monitor.store import overview, queries
+from monitor.store.alert_log import Change
 from monitor.store.database import Database
 
 KEEPALIVE_SECONDS = 10
@@ -81,9 +83,16 @@ def _read_changes(database: Database, after: int, newest: int) -> tuple[int, byt
         run = change.run_id and {"id": change.run_id, "name": names[change.run_id]}
         data = {"run": run, "alert": change.alert, "history": change.history}
         text += f"id: {change.id}\n".encode()
-        text += _event(change.type, data, timestamp=utc_text(change.created_at))
+        text += _event(_name(change), data, timestamp=utc_text(change.created_at))
     # None are left if their run was pruned.
     return changes[-1].id if changes else newest, text
+
+
+def _name(change: Change) -> str:
+    """An alert from a log's past fires for the channels later than it did on the stream."""
+    if change.type is ChangeType.FIRING and change.is_known:
+        return ChangeType.REVISED if change.history else ChangeType.UPDATED
+    return change.type
 
 
 def _event(name: str, data: object, **envelope: str) -> bytes:
