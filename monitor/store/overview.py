@@ -101,8 +101,10 @@ def pulse(connection: Connection) -> Pulse:
     return Pulse(last_change_id(connection), {row.id: row.updated_at for row in saved})
 
 
-def run_names(connection: Connection, run_ids: Collection[int]) -> dict[int, str]:
-    named = connection.execute(select(runs.c.id, runs.c.name).where(runs.c.id.in_(run_ids)))
+def run_names(connection: Connection, run_ids: Collection[int] | None = None) -> dict[int, str]:
+    """With no ids, those of all runs."""
+    wanted = _UNMERGED if run_ids is None else runs.c.id.in_(run_ids)
+    named = connection.execute(select(runs.c.id, runs.c.name).where(wanted))
     return {row.id: row.name for row in named}
 
 

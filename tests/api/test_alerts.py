@@ -97,3 +97,15 @@ def test_json_that_is_sent_as_a_form_is_told_what_it_lacks(api):
 
     assert answer.status_code == 422
     assert "Content-Type: application/json" in answer.json()["detail"]
+
+
+def test_a_silence_says_which_runs_it_covers_and_ignores_stray_spaces(api, database):
+    for name in ("sweep-1", "sweep-2", "other"):
+        MadeUpRun(database, name)
+    silence = {"run": "sweep-* ", "until": "2099-01-01T00:00:00Z"}
+
+    preview = api.get("/api/v1/silences/preview", params={"run": silence["run"]}).json()
+    assert (preview["runs"], "stall" in preview["kinds"]) == (2, True)
+    assert api.post("/api/v1/silences", json=silence | {"run": " "}).status_code == 422
+    assert api.post("/api/v1/silences", json=silence).json()["run"] == "sweep-*"
+    assert [each["run_ids"] for each in api.get("/api/v1/overview").json()["silences"]] == [[1, 2]]

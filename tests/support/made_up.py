@@ -7,7 +7,7 @@ from monitor.model.config import RunConfig
 from monitor.model.files import FileKind
 from monitor.model.run import Status, TimeSpent
 from monitor.model.signals import Fidelity, Record
-from monitor.model.stored import Place, RunSummary
+from monitor.model.stored import EventKind, Place, RunEvent, RunSummary
 from monitor.store.writer import Writer
 
 SUMMARY = {
@@ -60,6 +60,13 @@ class MadeUpRun:
         ]
         self.write("add_records", self.id, records)
         self.update(step=max(readings))
+
+    def resume(self, step):
+        attempt = self._summary["attempt"] + 1
+        data = {"line": "", "resumed_from": step}
+        restart = RunEvent(EventKind.RESTART, attempt, self._summary["step"], None, data)
+        self.write("add_events", self.id, [restart])
+        self.update(attempt=attempt, step=step)
 
     def print(self, *lines):
         self._source.recent_lines = lines

@@ -1,5 +1,6 @@
 """All runs in brief: what the dashboard's first page needs, in two requests."""
 
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -8,8 +9,10 @@ from typing_extensions import TypedDict
 
 from monitor.api.services import ServicesDep
 from monitor.api.shapes import MAX_INTEGER, Json
+from monitor.model.globs import matches
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE, JsonNumber
-from monitor.store import overview, series
+from monitor.model.views import SilenceView
+from monitor.store import overview, series, silences
 
 MAX_SPARKLINES = 200
 SPARKLINE_POINTS = 64
@@ -17,6 +20,14 @@ SPARKLINE_POINTS = 64
 SPARKLINE_METRICS = (LOSS, EVAL_LOSS, LOSS_SCALE)
 
 router = APIRouter(prefix="/api/v1", tags=["runs"])
+
+
+class CoveringSilence(SilenceView):
+    run_ids: list[int]
+
+
+class Overview(overview.Overview):
+    silences: list[CoveringSilence]
 
 
 class Sparkline(TypedDict):
@@ -30,11 +41,18 @@ class Sparklines(TypedDict):
     sparklines: list[Sparkline]
 
 
-@router.get("/overview", response_model=overview.Overview)
+@router.get("/overview", response_model=Overview)
 def get_overview(services: ServicesDep) -> Json:
-    """A short row for every run, oldest first."""
+    """A short row for every run, oldest first, and the silences in force."""
     with services.database.read() as connection:
-        return Json(overview.overview(connection))
+        briefs = overview.overview(connection)
+        in_force = silences.active(connection, time.time())
+
+    def covered(silence: SilenceView) -> list[int]:
+        return [run["id"] for run in briefs["runs"] if matches(silence["run"] or "*", run["name"])]
+
+    muted: list[CoveringSilence] = [{**each, "run_ids": covered(each)} for each in in_force]
+    return Json(Overview(**briefs, silences=muted))
 
 
 @router.get("/sparklines", response_model=Sparklines)

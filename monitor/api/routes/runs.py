@@ -25,6 +25,9 @@ from monitor.store import queries, series
 DEFAULT_POINTS = 2000
 MAX_POINTS = 1_000_000
 
+MetricName = Annotated[str, Path(pattern=r"^[^\x00]+$", description="May hold slashes.")]
+MaxPoints = Annotated[int, Query(ge=1, le=MAX_POINTS)]
+
 router = APIRouter(prefix="/api/v1/runs", tags=["runs"])
 
 
@@ -34,6 +37,14 @@ class RunPage(Page):
 
 class EventPage(Page):
     events: list[EventView]
+
+
+class AbandonedSeries(SeriesView):
+    attempt: int
+
+
+class Abandoned(TypedDict):
+    attempts: list[AbandonedSeries]
 
 
 class LogTail(TypedDict):
@@ -69,10 +80,11 @@ def get_run(services: ServicesDep, run_id: Id) -> Json:
 def get_series(
     services: ServicesDep,
     run_id: Id,
-    name: Annotated[str, Path(pattern=r"^[^\x00]+$", description="May hold slashes.")],
+    name: MetricName,
     from_step: OptionalInteger = None,
     to_step: OptionalInteger = None,
-    max_points: Annotated[int, Query(ge=1, le=MAX_POINTS)] = DEFAULT_POINTS,
+    max_points: MaxPoints = DEFAULT_POINTS,
+    kept_only: Annotated[bool, Query(description="Leave out abandoned steps.")] = False,
 ) -> Json:
     """One metric's values. Thinning keeps each spike and NaN visible."""
     with services.database.read() as connection:
@@ -83,8 +95,31 @@ def get_series(
             from_step=from_step,
             to_step=to_step,
             max_points=max_points,
+            kept_only=kept_only,
         )
     return Json(found(points, f"metric {name!r} in run {run_id}"))
+
+
+@router.get("/{run_id}/abandoned/{name:path}", response_model=Abandoned)
+def get_abandoned(
+    services: ServicesDep,
+    run_id: Id,
+    name: MetricName,
+    from_step: OptionalInteger = None,
+    to_step: OptionalInteger = None,
+    max_points: MaxPoints = DEFAULT_POINTS,
+) -> Json:
+    """One metric's values at the steps that were lost when a later attempt resumed."""
+    with services.database.read() as connection:
+        lines = series.abandoned_series(
+            connection,
+            _existing_id(connection, run_id),
+            name,
+            from_step=from_step,
+            to_step=to_step,
+            max_points=max_points,
+        )
+    return Json(Abandoned(attempts=[{"attempt": each, **line} for each, line in lines.items()]))
 
 
 @router.get("/{run_id}/events", response_model=EventPage)

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from monitor.api.services import ServicesDep
 from monitor.api.shapes import MAX_INTEGER, Id, Json
 from monitor.model.alerts import Kind
 from monitor.model.errors import TrainmonError
+from monitor.model.globs import matches
 from monitor.model.views import SilenceView
-from monitor.store import silences
+from monitor.store import overview, silences
 
 MAX_GLOB_LENGTH = 1000
 MAX_COMMENT_LENGTH = 4000
@@ -29,15 +30,41 @@ class NewSilence(BaseModel):
         None,
         max_length=MAX_GLOB_LENGTH,
         pattern=r"^[^\x00]*$",
-        description="A glob on the run's name; null for all runs.",
+        description="A glob on the run's name, less any spaces around it; null for all runs.",
     )
     kind: Kind | None = Field(None, description="Null for all kinds.")
     until: datetime = Field(description="UTC, unless it names a zone.")
     comment: str | None = Field(None, max_length=MAX_COMMENT_LENGTH)
 
+    @field_validator("run")
+    @classmethod
+    def _trim(cls, run: str | None) -> str | None:
+        # A phone's keyboard adds a space after a word.
+        if run and run.isspace():
+            raise ValueError("`run` is blank; leave it out to silence every run")
+        return run and run.strip()
+
 
 class Silences(TypedDict):
     silences: list[SilenceView]
+
+
+class Preview(TypedDict):
+    runs: int
+    """How many runs the glob covers now."""
+    kinds: list[Kind]
+    """All that can be silenced."""
+
+
+@router.get("/preview", response_model=Preview)
+def preview_silence(
+    services: ServicesDep, run: Annotated[str, Query(max_length=MAX_GLOB_LENGTH)] = ""
+) -> Json:
+    """What a silence with this glob would cover."""
+    with services.database.read() as connection:
+        names = overview.run_names(connection).values()
+    covered = sum(matches(run.strip() or "*", name) for name in names)
+    return Json(Preview(runs=covered, kinds=list(Kind)))
 
 
 @router.get("", response_model=Silences)
