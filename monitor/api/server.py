@@ -11,6 +11,7 @@ from monitor.api import address
 from monitor.api.app import create_app
 from monitor.api.feed import Feed
 from monitor.api.services import Services
+from monitor.model.files import FileSkipped
 from monitor.store.database import Database
 
 # How long a request in flight may hold up a shutdown. Event streams end at once.
@@ -29,6 +30,7 @@ class Server:
         token: str | None = None,
         healthy: Callable[[], bool] = lambda: True,
         stats: Callable[[], Mapping[str, float]] = dict,
+        unread: Callable[[], list[FileSkipped]] = list,
         public_url: str | None = None,
     ) -> None:
         # One read from a file may end in a line break, which no header can.
@@ -36,7 +38,7 @@ class Server:
         self._listener = address.listen(host, port, loopback_only=not token)
         self.url = address.url_of(self._listener)
         feed = Feed(database)
-        services = Services(database, feed, healthy, stats)
+        services = Services(database, feed, healthy, stats, unread)
         app = create_app(services, host=host, token=token, public_url=public_url)
         config = uvicorn.Config(
             app,

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from monitor.api.feed import Feed
+from monitor.model.files import FileSkipped
 from monitor.store.database import Database
 
 
@@ -16,6 +17,7 @@ class Services:
     feed: Feed
     healthy: Callable[[], bool]
     stats: Callable[[], Mapping[str, float]]
+    unread: Callable[[], list[FileSkipped]]
 
 
 # Async, because FastAPI would hand a plain function to a worker thread.

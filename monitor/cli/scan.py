@@ -1,7 +1,6 @@
 """`trainmon scan`."""
 
 import json
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 BAR_BYTES = 20 * 2**20
 SCRATCH = ":memory:"
 
-log = logging.getLogger(__name__)
-
 
 def scan(
     paths: options.Paths = None,
@@ -32,6 +29,7 @@ def scan(
     stall_after: options.StallAfter = None,
 ) -> None:
     """Read files at rest, once. Exit 0 if no alert fired, 1 if one did, 2 for unusable input."""
+    from monitor.pipeline.skips import Skips
     from monitor.settings import load_settings
 
     settings = load_settings(config, stall_after=stall_after)
@@ -40,8 +38,9 @@ def scan(
         if not found.runs:
             raise TrainmonError(_why_nothing(watched, found))
         troubles = [skip for skip in found.skipped if skip.trouble]
+        warnings = Skips(aloud=True)
         for skip in troubles:
-            log.warning("%s: %s", skip.path, skip.reason)
+            warnings.notice(skip)
         if as_json:
             print(json.dumps({"runs": found.runs}, indent=2))
         else:

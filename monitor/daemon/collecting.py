@@ -12,7 +12,7 @@ from monitor.daemon.clock import AwakeClock
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
-from monitor.model.files import FileSeen, Sighting
+from monitor.model.files import FileSeen, FileSkipped, Sighting
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
 from monitor.model.stored import Place
@@ -116,6 +116,9 @@ class Collecting:
             if self._stopping:
                 return False
             time.sleep(RETRY_SECONDS)
+
+    def unread(self) -> list[FileSkipped]:
+        return self._collector.skips.troubles()
 
     def stats(self) -> dict[str, float]:
         return {
@@ -257,6 +260,7 @@ class Collecting:
         earlier = self._collector
         self._ownership.forget()
         self._collector, self._recalled = self._new_collector(), False
+        self._collector.skips.by_path |= earlier.skips.by_path
         self._collector.admission.learn_from(earlier.admission)
         self._collector.notice(earlier.sightings.values())
 

@@ -66,6 +66,7 @@ def run_daemon(
             token=settings.token.get_secret_value() if settings.token else None,
             healthy=healthy,
             stats=collecting.stats if collecting else dict,
+            unread=collecting.unread if collecting else list,
             public_url=settings.notify.public_url,
         )
         _on_signals(stop)

@@ -10,6 +10,18 @@ from msgspec import Struct
 
 _MARK_BYTES = 2
 
+# What takes the place of stray bytes or of a mark is just as long, so that the offsets of
+# lines stay true. Parsers pass over NULs.
+_NO_MARK = "\0\0\0"
+
+
+def _question_marks(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return "?" * (error.end - error.start), error.end
+
+
+codecs.register_error("question-marks", _question_marks)
+
 
 def decode(data: bytes, errors: str = "replace") -> str:
     text: str = webencodings.decode(data, "utf-8", errors)[0]
@@ -29,8 +41,7 @@ class Recoder(Struct, omit_defaults=True):
             if len(self.held) < _MARK_BYTES:
                 return b""
             self.encoding = webencodings.decode(self.held[:_MARK_BYTES], "utf-8")[1].name
-        decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+        decoder = codecs.getincrementaldecoder(self.encoding)("question-marks")
         text = decoder.decode(self.held)
         self.held = decoder.getstate()[0]
-        # Each `>>` in PowerShell may bring a mark of its own.
-        return text.replace("\ufeff", "").encode()
+        return text.replace("\ufeff", _NO_MARK).encode()

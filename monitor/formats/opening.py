@@ -85,7 +85,9 @@ class _TextFile:
             start = front.first_line + data
             end = _LINE_END.search(start, 0, _MAX_HEADER_BYTES)
             front.first_line = None if end or len(start) >= _MAX_HEADER_BYTES else start
-            if end and find_columns(decode(start[: end.start()]), self._name, strict=True):
+            if end and find_columns(
+                decode(start[: end.start()]).lstrip("\0"), self._name, strict=True
+            ):
                 front.is_table = True
                 self._inner, data = TableParser(self._name), start
         return self._inner.feed(data) if data else []

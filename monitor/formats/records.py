@@ -31,11 +31,10 @@ def is_score(key: str) -> bool:
 
 
 def names_measurements(keys: Collection[str]) -> bool:
-    """A lone `loss` among many other fields may be an insurer's; one beside a step is not."""
-    metrics = sum(map(is_metric, keys))
+    """A `loss` among many other fields may be an insurer's, but any number beside a step counts."""
     if any(map(is_counter, keys)):
-        return metrics > 0
-    return 2 * metrics >= len(keys) and any(map(loss_kind, keys))
+        return len(keys) > 1
+    return 2 * sum(map(is_metric, keys)) >= len(keys) and any(map(loss_kind, keys))
 
 
 def is_measurement(record: object) -> bool:

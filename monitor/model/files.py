@@ -41,6 +41,8 @@ class FileSkipped(Struct, frozen=True):
     reason: str
     trouble: bool = False
     """It might be a log but cannot be read, so the user should hear of it."""
+    lifted: bool = False
+    """This reason, told earlier, no longer holds."""
 
 
 class CheckpointSeen(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import time
 from itertools import islice
 
-from monitor.formats import HEAD_BYTES, Unrecognised, sniff
+from monitor.formats.sniffing import HEAD_BYTES, Unrecognised, sniff, sniff_end
 from monitor.grouping import layout
 from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
@@ -25,6 +25,8 @@ AT_ONCE = 50
 """So many are looked at before the files already followed get their turn again."""
 SETTLED_SECONDS = 60.0
 """A small file untouched for this long is taken to be all there, and judged as it is."""
+SECOND_LOOK_SECONDS = 5.0
+"""A big file that is no log so far, but keeps growing, is looked at again this often."""
 
 
 class Admission:
@@ -46,6 +48,8 @@ class Admission:
         self.claims = Claims(database, ownership, registry, skips, self._remember)
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
         self._undecided: dict[str, FileSeen] = {}
+        self._refused_at: dict[str, float] = {}
+        self._grown_since_refused: dict[str, FileSeen] = {}
         self._visited: set[Place] = set()
         self._kinds: dict[str, FileKind] = {}
 
@@ -57,11 +61,14 @@ class Admission:
         self._visited, self._kinds = earlier._visited, earlier._kinds
 
     def add(self, path: str, seen: FileSeen | CheckpointSeen) -> None:
-        if not self.claims.refresh(path, seen):
+        if isinstance(seen, FileSeen) and self._was_just_refused(path):
+            self._grown_since_refused[path] = seen
+        elif not self.claims.refresh(path, seen):
             self._waiting[path] = seen
 
     def discard(self, path: str) -> None:
-        for held in (self._waiting, self._undecided, self._kinds):
+        refused = (self._refused_at, self._grown_since_refused)
+        for held in (self._waiting, self._undecided, self._kinds, *refused):
             held.pop(path, None)
         self.claims.discard(path)
 
@@ -71,6 +78,9 @@ class Admission:
         for path, seen in list(self._undecided.items()):
             if seen.size and self._is_settled(seen):
                 self._waiting.setdefault(path, self._undecided.pop(path))
+        for path in list(self._grown_since_refused):
+            if not self._was_just_refused(path):
+                self._waiting.setdefault(path, self._grown_since_refused.pop(path))
 
     def work(self) -> list[Item]:
         """Nothing is read until all that was sighted has been given, and so put in order."""
@@ -117,14 +127,16 @@ class Admission:
             return FollowedFile(seen, self._kinds[seen.path], patterns)
         try:
             head = self._follower.head(seen.path)
+            is_big = len(head) >= HEAD_BYTES
+            whole = not is_big and (self._at_rest or self._is_settled(seen))
+            kind = sniff(seen.path, head, whole=whole, patterns=patterns)
+            if is_big and isinstance(kind, Unrecognised) and kind.may_change:
+                kind = sniff_end(self._follower.end(seen.path), patterns) or kind
         except (Blocked, Vanished):
             return None
         except Unreadable as error:
             self._skips.add(seen.path, str(error), trouble=True)
             return None
-        whole = len(head) < HEAD_BYTES and (self._at_rest or self._is_settled(seen))
-        try:
-            kind = sniff(seen.path, head, whole=whole, patterns=patterns)
         except Exception as error:
             self._skips.add(seen.path, f"internal error: {error!r}", trouble=True)
             return None
@@ -134,12 +146,16 @@ class Admission:
             return FollowedFile(seen, kind, patterns, has_bar=b"it/s" in head or b"s/it" in head)
         if isinstance(kind, Unrecognised) and (head or self._at_rest):
             self._skips.add(seen.path, kind.reason, trouble=seen.named)
-            # A few lines that are no log may yet be followed by some that are.
-            if not whole or time.time() - seen.modified > AT_REST_SECONDS:
+            if not kind.may_change or time.time() - seen.modified > AT_REST_SECONDS:
                 self._follower.dismiss(seen.path)
+            elif is_big:
+                self._refused_at[seen.path] = time.time()
         else:
             self._undecided[seen.path] = seen
         return None
+
+    def _was_just_refused(self, path: str) -> bool:
+        return time.time() - self._refused_at.get(path, 0.0) < SECOND_LOOK_SECONDS
 
     def _is_settled(self, seen: FileSeen) -> bool:
         return time.time() - seen.modified > SETTLED_SECONDS

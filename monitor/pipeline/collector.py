@@ -105,7 +105,7 @@ class Collector:
                     self.admission.discard(path)
                     self.skips.remove(path)
                 case FileSkipped():
-                    self.skips.add(seen.path, seen.reason, trouble=seen.trouble)
+                    self.skips.notice(seen)
 
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""

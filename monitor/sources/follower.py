@@ -119,6 +119,9 @@ class Follower:
     def head(self, path: str) -> bytes:
         return self._ask(path, "head", lambda: self._tail.head(path))
 
+    def end(self, path: str) -> bytes:
+        return self._ask(path, "end", lambda: self._tail.end(path))
+
     def read(self, path: str, cursor: Cursor, limit: int) -> Chunk:
         return self._ask(path, (cursor, limit), lambda: self._tail.read(path, cursor, limit))
 

@@ -21,12 +21,9 @@ def test_any_cut_with_a_restore_gives_the_same_utf8(data, sizes):
     for size in [*sizes, len(data)]:
         out, data = out + recoder.feed(data[:size]), data[size:]
         recoder = load_state(dump_state(recoder), Recoder)
-    assert out == TEXT.encode()
+    assert out.lstrip(b"\0") == TEXT.encode()
 
 
-def test_a_stray_byte_spoils_only_itself():
-    assert Recoder().feed(b"caf\xe9 loss 2.5\n").decode() == "caf\ufffd loss 2.5\n"
-
-
-def test_marks_of_appended_pieces_are_dropped():
-    assert Recoder().feed("one\n".encode("utf-16") + "two\n".encode("utf-16")) == b"one\ntwo\n"
+def test_marks_and_stray_bytes_leave_each_line_at_its_offset():
+    data = b"\xef\xbb\xbfcaf\xe9 \xe2\x96\nloss 2.5\n"
+    assert Recoder().feed(data) == b"\0\0\0caf? ??\nloss 2.5\n"

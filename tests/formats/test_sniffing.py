@@ -38,6 +38,8 @@ LOGS = {
     "its own source first": SOURCE + STEPS,
     "docker": json_lines(*({"log": f"{n}\n", "stream": "stdout", "time": "x"} for n in range(3))),
     "after a hole": "\0" * 5000 + STEPS,
+    "another language": "".join(f"Schritt {n} | Fehler {9 / n:.3f}\n" for n in range(1, 9)),
+    "columns with no loss": "# step  rmse_val  rmse_trn\n  0  2.5  2.6\n 10  2.4  2.5\n",
     "commas": "Epoch 1, loss 0.5, lr 0.1\nEpoch 2, loss 0.4, lr 0.1\n",
 }
 READ = {
@@ -45,6 +47,7 @@ READ = {
     "utf-16": (STEPS.encode("utf-16"), FileKind.LOG),
     "latin-1": (f"café\n{STEPS}".encode("latin-1"), FileKind.LOG),
     "metrics": (json_lines({"env": "x"}, {"step": 1, "loss": 2.5}).encode(), FileKind.METRICS),
+    "unknown names": (b"iter,l_pix\n1,2.5\n", FileKind.TABLE),
     "table": (b"step,loss\n1,2.5\n", FileKind.TABLE),
     "events": (event_files.VERSION, FileKind.EVENTS),
     "state": (b'{\n "epoch": 1.0,\n "log_history": [\n  {\n   "loss": 1.', FileKind.DOCUMENT),
@@ -59,6 +62,8 @@ NEVER_READ = {
     "train.jsonl": json_lines(*[{"text": STEPS, "id": 1}] * 3),
     "scored.jsonl": json_lines(*[{"prompt": "Hi", "step": 1, "loss": 0.5}] * 3),
     "train.json": json.dumps([{"instruction": "Say loss: 0.5"}] * 5000, indent=1),
+    "payments.csv": "step,type,amount\n1,TRANSFER,9839.64\n1,PAYMENT,1864.28\n",
+    "scores.txt": "".join(f"img_{n}.jpg 0.{n + 100}\n" for n in range(50)),
     "claims.csv": "id,state,age,loss\n1,TX,30,2213.18\n2,CA,41,1283.6\n",
     "corpus.txt": "It was a loss of 2.5 million, a step too far.\nAnd so it went on.\n" * 50,
     "tokenizer.json": '{"version": "1.0", "model": {"vocab": {"lr": 5, "epochs": 6}}}',
@@ -111,6 +116,11 @@ def test_the_first_bytes_of_a_live_file_never_give_another_verdict(content):
     data, kind = READ[content]
     verdicts = {sniff("run_7", data[:size], whole=False) for size in range(min(len(data), 400))}
     assert verdicts <= {None, kind}
+
+
+def test_a_record_longer_than_the_sample_is_known_by_its_numbers():
+    record = json_lines({f"layer_{n}": n / 7 for n in range(5000)} | {"step": 1})
+    assert sniff("run.jsonl", record.encode()[:HEAD_BYTES], whole=False) is FileKind.METRICS
 
 
 def test_a_broken_config_is_still_one_so_that_its_error_is_told():

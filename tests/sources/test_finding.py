@@ -189,21 +189,36 @@ def test_a_file_may_become_a_folder(tmp_path):
     assert reader.gone == [str(tmp_path / "job/out")]
 
 
-def test_a_folder_full_of_samples_is_one_skip(tmp_path, monkeypatch):
+def test_a_folder_full_of_samples_is_one_warning_and_its_other_files_are_read(
+    tmp_path, monkeypatch
+):
     monkeypatch.setattr(listing, "MAX_DOUBTFUL_FILES", 30)
-    make(tmp_path, "train.log", *(f"{n}.txt" for n in range(40)))
+    make(tmp_path, "run_a.txt", "scores.csv", *(f"{n}.txt" for n in range(40)))
     reader = Reader(tmp_path).survey()
-    assert reader.names(tmp_path) == ["train.log"]
-    assert [skip.reason for skip in reader.skipped.values()] == ["many of its files: a data set"]
+    assert reader.names(tmp_path) == ["run_a.txt", "scores.csv"]
+    [skip] = reader.skipped.values()
+    assert skip.trouble
+    assert "files such as 0.txt are not read" in skip.reason
+
+
+def test_of_samples_with_unlike_names_the_newest_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MAX_DOUBTFUL_FILES", 30)
+    monkeypatch.setattr(listing, "NEWEST_KEPT", 1)
+    for n in range(40):
+        os.utime(write(tmp_path / f"{'z' * n}x.txt"), (0, 0))
+    make(tmp_path, "run.txt")
+    assert Reader(tmp_path).survey().names(tmp_path) == ["run.txt"]
 
 
 def test_a_data_set_leaves_room_for_logs_found_after_it(tmp_path):
-    make(tmp_path, *(f"data/{a}/{b}.txt" for a in range(30) for b in range(30)))
-    make(tmp_path, "out/a/b/c/d/progress.txt")
+    make(tmp_path, *(f"data/{a}/{b}.txt" for a in range(40) for b in range(30)))
+    make(tmp_path, "out/a/b/c/d/curve.txt", "data/9/results.csv")
     reader = Reader(tmp_path, max_files=100).survey()
-    assert "out/a/b/c/d/progress.txt" in reader.names(tmp_path)
+    assert {"out/a/b/c/d/curve.txt", "data/9/results.csv"} <= set(reader.names(tmp_path))
     assert len(reader.seen) <= 100
-    assert not any(skip.trouble for skip in reader.skipped.values())
+    assert reader.skipped[str(tmp_path / "data/9")].trouble
+    make(tmp_path, "data/9/run7.txt")
+    assert "data/9/run7.txt" in reader.survey().names(tmp_path)
 
 
 def test_logs_past_the_limit_are_refused_aloud_and_taken_when_there_is_room(tmp_path):
@@ -213,6 +228,7 @@ def test_logs_past_the_limit_are_refused_aloud_and_taken_when_there_is_room(tmp_
     assert reader.skipped[str(tmp_path)].trouble
     (tmp_path / "a.log").unlink()
     assert "c.log" in reader.survey().names(tmp_path)
+    assert not reader.skipped
 
 
 def test_add_watches_one_more_folder(tmp_path):

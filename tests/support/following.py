@@ -63,6 +63,8 @@ class Reader:
                         self.seen[sighting.path] = sighting
                 case FileGone():
                     self.gone.append(sighting.path)
+                case FileSkipped(lifted=True):
+                    self.skipped.pop(sighting.path, None)
                 case FileSkipped():
                     self.skipped[sighting.path] = sighting
                 case CheckpointSeen(checkpoint=checkpoint):

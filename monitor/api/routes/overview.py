@@ -13,7 +13,9 @@ from monitor.model.globs import matches
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE, JsonNumber
 from monitor.model.views import SilenceView
 from monitor.store import overview, series, silences
+from monitor.store.text import plain
 
+MAX_UNREAD = 100
 MAX_SPARKLINES = 200
 SPARKLINE_POINTS = 64
 # A run is drawn by the first of these that it has.
@@ -26,8 +28,16 @@ class CoveringSilence(SilenceView):
     run_ids: list[int]
 
 
+class Unread(TypedDict):
+    path: str
+    reason: str
+
+
 class Overview(overview.Overview):
     silences: list[CoveringSilence]
+    unread: list[Unread]
+    """Files and folders that may hold logs, but are past a limit or cannot be read."""
+    unread_count: int
 
 
 class Sparkline(TypedDict):
@@ -43,7 +53,7 @@ class Sparklines(TypedDict):
 
 @router.get("/overview", response_model=Overview)
 def get_overview(services: ServicesDep) -> Json:
-    """A short row for every run, oldest first, and the silences in force."""
+    """A short row for every run, oldest first, the silences in force, and what is not read."""
     with services.database.read() as connection:
         briefs = overview.overview(connection)
         in_force = silences.active(connection, time.time())
@@ -52,7 +62,9 @@ def get_overview(services: ServicesDep) -> Json:
         return [run["id"] for run in briefs["runs"] if matches(silence["run"] or "*", run["name"])]
 
     muted: list[CoveringSilence] = [{**each, "run_ids": covered(each)} for each in in_force]
-    return Json(Overview(**briefs, silences=muted))
+    skips = services.unread()
+    unread = [Unread(path=plain(s.path), reason=plain(s.reason)) for s in skips[:MAX_UNREAD]]
+    return Json(Overview(**briefs, silences=muted, unread=unread, unread_count=len(skips)))
 
 
 @router.get("/sparklines", response_model=Sparklines)

@@ -20,7 +20,8 @@ from monitor.model.errors import TrainmonError
 from monitor.model.values import LOSS
 
 if TYPE_CHECKING:
-    from monitor.store.overview import Overview, RunBrief
+    from monitor.api.routes.overview import Overview
+    from monitor.store.overview import RunBrief
 
 REFRESH_SECONDS = 2.0
 _CURVES_AT_ONCE = 200
@@ -65,6 +66,8 @@ class Board:
             self._daemons.introduce(page, client)
             for summary in overview["monitor_alerts"]:
                 page.say(summary, lead=("trainmon itself: ", "bold red"), hang="  ")
+            if not self._wanted:
+                _add_unread(page, overview)
             runs = overview["runs"]
             if not runs:
                 page.say("No runs yet. One shows as soon as a watched file holds a training log.")
@@ -83,7 +86,7 @@ class Board:
         runs = filter(self._is_wanted, overview["runs"])
         # A question about some runs is not one about the monitor.
         own = [] if self._wanted else overview["monitor_alerts"]
-        return {"runs": sorted(runs, key=urgency), "monitor_alerts": own}
+        return {**overview, "runs": sorted(runs, key=urgency), "monitor_alerts": own}
 
 
 def keep_showing(daemons: Daemons, wanted: Sequence[str]) -> NoReturn:
@@ -112,6 +115,14 @@ def keep_showing(daemons: Daemons, wanted: Sequence[str]) -> NoReturn:
                 before = page.lines
                 page.show()
             time.sleep(REFRESH_SECONDS)
+
+
+def _add_unread(page: Page, overview: "Overview") -> None:
+    if unread := overview.get("unread"):
+        others = overview["unread_count"] - 1
+        more = f" ({others:,} more: see `trainmon doctor`)" if others else ""
+        what = f"{words.short_path(unread[0]['path'])}: {unread[0]['reason']}{more}"
+        page.say(what, lead=("Not watched: ", "bold yellow"), hang="  ")
 
 
 def _rows(client: Client, runs: Sequence["RunBrief"]) -> list[Row]:

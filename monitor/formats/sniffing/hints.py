@@ -1,4 +1,4 @@
-"""What a file's name suggests. Content has the last word."""
+"""What a file's name and its first bytes suggest, before its text is looked at."""
 
 import re
 from enum import Enum, auto
@@ -11,40 +11,48 @@ class Hint(Enum):
     DOCUMENT = auto()
     EVENTS = auto()
     WRITTEN = auto()
-    """Source code, a script or prose: by a person, who may quote a log in it."""
-    WANDB = auto()
-    TOKENIZER = auto()
+    """Source code or prose, whose author may quote a log in it."""
 
 
-_WRITTEN = (
-    "py|pyi|pyx|ipynb|sh|bash|zsh|ps1|bat|sbatch|slurm|pbs|md|rst|tex|html?|xml|svg|js|ts|css|c|cc"
-    "|cpp|cu|cuh|h|hpp|go|rs|java|lua|r|jl|m|patch|diff|jinja2?|j2|lock|cmake|mk"
-)
-_BY_NAME = (
+_NEVER_READ = {
+    "one of W&B's own files": r"debug-(?:internal|core|cli).*\.log|wandb-(?:metadata|summary)\.json"
+    r"|wandb/(?:[^/]+/){0,2}debug\.log",
+    "a tokenizer's file": r"(?:merges|vocab)\.(?:txt|json|bpe)|tokenizer\.json",
+    "source code or prose": r"(?:readme|changelog)(?:\.\w+)?|[^/]*\.ipynb",
+}
+_SIGNATURES = {
+    "weights or an archive": rb"PK\x03\x04|\x80[\x02-\x05]|GGUF|\x89HDF|(?s:.{4})\0\0\0\0\{\"",
+    "a data set": rb"PAR1|ARROW1|\xff\xff\xff\xff|\x93NUMPY|MMIDIDX|SQLite format 3",
+    "a picture or a PDF": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|%PDF-",
+    "compressed: only gzip is read": rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY",
+    "one of W&B's own files": rb":W&B|.{0,200}\[wandb_(?:setup|init)\.py:\w+\(\):\d+\]",
+}
+_HINTS = (
     (Hint.EVENTS, r".*tfevents.*"),
-    (Hint.WANDB, r"debug-(?:internal|core|cli).*\.log|wandb-(?:metadata|summary)\.json|.*\.wandb"),
-    (Hint.TOKENIZER, r"(?:merges|vocab)\.(?:txt|json|bpe)|tokenizer\.json|.*\.(?:tiktoken|vocab)"),
-    (Hint.WRITTEN, rf".*\.(?:{_WRITTEN})|(?:dockerfile|makefile)(?:\..*)?"),
-    (Hint.WRITTEN, r"(?:readme|licen[cs]e|changelog|notice|requirements[\w-]*)(?:\.txt)?"),
+    (Hint.WRITTEN, r".*\.(?:py|sh|sbatch|slurm|md|rst|tex|html?|xml)"),
+    (Hint.NONE, r".*\.(?:jsonl|ndjson|log\.json|csv|tsv|pt|pth|bin|pkl)"),
+    (Hint.DOCUMENT, r".*\.(?:json[c5]?|ya?ml|toml)"),
     (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt)?"),
     (Hint.LOG, r"(?:.*[_.-])?(?:log|stdout|stderr)(?:[_.-][^.]*|\d*)(?:\.txt)?"),
-    (Hint.DOCUMENT, r".*(?<!\.log)\.(?:json[c5]?|ya?ml|toml)"),
 )
-_DATA_SUFFIX = re.compile(r".*\.(?:jsonl?|ndjson|csv|tsv|ya?ml|toml|pt|pth|bin|pkl|npy|png)")
-_PATTERNS = [(hint, re.compile(pattern)) for hint, pattern in _BY_NAME]
 
 
 def hint_of(name: str) -> Hint:
-    path = PurePath(name.lower().removesuffix(".gz"))
-    if path.name == "debug.log" and "wandb" in path.parts[-4:-1]:
-        return Hint.WANDB
-    for hint, pattern in _PATTERNS:
-        if pattern.fullmatch(path.name) and not (
-            hint is Hint.LOG and _DATA_SUFFIX.fullmatch(path.name)
-        ):
-            return hint
-    return Hint.NONE
+    file = PurePath(name).name.lower().removesuffix(".gz")
+    return next((hint for hint, pattern in _HINTS if re.fullmatch(pattern, file)), Hint.NONE)
 
 
-def is_in_log_folder(name: str) -> bool:
-    return PurePath(name).parent.name.lower() in ("log", "logs")
+def reason_never_to_read(name: str, head: bytes) -> str | None:
+    for reason, pattern in _NEVER_READ.items():
+        if re.search(rf"(?:^|/)(?:{pattern})$", name.lower()):
+            return reason
+    return next((reason for reason, start in _SIGNATURES.items() if re.match(start, head)), None)
+
+
+def is_event_file(head: bytes) -> bool:
+    """A TFRecord data set has the same framing, but its records do not open with a time."""
+    if head[4:8] != b"\0\0\0\0" or head[12:13] != b"\x09":
+        return False
+    from monitor.formats.tensorboard.framing import HEADER_BYTES, payload_length
+
+    return payload_length(head[:HEADER_BYTES]) is not None

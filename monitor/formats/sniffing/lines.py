@@ -1,6 +1,7 @@
 """How much a text's lines look like a program's output, or like something a person wrote."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 LOOKED_AT_CHARS = 400
@@ -21,7 +22,13 @@ _OF_A_PERSON = re.compile(
     r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
     r"|\s*(?:def|class) \w+[(:]|\s*(?:return|elif|export|fi$|done$)\b|\s*self\.\w+ = "
 )
-_TABLE_HEADER = re.compile(r"[\s|]*+(?:epoch|step|iter)\w*+[\s|](?=.*loss)[a-z\s/|_()-]*+$")
+_TABLE_HEADER = re.compile(r"[\s|#]*+(?:epoch|step|iter)\w*+[\s|][\w\s/|()@%-]*+$")
+# `Schritt 7 | Fehler 0.512` names a counter and a measurement in whatever language it likes.
+_COUNTER_AND_VALUE = re.compile(
+    r"(?:[^\W\d][ :=#(\[]|^\W?)\W{0,6}\d++(?![.a-z]).*?[^\W\d]\)?[ :=：]\W{0,6}\d*\.\d\d"
+)
+_NUMBERS = re.compile(r"[-\d.\s]+")
+_REPEATS = 5
 _LOSS_KEY = re.compile(r"(?i)(?:\w{1,20}[ _/])?loss")
 _TABLE_ROW = re.compile(r"[\s|]*+\d++[\s|]++[-\d]")
 _SETTING = re.compile(r"\s*(?:#|- |[\w./\"'-]+ *[:=](?:\s|$))")
@@ -40,6 +47,7 @@ class Tally(NamedTuple):
 def tally(lines: list[str]) -> Tally:
     training = output = written = 0
     in_table = False
+    templates: Counter[str] = Counter()
     for line in lines:
         text = line[:LOOKED_AT_CHARS].lower()
         if _OF_A_PERSON.match(text):
@@ -48,8 +56,11 @@ def tally(lines: list[str]) -> Tally:
             training += 1
         elif _TABLE_HEADER.match(text):
             in_table = True
-        elif _OF_A_PROGRAM.search(text):
-            output += 1
+        else:
+            output += _OF_A_PROGRAM.search(text) is not None
+            if _COUNTER_AND_VALUE.search(text):
+                templates[_NUMBERS.sub("", text)] += 1
+    training += sum(count for count in templates.values() if count >= _REPEATS)
     return Tally(len(lines), training, training + output, written)
 
 

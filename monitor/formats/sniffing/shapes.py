@@ -8,7 +8,7 @@ from monitor.formats.documents import parse_document
 from monitor.formats.documents.pasted import unwrap
 from monitor.formats.documents.syntax import MAX_TITLE_LINES, json_prefix, locate
 from monitor.formats.errors import HalfWritten, Unreadable
-from monitor.formats.records import is_measurement
+from monitor.formats.records import is_measurement, is_metric
 from monitor.formats.sniffing.lines import shows_training, tally
 from monitor.formats.table.cells import split_row
 from monitor.formats.table.columns import find_columns
@@ -17,6 +17,8 @@ _SAMPLE_RECORDS = 200
 _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MESSAGE"})
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
 _NUMERIC_CELL = re.compile(r"[-+]?\d[-+\d.,eE]*")
+_NAMED_DECIMAL = re.compile(r'": ?(?:-?\d+[.e]|NaN)')
+_WORD = re.compile(r"(?i)[a-z]{4}")
 _PYTHON_DICT = re.compile(r"\s*\{\s*'")
 _STATE_KEY = re.compile(r"[\"“]log[_ ]history[\"”]\s*:", re.IGNORECASE)
 _TRAINING_KEY = re.compile(
@@ -41,6 +43,8 @@ class Shape(Enum):
 def json_lines_shape(lines: list[str]) -> Shape | None:
     records = []
     lines = lines[:_SAMPLE_RECORDS]
+    if len(lines) == 1 and _is_wide_record(lines[0]):
+        return Shape.MEASUREMENTS
     for line in lines:
         try:
             if line.startswith("{"):
@@ -59,10 +63,19 @@ def json_lines_shape(lines: list[str]) -> Shape | None:
     return Shape.OTHER_RECORDS if len(records) > 1 else None
 
 
+def _is_wide_record(line: str) -> bool:
+    """A record of thousands of metrics is longer than the sample, so it cannot be parsed."""
+    decimals = len(_NAMED_DECIMAL.findall(line))
+    return line.startswith("{") and "[" not in line and decimals > max(200, line.count(",") / 2)
+
+
 def table_shape(name: str, lines: list[str]) -> Shape | None:
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         if columns := find_columns(line.lstrip("# "), name):
             rows = lines[number + 1 :][:_SAMPLE_RECORDS]
+            is_named = columns.key is not None or any(map(is_metric, columns.metrics.values()))
+            if not is_named and any(map(_WORD.search, rows)):
+                return None  # A data set may have a column named `step` too.
             fitting = sum(_holds_numbers(row, columns.delimiter) for row in rows)
             if not rows:
                 is_doubtful = not name.lower().endswith((".csv", ".tsv"))

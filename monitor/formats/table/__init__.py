@@ -23,7 +23,7 @@ from monitor.model.events import Event, Reading
 from monitor.model.files import Note
 from monitor.model.values import COMMON_METRICS, EPOCH, EVAL_LOSS, LOSS, dump_state, load_state
 
-MAX_ROW_BYTES = 256 * 1024
+MAX_ROW_BYTES = 4 * 2**20
 MAX_ROW_LINES = 50
 _RECENT_LINES = 10
 _SHOWN_CHARS = 400
@@ -102,7 +102,7 @@ class TableParser:
     def _read_line(self, raw: bytes) -> Reading | None:
         state = self._state
         if len(raw) > MAX_ROW_BYTES:
-            self._skip("row too long", f"over {MAX_ROW_BYTES >> 10} KiB")
+            self._skip("row too long", f"over {MAX_ROW_BYTES >> 20} MiB")
             return None
         line = decode(raw).replace("\0", "")
         state.recent = [*state.recent[1 - _RECENT_LINES :], line[:_SHOWN_CHARS]]

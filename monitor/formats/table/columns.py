@@ -9,11 +9,10 @@ from msgspec import Struct
 from monitor.formats.lightning import counts_own_batches, is_lightning_key
 from monitor.formats.names import common_name, common_names, is_step_key, words_of
 from monitor.formats.numbers import parse_number
-from monitor.formats.records import is_counter, is_metric, names_measurements
+from monitor.formats.records import is_metric, names_measurements
 from monitor.formats.table.cells import split_row
 from monitor.model.values import EPOCH
 
-MAX_COLUMNS = 2000
 _MAX_NAME_CHARS = 200
 _DELIMITERS = ",;\t|"
 # `loss: 0.5` and `step 10` are parts of a log line, not names.
@@ -55,7 +54,7 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     delimiter = max(_DELIMITERS, key=line.count)
     cells = split_row(unicodedata.normalize("NFKC", line), delimiter) or []
     width = len(cells)
-    if not 2 <= sum(map(bool, cells)) <= width <= MAX_COLUMNS or not all(map(_is_name, cells)):
+    if sum(map(bool, cells)) < 2 or not all(map(_is_name, cells)):
         return None
     if strict and (delimiter not in ",;" or not all(map(_ONE_WORD.fullmatch, cells))):
         return None
@@ -73,8 +72,7 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     )
     if steps and "value" in plain:
         return _with_one_value(columns, plain, file_name)
-    counters = sum(map(is_counter, names.values()))
-    if not names_measurements(names.values()) and counters < 2:
+    if not names_measurements(names.values()):
         return None
     for place in (*steps, columns.clock, columns.stopwatch, columns.split):
         names.pop(-1 if place is None else place, None)

@@ -1,6 +1,7 @@
 """Sort a folder's entries into logs, checkpoints, folders to enter, and things to leave alone."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum, auto
@@ -19,9 +20,12 @@ from monitor.sources.reading.rotation import log_of
 
 MAX_ENTRIES = 200_000
 MAX_DOUBTFUL_FILES = 2_000
-"""More files than this in one folder, none named like a log, are a data set."""
+"""More files than this in one folder, named alike and not like logs, are a data set."""
+NEWEST_KEPT = 100
+"""Where only their endings are alike, so many are still read, since a job writes after its data."""
 
 _MAX_SKIPS_A_REASON = 20
+_SERIAL = re.compile(r"[\da-f-]{8,}|\d+")
 
 
 class Role(Enum):
@@ -62,6 +66,8 @@ class Entries(Struct):
 class Listing(Struct):
     children: dict[str, Child] = {}
     skipped: list[FileSkipped] = []
+    limits: list[str] = []
+    """What a limit left out. Any of that might be a log, so the user is told."""
 
 
 def list_entries(folder: str) -> Entries:
@@ -106,11 +112,28 @@ class Sorter:
                 children[path] = fate
             elif fate:
                 reasons[fate].append(name)
-        reasons["a data set"] += map(os.path.basename, _take_data_set(children))
-        skipped = _summed_up(folder, reasons)
+        limits = []
+        if data_set := self._data_set_among(children):
+            example = os.path.basename(data_set[0])
+            limits.append(f"files such as {example} are not read: so many are taken for a data set")
+            for path in data_set:
+                del children[path]
         if entries.count >= MAX_ENTRIES:
-            skipped.append(FileSkipped(folder, f"entries past the first {MAX_ENTRIES:,}"))
-        return Listing(children, skipped)
+            limits.append(f"entries past the first {MAX_ENTRIES:,} are not read")
+        return Listing(children, _summed_up(folder, reasons), limits)
+
+    def _data_set_among(self, children: dict[str, Child]) -> list[str]:
+        doubtful = [
+            path
+            for path, child in children.items()
+            if child.role is Role.LOG and is_doubtful(path, child) and not self._has_read(path)
+        ]
+        if len(doubtful) <= MAX_DOUBTFUL_FILES:
+            return []
+        numbered = _too_many_alike(doubtful, lambda name: _SERIAL.sub("0", name))
+        rest = sorted(set(doubtful).difference(numbered))
+        by_ending = _too_many_alike(rest, lambda name: os.path.splitext(name)[1])
+        return numbered + sorted(by_ending, key=modified_time)[:-NEWEST_KEPT]
 
     def _folder(
         self, path: str, name: str, entries: Entries, scope: Scope, real_parent: str
@@ -170,13 +193,18 @@ def _offered_in_checkpoint(folder: str, scope: Scope) -> frozenset[str]:
     return scope.named | {trainer.STATE} if final_name(name) == name else scope.named
 
 
-def _take_data_set(children: dict[str, Child]) -> list[str]:
-    doubtful = [p for p, c in children.items() if c.role is Role.LOG and is_doubtful(p, c)]
-    if len(doubtful) <= MAX_DOUBTFUL_FILES:
-        return []
-    for path in doubtful:
-        del children[path]
-    return doubtful
+def modified_time(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0.0
+
+
+def _too_many_alike(paths: list[str], likeness: Callable[[str], str]) -> list[str]:
+    alike = defaultdict(list)
+    for path in paths:
+        alike[likeness(os.path.basename(path))].append(path)
+    return [path for group in alike.values() if len(group) > MAX_DOUBTFUL_FILES for path in group]
 
 
 def _summed_up(folder: str, reasons: dict[str, list[str]]) -> list[FileSkipped]:

@@ -108,7 +108,8 @@ class Looker:
             return
         if node.child.role is Role.LOG:
             node.moved_from = self._tail.moved_from(node.path, stamp.inode)
-        node.stamp, node.due, node.dismissed, node.trouble = stamp, False, False, None
+        node.stamp, node.due, node.dismissed = stamp, False, False
+        self._clear_complaint(node)
         node.rest_until = time.monotonic() + _FILE_REST_SECONDS
         if before is None and node.child.linked:
             self._wakeups.watch(node.path)
@@ -160,7 +161,7 @@ class Looker:
                 self._complain(node, cause_of(error), True)
             # A file can be read by name in a folder that cannot be listed.
             return Entries(files=set(scope.named))
-        node.trouble = None
+        self._clear_complaint(node)
         return entries
 
     def _adopt(self, node: Node, entries: Entries, scope: Scope, errand: Errand) -> None:
@@ -172,11 +173,18 @@ class Looker:
                 fresh.append(child.path)
             elif not (child.is_folder and self._targets.is_anchor(child.path)):
                 self._drop(child)
-        for skip in listing.skipped:
-            if skip not in node.skips:
-                self._news.tell(skip)
-        node.skips = frozenset(listing.skipped)
+        if listing.limits:
+            listing.skipped.append(FileSkipped(node.path, "; ".join(listing.limits), trouble=True))
+        self._tell_skips(node, listing.skipped)
         self._agenda.follow(fresh, swept=errand.swept)
+
+    def _tell_skips(self, folder: Node, skips: list[FileSkipped]) -> None:
+        for skip in folder.skips.difference(skips):
+            self._news.tell(replace(skip, lifted=True))
+        for skip in skips:
+            if skip not in folder.skips:
+                self._news.tell(skip)
+        folder.skips = frozenset(skips)
 
     def _inspect(self, node: Node, layout: Layout | None) -> None:
         node.inspector = node.inspector or Inspector(node.path, self._settings.settle_seconds)
@@ -216,6 +224,11 @@ class Looker:
             node.trouble = reason
             self._news.tell(FileSkipped(node.path, reason, is_trouble))
 
+    def _clear_complaint(self, node: Node) -> None:
+        if node.trouble:
+            self._news.tell(FileSkipped(node.path, node.trouble, lifted=True))
+        node.trouble = None
+
     def _drop(self, node: Node) -> None:
         self._tree.remove(node)
         self._wakeups.unwatch(node.path)
@@ -223,6 +236,8 @@ class Looker:
         for child in filter(None, map(self._tree.get, node.children)):
             self._drop(child)
         self._retire_checkpoint(node)
+        self._tell_skips(node, [])
+        self._clear_complaint(node)
         if node.log and node.stamp and not self._tail.is_anywhere(node.log):
             self._news.tell(FileGone(node.log))
         if parent := self._tree.get(os.path.dirname(node.path)):

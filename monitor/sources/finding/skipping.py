@@ -16,13 +16,13 @@ _BINARY = {
 }
 _TEXT = {
     "source code": "bash bat c cc cmake cpp css cu cuh go h hpp htm html ipynb java jinja js jsx"
-    " lua md mk patch pbs proto ps1 pxd py pyi pyx rs rst sbatch scss sh slurm tex ts tsx vue",
+    " lua mk patch pbs proto ps1 pxd py pyi pyx rs rst sbatch scss sh slurm tex ts tsx vue",
     "a temporary file": "crdownload incomplete lock orig part partial pid swo swp temp tmp",
     "a tokenizer": "model spm tiktoken vocab",
 }
 _NAMES = {
     "source code": "cmakelists.txt codeowners copying dockerfile license license.txt makefile"
-    " manifest.in notice package-lock.json package.json pyproject.toml readme readme.txt"
+    " manifest.in notice package-lock.json package.json pyproject.toml readme readme.md readme.txt"
     " requirements.txt setup.cfg tox.ini",
     "a tokenizer": "added_tokens.json merges.txt special_tokens_map.json tokenizer.json"
     " tokenizer_config.json vocab.json vocab.txt",
@@ -45,7 +45,7 @@ _DATA_SHARD = re.compile(r"[-.]\d{3,}-of-\d{3,}(?:\.|$)")
 _SQLITE_SIDE = re.compile(r"-(?:wal|shm|journal)$")
 _LIKELY_LOG = re.compile(
     r"\.(?:log|out|err|[oe]\d+)(?:\.|$)|(?<![a-z])logs?(?![a-z])|tfevents|metrics|trainer_state"
-    r"|std(?:out|err)|\.ya?ml$"
+    r"|std(?:out|err)|\.ya?ml$|^\D*(?:result|output|loss|history|progress)\D*$"
 )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from monitor.model.paths import is_within, lineage
 from monitor.model.run import Checkpoint
 from monitor.sources.checkpoints.inspector import Inspector
 from monitor.sources.checkpoints.layouts import Layout
-from monitor.sources.finding.listing import Child, Listing, Role, is_doubtful
+from monitor.sources.finding.listing import Child, Listing, Role, is_doubtful, modified_time
 
 _CROWD = 1_000
 
@@ -68,6 +69,7 @@ class Node(Struct, eq=False):
 class Tree:
     def __init__(self, max_files: int) -> None:
         self._max_files = max_files
+        self._began = time.time()
         self._lock = threading.Lock()
         self._nodes: dict[str, Node] = {}
         self._counts: Counter[bool] = Counter()
@@ -122,7 +124,7 @@ class Tree:
                 node, is_folder = self._nodes.get(path), child.role is Role.FOLDER
                 if node is None:
                     node = Node(path, child, folder.crowd * kinds[is_folder])
-                    if not self._has_room(node):
+                    if not self._has_room(node, 1 / 2):
                         refused.append(node)
                         continue
                     fresh.append(self._add(node).path)
@@ -132,17 +134,24 @@ class Tree:
                     node.due = node.due or node.child.role is not child.role
                     node.child = child
                     fresh.append(path)
+        new = self._made_since_the_start(folder, refused)
+        with self._lock:
+            fresh += [self._add(node).path for node in new if self._has_room(node, 3 / 4)]
             folder.children = tuple(path for path in listing.children if path in self._nodes)
-        if refused:
-            reason = f"some of its entries: past the limit of {self._max_files:,} (max_files)"
-            trouble = not all(map(_is_in_a_crowd, refused))
-            listing.skipped.append(FileSkipped(folder.path, reason, trouble))
+        if len(folder.children) < len(listing.children):
+            limit = f"past the limit of {self._max_files:,} (max_files)"
+            listing.limits.append(f"some entries are not read: {limit}")
             folder.entries_digest = None
         return fresh
 
-    def _has_room(self, node: Node) -> bool:
-        # A data set may take half of the room and no more, so logs found later still fit.
-        room = self._max_files // 2 if _is_in_a_crowd(node) else self._max_files
+    def _made_since_the_start(self, folder: Node, nodes: list[Node]) -> list[Node]:
+        if not nodes or modified_time(folder.path) < self._began:
+            return []
+        return [node for node in nodes if modified_time(node.path) >= self._began]
+
+    def _has_room(self, node: Node, share_for_data: float) -> bool:
+        """What may be a data set gets only a share of the room, so that later logs still fit."""
+        room = self._max_files * (share_for_data if _is_in_a_crowd(node) else 1)
         return node.child.named or self._counts[node.is_folder] < room
 
     def _add(self, node: Node) -> Node:

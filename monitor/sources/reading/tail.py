@@ -53,6 +53,11 @@ class Tail:
                 break
         return head
 
+    def end(self, path: str) -> bytes:
+        """The last bytes as they are stored, so those of a `.gz` file are not text."""
+        with opened(path) as (descriptor, status):
+            return os.pread(descriptor, HEAD_BYTES, max(0, status.st_size - HEAD_BYTES))
+
     def read(self, path: str, cursor: Cursor, limit: int) -> Chunk:
         chunk = self._read(path, cursor, limit, self.holes)
         self.remember(path, chunk.cursor)
