@@ -106,7 +106,5 @@ def _postgres(url: str) -> Backend:
     try:
         from monitor.store.postgres import Postgres
     except ImportError:
-        raise TrainmonError(
-            "PostgreSQL needs its driver: pip install 'trainmon[postgres]'"
-        ) from None
+        raise TrainmonError("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
     return Postgres(url)

@@ -181,7 +181,7 @@ def test_an_ordinary_start_imports_neither_alembic_nor_psycopg(tmp_path):
 def test_a_missing_driver_says_how_to_install_it(monkeypatch, postgres_url):
     monkeypatch.delitem(sys.modules, "monitor.store.postgres", raising=False)
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "trainmon[postgres]" in refusal(postgres_url)
+    assert "psycopg[binary]" in refusal(postgres_url)
 
 
 @pytest.mark.parametrize(
