@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from monitor.model.errors import TrainmonError
 from monitor.notify.channels.base import SendError
 from monitor.notify.settings import NotifySettings
 from monitor.notify.transport import Transport
@@ -55,6 +56,6 @@ class Heartbeat(Worker):
                 answer = await self._transport.request("GET", self._url)
         except TimeoutError:
             return "no answer"
-        except SendError as error:
+        except (SendError, TrainmonError) as error:
             return str(error)
         return None if 200 <= answer.status < 300 else f"HTTP {answer.status}"

@@ -39,6 +39,8 @@ class Envelope:
     """The id of the first message that this channel got about the alert."""
     notices: list[Notice]
     public_url: str | None
+    recipients: tuple[str, ...] = ()
+    """If any are named, the channel's other recipients have the message already."""
 
     @property
     def link(self) -> str | None:

@@ -9,6 +9,7 @@ import contextlib
 import json
 import logging
 import time
+from dataclasses import replace
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -16,7 +17,7 @@ from sqlalchemy import Connection
 
 from monitor.model.errors import TrainmonError
 from monitor.notify import channel_health, grouping, pacing
-from monitor.notify.channels.base import SendError
+from monitor.notify.channels.base import PartlySent, SendError
 from monitor.notify.dispatcher import Dispatcher
 from monitor.notify.endpoint import Endpoint
 from monitor.notify.notice import Envelope
@@ -33,11 +34,14 @@ _LEASE_SECONDS = 3.0
 _RENEW_SECONDS = 0.75
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 600.0
+_DEFERRAL_SECONDS = (1.0, 300.0)
+"""The shortest and the longest wait before a deferred recipient is tried again."""
 
 
 class _Attempt(NamedTuple):
     deliveries: list[Delivery]
     envelope: Envelope
+    due: float = 0.0
 
 
 class Sender(Worker):
@@ -50,6 +54,8 @@ class Sender(Worker):
         self._id = uuid4().hex
         self._loop = asyncio.Runner()
         self._unrecorded: tuple[_Attempt, SendError | None] | None = None
+        self._deferred: dict[str, _Attempt] = {}
+        """By id, the messages that some recipients still wait for. They hold up no other."""
 
     def register(self, connection: Connection) -> None:
         """Adds the channel to the database if it is new, and clears any earlier back-off."""
@@ -120,6 +126,11 @@ class Sender(Worker):
     ) -> _Attempt | float:
         if pause := pacing.seconds_until_ready(status, self._channel.RATE, now):
             return min(pause, _IDLE_SECONDS)
+        retries = [self._deferred[d.message_id] for d in pending if d.message_id in self._deferred]
+        deferred = {delivery.id for retry in retries for delivery in retry.deliveries}
+        if not (pending := [delivery for delivery in pending if delivery.id not in deferred]):
+            retry = min(retries, key=lambda each: each.due)
+            return retry if retry.due <= time.monotonic() else retry.due - time.monotonic()
         if trial := pacing.trial_delivery(pending, status, self._settings.report_after, now):
             return self._attempt(connection, [trial])
         if not self._channel.GROUPS:
@@ -162,28 +173,62 @@ class Sender(Worker):
 
     def _record(self, connection: Connection, attempt: _Attempt, error: SendError | None) -> None:
         status, now = self._lock(connection)
-        first, ids = attempt.deliveries[0], _ids(attempt.deliveries)
-        pacing.note_try(status, self._channel.RATE, error, now)
+        self._deferred.pop(attempt.envelope.id, None)
         if error is None:
-            outbox.note_try(connection, ids, State.DELIVERED, now)
+            pacing.note_try(status, self._channel.RATE, None, now)
+            outbox.note_try(connection, _ids(attempt.deliveries), State.DELIVERED, now)
+            channel_health.note_success(connection, status, now)
+        elif isinstance(error, PartlySent) or attempt.envelope.recipients:
+            pacing.note_try(status, self._channel.RATE, None, now)
+            self._record_partly_sent(connection, attempt, error, now)
             channel_health.note_success(connection, status, now)
         else:
-            suspect = not error.unreachable
-            hopeless = (
-                error.final
-                or now - first.created_at >= self._settings.give_up_after
-                or (suspect and pacing.is_poisoned(first, status))
-            )
-            state = State.FAILED if hopeless else State.PENDING
-            outbox.note_try(connection, ids, state, now, str(error), suspect=suspect)
-            if hopeless or status.failures == 1:
-                fate = "given up" if hopeless else "will try again"
-                log.warning("channel %s: %s (%s)", status.name, error, fate)
-            if hopeless or now - (status.failing_since or now) >= self._settings.report_after:
-                channel_health.note_failure(connection, status, str(error), hopeless, now)
+            pacing.note_try(status, self._channel.RATE, error, now)
+            self._record_failure(connection, status, attempt, error, now)
         if status.holder == self._id:
             status.holder = None
         channels.save(connection, status)
+
+    def _record_partly_sent(
+        self, connection: Connection, attempt: _Attempt, error: SendError, now: float
+    ) -> None:
+        age, envelope = now - attempt.deliveries[0].created_at, attempt.envelope
+        is_over = error.final or age >= self._settings.give_up_after
+        state = State.DELIVERED if is_over else State.PENDING
+        outbox.note_try(connection, _ids(attempt.deliveries), state, now, str(error))
+        if is_over or not envelope.recipients:
+            self._warn(error, is_over)
+        if not is_over:
+            if isinstance(error, PartlySent):
+                envelope = replace(envelope, recipients=error.deferred)
+            shortest, longest = _DEFERRAL_SECONDS
+            due = time.monotonic() + min(max(age, shortest), longest)
+            self._deferred[envelope.id] = _Attempt(attempt.deliveries, envelope, due)
+
+    def _record_failure(
+        self,
+        connection: Connection,
+        status: ChannelStatus,
+        attempt: _Attempt,
+        error: SendError,
+        now: float,
+    ) -> None:
+        first, ids, suspect = attempt.deliveries[0], _ids(attempt.deliveries), not error.unreachable
+        hopeless = (
+            error.final
+            or now - first.created_at >= self._settings.give_up_after
+            or (suspect and pacing.is_poisoned(first, status))
+        )
+        state = State.FAILED if hopeless else State.PENDING
+        outbox.note_try(connection, ids, state, now, str(error), suspect=suspect)
+        if hopeless or status.failures == 1:
+            self._warn(error, hopeless)
+        if hopeless or now - (status.failing_since or now) >= self._settings.report_after:
+            channel_health.note_failure(connection, status, str(error), hopeless, now)
+
+    def _warn(self, error: SendError, given_up: bool) -> None:
+        fate = "given up" if given_up else "will try again"
+        log.warning("channel %s: %s (%s)", self._endpoint.name, error, fate)
 
 
 def _mark_seen(status: ChannelStatus, now: float) -> float:

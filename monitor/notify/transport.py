@@ -18,6 +18,7 @@ import httpx
 
 from monitor import __version__
 from monitor.model.errors import TrainmonError
+from monitor.model.proxies import proxy_for
 from monitor.model.secrets import MASK, mask
 from monitor.notify.channels.base import Answer, SendError
 from monitor.notify.text import fit, one_line
@@ -33,7 +34,7 @@ logging.getLogger("httpcore").setLevel(logging.WARNING)
 
 
 class Transport:
-    """Belongs to one thread's event loop. Time limits are the caller's."""
+    """Sets no time limit, since the caller puts one on the whole try."""
 
     def __init__(self, ca_file: Path | None) -> None:
         self._ca_file = ca_file and ca_file.expanduser()
@@ -55,32 +56,32 @@ class Transport:
             raise TrainmonError(f"ca_file {self._ca_file}: {cause_of(error)}") from None
         return context
 
-    @cached_property
-    def _client(self) -> httpx.AsyncClient:
-        try:
-            return httpx.AsyncClient(
-                verify=self.tls,
-                timeout=None,
-                # Alerts are rare, and a connection kept that long is often dead.
-                limits=httpx.Limits(max_keepalive_connections=0),
-                headers={"User-Agent": f"trainmon/{__version__}", "Accept-Encoding": "identity"},
-            )
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise SendError("a proxy variable does not name an HTTP proxy") from None
-
     async def warm_up(self) -> None:
         """Loads now what the first request would, so that the first alert does not wait for it."""
         import anyio
 
         await anyio.sleep(0)
-        with contextlib.suppress(SendError, TrainmonError):  # Each try will say so.
-            _ = self._client
+        with contextlib.suppress(TrainmonError):  # Each try will report the same error.
+            self._client(None)
+
+    def _client(self, proxy: str | None) -> httpx.AsyncClient:
+        """Each request gets its own: alerts are rare, and a connection that old is often dead."""
+        return httpx.AsyncClient(
+            verify=self.tls,
+            proxy=proxy,
+            trust_env=False,
+            timeout=None,
+            headers={"User-Agent": f"trainmon/{__version__}", "Accept-Encoding": "identity"},
+        )
 
     async def request(
         self, method: str, url: str, body: bytes = b"", headers: Mapping[str, str] | None = None
     ) -> Answer:
         try:
-            async with self._client.stream(method, url, content=body, headers=headers) as response:
+            async with (
+                self._client(proxy_for(url)) as client,
+                client.stream(method, url, content=body, headers=headers) as response,
+            ):
                 return Answer(
                     response.status_code,
                     response.reason_phrase,

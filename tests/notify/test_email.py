@@ -20,6 +20,7 @@ class Mailbox(Controller):
 
     def __init__(self, **options):
         self.mails, self.envelopes, self.replies = [], [], []
+        self.refused, self.greetings = {}, []
         self._socket = socket.create_server(("127.0.0.1", 0))
         port = self._socket.getsockname()[1]
         super().__init__(
@@ -30,6 +31,12 @@ class Mailbox(Controller):
         return self.loop.create_server(
             self._factory_invoker, sock=self._socket, ssl=self.ssl_context
         )
+
+    async def handle_RCPT(self, server, session, envelope, address, options):  # noqa: N802
+        self.greetings.append(session.host_name)
+        if address not in self.refused:
+            envelope.rcpt_tos.append(address)
+        return self.refused.get(address, "250 OK")
 
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
         reply = self.replies.pop(0) if self.replies else "250 queued"
@@ -101,6 +108,54 @@ def test_a_passing_refusal_is_tried_again_and_a_final_one_is_not(scene, new_mail
     delivered, failed = scene.wait_for_states("delivered", "failed")
     assert (delivered["tries"], failed["last_error"]) == (2, "SMTP 554 spam")
     assert mailbox.mails[0]["Message-ID"] == mailbox.mails[1]["Message-ID"]
+
+
+def test_a_deferred_recipient_is_tried_again_and_delays_no_other(scene, new_mailbox):
+    mailbox = new_mailbox()
+    mailbox.refused["b@example.org"] = "450 greylisted"
+    scene.notify(mailbox.channel())
+    run = scene.run()
+    run.fire()
+    run.fire("crash")
+    mailbox.wait_for(2)
+    eventually(lambda: [delivery["tries"] > 1 for delivery in scene.deliveries()] == [True, True])
+    waiting, _ = scene.wait_for_states("pending", "pending")
+    assert "450 greylisted" in waiting["last_error"]
+    mailbox.refused.clear()
+    scene.wait_for_states("delivered", "delivered")
+    recipients = [envelope.rcpt_tos for envelope in mailbox.envelopes]
+    assert recipients == [["a@example.org"]] * 2 + [["b@example.org"]] * 2
+    assert len({mail["Message-ID"] for mail in mailbox.mails}) == 2
+
+
+def test_a_recipient_who_is_refused_for_good_is_named(scene, new_mailbox, caplog):
+    mailbox = new_mailbox()
+    mailbox.refused["b@example.org"] = "550 no such user"
+    scene.notify(mailbox.channel())
+    scene.run().fire()
+    [delivery] = scene.wait_for_states("delivered")
+    assert delivery["last_error"] == "b@example.org: SMTP 550 no such user"
+    assert "b@example.org" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("full_name", "settings", "greeting", "sender"),
+    [
+        ("trainmon", {}, "[127.0.0.1]", "trainmon@example.org"),
+        ("trainmon.hpc.example", {}, "trainmon.hpc.example", "trainmon@trainmon.hpc.example"),
+        ("trainmon", {"helo": "hpc.example"}, "hpc.example", "trainmon@hpc.example"),
+    ],
+)
+def test_a_host_with_no_domain_greets_as_a_strict_relay_wants(
+    scene, new_mailbox, monkeypatch, full_name, settings, greeting, sender
+):
+    mailbox = new_mailbox()
+    monkeypatch.setattr(socket, "gethostname", lambda: "trainmon")
+    monkeypatch.setattr(socket, "gethostbyname_ex", lambda _: (full_name, [], ["127.0.0.1"]))
+    scene.notify(mailbox.channel(**settings))
+    scene.run().fire()
+    mailbox.wait_for(1)
+    assert (mailbox.greetings[0], mailbox.envelopes[0].mail_from) == (greeting, sender)
 
 
 def test_a_server_that_hangs_meets_the_deadline(scene, new_mailbox):

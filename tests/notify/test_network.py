@@ -1,5 +1,6 @@
 """Proxies, private authorities and the heartbeat."""
 
+import socket
 import sqlite3
 import threading
 import time
@@ -29,7 +30,44 @@ def test_a_proxy_variable_that_cannot_be_used_is_named(scene, receiver, monkeypa
     monkeypatch.setenv("ALL_PROXY", receiver.origin.replace("http://", "gopher://me:pw@"))
     scene.notify(hook(receiver))
     scene.run().fire()
-    assert scene.wait_for_error() == "a proxy variable does not name an HTTP proxy"
+    assert scene.wait_for_error() == "ALL_PROXY does not name an HTTP or SOCKS5 proxy"
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct"),
+    [
+        ("localhost,fd00::/8", False),
+        ("[::1],::1,10.0.0.0/8,a b,[,:", False),
+        ("127.0.0.1:1,27.0.0.1,.0.0.1", False),
+        ("fd00::/8, 127.0.0.0/8", True),
+        ("[::1] 127.0.0.1:{port}", True),
+        ("example.org,*", True),
+    ],
+)
+def test_no_proxy_may_hold_any_address(scene, new_receiver, monkeypatch, no_proxy, direct):
+    proxy, service = new_receiver(), new_receiver()
+    monkeypatch.setenv("http_proxy", proxy.origin.removeprefix("http://"))
+    monkeypatch.setenv("NO_PROXY", no_proxy.format(port=service.port))
+    scene.notify(hook(service))
+    scene.run().fire()
+    scene.drain()
+    assert (len(service.requests), len(proxy.requests)) == (direct, not direct)
+
+
+def test_a_socks_proxy_is_used(scene, receiver, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(30)
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.getsockname()[1]}")
+        scene.notify(hook(receiver))
+        scene.run().fire()
+        with proxy.accept()[0] as client:
+            assert client.recv(3) == b"\x05\x01\x00"
+            client.sendall(b"\x05\x00")
+            assert client.recv(10)[-2:] == receiver.port.to_bytes(2)
+            client.sendall(b"\x05\x00\x00\x01" + bytes(6))
+            assert client.recv(4) == b"POST"
+            client.sendall(b"HTTP/1.1 204 OK\r\n\r\n")
+            scene.wait_for_states("delivered")
 
 
 @pytest.mark.parametrize("way", ["ca_file", "SSL_CERT_FILE"])

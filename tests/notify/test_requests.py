@@ -7,6 +7,9 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from monitor.model.run import Checkpoint, CheckpointStatus
+from monitor.notify import pacing
+from monitor.notify.channels.teams import Teams
+from monitor.store.channels import ChannelStatus
 from tests.notify.scene import hook
 from tests.support.receiver import SECRET_PATH, Reply
 
@@ -165,6 +168,26 @@ def test_discord_pings_no_one_and_waits_for_the_save(sent, receiver):
     prose, code, _ = request.json["embeds"][0]["description"].split("```")
     assert r"\@everyone \<\@U1\> \[x\](http://e.example) \`\`\` \*b\*" in prose
     assert "@everyone <@U1>" in code
+
+
+@pytest.mark.parametrize("host", ["login1:8765", "localhost", "[fd00::1]", "t.example.org"])
+def test_discord_gets_a_link_only_where_it_takes_one(scene, receiver, host):
+    scene.notify(hook(receiver, type="discord"), public_url=f"http://{host}")
+    scene.run().fire()
+    [embed] = receiver.wait_for(1)[0].json["embeds"]
+    link = f"http://{host}/#/runs/1"
+    if host.endswith(".org"):
+        assert embed["url"] == link
+    else:
+        assert ("url" in embed, embed["footer"]["text"]) == (False, link)
+
+
+def test_teams_is_sent_no_more_than_a_flow_may_post():
+    status, times = ChannelStatus("teams", 0, 0), [0.0]
+    for _ in range(60):
+        pacing.note_try(status, Teams.RATE, None, times[-1])
+        times.append(times[-1] + pacing.seconds_until_ready(status, Teams.RATE, times[-1]))
+    assert max(sum(start <= at <= start + 300 for at in times) for start in times) == 25
 
 
 def test_discord_keeps_to_its_sizes(sent):

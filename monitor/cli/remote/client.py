@@ -7,6 +7,7 @@ import httpx
 
 from monitor.model.errors import TrainmonError
 from monitor.model.hosts import is_loopback
+from monitor.model.proxies import proxy_for
 
 TIMEOUT = httpx.Timeout(30, connect=5)
 PAGE_SIZE = 1000
@@ -17,13 +18,14 @@ class Client:
         address = _address(url)
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self._has_token = bool(token)
+        # Clusters set proxy variables, seldom with an exception for the machine itself.
+        proxy = None if is_local or is_loopback(address.host) else proxy_for(self.url)
         try:
             self._http = httpx.Client(
                 base_url=address,
                 headers=_authorization(token) if token else None,
                 timeout=TIMEOUT,
-                # Clusters set proxy variables, seldom with an exception for the machine itself.
-                transport=httpx.HTTPTransport() if is_local or is_loopback(address.host) else None,
+                transport=httpx.HTTPTransport(proxy=proxy),
             )
         except (ImportError, OSError, ValueError, httpx.InvalidURL):
             cause = "a proxy or certificate variable is unusable"

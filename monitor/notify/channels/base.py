@@ -51,6 +51,15 @@ class SendError(Exception):
         """Seconds that the service asked us to wait before the next request."""
 
 
+class PartlySent(SendError):
+    """The message has reached some of its recipients."""
+
+    def __init__(self, text: str, deferred: tuple[str, ...]) -> None:
+        super().__init__(text, final=not deferred)
+        self.deferred = deferred
+        """The recipients who asked for another try."""
+
+
 class Channel(Route):
     RATE: ClassVar[Rate | None] = None
     GROUPS: ClassVar[bool] = True

@@ -16,12 +16,14 @@ _TITLE = 256
 _DESCRIPTION = 4096
 _PROSE = 1000
 _FIELD = 120
+_FOOTER = 300
 _COLOURS = {
     Tone.CRITICAL: 0xD92D20,
     Tone.WARNING: 0xF79009,
     Tone.RESOLVED: 0x12B76A,
     Tone.NOTE: 0x2E90FA,
 }
+_HOST_WITH_DOMAIN = re.compile(r".+\.[a-z][a-z0-9-]+")
 _MARKUP = re.compile(r"[\\*_~`|<>\[\]#@]")
 
 
@@ -40,7 +42,7 @@ class Discord(HttpChannel):
                 {"name": label, "value": fit(value, _FIELD, _escape), "inline": True}
                 for label, value in message.facts.items()
             ],
-            **({"url": message.link} if message.link else {}),
+            **_link(message.link),
         }
         # Without `wait`, a message that was not saved looks like a success.
         url = httpx.URL(secrets["url"]).copy_set_param("wait", "true")
@@ -52,6 +54,15 @@ class Discord(HttpChannel):
         except (ValueError, LookupError, TypeError):
             return answer.retry_after
         return seconds if seconds > 0 else answer.retry_after
+
+
+def _link(url: str | None) -> dict[str, object]:
+    """Discord refuses a whole message whose `url` has no top-level domain, as `login1` has not."""
+    if url is None:
+        return {}
+    if _HOST_WITH_DOMAIN.fullmatch(httpx.URL(url).host):
+        return {"url": url}
+    return {"footer": {"text": fit(url, _FOOTER)}}
 
 
 def _description(message: Message) -> str:

@@ -17,7 +17,8 @@ Element = dict[str, object]
 
 
 class Teams(HttpChannel):
-    RATE = Rate(burst=1, every=0.25)
+    # The Flow bot may post 25 cards in 300 s, and the webhook answers before the flow has run.
+    RATE = Rate(burst=10, every=20.0)
 
     def post(self, envelope: Envelope, secrets: Secrets) -> Post:
         message = compose(envelope)
