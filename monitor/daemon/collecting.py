@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
-from monitor.model.files import FileSeen, FileSkipped, Sighting
+from monitor.model.files import FileGone, FileSeen, FileSkipped, Sighting
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
 from monitor.model.stored import Place
@@ -20,11 +20,13 @@ from monitor.pipeline.collector import Collector
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
 from monitor.settings import Settings
+from monitor.sources.finding.targets import is_there
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.store import recall
 from monitor.store.database import Database
 from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
+from monitor.store.places import mark_unwatched
 
 LONGEST_WAIT = 2.0
 SHORTEST_SPELL = 0.05
@@ -81,6 +83,9 @@ class Collecting:
         self._recalled = False
         self._has_trouble = False
         self._outputs: set[str] = set()
+        self._wanted_paths = target.paths
+        self.before_new_paths: Callable[[Sequence[str]], None] = lambda paths: None
+        """Called on the collector's thread, while nothing is being read."""
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until `stop`, or until the job that `trainmon run` started is gone."""
@@ -100,6 +105,11 @@ class Collecting:
             self._keeping.stop()
             self._jobs.stop()
             self._follower.stop()
+
+    def set_paths(self, paths: Sequence[str]) -> None:
+        """Any thread may call this. Runs that are left out keep their history."""
+        self._wanted_paths = list(dict.fromkeys(map(os.path.abspath, paths)))
+        self._wake.set()
 
     def stop(self) -> None:
         self._stopping = True
@@ -149,6 +159,8 @@ class Collecting:
         return 0
 
     def _turn(self) -> float:
+        if self._wanted_paths != self._target.paths:
+            self._change_paths(self._wanted_paths)
         collector, now = self._collector, self._clock()
         collector.notice(self._target.news_in(self._follower.take()))
         if now - self._retried >= RETRY_SECONDS:
@@ -169,6 +181,21 @@ class Collecting:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
         return min(LONGEST_WAIT, self._supervisor.next_due - self._clock())
+
+    def _change_paths(self, paths: Sequence[str]) -> None:
+        self.before_new_paths(paths)
+        before, self._target = self._target.paths, replace(self._target, paths=paths)
+        for path in paths:
+            if path not in before:
+                log.info("watching %s%s", path, "" if is_there(path) else " (not there yet)")
+                self._follower.add(path)
+        if removed := [path for path in before if path not in paths]:
+            log.info("no longer watching %s", ", ".join(removed))
+            collector = self._collector
+            collector.notice(self._follower.remove(removed))
+            known = [*collector.sightings, *collector.skips.by_path]
+            collector.notice([FileGone(path) for path in known if not self._follower.covers(path)])
+        self._start_over()
 
     def _work_a_while(self) -> bool:
         """Growth comes first, but however much of it there is, the rest gets as long again.
@@ -237,7 +264,7 @@ class Collecting:
                     self._follower.add(folder)
 
     def _recall_runs_without_files(self) -> None:
-        """Runs whose files were deleted while we were down would look alive for ever."""
+        """Runs whose files were deleted, or are no longer watched, would look alive for ever."""
         self._recalled = True
         if self._target.launched is not None:
             return
@@ -250,7 +277,12 @@ class Collecting:
                 for place in recall.open_places(connection, volume)
                 if any(is_within(place.folder, root) for root in roots)
             ]
+            unwatched = self._ownership.held(connection) - self._collector.registry.places
         self._collector.admission.claims.add_places(places)
+        if unwatched := unwatched.difference(places):
+            with self._database.write() as connection:
+                mark_unwatched(connection, unwatched)
+                self._ownership.release(connection, unwatched)
 
     def _drop_lost_runs(self) -> None:
         for run_id in self._supervisor.caught_up - self._collector.registry.runs.keys():

@@ -47,9 +47,6 @@ class Supervisor:
         self.caught_up.discard(run_id)
 
 
-Oversight = Supervisor
-
-
 class Collector:
     """After an exception its memory is ahead of the store: make a new one from `sightings`."""
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from monitor.model.paths import lineage
 from monitor.model.stored import Place
-from monitor.store import collectors, leases
+from monitor.store import collectors, leases, recall
 from monitor.store.database import Database
 from monitor.store.errors import LeaseLost
 
@@ -34,6 +34,13 @@ class Ownership:
 
     def check(self, connection: Connection, place: Place) -> None:
         """Raises unless the place stays ours until the transaction ends."""
+
+    def held(self, connection: Connection) -> set[Place]:
+        """The places of ours that may have a live run."""
+        return set(recall.open_places(connection, LOCAL))
+
+    def release(self, connection: Connection, places: Collection[Place]) -> None:
+        """Leaves the places to whoever claims them next."""
 
     def holds(self, run_id: int) -> bool:
         """Whether that run is ours at this moment. Any thread may ask."""
@@ -89,6 +96,15 @@ class Leases(Ownership):
             # A file that was stored with no run may have another home under today's paths.
             self._fences |= self._acquire(connection, [place])
         leases.check(connection, place, self._fences.get(place, -1))
+
+    def held(self, connection: Connection) -> set[Place]:
+        return set(leases.held(connection, self._holder()))
+
+    def release(self, connection: Connection, places: Collection[Place]) -> None:
+        leases.release(connection, places)
+        for place in places:
+            self._fences.pop(place, None)
+            self._theirs.discard(place)
 
     def holds(self, run_id: int) -> bool:
         with self._database.read() as connection:

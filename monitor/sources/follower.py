@@ -84,6 +84,19 @@ class Follower:
             folder.entries_digest = None
         self._agenda.follow([anchor, *(folder.path for folder in folders)], deep=True)
 
+    def remove(self, paths: Iterable[str]) -> list[Sighting]:
+        """Stop watching what only these paths led to. Returns the news, which may still name it."""
+        for path in paths:
+            self._targets.remove(path)
+        folders = self._tree.nodes(lambda node: node.is_folder)
+        for folder in folders:
+            folder.entries_digest = None
+        again = [*(folder.path for folder in folders), *self._targets.anchors]
+        return self._look_now(again, _SURVEY_SECONDS)
+
+    def covers(self, path: str) -> bool:
+        return self._targets.covers(path)
+
     def remember(self, cursors: Mapping[str, Cursor]) -> None:
         """Tell what was read before a restart, so it is known under the name it has now."""
         for path, cursor in cursors.items():

@@ -47,6 +47,14 @@ def acquire(connection: Connection, holder: int, places: Collection[Place]) -> d
     return won
 
 
+def release(connection: Connection, places: Collection[Place]) -> None:
+    """Frees these places, once their holders' transactions have ended."""
+    for some in batches(places):
+        connection.execute(_PLACES.where(is_at(leases, *some)).with_for_update())
+        freed = leases.update().values(holder=None, fence=leases.c.fence + 1)
+        connection.execute(freed.where(is_at(leases, *some)))
+
+
 def held(connection: Connection, holder: int) -> dict[Place, int]:
     return _fences(connection, leases.c.holder == holder)
 

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.pipeline.collector import Collector, Oversight
+from monitor.pipeline.collector import Collector, Supervisor
+from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
-from monitor.pipeline.tenure import Tenure
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.database import Database
@@ -34,7 +34,7 @@ LOGS = {
 }
 
 
-class Clockless(Oversight):
+class Clockless(Supervisor):
     """As a daemon reads, but with no clock to judge by."""
 
     def catch_up(self, run, files):
@@ -45,7 +45,7 @@ def read_what_is_there(folder, location):
     follower = Follower([str(folder)], Settings().follow)
     with closing(Database.open(str(location))) as database:
         reader = Reader(follower, at_rest=False)
-        collector = Collector(database, follower, Settings(), Tenure(), Clockless(), reader)
+        collector = Collector(database, follower, Settings(), Ownership(), Clockless(), reader)
         collector.notice(follower.survey(at_rest=True))
         while collector.work():
             pass

@@ -39,6 +39,10 @@ class Stage:
         self._loop = collecting.Collecting(target, Settings(), self._database, Ownership())
         return self.wait(0)
 
+    def watch(self, *names):
+        self._loop.set_paths([str(self.folder / name) for name in names])
+        return self.wait(0)
+
     def down(self):
         if self._loop is not None:
             self._database.close()

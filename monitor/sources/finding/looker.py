@@ -132,6 +132,9 @@ class Looker:
     def _look_at_folder(self, node: Node, status: os.stat_result, errand: Errand) -> None:
         before, stamp = node.stamp, stamp_of(status)
         scope = self._targets.scope(node.path)
+        if not (scope.patterns or scope.named):
+            self._drop(node)  # The user no longer wants it watched.
+            return
         entries = self._list(node, scope)
         if not stamp.is_same_file(before):
             node.entries_digest = None
@@ -202,7 +205,7 @@ class Looker:
     def _retire_checkpoint(self, node: Node) -> None:
         last, inspector = node.checkpoint, node.inspector
         node.checkpoint = node.inspector = None
-        if last and inspector and not inspector.is_superseded():
+        if last and inspector and not inspector.is_superseded() and self._targets.covers(node.path):
             deleted = replace(last, status=CheckpointStatus.DELETED, problem=None)
             self._news.tell(CheckpointSeen(deleted, node.child.root))
 

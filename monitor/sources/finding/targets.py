@@ -65,17 +65,34 @@ class Targets:
 
     @property
     def anchors(self) -> list[str]:
-        return list(self._rank)
+        return list(self._patterns)
 
     def add(self, path: str) -> str:
         """Returns the anchor: the path itself, or a glob's fixed part."""
         anchor, pattern = _split(path)
-        self._patterns.setdefault(anchor, []).append(pattern)
         self._rank.setdefault(anchor, len(self._rank))
+        self._patterns.setdefault(anchor, []).append(pattern)
         if not pattern:
             folder, name = os.path.split(anchor)
             self._named.setdefault(folder, set()).add(name)
         return anchor
+
+    def remove(self, path: str) -> None:
+        anchor, pattern = _split(path)
+        left = [each for each in self._patterns.get(anchor, ()) if each != pattern]
+        if left:
+            self._patterns[anchor] = left
+        else:
+            self._patterns.pop(anchor, None)
+        if not pattern:
+            folder, name = os.path.split(anchor)
+            self._named.get(folder, set()).discard(name)
+
+    def covers(self, path: str) -> bool:
+        """Whether this file or folder is asked for, by itself or as part of something else."""
+        folder, name = os.path.split(path)
+        scope = self.scope(folder)
+        return name in scope.named or scope.root_of(name) is not None
 
     def is_anchor(self, path: str) -> bool:
         return path in self._patterns
