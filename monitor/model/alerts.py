@@ -55,6 +55,8 @@ class Alert(Struct, frozen=True):
     """Why it resolved, as a sentence."""
     subject: str | None = None
     """Tells apart alerts of one kind that can fire together: a rule's name, or a leaking metric."""
+    quiet: bool = False
+    """It merely follows from another alert, so it is shown but not sent."""
 
 
 class ChangeType(StrEnum):

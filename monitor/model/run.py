@@ -41,6 +41,10 @@ class Checkpoint(Struct, frozen=True):
     attempt: int = 1
     kept_at: str | None = None
     """A copy by hard links, which outlives the trainer's own rotation."""
+    nan_in: str | None = None
+    """The file and tensor in which a sample of the weights held a NaN."""
+    spoiled: bool = False
+    """It is complete, but training should not resume from it."""
 
 
 class Attempt(Struct):

@@ -17,6 +17,8 @@ LEARNING_RATE = "learning_rate"
 GRAD_NORM = "grad_norm"
 LOSS_SCALE = "loss_scale"
 EPOCH = "epoch"
+REWARD = "reward"
+REWARD_STD = "reward_std"
 COMMON_METRICS = (LOSS, EVAL_LOSS, LEARNING_RATE, GRAD_NORM, LOSS_SCALE, EPOCH)
 
 MAX_STEP = 2**53

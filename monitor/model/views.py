@@ -23,6 +23,7 @@ class CheckpointView(TypedDict):
     size_bytes: int | None
     problem: str | None
     kept_at: str | None
+    spoiled: bool
 
 
 class DeliveryView(TypedDict):
@@ -48,6 +49,7 @@ class AlertView(TypedDict):
     run_name: str | None
     incident_id: int
     kind: str
+    rule: str | None
     severity: Literal["warning", "critical"]
     state: Literal["firing", "resolved"]
     attempt: int | None

@@ -49,6 +49,7 @@ def _alert(channel: str, now: float) -> AlertView:
         run_name=None,
         incident_id=0,
         kind=TEST,
+        rule=None,
         severity="warning",
         state="firing",
         attempt=None,

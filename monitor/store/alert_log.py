@@ -52,7 +52,8 @@ class AlertLog:
         stored = self._numbered(run_id, alert.number)
         announced = bool(stored and stored.announced)
         is_trouble = change_type in (ChangeType.FIRING, ChangeType.UPDATED)
-        send = change_type != ChangeType.REVISED if announced else is_trouble and not history
+        is_news = is_trouble and not (history or alert.quiet)
+        send = change_type != ChangeType.REVISED if announced else is_news
         if send and not announced:
             change_type = ChangeType.FIRING
 
@@ -71,7 +72,10 @@ class AlertLog:
 
     def announce_firing(self, run_id: int) -> None:
         unheard = select(alerts.c.id).where(
-            alerts.c.run_id == run_id, alerts.c.state == "firing", ~alerts.c.announced
+            alerts.c.run_id == run_id,
+            alerts.c.state == "firing",
+            ~alerts.c.announced,
+            ~alerts.c.quiet,
         )
         for alert_id in self._connection.scalars(unheard.order_by(alerts.c.number)).all():
             self._update(alert_id, announced=True)
@@ -109,9 +113,9 @@ class AlertLog:
         """Fires an alert about the monitor itself, unless one of that kind and key is firing."""
         if firing := own_alerts(self._connection, kind).get(plain(key)):
             return firing
-        alert = Alert(0, 0, kind, severity, True, summary, advice, tuple(evidence))
+        alert = Alert(0, 0, kind, severity, True, summary, advice, tuple(evidence), subject=key)
         values = _columns(alert) | {"attempt": None}
-        alert_id = self._insert(key=plain(key), announced=True, **values)
+        alert_id = self._insert(announced=True, **values)
         self._append(ChangeType.FIRING, None, alert_id, send=True)
         return alert_id
 
@@ -178,6 +182,8 @@ def own_alerts(connection: Connection, kind: Kind) -> dict[str, int]:
 def _columns(alert: Alert) -> dict[str, Any]:
     return {
         "kind": alert.kind.value,
+        "key": None if alert.subject is None else plain(alert.subject),
+        "quiet": alert.quiet,
         "severity": alert.severity.value,
         "state": "firing" if alert.firing else "resolved",
         "attempt": alert.attempt,

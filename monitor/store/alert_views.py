@@ -4,6 +4,7 @@ import json
 
 from sqlalchemy import select
 
+from monitor.model.alerts import Kind
 from monitor.model.values import log_time_text, utc_text
 from monitor.model.views import AlertView
 from monitor.store.driver import AnyRow
@@ -20,6 +21,7 @@ def bare_view(row: AnyRow) -> AlertView:
         "run_name": row.run_name,
         "incident_id": row.incident_id,
         "kind": row.kind,
+        "rule": row.key if row.kind == Kind.RULE else None,
         "severity": row.severity,
         "state": row.state,
         "attempt": row.attempt,

@@ -99,6 +99,8 @@ def alerts(connection: Connection, run_id: int) -> list[Alert]:
             at=row.at,
             attempt=row.attempt,
             resolution=row.resolution,
+            subject=row.key,
+            quiet=row.quiet,
         )
         for row in rows
     ]

@@ -125,8 +125,9 @@ def _checkpoint(row: AnyRow) -> CheckpointView:
         "status": row.status,
         "path": row.path and plain(row.path),
         "size_bytes": row.size_bytes,
-        "problem": row.problem,
+        "problem": row.problem or (row.nan_in and plain(f"{row.nan_in} holds NaN")),
         "kept_at": row.kept_at and plain(row.kept_at),
+        "spoiled": row.spoiled,
     }
 
 

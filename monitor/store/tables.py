@@ -18,6 +18,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    false,
 )
 
 from monitor.model.run import Status
@@ -167,6 +168,8 @@ checkpoints = Table(
     Column("problem", Text),
     Column("attempt", Integer, nullable=False),
     Column("kept_at", FilePath),
+    Column("nan_in", FilePath),
+    Column("spoiled", Boolean, nullable=False, server_default=false()),
 )
 
 CHECKPOINT_ORDER = (checkpoints.c.step.is_(None), checkpoints.c.step, checkpoints.c.name)
@@ -194,6 +197,7 @@ alerts = Table(
     Column("advice", Text, nullable=False),
     Column("resolution", Text),
     Column("evidence", Text, nullable=False),
+    Column("quiet", Boolean, nullable=False, server_default=false()),
     Index(None, "run_id", "number", unique=True),
     Index(None, "state", "id"),
     sqlite_autoincrement=True,
