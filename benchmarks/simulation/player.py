@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.simulation.healthy import Line, Recipe
-from monitor.detectors.judge import Judge
+from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.tuning import Tuning
 from monitor.model.alerts import Alert, ChangeType
 from monitor.model.config import RunConfig
@@ -35,7 +35,7 @@ class Player:
     def __init__(self, recipe: Recipe, tuning: Tuning) -> None:
         precision = "fp16" if recipe.fp16 else None
         config = RunConfig(save_steps=recipe.save_every, precision=precision)
-        self.run, self.judge = RunState("simulated", config=config), Judge(tuning)
+        self.run, self.detectors = RunState("simulated", config=config), DetectorSet(tuning)
         self.seconds, self.readings = 0.0, 0
         self.pages: list[Page] = []
 
@@ -54,7 +54,7 @@ class Player:
         run.attempt.step, run.attempt.trained = line.step, True
         self.readings += 1
         self._read(line, gap)
-        self.judge.moved(gap, run)
+        self.detectors.moved(gap, run)
         self._look(Live(0.0, free_bytes=line.free_bytes))
 
     def _wait(self, gap: float, line: Line) -> None:
@@ -62,7 +62,7 @@ class Player:
         live = Live(0.0, failure_age=0.0 if line.error else None)
         if line.phase:
             self._look(live)
-        patience = self.judge.patience(live, self.run)
+        patience = self.detectors.patience(live, self.run)
         if patience is not None and patience < gap:
             self.seconds = began + patience
             self._look(Live(patience, failure_age=patience if line.error else None))
@@ -88,10 +88,10 @@ class Player:
             self._send(CheckpointChanged(saved))
 
     def _send(self, *signals: Signal) -> None:
-        self.judge.observe(signals, self.run)
+        self.detectors.observe(signals, self.run)
 
     def _look(self, live: Live) -> None:
-        self.judge.watch(live, self.run)
-        for change in self.judge.take_changes():
+        self.detectors.watch(live, self.run)
+        for change in self.detectors.take_changes():
             if change.type is ChangeType.FIRING:
                 self.pages.append(Page(change.alert, self.seconds, self.readings))

@@ -42,7 +42,7 @@ class Keeping:
                 ]
             )
         checkpoints, attempt = list(run.state.checkpoints.values()), run.state.attempt
-        last_good = run.judge.last_good_checkpoint(run.state)
+        last_good = run.detectors.last_good_checkpoint(run.state)
         name = last_good.name if last_good else None
         finished = attempt.finished and not attempt.failure
         if checkpoints and self._told.get(run.id) != (checkpoints, name, finished):

@@ -95,7 +95,7 @@ class LiveSupervisor(Supervisor):
     def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt
         if moved:
-            run.judge.moved(now - watch.moved, run.state)
+            run.detectors.moved(now - watch.moved, run.state)
             watch.moved, watch.has_moved = now, True
         if attempt.failure is None or watch.failed is None:
             watch.failed = now if attempt.failure else None
@@ -122,9 +122,9 @@ class LiveSupervisor(Supervisor):
         if self._awaits_report(run, live):
             self._look_again(watch, now + REPORT_SECONDS)
             return
-        run.judge.watch(live, run.state)
+        run.detectors.watch(live, run.state)
         self._give_up_on_saves(run, watch, now)
-        patience = run.judge.patience(live, run.state)
+        patience = run.detectors.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
         self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
 
@@ -143,7 +143,7 @@ class LiveSupervisor(Supervisor):
 
     def _awaits_report(self, run: WatchedRun, live: Live) -> bool:
         """A job that looks stalled may have ended, or be back in the queue."""
-        looks_stalled = live.failure_age is None and run.judge.patience(live, run.state) == 0
+        looks_stalled = live.failure_age is None and run.detectors.patience(live, run.state) == 0
         return looks_stalled and self._jobs.refresh(run.id)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from monitor.detectors.book import AlertBook
+from monitor.detectors.incidents import Incidents
 from monitor.model.alerts import Alert, ChangeType, Kind, Severity
 
 
-def reconcile(book: AlertBook, replayed: AlertBook, kinds: Collection[Kind]) -> None:
+def reconcile(book: Incidents, replayed: Incidents, kinds: Collection[Kind]) -> None:
     """Known alerts get their steps corrected, and only trouble that is new fires.
 
     A firing alert of the replayed `kinds` resolves if the replay does not find it.
@@ -40,7 +40,7 @@ def _nearest(alerts: list[Alert], found: Alert) -> Alert:
     return min(alerts, key=lambda alert: abs((alert.step or 0) - (found.step or 0)))
 
 
-def _correct(book: AlertBook, known: Alert, found: Alert) -> Alert:
+def _correct(book: Incidents, known: Alert, found: Alert) -> Alert:
     alert = known
     if found.severity is Severity.CRITICAL and known.severity is Severity.WARNING and found.firing:
         alert = structs.replace(
@@ -53,7 +53,7 @@ def _correct(book: AlertBook, known: Alert, found: Alert) -> Alert:
     return alert
 
 
-def _add(book: AlertBook, found: Alert, incidents: dict[int, int]) -> Alert:
+def _add(book: Incidents, found: Alert, incidents: dict[int, int]) -> Alert:
     number = book.next_number()
     crash = book.crash_after(found.kind, found.attempt) if found.firing else None
     incident = incidents.get(found.incident, crash.incident if crash else number)

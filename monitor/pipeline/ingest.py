@@ -184,7 +184,7 @@ class Ingest:
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
         self.touch(survivor).store_findings(self.connection, self.writer)
-        self.writer.save_alerts(survivor.id, survivor.judge.take_changes(), history=True)
+        self.writer.save_alerts(survivor.id, survivor.detectors.take_changes(), history=True)
         self.writer.merge_runs(absorbed.id, survivor.id)
         if not (absorbed.job.origin.step and survivor.id in self._caught_up):
             self._placement.rename_merged(survivor, [*kept, *files], absorbed)

@@ -1,4 +1,4 @@
-"""One run in memory: its tracker and its judge, saved and restored together."""
+"""One run in memory: its tracker and its detectors, saved and restored together."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from monitor.detectors.judge import Judge
+from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.tuning import Tuning
 from monitor.grouping.job import Job
 from monitor.model.alerts import Alert, ChangeType, Kind
@@ -61,8 +61,10 @@ class Memory(Struct):
 
 
 class WatchedRun:
-    def __init__(self, place: Place, memory: Memory, tuning: Tuning, judge: Judge) -> None:
-        self.place, self.memory, self.tuning, self.judge = place, memory, tuning, judge
+    def __init__(
+        self, place: Place, memory: Memory, tuning: Tuning, detectors: DetectorSet
+    ) -> None:
+        self.place, self.memory, self.tuning, self.detectors = place, memory, tuning, detectors
         self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker.run
         self.tracker = Tracker(memory.tracker, self._observe)
         self.announce_history = False
@@ -73,7 +75,7 @@ class WatchedRun:
 
     @classmethod
     def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
-        return cls(place, Memory(job, TrackerState(RunState(name))), tuning, Judge(tuning))
+        return cls(place, Memory(job, TrackerState(RunState(name))), tuning, DetectorSet(tuning))
 
     @classmethod
     def restore(cls, connection: Connection, saved: SavedRun, tuning: Tuning) -> "WatchedRun":
@@ -86,18 +88,20 @@ class WatchedRun:
             own.file_notes[""] = [REBUILT]
         job = job or Job.from_key(saved.id, saved.place.folder, saved.key)
         memory = Memory(job, tracker or history.rebuild(connection, saved), own.end, own.file_notes)
-        judge = Judge(tuning, recall.alerts(connection, saved.id), parts.get("detectors", {}))
-        run = cls(saved.place, memory, tuning, judge)
+        detectors = DetectorSet(
+            tuning, recall.alerts(connection, saved.id), parts.get("detectors", {})
+        )
+        run = cls(saved.place, memory, tuning, detectors)
         run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
         run._saved_status = saved.summary.status if saved.summary else Status.STARTING
-        if judge.needs_replay:
+        if detectors.needs_replay:
             run._replay(connection)
         return run
 
     @property
     def status(self) -> Status:
         attempt, end = self.state.attempt, self.memory.end
-        crashed = any(alert.firing and alert.kind is Kind.CRASH for alert in self.judge.alerts)
+        crashed = any(alert.firing and alert.kind is Kind.CRASH for alert in self.detectors.alerts)
         if attempt.failure and (end or attempt.failure.final or crashed):
             return Status.FAILED
         if attempt.finished:
@@ -111,7 +115,9 @@ class WatchedRun:
 
     def is_firing(self, kind: Kind) -> bool:
         attempt = self.state.attempt.number
-        return any(a.firing and a.kind is kind and a.attempt == attempt for a in self.judge.alerts)
+        return any(
+            a.firing and a.kind is kind and a.attempt == attempt for a in self.detectors.alerts
+        )
 
     def settle(self, files: Sequence[FollowedFile]) -> None:
         sources = (file.source for file in files if file.source is not None)
@@ -121,11 +127,13 @@ class WatchedRun:
         self.tracker.abandon_saves()
         self.tracker.flush()
         self.memory.end = end
-        self.judge.conclude(self.state)
+        self.detectors.conclude(self.state)
 
     def reload_alerts(self, connection: Connection) -> None:
         """After another run's alerts have become this one's."""
-        self.judge = Judge(self.tuning, recall.alerts(connection, self.id), self.judge.dump())
+        self.detectors = DetectorSet(
+            self.tuning, recall.alerts(connection, self.id), self.detectors.dump()
+        )
 
     def store_findings(self, connection: Connection, writer: Writer) -> bool:
         """Writes what the tracker has made since the last call. Whether the run moved."""
@@ -147,7 +155,7 @@ class WatchedRun:
     def save(self, writer: Writer, *, is_history: bool) -> None:
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
-        changes = self.judge.take_changes()
+        changes = self.detectors.take_changes()
         before = Status.STARTING if self.is_newborn else self._saved_status
         is_news, self.is_newborn = self.is_newborn or not is_history, False
         if is_news and before is Status.STARTING is not summary.status:
@@ -159,7 +167,7 @@ class WatchedRun:
         if self.announce_history:
             self.announce_history = False
             writer.announce_firing(self.id)
-            for alert in self.judge.alerts:
+            for alert in self.detectors.alerts:
                 if alert.firing and is_history:
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
         if is_news and summary.status is Status.FINISHED is not before:
@@ -170,10 +178,10 @@ class WatchedRun:
         signals = self.tracker.retrace(
             history.signals(connection, self.id, len(self.state.attempts))
         )
-        self.judge.replay(signals, self.state, concluded=self.memory.end is not None)
+        self.detectors.replay(signals, self.state, concluded=self.memory.end is not None)
 
     def _observe(self, signals: Sequence[Signal]) -> None:
-        self.judge.observe(signals, self.state)
+        self.detectors.observe(signals, self.state)
 
     def _dump(self) -> str:
         # Checkpoints have their own table, and would make this text grow with the run.
@@ -186,13 +194,13 @@ class WatchedRun:
             "grouping": pack(GROUPING_VERSION, self.job),
             "tracker": tracker,
             "run": pack(RUN_VERSION, _OwnState(self.memory.end, self.memory.file_notes)),
-            "detectors": self.judge.dump(),
+            "detectors": self.detectors.dump(),
         }
         return json.dumps(parts, separators=(",", ":"))
 
     def _summary(self) -> RunSummary:
         state, status, attempt = self.state, self.status, self.state.attempt
-        last_good = self.judge.last_good_checkpoint(state)
+        last_good = self.detectors.last_good_checkpoint(state)
         file_notes = [note for notes in self.memory.file_notes.values() for note in notes]
         return RunSummary(
             name=state.name,
@@ -203,11 +211,11 @@ class WatchedRun:
             total_steps=overview.total_steps(state),
             seconds_per_step=state.seconds_per_step,
             overflows=state.overflows,
-            silent_skips=self.judge.silent_skips(),
+            silent_skips=self.detectors.silent_skips(),
             loss_scale=state.loss_scale,
             config=state.config,
             last_good_checkpoint=last_good.name if last_good else None,
-            time_spent=overview.time_spent(state, self.judge.stalled_seconds()),
+            time_spent=overview.time_spent(state, self.detectors.stalled_seconds()),
             notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
         )
 

@@ -6,7 +6,7 @@ from math import inf, nan
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.detectors.judge import Judge
+from monitor.detectors.detector_set import DetectorSet
 from monitor.model.events import Phase
 from monitor.model.run import RunState
 from monitor.model.signals import Skip
@@ -42,17 +42,17 @@ SCENES = [
 
 
 def told(timeline, sizes, *, restore):
-    judge, run, changes = Judge(timeline.tuning), RunState("job"), []
+    detectors, run, changes = DetectorSet(timeline.tuning), RunState("job"), []
     signals = timeline.signals
     while signals:
         size = sizes()
-        judge.observe(signals[:size], run)
-        changes += judge.take_changes()
+        detectors.observe(signals[:size], run)
+        changes += detectors.take_changes()
         signals = signals[size:]
         if restore:
-            judge = Judge(timeline.tuning, judge.alerts, judge.dump())
-    judge.conclude(run)
-    return changes + judge.take_changes()
+            detectors = DetectorSet(timeline.tuning, detectors.alerts, detectors.dump())
+    detectors.conclude(run)
+    return changes + detectors.take_changes()
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -71,4 +71,4 @@ def test_saved_state_stays_small_however_long_the_run():
     for _ in range(300):
         rng.choice(SCENES[:12])(run, rng)
     assert len(run.alerts) > 10
-    assert len(run.judge.dump()) < 8000
+    assert len(run.detectors.dump()) < 8000

@@ -176,18 +176,18 @@ def test_a_freeze_during_warm_up_needs_dead_gradients():
 @pytest.mark.parametrize("behind", [0, 1])
 def test_silent_skips_are_counted_from_the_schedules_lag(behind):
     run = Timeline(lr_schedule="cosine", learning_rate=5e-5, max_steps=1000)
-    assert run.judge.silent_skips() is None
+    assert run.detectors.silent_skips() is None
     for step in range(10, 500, 10):
         reached = step - behind - (step > 100) - 2 * (step > 300)
         rates(run, [5e-5 * (1 + cos(pi * reached / 1000)) / 2])
-    assert run.judge.silent_skips() == 3
+    assert run.detectors.silent_skips() == 3
     assert not run.alerts
 
 
 def test_no_skips_are_made_up_from_a_schedule_that_does_not_fit():
     run = Timeline(lr_schedule="linear", learning_rate=5e-5, max_steps=1000)
     rates(run, [5e-5 * (1 - step / 800) for step in range(10, 500, 10)])
-    assert run.judge.silent_skips() is None
+    assert run.detectors.silent_skips() is None
 
 
 def test_falls_that_each_line_sums_up_are_a_collapse_dated_from_the_line_before():

@@ -23,7 +23,7 @@ def test_a_steady_run_stalls_within_three_minutes_and_resolves_with_a_step():
     run.ticks(1, 7200, live=True)
     run.conclude()
     assert run.sent() == [("firing", "stall"), ("resolved", "stall")]
-    assert run.judge.stalled_seconds() == 7200
+    assert run.detectors.stalled_seconds() == 7200
 
 
 def test_a_long_hang_does_not_teach_patience():
@@ -63,7 +63,7 @@ def test_output_that_arrives_in_bursts_sets_the_rhythm():
     for _ in range(5):
         run.ticks(300, 1.0)
         run.run.time_spent.steps += 300
-        run.judge.moved(300, run.run)
+        run.detectors.moved(300, run.run)
         run.watch(0)
         assert run.patience() > 500
 
@@ -176,7 +176,7 @@ def test_a_bar_that_has_yet_to_show_a_loss_stalls_as_soon_as_any():
     run.run.attempt.total_steps = 5000
     for step in range(1, 130):
         run.run.attempt.step = step
-        run.judge.moved(1.0, run.run)
+        run.detectors.moved(1.0, run.run)
         run.watch(0)
     assert run.patience() < 180
     run.run.attempt.step = 5000

@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 from pydantic import ValidationError
 
-from monitor.detectors.judge import Judge
+from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.registry import DETECTORS
 from monitor.detectors.tuning import DetectorSettings, Tuning
 from monitor.model.events import Cause
@@ -88,7 +88,7 @@ def test_a_replay_corrects_steps_and_sends_nothing_again():
     run.log("the line", loss=nan)
     run.sent()
     corrected = [structs.replace(record, step=record.step * 5, line="") for record in run.signals]
-    run.judge.replay([corrected], run.run)
+    run.detectors.replay([corrected], run.run)
     assert run.sent() == []
     assert (run.alert.number, run.alert.step, run.alert.evidence) == (1, 550, ("the line",))
     assert "step 550" in run.alert.summary
@@ -100,16 +100,16 @@ def test_a_replay_tells_of_trouble_in_history_that_turned_up_late():
     source, run = Timeline(), Timeline()
     source.losses([2.0, 2.0, nan])
     run.fail(final=True)
-    run.judge.replay([source.signals], source.run)
-    run.judge.replay([source.signals], source.run)
+    run.detectors.replay([source.signals], source.run)
+    run.detectors.replay([source.signals], source.run)
     assert run.sent() == [("firing", "crash"), ("firing", "nan")]
 
 
 def test_lost_state_is_rebuilt_by_a_replay():
     run = collapsing()
     before = run.alerts
-    run.judge = Judge(run.tuning, before)
-    run.judge.replay([[signal] for signal in run.signals], run.run)
+    run.detectors = DetectorSet(run.tuning, before)
+    run.detectors.replay([[signal] for signal in run.signals], run.run)
     assert (run.alerts, run.sent(), run.last_good) == (before, [], "checkpoint-300")
 
 
@@ -119,7 +119,7 @@ def test_a_replay_resolves_an_alert_that_it_no_longer_finds():
     run.losses([2.0, 2.0, nan])
     run.fail(final=True)
     run.sent()
-    run.judge.replay([healthy.signals], run.run)
+    run.detectors.replay([healthy.signals], run.run)
     assert run.sent() == [("resolved", "nan")]
 
 
@@ -128,23 +128,25 @@ def test_a_replay_keeps_an_alert_that_only_the_end_of_the_log_showed():
     run.losses([2.0, nan] * 5)
     run.conclude()
     run.sent()
-    run.judge.replay([run.signals], run.run, concluded=True)
+    run.detectors.replay([run.signals], run.run, concluded=True)
     assert run.sent() == []
 
 
 @pytest.mark.parametrize("part", [None, {"version": 0, "state": {}}, {"version": 1, "state": 7}])
 def test_a_new_or_changed_detector_leaves_the_others_their_state(part):
     run = collapsing()
-    saved = run.judge.dump()
-    assert not Judge(run.tuning, run.alerts, saved).needs_replay
-    restored = Judge(run.tuning, run.alerts, saved | {"Nan": part})
+    saved = run.detectors.dump()
+    assert not DetectorSet(run.tuning, run.alerts, saved).needs_replay
+    restored = DetectorSet(run.tuning, run.alerts, saved | {"Nan": part})
     assert restored.needs_replay
     assert restored.dump() | {"Nan": None} == saved | {"Nan": None}
 
 
 def test_a_kind_can_be_switched_off_even_while_it_fires():
     run = collapsing()
-    run.judge = Judge(Tuning(**{COLLAPSE: {"enabled": False}}), run.alerts, run.judge.dump())
+    run.detectors = DetectorSet(
+        Tuning(**{COLLAPSE: {"enabled": False}}), run.alerts, run.detectors.dump()
+    )
     run.halve(2.0**9, 9)
     assert run.sent() == [("resolved", COLLAPSE)]
 

@@ -39,5 +39,9 @@ def test_a_parser_that_raises_costs_one_record_and_is_counted(tmp_path):
 
 
 def test_a_detector_that_raises_costs_one_piece_and_is_noted(tmp_path):
-    target = {"module": "monitor.detectors.judge", "owner": "Judge", "method": "observe"}
+    target = {
+        "module": "monitor.detectors.detector_set",
+        "owner": "DetectorSet",
+        "method": "observe",
+    }
     assert run_after_sabotage(tmp_path, **target) == (39, ["internal_error"])

@@ -4,7 +4,7 @@ import random
 
 from msgspec import structs
 
-from monitor.detectors.judge import Judge
+from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.tuning import Tuning
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause, Failure
@@ -34,14 +34,14 @@ def ramp(first, last, count):
 class Timeline:
     def __init__(self, *, every=10, step=0, tuning=None, **config):
         self.tuning = Tuning.model_validate(tuning or {})
-        self.judge = Judge(self.tuning)
+        self.detectors = DetectorSet(self.tuning)
         self.run = RunState("job", config=RunConfig(**config))
         self.every, self.step = every, step
         self.signals = []
 
     @property
     def alerts(self):
-        return list(self.judge.alerts)
+        return list(self.detectors.alerts)
 
     @property
     def kinds(self):
@@ -54,17 +54,19 @@ class Timeline:
 
     @property
     def last_good(self):
-        checkpoint = self.judge.last_good_checkpoint(self.run)
+        checkpoint = self.detectors.last_good_checkpoint(self.run)
         return checkpoint and checkpoint.name
 
     def sent(self):
         """The changes since the last call that a person would be told of."""
-        changes = [(c.type.removeprefix("alert."), c.alert.kind) for c in self.judge.take_changes()]
+        changes = [
+            (c.type.removeprefix("alert."), c.alert.kind) for c in self.detectors.take_changes()
+        ]
         return [change for change in changes if change[0] != "revised"]
 
     def send(self, *signals):
         self.signals += signals
-        self.judge.observe(signals, self.run)
+        self.detectors.observe(signals, self.run)
 
     def advance(self, steps):
         self.step += steps
@@ -93,7 +95,7 @@ class Timeline:
             self.send(Tick(self.step, steps, seconds, pause))
             if live:
                 self.run.phase = None
-                self.judge.moved(seconds, self.run)
+                self.detectors.moved(seconds, self.run)
                 self.watch(0)
 
     def halve(self, scale, times, *, gap=1):
@@ -124,13 +126,13 @@ class Timeline:
         self.send(Finished())
 
     def watch(self, silence, **live):
-        self.judge.watch(Live(silence, **live), self.run)
+        self.detectors.watch(Live(silence, **live), self.run)
 
     def patience(self, silence=0, **live):
-        return self.judge.patience(Live(silence, **live), self.run)
+        return self.detectors.patience(Live(silence, **live), self.run)
 
     def conclude(self):
-        self.judge.conclude(self.run)
+        self.detectors.conclude(self.run)
 
     def _change(self, checkpoint):
         self.run.checkpoints[checkpoint.name] = checkpoint

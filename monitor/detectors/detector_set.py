@@ -7,9 +7,9 @@ from math import inf
 from typing import Any, TypeVar
 
 from monitor.detectors.base import Detector, Finding, News, Passed, Stretch
-from monitor.detectors.book import AlertBook, BookState
 from monitor.detectors.damping import Damper
 from monitor.detectors.frozen_rate import FrozenRate
+from monitor.detectors.incidents import BookState, Incidents
 from monitor.detectors.objective import Objective
 from monitor.detectors.reconcile import reconcile
 from monitor.detectors.registry import DETECTORS
@@ -38,7 +38,7 @@ _DetectorT = TypeVar("_DetectorT", bound=Detector[Any])
 _StateT = TypeVar("_StateT")
 
 
-class Judge:
+class DetectorSet:
     def __init__(
         self, tuning: Tuning, alerts: Sequence[Alert] = (), saved: Parts | None = None
     ) -> None:
@@ -49,7 +49,7 @@ class Judge:
         self.needs_replay = False
         """Some state was not among the saved parts, and the stored records can rebuild it."""
         state = BookState(attempt=max((alert.attempt for alert in alerts), default=1))
-        self._book = AlertBook(alerts, state)
+        self._book = Incidents(alerts, state)
         if saved is not None:
             self._restore(saved)
         self._off = {kind for kind in Kind if kind in Tuning.model_fields and self._is_off(kind)}
@@ -106,7 +106,7 @@ class Judge:
         self, batches: Iterable[Sequence[Signal]], run: RunState, *, concluded: bool = False
     ) -> None:
         """Judge the run's stored values again from the start, telling nothing twice."""
-        fresh = Judge(self._tuning)
+        fresh = DetectorSet(self._tuning)
         fresh._detectors = {name: d for name, d in fresh._detectors.items() if d.judges_values}
         for batch in batches:
             fresh.observe(batch, run)

@@ -37,7 +37,7 @@ class BookState(Struct):
     lineage: Lineage = field(default_factory=Lineage)
 
 
-class AlertBook:
+class Incidents:
     def __init__(self, alerts: Sequence[Alert], state: BookState) -> None:
         self.state = state
         self._alerts = {alert.number: alert for alert in alerts}
