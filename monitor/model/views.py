@@ -95,6 +95,8 @@ class RunView(TypedDict):
     alerts: list[AlertView]
     time_spent: dict[str, float]
     notes: list[NoteView]
+    doubt: str | None
+    """The code of a note which says that silence is no sign of health, if there is one."""
     updated_at: str
 
 

@@ -9,6 +9,7 @@ from monitor.formats.parser import Parser
 from monitor.formats.patterns import UserPattern
 from monitor.grouping import layout
 from monitor.grouping.resume_point import ResumePoint
+from monitor.model.doubt import loss_guessed
 from monitor.model.events import Event, Reading
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
 from monitor.model.stored import Source
@@ -134,4 +135,5 @@ class FollowedFile:
         if self.lost_state:
             text = f"{self.label}: its saved state was damaged, so later steps may be off."
             skips.append(Note("state_rebuilt", text, "`trainmon scan` reads the file afresh."))
-        return [*report.notes, *skips]
+        guess = [loss_guessed(report.loss_name)] if report.loss == "guessed" else []
+        return [*guess, *report.notes, *skips]

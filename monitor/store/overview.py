@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, func, select
 from typing_extensions import TypedDict
 
+from monitor.model.doubt import doubt_among
 from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
 from monitor.store.driver import among
 from monitor.store.queries import last_change_id
-from monitor.store.run_views import eta_seconds
+from monitor.store.run_views import eta_seconds, notes_on
 from monitor.store.tables import LIVE_STATES, alerts, metrics, runs
 from monitor.store.text import plain
 
@@ -43,6 +44,7 @@ class RunBrief(TypedDict):
     loss: JsonNumber | None
     firing: list[FiringBrief]
     notes: list[str]
+    doubt: str | None
     updated_at: str
 
 
@@ -70,7 +72,8 @@ class RunFigures(NamedTuple):
 def overview(connection: Connection) -> Overview:
     firing = _firing(connection)
     with_loss = runs.outerjoin(metrics, and_(metrics.c.run_id == runs.c.id, metrics.c.name == LOSS))
-    chosen = select(*_PROGRESS, *runs.c["host", "folder", "cause", "notes"], metrics.c.summary)
+    details = runs.c["host", "folder", "cause", "notes", "skipped_values"]
+    chosen = select(*_PROGRESS, *details, metrics.c.summary)
     rows = connection.execute(chosen.select_from(with_loss).where(_UNMERGED).order_by(runs.c.id))
     briefs = [
         RunBrief(
@@ -87,10 +90,12 @@ def overview(connection: Connection) -> Overview:
             eta_seconds=eta_seconds(row),
             loss=row.summary and json.loads(row.summary)["last"],
             firing=firing[row.id],
-            notes=[note["text"] for note in json.loads(row.notes)],
+            notes=[note["text"] for note in notes],
+            doubt=doubt_among(notes),
             updated_at=utc_text(row.updated_at),
         )
         for row in rows.all()
+        for notes in [notes_on(row, has_loss=row.summary is not None)]
     ]
     own = select(alerts.c.summary).where(_FIRING, alerts.c.run_id.is_(None)).order_by(alerts.c.id)
     return Overview(runs=briefs, monitor_alerts=list(connection.scalars(own)))

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
+from monitor.model.doubt import NO_LOSS, doubt_among
 from monitor.model.run import Status
-from monitor.model.values import COMMON_METRICS, json_number, utc_text
+from monitor.model.values import COMMON_METRICS, LOSS, json_number, utc_text
 from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
 from monitor.store.actions import action_views
 from monitor.store.alert_views import NAMED_ALERTS, bare_view
@@ -48,6 +49,8 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
         return found
 
     files, summaries, saves = by_run(_FILES), by_run(_METRICS), by_run(_CHECKPOINTS)
+    with_loss = {each.run_id for found in summaries.values() for each in found if each.name == LOSS}
+    notes = {row.id: notes_on(row, has_loss=row.id in with_loss) for row in rows}
     alerts_of = defaultdict(list)
     for alert in alert_views(connection, connection.execute(_ALERTS, {"ids": ids}).all()):
         alerts_of[alert["run_id"]].append(alert)
@@ -74,7 +77,8 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
             "last_good_checkpoint": row.last_good_checkpoint and plain(row.last_good_checkpoint),
             "alerts": alerts_of[row.id],
             "time_spent": _time_spent(row.time_spent),
-            "notes": _notes(row),
+            "notes": notes[row.id],
+            "doubt": doubt_among(notes[row.id]),
             "updated_at": utc_text(row.updated_at),
         }
         for row in rows
@@ -131,8 +135,10 @@ def _checkpoint(row: AnyRow) -> CheckpointView:
     }
 
 
-def _notes(run: AnyRow) -> list[NoteView]:
+def notes_on(run: AnyRow, *, has_loss: bool) -> list[NoteView]:
     notes: list[NoteView] = json.loads(run.notes)
+    if not has_loss and run.step and not doubt_among(notes):
+        notes.insert(0, {"code": NO_LOSS.code, "text": NO_LOSS.text, "fix": NO_LOSS.fix})
     if run.skipped_values:
         notes.append(
             {

@@ -48,3 +48,15 @@ def test_an_empty_folder_is_a_finding_and_a_missing_one_a_wrong_call(trainmon, t
     done = trainmon("doctor", tmp_path)
     assert (done.returncode, "No run was found." in done.stdout) == (1, True)
     assert "no such file or folder" in refusal(trainmon("doctor", tmp_path / "typo"))
+
+
+def test_a_run_with_steps_but_no_loss_never_looks_healthy(trainmon, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "metrics.csv").write_text(f"step,accuracy\n1,0.5\n2,0.{ord(name)}\n")
+    runs = json.loads(trainmon("scan", tmp_path, "--json").stdout)["runs"]
+    assert [(run["doubt"], run["notes"][0]["code"]) for run in runs] == [("no_loss", "no_loss")] * 2
+    assert "The health of 2 runs is unknown." in unwrapped(trainmon("scan", tmp_path).stdout)
+    report = trainmon("scan", tmp_path / "a").stdout
+    assert "Health unknown: no loss read" in report
+    assert "No alert fired" not in report

@@ -87,6 +87,11 @@ class Page:
         for line in lines:
             self.say((line, "dim"), lead=bar, hang=styled(bar, "  "))
 
+    def verbatim(self, text: str, indent: int) -> None:
+        """Is not wrapped, since it is there to be copied."""
+        for line in text.split("\n"):
+            self._add(styled(" " * indent, (line, "cyan")))
+
     def table(self, columns: Sequence[Column], rows: Sequence[Sequence[Part]]) -> None:
         """A column with nothing in it is left out."""
         cells = [[styled(part) for part in row] for row in rows]

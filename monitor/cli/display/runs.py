@@ -11,6 +11,7 @@ from monitor.cli.display import words
 from monitor.cli.display.alerts import SEVERITY_STYLES, is_nan_in_training
 from monitor.cli.display.page import Column, Page, Part, styled
 from monitor.cli.display.sparkline import Curve, sparkline
+from monitor.model.doubt import DOUBTS
 
 if TYPE_CHECKING:
     from monitor.store.overview import RunBrief
@@ -90,8 +91,9 @@ def _cells(row: Row, with_host: bool) -> list[Part]:
 
 
 def _alerts(run: "RunBrief") -> Text:
-    if not run["firing"] and run["step"] is None and run["loss"] is None:
-        return styled(("no steps read", "yellow"))
+    doubt = "no_steps" if run["step"] is None and run["loss"] is None else run.get("doubt")
+    if doubt and not run["firing"]:
+        return styled((DOUBTS[doubt], "yellow"))
     newest_first = run["firing"][::-1]
     worst_first = sorted(newest_first, key=lambda alert: alert["severity"] != "critical")
     return Text(", ").join(

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
+from monitor.cli.doctor.templates import TemplateFinding, templates_in
+from monitor.formats.parser import ParseReport
 from monitor.model.files import FileKind
 from monitor.model.run import CheckpointStatus
-from monitor.model.values import LOSS
 from monitor.model.views import CheckpointView, NoteView, RunView
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.scan import Scan
@@ -21,6 +22,9 @@ class FileFinding(TypedDict):
     """Left over from an earlier launch, so not used."""
     passed_over: dict[str, int]
     """Records within it, by reason."""
+    templates: list[TemplateFinding]
+    pattern: str | None
+    """TOML for the settings file, which says where the loss is and can be edited to correct it."""
 
 
 class SkipFinding(TypedDict):
@@ -52,16 +56,19 @@ NO_LOG = NoteView(
     text="No console log was found, so errors and overflow lines cannot be seen.",
     fix="Add the job's log to the paths, or start the job with `trainmon run -- COMMAND`.",
 )
-NO_LOSS = NoteView(
-    code="no_loss",
-    text="No training loss was read, so NaN, spikes and divergence cannot be seen.",
-    fix="Add the job's TensorBoard or metrics files, or describe its loss line in a [[pattern]].",
-)
 CHECKPOINTS_UNSEEN = NoteView(
     code="checkpoints_unseen",
     text="Checkpoints are named, but their weights are not here, so they cannot be checked.",
     fix="Add the job's output folder to the paths.",
 )
+# Elsewhere, the fix for each of these is to come here.
+_FIXES = {
+    "no_steps": "If the job has begun to train, keep both its stdout and its stderr "
+    "(`> train.log 2>&1`) and add its output folder to the paths. For a format of your own, add a "
+    "[[pattern]].",
+    "no_loss": "Add the job's TensorBoard or metrics files, or a [[pattern]] for its loss line.",
+    "loss_guessed": "Add the [[pattern]] above, with the name `loss` on the right group.",
+}
 
 
 def diagnose(scan: Scan) -> Diagnosis:
@@ -91,14 +98,17 @@ def is_clean(diagnosis: Diagnosis) -> bool:
 
 def _file(file: FollowedFile) -> FileFinding:
     # A document is read whole, by no parser.
-    report = None if file.kind is FileKind.DOCUMENT else file.parser.report()
+    report = ParseReport() if file.kind is FileKind.DOCUMENT else file.parser.report()
+    templates, pattern = templates_in(report)
     return FileFinding(
         path=file.path,
         kind=file.kind,
-        formats=report.formats if report else [],
+        formats=report.formats,
         run_id=file.run_id,
         outdated=file.is_outdated,
-        passed_over=report.skipped if report else {},
+        passed_over=report.skipped,
+        templates=templates,
+        pattern=pattern,
     )
 
 
@@ -116,21 +126,12 @@ def _run(run: RunView, kinds: Sequence[str]) -> RunFinding:
 
 
 def _for_doctor(note: NoteView) -> NoteView:
-    """Elsewhere, the fix for a run with no steps is to come here."""
-    if note["code"] != "no_steps":
-        return note
-    fix = (
-        "If the job has begun to train, keep both its stdout and its stderr (`> train.log 2>&1`) "
-        "and add its output folder to the paths. For a format of your own, add a [[pattern]]."
-    )
-    return NoteView(code=note["code"], text=note["text"], fix=fix)
+    return NoteView(code=note["code"], text=note["text"], fix=_FIXES.get(note["code"], note["fix"]))
 
 
 def _blind_spots(run: RunView, kinds: Sequence[str]) -> Iterator[NoteView]:
     if FileKind.LOG not in kinds:
         yield NO_LOG
-    if LOSS not in run["metrics"] and (run["step"] or run["metrics"]):
-        yield NO_LOSS
     statuses = {checkpoint["status"] for checkpoint in run["checkpoints"]}
     if statuses - {CheckpointStatus.DELETED} == {CheckpointStatus.UNSEEN}:
         yield CHECKPOINTS_UNSEEN

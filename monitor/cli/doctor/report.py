@@ -15,6 +15,8 @@ from monitor.model.views import NoteView
 MAX_ALIKE = 4
 MAX_METRICS = 8
 MAX_REASONS = 20
+MAX_TEMPLATES = 5
+MAX_TEMPLATE_CHARS = 300
 _KINDS: dict[str, str] = {
     FileKind.LOG: "console log",
     FileKind.METRICS: "JSON Lines",
@@ -23,6 +25,7 @@ _KINDS: dict[str, str] = {
     FileKind.DOCUMENT: "config or state",
 }
 _LABEL_WIDTH = 17
+_PASTE = "To say for yourself what each number is, paste this into the settings file and edit it:"
 _NOTHING = NoteView(
     code="no_run",
     text="No run was found.",
@@ -44,6 +47,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     if diagnosis["skipped"]:
         page.heading("Skipped")
         _add_skips(page, diagnosis["skipped"])
+    _add_templates(page, diagnosis["files"])
     _add_blind_spots(page, runs)
     page.gap()
     read = words.counted(len(diagnosis["files"]), "file")
@@ -82,6 +86,25 @@ def _finding(file: FileFinding) -> str:
     if file["kind"] in (FileKind.LOG, FileKind.METRICS):
         return ", ".join(file["formats"]) or "no known format in it"
     return ""
+
+
+def _add_templates(page: Page, files: Sequence[FileFinding]) -> None:
+    """Files that are printed alike, as by ranks or by the jobs of a sweep, are shown once."""
+    alike = defaultdict(list)
+    for file in files:
+        if file["templates"]:
+            alike[file["templates"][0]["text"]].append(file)
+    for group in alike.values():
+        names = [words.short_path(file["path"]) for file in group]
+        page.heading(f"The lines of {_some(names, 1)}")
+        for template in group[0]["templates"][:MAX_TEMPLATES]:
+            count = (f"  ×{template['rows']:,}", "dim")
+            page.say(template["text"][:MAX_TEMPLATE_CHARS], count, lead=_label(template["kind"]))
+            page.say((template["sample"][:MAX_TEMPLATE_CHARS], "dim"), lead=_label(""))
+        if pattern := group[0]["pattern"]:
+            page.gap()
+            page.say(_PASTE, lead="  ")
+            page.verbatim(pattern, indent=4)
 
 
 def _add_skips(page: Page, skips: Sequence[SkipFinding]) -> None:

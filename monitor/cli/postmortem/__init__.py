@@ -39,6 +39,8 @@ def _verdict(runs: Sequence[RunView]) -> str:
     troubled = sum(bool(run["alerts"]) for run in runs)
     noted = sum(bool(run["notes"]) for run in runs)
     alerts = f"{words.counted(troubled, 'run')} had alerts." if troubled else "No alert fired."
+    if doubted := sum(bool(run["doubt"]) for run in runs):
+        alerts += f" The health of {words.counted(doubted, 'run')} is unknown."
     if noted and len(runs) > ALL_IN_FULL:
         return f"{alerts} `trainmon doctor` has notes on {words.counted(noted, 'run')}."
     return alerts
@@ -65,5 +67,6 @@ def _brief(run: RunView) -> RunBrief:
             if each["state"] == "firing"
         ],
         notes=[note["text"] for note in run["notes"]],
+        doubt=run["doubt"],
         updated_at=run["updated_at"],
     )

@@ -10,6 +10,7 @@ from monitor.cli.display.alerts import add_explanation, add_headline, add_notes,
 from monitor.cli.display.page import Page
 from monitor.cli.display.runs import state_of
 from monitor.cli.postmortem.curves import add_curves
+from monitor.model.doubt import DOUBTS
 from monitor.model.run import CheckpointStatus, Status
 from monitor.model.views import AlertView, CheckpointView, RunView
 
@@ -69,8 +70,12 @@ def _add_incidents(page: Page, run: RunView) -> None:
     numbered = list(enumerate(run["alerts"], 1))
     if not numbered:
         page.gap()
-        was_read = run["step"] is not None or run["metrics"]
-        page.say(("No alert fired.", "green") if was_read else "There is no training to judge.")
+        if run["step"] is None and not run["metrics"]:
+            page.say("There is no training to judge.")
+        elif run["doubt"]:
+            page.say((f"Health unknown: {DOUBTS[run['doubt']]}. See the notes.", "yellow"))
+        else:
+            page.say(("No alert fired.", "green"))
         return
     shown = sorted(numbered, key=lambda pair: (pair[1]["state"] == "firing", pair[0]))[-MAX_ALERTS:]
     incidents: dict[int, list[tuple[int, AlertView]]] = {}
