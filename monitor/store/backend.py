@@ -20,6 +20,11 @@ class Backend(Protocol):
 
     def reading(self) -> AbstractContextManager[Connection]: ...
 
+    def check(self) -> None:
+        """Raises unless a write would be stored."""
+
+    def restore_if_deleted(self) -> bool: ...
+
     def explain(self, error: BaseException) -> TrainmonError | None:
         """A driver's error in the user's terms, or None if it shows a fault of our own."""
 

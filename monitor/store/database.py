@@ -62,6 +62,16 @@ class Database:
         with self._explained(), self._backend.reading() as connection:
             yield connection
 
+    def check(self) -> None:
+        """Raises StoreUnavailable while a write would fail, and TrainmonError if none will work."""
+        with self._explained():
+            self._backend.check()
+
+    def restore_if_deleted(self) -> bool:
+        """Whether a collector's file was gone, and is back with all that it held."""
+        with self._explained():
+            return self._backend.restore_if_deleted()
+
     def on_commit(self, callback: Callable[[], None]) -> None:
         """Calls back, on the writer's thread, once this process has added alert changes."""
         self._listeners.append(callback)

@@ -79,6 +79,13 @@ class Postgres:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(_BEGIN_READING)
 
+    def check(self) -> None:
+        with self.writing():
+            pass
+
+    def restore_if_deleted(self) -> bool:
+        return False
+
     def explain(self, error: BaseException) -> TrainmonError | None:
         code = getattr(error, "sqlstate", None) or ""
         cause = self._first_line(error)

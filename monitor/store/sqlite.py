@@ -16,12 +16,11 @@ from monitor.model.errors import TrainmonError
 from monitor.store import schema
 from monitor.store.errors import StoreUnavailable
 from monitor.store.sqlite_file import CollectorLock, check_place, is_on_network
+from monitor.store.sqlite_integrity import CHECKED_UP_TO_BYTES, OpenFiles
 
 log = logging.getLogger(__name__)
 
 BUSY_SECONDS = 5.0
-CHECKED_UP_TO_BYTES = 32 << 20
-"""A larger file would be slow to check at start; its damage shows when it is read."""
 
 _PASSING = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
@@ -35,7 +34,7 @@ _DAMAGED = "is damaged, and was left as it is: move it aside to start afresh"
 _FINAL = {
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: "is not a SQLite database, or is damaged; it was left as it is",
-    sqlite3.SQLITE_READONLY: "cannot be written: it is read-only, or was moved or deleted",
+    sqlite3.SQLITE_READONLY: "cannot be written: it is read-only",
     sqlite3.SQLITE_PERM: "cannot be opened: permission denied",
 }
 
@@ -44,15 +43,16 @@ class _Sqlite:
     is_shared = False
     driver_error: type[Exception] = sqlite3.Error
 
-    def __init__(self, filename: str, label: str) -> None:
+    def __init__(self, uri: str, label: str) -> None:
         self.label = label
-        self._filename = filename
+        self._uri = uri
         self._engine: Engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1
         )
         self._turnstile = threading.Lock()
         self._write_lock = threading.Lock()
         self._writing_thread: int | None = None
+        self._is_damaged = False
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -70,10 +70,21 @@ class _Sqlite:
             self._writing_thread = None
             self._write_lock.release()
 
+    def check(self) -> None:
+        with self.writing() as connection:
+            # This changes no value, but writes a page, which a full disk or quota refuses.
+            _driver(connection).execute("PRAGMA user_version = 0")
+
+    def restore_if_deleted(self) -> bool:
+        return False
+
     def explain(self, error: BaseException) -> TrainmonError | None:
         code = getattr(error, "sqlite_errorcode", 0)
         if code == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
             return StoreUnavailable(f"{self.label} no longer has a run that was being written")
+        if code == sqlite3.SQLITE_READONLY_DBMOVED:
+            return StoreUnavailable(f"{self.label} was moved or deleted")
+        self._is_damaged |= code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         if cause := _PASSING.get(code & 0xFF):
             return StoreUnavailable(f"{self.label} {cause}")
         if cause := _FINAL.get(code & 0xFF):
@@ -82,9 +93,12 @@ class _Sqlite:
 
     def close(self) -> None:
         with self._write_lock:
-            if writer := self.__dict__.pop("_writer", None):
-                writer.close()
-            self._engine.dispose()
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if writer := self.__dict__.pop("_writer", None):
+            writer.close()
+        self._engine.dispose()
 
     def _is_writing(self) -> bool:
         return self._writing_thread == threading.get_ident()
@@ -95,7 +109,7 @@ class _Sqlite:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._filename, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
@@ -121,7 +135,8 @@ class SqliteFile(_Sqlite):
         self._may_create = create
         self._path = Path(os.path.realpath(os.path.expanduser(path)))
         self._lock = CollectorLock(self._path) if exclusive else None
-        super().__init__(str(self._path), path or str(self._path))
+        self._files: OpenFiles | None = None
+        super().__init__(self._path.as_uri(), path or str(self._path))
 
     def prepare(self) -> None:
         if not self._may_create and not os.path.exists(self._path):
@@ -143,6 +158,47 @@ class SqliteFile(_Sqlite):
             with self.writing() as connection:
                 schema.upgrade(connection, self.label)
             _driver(self._writer).execute("PRAGMA foreign_keys = ON")
+        # From here on, no new connection may put an empty file in the place of a deleted one.
+        self._uri += "?mode=rw"
+        self._files = OpenFiles(self._path)
+
+    def check(self) -> None:
+        assert self._files
+        try:
+            if self._files.is_replaced():
+                raise TrainmonError(f"{self.label} was replaced by another file")
+            if self._is_damaged or not self._files.is_sound(self._connect):
+                raise TrainmonError(f"{self.label} {_DAMAGED}")
+            self._files.excuse(super().check)
+            self._files.remember()
+        except OSError as error:
+            raise StoreUnavailable(f"{self.label} cannot be read: {error.strerror}") from None
+
+    def restore_if_deleted(self) -> bool:
+        """The writer's connection holds the deleted files open, so it can still copy them."""
+        assert self._files
+        try:
+            if not self._files.is_deleted():
+                return False
+        except OSError as error:
+            raise StoreUnavailable(f"{self.label} cannot be read: {error.strerror}") from None
+        if not self._lock:
+            raise TrainmonError(f"{self.label} was moved or deleted")
+        try:
+            with self._turnstile, self._write_lock:
+                copy = self._files.copy(_driver(self._writer))
+                self._disconnect()
+                self._files.replace_with(copy)
+                self._choose_journal()
+                self._files, self._is_damaged = OpenFiles(self._path), False
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", error)
+            raise TrainmonError(
+                f"{self.label} was deleted, and cannot be restored: {cause}"
+            ) from None
+        self._lock.release()
+        self._lock.acquire(self.label)
+        return True
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -151,6 +207,8 @@ class SqliteFile(_Sqlite):
 
     def close(self) -> None:
         super().close()
+        if self._files:
+            self._files.close()
         if self._lock:
             self._lock.release()
 
