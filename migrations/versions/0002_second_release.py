@@ -1,5 +1,7 @@
 """The tables of the second release, and saved state in parts that have their own versions."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -16,4 +18,27 @@ def upgrade() -> None:
         op.add_column(table, column)
     # The log of changes holds each alert as public JSON, which has gained a field.
     op.execute("""UPDATE alert_changes SET alert = '{"rule": null, ' || substr(alert, 2)""")
+    _add_moved_at()
+    _add_job_settings()
     convert_saved_state()
+
+
+def _add_moved_at() -> None:
+    """Each cursor holds the time at which its file was last written."""
+    op.add_column("runs", sa.Column("moved_at", sa.Double()))
+    connection = op.get_bind()
+    cursors = connection.execute(sa.text("SELECT run_id, cursor FROM sources")).all()
+    written = sorted((json.loads(cursor).get("modified", 0), run or 0) for run, cursor in cursors)
+    for run, at in {run: at for at, run in written if at}.items():
+        moved = sa.text("UPDATE runs SET moved_at = :at WHERE id = :run")
+        connection.execute(moved, {"run": run, "at": at})
+
+
+def _add_job_settings() -> None:
+    source = sa.ForeignKey("sources.id", name="fk_job_settings_source_id", ondelete="CASCADE")
+    op.create_table(
+        "job_settings",
+        sa.Column("source_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), source),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("source_id", name="pk_job_settings"),
+    )

@@ -9,7 +9,17 @@ from starlette.middleware.gzip import GZipMiddleware
 from monitor import __version__
 from monitor.api.guard import MAX_BODY_BYTES, Guard
 from monitor.api.prefix import PathPrefix
-from monitor.api.routes import alerts, assets, health, overview, prometheus, runs, silences, stream
+from monitor.api.routes import (
+    alerts,
+    assets,
+    health,
+    logs,
+    overview,
+    prometheus,
+    runs,
+    silences,
+    stream,
+)
 from monitor.api.services import Services
 from monitor.api.shapes import Json, Problem
 from monitor.model.errors import TrainmonError
@@ -35,7 +45,7 @@ def create_app(
     app.state.services = services
     # This puts the token into the OpenAPI document. `Guard` checks it, so no route can forget to.
     bearer = HTTPBearer(auto_error=False, description="Needed if the daemon has a token.")
-    for module in (runs, alerts, silences, stream, overview, prometheus):
+    for module in (runs, logs, alerts, silences, stream, overview, prometheus):
         app.include_router(
             module.router,
             dependencies=[Depends(bearer)] if token else [],

@@ -12,6 +12,7 @@ from monitor.api.app import create_app
 from monitor.api.feed import Feed
 from monitor.api.services import Services
 from monitor.model.files import FileSkipped
+from monitor.model.log_pages import LogReader
 from monitor.store.database import Database
 
 # How long a request in flight may hold up a shutdown. Event streams end at once.
@@ -31,6 +32,7 @@ class Server:
         healthy: Callable[[], bool] = lambda: True,
         stats: Callable[[], Mapping[str, float]] = dict,
         unread: Callable[[], list[FileSkipped]] = list,
+        read_log: LogReader | None = None,
         public_url: str | None = None,
     ) -> None:
         # One read from a file may end in a line break, which no header can.
@@ -38,7 +40,7 @@ class Server:
         self._listener = address.listen(host, port, loopback_only=not token)
         self.url = address.url_of(self._listener)
         feed = Feed(database)
-        services = Services(database, feed, healthy, stats, unread)
+        services = Services(database, feed, healthy, stats, unread, read_log)
         app = create_app(services, host=host, token=token, public_url=public_url)
         config = uvicorn.Config(
             app,

@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 
 from monitor.api.feed import Feed
 from monitor.model.files import FileSkipped
+from monitor.model.log_pages import LogReader
 from monitor.store.database import Database
 
 
@@ -18,6 +19,8 @@ class Services:
     healthy: Callable[[], bool]
     stats: Callable[[], Mapping[str, float]]
     unread: Callable[[], list[FileSkipped]]
+    read_log: LogReader | None
+    """None where the daemon reads no files."""
 
 
 # Async, because FastAPI would hand a plain function to a worker thread.

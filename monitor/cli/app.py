@@ -12,7 +12,7 @@ import typer
 from monitor import __version__
 from monitor.cli import database, demo, doctor, export, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
-from monitor.cli.remote import alerts, silence, status
+from monitor.cli.remote import alerts, logs, silence, status
 from monitor.cli.streams import prepare_streams
 from monitor.model.errors import TrainmonError
 
@@ -29,6 +29,7 @@ app.command(context_settings=run.CONTEXT)(run.run)
 app.command()(demo.demo)
 app.command()(status.status)
 app.command()(alerts.alerts)
+app.command()(logs.logs)
 app.command()(silence.silence)
 app.command(short_help="Send a test message to every channel.")(trial.test_alert)
 app.command()(doctor.doctor)

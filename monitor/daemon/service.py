@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 
 from monitor import state_folder
 from monitor.api.server import Server
@@ -14,6 +15,7 @@ from monitor.daemon.collecting import Collecting, Target
 from monitor.daemon.membership import Membership, open_when_there
 from monitor.daemon.retention import keep_pruning
 from monitor.notify.notifier import Notifier
+from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
 
 DRAIN_SECONDS = 10.0
@@ -59,6 +61,7 @@ def run_daemon(
             follows=collecting.follows if collecting else None,
             job_pid=lambda: target.pid if target else None,
         )
+        read_log = partial(read_page, max_gz_ratio=settings.follow.max_gz_ratio)
         server = Server(
             database,
             host=settings.host,
@@ -67,6 +70,7 @@ def run_daemon(
             healthy=healthy,
             stats=collecting.stats if collecting else dict,
             unread=collecting.unread if collecting else list,
+            read_log=read_log if collecting else None,
             public_url=settings.notify.public_url,
         )
         _on_signals(stop)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from monitor.grouping import layout, leftovers, resumes
 from monitor.grouping.mergers import mergers
-from monitor.model.events import Event
+from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.readings import unbatched
 from monitor.model.stored import Source
@@ -62,6 +62,11 @@ class Ingest:
             return
         if run is not None:
             self._feed(run, file, events, written, overwritten)
+        if run is not None and events:
+            self.writer.mark_moved(run.id, written)
+        for event in events:
+            if isinstance(event, Configured) and event.settings:
+                self.writer.save_settings(source, event.settings)
         if file.kind is FileKind.DOCUMENT:
             file.unclaimed = events if run is None else ()
             self.note(file, [])

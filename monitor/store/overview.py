@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, func, select
 from typing_extensions import TypedDict
 
+from monitor.model.alerts import Kind
 from monitor.model.doubt import doubt_among
 from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
 from monitor.store.driver import among
@@ -18,15 +19,18 @@ from monitor.store.text import plain
 
 _UNMERGED = runs.c.merged_into.is_(None)
 _FIRING = alerts.c.state == "firing"
-_PROGRESS = runs.c[
-    "id", "name", "state", "attempt", "step", "total_steps", "seconds_per_step", "updated_at"
-]
+_MOVED_AT = func.coalesce(runs.c.moved_at, runs.c.created_at)
+_PROGRESS = (
+    *runs.c["id", "name", "state", "attempt", "step", "total_steps", "seconds_per_step"],
+    _MOVED_AT.label("updated_at"),
+)
 
 
 class FiringBrief(TypedDict):
     kind: str
     severity: str
     acked: bool
+    rule: str | None
 
 
 class RunBrief(TypedDict):
@@ -150,8 +154,11 @@ def firing_by_kind(connection: Connection) -> dict[tuple[str, str], int]:
 
 
 def _firing(connection: Connection) -> defaultdict[int, list[FiringBrief]]:
-    chosen = select(*alerts.c["run_id", "kind", "severity", "acked_at"]).where(_FIRING)
+    chosen = select(*alerts.c["run_id", "kind", "severity", "acked_at", "key"]).where(_FIRING)
     by_run = defaultdict(list)
-    for run_id, kind, severity, acked_at in connection.execute(chosen.order_by(alerts.c.id)).all():
-        by_run[run_id].append(FiringBrief(kind=kind, severity=severity, acked=acked_at is not None))
+    for run_id, kind, severity, acked_at, key in connection.execute(chosen.order_by(alerts.c.id)):
+        rule = key if kind == Kind.RULE else None
+        by_run[run_id].append(
+            FiringBrief(kind=kind, severity=severity, acked=acked_at is not None, rule=rule)
+        )
     return by_run

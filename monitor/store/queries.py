@@ -110,17 +110,6 @@ def events(
     ], following
 
 
-def recent_lines(connection: Connection, run_id: int) -> dict[str, list[str]]:
-    """The last lines of each of the run's logs, by label; the one last written comes first."""
-    table = tables.sources
-    rows = connection.execute(
-        select(table.c.label, table.c.recent_lines)
-        .where(table.c.run_id == (surviving_id(connection, run_id) or 0))
-        .order_by(table.c.updated_at.desc(), table.c.id)
-    )
-    return {plain(label): lines for label, text in rows if (lines := json.loads(text))}
-
-
 def acknowledge(connection: Connection, alert_id: int, now: float) -> AlertView | None:
     """Needs a writing transaction. The first acknowledgement's time stays."""
     if fit_integer(alert_id) is not None:

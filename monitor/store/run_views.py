@@ -79,7 +79,7 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
             "time_spent": _time_spent(row.time_spent),
             "notes": notes[row.id],
             "doubt": doubt_among(notes[row.id]),
-            "updated_at": utc_text(row.updated_at),
+            "updated_at": utc_text(row.moved_at or row.created_at),
         }
         for row in rows
     ]

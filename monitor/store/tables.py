@@ -77,6 +77,8 @@ runs = Table(
     Column("notes", Text, nullable=False),
     # Last, so that SQLite can read the other columns without walking through it.
     Column("collector_state", Text),
+    # When a file last showed any news. `updated_at` also changes when the daemon restarts.
+    Column("moved_at", Double),
     Index(None, "volume", "folder"),
     sqlite_autoincrement=True,
 )
@@ -98,6 +100,13 @@ sources = Table(
     Column("parser_state", Text, nullable=False),
     Index(None, "volume", "folder"),
     sqlite_autoincrement=True,
+)
+
+job_settings = Table(
+    "job_settings",
+    metadata,
+    Column("source_id", Id, ForeignKey("sources.id", ondelete="CASCADE"), primary_key=True),
+    Column("settings", Text, nullable=False),
 )
 
 # Records and series blocks have no foreign keys: checking one would cost as much as the insert.

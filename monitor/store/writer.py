@@ -1,6 +1,6 @@
 """Everything that a collector stores, inside a transaction of its own making."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,8 +12,8 @@ from monitor.model.run import Checkpoint, Status, TimeSpent
 from monitor.model.signals import Record
 from monitor.model.stored import Place, RunEvent, RunSummary, Source
 from monitor.model.values import MAX_STEP, dump_state, json_number
+from monitor.store import job_settings, tables
 from monitor.store import records as record_store
-from monitor.store import tables
 from monitor.store.alert_log import AlertLog
 from monitor.store.bounds import finite, fit_integer
 from monitor.store.driver import Prepared, insert_columns, insert_row
@@ -29,6 +29,13 @@ _SAVE_RUN = Prepared(
         *("overflows", "silent_skips", "loss_scale", "last_good_checkpoint", "updated_at"),
         *("config", "time_spent", "notes", "collector_state"),
     ),
+)
+_MARK_MOVED = Prepared(
+    runs.update().where(
+        runs.c.id == bindparam("run"),
+        runs.c.moved_at.is_(None) | (runs.c.moved_at < bindparam("at")),
+    ),
+    ("moved_at",),
 )
 _SAVE_SOURCE = Prepared(
     sources.update().where(sources.c.id == bindparam("source")),
@@ -87,6 +94,15 @@ class Writer:
         )
         if not saved.rowcount:
             raise RunGone(f"run {run_id} is no longer in the database")
+
+    def mark_moved(self, run_id: int, written: float) -> None:
+        """Takes a file's modification time, which a file server's clock may put in the future."""
+        at = min(written, self._now)
+        _MARK_MOVED.run(self._connection, run=run_id, at=at, moved_at=at)
+
+    def save_settings(self, source: Source, settings: Mapping[str, object]) -> None:
+        is_rewritten = source.kind is FileKind.DOCUMENT
+        job_settings.save(self._connection, source.id, settings, replace=is_rewritten)
 
     def add_source(self, place: Place, path: str, label: str, kind: FileKind) -> Source:
         source_id = insert_row(

@@ -109,7 +109,7 @@ def test_a_merged_run_answers_as_the_survivor_on_every_route(api, database):
     for tail in ("", "/metrics/loss", "/events", "/logs"):
         old, new = (api.get(f"/api/v1/runs/{run.id}{tail}") for run in (absorbed, survivor))
         assert (old.status_code, old.json()) == (200, new.json())
-    assert new.json() == {"logs": [{"file": "train.log", "lines": ["step 1"]}]}
+    assert new.json() == {"logs": [{"id": 1, "file": "train.log", "lines": ["step 1"]}]}
     assert [run["name"] for run in api.get("/api/v1/overview").json()["runs"]] == ["kept"]
 
 
@@ -137,7 +137,7 @@ def test_the_overview_lists_firing_alerts_alone(api, database):
 
     [row] = api.get("/api/v1/overview").json()["runs"]
 
-    assert row["firing"] == [{"kind": "nan", "severity": "critical", "acked": True}]
+    assert row["firing"] == [{"kind": "nan", "severity": "critical", "acked": True, "rule": None}]
     assert row["loss"] is None
 
 

@@ -8,7 +8,7 @@ from monitor.model.alerts import ChangeType, Kind, Severity
 from monitor.model.files import Cursor, FileKind
 from monitor.model.run import Checkpoint, CheckpointStatus, Status
 from monitor.model.stored import EventKind, Place, RunEvent
-from monitor.store import queries, schema, silences
+from monitor.store import logs, queries, schema, silences
 from monitor.store.alert_log import AlertLog
 from monitor.store.series import series
 from tests.store.making import NOW, change, new_run, record, writing
@@ -57,7 +57,7 @@ def all_views(database):
             "alerts": queries.alerts(connection),
             "changes": queries.changes(connection, 0, 100),
             "events": [queries.events(connection, run["id"]) for run in runs],
-            "lines": [queries.recent_lines(connection, run["id"]) for run in runs],
+            "lines": [logs.of_run(connection, run["id"]) for run in runs],
             "series": [
                 series(connection, run["id"], name) for run in runs for name in run["metrics"]
             ],

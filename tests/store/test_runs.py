@@ -15,6 +15,7 @@ from monitor.model.run import Checkpoint, CheckpointStatus, Status, TimeSpent
 from monitor.model.stored import EventKind, Place, RunEvent, SavedRun
 from monitor.store import overview, queries, recall, schema
 from monitor.store.database import Database
+from monitor.store.logs import of_run
 from monitor.store.series import series
 from monitor.store.writer import Writer
 from tests.store.making import NOW, PLACE, ask, change, new_run, record, summary, writing
@@ -87,7 +88,8 @@ def test_a_source_lives_where_its_run_does(database):
     assert ask(database, recall.places_of, "node1", [source.path]) == {source.path: PLACE}
     assert ask(database, recall.places_of, "node2", [source.path]) == {}
     assert ask(database, queries.run, run_id)["files"] == ["logs/a.out"]
-    assert ask(database, queries.recent_lines, run_id) == {"logs/a.out": ["one", "two"]}
+    [log] = ask(database, of_run, run_id)
+    assert (log.label, log.recent_lines) == ("logs/a.out", ["one", "two"])
 
 
 def test_open_places_are_those_with_a_live_run(database):
@@ -203,7 +205,6 @@ def test_an_id_that_names_nothing_finds_nothing(database, absent):
         assert queries.events(connection, absent) == ([], None)
         assert queries.alerts(connection, run_id=absent) == ([], None)
         assert queries.runs(connection, after=absent) == ([], None)
-        assert queries.recent_lines(connection, absent) == {}
 
 
 def test_a_merged_run_answers_as_its_survivor(database):

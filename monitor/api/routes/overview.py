@@ -1,4 +1,4 @@
-"""All runs in brief: what the dashboard's first page needs, in two requests."""
+"""All runs in brief: what the dashboard needs to list and compare them."""
 
 import time
 from typing import Annotated
@@ -12,14 +12,18 @@ from monitor.api.shapes import MAX_INTEGER, Json
 from monitor.model.globs import matches
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE, JsonNumber
 from monitor.model.views import SilenceView
-from monitor.store import overview, series, silences
+from monitor.store import job_settings, overview, series, silences
 from monitor.store.text import plain
 
 MAX_UNREAD = 100
-MAX_SPARKLINES = 200
+MAX_RUNS_AT_ONCE = 200
 SPARKLINE_POINTS = 64
 # A run is drawn by the first of these that it has.
 SPARKLINE_METRICS = (LOSS, EVAL_LOSS, LOSS_SCALE)
+
+RunIds = Annotated[
+    list[Annotated[int, Field(ge=0, le=MAX_INTEGER)]], Query(max_length=MAX_RUNS_AT_ONCE)
+]
 
 router = APIRouter(prefix="/api/v1", tags=["runs"])
 
@@ -51,6 +55,15 @@ class Sparklines(TypedDict):
     sparklines: list[Sparkline]
 
 
+class RunSettings(TypedDict):
+    run_id: int
+    settings: dict[str, job_settings.Value]
+
+
+class SettingsOfRuns(TypedDict):
+    runs: list[RunSettings]
+
+
 @router.get("/overview", response_model=Overview)
 def get_overview(services: ServicesDep) -> Json:
     """A short row for every run, oldest first, the silences in force, and what is not read."""
@@ -68,12 +81,7 @@ def get_overview(services: ServicesDep) -> Json:
 
 
 @router.get("/sparklines", response_model=Sparklines)
-def get_sparklines(
-    services: ServicesDep,
-    run_id: Annotated[
-        list[Annotated[int, Field(ge=0, le=MAX_INTEGER)]], Query(max_length=MAX_SPARKLINES)
-    ],
-) -> Json:
+def get_sparklines(services: ServicesDep, run_id: RunIds) -> Json:
     """The outline of each run's loss, or failing that its evaluation loss or loss scale."""
     drawn: dict[int, Sparkline] = {}
     with services.database.read() as connection:
@@ -84,3 +92,12 @@ def get_sparklines(
                     run_id=each, metric=metric, steps=line["steps"], values=line["values"]
                 )
     return Json(Sparklines(sparklines=list(drawn.values())))
+
+
+@router.get("/settings", response_model=SettingsOfRuns)
+def get_settings(services: ServicesDep, run_id: RunIds) -> Json:
+    """Every setting that each run's files have shown, with secrets masked."""
+    with services.database.read() as connection:
+        found = job_settings.of_runs(connection, run_id)
+    runs = [RunSettings(run_id=each, settings=settings) for each, settings in found.items()]
+    return Json(SettingsOfRuns(runs=runs))

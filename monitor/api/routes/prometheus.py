@@ -32,7 +32,7 @@ RUN_SERIES = {
     "attempt": ("attempt", "How many times the run has been launched."),
     "seconds_per_step": ("step_duration_seconds", "How long a step takes now."),
     "eta_seconds": ("eta_seconds", "The time left at that pace."),
-    "updated_at": ("updated_timestamp_seconds", "When something new was last stored."),
+    "updated_at": ("updated_timestamp_seconds", "When the run last moved."),
     "overflows": ("overflows_total", "Steps that the loss scaler reports it skipped."),
     "loss": ("loss", "The last training loss."),
     "eval_loss": ("eval_loss", "The last evaluation loss."),

@@ -1,4 +1,4 @@
-"""Runs, with their series, events and latest log lines."""
+"""Runs, with their series and events."""
 
 from typing import Annotated
 
@@ -45,15 +45,6 @@ class AbandonedSeries(SeriesView):
 
 class Abandoned(TypedDict):
     attempts: list[AbandonedSeries]
-
-
-class LogTail(TypedDict):
-    file: str
-    lines: list[str]
-
-
-class LogTails(TypedDict):
-    logs: list[LogTail]
 
 
 @router.get("", response_model=RunPage)
@@ -136,14 +127,6 @@ def list_events(
             connection, _existing_id(connection, run_id), kind=kind, limit=limit, after=after
         )
     return Json(EventPage(events=events, next=cursor))
-
-
-@router.get("/{run_id}/logs", response_model=LogTails)
-def get_logs(services: ServicesDep, run_id: Id) -> Json:
-    """The last lines read from each of the run's logs."""
-    with services.database.read() as connection:
-        tails = queries.recent_lines(connection, _existing_id(connection, run_id))
-    return Json(LogTails(logs=[LogTail(file=file, lines=lines) for file, lines in tails.items()]))
 
 
 def _existing_id(connection: Connection, run_id: int) -> int:

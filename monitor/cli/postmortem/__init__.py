@@ -62,7 +62,12 @@ def _brief(run: RunView) -> RunBrief:
         eta_seconds=run["eta_seconds"],
         loss=loss["last"] if loss else None,
         firing=[
-            FiringBrief(kind=each["kind"], severity=each["severity"], acked=bool(each["acked_at"]))
+            FiringBrief(
+                kind=each["kind"],
+                severity=each["severity"],
+                acked=bool(each["acked_at"]),
+                rule=each["rule"],
+            )
             for each in run["alerts"]
             if each["state"] == "firing"
         ],
