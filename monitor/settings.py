@@ -29,6 +29,7 @@ from monitor.formats.patterns import UserPattern
 from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
 from monitor.notify.settings import NotifySettings
+from monitor.sources.jobs.settings import SlurmSettings
 from monitor.sources.keeper.settings import KeeperSettings
 from monitor.sources.settings import FollowSettings
 
@@ -88,6 +89,7 @@ class Settings(BaseModel):
     run: tuple[NamedRun, ...] = ()
     pattern: tuple[UserPattern, ...] = ()
     follow: FollowSettings = Field(default_factory=FollowSettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     detectors: DetectorSettings = Field(default_factory=DetectorSettings)
     keep_checkpoints: KeeperSettings = Field(default_factory=KeeperSettings)
     notify: NotifySettings = Field(default_factory=NotifySettings)
@@ -103,11 +105,14 @@ class Settings(BaseModel):
     def tuning_for(self, run_name: str) -> Tuning:
         return self.detectors.for_run(run_name)
 
-    def watched(self, given: list[str] | None) -> list[str]:
+    def following_slurm(self) -> Self:
+        return self.model_copy(update={"slurm": self.slurm.model_copy(update={"follow": True})})
+
+    def watched(self, given: list[str] | None, *, may_be_none: bool = False) -> list[str]:
         """The paths on the command line, or else those of the TOML file."""
         listed = [*self.paths, *(file for named in self.run for file in named.files)]
         paths = [os.path.expanduser(path) for path in given or listed]
-        if not paths or not all(paths):
+        if not (paths or may_be_none) or not all(paths):
             raise TrainmonError("give a file, folder or glob to read")
         return paths
 

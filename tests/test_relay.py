@@ -15,19 +15,23 @@ from monitor import relay
 from tests.support.daemon import eventually
 
 # Notes its own id and the job's, and leaves once the exit code is there.
-MONITOR = 'echo $$ $0 >> monitors; until grep -q "[0-9]" exit-code; do sleep 0.05; done; : > told'
+MONITOR = """
+read -r status; job=${status#*'"pid": '}; echo $$ ${job%%,*} >> monitors
+until echo "$status" | grep -q '"code": [-0-9]'; do read -r status || exit; done; : > told
+"""
+DEAF_MONITOR = MONITOR.replace("until", "exec sleep 600; until")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 @pytest.fixture
 def start(tmp_path):
-    (tmp_path / relay.EXIT_FILE).write_text(" ")
     started = []
     # A shell has its background commands ignore SIGINT, and their children inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*job, monitor=MONITOR, env=(), **options):
         plan = {"command": job, "folder": str(tmp_path), "monitor": ["sh", "-c", monitor]}
+        plan |= {"may_restart": False, "patience": 30}
         env = {"PATH": os.environ["PATH"], relay.PLAN_VARIABLE: json.dumps(plan), **dict(env)}
         command = [sys.executable, "-I", "-S", relay.__file__]
         options = {"cwd": tmp_path, "start_new_session": True, **PIPES, **options}
@@ -35,7 +39,6 @@ def start(tmp_path):
         return started[-1]
 
     yield start
-    (tmp_path / relay.EXIT_FILE).write_text("0")
     for process in started:
         with process, contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -148,9 +151,10 @@ def test_what_the_job_leaves_running_neither_holds_the_relay_nor_loses_its_outpu
 
 
 def test_another_ctrl_c_ends_the_wait_for_a_stuck_monitor(start, tmp_path):
-    process = start("sh", "-c", "exit 4", monitor="echo $$ $0 >> monitors; exec sleep 600")
-    monitor = psutil.Process(monitors(tmp_path, 1)[0][0])
-    eventually(lambda: (tmp_path / relay.EXIT_FILE).read_text().strip())
+    process = start("sh", "-c", "exit 4", monitor=DEAF_MONITOR)
+    ((pid, job),) = monitors(tmp_path, 1)
+    monitor = psutil.Process(pid)
+    eventually(lambda: not psutil.pid_exists(job))
     eventually(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
     assert process.returncode == 4
     eventually(lambda: not monitor.is_running() or monitor.status() == psutil.STATUS_ZOMBIE)
@@ -162,7 +166,7 @@ def test_python_is_unbuffered_unless_the_user_says_otherwise(start, given, seen)
     assert process.communicate()[0] == seen
 
 
-@pytest.mark.parametrize(("command", "code"), [("no-such-program", 127), ("./exit-code", 126)])
+@pytest.mark.parametrize(("command", "code"), [("no-such-program", 127), ("/dev/null", 126)])
 def test_a_command_that_cannot_start_answers_as_a_shell_would(start, command, code):
     process = start(command)
     assert process.communicate()[1].startswith(f"trainmon: cannot start {command}: ".encode())

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 CONTEXT = {"allow_interspersed_args": False}
 """From the first word of the command on, options are the job's."""
 
+LAST_ALERT_SECONDS = 60.0
+"""After the job's end, how long the relay waits for the monitor's verdict and last message."""
+
 _OUTPUT_FLAG = re.compile(r"(?:--)?(?:output[-_]dir|out[-_]dir|work[-_]dir|save[-_]dir)")
 
 log = logging.getLogger(__name__)
@@ -48,12 +51,13 @@ def run(
 ) -> None:
     """Start a job and watch it. Its input, output, signals and exit code pass through."""
     from monitor import relay
+    from monitor.daemon import receipts
     from monitor.grouping.layout import SHARED, run_name
     from monitor.settings import load_settings
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
     given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}
-    _check(load_settings(config, **given))
+    _check(settings := load_settings(config, **given))
     outputs = output_folders(command)
     home = outputs[0] if outputs else os.getcwd()
     name = (name or run_name(home, home, None, SHARED, crowded=False))[:200]
@@ -62,6 +66,8 @@ def run(
     except (OSError, TrainmonError) as error:
         log.warning("the job is not being watched: %s", error)
         _become(command, {})
+    names = receipts.names_of_this_job() if settings.notify.channel else []
+    receipts.issue(names, receipts.Receipt.TELLING)
     plan = {
         "command": command,
         "folder": folder,
@@ -72,6 +78,9 @@ def run(
         "paths": [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())],
         "config": config and str(config),
         "flags": given,
+        "receipts": names,
+        "may_restart": False,
+        "patience": LAST_ALERT_SECONDS,
     }
     _become([sys.executable, "-I", "-S", relay.__file__], {relay.PLAN_VARIABLE: json.dumps(plan)})
 
@@ -113,13 +122,10 @@ def _check(settings: "Settings") -> None:
 
 
 def _job_folder(name: str) -> str:
-    from monitor import relay, state_folder
+    from monitor import state_folder
 
     prefix = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40] + time.strftime("-%Y%m%d-%H%M%S-")
-    folder = tempfile.mkdtemp(prefix=prefix, dir=state_folder.folder("jobs").absolute())
-    with open(os.path.join(folder, relay.EXIT_FILE), "w") as room_for_the_code:
-        room_for_the_code.write(" " * 8)
-    return folder
+    return tempfile.mkdtemp(prefix=prefix, dir=state_folder.folder("jobs").absolute())
 
 
 def _become(command: list[str], variables: dict[str, str]) -> NoReturn:

@@ -1,15 +1,15 @@
-"""The daemon that the relay starts beside a job, with the job's process id as its argument."""
+"""The daemon that the relay starts beside a job."""
 
 import json
 import logging
 import os
 import shutil
+import signal
+import socket
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from monitor import relay, state_folder
 from monitor.cli.messages import log_to_stderr
@@ -17,6 +17,7 @@ from monitor.daemon.collecting import Target
 from monitor.daemon.service import run_daemon
 from monitor.model.errors import TrainmonError
 from monitor.settings import NamedRun, load_settings
+from monitor.sources.jobs.relayed import RelayedJob
 
 KEEP_OUTPUT_DAYS = 30
 
@@ -30,25 +31,23 @@ class _OnlyRun(NamedRun):
         return True
 
 
-def watch_job(pid: int) -> None:
+def watch_job() -> None:
     plan = json.loads(os.environ.pop(relay.PLAN_VARIABLE))
     folder = plan["folder"]
     run = _OnlyRun(name=plan["name"], files=(os.path.join(folder, relay.COPY_STEM),))
     settings = load_settings(plan["config"], **plan["flags"]).model_copy(update={"run": (run,)})
-    job = None
-    with suppress(psutil.Error):
-        job = psutil.Process(pid)
-
-    def stop_job() -> None:
-        with suppress(psutil.Error):
-            if job is not None:
-                job.terminate()
-
     clear_old_output(Path(folder).parent)
-    exit_file = os.path.join(folder, relay.EXIT_FILE)
-    target = Target([folder, *plan["paths"]], pid, exit_file, os.getcwd(), plan["launched"])
-    location = settings.db or state_folder.default_database([folder])
-    run_daemon(settings, location, target, stop_job=stop_job)
+    job = RelayedJob(socket.socket(fileno=0))
+    paths = [folder, *plan["paths"]]
+    target = Target(
+        paths, job.status.pid, job=job, launched=plan["launched"], receipts=plan["receipts"]
+    )
+    run_daemon(
+        settings,
+        settings.db or state_folder.default_database([folder]),
+        target,
+        stop_job=job.cancel,
+    )
 
 
 def clear_old_output(jobs: Path) -> None:
@@ -62,8 +61,12 @@ def clear_old_output(jobs: Path) -> None:
 
 if __name__ == "__main__":
     log_to_stderr()
+    # A handler that does nothing, unlike a blocked or ignored signal, is not passed to actions.
+    for number in relay.MEANT_FOR_THE_JOB:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, relay.MEANT_FOR_THE_JOB)
     try:
-        watch_job(int(sys.argv[1]))
+        watch_job()
     except TrainmonError as error:
         logging.getLogger("monitor").error("%s", error)
         sys.exit(2)

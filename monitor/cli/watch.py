@@ -25,13 +25,18 @@ def watch(
     pid: Annotated[
         int | None, Option(min=1, help="The job's process, to tell dead from hung.")
     ] = None,
+    slurm: Annotated[
+        bool, Option("--slurm", help="Follow all your SLURM jobs, present and future.")
+    ] = False,
 ) -> None:
     """Follow training jobs, serve the API and the dashboard, and send alerts."""
     from monitor import state_folder
     from monitor.daemon.collecting import Target
     from monitor.daemon.service import run_daemon
+    from monitor.model.errors import TrainmonError
     from monitor.settings import load_settings
     from monitor.sources.finding.targets import is_there
+    from monitor.sources.jobs.slurm import is_installed
 
     settings = load_settings(
         config,
@@ -44,15 +49,22 @@ def watch(
         stall_after=stall_after,
         poll=poll or None,
     )
-    watched = settings.watched(paths)
+    settings = settings.following_slurm() if slurm else settings
+    if settings.slurm.follow and not is_installed():
+        raise TrainmonError("cannot follow SLURM's jobs: squeue is not on the PATH")
+    watched = settings.watched(paths, may_be_none=settings.slurm.follow)
 
     def report(url: str) -> None:
+        if settings.slurm.follow:
+            log.info(
+                "following the SLURM jobs of %s", ", ".join(settings.slurm.users) or "this user"
+            )
         for path in watched:
             log.info("watching %s%s", path, "" if is_there(path) else " (not there yet)")
         if not settings.notify.channel:
             log.info("alerts show here and on the dashboard; add --slack or --webhook to be told")
 
-    location = settings.db or state_folder.default_database(watched)
+    location = settings.db or state_folder.default_database(watched or ["/slurm"])
     target = Target([os.path.abspath(path) for path in watched], pid=pid)
     run_daemon(settings, location, target, on_ready=report)
 

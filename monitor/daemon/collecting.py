@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from monitor.daemon.clock import AwakeClock
+from monitor.daemon.job_files import JobFiles
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileGone, FileSeen, FileSkipped, Sighting
+from monitor.model.jobs import Liveness
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
 from monitor.model.stored import Place
@@ -23,6 +25,7 @@ from monitor.settings import Settings
 from monitor.sources.finding.targets import is_there
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
+from monitor.sources.jobs.relayed import RelayedJob
 from monitor.store import recall
 from monitor.store.database import Database
 from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
@@ -42,12 +45,16 @@ class Target:
 
     paths: Sequence[str]
     pid: int | None = None
-    exit_file: str | None = None
-    """Where `trainmon run` notes the job's exit code; the daemon ends with the job."""
-    job_directory: str | None = None
-    """The job's working directory. Given that, the output folders that it names are watched too."""
+    job: RelayedJob | None = None
+    """The one that `trainmon run` started. The daemon ends with it."""
     launched: float | None = None
     """When `trainmon run` started the job."""
+    receipts: Sequence[str] = ()
+    """The names under which a `watch` may know that job."""
+
+    @property
+    def exit_file(self) -> bool:
+        return self.job is not None
 
     def news_in(self, sightings: Sequence[Sighting]) -> list[Sighting]:
         """What an earlier launch left in the output folder is not this job's trouble."""
@@ -72,7 +79,9 @@ class Collecting:
         self._wake, self._stopping = threading.Event(), False
         self._clock = AwakeClock()
         self._follower = Follower(target.paths, settings.follow, wake=self._wake.set)
-        self._jobs = JobWatcher(pid=target.pid, exit_file=target.exit_file, wake=self._wake.set)
+        self._jobs = JobWatcher(
+            settings.slurm, pid=target.pid, relayed=target.job, wake=self._wake.set
+        )
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
         self._supervisor = LiveSupervisor(self._follower, self._jobs, self._keeping, self._clock)
         self._supervisor.started_the_job = target.launched is not None
@@ -81,8 +90,8 @@ class Collecting:
         self._turned = time.monotonic()
         self._retried = self._clock()
         self._recalled = False
-        self._has_trouble = False
-        self._outputs: set[str] = set()
+        self._has_trouble = self._has_ended = False
+        self._job_files = JobFiles(self._follower)
         self._wanted_paths = target.paths
         self.before_new_paths: Callable[[Sequence[str]], None] = lambda paths: None
         """Called on the collector's thread, while nothing is being read."""
@@ -127,6 +136,10 @@ class Collecting:
                 return False
             time.sleep(RETRY_SECONDS)
 
+    def has_ended(self) -> bool:
+        """Whether every run has had its last verdict."""
+        return self._has_ended
+
     def unread(self) -> list[FileSkipped]:
         return self._collector.skips.troubles()
 
@@ -169,14 +182,14 @@ class Collecting:
         busy = self._work_a_while()
         self._supervisor.take_reports()
         self._judge_the_silent()
-        self._follow_outputs()
+        self._follow_job_files()
         if busy:
             return 0
         if not self._recalled:
             self._recall_runs_without_files()
             self._drop_lost_runs()
             return 0
-        self._stop_if_nothing_to_tell()
+        self._stop_if_job_is_over()
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
@@ -221,8 +234,8 @@ class Collecting:
             saves = doubted.state.checkpoints.values()
             paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
             if self._supervisor.is_gone(doubted):
-                job = doubted.job
-                paths += [*self._target.paths, *self._outputs] if job.pinned else [job.folder]
+                paths += self._target.paths if doubted.job.pinned else [doubted.job.folder]
+                paths += self._job_files.output_folders
         collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
         collector.read_all_but_big_files()
         for run_id in due:
@@ -231,37 +244,34 @@ class Collecting:
                 continue
             with collector.transaction(run.place) as ingest:
                 ingest.touch(run)
-                gone = self._supervisor.is_gone(run)
-                if gone:
+                if self._supervisor.is_gone(run):
                     for file in collector.files_of(run_id):
                         self._reader.read_tail(file, ingest)
                     run.store_findings(ingest.connection, ingest.writer)
                     self._supervisor.end_job(run)
-            self._stopping |= gone and self._target.exit_file is not None
 
-    def _stop_if_nothing_to_tell(self) -> None:
-        """A job whose output is no log, or could not be copied, has no run to end."""
-        collector = self._collector
-        if (
-            self._target.exit_file
-            and not collector.registry.runs
-            and self._jobs.named_job_is_gone()
-        ):
+    def _stop_if_job_is_over(self) -> None:
+        collector, job = self._collector, self._target.job
+        if job is None:
+            return
+        runs, is_gone = collector.registry.runs, job.report().liveness is Liveness.GONE
+        if is_gone and not runs:
+            # A job whose output is no log, or could not be copied, has no run to end.
             collector.notice(self._target.news_in(self._follower.sweep_now(self._target.paths)))
             while collector.work():
                 pass
-            self._stopping |= not collector.registry.runs
+        self._has_ended = all(run.memory.end for run in runs.values()) and bool(runs or is_gone)
+        self._stopping |= is_gone and self._has_ended
 
-    def _follow_outputs(self) -> None:
-        directory = self._target.job_directory
-        if directory is None:
-            return
-        for run in self._collector.registry.runs.values():
-            for output in run.job.outputs:
-                folder = os.path.normpath(os.path.join(directory, output))
-                if folder not in self._outputs and not is_within(directory, folder):
-                    self._outputs.add(folder)
-                    self._follower.add(folder)
+    def _follow_job_files(self) -> None:
+        follows_queue = self._jobs.follows_queue
+        if follows_queue:
+            self._job_files.follow_jobs(self._jobs.scheduled.jobs)
+        for run in (
+            self._collector.registry.runs.values() if follows_queue or self._target.job else ()
+        ):
+            if folder := os.getcwd() if self._target.job else self._supervisor.working_folder(run):
+                self._job_files.follow_outputs(folder, run.job.outputs)
 
     def _recall_runs_without_files(self) -> None:
         """Runs whose files were deleted, or are no longer watched, would look alive for ever."""
@@ -278,6 +288,11 @@ class Collecting:
                 if any(is_within(place.folder, root) for root in roots)
             ]
             unwatched = self._ownership.held(connection) - self._collector.registry.places
+            if self._jobs.follows_queue:
+                # These jobs may have ended and left the queue while we were down.
+                logs = recall.logs_of_scheduled_jobs(connection, unwatched)
+                self._job_files.follow_logs(logs)
+                places += set(logs.values())
         self._collector.admission.claims.add_places(places)
         if unwatched := unwatched.difference(places):
             with self._database.write() as connection:

@@ -1,14 +1,17 @@
 """What only a daemon can judge: silence, and whether the job still lives."""
 
 import math
+import os
 import time
 from dataclasses import dataclass, field
 from posixpath import dirname
 
+from monitor.daemon import receipts
 from monitor.daemon.clock import AwakeClock
-from monitor.daemon.endings import ending_of
+from monitor.daemon.endings import ending_of, is_routine
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.moves import Moves
+from monitor.daemon.receipts import Receipt
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
@@ -21,14 +24,16 @@ from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
+from monitor.sources.jobs.queue import Clues
 
 DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0
 """The answer right after a save may be one that was cached during it."""
 REPORT_SECONDS = 0.5
+FRESH_SECONDS = 3.0
+"""SLURM is asked again before a stall is called on an answer that is older than this."""
 LAST_SAVE_SECONDS = 5.0
 """A crash may be read before the next look at a save that ended just ahead of it."""
-_ALIVE = {Liveness.ALIVE: True, Liveness.GONE: False}
 
 
 @dataclass
@@ -42,6 +47,12 @@ class Watch:
     tracked: tuple[int, list[str], bool] | None = None
     has_moved: bool = False
     """Since the daemon started."""
+    awaits_successor: bool = False
+    ended: float = -math.inf
+    receipt: Receipt | None = None
+    receipt_due: float = -math.inf
+    alerts: int = 0
+    """How many the run had when its receipt was last looked for."""
     free_bytes: int | None = None
     disk_due: float = -math.inf
     saves: int = 0
@@ -102,22 +113,46 @@ class LiveSupervisor(Supervisor):
         watch.due = math.inf
         self._keeping.review(run)
         self._moves.note(run.id, files)
-        if run.memory.end is not None:
-            return
+        if run.memory.end is None and self._is_under_way(run, watch, files):
+            self._judge(run, watch, files, moved=moved)
+        if not self.started_the_job:
+            self._mind_receipts(run, watch, files)
+
+    def _is_under_way(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> bool:
+        """Brings the attempt's job up to date, and says whether there is anything to judge."""
         self._track(run, watch, files)
-        waits = watch.report.liveness is Liveness.WAITING
-        if waits or (attempt.finished and attempt.failure is None):
-            return
+        report, attempt = watch.report, run.state.attempt
+        if report.job and not (attempt.job and attempt.successor):
+            attempt.job = report.job
+        if report.liveness is Liveness.GONE:
+            if not watch.awaits_successor:
+                self._look_again(watch, self._clock() + REPORT_SECONDS)
+            return False
+        if attempt.failure and report.job and not attempt.successor:
+            attempt.successor = report.successor
+        elif not attempt.failure and attempt.successor:
+            attempt.successor = None
+        is_finished = attempt.finished and attempt.failure is None
+        return report.liveness in (Liveness.ALIVE, Liveness.UNKNOWN) and not is_finished
+
+    def _judge(self, run: WatchedRun, watch: Watch, files: list[FollowedFile], moved: bool) -> None:
+        now = self._clock()
         if any(self._follower.is_blocked(file.path) for file in files):
-            watch.moved = now  # we cannot see, so silence proves nothing
+            watch.moved = now  # We cannot see the log, so its silence proves nothing.
         if self._is_abandoned(watch, files, now) and not moved:
             self._let_go(run, End.AT_REST)
             return
+        job, silence = run.state.job, now - watch.moved
+        # The queue also holds jobs that train nothing, which may be quiet for hours.
+        may_be_a_chore = self._jobs.follows_queue and not run.job.spoke
+        is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
         live = Live(
-            silence=now - watch.moved,
+            silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,
-            job_alive=_ALIVE.get(watch.report.liveness),
+            job_alive=is_alive or None,
             free_bytes=self._free_bytes(run, watch, now),
+            io_age=self._jobs.io_age(run.id, silence),
+            time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
         if self._awaits_report(run, live):
             self._look_again(watch, now + REPORT_SECONDS)
@@ -127,6 +162,28 @@ class LiveSupervisor(Supervisor):
         patience = run.detectors.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
         self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
+
+    def _mind_receipts(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
+        now = self._clock()
+        has_news = (
+            run.announce_history or run.memory.end or len(run.detectors.alerts) != watch.alerts
+        )
+        if has_news or now >= watch.receipt_due:
+            watch.alerts, watch.receipt_due = (
+                len(run.detectors.alerts),
+                now + receipts.RENEW_SECONDS,
+            )
+            logs = [os.path.realpath(file.path) for file in files if file.kind is FileKind.LOG]
+            job_ids = [run.state.job.id] if run.state.job else []
+            watch.receipt = receipts.find([*job_ids, *logs], _last_written(files))
+            was_told = run.is_told_elsewhere
+            has_died = watch.receipt is Receipt.TELLING and run.memory.end is End.JOB_GONE
+            is_over = has_died and now - watch.ended > receipts.RENEW_SECONDS
+            run.is_told_elsewhere = watch.receipt in (Receipt.TELLING, Receipt.TOLD) and not is_over
+            if was_told and watch.receipt and not run.is_told_elsewhere:
+                run.announce_history = True
+        if run.is_told_elsewhere and watch.receipt is Receipt.TELLING:
+            self._look_again(watch, watch.receipt_due)
 
     def _give_up_on_saves(self, run: WatchedRun, watch: Watch, now: float) -> None:
         if run.is_firing(Kind.CRASH) and watch.failed is not None:
@@ -142,9 +199,11 @@ class LiveSupervisor(Supervisor):
         self.next_due = min(self.next_due, watch.due)
 
     def _awaits_report(self, run: WatchedRun, live: Live) -> bool:
-        """A job that looks stalled may have ended, or be back in the queue."""
-        looks_stalled = live.failure_age is None and run.detectors.patience(live, run.state) == 0
-        return looks_stalled and self._jobs.refresh(run.id)
+        """A job that looks stalled or crashed may have been cancelled, or be back in the queue."""
+        if live.failure_age is not None:
+            return not run.is_firing(Kind.CRASH) and self._jobs.refresh(run.id, live.failure_age)
+        looks_stalled = run.detectors.patience(live, run.state) == 0
+        return looks_stalled and self._jobs.refresh(run.id, FRESH_SECONDS)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
         """Its files are gone, or are a day old with no job known to be there."""
@@ -163,9 +222,10 @@ class LiveSupervisor(Supervisor):
         now = self._clock()
         for run_id, report in self._jobs.take().items():
             if (watch := self._watches.get(run_id)) is not None:
-                if watch.report.liveness is Liveness.WAITING:
+                if watch.report.liveness is Liveness.WAITING or watch.awaits_successor:
                     watch.moved = now
                 watch.report, watch.due, self.next_due = report, now, now
+                watch.awaits_successor = False
         for run_id in self._keeping.take_news():
             if run_id in self._watches:
                 self._watches[run_id].due = self.next_due = now
@@ -183,28 +243,44 @@ class LiveSupervisor(Supervisor):
     def is_gone(self, run: WatchedRun) -> bool:
         return self._watches[run.id].report.liveness is Liveness.GONE
 
+    def working_folder(self, run: WatchedRun) -> str | None:
+        watch = self._watches.get(run.id)
+        return watch.report.folder if watch else None
+
     def end_job(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""
-        ending = ending_of(self._watches[run.id].report, run.state)
-        if ending is not None:
+        watch, attempt = self._watches[run.id], run.state.attempt
+        report = watch.report
+        if report.job and not (attempt.job and attempt.job.id == report.job.id):
+            attempt.job = report.job
+        attempt.successor = report.successor
+        if ending := ending_of(report, run.state, has_crashed=run.is_firing(Kind.CRASH)):
             run.tracker.end(ending)
-        self._let_go(run, End.JOB_GONE)
+        is_queued = report.successor is not None and not report.successor_has_begun
+        watch.awaits_successor = is_queued and is_routine(attempt) and not self.started_the_job
+        if not watch.awaits_successor:
+            self._let_go(run, End.JOB_GONE)
 
     def _let_go(self, run: WatchedRun, end: End) -> None:
         run.conclude(end)
         watch = self._watches[run.id]
-        watch.report, watch.tracked = JobReport(), None
+        watch.report, watch.tracked, watch.ended = JobReport(), None, self._clock()
         self._jobs.forget(run.id)
 
     def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
+        attempt = run.state.attempt
         logs = [file.path for file in files if file.kind is FileKind.LOG]
         # A log that was quiet at first may have found a writer since.
-        tracked = (run.state.attempt.number, logs, watch.has_moved)
-        if tracked != watch.tracked:
-            if watch.tracked is not None and watch.tracked[0] != tracked[0]:
-                watch.report = JobReport()
-            watch.tracked = tracked
-            self._jobs.track(run.id, logs, _last_written(files))
+        tracked = (attempt.number, logs, watch.has_moved)
+        if tracked == watch.tracked:
+            return
+        if watch.tracked is not None and watch.tracked[0] != attempt.number:
+            watch.report, watch.awaits_successor = JobReport(), False
+        watch.tracked = tracked
+        known = frozenset([attempt.job.id] if attempt.job else [])
+        self._jobs.track(run.id, Clues(logs, _last_written(files), known))
+        if attempt.job is None and time.time() - _last_written(files) < FRESH_SECONDS:
+            self._jobs.refresh(run.id, 0)  # An early alert and its actions need the job's id.
 
     def _free_bytes(self, run: WatchedRun, watch: Watch, now: float) -> int | None:
         whole = [c for c in run.state.checkpoints.values() if c.status is CheckpointStatus.WHOLE]

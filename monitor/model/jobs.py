@@ -11,7 +11,9 @@ class Liveness(StrEnum):
     UNKNOWN = "unknown"
     ALIVE = "alive"
     WAITING = "waiting"
-    """Queued, requeued or suspended: neither a crash nor a stall."""
+    """Suspended, or about to be launched again: neither a crash nor a stall."""
+    ENDING = "ending"
+    """It is on its way out, and it is too early to say what that means."""
     GONE = "gone"
 
 
@@ -26,6 +28,8 @@ class JobFacts(Struct, frozen=True):
     gpus: int | None = None
     ends_at: float | None = None
     """When its time limit comes, in Unix seconds."""
+    restarts: int = 0
+    """How often it had been requeued before this launch."""
 
 
 class JobReport(Struct, frozen=True):
@@ -35,4 +39,14 @@ class JobReport(Struct, frozen=True):
     cause: Cause | None = None
     """Where the scheduler names one."""
     detail: str = ""
-    """A line of evidence, such as `sacct: job 7001 is TIMEOUT`."""
+    """A line of evidence, such as `SLURM: job 7001 is TIMEOUT`."""
+    job: JobFacts | None = None
+    folder: str | None = None
+    """The job's working folder."""
+    is_output: bool = False
+    """The run's log is the job's own stdout or stderr, so it is written for as long as the job."""
+    successor: str | None = None
+    """The id of a job that goes on from this one, which after a requeue is its own."""
+    successor_has_begun: bool = False
+    launch: int = 1
+    """Counts the launches of `trainmon run --restart`."""

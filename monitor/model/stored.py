@@ -7,6 +7,7 @@ from msgspec import Struct
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
+from monitor.model.jobs import JobFacts
 from monitor.model.run import Status, TimeSpent
 
 
@@ -33,6 +34,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     last_good_checkpoint: str | None
     time_spent: TimeSpent
     notes: tuple[Note, ...]
+    job: JobFacts | None = None
 
 
 class SavedRun(Struct, frozen=True):

@@ -71,6 +71,8 @@ class WatchedRun:
         """The next save sends what was found at start-up and is still firing."""
         self.is_newborn = False
         """All its files appeared under our eyes, so its start is news even if it is past."""
+        self.is_told_elsewhere = False
+        """The job's own `trainmon run` sends its messages, so ours are only stored."""
         self._saved_status = Status.STARTING
 
     @classmethod
@@ -158,6 +160,8 @@ class WatchedRun:
         changes = self.detectors.take_changes()
         before = Status.STARTING if self.is_newborn else self._saved_status
         is_news, self.is_newborn = self.is_newborn or not is_history, False
+        if self.is_told_elsewhere:
+            is_history, is_news, self.announce_history = True, False, False
         if is_news and before is Status.STARTING is not summary.status:
             writer.announce_run(self.id, ChangeType.RUN_STARTED)
         for change in () if is_history else changes:
@@ -205,6 +209,7 @@ class WatchedRun:
         return RunSummary(
             name=state.name,
             status=status,
+            job=state.job,
             cause=attempt.failure.cause if attempt.failure and status is Status.FAILED else None,
             attempt=attempt.number,
             step=attempt.resumed_from if attempt.step is None else attempt.step,

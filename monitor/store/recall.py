@@ -33,6 +33,15 @@ def open_places(connection: Connection, volume: str) -> list[Place]:
     return [Place(volume, folder) for folder in sorted(connection.scalars(folders.distinct()))]
 
 
+def logs_of_scheduled_jobs(connection: Connection, places: Collection[Place]) -> dict[str, Place]:
+    """The console logs of these places' runs that have not ended."""
+    table, runs = tables.sources, tables.runs
+    is_open = runs.c.state.in_(tables.LIVE_STATES)
+    logs = select(table.c.path, runs.c.volume, runs.c.folder).join(runs).where(is_open)
+    found = connection.execute(logs.where(table.c.kind == FileKind.LOG.value))
+    return {path: Place(*place) for path, *place in found if Place(*place) in places}
+
+
 def places_of(connection: Connection, volume: str, paths: Collection[str]) -> dict[str, Place]:
     """Where `sources` would find each of the files that are known."""
     table, runs = tables.sources, tables.runs

@@ -1,9 +1,7 @@
 """A log cannot tell a hang from a kill, so the daemon asks the operating system."""
 
-import os
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -13,7 +11,6 @@ from monitor.model.events import Cause, Failure, Finish
 from monitor.model.jobs import JobReport, Liveness
 from monitor.model.run import Attempt, RunState
 from tests.support.logs import append, megatron_log, trainer_log
-from tests.support.slurm import Cluster
 
 
 @contextmanager
@@ -67,23 +64,12 @@ def test_a_relaunch_is_not_taken_for_the_process_that_died(watch, job, receiver)
     assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("crash", "resolved")]
 
 
-def test_slurm_is_asked_before_a_silence_is_called_a_stall(watch, job, tmp_path):
-    cluster = Cluster(tmp_path)
-    cluster.answer("squeue", "7|PENDING|7\n8|TIMEOUT|8\n9|RUNNING|9\n")
-    for number in (7, 8, 9):
-        append(log := job / f"slurm-{number}.out", megatron_log(1, 30, seed=number))
-        os.utime(log, (time.time() - 3600,) * 2)
-    with watch(env={"PATH": cluster.path}) as daemon:
-        daemon.wait_for_alert("stall")
-        daemon.wait_for_alert("crash")
-        kinds = {run["name"]: [each["kind"] for each in run["alerts"]] for run in daemon.runs()}
-    assert kinds == {"slurm-7": [], "slurm-8": ["crash"], "slurm-9": ["stall"]}
-
-
 @pytest.mark.parametrize(
     ("report", "attempt", "meaning"),
     [
-        ({"exit_code": 0}, {"step": 40}, "finished"),
+        ({"exit_code": 0}, {"step": 99}, "finished"),
+        ({"exit_code": 0}, {"step": 40}, None),
+        ({"cause": Cause.CANCELLED}, {"step": 100, "finished": True}, None),
         ({"exit_code": 1}, {"step": 100, "finished": True}, Cause.EXCEPTION),
         ({"exit_code": -9}, {"step": 40}, Cause.KILLED),
         ({"exit_code": 137}, {"step": 40}, Cause.KILLED),
@@ -96,5 +82,5 @@ def test_slurm_is_asked_before_a_silence_is_called_a_stall(watch, job, tmp_path)
 )
 def test_what_a_gone_job_means(report, attempt, meaning):
     run = RunState("run", [Attempt(1, total_steps=100, trained=True, **attempt)])
-    ending = ending_of(JobReport(Liveness.GONE, **report), run)
+    ending = ending_of(JobReport(Liveness.GONE, **report), run, has_crashed=False)
     assert ("finished" if isinstance(ending, Finish) else ending and ending.cause) == meaning

@@ -14,23 +14,23 @@ ASKED_A_LOOK = 20
 """Of those with no descriptor, in turn, since each costs a tenth of a millisecond."""
 
 
-class Witnesses:
+class ProcessExits:
     """Linux 5.3 and later tell of a process's end on a descriptor. Elsewhere we have to ask."""
 
     def __init__(self) -> None:
-        self._pids: dict[int, int] = {}
+        self.pids: dict[int, int] = {}
         self._descriptors: dict[int, int] = {}
         self._selector = selectors.DefaultSelector()
         self._to_ask: OrderedDict[int, psutil.Process] = OrderedDict()
 
     def __contains__(self, run_id: int) -> bool:
-        return run_id in self._pids
+        return run_id in self.pids
 
     def __len__(self) -> int:
-        return len(self._pids)
+        return len(self.pids)
 
     def add(self, run_id: int, process: psutil.Process) -> None:
-        self._pids[run_id] = process.pid
+        self.pids[run_id] = process.pid
         if (descriptor := _descriptor_of(process.pid)) is None:
             self._to_ask[run_id] = process
         else:
@@ -38,7 +38,7 @@ class Witnesses:
             self._selector.register(descriptor, selectors.EVENT_READ, run_id)
 
     def discard(self, run_id: int) -> None:
-        self._pids.pop(run_id, None)
+        self.pids.pop(run_id, None)
         self._to_ask.pop(run_id, None)
         if (descriptor := self._descriptors.pop(run_id, None)) is not None:
             self._selector.unregister(descriptor)
@@ -51,7 +51,7 @@ class Witnesses:
             self._to_ask.move_to_end(run_id)
             if not is_alive(process):
                 ended.append(run_id)
-        pids = {run_id: self._pids[run_id] for run_id in ended}
+        pids = {run_id: self.pids[run_id] for run_id in ended}
         for run_id in ended:
             self.discard(run_id)
         return pids

@@ -1,0 +1,53 @@
+"""Follows the files that nobody named: the logs of SLURM's jobs, and their output folders."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from monitor import state_folder
+from monitor.model.errors import TrainmonError
+from monitor.model.paths import is_within
+from monitor.sources.follower import Follower
+from monitor.sources.jobs.queue import LAUNCH_FAILED
+from monitor.sources.jobs.slurm import SlurmJob
+
+
+class JobFiles:
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
+        self._logs: set[str] = set()
+        self._jobs: list[SlurmJob] = []
+        self.output_folders: set[str] = set()
+
+    def follow_jobs(self, jobs: list[SlurmJob]) -> None:
+        if jobs is self._jobs:
+            return
+        self._jobs = jobs
+        for job in jobs:
+            has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
+            self.follow_logs(_stand_in_log(job) if has_no_log else job.outputs)
+
+    def follow_logs(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if path not in self._logs:
+                self._logs.add(path)
+                self._follower.add(path)
+
+    def follow_outputs(self, working_folder: str, outputs: Iterable[str]) -> None:
+        """Not the working folder itself, which holds much that is not this job's."""
+        for output in outputs:
+            folder = os.path.normpath(os.path.join(working_folder, output))
+            if folder not in self.output_folders and not is_within(working_folder, folder):
+                self.output_folders.add(folder)
+                self._follower.add(folder)
+
+
+def _stand_in_log(job: SlurmJob) -> list[str]:
+    """A run needs a file, so a job whose own could not be made gets an empty one."""
+    with contextlib.suppress(OSError, TrainmonError):
+        path = state_folder.folder("unlaunched") / f"slurm-{job.id}.log"
+        if not path.exists():
+            path.touch()
+            os.utime(path, (job.ends or job.submitted,) * 2)
+        return [str(path)]
+    return []

@@ -1,0 +1,94 @@
+"""Keeps a job under `trainmon run` from being told again by a `watch` that sees it too.
+
+The two share only the state folder. There the monitor of `run` keeps a receipt for its job's id
+and logs, for as long as its messages get through. When a receipt lapses, the `watch` takes over.
+"""
+
+import contextlib
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from monitor import state_folder
+from monitor.model.errors import TrainmonError
+
+RENEW_SECONDS = 5.0
+LAPSE_SECONDS = 60.0
+AFTERWORD_SECONDS = 60.0
+"""A job's script may write for this long after `trainmon run`, and that is no new trouble."""
+KEEP_SECONDS = 7 * 86400.0
+_GLANCE_SECONDS = 0.25
+
+
+class Receipt(Enum):
+    TELLING = auto()
+    TOLD = auto()
+    """The job has ended, and every message about it was delivered."""
+    LAPSED = auto()
+
+
+def names_of_this_job() -> list[str]:
+    """Its SLURM id, and the files that our stdout and stderr go to."""
+    streams = {os.path.realpath(f"/dev/fd/{descriptor}") for descriptor in (1, 2)}
+    return [*filter(os.path.isfile, streams), *filter(None, [os.environ.get("SLURM_JOB_ID")])]
+
+
+def issue(names: Iterable[str], receipt: Receipt) -> None:
+    with contextlib.suppress(OSError, TrainmonError):
+        for name in names:
+            path = _path(state_folder.folder("receipts"), name)
+            draft = path.with_suffix(f".{os.getpid()}")
+            draft.write_text(receipt.name)
+            draft.replace(path)
+
+
+@contextlib.contextmanager
+def renewed(names: list[str], receipt: Callable[[], Receipt | None]) -> Iterator[None]:
+    """Renews them as `receipt` says, which gives None while it cannot tell."""
+    stopping = threading.Event()
+
+    def keep_renewing() -> None:
+        _clear_old()
+        issued, due = None, 0.0
+        while not stopping.wait(_GLANCE_SECONDS):
+            if (now := receipt()) and (now is not issued or time.monotonic() >= due):
+                issue(names, now)
+                issued, due = now, time.monotonic() + RENEW_SECONDS
+
+    thread = threading.Thread(target=keep_renewing, name="receipts", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join(1)
+        issue(names, Receipt.TOLD if receipt() is Receipt.TOLD else Receipt.LAPSED)
+
+
+def find(names: Iterable[str], written: float) -> Receipt | None:
+    """For the run with these logs and job ids, whose logs were last written at that time."""
+    with contextlib.suppress(TrainmonError):
+        folder = state_folder.folder("receipts")
+        for name in names:
+            with contextlib.suppress(OSError, KeyError, ValueError):
+                issued = (path := _path(folder, name)).stat().st_mtime
+                receipt = Receipt[path.read_text()]
+                if receipt is Receipt.TOLD:
+                    return receipt if written <= issued + AFTERWORD_SECONDS else None
+                return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED
+    return None
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
+
+
+def _clear_old() -> None:
+    with contextlib.suppress(OSError, TrainmonError):
+        for receipt in state_folder.folder("receipts").iterdir():
+            if time.time() - receipt.stat().st_mtime > KEEP_SECONDS:
+                receipt.unlink(missing_ok=True)
