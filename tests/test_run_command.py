@@ -1,6 +1,7 @@
 """`trainmon run` and the keeper, end to end."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ for step, loss in enumerate(sys.stdin, 1):
     folder.mkdir(parents=True)
     with zipfile.ZipFile(folder / "pytorch_model.bin", "w") as weights:
         weights.writestr("model/data.pkl", str(step))
-    state = {"global_step": step, "max_steps": 99, "log_history": history}
+    state = {"global_step": step, "max_steps": 7, "log_history": history}
     (folder / "trainer_state.json").write_text(json.dumps(state))
     shutil.rmtree(out / f"checkpoint-{step - 1}", ignore_errors=True)
 """
@@ -111,7 +112,7 @@ def test_a_database_server_that_is_away_does_not_keep_the_job_from_starting(tmp_
         daemon = Daemon("run", *options, "--", "cat", state=tmp_path, stdin=subprocess.PIPE)
         daemon.start(wait=False)
         eventually(lambda: "waiting for it" in daemon.stderr, lambda: daemon.stderr)
-        monitor_of(daemon).terminate()
+        monitor_of(daemon).send_signal(signal.SIGINT)
         daemon.process.stdin.close()
         assert daemon.process.wait() == 0
 

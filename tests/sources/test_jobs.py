@@ -179,7 +179,7 @@ def test_a_new_attempt_is_told_again_that_its_job_lives(start, watch):
 @pytest.mark.parametrize("pid", [2**22 + 1, -1, 10**30])
 def test_a_wrong_pid_is_a_clear_error(pid):
     with pytest.raises(TrainmonError, match=f"--pid {pid}: no such process"):
-        NamedProcess(pid, None)
+        NamedProcess(pid)
 
 
 @needs_proc
