@@ -1,4 +1,4 @@
-"""Trouble with the database that passes. Final trouble is a plain `TrainmonError`."""
+"""Trouble with the database that a caller can do something about."""
 
 from monitor.model.errors import TrainmonError
 
@@ -13,3 +13,7 @@ class RunGone(StoreUnavailable):
 
 class LeaseLost(StoreUnavailable):
     """Another collector has taken over this job folder."""
+
+
+class InUse(TrainmonError):
+    """Another collector has this SQLite file."""

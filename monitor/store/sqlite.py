@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from monitor.model.errors import TrainmonError
 from monitor.store import schema
 from monitor.store.errors import StoreUnavailable
-from monitor.store.sqlite_file import CollectorLock, check_place, is_on_network
+from monitor.store.sqlite_file import CollectorLock, check_place, has_locks, is_on_network
 from monitor.store.sqlite_integrity import CHECKED_UP_TO_BYTES, OpenFiles
 
 log = logging.getLogger(__name__)
@@ -100,6 +100,10 @@ class _Sqlite:
             writer.close()
         self._engine.dispose()
 
+    def _reading_in_turn(self) -> AbstractContextManager[Connection]:
+        """Readers use the writer's connection."""
+        return nullcontext(self._writer) if self._is_writing() else self.writing()
+
     def _is_writing(self) -> bool:
         return self._writing_thread == threading.get_ident()
 
@@ -127,7 +131,7 @@ class SqliteScratch(_Sqlite):
 
     def reading(self) -> AbstractContextManager[Connection]:
         # No other connection can see it.
-        return nullcontext(self._writer) if self._is_writing() else self.writing()
+        return self._reading_in_turn()
 
 
 class SqliteFile(_Sqlite):
@@ -136,12 +140,20 @@ class SqliteFile(_Sqlite):
         self._path = Path(os.path.realpath(os.path.expanduser(path)))
         self._lock = CollectorLock(self._path) if exclusive else None
         self._files: OpenFiles | None = None
-        super().__init__(self._path.as_uri(), path or str(self._path))
+        self._has_locks = True
+        super().__init__(f"{self._path.as_uri()}?mode=rwc", path or str(self._path))
 
     def prepare(self) -> None:
         if not self._may_create and not os.path.exists(self._path):
             raise TrainmonError(f"{self.label} does not exist")
         check_place(self._path, self.label)
+        self._has_locks = has_locks(self._path.parent)
+        if not self._has_locks:
+            self._uri += "&nolock=1"
+            # Nothing keeps a reader from a half-written page, so one process has the file alone.
+            self._lock = CollectorLock(self._path)
+        if self._lock:
+            self._lock.acquire(self.label)
         # Look before changing anything, even the journal mode: the file may not be ours.
         with self.reading() as connection:
             is_current = schema.is_current(connection, self.label)
@@ -149,8 +161,6 @@ class SqliteFile(_Sqlite):
                 verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
                 if verdict != "ok":
                     raise TrainmonError(f"{self.label} {_DAMAGED}")
-        if self._lock:
-            self._lock.acquire(self.label)
         self._choose_journal()
         if not is_current:
             # A migration rebuilds tables, and dropping the old one must not cascade.
@@ -159,7 +169,7 @@ class SqliteFile(_Sqlite):
                 schema.upgrade(connection, self.label)
             _driver(self._writer).execute("PRAGMA foreign_keys = ON")
         # From here on, no new connection may put an empty file in the place of a deleted one.
-        self._uri += "?mode=rw"
+        self._uri = self._uri.replace("?mode=rwc", "?mode=rw")
         self._files = OpenFiles(self._path)
 
     def check(self) -> None:
@@ -167,7 +177,9 @@ class SqliteFile(_Sqlite):
         try:
             if self._files.is_replaced():
                 raise TrainmonError(f"{self.label} was replaced by another file")
-            if self._is_damaged or not self._files.is_sound(self._connect):
+            with nullcontext() if self._has_locks else self._write_lock:
+                is_sound = self._files.is_sound(self._connect)
+            if self._is_damaged or not is_sound:
                 raise TrainmonError(f"{self.label} {_DAMAGED}")
             self._files.excuse(super().check)
             self._files.remember()
@@ -200,8 +212,11 @@ class SqliteFile(_Sqlite):
         self._lock.acquire(self.label)
         return True
 
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._snapshot() if self._has_locks else self._reading_in_turn()
+
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def _snapshot(self) -> Iterator[Connection]:
         with self._engine.connect() as connection, _transaction(connection, "BEGIN"):
             yield connection
 
@@ -215,7 +230,7 @@ class SqliteFile(_Sqlite):
     def _choose_journal(self) -> None:
         writer = _driver(self._writer)
         # WAL's index is shared memory, which hosts cannot share through a network file system.
-        if is_on_network(self._path):
+        if is_on_network(self._path) or not self._has_locks:
             log.info("%s is on a network file system, so it does without WAL", self.label)
             _set_journal(writer, "delete")
         elif _set_journal(writer, "wal"):

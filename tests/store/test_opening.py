@@ -1,5 +1,7 @@
 """Opening a database: new, current, newer, damaged, someone else's, or by many at once."""
 
+import errno
+import fcntl
 import os
 import sqlite3
 import subprocess
@@ -201,3 +203,46 @@ def test_a_wrong_url_names_the_cause_and_no_password(postgres, url, cause):
     assert cause in message
     assert "hunter2" not in message
     assert "s3cret" not in message
+
+
+def mount(monkeypatch, folder, kind, options):
+    mounts = folder / "mounts"
+    mounts.write_text(f"/dev/sda / ext4 rw 0 0\nserver:/x {folder} {kind} {options} 0 0\n")
+    monkeypatch.setattr(sqlite_file, "MOUNTS", mounts)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "is_refused"),
+    [
+        ("beegfs", "rw", True),
+        ("lustre", "rw,localflock", True),
+        ("nfs", "rw,nolock,local_lock=all", True),
+        ("lustre", "rw,flock", False),
+        ("nfs4", "rw,local_lock=none", False),
+        ("xfs", "rw", False),
+    ],
+)
+def test_another_hosts_claim_stands_unless_a_lock_proves_it_gone(
+    tmp_path, monkeypatch, kind, options, is_refused
+):
+    path = filled(tmp_path / "runs.db")
+    mount(monkeypatch, tmp_path, kind, options)
+    (tmp_path / "runs.db.lock").write_text("pid 77 on another-login-node")
+    if is_refused:
+        assert "pid 77 on another-login-node" in refusal(path, exclusive=True)
+    else:
+        Database.open(str(path), exclusive=True).close()
+
+
+def test_with_no_file_locks_one_process_has_the_database_alone(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "lockf", no_locks)
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    path = tmp_path / "my runs?.db"
+    with closing(Database.open(str(path), exclusive=True)) as database:
+        new_run(database)
+        assert "in use" in refusal(path)
+    with closing(Database.open(str(path))) as database, database.read() as connection:
+        assert connection.scalar(text("SELECT count(*) FROM runs")) == 1
