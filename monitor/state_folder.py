@@ -17,6 +17,8 @@ import psutil
 from monitor.model.errors import TrainmonError
 from monitor.sources.volumes import volume_of
 
+JOB_DATABASE_SUFFIX = ".job.db"
+
 log = logging.getLogger(__name__)
 
 
@@ -52,6 +54,11 @@ def folder(*parts: str) -> Path:
     return path
 
 
+def job_database(job_folder: str) -> str:
+    """Where the monitor of `trainmon run` keeps its one run."""
+    return str(folder("databases") / f"{os.path.basename(job_folder)}{JOB_DATABASE_SUFFIX}")
+
+
 def default_database(paths: Sequence[str]) -> str:
     """The same file for the same paths, so that a restart resumes."""
     absolute = sorted({os.path.abspath(path) for path in paths})
@@ -59,6 +66,13 @@ def default_database(paths: Sequence[str]) -> str:
     digest = hashlib.sha256(json.dumps([absolute, volumes]).encode()).hexdigest()[:12]
     hint = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(absolute[0])).strip("-")[:40]
     return str(folder("databases") / f"{hint or 'runs'}-{digest}.db")
+
+
+def write_json(path: Path, value: object) -> None:
+    """A reader sees the old content or the new, and never a part."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.new")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
 
 
 @contextmanager
