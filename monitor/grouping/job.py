@@ -1,6 +1,6 @@
 """What is known of a job that tells its files from other jobs'."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from posixpath import basename, isabs, join, normpath
 
@@ -98,6 +98,12 @@ class Job(Struct, eq=False):
         self.shelves += absorbed.shelves
         if absorbed.keys or absorbed.origin.step:
             self.annexes += [folder for folder in absorbed.folders if folder not in self.folders]
+
+    def move(self, now_at: Callable[[str], str]) -> None:
+        self.folder, self.annexes = now_at(self.folder), list(map(now_at, self.annexes))
+        self.shelves = [(now_at(folder), key) for folder, key in self.shelves]
+        if self.founder is not None:
+            self.founder.folder = now_at(self.founder.folder)
 
     def writes_to(self, folder: str) -> bool:
         """One of its output folders, which are relative to who knows what, is this one."""

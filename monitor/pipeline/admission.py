@@ -1,6 +1,7 @@
 """From a sighting to something that can be read: what is it, and is it ours."""
 
 import time
+from collections.abc import Callable
 from itertools import islice
 
 from monitor.formats.sniffing import HEAD_BYTES, Unrecognised, sniff, sniff_end
@@ -39,14 +40,16 @@ class Admission:
         registry: RunRegistry,
         placement: Placement,
         skips: Skips,
+        follow_moves: Callable[[list[FollowedFile]], None],
         *,
         at_rest: bool,
     ) -> None:
         self._database, self._follower, self._settings = database, follower, settings
         self._registry, self._placement = registry, placement
-        self._skips, self._at_rest = skips, at_rest
+        self._skips, self._follow_moves, self._at_rest = skips, follow_moves, at_rest
         self.claims = Claims(database, ownership, registry, skips, self._remember)
         self._waiting: dict[str, FileSeen | CheckpointSeen] = {}
+        self._identified: dict[str, FollowedFile] = {}
         self._undecided: dict[str, FileSeen] = {}
         self._refused_at: dict[str, float] = {}
         self._grown_since_refused: dict[str, FileSeen] = {}
@@ -54,7 +57,7 @@ class Admission:
         self._kinds: dict[str, FileKind] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._waiting) or self.claims.is_due
+        return bool(self._waiting or self._identified) or self.claims.is_due
 
     def learn_from(self, earlier: "Admission") -> None:
         """What the files are does not depend on the store, so need not be found out again."""
@@ -68,7 +71,7 @@ class Admission:
 
     def discard(self, path: str) -> None:
         refused = (self._refused_at, self._grown_since_refused)
-        for held in (self._waiting, self._undecided, self._kinds, *refused):
+        for held in (self._waiting, self._identified, self._undecided, self._kinds, *refused):
             held.pop(path, None)
         self.claims.discard(path)
 
@@ -88,6 +91,10 @@ class Admission:
             self._look_at([self._waiting.pop(p) for p in list(islice(self._waiting, AT_ONCE))])
         if self._waiting:
             return []
+        files, self._identified = list(self._identified.values()), {}
+        self._follow_moves(files)
+        for start in range(0, len(files), AT_ONCE):
+            self.claims.add_files(files[start : start + AT_ONCE])
         items = self.claims.take()
         if self._at_rest and not self.claims.is_due:
             self.claims.give_up()
@@ -109,7 +116,6 @@ class Admission:
 
     def _look_at(self, sightings: list[FileSeen | CheckpointSeen]) -> None:
         self._recall_neighbours([seen for seen in sightings if isinstance(seen, FileSeen)])
-        files = []
         for seen in sightings:
             if isinstance(seen, CheckpointSeen):
                 path = seen.checkpoint.path or seen.root
@@ -117,8 +123,7 @@ class Admission:
                 self.claims.add_checkpoint(path, seen, self._registry.home(path, folder))
             elif (file := self._identify(seen)) is not None:
                 self._placement.expect(file)
-                files.append(file)
-        self.claims.add_files(files)
+                self._identified[file.path] = file
 
     def _identify(self, seen: FileSeen) -> FollowedFile | None:
         self._undecided.pop(seen.path, None)

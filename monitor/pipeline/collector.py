@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped, Sighting
-from monitor.model.run import Checkpoint
+from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import Backlog, Item
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.moves import Moves
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import Reader
@@ -72,9 +73,12 @@ class Collector:
             self.registry,
             self._placement,
             self.skips,
+            self._follow_moves,
             at_rest=supervisor.at_rest,
         )
         self.sightings: dict[str, FileSeen | CheckpointSeen] = {}
+        self._follower = follower
+        self._moves = Moves(database, follower, settings, ownership, self.sightings)
         self.files: dict[str, FollowedFile] = {}
         self._files_by_run: dict[int, dict[str, FollowedFile]] = {}
         self._backlog = Backlog()
@@ -123,7 +127,8 @@ class Collector:
     def read_growth(self) -> None:
         grown, self._grown = self._grown, {}
         for file in grown:
-            if self._read(file):
+            may_have_moved = file.path in self._reader.replaced and bool(self.admission)
+            if may_have_moved or self._read(file):
                 self._grown[file] = None
 
     def read_all_but_big_files(self) -> None:
@@ -166,6 +171,20 @@ class Collector:
                 else:
                     self._unsettled = True
                 run.save(writer, is_history=supervisor.is_history(run.id))
+
+    def _follow_moves(self, files: list[FollowedFile]) -> None:
+        """A run is moved in the store, so its old and new folders are then loaded again."""
+        places = self._moves.follow(files)
+        if not places:
+            return
+        for run_id in self.registry.unload(places):
+            self._settled.discard(run_id)
+            for path in self._files_by_run.pop(run_id, {}):
+                self.files.pop(path, None)
+                self.admission.discard(path)
+                if path in self.sightings:
+                    self.admission.add(path, self.sightings[path])
+        self.admission.claims.add_places(places)
 
     def _index(self, ingest: Ingest) -> None:
         for run_id in ingest.absorbed:
@@ -213,10 +232,14 @@ class Collector:
 
     def _read(self, file: FollowedFile) -> bool:
         """Whether more is waiting."""
+        if self.files.get(file.path) is not file:
+            return False  # Its run was unloaded while the file waited.
         run = self.registry.runs.get(file.run_id or 0)
         place = run.place if run else self.registry.home(file.path, file.folder)
         was_unowned = file.path in self._unowned
         more = self._reader.read(file, lambda: self.transaction(place), self.skips)
+        if file.path in self._reader.replaced and run is not None and not run.job.pinned:
+            self.notice(self._follower.look_above(file.path))
         if file.run_id is None and file.source is not None and not was_unowned:
             self._unowned[file.path] = file
             self._unsettled = self.registry.changed = True
@@ -225,7 +248,7 @@ class Collector:
     def _find_owner(self, ingest: Ingest, item: Item) -> None:
         if isinstance(item, FollowedFile):
             ingest.unowned_file(item)
-        elif ingest.checkpoint(item):
+        elif ingest.checkpoint(item) or item.checkpoint.status is CheckpointStatus.DELETED:
             self._unowned.pop(item.checkpoint.path or "", None)
         else:
             self._unowned[item.checkpoint.path or ""] = item

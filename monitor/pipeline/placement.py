@@ -10,6 +10,7 @@ from monitor.grouping.layout import SHARED, STATE_KEY
 from monitor.grouping.loss_fingerprint import LossFingerprint
 from monitor.model.events import Event, Progress, Reading
 from monitor.model.files import CheckpointSeen, FileKind
+from monitor.model.run import CheckpointStatus
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
@@ -62,7 +63,14 @@ class Placement:
         named = self._settings.named_run(seen.checkpoint.path or seen.root)
         if named is not None:
             return self._pinned_run(writer, named)
-        return self._owner_of_artifact(writer, _checkpoint_artifact(seen), seen.root, None)
+        artifact, checkpoint = _checkpoint_artifact(seen), seen.checkpoint
+        if checkpoint.status is not CheckpointStatus.DELETED:
+            return self._owner_of_artifact(writer, artifact, seen.root, None)
+        # It may be gone from here because its run has moved.
+        job = owners.owner_of_artifact(self._jobs, artifact)
+        run = self._registry.runs[job.run_id] if job else None
+        known = run.state.checkpoints.get(checkpoint.name) if run else None
+        return run if known and known.path in (None, checkpoint.path) else None
 
     def is_own_launch(self, file: FollowedFile) -> bool:
         named = self._settings.named_run(file.path)

@@ -33,6 +33,8 @@ class Reader:
     def __init__(self, follower: Follower, *, at_rest: bool) -> None:
         self._follower, self._at_rest = follower, at_rest
         self._failures: dict[str, tuple[Cursor, int]] = {}
+        self.replaced: set[str] = set()
+        """Paths that hold another file now. Each waits a turn, in case the old file has moved."""
         self.bytes_read = 0
         self.pieces_skipped = 0
 
@@ -69,6 +71,13 @@ class Reader:
         if file.path in self._failures:
             limit = CAREFUL_BYTES
         chunk = self._follower.read(file.path, file.cursor, limit)
+        is_replaced = (
+            chunk.rewound and not chunk.rotated and chunk.cursor.inode != file.cursor.inode
+        )
+        if is_replaced and not self._at_rest and file.path not in self.replaced:
+            self.replaced.add(file.path)
+            return True
+        self.replaced.discard(file.path)
         self.bytes_read += len(chunk.data)
         with self._guard(file, chunk.cursor, transaction) as is_safe:
             if is_safe:

@@ -33,8 +33,19 @@ class RunRegistry:
             name = saved.summary.name if saved.summary else saved.key
             self._add(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
         sources = recall.sources(connection, place)
-        self.sources.update((source.path, source) for source in sources)
+        # Of two rows for one path the later counts, and a file that is being read keeps its own.
+        for source in reversed(sources):
+            self.sources.setdefault(source.path, source)
         return sources
+
+    def unload(self, places: set[Place]) -> set[int]:
+        """Returns the ids of the runs that were there. They can be loaded again."""
+        self.places -= places
+        ids = {run.id for run in self.runs.values() if run.place in places}
+        for run_id in ids:
+            self.drop(self.runs[run_id])
+        self.sources = {path: s for path, s in self.sources.items() if s.run_id not in ids}
+        return ids
 
     def home(self, path: str, folder: str) -> Place:
         """Where a run founded by this path would live."""
@@ -64,6 +75,8 @@ class RunRegistry:
 
     def drop(self, run: WatchedRun) -> None:
         del self.runs[run.id]
+        if run.job.pinned:
+            del self.pinned[run.state.name]
         self.jobs.remove(run.job)
         self._names.discard(run.state.name)
 

@@ -121,6 +121,10 @@ class Follower:
         )
         return self._look_now([node.path for node in nodes if not node.dismissed], _SWEEP_SECONDS)
 
+    def look_above(self, path: str) -> list[Sighting]:
+        """List the folders above this file afresh, in case one of them was renamed."""
+        return self._look_now(list(filter(self._tree.get, lineage(path))), _SWEEP_SECONDS)
+
     def take(self) -> list[Sighting]:
         return self._news.take()
 
@@ -140,6 +144,14 @@ class Follower:
 
     def read_whole(self, path: str, limit: int) -> bytes:
         return self._ask(path, limit, lambda: self._tail.read_whole(path, limit))
+
+    def held(self, path: str, cursors: Sequence[Cursor]) -> list[Cursor]:
+        """Those of the cursors that could have been taken from this file."""
+        return self._ask(path, tuple(cursors), lambda: self._tail.held(path, cursors))
+
+    def inode(self, path: str) -> int | None:
+        """None if there is nothing at this path."""
+        return self._ask(path, "inode", lambda: _inode(path))
 
     def is_blocked(self, path: str) -> bool:
         return self._hangs.is_blocked(path)
@@ -198,6 +210,15 @@ class Follower:
         for each in nodes:
             each.due = True
             self._agenda.later(each.path, seconds)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError as error:
+        if error.errno not in ABSENT:
+            raise
+        return None
 
 
 def _free_bytes(path: str) -> int | None:

@@ -15,6 +15,8 @@ from monitor.store.driver import AnyRow, Prepared, insert_row
 from monitor.store.text import plain
 
 _YEAR_9999 = 253_370_764_800
+_REMEMBERED_SECONDS = 90 * 86400
+"""A lifted silence is kept for a while, so that another database's copy cannot bring it back."""
 _ACTIVE_IDS = Prepared(select(silences.c.id).where(silences.c.until > bindparam("now")))
 
 
@@ -34,7 +36,7 @@ def add(
         raise TrainmonError("a silence must end in the future")
     if until >= _YEAR_9999:
         raise TrainmonError("a silence must end before the year 9999")
-    connection.execute(silences.delete().where(silences.c.until <= now))
+    connection.execute(silences.delete().where(silences.c.until <= now - _REMEMBERED_SECONDS))
     row = {"run": plain(run) if run else None, "kind": kind or None, "comment": plain(comment)}
     added = insert_row(connection, silences, {**row, "until": until, "created_at": now})
     return _view(connection.execute(select(silences).where(silences.c.id == added)).one())
@@ -52,8 +54,16 @@ def active_ids(connection: Connection, now: float) -> list[int]:
 
 def delete(connection: Connection, silence_id: int) -> bool:
     """False if there is none of that id."""
-    ending = silences.delete().where(silences.c.id == fit_integer(silence_id))
+    is_it = (silences.c.id == fit_integer(silence_id), silences.c.until > silences.c.created_at)
+    ending = silences.update().where(*is_it).values(until=silences.c.created_at)
     return connection.execute(ending).rowcount > 0
+
+
+def follow_rename(connection: Connection, old: str, new: str, now: float) -> None:
+    """What silenced a run under its old name goes on doing so."""
+    for row in connection.execute(select(silences).where(silences.c.until > now)).all():
+        if _names(row.run, old) and not _names(row.run, new):
+            add(connection, run=new, kind=row.kind, until=row.until, comment=row.comment, now=now)
 
 
 def covers(in_force: Iterable[SilenceView], run_name: str | None, kind: str | None) -> bool:

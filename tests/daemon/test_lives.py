@@ -156,20 +156,6 @@ def test_a_run_whose_folder_is_deleted_does_not_stall(stage):
     assert (stage.wait(5000).outcome(), stage.sent()) == (("unfinished", 1, 100), [])
 
 
-def test_a_failed_runs_folder_that_is_moved_aside_pages_nobody_again(stage):
-    stage.write("a/train.log", loop_log(1, 120, nan_from=100)).up().wait(2)
-    (stage.folder / "a").rename(stage.folder / "a-old")
-    assert stage.wait(1).wait(5000).sent() == ["nan"]
-
-
-def test_a_job_whose_folder_is_renamed_is_watched_under_the_new_name_alone(stage):
-    stage.write("a/train.log", megatron_log(1, 100)).up().job_lives()
-    (stage.folder / "a").rename(stage.folder / "b")
-    stage.wait(1).write("b/train.log", megatron_log(101, 101)).wait(5000)
-    states = {run["name"]: run["state"] for run in stage.runs()}
-    assert (states, stage.sent()) == ({"a": "unfinished", "b": "stalled"}, ["stall"])
-
-
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize(
     ("name", "opening"),

@@ -34,9 +34,9 @@ class Stage:
         return self
 
     def up(self):
-        self._database = Database.open(self._location)
+        self.database = Database.open(self._location)
         target = collecting.Target([str(self.folder)])
-        self._loop = collecting.Collecting(target, Settings(), self._database, Ownership())
+        self._loop = collecting.Collecting(target, Settings(), self.database, Ownership())
         return self.wait(0)
 
     def watch(self, *names):
@@ -45,7 +45,7 @@ class Stage:
 
     def down(self):
         if self._loop is not None:
-            self._database.close()
+            self.database.close()
         self._loop = None
         return self
 
@@ -67,7 +67,7 @@ class Stage:
         return self
 
     def runs(self):
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             return queries.runs(connection, state=None, limit=100, after=None)[0]
 
     def outcome(self):
@@ -79,12 +79,12 @@ class Stage:
             "SELECT c.type, a.kind FROM alert_changes c JOIN alerts a ON a.id = c.alert_id "
             "WHERE c.send ORDER BY c.id"
         )
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             rows = connection.execute(text(query)).all()
         return [kind if change == "alert.firing" else f"{kind} over" for change, kind in rows]
 
     def notes(self):
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             told = connection.scalars(text("SELECT type FROM alert_changes ORDER BY id"))
             return [kind for kind in told if kind.startswith("run.")]
 

@@ -8,7 +8,7 @@ that were overwritten or deleted before we came to them are lost.
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
@@ -68,6 +68,10 @@ class Tail:
             if not content.read(limit, 1):
                 return content.read(0, limit)
         raise Unreadable(f"{path}: larger than the limit of {limit:,} bytes")
+
+    def held(self, path: str, cursors: Iterable[Cursor]) -> list[Cursor]:
+        with self._open(path) as content:
+            return list(filter(content.holds, cursors))
 
     def remember(self, path: str, cursor: Cursor) -> None:
         if not cursor.offset:
