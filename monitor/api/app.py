@@ -1,5 +1,7 @@
 """Puts the routes and the middleware together."""
 
+from collections.abc import Callable
+
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
@@ -29,7 +31,7 @@ COMPRESS_FROM_BYTES = 16 * 1024
 
 
 def create_app(
-    services: Services, *, host: str, token: str | None, public_url: str | None
+    services: Services, *, host: str, token: Callable[[], str | None], public_url: str | None
 ) -> FastAPI:
     app = FastAPI(
         title="trainmon",
@@ -48,7 +50,7 @@ def create_app(
     for module in (runs, logs, alerts, silences, stream, overview, prometheus):
         app.include_router(
             module.router,
-            dependencies=[Depends(bearer)] if token else [],
+            dependencies=[Depends(bearer)] if token() else [],
             responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
         )
     app.include_router(health.router)

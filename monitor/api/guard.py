@@ -3,7 +3,9 @@
 import hashlib
 import hmac
 import ipaddress
+from collections.abc import Callable
 from email.utils import formatdate
+from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -25,11 +27,20 @@ RESPONSE_HEADERS = {
     "cache-control": "no-store",
 }
 
+_NEEDS_TOKEN = "The token is missing or wrong: send `Authorization: Bearer TOKEN`.", "Bearer"
+_OWNER_ONLY = (
+    "This daemon serves only the user who started it. To share it, its owner sets a token "
+    "(--token or TRAINMON_TOKEN), which others send as `Authorization: Bearer TOKEN`.",
+    'Bearer realm="owner"',
+)
+
 
 class Guard:
-    def __init__(self, app: ASGIApp, *, host: str, token: str | None, public_url: str | None):
+    def __init__(
+        self, app: ASGIApp, *, host: str, token: Callable[[], str | None], public_url: str | None
+    ):
         self._app = app
-        self._token_digest = _digest(token.encode(errors="surrogateescape")) if token else None
+        self._token = token
         public = urlsplit(public_url or "")
         self._names = {"localhost", host.lower(), public.hostname}
         self._public_origin = f"{public.scheme}://{public.netloc}".lower()
@@ -43,20 +54,21 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
+        scope["state"]["is_admitted"] = partial(self._is_admitted, scope)
         await (self._refusal(scope) or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if self._token_digest is None and not self._is_own_name(headers.get("host", "localhost")):
+        if not self._token() and not self._is_own_name(headers.get("host", "localhost")):
             detail = "This host name is not known here: set public_url to it, or set a token."
             return JSONResponse({"detail": detail}, 403)
         if _is_public(scope["path"].removeprefix(scope["root_path"])):
             return None
         if self._is_from_another_origin(scope["method"], headers):
             return JSONResponse({"detail": "Pages on other origins may not use this API."}, 403)
-        if not self._has_token(headers):
-            detail = "The token is missing or wrong: send `Authorization: Bearer TOKEN`."
-            return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
+        if not self._is_admitted(scope):
+            detail, challenge = _NEEDS_TOKEN if self._token() else _OWNER_ONLY
+            return JSONResponse({"detail": detail}, 401, {"www-authenticate": challenge})
         # Starlette's limit, which is for bodies of no declared length, would answer in plain text.
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return JSONResponse({"detail": f"A body may have {MAX_BODY_BYTES} bytes."}, 413)
@@ -88,11 +100,14 @@ class Guard:
         hosts = (headers.get(name) for name in ("host", "x-forwarded-host"))
         return origin.partition("://")[2] not in [host.lower() for host in hosts if host]
 
-    def _has_token(self, headers: Headers) -> bool:
-        if self._token_digest is None:
-            return True
+    def _is_admitted(self, scope: Scope) -> bool:
+        headers = Headers(scope=scope)
+        if not (token := self._token()):
+            is_owner: bool = scope["state"]["peer"].is_own_user
+            return is_owner and self._is_own_name(headers.get("host", "localhost"))
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(_digest(given.strip().encode("latin-1")), self._token_digest)
+        wanted = _digest(token.encode(errors="surrogateescape"))
+        matches = hmac.compare_digest(_digest(given.strip().encode("latin-1")), wanted)
         return matches and scheme.lower() == "bearer"
 
 

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Mapping
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from monitor.api import address
 from monitor.api.app import create_app
 from monitor.api.feed import Feed
+from monitor.api.peer import Peer
 from monitor.api.services import Services
 from monitor.model.files import FileSkipped
 from monitor.model.log_pages import LogReader
@@ -29,22 +31,22 @@ class Server:
         host: str = "127.0.0.1",
         port: int | None = None,
         token: str | None = None,
-        healthy: Callable[[], bool] = lambda: True,
+        problems: Callable[[], list[str]] = list,
         stats: Callable[[], Mapping[str, float]] = dict,
         unread: Callable[[], list[FileSkipped]] = list,
         read_log: LogReader | None = None,
         public_url: str | None = None,
     ) -> None:
-        # One read from a file may end in a line break, which no header can.
-        token = token and token.strip()
-        self._listener = address.listen(host, port, loopback_only=not token)
+        self.set_token(token)
+        self._listener = address.listen(host, port, loopback_only=not self._token)
         self.url = address.url_of(self._listener)
         feed = Feed(database)
-        services = Services(database, feed, healthy, stats, unread, read_log)
-        app = create_app(services, host=host, token=token, public_url=public_url)
+        services = Services(database, feed, problems, stats, unread, read_log)
+        app = create_app(services, host=host, token=lambda: self._token, public_url=public_url)
         config = uvicorn.Config(
             app,
             loop="asyncio",
+            http=_ProtocolWithPeer,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -59,6 +61,10 @@ class Server:
             target=self._uvicorn.run, args=([self._listener],), name="api", daemon=True
         )
 
+    def set_token(self, token: str | None) -> None:
+        # A token that was read from a file may end in a line break, which no header can.
+        self._token = token and token.strip()
+
     def start(self) -> None:
         self._thread.start()
 
@@ -70,6 +76,16 @@ class Server:
 
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+
+class _ProtocolWithPeer(H11Protocol):
+    """Gives each request's state the client of its connection, for `Guard` to ask about."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        client, server = (transport.get_extra_info(end) for end in ("peername", "sockname"))
+        # A client that has hung up already has no address, and so no owner.
+        self.app_state = {"peer": Peer((client or ("0.0.0.0", 0))[:2], server[:2])}
 
 
 class _TicklessUvicorn(uvicorn.Server):

@@ -1,7 +1,12 @@
+import http.client
+import os
 import re
+import socket
+from urllib.parse import urlsplit
 
 import pytest
 
+from monitor.api import peer
 from tests.support.served import client_of
 
 TOKEN = "a-token-for-tests"
@@ -44,6 +49,64 @@ def test_the_probe_and_the_dashboards_files_need_none(serve):
         assert (client.get(path).status_code, client.head(path).status_code) == (200, 200)
     assert client.get("/static/%2e%2e/api/v1/runs").status_code == 404
     assert client.get("/anything-else").headers["www-authenticate"] == "Bearer"
+
+
+NOBODY = 65534
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+
+def socket_of(uid, family=socket.AF_INET):
+    own = os.geteuid()
+    os.seteuid(uid)
+    try:
+        return socket.socket(family)
+    finally:
+        os.seteuid(own)
+
+
+def ask_as(uid, server, method, path, **headers):
+    address = urlsplit(server.url)
+    connection = http.client.HTTPConnection(address.netloc)
+    with socket_of(uid) as connection.sock:
+        connection.sock.connect((address.hostname, address.port))
+        connection.request(method, path, headers=headers)
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode()
+
+
+@as_root
+def test_with_no_token_another_user_gets_only_the_probe(serve):
+    server = serve()
+    for method, path in operations(client_of(server)):
+        code, body = ask_as(NOBODY, server, method, path)
+        assert (code, "TRAINMON_TOKEN" in body) == (401, True)
+    assert ask_as(NOBODY, server, "GET", "/healthz")[0] == 200
+    assert ask_as(0, server, "GET", "/api/v1/runs")[0] == 200
+
+    server.set_token(TOKEN)
+    assert ask_as(NOBODY, server, "GET", "/metrics", authorization=f"Bearer {TOKEN}")[0] == 200
+
+
+@pytest.mark.parametrize("has_tables", [True, False], ids=["linux", "macos"])
+@pytest.mark.parametrize(
+    ("host", "dialled"),
+    [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "::ffff:127.0.0.1"), ("::1",) * 2],
+)
+def test_a_socket_is_the_owners_only_while_it_is_open(
+    host, dialled, has_tables, monkeypatch, tmp_path
+):
+    if not has_tables:
+        monkeypatch.setattr(peer, "SOCKET_TABLES", tmp_path)
+    try:
+        listener = socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
+        client = socket.create_connection((dialled, listener.getsockname()[1]))
+    except OSError:
+        pytest.skip("needs IPv6")
+    with listener, client, listener.accept()[0] as served:
+        ends = served.getpeername()[:2], served.getsockname()[:2]
+        assert peer.Peer(*ends).is_own_user
+        client.close()
+        assert not peer.Peer(*ends).is_own_user
 
 
 def test_a_token_need_not_be_ascii(serve):

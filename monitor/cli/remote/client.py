@@ -50,8 +50,9 @@ class Client:
     def delete(self, route: str) -> None:
         self._check(self._request("DELETE", f"api/v1/{route}"))
 
-    def is_healthy(self) -> bool:
-        return self._request("GET", "healthz").is_success
+    def health_problem(self) -> str | None:
+        response = self._request("GET", "healthz")
+        return None if response.is_success else _why(response)
 
     def close(self) -> None:
         self._http.close()
@@ -74,7 +75,8 @@ class Client:
         raise TrainmonError(f"{self.url} answers, but not as trainmon does")
 
     def _check(self, response: httpx.Response) -> None:
-        if response.status_code == httpx.codes.UNAUTHORIZED:
+        is_private = 'realm="owner"' in response.headers.get("www-authenticate", "")
+        if response.status_code == httpx.codes.UNAUTHORIZED and not is_private:
             problem = "refused the token" if self._has_token else "needs a token"
             raise TrainmonError(f"{self.url} {problem}: set --token or TRAINMON_TOKEN")
         if not response.is_success:
