@@ -22,7 +22,8 @@ spec:
           envFrom:
             - secretRef: {name: trainmon}
           livenessProbe:
-            httpGet: {path: /healthz, port: 8765}
+            # Not /healthz, which also fails for a database or a channel that a restart cannot cure.
+            httpGet: {path: /, port: 8765}
             initialDelaySeconds: 60
             timeoutSeconds: 8
           lifecycle:

@@ -16,7 +16,7 @@ from monitor.store.database import Database
 class Services:
     database: Database
     feed: Feed
-    healthy: Callable[[], bool]
+    problems: Callable[[], list[str]]
     stats: Callable[[], Mapping[str, float]]
     unread: Callable[[], list[FileSkipped]]
     read_log: LogReader | None

@@ -35,6 +35,9 @@ LONGEST_WAIT = 2.0
 SHORTEST_SPELL = 0.05
 RETRY_SECONDS = 1.0
 STUCK_SECONDS = 300.0
+BLOCKED_SECONDS = 30.0
+FAILURE_SECONDS = 10.0
+"""A failed turn counts against health for this long, unless everything is read sooner."""
 
 log = logging.getLogger(__name__)
 
@@ -89,16 +92,19 @@ class Collecting:
         self._collector = self._new_collector()
         self._turned = time.monotonic()
         self._retried = self._clock()
-        self._recalled = False
+        self._is_started = self._recalled = False
         self._has_trouble = self._has_ended = False
+        self._failure: tuple[str, float] | None = None
+        self._all_answered = time.monotonic()
         self._job_files = JobFiles(self._follower)
-        self._wanted_paths = target.paths
+        self._wanted_paths, self._wanted_settings = target.paths, settings
         self.before_new_paths: Callable[[Sequence[str]], None] = lambda paths: None
         """Called on the collector's thread, while nothing is being read."""
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until `stop`, or until the job that `trainmon run` started is gone."""
         self._follower.start()
+        self._is_started = True
         self._jobs.start()
         self._keeping.start()
         try:
@@ -120,12 +126,26 @@ class Collecting:
         self._wanted_paths = list(dict.fromkeys(map(os.path.abspath, paths)))
         self._wake.set()
 
+    def set_settings(self, settings: Settings) -> None:
+        """Any thread may call this. The runs are then loaded again, as after a restart."""
+        self._wanted_settings = settings
+        self._wake.set()
+
     def stop(self) -> None:
         self._stopping = True
         self._wake.set()
 
-    def alive(self) -> bool:
-        return self._follower.alive() and time.monotonic() - self._turned < STUCK_SECONDS
+    def problem(self) -> str | None:
+        """Why a line that was written now would not be read and stored."""
+        now, paths = time.monotonic(), [*self._target.paths, *self._collector.files]
+        if now - self._turned >= STUCK_SECONDS or (self._is_started and not self._follower.alive()):
+            return "the reading of logs has stopped"
+        if (blocked := next(filter(self._follower.is_blocked, paths), None)) is None:
+            self._all_answered = now
+        elif now - self._all_answered >= BLOCKED_SECONDS:
+            return f"the file system of {blocked} is not answering"
+        reason, failed_at = self._failure or (None, now)
+        return reason if now - failed_at < FAILURE_SECONDS else None
 
     def follows(self, run_id: int) -> bool:
         """Asks the database, since after a pause our own memory is the last to know."""
@@ -160,11 +180,12 @@ class Collecting:
         except StoreUnavailable as error:
             if not self._has_trouble:
                 log.warning("%s; trying again, and nothing is lost meanwhile", error)
-            self._has_trouble = True
+            self._has_trouble, self._failure = True, (str(error), time.monotonic())
         except TrainmonError:
             raise
         except Exception:
             log.exception("internal error; going on from what was last stored")
+            self._failure = "an internal error stops the reading of logs", time.monotonic()
         else:
             return pause
         time.sleep(RETRY_SECONDS)
@@ -174,6 +195,9 @@ class Collecting:
     def _turn(self) -> float:
         if self._wanted_paths != self._target.paths:
             self._change_paths(self._wanted_paths)
+        if self._wanted_settings is not self._settings:
+            self._settings = self._wanted_settings
+            self._start_over()
         collector, now = self._collector, self._clock()
         collector.notice(self._target.news_in(self._follower.take()))
         if now - self._retried >= RETRY_SECONDS:
@@ -190,6 +214,7 @@ class Collecting:
             self._drop_lost_runs()
             return 0
         self._stop_if_job_is_over()
+        self._failure = None
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)

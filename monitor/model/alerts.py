@@ -28,6 +28,8 @@ class Kind(StrEnum):
     # About the monitor itself, so of no run.
     CHANNEL_FAILED = "channel_failed"
     COLLECTOR_SILENT = "collector_silent"
+    MONITOR_FAILED = "monitor_failed"
+    SETTINGS_REFUSED = "settings_refused"
 
 
 class Severity(StrEnum):

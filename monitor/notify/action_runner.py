@@ -47,22 +47,19 @@ class ActionScope:
 
 
 class ActionRunner(Worker):
-    def __init__(
-        self,
-        database: Database,
-        wanted: Sequence[Action],
-        scope: ActionScope,
-        secrets: Sequence[str],
-    ) -> None:
+    def __init__(self, database: Database, scope: ActionScope) -> None:
         super().__init__("actions")
         self._database = database
-        self._actions = wanted
         self._scope = scope
-        self._secrets = secrets
+        self._actions: Sequence[Action] = ()
+        self._secrets: Sequence[str] = ()
         self._pool = ThreadPoolExecutor(_ALERTS_AT_ONCE, thread_name_prefix="action")
         self._under_way: list[Future[None]] = []
         with database.read() as connection:
             self._last_change_id = queries.last_change_id(connection)
+
+    def configure(self, wanted: Sequence[Action], secrets: Sequence[str]) -> None:
+        self._actions, self._secrets = wanted, secrets
 
     def work(self) -> float | None:
         with self._database.read() as connection:

@@ -9,7 +9,6 @@ from monitor.notify.channels.base import SendError
 from monitor.notify.settings import NotifySettings
 from monitor.notify.transport import Transport
 from monitor.notify.worker import Worker
-from monitor.store.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +18,12 @@ _RETRY_SECONDS = 15.0
 
 class Heartbeat(Worker):
     def __init__(
-        self, database: Database, url: str, settings: NotifySettings, healthy: Callable[[], bool]
+        self, url: str, settings: NotifySettings, problems: Callable[[], list[str]]
     ) -> None:
         super().__init__("heartbeat")
-        self._database = database
         self._url = url
         self._settings = settings
-        self._healthy = healthy
+        self._problems = problems
         self._transport = Transport(settings.ca_file)
         self._loop = asyncio.Runner()
         self._problem: str | None = None
@@ -34,12 +32,8 @@ class Heartbeat(Worker):
         every = self._settings.heartbeat_every
         if self.finishing:
             return None
-        if not self._healthy():
+        if self._problems():
             return min(every, _UNHEALTHY_SECONDS)
-        # This raises while the database is away or locked. No alert can go out then, so only the
-        # missing pings would tell anyone.
-        with self._database.write():
-            pass
         problem = self._loop.run(self._ping())
         if problem and problem != self._problem:
             log.warning("the heartbeat failed: %s", problem)

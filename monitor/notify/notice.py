@@ -1,7 +1,9 @@
 """One alert change, as it waits in the outbox and as a webhook receives it."""
 
 import json
+import time
 from dataclasses import dataclass
+from typing import Literal
 
 from typing_extensions import TypedDict
 
@@ -59,6 +61,34 @@ def make_notice(type: str, at: float, run: RunView | None, alert: AlertView | No
         if len(to_json(notice)) <= _MAX_BYTES:
             break
     return notice
+
+
+def unstored_alert(
+    kind: str, severity: Literal["warning", "critical"], summary: str, advice: str
+) -> AlertView:
+    """An alert that is sent without the database, and so has no id."""
+    return AlertView(
+        id=0,
+        run_id=None,
+        run_name=None,
+        incident_id=0,
+        kind=kind,
+        rule=None,
+        severity=severity,
+        state="firing",
+        attempt=None,
+        step=None,
+        at=None,
+        created_at=utc_text(time.time()),
+        resolved_at=None,
+        acked_at=None,
+        summary=summary,
+        evidence=[],
+        advice=advice,
+        resolution=None,
+        deliveries=[],
+        actions=[],
+    )
 
 
 def to_json(value: object) -> bytes:

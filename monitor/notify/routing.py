@@ -32,10 +32,13 @@ class Route(Section):
     def takes_run(self, name: str) -> bool:
         return not self.runs or any(matches(glob, name) for glob in self.runs)
 
+    def takes_kind(self, kind: str) -> bool:
+        return not self.kinds or kind in self.kinds
+
     def takes(self, alert: AlertView) -> bool:
         name = alert["run_name"]
         return (
             (name is None or self.takes_run(name))
-            and (not self.kinds or alert["kind"] in self.kinds)
+            and self.takes_kind(alert["kind"])
             and (self.min_severity == Severity.WARNING or alert["severity"] == "critical")
         )

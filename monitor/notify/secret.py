@@ -40,6 +40,10 @@ class Secret:
     def __repr__(self) -> str:
         return "***"
 
+    @property
+    def file(self) -> Path | None:
+        return Path(os.path.expanduser(self._text)) if self._source == "file" else None
+
     def reveal(self, what: str) -> str:
         """`what` names the setting in an error."""
         if self._source == "env":

@@ -34,6 +34,8 @@ _LEASE_SECONDS = 3.0
 _RENEW_SECONDS = 0.75
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS = 600.0
+_FAILING_SECONDS = 10.0
+"""A channel counts as failing when no try has worked this long after one that failed."""
 _DEFERRAL_SECONDS = (1.0, 300.0)
 """The shortest and the longest wait before a deferred recipient is tried again."""
 
@@ -48,19 +50,25 @@ class Sender(Worker):
     def __init__(self, database: Database, endpoint: Endpoint, settings: NotifySettings) -> None:
         super().__init__(f"channel {endpoint.name}")
         self._database = database
-        self._endpoint = endpoint
-        self._channel = endpoint.channel
-        self._settings = settings
+        self.configure(endpoint, settings)
+        self._failing_since: float | None = None
         self._id = uuid4().hex
         self._loop = asyncio.Runner()
         self._unrecorded: tuple[_Attempt, SendError | None] | None = None
         self._deferred: dict[str, _Attempt] = {}
         """By id, the messages that some recipients still wait for. They hold up no other."""
 
+    def configure(self, endpoint: Endpoint, settings: NotifySettings) -> None:
+        self._endpoint, self.channel, self._settings = endpoint, endpoint.channel, settings
+
+    def is_failing(self) -> bool:
+        since = self._failing_since
+        return self.is_held_up or bool(since and time.monotonic() - since >= _FAILING_SECONDS)
+
     def register(self, connection: Connection) -> None:
         """Adds the channel to the database if it is new, and clears any earlier back-off."""
         status, _ = self._lock(connection)
-        status.not_before, status.failures = 0.0, 0
+        status.not_before, status.failures, status.failing_since = 0.0, 0, None
         channels.save(connection, status)
 
     def work(self) -> float | None:
@@ -82,7 +90,7 @@ class Sender(Worker):
 
     def idle_seconds(self) -> float:
         """Waking now and then sends reminders, and keeps the channel from being retired."""
-        return min((self._channel.remind_every or _IDLE_SECONDS * 10) / 10, _IDLE_SECONDS)
+        return min((self.channel.remind_every or _IDLE_SECONDS * 10) / 10, _IDLE_SECONDS)
 
     def _run(self) -> None:
         with self._loop:
@@ -97,7 +105,7 @@ class Sender(Worker):
     def _add_channel(self, connection: Connection) -> None:
         present = queries.last_change_id(connection)
         if status := channels.add(connection, self._endpoint.name, present):
-            Dispatcher(connection, self._channel, status, status.seen_at).take_undelivered()
+            Dispatcher(connection, self.channel, status, status.seen_at).take_undelivered()
 
     def _lease_next(self, connection: Connection) -> _Attempt | float | None:
         """Leases the next message, or says how long until there may be one."""
@@ -109,7 +117,8 @@ class Sender(Worker):
         now = _mark_seen(status, channels.clock(connection))
         if status.holder not in (None, self._id) and now < status.held_until:
             return min(status.held_until - now, _RENEW_SECONDS)
-        dispatcher = Dispatcher(connection, self._channel, status, now)
+        self._failing_since = status.failing_since and (self._failing_since or time.monotonic())
+        dispatcher = Dispatcher(connection, self.channel, status, now)
         dispatcher.end_silences()
         attempt: _Attempt | float | None = 0.0
         if not dispatcher.take_changes():
@@ -124,7 +133,7 @@ class Sender(Worker):
     def _choose(
         self, connection: Connection, status: ChannelStatus, pending: list[Delivery], now: float
     ) -> _Attempt | float:
-        if pause := pacing.seconds_until_ready(status, self._channel.RATE, now):
+        if pause := pacing.seconds_until_ready(status, self.channel.RATE, now):
             return min(pause, _IDLE_SECONDS)
         retries = [self._deferred[d.message_id] for d in pending if d.message_id in self._deferred]
         deferred = {delivery.id for retry in retries for delivery in retry.deliveries}
@@ -133,7 +142,7 @@ class Sender(Worker):
             return retry if retry.due <= time.monotonic() else retry.due - time.monotonic()
         if trial := pacing.trial_delivery(pending, status, self._settings.report_after, now):
             return self._attempt(connection, [trial])
-        if not self._channel.GROUPS:
+        if not self.channel.GROUPS:
             return self._attempt(connection, pending[:1])
         wait = 0.0 if self.finishing else self._settings.group_wait
         hold = grouping.seconds_to_hold(connection, pending, wait, now)
@@ -175,15 +184,15 @@ class Sender(Worker):
         status, now = self._lock(connection)
         self._deferred.pop(attempt.envelope.id, None)
         if error is None:
-            pacing.note_try(status, self._channel.RATE, None, now)
+            pacing.note_try(status, self.channel.RATE, None, now)
             outbox.note_try(connection, _ids(attempt.deliveries), State.DELIVERED, now)
             channel_health.note_success(connection, status, now)
         elif isinstance(error, PartlySent) or attempt.envelope.recipients:
-            pacing.note_try(status, self._channel.RATE, None, now)
+            pacing.note_try(status, self.channel.RATE, None, now)
             self._record_partly_sent(connection, attempt, error, now)
             channel_health.note_success(connection, status, now)
         else:
-            pacing.note_try(status, self._channel.RATE, error, now)
+            pacing.note_try(status, self.channel.RATE, error, now)
             self._record_failure(connection, status, attempt, error, now)
         if status.holder == self._id:
             status.holder = None

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from monitor.model.alerts import ChangeType
-from monitor.model.values import utc_text
 from monitor.model.views import AlertView
 from monitor.notify.channels.base import SendError
 from monitor.notify.endpoint import Endpoint, endpoints
-from monitor.notify.notice import TEST, make_notice
+from monitor.notify.notice import TEST, make_notice, unstored_alert
 from monitor.notify.settings import NotifySettings
 
 
@@ -31,7 +30,7 @@ def try_channels(settings: NotifySettings) -> list[Result]:
 async def _try(endpoint: Endpoint) -> Result:
     now = time.time()
     thread = f"msg_{uuid4().hex}"
-    notice = make_notice(ChangeType.FIRING, now, None, _alert(endpoint.name, now))
+    notice = make_notice(ChangeType.FIRING, now, None, _alert(endpoint.name))
     try:
         said = await endpoint.send(endpoint.envelope(thread, thread, [notice]))
         if endpoint.channel.STAYS_OPEN:
@@ -42,26 +41,7 @@ async def _try(endpoint: Endpoint) -> Result:
     return Result(endpoint.name, True, said)
 
 
-def _alert(channel: str, now: float) -> AlertView:
-    return AlertView(
-        id=0,
-        run_id=None,
-        run_name=None,
-        incident_id=0,
-        kind=TEST,
-        rule=None,
-        severity="warning",
-        state="firing",
-        attempt=None,
-        step=None,
-        at=None,
-        created_at=utc_text(now),
-        resolved_at=None,
-        acked_at=None,
-        summary=f"Alerts from {socket.gethostname()} reach the channel {channel}.",
-        evidence=["A real alert shows the log's own lines here."],
-        advice="None: this came from `trainmon test-alert`.",
-        resolution=None,
-        deliveries=[],
-        actions=[],
-    )
+def _alert(channel: str) -> AlertView:
+    summary = f"Alerts from {socket.gethostname()} reach the channel {channel}."
+    alert = unstored_alert(TEST, "warning", summary, "None: this came from `trainmon test-alert`.")
+    return {**alert, "evidence": ["A real alert shows the log's own lines here."]}

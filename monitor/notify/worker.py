@@ -53,6 +53,10 @@ class Worker(ABC):
         return self._deadline < math.inf
 
     @property
+    def is_held_up(self) -> bool:
+        return bool(self._trouble)
+
+    @property
     def time_left(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 

@@ -69,10 +69,16 @@ def test_it_can_be_stopped_before_it_has_come_up(serve):
 
 
 def test_the_probe_follows_the_daemons_health(serve):
-    health = iter([True, False])
-    client = client_of(serve(healthy=lambda: next(health)))
+    problems = []
+    client = client_of(serve(problems=lambda: problems, token="t"))
+    assert client.get("/healthz").status_code == 200
 
-    assert [client.get("/healthz").status_code for _ in range(2)] == [200, 503]
+    problems.append("/home/me/runs.db is full")
+    open_to_all, own = (
+        client.get("/healthz", headers=h) for h in ({}, {"authorization": "Bearer t"})
+    )
+    assert (open_to_all.status_code, own.status_code) == (503, 503)
+    assert ("/home/me" in open_to_all.text, "/home/me" in own.text) == (False, True)
 
 
 def test_openapi_types_the_answers_and_no_page_loads_from_elsewhere(api):

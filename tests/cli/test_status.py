@@ -78,10 +78,10 @@ def test_a_wrong_address_is_explained(trainmon):
 
 
 def test_an_unhealthy_daemon_does_not_pass_for_healthy_runs(trainmon, served):
-    served(healthy=lambda: False)
+    served(problems=lambda: ["its disk is full"])
     done = trainmon("status")
     assert done.returncode == 2
-    assert "is not healthy" in done.stderr
+    assert "its disk is full" in done.stderr
 
 
 def test_watch_waits_for_a_daemon_follows_it_and_puts_the_screen_back(served):

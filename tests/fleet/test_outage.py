@@ -42,7 +42,7 @@ def test_an_outage_loses_nothing_and_is_no_stall(own_postgres, fleet, jobs):
         own_postgres.stop("immediate")
         back_at = time.monotonic() + STALL_AFTER + 1
         eventually(lambda: time.monotonic() > back_at)
-        assert [each.http.get("/healthz").status_code for each in collectors] == [200, 200]
+        assert [each.http.get("/healthz").status_code for each in collectors] == [503, 503]
         own_postgres.start()
         written = steps[-1]
         eventually(lambda: all(stored[-1] > written for stored in fleet.stored_steps().values()))

@@ -49,7 +49,7 @@ class Scene:
         notifier = Notifier(
             self._databases[-1 if elsewhere else 0],
             NotifySettings(channel=channels, **settings),
-            **{"healthy": lambda: True, **(hooks or {})},
+            **(hooks or {}),
         )
         self._notifiers.append(notifier)
         if start:

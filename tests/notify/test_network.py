@@ -1,16 +1,14 @@
 """Proxies, private authorities and the heartbeat."""
 
 import socket
-import sqlite3
 import threading
 import time
-from contextlib import closing
 from email.utils import formatdate
 
 import pytest
 
-from monitor.store import sqlite
-from tests.notify.scene import Scene, hook
+from monitor.notify import sender
+from tests.notify.scene import hook
 from tests.support.daemon import eventually
 from tests.support.receiver import SECRET_PATH, Reply
 
@@ -104,35 +102,35 @@ def test_a_status_counts_even_if_the_body_never_ends(scene, receiver, status, st
     assert scene.wait_for_states(state)[0]["tries"] == 1
 
 
-def test_the_heartbeat_stops_while_no_alert_could_be_stored(
-    tmp_path, receiver, caplog, monkeypatch
-):
-    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
-    with Scene(str(tmp_path / "locked.db")) as scene:
-        notifier = scene.notify(heartbeat_url=receiver.url, start=False)
-        with closing(sqlite3.connect(scene.location)) as other:
-            other.execute("BEGIN IMMEDIATE")
-            notifier.start()
-            eventually(lambda: receiver.requests or "heartbeat is held up" in caplog.text)
-            assert not receiver.requests
-        receiver.wait_for(1)
-
-
 def test_the_heartbeat_goes_only_while_the_daemon_is_healthy(scene, receiver, caplog):
     well, asked = threading.Event(), []
 
-    def healthy():
+    def problems():
         asked.append(well.is_set())
-        return asked[-1]
+        return [] if asked[-1] else ["the disk is full"]
 
     receiver.answer(Reply(500))
-    scene.notify(heartbeat_url=receiver.url, heartbeat_every=0.05, hooks={"healthy": healthy})
+    scene.notify(heartbeat_url=receiver.url, heartbeat_every=0.05, hooks={"problems": problems})
     eventually(lambda: len(asked) >= 3)
     assert not receiver.requests
     well.set()
     assert {(r.method, r.path) for r in receiver.wait_for(3)} == {("GET", SECRET_PATH)}
     well.clear()
     eventually(lambda: asked[-3:] == [False] * 3)
-    assert len(receiver.requests) == asked.count(True)
+    pings = len(receiver.requests)
+    eventually(lambda: asked[-8:] == [False] * 8)
+    assert len(receiver.requests) == pings
     assert "the heartbeat failed: HTTP 500" in caplog.text
     assert SECRET_PATH not in caplog.text
+
+
+def test_it_is_unhealthy_while_no_channel_would_tell_of_a_nan(scene, new_receiver, monkeypatch):
+    monkeypatch.setattr(sender, "_FAILING_SECONDS", 0)
+    first, second, stalls = new_receiver(up=False), new_receiver(up=False), new_receiver()
+    channels = hook(first), hook(second, "second"), hook(stalls, "stalls", kinds=["stall"])
+    notifier = scene.notify(*channels)
+    assert notifier.problems() == []
+    scene.run().fire()
+    assert "no channel" in eventually(notifier.problems)[0]
+    second.up()
+    eventually(lambda: not notifier.problems())

@@ -71,7 +71,7 @@ class _Collector:
         build = _family("build_info", "The version of trainmon.", ["version"])
         build.add_metric([__version__], 1)
         yield build
-        yield _single("healthy", "Whether /healthz would answer 200.", self.services.healthy())
+        yield _single("healthy", "Whether /healthz would answer 200.", not self.services.problems())
         yield _single("open_streams", "Open event streams.", self.services.feed.listener_count)
         for key, value in self.services.stats().items():
             name = re.sub(r"\W", "_", key)

@@ -34,9 +34,9 @@ class Board:
         self._overviews = daemons.ask(self._overview)
         # Its runs would look as they did when it stopped reading.
         daemons.problems += [
-            f"{client.url} is not healthy, so its runs may be out of date: see its log"
+            f"{client.url} is not healthy, so its runs may be out of date: {problem}"
             for client in self._overviews
-            if not client.is_healthy()
+            if (problem := client.health_problem())
         ]
         runs = [run for overview in self._overviews.values() for run in overview["runs"]]
         for each in wanted:

@@ -1,0 +1,72 @@
+"""Keeps trying the database, so that trouble shows before there is an alert to store."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from monitor.model.errors import TrainmonError
+from monitor.store.database import Database
+from monitor.store.errors import StoreUnavailable
+
+CHECK_SECONDS = 2.0
+HUNG_SECONDS = 30.0
+_ADVICE = "Nothing is lost. Find what deleted it; to start afresh, stop trainmon first."
+
+log = logging.getLogger(__name__)
+
+
+class DatabaseCheck:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._problem: str | None = None
+        self._began: float | None = None
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._lost: TrainmonError | None = None
+
+    def start(self, tell: Callable[[str, str], None], on_lost: Callable[[], None]) -> None:
+        """`tell` takes a summary and advice; `on_lost` must make the daemon stop."""
+        self._thread = threading.Thread(
+            target=self._run, args=(tell, on_lost), name="database check", daemon=True
+        )
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread:
+            self._thread.join(CHECK_SECONDS)
+
+    def raise_if_lost(self) -> None:
+        if self._lost:
+            raise self._lost
+
+    def problem(self) -> str | None:
+        if (began := self._began) and time.monotonic() - began >= HUNG_SECONDS:
+            return f"{self._database.label} is not answering"
+        return self._problem
+
+    def _run(self, tell: Callable[[str, str], None], on_lost: Callable[[], None]) -> None:
+        while True:
+            self._began, problem = time.monotonic(), None
+            try:
+                if self._database.restore_if_deleted():
+                    label = self._database.label
+                    log.warning("%s was moved or deleted, and is now restored", label)
+                    tell(f"has restored its database, {label}, which was deleted", _ADVICE)
+                self._database.check()
+            except StoreUnavailable as error:
+                problem = str(error)
+            except TrainmonError as error:
+                self._problem, self._lost = str(error), error
+                on_lost()
+                return
+            except Exception:
+                problem = f"{self._database.label} cannot be checked: an internal error"
+                if problem != self._problem:
+                    log.exception("internal error in the check of the database")
+            if problem and not self._problem:
+                log.warning("%s; no alert can be raised meanwhile", problem)
+            self._began, self._problem = None, problem
+            if self._stopping.wait(CHECK_SECONDS):
+                return
