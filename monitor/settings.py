@@ -29,6 +29,7 @@ from monitor.formats.patterns import UserPattern
 from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
 from monitor.notify.settings import NotifySettings
+from monitor.settings_file import settings_file
 from monitor.sources.jobs.settings import SlurmSettings
 from monitor.sources.keeper.settings import KeeperSettings
 from monitor.sources.settings import FollowSettings
@@ -131,8 +132,8 @@ class Settings(BaseModel):
 
 def load_settings(config: Path | str | None = None, **flags: object) -> Settings:
     """A flag that is None, or an empty list, was not given."""
-    config = config or os.environ.get("TRAINMON_CONFIG")
-    from_file = _read_toml(Path(config)) if config else {}
+    config = settings_file(config)
+    from_file = _read_toml(config) if config else {}
     given = {name: value for name, value in flags.items() if value not in (None, [])}
     variables = _read_variables()
     for shorthand, in_full in _SHORTHANDS.items():
@@ -177,7 +178,7 @@ def _read_variables() -> dict[str, Any]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.expanduser().open("rb") as file:
+        with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise TrainmonError(f"{path}: over 1 MiB, so not a settings file")

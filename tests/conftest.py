@@ -7,3 +7,4 @@ pytest_plugins = ["tests.support.postgres"]
 @pytest.fixture(autouse=True)
 def _private_state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TRAINMON_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))

@@ -16,7 +16,8 @@ from monitor.cli.messages import log_to_stderr
 from monitor.daemon.collecting import Target
 from monitor.daemon.service import run_daemon
 from monitor.model.errors import TrainmonError
-from monitor.settings import NamedRun, load_settings
+from monitor.settings import NamedRun
+from monitor.settings_source import SettingsSource
 from monitor.sources.jobs.relayed import RelayedJob
 
 KEEP_OUTPUT_DAYS = 30
@@ -35,7 +36,8 @@ def watch_job() -> None:
     plan = json.loads(os.environ.pop(relay.PLAN_VARIABLE))
     folder = plan["folder"]
     run = _OnlyRun(name=plan["name"], files=(os.path.join(folder, relay.COPY_STEM),))
-    settings = load_settings(plan["config"], **plan["flags"]).model_copy(update={"run": (run,)})
+    source = SettingsSource(plan["config"], **plan["flags"], run=(run,))
+    settings = source.load()
     clear_old_output(Path(folder).parent)
     job = RelayedJob(socket.socket(fileno=0))
     paths = [folder, *plan["paths"]]
@@ -46,6 +48,7 @@ def watch_job() -> None:
         settings,
         settings.db or state_folder.default_database([folder]),
         target,
+        source=source,
         stop_job=job.cancel,
     )
 

@@ -34,11 +34,11 @@ def watch(
     from monitor.daemon.collecting import Target
     from monitor.daemon.service import run_daemon
     from monitor.model.errors import TrainmonError
-    from monitor.settings import load_settings
+    from monitor.settings_source import SettingsSource
     from monitor.sources.finding.targets import is_there
     from monitor.sources.jobs.slurm import is_installed
 
-    settings = load_settings(
+    source = SettingsSource(
         config,
         db=db,
         host=host,
@@ -49,7 +49,7 @@ def watch(
         stall_after=stall_after,
         poll=poll or None,
     )
-    settings = settings.following_slurm() if slurm else settings
+    settings = source.load().following_slurm() if slurm else source.load()
     if settings.slurm.follow and not is_installed():
         raise TrainmonError("cannot follow SLURM's jobs: squeue is not on the PATH")
     watched = settings.watched(paths, may_be_none=settings.slurm.follow)
@@ -66,7 +66,14 @@ def watch(
 
     location = settings.db or state_folder.default_database(watched or ["/slurm"])
     target = Target([os.path.abspath(path) for path in watched], pid=pid)
-    run_daemon(settings, location, target, on_ready=report)
+    run_daemon(
+        settings,
+        location,
+        target,
+        source=source,
+        paths_for=lambda new: new.watched(paths, may_be_none=new.slurm.follow),
+        on_ready=report,
+    )
 
 
 def serve(
@@ -80,9 +87,7 @@ def serve(
 ) -> None:
     """Serve the API and the dashboard from a database and send its alerts, reading no files."""
     from monitor.daemon.service import run_daemon
-    from monitor.settings import load_settings
+    from monitor.settings_source import SettingsSource
 
-    settings = load_settings(
-        config, host=host, port=port, token=token, webhook=webhook, slack=slack
-    )
-    run_daemon(settings, options.database_for(config, db), None)
+    source = SettingsSource(config, host=host, port=port, token=token, webhook=webhook, slack=slack)
+    run_daemon(source.load(), options.database_for(config, db), None, source=source)

@@ -5,18 +5,21 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
 from monitor import state_folder
 from monitor.api.server import Server
 from monitor.daemon.collecting import Collecting, Target
+from monitor.daemon.database_check import DatabaseCheck
 from monitor.daemon.membership import Membership, open_when_there
 from monitor.daemon.retention import keep_pruning
+from monitor.daemon.settings_watcher import SettingsWatcher
 from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
+from monitor.settings_source import SettingsSource
 
 DRAIN_SECONDS = 10.0
 """How long the last alerts of a job that `trainmon run` started may take to go out."""
@@ -29,10 +32,15 @@ def run_daemon(
     location: str,
     target: Target | None,
     *,
+    source: SettingsSource | None = None,
+    paths_for: Callable[[Settings], Sequence[str]] | None = None,
     stop_job: Callable[[], None] | None = None,
     on_ready: Callable[[str], None] = lambda url: None,
 ) -> None:
-    """Returns after SIGINT or SIGTERM. With no target it only serves and sends."""
+    """Returns after SIGINT or SIGTERM. With no target it only serves and sends.
+
+    Given the `source` of the settings it takes up their changes, and watches their `paths_for`.
+    """
     # A busy collector holds the interpreter this long each time that the API lets go of it.
     sys.setswitchinterval(0.0001)
     stopping = threading.Event()
@@ -44,9 +52,20 @@ def run_daemon(
         watching = " ".join(target.paths) if target else None
         ownership = stack.enter_context(Membership(database, settings, watching))
         collecting = Collecting(target, settings, database, ownership) if target else None
+        check = DatabaseCheck(database)
 
-        def healthy() -> bool:
-            return notifier.alive() and (collecting is None or collecting.alive())
+        def problems() -> list[str]:
+            found = [check.problem(), collecting.problem() if collecting else None]
+            return list(dict.fromkeys(filter(None, found)))
+
+        def take_up(new: Settings) -> None:
+            paths = paths_for(new) if paths_for else None
+            notifier.configure(new.notify)
+            server.set_token(_token_of(new))
+            if collecting:
+                collecting.set_settings(new)
+            if collecting and paths is not None:
+                collecting.set_paths(paths)
 
         def stop(*_: object) -> None:
             stopping.set()
@@ -56,7 +75,7 @@ def run_daemon(
         notifier = Notifier(
             database,
             settings.notify,
-            healthy=healthy,
+            problems=problems,
             stop_job=stop_job,
             follows=collecting.follows if collecting else None,
             job_pid=lambda: target.pid if target else None,
@@ -66,8 +85,8 @@ def run_daemon(
             database,
             host=settings.host,
             port=settings.port,
-            token=settings.token.get_secret_value() if settings.token else None,
-            healthy=healthy,
+            token=_token_of(settings),
+            problems=notifier.problems,
             stats=collecting.stats if collecting else dict,
             unread=collecting.unread if collecting else list,
             read_log=read_log if collecting else None,
@@ -80,6 +99,12 @@ def run_daemon(
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.exit_file else 0)
         server.start()
         stack.callback(server.stop)
+        check.start(notifier.alarm.tell_now, on_lost=stop)
+        stack.callback(check.stop)
+        if source:
+            watcher = SettingsWatcher(source, settings, database, take_up)
+            watcher.start()
+            stack.callback(watcher.stop)
         findable = database.label
         if not database.is_shared:
             findable = os.path.abspath(os.path.expanduser(findable))
@@ -89,11 +114,23 @@ def run_daemon(
             threading.Thread(target=keep_pruning, args=pruning, daemon=True).start()
         stack.callback(stopping.set)
         log.info("serving %s from %s", server.url, database.label)
-        if collecting is None:
-            on_ready(server.url)
-            stopping.wait()
-        else:
-            collecting.run(lambda: on_ready(server.url))
+        with notifier.alarm.telling_of_errors():
+            _wait(collecting, stopping, partial(on_ready, server.url))
+            check.raise_if_lost()
+
+
+def _wait(
+    collecting: Collecting | None, stopping: threading.Event, on_ready: Callable[[], None]
+) -> None:
+    if collecting is None:
+        on_ready()
+        stopping.wait()
+    else:
+        collecting.run(on_ready)
+
+
+def _token_of(settings: Settings) -> str | None:
+    return settings.token.get_secret_value() if settings.token else None
 
 
 def _on_signals(handler: Callable[..., None]) -> None:

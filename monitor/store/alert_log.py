@@ -109,6 +109,7 @@ class AlertLog:
         summary: str,
         advice: str,
         evidence: Sequence[str] = (),
+        send: bool = True,
     ) -> int:
         """Fires an alert about the monitor itself, unless one of that kind and key is firing."""
         if firing := own_alerts(self._connection, kind).get(plain(key)):
@@ -116,7 +117,7 @@ class AlertLog:
         alert = Alert(0, 0, kind, severity, True, summary, advice, tuple(evidence), subject=key)
         values = _columns(alert) | {"attempt": None}
         alert_id = self._insert(announced=True, **values)
-        self._append(ChangeType.FIRING, None, alert_id, send=True)
+        self._append(ChangeType.FIRING, None, alert_id, send=send)
         return alert_id
 
     def resolve_own(self, kind: Kind, key: str, resolution: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import signal
 import sys
 from pathlib import Path
@@ -40,7 +41,8 @@ def demo(
     from monitor.settings import load_settings
 
     settings = load_settings(
-        config,
+        # The default file is left unread, or trying the demo would page the real channels.
+        config or os.environ.get("TRAINMON_CONFIG") or os.devnull,
         host=host,
         port=port,
         token=token,

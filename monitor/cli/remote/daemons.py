@@ -14,6 +14,7 @@ from monitor import state_folder
 from monitor.cli.display.page import Page, styled
 from monitor.cli.remote.client import Client
 from monitor.model.errors import TrainmonError
+from monitor.settings_file import settings_file
 
 Items = dict[Client, list[Any]]
 """Runs, alerts or silences, by the daemon that has them."""
@@ -115,7 +116,7 @@ def print_json(key: str, found: Items) -> None:
 
 def _token_from(flag: str | None, config: Path | None) -> str | None:
     token = flag or os.environ.get("TRAINMON_TOKEN")
-    if token or not (config or os.environ.get("TRAINMON_CONFIG")):
+    if token or not settings_file(config):
         return token
     from monitor.settings import load_settings
 
