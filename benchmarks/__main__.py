@@ -14,6 +14,8 @@ from benchmarks.speed.table import Row, report
 
 MEASURES = {
     "scan": scanning.speed,
+    "formats": scanning.other_formats,
+    "pattern": scanning.pattern,
     "growth": scanning.growth,
     "idle": idle.cpu,
     "latency": latency.at_ease,

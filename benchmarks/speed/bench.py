@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from benchmarks.speed import shapes
 from tests.support.daemon import Daemon
 
 
@@ -66,13 +67,16 @@ class Bench:
     @contextmanager
     def log(self, shape: str, megabytes: int) -> Iterator[MadeLog]:
         size = f"{megabytes * self.scale:g}"
-        path, answers = (self._scratch / f"{shape}-{size}.{end}" for end in ("log", "json"))
+        ending = shapes.SHAPES[shape][1] if shape in shapes.SHAPES else "log"
+        path, answers = (self._scratch / f"{shape}-{size}.{end}" for end in (ending, "json"))
         if not (path.exists() and answers.exists()):
             say(f"making {path.name}")
             answers.unlink(missing_ok=True)
-            answers.write_bytes(
-                _run(sys.executable, self._in_kit("make_log.py"), shape, size, path)
-            )
+            if shape in shapes.SHAPES:
+                answers.write_text(json.dumps(shapes.write(shape, float(size), path)))
+            else:
+                script = self._in_kit("make_log.py")
+                answers.write_bytes(_run(sys.executable, script, shape, size, path))
         try:
             yield MadeLog(path, json.loads(answers.read_bytes()))
         finally:
@@ -83,17 +87,21 @@ class Bench:
         database = ("--db", folder / "trainmon.db")
         return Daemon(command, *arguments, *database, state=folder / "state", env=self.variables)
 
-    @cached_property
-    def mtail(self) -> list[str]:
+    def mtail(self, shape: str = "") -> list[str]:
         """Its command, which listens on loopback only."""
+        program = shape if shape in ("loop", "jsonl") else "training"
+        return [
+            self._mtail_path,
+            *("-address", "127.0.0.1", "-port", "0", "-logtostderr"),
+            *("-progs", str(self._in_kit(f"{program}.mtail"))),
+        ]
+
+    @cached_property
+    def _mtail_path(self) -> str:
         program = shutil.which(self._mtail or "mtail")
         if self._mtail and not program:
             raise BenchError(f"{self._mtail}: no such program")
-        return [
-            program or self._unpack_mtail(),
-            *("-address", "127.0.0.1", "-port", "0", "-logtostderr"),
-            *("-progs", str(self._in_kit("training.mtail"))),
-        ]
+        return program or self._unpack_mtail()
 
     def _unpack_mtail(self) -> str:
         """Installing the package would start its service."""

@@ -36,7 +36,7 @@ def cpu(bench: Bench) -> list[Row]:
         watching = bench.daemon("watch", root, "--webhook", receiver.url, folder=folder)
         daemon = stack.enter_context(watching)
         polling = (*EACH_SECOND, "-logs", str(root / "*" / "train.log"))
-        mtail = stack.enter_context(_process(bench, [*bench.mtail, *polling], subprocess.DEVNULL))
+        mtail = stack.enter_context(_process(bench, [*bench.mtail(), *polling], subprocess.DEVNULL))
         wait_until_running(daemon, count)
         say(f"idling with {count:,} logs")
         time.sleep(SETTLING_SECONDS)

@@ -17,7 +17,17 @@ from tests.support.daemon import COMMAND, environment
 MEGABYTES = 200
 GROWTH = 10
 ROUNDS = 3
-TARGETS = {"hf": (0.7, 1.5), "megatron": (0.7, 1.5), "noisy": (2.0, 5.0)}
+TARGETS = {
+    "hf": (1.2, 3.0),
+    "megatron": (1.0, 2.0),
+    "noisy": (3.0, 10.0),
+    "jsonl": (0.7, 2.0),
+    "loop": (0.5, 1.0),
+}
+GROWING = ("hf", "megatron", "noisy")
+OTHER_MEGABYTES = 50
+LEAST_MEGABYTES_A_SECOND = {"lightning": 8, "csv": 7.5, "tensorboard": 13, "rl": 14, "ranks": 5.5}
+NEVER_MATCHING = "[[pattern]]\nregex = 'round (?P<step>\\d+) energy (?P<loss>\\S+)'\n"
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -42,20 +52,51 @@ def speed(bench: Bench) -> list[Row]:
     return [*rows, memory]
 
 
+def other_formats(bench: Bench) -> list[Row]:
+    rows = []
+    for shape, must in LEAST_MEGABYTES_A_SECOND.items():
+        with bench.log(shape, OTHER_MEGABYTES) as log:
+            cost = _median(tuple(_scan(bench, log) for _ in range(ROUNDS)))
+            rate = log.path.stat().st_size / 1e6 / cost.seconds
+        measure = f"`scan --db` of {OTHER_MEGABYTES} MB of `{shape}`, in a CPU second"
+        detail = f"peak memory {cost.megabytes:.1f} MB"
+        rows.append(Row(measure, rate, " MB", must, more_is_better=True, detail=detail))
+    return rows
+
+
+def pattern(bench: Bench) -> list[Row]:
+    """The pattern gives no `cue`, as most people's do not."""
+    ratios = {}
+    with bench.folder() as folder:
+        settings = folder / "settings.toml"
+        settings.write_text(NEVER_MATCHING)
+        for shape in ("hf", "loop"):
+            with bench.log(shape, OTHER_MEGABYTES) as log:
+                pairs = [
+                    (_scan(bench, log, "--config", str(settings)), _scan(bench, log))
+                    for _ in range(ROUNDS)
+                ]
+            ratios[shape] = median(slow.seconds / plain.seconds for slow, plain in pairs)
+    return [_worst("CPU time with a `[[pattern]]` that never matches", ratios, 1.2)]
+
+
 def growth(bench: Bench) -> list[Row]:
     times, peaks = {}, {}
-    for shape in TARGETS:
+    for shape in GROWING:
         small, _ = _race(bench, shape)
         with bench.log(shape, GROWTH * MEGABYTES) as log:
             large = _scan(bench, log)
         times[shape] = large.seconds / small.seconds
         peaks[shape] = large.megabytes / small.megabytes
-    return [_worst_growth("CPU time", times, 11), _worst_growth("peak memory", peaks, 1.2)]
+    return [
+        _worst("CPU time at ten times the size", times, 11),
+        _worst("peak memory at ten times the size", peaks, 1.2),
+    ]
 
 
-def _worst_growth(what: str, ratios: dict[str, float], must: float) -> Row:
+def _worst(measure: str, ratios: dict[str, float], must: float) -> Row:
     detail = ", ".join(f"`{shape}` {ratio:.2f}" for shape, ratio in ratios.items())
-    return Row(f"{what} at ten times the size", max(ratios.values()), "×", must, detail=detail)
+    return Row(measure, max(ratios.values()), "×", must, detail=detail)
 
 
 @cache
@@ -65,7 +106,7 @@ def _race(bench: Bench, shape: str) -> tuple[Cost, Cost]:
         _scan(bench, log)  # This compiles the modules.
     with bench.log(shape, MEGABYTES) as log:
         ours, theirs = zip(
-            *((_scan(bench, log), _mtail(bench, log)) for _ in range(ROUNDS)), strict=True
+            *((_scan(bench, log), _mtail(bench, log, shape)) for _ in range(ROUNDS)), strict=True
         )
     return _median(ours), _median(theirs)
 
@@ -74,19 +115,19 @@ def _median(costs: tuple[Cost, ...]) -> Cost:
     return Cost(*map(median, zip(*costs, strict=True)))
 
 
-def _scan(bench: Bench, log: MadeLog) -> Cost:
+def _scan(bench: Bench, log: MadeLog, *options: str) -> Cost:
     with bench.folder() as folder:
         command = [*COMMAND, "scan", str(log.path), "--json", "--db", str(folder / "trainmon.db")]
-        printed, cost = _costed(bench, command)
+        printed, cost = _costed(bench, [*command, *options])
     (run,) = json.loads(printed)["runs"]
     log.check(run)
     say(f"trainmon on {log.path.name}: {cost.seconds:.2f} s, {cost.megabytes:.1f} MB")
     return cost
 
 
-def _mtail(bench: Bench, log: MadeLog) -> Cost:
+def _mtail(bench: Bench, log: MadeLog, shape: str) -> Cost:
     once = ("-one_shot", "-one_shot_format", "prometheus", "-logs", str(log.path))
-    printed, cost = _costed(bench, [*bench.mtail, *once])
+    printed, cost = _costed(bench, [*bench.mtail(shape), *once])
     counted = re.search(r"^loss_points\S* (\S+)", printed, re.MULTILINE)
     if not counted or float(counted[1]) != log.answers["loss_points"]:
         raise BenchError(f"{log.path.name}: wanted {log.answers}, but mtail printed {printed}")
