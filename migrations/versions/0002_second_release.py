@@ -12,6 +12,8 @@ down_revision = "0001"
 def upgrade() -> None:
     from state_0001 import convert_saved_state
 
+    op.add_column("records", sa.Column("log_offset", sa.BigInteger()))
+    op.add_column("records", sa.Column("template", sa.Integer()))
     op.add_column("checkpoints", sa.Column("nan_in", sa.Text()))
     for table, flag in (("checkpoints", "spoiled"), ("alerts", "quiet")):
         column = sa.Column(flag, sa.Boolean(), nullable=False, server_default=sa.false())

@@ -78,7 +78,7 @@ class LiveSupervisor(Supervisor):
         return not self.started_the_job and super().is_history(run_id)
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
-        wall, ledger = time.time(), run.memory.tracker.ledgers[-1]
+        wall, notes = time.time(), run.memory.tracker.attempts[-1]
         newest = _last_written(files)
         if (earlier := self._moves.origin(files)) is not None:
             # Its trouble was told under its old name. A job that lives revives it with a step.
@@ -93,15 +93,15 @@ class LiveSupervisor(Supervisor):
             run.announce_history = True
             run.is_newborn = self.is_history(run.id) and all(file.is_new for file in files)
         now, known = self._clock(), self._watches.get(run.id)
-        moved = now - max(0.0, wall - (ledger.progress_written or newest))
+        moved = now - max(0.0, wall - (notes.progress_written or newest))
         if run.state.phase is not None:
             moved = now - max(0.0, wall - newest)
         watch = self._watches[run.id] = known or Watch(moved)
         watch.moved = max(watch.moved, moved)
         # The time of an error in a file with no steps is unknown, so its grace starts now.
-        lane = run.memory.tracker.lanes.get(ledger.failure_source or 0)
-        if run.state.attempt.failure and watch.failed is None and lane and lane.has_steps:
-            watch.failed = now - max(0.0, wall - ledger.failure_written)
+        file = run.memory.tracker.files.get(notes.ending.failure_source or 0)
+        if run.state.attempt.failure and watch.failed is None and file and file.has_steps:
+            watch.failed = now - max(0.0, wall - notes.ending.failure_written)
 
     def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt

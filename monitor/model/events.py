@@ -7,7 +7,7 @@ that a counter stands for, the attempt, and whether another file said the same.
 from collections.abc import Sequence
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from monitor.model.config import RunConfig
 
@@ -109,6 +109,15 @@ class Batch(Event, kw_only=True):
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def part(self, start: int, stop: int) -> "Batch":
+        if stop - start == len(self):
+            return self
+        cut = slice(start, stop)
+        columns = ("lines", "offsets", "counters", "epochs", "times", "elapsed", "step_seconds")
+        parts = {name: column[cut] for name in columns if (column := getattr(self, name))}
+        metrics = {name: column[cut] for name, column in self.metrics.items()}
+        return structs.replace(self, metrics=metrics, **parts)
 
 
 class Retraction(Event):

@@ -47,6 +47,19 @@ class Checkpoint(Struct, frozen=True):
     """It is complete, but training should not resume from it."""
 
 
+class AttemptTimes(Struct, omit_defaults=True):
+    """In log time, as far as the log's lines have timestamps."""
+
+    began: float | None = None
+    first_step: float | None = None
+    last_step: float | None = None
+    ended: float | None = None
+    """The time of its last line so far."""
+
+    def see(self, at: float) -> None:
+        self.began, self.ended = self.began or at, max(self.ended or at, at)
+
+
 class Attempt(Struct):
     """One launch of a job."""
 
@@ -66,6 +79,15 @@ class Attempt(Struct):
     """The id of a job that is queued to go on from it, which after a requeue is its own."""
     checkpoint: str | None = None
     """The one that it tried to resume from, as its log writes the path."""
+    failures: list[Failure] = []
+    """The headline and origin of each error of its death, kept for the last few attempts."""
+    stopped_early: bool = False
+    """It said that it would stop on a signal or a timer, so its clean exit is no finish."""
+    times: AttemptTimes = field(default_factory=AttemptTimes)
+    dataset: str | None = None
+    """The training data that was named when it took its first step."""
+    epoch_steps: int | None = None
+    """The length of an epoch, where a counter starts again with each."""
 
 
 class TimeSpent(Struct):

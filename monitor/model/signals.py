@@ -1,9 +1,9 @@
 """What tracking tells the detectors: each fact once, in the run's own order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from monitor.model.events import Failure, Phase
 from monitor.model.run import Checkpoint
@@ -35,6 +35,9 @@ class Record(Struct, gc=False):
     """Where the bar stood when a counted record was printed, so it can be counted again."""
     line: str = ""
     """Not stored, so empty in a replay."""
+    offset: int | None = None
+    """Where its line begins in its file, in bytes."""
+    template: int = 0
 
 
 class Tick(Struct, gc=False):
@@ -50,7 +53,7 @@ class Tick(Struct, gc=False):
 
 
 class Rows(Struct):
-    """Readings that have the same metrics, as columns in the order of their steps."""
+    """Records that have the same metrics, as columns. Their steps rise, or are all None."""
 
     metrics: dict[str, Sequence[float]]
     steps: Sequence[int | None]
@@ -58,6 +61,21 @@ class Rows(Struct):
     at: Sequence[float | None] | None = None
     lines: Sequence[str] | None = None
     """The lines may be made on demand, since only evidence needs them."""
+    attempt: int = 1
+    source_id: int = 0
+    step_seconds: Sequence[float | None] | None = None
+    bar_steps: Sequence[int | None] | None = None
+    offsets: Sequence[int | None] | None = None
+    template: int = 0
+
+    def part(self, start: int, stop: int, names: Iterable[str]) -> "Rows":
+        cut = slice(start, stop)
+        if stop - start == len(self.steps):
+            return structs.replace(self, metrics={name: self.metrics[name] for name in names})
+        columns = ("steps", "at", "lines", "step_seconds", "bar_steps", "offsets")
+        parts = {name: column[cut] for name in columns if (column := getattr(self, name))}
+        metrics = {name: self.metrics[name][cut] for name in names}
+        return structs.replace(self, metrics=metrics, **parts)
 
 
 class Ticks(Struct):
@@ -116,7 +134,17 @@ class CheckpointChanged(Struct):
 
 
 Signal = (
-    Record | Tick | Skip | Began | Miscounted | Failed | Survived | Finished | CheckpointChanged
+    Rows
+    | Ticks
+    | Record
+    | Tick
+    | Skip
+    | Began
+    | Miscounted
+    | Failed
+    | Survived
+    | Finished
+    | CheckpointChanged
 )
 
 

@@ -1,30 +1,33 @@
 """A run's past, read back from the store, since its logs may be gone."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
+from typing import cast
 
 from sqlalchemy import Connection
 
-from monitor.model.events import Failure
+from monitor.model.columns import as_rows
+from monitor.model.events import Cause, Failure
 from monitor.model.run import Attempt, RunState, Status
 from monitor.model.signals import Began, Record, Signal, Skip
 from monitor.model.stored import EventKind, RunEvent, SavedRun
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
 from monitor.store import recall
-from monitor.tracking.state import Authority, Lane, Ledger, Stint, TrackerState
+from monitor.tracking.logging_interval import add_evidence
+from monitor.tracking.state import AttemptState, ConfigSource, FileAttempt, FileState, TrackerState
 
 BATCH = 1000
 
 
-def signals(connection: Connection, run_id: int, attempts: int) -> Iterator[list[Signal]]:
+def signals(connection: Connection, run_id: int, attempts: int) -> Iterator[Sequence[Signal]]:
     """What the detectors that judge values were told, in the run's own order."""
     events = recall.events(connection, run_id)
     skips = [_skip(event) for event in events if event.kind is EventKind.OVERFLOW]
     for attempt in range(1, attempts + 1):
         if attempt > 1:
             yield [Began(attempt)]
-        records = chain.from_iterable(recall.records(connection, run_id, attempt))
+        records = chain.from_iterable(recall.records(connection, run_id, attempt, keep_nan=True))
         yield from _batches(_interleave([s for s in skips if s.attempt == attempt], records))
 
 
@@ -34,26 +37,28 @@ def rebuild(connection: Connection, saved: SavedRun) -> TrackerState:
     if summary is None:
         return TrackerState(RunState(saved.key))
     attempts = [Attempt(number, trained=True) for number in range(1, summary.attempt + 1)]
-    newest, ledgers = attempts[-1], [Ledger() for _ in attempts]
-    newest.step = ledgers[-1].stated_step = summary.step
+    newest, notes = attempts[-1], [AttemptState() for _ in attempts]
+    newest.step = notes[-1].stated_step = summary.step
     newest.total_steps, newest.trained = summary.total_steps, summary.status is not Status.STARTING
     newest.finished = summary.status is Status.FINISHED
-    if summary.cause is not None:
-        newest.failure, newest.failure_step = Failure(summary.cause), summary.step
+    if cause := Cause.CANCELLED if summary.status is Status.CANCELLED else summary.cause:
+        newest.failure, newest.failure_step = Failure(cause), summary.step
     run = RunState(summary.name, attempts, summary.config, {}, summary.overflows)
     run.loss_scale, run.time_spent = summary.loss_scale, summary.time_spent
-    state = TrackerState(run, ledgers)
-    state.configs[Authority.LOG] = summary.config
+    state = TrackerState(run, notes)
+    state.configs[ConfigSource.LOG] = summary.config
     for source in recall.sources(connection, saved.place):
         if source.run_id == saved.id:
-            stint = Stint(newest.number, used=newest.trained)
-            state.lanes[source.id] = Lane(source.id, source.kind, saved.key, newest.number, stint)
-    cadence, counter = ledgers[-1].cadence, ledgers[-1].counter
+            current = FileAttempt(newest.number, used=newest.trained)
+            file = FileState(source.id, source.kind, saved.key, newest.number, current)
+            state.files[source.id] = file
+    dict_steps = notes[-1].dict_steps
     for record in chain.from_iterable(recall.records(connection, saved.id, newest.number)):
-        state.frontier.admit(record)
-        if LOSS in record.metrics and record.step is not None:
-            cadence.note(cadence.stated, record.step)
-            counter.step, counter.epoch = record.step, record.metrics.get(EPOCH)
+        if record.step is not None:
+            state.judged.last |= dict.fromkeys(record.metrics, record.step)
+            if LOSS in record.metrics:
+                add_evidence(notes[-1].interval.loss_steps, record.step)
+                dict_steps.step, dict_steps.epoch = record.step, record.metrics.get(EPOCH)
     return state
 
 
@@ -83,7 +88,9 @@ def _position(signal: Record | Skip) -> float:
     return -1 if isinstance(signal, Skip) else float("inf")
 
 
-def _batches(stream: Iterator[Record | Skip]) -> Iterator[list[Signal]]:
+def _batches(stream: Iterator[Record | Skip]) -> Iterator[Sequence[Signal]]:
     for kind, stretch in groupby(stream, key=type):
-        while batch := list[Signal](islice(stretch, BATCH if kind is Record else 1)):
-            yield batch
+        if kind is Skip:
+            yield from ([skip] for skip in cast(Iterator[Skip], stretch))
+        while records := list(islice(cast(Iterator[Record], stretch), BATCH)):
+            yield list(as_rows(records))

@@ -12,7 +12,7 @@ from monitor.grouping import layout, leftovers, resumes
 from monitor.grouping.mergers import mergers
 from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
-from monitor.model.readings import unbatched
+from monitor.model.readings import batched, unbatched
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.placement import Placement
@@ -54,14 +54,14 @@ class Ingest:
         overwritten: bool = False,
     ) -> None:
         source = self._source(file)
-        events = unbatched(events)
+        as_read, events = events, unbatched(events)
         run = self._run_of(file, events)
         if run is not None:
             self._learn(run, file, events)
         if file in self.read_again:
             return
         if run is not None:
-            self._feed(run, file, events, written, overwritten)
+            self._feed(run, file, as_read, written, overwritten)
         if run is not None and events:
             self.writer.mark_moved(run.id, written)
         for event in events:
@@ -138,16 +138,19 @@ class Ingest:
     ) -> None:
         tracker, source_id, live = run.tracker, self._source(file).id, not file.is_backlog
         if file.is_outdated and not live:
-            first_loss_step = next(iter(tracker.state.ledgers[-1].cadence.stated), None)
-            events = leftovers.history_in(run.state, first_loss_step, events)
+            first_loss_step = next(iter(tracker.state.attempts[-1].interval.loss_steps), None)
+            events = leftovers.history_in(run.state, first_loss_step, unbatched(events))
+        events = list(batched(events))
         if file.kind is FileKind.DOCUMENT:
-            tracker.feed_document(source_id, events, written, live=live)
+            updates = tracker.feed_document(source_id, events, written, live=live)
+            run.apply(updates, self.connection, self.writer)
             return
         if overwritten:
             tracker.rewind(source_id, written)
         elif run.memory.end is not None and live:
             tracker.revive(events, written)
-        tracker.feed(source_id, events, written, live=live)
+        updates = tracker.feed(source_id, events, written, live=live)
+        run.apply(updates, self.connection, self.writer)
 
     def _learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> None:
         """Notes what the events show of which job this is, and merges runs that prove to be one."""
@@ -221,7 +224,7 @@ class Ingest:
 
 def _is_left_over(run: WatchedRun, events: Sequence[Event], written: float) -> bool:
     state = run.memory.tracker
-    progress = state.ledgers[-1].progress_written
+    progress = state.attempts[-1].progress_written
     if progress is None or not state.has_console():
         return False
     age, ran_for = progress - written, state.pace.seconds

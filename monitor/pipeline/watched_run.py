@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -12,10 +12,11 @@ from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.tuning import Tuning
 from monitor.grouping.job import Job
 from monitor.model.alerts import Alert, ChangeType, Kind
+from monitor.model.events import Cause
 from monitor.model.files import Note
 from monitor.model.run import RunState, Status
 from monitor.model.secrets import mask
-from monitor.model.signals import Signal
+from monitor.model.signals import Record, Rows, Signal, Tick, Ticks
 from monitor.model.state import Parts, pack, unpack
 from monitor.model.stored import Place, RunSummary, SavedRun
 from monitor.pipeline import history
@@ -23,12 +24,14 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
 from monitor.tracking import overview
+from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
+from monitor.tracking.update import Update
 
 # Raise a version when that state changes its meaning, and convert the old state in a migration.
 GROUPING_VERSION = 1
-TRACKER_VERSION = 1
+TRACKER_VERSION = 2
 RUN_VERSION = 1
 
 REBUILT = Note(
@@ -66,7 +69,9 @@ class WatchedRun:
     ) -> None:
         self.place, self.memory, self.tuning, self.detectors = place, memory, tuning, detectors
         self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker.run
-        self.tracker = Tracker(memory.tracker, self._observe)
+        self.tracker = Tracker(memory.tracker)
+        self._unstored: list[Update] = []
+        self._has_moved = False
         self.announce_history = False
         """The next save sends what was found at start-up and is still firing."""
         self.is_newborn = False
@@ -104,6 +109,11 @@ class WatchedRun:
     def status(self) -> Status:
         attempt, end = self.state.attempt, self.memory.end
         crashed = any(alert.firing and alert.kind is Kind.CRASH for alert in self.detectors.alerts)
+        cause = attempt.failure and attempt.failure.cause
+        if cause is Cause.CANCELLED:
+            return Status.FINISHED if attempt.finished else Status.CANCELLED
+        if attempt.successor is not None and cause in (None, *ROUTINE) and not attempt.finished:
+            return Status.STARTING
         if attempt.failure and (end or attempt.failure.final or crashed):
             return Status.FAILED
         if attempt.finished:
@@ -112,7 +122,7 @@ class WatchedRun:
             return Status.UNFINISHED
         if self.is_firing(Kind.STALL):
             return Status.STALLED
-        under_way = attempt.trained or attempt.step or self.memory.tracker.ledgers[-1].overflows
+        under_way = attempt.trained or attempt.step or self.memory.tracker.attempts[-1].overflows
         return Status.RUNNING if under_way else Status.STARTING
 
     def is_firing(self, kind: Kind) -> bool:
@@ -126,8 +136,8 @@ class WatchedRun:
         self.tracker.settle({source.id: source.recent_lines for source in sources})
 
     def conclude(self, end: End) -> None:
-        self.tracker.abandon_saves()
-        self.tracker.flush()
+        self.tracker.conclude()
+        self._judge(self.tracker.take())
         self.memory.end = end
         self.detectors.conclude(self.state)
 
@@ -137,22 +147,48 @@ class WatchedRun:
             self.tuning, recall.alerts(connection, self.id), self.detectors.dump()
         )
 
+    def apply(self, updates: Iterable[Update], connection: Connection, writer: Writer) -> None:
+        """The detectors get each update at once. Storing waits, unless a replay needs the rows."""
+        for update in updates:
+            self._judge(update)
+            if update.replay:
+                self._store(connection, writer)
+
     def store_findings(self, connection: Connection, writer: Writer) -> bool:
-        """Writes what the tracker has made since the last call. Whether the run moved."""
-        made = self.tracker.take()
-        writer.add_records(self.id, made.records)
-        writer.add_events(self.id, made.events)
-        writer.save_checkpoints(self.id, list(made.checkpoints.values()))
-        for number in sorted(made.recount):
-            made.replay |= writer.recount(self.id, number, self.tracker.dicts.recounter(number))
-            self.tracker.dicts.recounted(number)
-        if made.sift:
-            writer.rewrite_records(self.id, self.tracker.tellers.without_copies)
-        if made.stepped:
+        """Writes what the tracker has made since the last call. Returns whether the run moved."""
+        self._judge(self.tracker.take())
+        self._store(connection, writer)
+        has_moved, self._has_moved = self._has_moved, False
+        return has_moved
+
+    def _judge(self, update: Update) -> None:
+        if update.signals:
+            self.detectors.observe(_unrolled(update.signals), self.state)
+        if update.stepped:
             self.memory.end = None
-        if made.replay:
+        self._has_moved |= update.stepped or update.moved
+        self._unstored.append(update)
+
+    def _store(self, connection: Connection, writer: Writer) -> None:
+        updates, self._unstored = self._unstored, []
+        rows: list[Rows] = []
+        for update in updates:
+            rows += update.rows
+            for correction in update.corrections:
+                writer.add_rows(self.id, rows)
+                rows = []
+                writer.rewrite_records(self.id, correction.edit, correction.source_id)
+        writer.add_rows(self.id, rows)
+        writer.add_events(self.id, [event for update in updates for event in update.events])
+        writer.save_checkpoints(self.id, [c for u in updates for c in u.checkpoints.values()])
+        for attempt, step in (item for update in updates for item in update.resumed_from.items()):
+            writer.note_resume(self.id, attempt, step)
+        replay, dicts = any(update.replay for update in updates), self.tracker.dicts
+        for attempt in sorted({attempt for update in updates for attempt in update.recount}):
+            replay |= writer.recount(self.id, attempt, dicts.begin_recount(attempt))
+            dicts.end_recount(attempt)
+        if replay:
             self._replay(connection)
-        return made.moved or made.stepped
 
     def save(self, writer: Writer, *, is_history: bool) -> None:
         summary = self._summary()
@@ -182,10 +218,8 @@ class WatchedRun:
         signals = self.tracker.retrace(
             history.signals(connection, self.id, len(self.state.attempts))
         )
-        self.detectors.replay(signals, self.state, concluded=self.memory.end is not None)
-
-    def _observe(self, signals: Sequence[Signal]) -> None:
-        self.detectors.observe(signals, self.state)
+        concluded = self.memory.end is not None
+        self.detectors.replay(map(_unrolled, signals), self.state, concluded=concluded)
 
     def _dump(self) -> str:
         # Checkpoints have their own table, and would make this text grow with the run.
@@ -223,6 +257,23 @@ class WatchedRun:
             time_spent=overview.time_spent(state, self.detectors.stalled_seconds()),
             notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
         )
+
+
+def _unrolled(signals: Sequence[Signal]) -> list[Signal]:
+    out: list[Signal] = []
+    for s in signals:
+        if isinstance(s, Rows):
+            for i, step in enumerate(s.steps):
+                m = {name: column[i] for name, column in s.metrics.items()}
+                at, line = s.at[i] if s.at else None, s.lines[i] if s.lines else ""
+                out.append(Record(m, step, s.attempt, s.source_id, s.fidelity, at, line=line))
+        elif isinstance(s, Ticks):
+            for i, step in enumerate(s.step):
+                at, line = s.at[i] if s.at else None, s.lines[i] if s.lines else ""
+                out.append(Tick(step, s.steps[i], s.seconds[i], s.pause, at, line))
+        else:
+            out.append(s)
+    return out
 
 
 def _parts(text: str) -> Parts:

@@ -1,42 +1,51 @@
-"""Turns records into columns, so that storing them takes few Python steps for each."""
+"""Gathers like rows into long columns, so that storing them takes few Python steps for each."""
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, compress, repeat
 from math import floor, isfinite
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
-from monitor.model.signals import Record
+from monitor.model.signals import Rows
 from monitor.model.values import COMMON_METRICS, MAX_STEP, json_number
 from monitor.store.metrics import PACE
 from monitor.store.points import RANKS_PER_ATTEMPT, Points, is_constant, is_rising, joined, settled
 from monitor.store.text import plain
 
-_Number = TypeVar("_Number", int, float)
-
 
 class Group:
     """Records that have the same metric names, and either all or none of which have a step."""
 
-    def __init__(self, records: Sequence[Record], numbers: list[int]) -> None:
-        self.numbers = numbers
-        self.stepless = records[0].step is None
-        self._records = records
-        self._steps: list[Any] = [record.step for record in records]
-        self._ranks = [record.attempt * RANKS_PER_ATTEMPT + record.fidelity for record in records]
-        self._at = _in_range([record.at for record in records])
-        self._times = [None if at is None else floor(at) for at in self._at]
-        names = _fit_names(tuple(records[0].metrics))
-        flat = list(chain.from_iterable(record.metrics.values() for record in records))
+    def __init__(self, parts: Sequence[Rows], numbers: list[int]) -> None:
+        self.numbers, self._parts = numbers, parts
+        self.stepless = parts[0].steps[0] is None
+        self._steps = self._column(rows.steps for rows in parts)
+        self._ranks = self._repeated(p.attempt * RANKS_PER_ATTEMPT + p.fidelity for p in parts)
+        self._at = _in_range(self._column(rows.at for rows in parts))
+        self._times = _whole_seconds(self._at)
+        self._step_seconds = self._column(rows.step_seconds for rows in parts)
+        names = tuple(parts[0].metrics)
         self.values: dict[str, list[Any]] = {
-            name: flat[position :: len(names)] for position, name in enumerate(names)
+            stored: self._column(rows.metrics[name] for rows in parts)
+            for name, stored in zip(names, _fit_names(names), strict=True)
         }
-        if records[0].step_seconds is not None:
-            self.values[PACE] = [record.step_seconds for record in records]
+
+    def pace(self) -> "Group | None":
+        """Those of its records that have a step length, with that as their only metric."""
+        if not (has_one := _present(self._step_seconds)):
+            return None
+        timed = copy(self)
+        columns = (self.numbers, self._steps, self._ranks, self._times, self._step_seconds)
+        if has_one is not True:
+            columns = cast(Any, [list(compress(column, has_one)) for column in columns])
+        timed.numbers, timed._steps, timed._ranks, timed._times, seconds = columns
+        timed.values = {PACE: seconds}
+        return timed
 
     def keep_only(self, names: Collection[str]) -> int:
         """Returns how many values that drops."""
@@ -48,19 +57,34 @@ class Group:
 
     def columns(self) -> dict[str, list[Any]]:
         """For the `records` table, less those that would be all null."""
-        records = self._records
+        parts = self._parts
         columns: dict[str, list[Any]] = {
             "number": self.numbers,
-            "attempt": [record.attempt for record in records],
-            "source_id": [record.source_id for record in records],
-            "fidelity": [rank % RANKS_PER_ATTEMPT for rank in self._ranks],
+            "attempt": self._repeated(rows.attempt for rows in parts),
+            "source_id": self._repeated(rows.source_id for rows in parts),
+            "fidelity": self._repeated(int(rows.fidelity) for rows in parts),
+            "step": self._steps,
+            "at": self._at,
+            "bar_step": _in_range(self._column(rows.bar_steps for rows in parts)),
+            "step_seconds": _in_range(self._step_seconds),
+            "log_offset": self._column(rows.offsets for rows in parts),
+            "template": self._repeated(rows.template or None for rows in parts),
         }
-        bar_steps = _in_range([record.bar_step for record in records])
-        sparse: dict[str, list[Any]] = {"step": self._steps, "at": self._at, "bar_step": bar_steps}
-        for name, column in sparse.items():
-            if column[0] is not None or column.count(None) < len(column):
-                columns[name] = column
-        return columns | self._value_columns()
+        return {
+            name: column
+            for name, column in columns.items()
+            if column[0] is not None or column.count(None) < len(column)
+        } | self._value_columns()
+
+    def _column(self, pieces: Iterable[Sequence[Any] | None]) -> list[Any]:
+        column: list[Any] = []
+        for rows, piece in zip(self._parts, pieces, strict=True):
+            column += piece or repeat(None, len(rows.steps))
+        return column
+
+    def _repeated(self, values: Iterable[Any]) -> list[Any]:
+        pairs = zip(values, self._parts, strict=True)
+        return self._column([value] * len(rows.steps) for value, rows in pairs)
 
     def _value_columns(self) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {}
@@ -73,10 +97,7 @@ class Group:
                 for position, value in enumerate(values):
                     if not isfinite(value):
                         non_finite[position][name] = json_number(value)
-            if name == PACE:
-                columns["step_seconds"] = finite
-            else:
-                (columns if name in COMMON_METRICS else extra)[name] = finite
+            (columns if name in COMMON_METRICS else extra)[name] = finite
         if extra:
             columns["extra"] = _json_rows(extra)
         if non_finite:
@@ -87,24 +108,23 @@ class Group:
         return columns
 
 
-def grouped(records: Sequence[Record], numbers: Sequence[int]) -> list[Group]:
-    """In the order of each group's first record."""
-    steps = [record.step for record in records]
-    if (fit := _in_range(steps)) is not steps:
-        pairs = zip(records, fit, strict=True)
-        records = [msgspec.structs.replace(record, step=step) for record, step in pairs]
-    shapes = [
-        (record.step is None, record.step_seconds is None, *record.metrics) for record in records
-    ]
-    if shapes.count(shapes[0]) == len(shapes):
-        return [Group(records, list(numbers))]
-    members = defaultdict(list)
-    for position, shape in enumerate(shapes):
-        members[shape].append(position)
-    return [
-        Group([records[i] for i in positions], [numbers[i] for i in positions])
-        for positions in members.values()
-    ]
+def grouped(parts: Iterable[Rows], numbers: Sequence[int]) -> list[Group]:
+    """`numbers` has one for each row. The groups are in the order of their first rows."""
+    members: defaultdict[object, tuple[list[Rows], list[int]]] = defaultdict(lambda: ([], []))
+    done = 0
+    for rows in chain.from_iterable(map(_with_sane_steps, parts)):
+        alike, own_numbers = members[rows.steps[0] is None, *rows.metrics]
+        alike.append(rows)
+        own_numbers += numbers[done : (done := done + len(rows.steps))]
+    return [Group(alike, own_numbers) for alike, own_numbers in members.values()]
+
+
+def _with_sane_steps(rows: Rows) -> list[Rows]:
+    steps = list(rows.steps)
+    if steps[0] is None or (sane := _in_range(steps)) is steps:
+        return [rows]
+    rows = msgspec.structs.replace(rows, steps=sane)
+    return [rows.part(row, row + 1, rows.metrics) for row in range(len(sane))]
 
 
 def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
@@ -137,11 +157,23 @@ def _order(groups: Sequence[Group]) -> Points | None:
     return points if is_rising(points.steps) else settled(points)
 
 
-def _in_range(column: list[_Number | None]) -> list[_Number | None]:
+def _in_range(column: list[Any]) -> list[Any]:
     """The same list, unless it has absurd numbers, which become unknown."""
     if sum(map(abs, filter(None, column))) <= MAX_STEP:
         return column
     return [value if value is not None and abs(value) <= MAX_STEP else None for value in column]
+
+
+def _present(column: list[Any]) -> list[bool] | bool:
+    """For each item whether it is not None, or one answer for all of them."""
+    missing = column.count(None)
+    return [item is not None for item in column] if 0 < missing < len(column) else not missing
+
+
+def _whole_seconds(times: list[Any]) -> list[Any]:
+    if times[0] is None and not any(times):
+        return times
+    return [None if at is None else floor(at) for at in times]
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, func, null, select
+from sqlalchemy import Connection, func, select
 
 from monitor.model.files import Cursor
 from monitor.store.tables import records, runs, sources
@@ -46,7 +46,9 @@ def nearest_step(
 ) -> LoggedStep | None:
     """Of those that these logs give a reading for. Between equals, the newest attempt's."""
     newest = select(runs.c.attempt).where(runs.c.id == run_id).scalar_subquery()
-    chosen = select(records.c.step, records.c.source_id, null(), records.c.attempt == newest).where(
+    chosen = select(
+        records.c.step, records.c.source_id, records.c.log_offset, records.c.attempt == newest
+    ).where(
         records.c.run_id == run_id, records.c.source_id.in_(log_ids), records.c.step.is_not(None)
     )
     if attempt is not None:

@@ -1,9 +1,10 @@
 """What a collector reads back: after a restart, a failed transaction or a corrected step."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import reduce
 from itertools import groupby, islice
+from math import isfinite
 
 import msgspec
 from sqlalchemy import Connection, func, select
@@ -15,7 +16,7 @@ from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.run import Checkpoint, Status, TimeSpent
 from monitor.model.signals import Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
-from monitor.model.values import load_state
+from monitor.model.values import LOSS, load_state
 from monitor.store import tables
 from monitor.store.driver import AnyRow
 from monitor.store.places import batches, is_at
@@ -136,10 +137,13 @@ def events(connection: Connection, run_id: int) -> Iterator[RunEvent]:
         after = rows[-1].id
 
 
-def records(connection: Connection, run_id: int, attempt: int | None) -> Iterator[list[Record]]:
+def records(
+    connection: Connection, run_id: int, attempt: int | None, *, keep_nan: bool = False
+) -> Iterator[list[Record]]:
     """One record a step, its copies merged, in order of step; then those with no step.
 
     With no attempt, it is the whole run as its series show it: the newest attempt's value wins.
+    With `keep_nan`, a loss that is not finite wins over its copies: one rank may have it alone.
     """
     table = tables.records
     chosen = select(table).where(table.c.run_id == run_id)
@@ -151,14 +155,22 @@ def records(connection: Connection, run_id: int, attempt: int | None) -> Iterato
         chosen.where(table.c.step.is_(None)).order_by("number"),
     ):
         with connection.execute(ordered.execution_options(yield_per=BATCH)) as rows:
-            merged = _one_a_step(map(from_row, rows))
+            merged = _one_a_step(map(from_row, rows), _keeping_nan if keep_nan else _overlaid)
             while batch := list(islice(merged, BATCH)):
                 yield batch
 
 
-def _one_a_step(worst_first: Iterator[Record]) -> Iterator[Record]:
+def _one_a_step(
+    worst_first: Iterator[Record], merge: Callable[[Record, Record], Record]
+) -> Iterator[Record]:
     for step, copies in groupby(worst_first, key=lambda record: record.step):
-        yield from copies if step is None else [reduce(_overlaid, copies)]  # noqa: B031
+        yield from copies if step is None else [reduce(merge, copies)]  # noqa: B031
+
+
+def _keeping_nan(worse: Record, better: Record) -> Record:
+    if not isfinite(worse.metrics.get(LOSS, 0.0)):
+        better.metrics[LOSS] = worse.metrics[LOSS]
+    return _overlaid(worse, better)
 
 
 def _overlaid(worse: Record, better: Record) -> Record:

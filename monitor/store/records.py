@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
-from monitor.model.signals import Fidelity, Record
+from monitor.model.columns import as_rows
+from monitor.model.signals import Fidelity, Record, Rows
 from monitor.model.values import COMMON_METRICS
 from monitor.store import metrics
 from monitor.store.batch import Group, grouped, series_of
@@ -24,11 +25,11 @@ _DELETE = Prepared(records.delete().where(*_ONE))
 _FIDELITIES = tuple(Fidelity)
 
 
-def add(connection: Connection, run_id: int, new: Sequence[Record]) -> None:
+def add(connection: Connection, run_id: int, new: Sequence[Rows]) -> None:
     if not new:
         return
     last = _LAST_NUMBER.run(connection, run=run_id).fetchone()[0] or 0
-    groups = grouped(new, range(last + 1, last + 1 + len(new)))
+    groups = grouped(new, range(last + 1, last + 1 + sum(len(rows.steps) for rows in new)))
     if skipped := _derive(connection, run_id, groups):
         counted = runs.update().values(skipped_values=runs.c.skipped_values + skipped)
         connection.execute(counted.where(runs.c.id == run_id))
@@ -54,15 +55,18 @@ def recount(
     return changed
 
 
-def rewrite(connection: Connection, run_id: int, edit: Callable[[Record], Record]) -> None:
+def rewrite(
+    connection: Connection, run_id: int, edit: Callable[[Record], Record], source_id: int | None
+) -> None:
     """A record that is left with no metric is dropped."""
     changed = False
-    for rows in _as_stored(connection, run_id):
+    of_file = () if source_id is None else (records.c.source_id == source_id,)
+    for rows in _as_stored(connection, run_id, *of_file):
         stored = {row.number: from_row(row) for row in rows}
         edited = {number: new for number, old in stored.items() if (new := edit(old)) != old}
         _DELETE.run_many(connection, ({"run": run_id, "record": number} for number in edited))
         if kept := {number: record for number, record in edited.items() if record.metrics}:
-            _insert(connection, run_id, grouped(list(kept.values()), list(kept)))
+            _insert(connection, run_id, grouped(as_rows(kept.values()), list(kept)))
         changed = changed or bool(edited)
     if changed:
         _derive_again(connection, run_id)
@@ -75,7 +79,8 @@ def drop(connection: Connection, run_id: int) -> None:
 
 def from_row(row: AnyRow) -> Record:
     """Takes a whole row of `records`."""
-    _, _, attempt, source_id, fidelity, step, bar_step, at, seconds, *common, extra, marked = row
+    _, _, attempt, source_id, fidelity, step, bar_step, at, seconds, *rest = row
+    *common, extra, marked, offset, template = rest
     named = dict(zip(COMMON_METRICS, common, strict=True))
     if extra:
         named |= msgspec.json.decode(extra)
@@ -83,7 +88,8 @@ def from_row(row: AnyRow) -> Record:
         named |= {name: float(text) for name, text in msgspec.json.decode(marked).items()}
     seconds = named.pop(metrics.PACE, seconds)
     values = {name: value for name, value in named.items() if value is not None}
-    return Record(values, step, attempt, source_id, _FIDELITIES[fidelity], at, seconds, bar_step)
+    place = (step, attempt, source_id, _FIDELITIES[fidelity], at)
+    return Record(values, *place, seconds, bar_step, offset=offset, template=template or 0)
 
 
 def _insert(connection: Connection, run_id: int, groups: Sequence[Group]) -> None:
@@ -96,11 +102,12 @@ def _derive_again(connection: Connection, run_id: int) -> None:
     metrics.drop(connection, run_id)
     for rows in _as_stored(connection, run_id):
         numbers = [row.number for row in rows]
-        _derive(connection, run_id, grouped([from_row(row) for row in rows], numbers))
+        _derive(connection, run_id, grouped(as_rows(map(from_row, rows)), numbers))
 
 
 def _derive(connection: Connection, run_id: int, groups: Sequence[Group]) -> int:
     """Updates summaries and series. Returns how many values it dropped as over the limits."""
+    groups = [*groups, *filter(None, (group.pace() for group in groups))]
     names = tuple({name: None for group in groups for name in group.values})
     if not names:
         return 0

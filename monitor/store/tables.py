@@ -125,6 +125,8 @@ records = Table(
     *(Column(name, Double) for name in COMMON_METRICS),
     Column("extra", Text),
     Column("non_finite", Text),
+    Column("log_offset", BigInteger),
+    Column("template", Integer),
     sqlite_with_rowid=False,
 )
 

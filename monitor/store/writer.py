@@ -1,16 +1,17 @@
 """Everything that a collector stores, inside a transaction of its own making."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, bindparam
 
 from monitor.model.alerts import AlertChange, ChangeType
+from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.run import Checkpoint, Status, TimeSpent
-from monitor.model.signals import Record
-from monitor.model.stored import Place, RunEvent, RunSummary, Source
+from monitor.model.signals import Record, Rows
+from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, Source
 from monitor.model.values import MAX_STEP, dump_state, json_number
 from monitor.store import job_settings, tables
 from monitor.store import records as record_store
@@ -138,8 +139,20 @@ class Writer:
         if not saved.rowcount:
             raise RunGone(f"{plain(source.label)} is no longer in the database")
 
-    def add_records(self, run_id: int, records: Sequence[Record]) -> None:
-        record_store.add(self._connection, run_id, records)
+    def add_rows(self, run_id: int, rows: Sequence[Rows]) -> None:
+        record_store.add(self._connection, run_id, rows)
+
+    def add_records(self, run_id: int, records: Iterable[Record]) -> None:
+        self.add_rows(run_id, list(as_rows(records)))
+
+    def note_resume(self, run_id: int, attempt: int, step: int) -> None:
+        """Adds to an attempt's `restart` event the step that it went on from."""
+        table = tables.events
+        of_attempt = (table.c.run_id == run_id, table.c.attempt == attempt)
+        restarts = table.select().where(*of_attempt, table.c.kind == EventKind.RESTART.value)
+        for row in self._connection.execute(restarts).all():
+            data = _json(msgspec.json.decode(row.data) | {"resumed_from": fit_integer(step)})
+            self._connection.execute(table.update().where(table.c.id == row.id).values(data=data))
 
     def add_events(self, run_id: int, events: Sequence[RunEvent]) -> None:
         if events:
@@ -193,8 +206,10 @@ class Writer:
         """Gives an attempt's counted records their right steps, in order. True if any moved."""
         return record_store.recount(self._connection, run_id, attempt, step_of)
 
-    def rewrite_records(self, run_id: int, edit: Callable[[Record], Record]) -> None:
-        record_store.rewrite(self._connection, run_id, edit)
+    def rewrite_records(
+        self, run_id: int, edit: Callable[[Record], Record], source_id: int | None = None
+    ) -> None:
+        record_store.rewrite(self._connection, run_id, edit, source_id)
 
     def merge_runs(self, absorbed: int, into: int) -> None:
         """Sources and alerts move, and the old id answers as the survivor from now on.

@@ -1,1 +1,4 @@
-"""Folds the events of a job's files into one run: grouping, attempts, steps and copies."""
+"""Turns the events of a job's files into one run: its attempts, steps and endings.
+
+Start reading at `tracker.py`.
+"""

@@ -7,19 +7,18 @@ from msgspec import structs
 
 from monitor.model.events import Saved
 from monitor.model.run import Checkpoint, CheckpointStatus, RunState
-from monitor.tracking.axis import Axis
-from monitor.tracking.state import TrackerState
+from monitor.tracking.state import FileAttempt, TrackerState
+from monitor.tracking.units import EpochLength
 
 _DIGITS = re.compile(r"\d+")
 _LIGHTNING_NAME = re.compile(r"epoch=(\d{1,9})\b.*step=(\d{1,15})")
 
 
-def named(run: RunState, saved: Saved, step: int | None, attempt: int) -> list[Checkpoint]:
+def named(run: RunState, saved: Saved, file: FileAttempt) -> list[Checkpoint]:
     """The changes that follow from a log or a state file naming a checkpoint."""
     name = basename(saved.path.replace("\\", "/").rstrip("/"))
     known = run.checkpoints.get(name)
-    if saved.step is not None:
-        step = saved.step
+    step, attempt = _step_saved(name, file) if saved.step is None else saved.step, file.number
     if not name:
         return []
     if known is not None and known.path is not None:
@@ -80,17 +79,25 @@ def in_batches(state: TrackerState) -> list[Checkpoint]:
     run, console = state.run, state.console_with_losses()
     if console is None:
         return []
-    axis, moved = console.stint.axis, []
+    batches, moved = console.current.epoch_length, []
     for checkpoint in run.checkpoints.values():
         name = _LIGHTNING_NAME.search(checkpoint.name)
         if name and checkpoint.step == int(name[2]):
             epoch = int(name[1])
-            own = Axis(epoch, from_zero=True, at_most=checkpoint.step / epoch if epoch else None)
-            state.counts_batches |= axis.outruns(own)
-            batch = min(round((epoch + 1) * axis.at_least), run.attempt.step or 0)
+            own = EpochLength(epoch, True, at_most=checkpoint.step / epoch if epoch else None)
+            state.counts_batches |= batches.exceeds(own)
+            batch = min(round((epoch + 1) * batches.at_least), run.attempt.step or 0)
             if batch > checkpoint.step:
                 moved.append(structs.replace(checkpoint, step=batch))
     return moved if state.counts_batches else []
+
+
+def _step_saved(name: str, file: FileAttempt) -> int | None:
+    """A number in the name is the step if it fits: a save on a signal may follow the last line."""
+    if file.step is None:
+        return None
+    numbers = (int(digits[:18]) for digits in _DIGITS.findall(name))
+    return next((n for n in numbers if 0 <= n - file.step <= file.widest_gap), file.step)
 
 
 def _rotated_out(unseen: Checkpoint, on_disk: Checkpoint) -> bool:

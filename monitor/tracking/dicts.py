@@ -1,186 +1,236 @@
-"""Places the Trainer's dicts, and notices when their steps must be worked out again."""
+"""Places the Trainer's dicts, and notices when their steps must be worked out again.
+
+With unbuffered stdout, a dict sits beside the bar of its step. Otherwise it can only be counted.
+Which of the two holds, and what the logging interval is, may come out late.
+"""
 
 from collections.abc import Callable
 
-from monitor.model.events import Reading
+from msgspec import structs
+
+from monitor.model.events import Batch, Progress
 from monitor.model.run import Attempt
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import EPOCH, LOSS
-from monitor.tracking.cadence import ENOUGH_ANCHORS
-from monitor.tracking.counting import Counter, is_twin
-from monitor.tracking.readings import BESIDE_THE_BAR, Placer
-from monitor.tracking.state import Lane, Ledger
+from monitor.tracking.attempts import Attempts
+from monitor.tracking.bars import Bars
+from monitor.tracking.context import Context
+from monitor.tracking.logging_interval import ENOUGH_EVIDENCE, add_evidence
+from monitor.tracking.recorder import Recorder
+from monitor.tracking.state import AttemptState, FileState
+from monitor.tracking.stepless import TOOK_THE_BARS_STEP
+from monitor.tracking.steps import DictStepMap, is_second_print
 
 
-class DictPlacer:
-    def __init__(self, placer: Placer) -> None:
-        self.placer, self.course = placer, placer.course
-        self.state, self.run, self.outlet = placer.state, placer.run, placer.outlet
+class TrainerDicts:
+    def __init__(
+        self, context: Context, attempts: Attempts, bars: Bars, recorder: Recorder
+    ) -> None:
+        self._context, self._state, self._run = context, context.state, context.run
+        self._attempts, self._bars, self._recorder = attempts, bars, recorder
 
-    def place(self, lane: Lane, reading: Reading) -> None:
-        if LOSS in reading.metrics:
-            self._place_loss(lane, reading)
-        else:
-            self._place_evaluation(lane, reading)
+    def place(self, file: FileState, batch: Batch, start: int) -> int:
+        """Places the dict at `start` and all that plainly follow from it. Returns the next row."""
+        if (stop := self._end_of_stretch(file, batch, start)) > start:
+            self._place_stretch(file, batch.part(start, stop))
+            return stop
+        row = batch.part(start, start + 1)
+        bar = None
+        if row.counters:
+            bar = Progress(row.counters[0], row.size, row.elapsed[0] if row.elapsed else None)
+            self.place_bar(file, bar)
+        metrics = _metrics_of(row, 0)
+        (self._place_loss if LOSS in metrics else self._place_evaluation)(file, row, metrics)
+        if bar is not None:
+            self.place_bar(file, structs.replace(bar, logged=LOSS in metrics))
+        return start + 1
 
-    def mark(self, lane: Lane, step: int) -> None:
-        """The bar was wiped at this step to make room for a dict."""
-        attempt, ledger = self.course.of(lane)
-        cadence = ledger.cadence
-        # The last step is wiped for the closing summary, whether or not it is on the beat.
+    def place_bar(self, file: FileState, bar: Progress) -> None:
+        """Places any training bar, and takes from it what it shows of the logging interval."""
+        attempt, notes = self._context.attempt_of(file)
+        evidence, current = notes.interval, file.current
+        is_after_a_burst = current.dicts and evidence.bursts and not current.bar_is_new
+        if is_after_a_burst and not (bar.provisional or evidence.wiped_at):
+            fitted = evidence.fit(bar.counter - (attempt.resumed_from or 0))
+            if fitted not in (None, evidence.fitted) and evidence.fits < ENOUGH_EVIDENCE:
+                evidence.fitted, evidence.fits = fitted, evidence.fits + 1
+                self.revise(attempt, notes)
+        step = self._bars.place(file, bar)
+        attempt, notes = self._context.attempt_of(file)
+        # The last step is wiped for the closing summary, whether or not it is logged.
         is_last = attempt.finished or step == attempt.total_steps
-        if step > cadence.last_mark and not is_last:
-            cadence.last_mark = step
-            cadence.marked += 1
-            if cadence.note(cadence.marks, step):
-                self.revise(attempt, ledger)
+        if bar.logged and step > notes.interval.last_wipe and not (bar.provisional or is_last):
+            notes.interval.last_wipe = step
+            notes.interval.wipes += 1
+            if add_evidence(notes.interval.wiped_at, step):
+                self.revise(attempt, notes)
 
-    def end_burst(self, lane: Lane, bar: int) -> None:
-        """The first bar after some dicts: all that were printed so far have arrived."""
-        attempt, ledger = self.course.of(lane)
-        cadence = ledger.cadence
-        if cadence.bursts and not cadence.marks:
-            fitted = cadence.fit(bar - (attempt.resumed_from or 0))
-            if fitted is not None and fitted != cadence.fitted and cadence.fits < ENOUGH_ANCHORS:
-                cadence.fitted, cadence.fits = fitted, cadence.fits + 1
-                self.revise(attempt, ledger)
-
-    def revise(self, attempt: Attempt, ledger: Ledger) -> None:
-        self._guess_origin(attempt, ledger)
-        self._inherit_interval(attempt, ledger)
-        total = self.run.planned_steps(attempt)
-        if total and (ledger.stated_step or 0) > total:
+    def revise(self, attempt: Attempt, notes: AttemptState) -> None:
+        """Takes the rule that the evidence now gives, and asks for a recount if it is new."""
+        evidence, total = notes.interval, self._run.planned_steps(attempt)
+        if attempt.number > 1:
+            self._learn_from_attempt_before(attempt, notes)
+        if total and (notes.stated_step or 0) > total:
             total = None
-        rule = ledger.cadence.rule(attempt, self.run.config, total)
-        if rule != ledger.counter.rule:
-            ledger.counter.follow(rule, ledger.cadence.dicts)
-            if ledger.cadence.dicts or ledger.cadence.evals:
-                self.outlet.pending.recount.add(attempt.number)
-                self.recounted(attempt.number)
+        rule = evidence.rule(attempt, self._run.config, total)
+        if rule != notes.dict_steps.rule:
+            notes.dict_steps.change_rule(rule, evidence.dicts)
+            if evidence.dicts or evidence.evals:
+                self._context.update.recount.add(attempt.number)
+                self.end_recount(attempt.number)
 
-    def recounter(self, number: int) -> Callable[[Record], int | None]:
-        """To be called on each of the attempt's counted records in turn, then `recounted`."""
-        ledger = self.state.ledgers[number - 1]
-        counter = ledger.counter = Counter(ledger.counter.rule)
+    def begin_recount(self, number: int) -> Callable[[Record], int | None]:
+        """Call the result on each of the attempt's counted records in turn, then `end_recount`."""
+        notes = self._state.attempts[number - 1]
+        step_map = notes.dict_steps = DictStepMap(notes.dict_steps.rule)
 
         def step_of(record: Record) -> int | None:
-            if record.bar_step == BESIDE_THE_BAR:
-                return None if ledger.adrift else record.step
-            return counter.count(record.metrics, record.bar_step)
+            if record.bar_step == TOOK_THE_BARS_STEP:
+                return None if notes.losses_are_buffered else record.step
+            return step_map.advance(record.metrics, record.bar_step)
 
         return step_of
 
-    def recounted(self, number: int) -> None:
-        attempt, ledger = self.run.attempts[number - 1], self.state.ledgers[number - 1]
-        known = [step for step in (ledger.stated_step, _counted_step(ledger)) if step is not None]
+    def end_recount(self, number: int) -> None:
+        attempt, notes = self._run.attempts[number - 1], self._state.attempts[number - 1]
+        known = [step for step in (notes.stated_step, _counted_step(notes)) if step is not None]
         attempt.step = max(known, default=None)
 
-    def _place_loss(self, lane: Lane, reading: Reading) -> None:
-        metrics, epoch = reading.metrics, reading.metrics.get(EPOCH)
-        counted_to = self.course.of(lane)[1].counter.step or 0
-        bar_moved = lane.stint.bar_is_new and (lane.stint.bar or 0) > counted_to
-        if not bar_moved and metrics[LOSS] and metrics == lane.stint.last_dict:
-            return  # another node or a callback printed it too
-        if is_twin(metrics, lane.stint.last_dict):
-            self._place_twin(lane, reading)
-            return
-        self._find_attempt(lane, reading, epoch)
-        stint = lane.stint
-        attempt, ledger = self.course.of(lane)
-        cadence = ledger.cadence
-        bar = stint.bar if stint.bar_is_new else None
-        stint.bar_is_new, stint.epoch, stint.last_dict = False, epoch, metrics
-        stint.dicts += 1
-        self.placer.show_life(lane, attempt, ledger, reading.line)
-        if stint.dicts <= cadence.dicts:
-            return
-        news = cadence.dicts < 3
-        if news and epoch is not None:
-            cadence.epochs.append(epoch)
-        if bar is None and cadence.dicts and not cadence.bursts:
-            news = cadence.bursts = True
-        elif bar is not None and not cadence.bursts:
-            news |= cadence.note(cadence.beside, bar)
-        if news:
-            self.revise(attempt, ledger)
-        cadence.dicts += 1
-        step = ledger.counter.count(metrics, bar)
-        if step is not None and (stint.bar is None or step > (stint.step or 0)):
-            stint.step = step
-        if (_counted_step(ledger) or 0) > (attempt.step or 0):
-            self.course.advance(lane.source_id, attempt, ledger, step, reading.line)
-        elif step is None:
-            self.outlet.pending.moved = True
-        self._keep(lane, reading, step, bar)
-
-    def _place_twin(self, lane: Lane, reading: Reading) -> None:
-        ledger, known = self.course.of(lane)[1], lane.stint.last_dict
-        if lane.stint.dicts == ledger.cadence.dicts and ledger.counter.step is not None:
-            self._keep(lane, reading, ledger.counter.step, None)
-        elif lane.stint.dicts == ledger.cadence.dicts:
-            # With no step to make them one, only what the first did not say is kept.
-            reading.metrics = {name: v for name, v in reading.metrics.items() if name not in known}
-            self.placer.keep(lane, reading, None, Fidelity.PRINTED)
-
-    def _place_evaluation(self, lane: Lane, reading: Reading) -> None:
-        self.course.catch_up(lane, None)
-        attempt, ledger = self.course.of(lane)
-        stint, cadence = lane.stint, ledger.cadence
-        stint.evals += 1
-        if stint.evals <= cadence.evals:
-            return
-        if cadence.dicts == cadence.evals == 0:
-            self.revise(attempt, ledger)
-        cadence.evals += 1
-        # Before training, the bar beside an evaluation is the evaluation's own.
-        is_own_bar = (
-            not attempt.trained and stint.bar is not None and stint.bar == attempt.total_steps
+    def _end_of_stretch(self, file: FileState, batch: Batch, start: int) -> int:
+        """The first row from `start` on that is not a dict beside its bar, just when one is due."""
+        (attempt, notes), current = self._context.attempt_of(file), file.current
+        evidence, rule, due = notes.interval, notes.dict_steps.rule, notes.dict_steps.expected()
+        is_routine = (
+            len(evidence.wiped_at) == len(evidence.bar_steps) == ENOUGH_EVIDENCE
+            and not (rule.by_count or attempt.failure or attempt.finished)
+            and attempt is self._run.attempt
+            and current.dicts == evidence.dicts
+            and batch.metrics.keys() == current.last_dict.keys()
+            and batch.size == attempt.total_steps
         )
-        bar = (attempt.resumed_from or 0) if is_own_bar else stint.bar
-        if is_own_bar:
-            self.course.forget_doubtful_bar(lane)
-        step = ledger.counter.count(reading.metrics, bar)
-        self.outlet.pending.moved = True
-        self._keep(lane, reading, step, bar)
+        epochs, last_epoch = batch.metrics.get(EPOCH), current.last_dict.get(EPOCH, 0.0)
+        if not (is_routine and batch.counters and epochs and due and rule.interval):
+            return start
+        for row in range(start, len(batch)):
+            if batch.counters[row] != due or due == rule.total or epochs[row] < last_epoch:
+                return row
+            due, last_epoch = (due // rule.interval + 1) * rule.interval, epochs[row]
+        return len(batch)
 
-    def _keep(self, lane: Lane, reading: Reading, step: int | None, bar: int | None) -> None:
-        stint = lane.stint
-        timed = bar is not None and stint.clock_offset is not None and stint.elapsed is not None
-        if reading.at is None and timed:
-            reading.at = (stint.clock_offset or 0) + (stint.elapsed or 0)
-        self.placer.keep(lane, reading, step, Fidelity.COUNTED, bar)
+    def _place_stretch(self, file: FileState, rows: Batch) -> None:
+        notes, current, steps = self._context.attempt_of(file)[1], file.current, rows.counters or []
+        evidence, step_map = notes.interval, notes.dict_steps
+        current.dicts = evidence.dicts = evidence.dicts + len(rows)
+        evidence.last_wipe, evidence.wipes = steps[-1], evidence.wipes + len(rows)
+        current.last_dict = step_map.last_dict = _metrics_of(rows, -1)
+        step_map.step, step_map.epoch = steps[-1], current.last_dict[EPOCH]
+        current.bar, current.bar_is_new = steps[-1], True
+        current.elapsed = rows.elapsed[-1] if rows.elapsed else None
+        if not rows.times and rows.elapsed and (offset := current.clock_offset) is not None:
+            rows = structs.replace(rows, times=[offset + elapsed for elapsed in rows.elapsed])
+        ticks = self._recorder.reach(file, rows, steps, sure=True)
+        self._recorder.keep(file, rows, steps, Fidelity.COUNTED, ticks=ticks, bar_steps=steps)
 
-    def _find_attempt(self, lane: Lane, reading: Reading, epoch: float | None) -> None:
-        before = lane.stint.epoch
-        if epoch is not None and before is not None and epoch < before:
-            self.course.restart(lane, reading.at, reading.line)
-        while lane.stint.attempt < len(self.run.attempts):
-            stint, counter = lane.stint, self.course.of(lane)[1].counter
-            fresh = stint.dicts == self.course.of(lane)[1].cadence.dicts
-            # A killed job loses what was in its buffer; the epoch then shows the leap.
-            rough = counter.step_at(epoch) if fresh and (counter.epoch or 0) >= 0.1 else None
-            step = max(counter.expected() or 0, int(0.9 * (rough or 0))) if fresh else None
-            self.course.catch_up(lane, step)
-            if lane.stint is stint:
+    def _place_loss(self, file: FileState, row: Batch, metrics: dict[str, float]) -> None:
+        current, notes = file.current, self._context.attempt_of(file)[1]
+        bar_moved = current.bar_is_new and (current.bar or 0) > (notes.dict_steps.step or 0)
+        if not bar_moved and metrics[LOSS] and metrics == current.last_dict:
+            return  # Another node or a callback printed the same dict.
+        if is_second_print(metrics, current.last_dict):
+            if current.dicts == notes.interval.dicts:
+                self._place_second_print(file, row, notes.dict_steps.step)
+            return
+        self._find_attempt(file, row, metrics.get(EPOCH))
+        (attempt, notes), current = self._context.attempt_of(file), file.current
+        evidence, bar = notes.interval, current.bar if current.bar_is_new else None
+        current.bar_is_new, current.last_dict = False, metrics
+        current.dicts += 1
+        self._recorder.show_life(file, row)
+        if current.dicts <= evidence.dicts:
+            return
+        is_news = evidence.dicts < 3
+        if is_news and EPOCH in metrics:
+            evidence.epochs.append(metrics[EPOCH])
+        if bar is None and evidence.dicts and not evidence.bursts:
+            is_news = evidence.bursts = True
+        elif bar is not None and not evidence.bursts:
+            is_news |= add_evidence(evidence.bar_steps, bar)
+        if is_news:
+            self.revise(attempt, notes)
+        evidence.dicts += 1
+        step = notes.dict_steps.advance(metrics, bar)
+        if step is not None and (current.bar is None or step > (current.step or 0)):
+            current.step = step
+        if (_counted_step(notes) or 0) > (attempt.step or 0):
+            self._attempts.advance(file, step, row.lines[0])
+        elif step is None:
+            self._context.update.moved = True
+        self._keep(file, row, step, bar)
+
+    def _place_second_print(self, file: FileState, row: Batch, step: int | None) -> None:
+        if step is not None:
+            self._keep(file, row, step, None)
+            return
+        # With no step to make the two dicts one, only what the first did not say is kept.
+        known = file.current.last_dict
+        news = {name: column for name, column in row.metrics.items() if name not in known}
+        self._recorder.keep(file, structs.replace(row, metrics=news), None, Fidelity.PRINTED)
+
+    def _place_evaluation(self, file: FileState, row: Batch, metrics: dict[str, float]) -> None:
+        self._attempts.catch_up(file, None)
+        (attempt, notes), current = self._context.attempt_of(file), file.current
+        evidence, bar = notes.interval, current.bar
+        current.evals += 1
+        if current.evals <= evidence.evals:
+            return
+        if evidence.dicts == evidence.evals == 0:
+            self.revise(attempt, notes)
+        evidence.evals += 1
+        if not attempt.trained and bar is not None and bar == attempt.total_steps:
+            # Before training, the bar beside an evaluation is the evaluation's own.
+            bar = attempt.resumed_from or 0
+            self._attempts.forget_doubtful_bar(file)
+        self._context.update.moved = True
+        self._keep(file, row, notes.dict_steps.advance(metrics, bar), bar)
+
+    def _keep(self, file: FileState, row: Batch, step: int | None, bar: int | None) -> None:
+        offset, elapsed = file.current.clock_offset, file.current.elapsed
+        if not row.times and bar is not None and offset is not None and elapsed is not None:
+            row = structs.replace(row, times=[offset + elapsed])
+        steps, bars = None if step is None else [step], None if bar is None else [bar]
+        self._recorder.keep(file, row, steps, Fidelity.COUNTED, bar_steps=bars)
+
+    def _find_attempt(self, file: FileState, row: Batch, epoch: float | None) -> None:
+        if epoch is not None and epoch < file.current.last_dict.get(EPOCH, epoch):
+            self._attempts.restart(file, row.times[0] if row.times else None, row.lines[0])
+        while file.current.number < len(self._run.attempts):
+            current, notes = file.current, self._context.attempt_of(file)[1]
+            step_map, step = notes.dict_steps, None
+            if current.dicts == notes.interval.dicts:
+                # A killed job loses what was in its buffer, and the epoch then shows the leap.
+                rough = step_map.step_at(epoch) if (step_map.epoch or 0) >= 0.1 else None
+                step = max(step_map.expected() or 0, int(0.9 * (rough or 0)))
+            self._attempts.catch_up(file, step)
+            if file.current is current:
                 return
 
-    def _inherit_interval(self, attempt: Attempt, ledger: Ledger) -> None:
-        if attempt.number > 1 and attempt.resumed_from:
-            earlier = self.state.ledgers[attempt.number - 2].counter.rule.interval or 1
-            cadence = ledger.cadence
-            fits = earlier > 1 and not any(mark % earlier for mark in cadence.marks)
-            cadence.inherited = earlier if fits else None
-
-    def _guess_origin(self, attempt: Attempt, ledger: Ledger) -> None:
-        cadence = ledger.cadence
-        if attempt.number == 1 or attempt.resumed_from or cadence.beside or cadence.marks:
-            return
-        earlier = self.state.ledgers[attempt.number - 2].counter
-        step, interval = earlier.step_at(next(iter(cadence.epochs), None)), earlier.rule.interval
-        if step and interval:
-            cadence.origin = max(0, round(step / interval) - 1) * interval
+    def _learn_from_attempt_before(self, attempt: Attempt, notes: AttemptState) -> None:
+        evidence, earlier = notes.interval, self._state.attempts[attempt.number - 2].dict_steps
+        interval, step = (
+            earlier.rule.interval or 0,
+            earlier.step_at(next(iter(evidence.epochs), None)),
+        )
+        if attempt.resumed_from:
+            fits = interval > 1 and not any(wipe % interval for wipe in evidence.wiped_at)
+            evidence.inherited = interval if fits else None
+        elif interval and step and not (evidence.bar_steps or evidence.wiped_at):
+            evidence.origin = max(0, round(step / interval) - 1) * interval
 
 
-def _counted_step(ledger: Ledger) -> int | None:
-    """A bar that marks each dict is alive, and knows better than a count how far the run is."""
-    return None if ledger.cadence.marks else ledger.counter.step
+def _metrics_of(batch: Batch, row: int) -> dict[str, float]:
+    return {name: column[row] for name, column in batch.metrics.items()}
+
+
+def _counted_step(notes: AttemptState) -> int | None:
+    """A bar that is wiped for each dict knows better than a count how far the run is."""
+    return None if notes.interval.wiped_at else notes.dict_steps.step

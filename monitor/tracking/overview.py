@@ -32,6 +32,18 @@ def total_steps(run: RunState) -> int | None:
     return None if total and (run.attempt.step or 0) > total + 1 else total
 
 
+def steps_left(state: TrackerState) -> int | None:
+    """None with no planned total, and 0 if the log has no room for another line."""
+    run, total = state.run, total_steps(state.run)
+    if total is None:
+        return None
+    files = [file.current for file in state.files.values()]
+    gaps = (file.step_map.stride for file in files if file.number == run.attempt.number)
+    stride = max(1, min(filter(None, gaps), default=run.config.logging_steps or 1))
+    left = total - (run.attempt.step or run.attempt.resumed_from or 0)
+    return 0 if left <= stride else left
+
+
 def time_spent(run: RunState, stalled_seconds: float) -> TimeSpent:
     """Stalls and lost work were first counted as steps."""
     spent = run.time_spent
@@ -40,9 +52,8 @@ def time_spent(run: RunState, stalled_seconds: float) -> TimeSpent:
 
 
 def notes(state: TrackerState) -> Iterator[Note]:
-    attempts, ledger = state.run.attempts, state.ledgers[-1]
+    attempts, evidence = state.run.attempts, state.attempts[-1].interval
     if not any(attempt.step for attempt in attempts):
         yield STEPS_UNKNOWN if any(attempt.trained for attempt in attempts) else NO_STEPS
-    cadence = ledger.cadence
-    if cadence.lagging or (cadence.bursts and cadence.beside and cadence.marks):
+    if evidence.is_buffered:
         yield BUFFERED

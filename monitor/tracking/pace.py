@@ -1,31 +1,32 @@
-"""Turns steps and the log's own clocks into ticks, and accounts for where the time went."""
+"""Times the steps by the log's own clocks, and accounts for where the time went."""
 
 import math
 import statistics
+from bisect import bisect_right
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import accumulate
+from operator import mul, sub
 
 from msgspec import Struct
 
-from monitor.model.events import Phase
+from monitor.model.columns import Picked
+from monitor.model.events import Batch, Phase
 from monitor.model.run import TimeSpent
-from monitor.model.signals import Tick
+from monitor.model.signals import Ticks
 
 WINDOW = 15
 HOUR = 3600.0
 LONGEST_TICK = 1e9
 MISSES_IN_A_FILE = 3
 MISSES_ACROSS_FILES = 50
-"""Files are flushed at different times, so one may run ahead for a while."""
+"""Files are flushed at different times, so another file may run ahead for this many steps."""
 
 
 class Clock(IntEnum):
     ELAPSED = 0
     TIMESTAMP = 1
     STEP_LENGTH = 2
-
-
-# Looking up a member of an enum is slow, and these are wanted at every step.
-_ELAPSED, _TIMESTAMP = Clock.ELAPSED, Clock.TIMESTAMP
 
 
 class Pace(Struct):
@@ -36,86 +37,78 @@ class Pace(Struct):
     step: int = -1
     time: float = 0.0
     misses: int = 0
+    """How many steps other clocks have shown since this one last did."""
     pause: Phase | None = None
     pause_step: int = -1
     began_at: float | None = None
     ready_at: float | None = None
     """The last timestamp before the first step."""
     recent: list[tuple[int, float]] = []
+    """The steps and the seconds of the last few ticks."""
     seconds: float = 0.0
-    """In all ticks so far."""
     unreported: tuple[int, float] = (0, 0.0)
-    """Steps and seconds since the last reading."""
+    """The steps and the seconds since the last training loss."""
 
     def announce(self, phase: Phase, step: int | None) -> None:
-        # The bar may not have drawn the step after which the pause comes.
+        # The bar may not have drawn the step after which the pause comes, hence the 1.
         self.pause, self.pause_step = phase, (step or 0) + 1
-
-    def advance(
-        self,
-        source_id: int,
-        step: int,
-        at: float | None,
-        elapsed: float | None,
-        step_seconds: float | None,
-        line: str,
-        spent: TimeSpent,
-    ) -> Tick | None:
-        steps = step - self.step
-        if steps <= 0:
-            return None
-        if elapsed is not None:
-            clock, time = _ELAPSED, elapsed
-        elif at is not None:
-            clock, time = _TIMESTAMP, at
-        elif step_seconds is not None:
-            clock, time = Clock.STEP_LENGTH, self.time + steps * step_seconds
-        else:
-            return None
-        if source_id != self.source_id or clock is not self.clock:
-            self._consider(source_id, clock, step, time, spent)
-            return None
-        if self.misses:
-            self.misses = 0
-        seconds = time - self.time
-        if seconds == 0:
-            return None  # a clock of whole seconds; these steps go into the next tick
-        paused = self.pause if self.step <= self.pause_step else None
-        self.step, self.time = step, time
-        if seconds >= HOUR and step_seconds and abs(seconds - steps * step_seconds - HOUR) < 2:
-            seconds = steps * step_seconds  # summer time began
-        if not 0 < seconds < LONGEST_TICK:
-            return None
-        self._account(steps, seconds, paused, spent)
-        return Tick(step, steps, seconds, paused, at, line)
-
-    def follows_a_bar(self) -> bool:
-        """By its elapsed time, with no pause announced and no other clock in the running."""
-        return self.clock is _ELAPSED and self.step > self.pause_step and not self.misses
-
-    def take_ticks(
-        self, ticks: list[Tick], time: float, unreported: tuple[int, float], spent: TimeSpent
-    ) -> None:
-        """Those that `advance` would have made while it `follows_a_bar`, up to that time."""
-        seconds = time - self.time
-        self.seconds += seconds
-        spent.steps += seconds
-        self.step, self.time = ticks[-1].step if ticks else self.step, time
-        self.recent = (self.recent + [(t.steps, t.seconds) for t in ticks[-WINDOW:]])[-WINDOW:]
-        self.unreported = unreported
 
     def see_time(self, at: float) -> None:
         if self.source_id is None:
             self.began_at, self.ready_at = self.began_at or at, at
 
-    def timestamp(self) -> float | None:
-        """Of the latest step."""
-        return self.time if self.clock is Clock.TIMESTAMP else None
+    def advance(
+        self, source_id: int, steps: list[int], batch: Batch, start: int, spent: TimeSpent
+    ) -> list[Ticks]:
+        """Times the batch's rows from `start` on, whose `steps` rise."""
+        clock, times = self._read_clock(steps, batch)
+        start = max(start, bisect_right(steps, self.step))
+        while start < len(times) and (source_id != self.source_id or clock is not self.clock):
+            self._consider(source_id, clock, steps[start], times[start], spent)
+            start += 1
+        if start >= len(times):
+            return []
+        rows, counts, durations, paused = [], [], [], 0
+        last_step, last_time, pause_step = self.step, self.time, self.pause_step
+        for row in range(start, len(steps)):
+            # Under a clock of whole seconds, a step that shows no time goes into the next tick.
+            if seconds := times[row] - last_time:
+                count, before = steps[row] - last_step, last_step
+                last_step, last_time = steps[row], times[row]
+                if not 0 < seconds < HOUR:
+                    seconds = _without_clock_changes(seconds, count, batch, row)
+                if seconds:
+                    rows.append(row)
+                    counts.append(count)
+                    durations.append(seconds)
+                    paused += before <= pause_step
+        self.step, self.time, self.misses = last_step, last_time, 0
+        ticks = []
+        for part, pause in ((slice(paused), self.pause), (slice(paused, None), None)):
+            if chosen := rows[part]:
+                at = batch.times and Picked(batch.times, chosen)
+                ends, lines = [steps[row] for row in chosen], Picked(batch.lines, chosen)
+                ticks.append(Ticks(ends, counts[part], durations[part], pause, at, lines))
+                self._account(counts[part], durations[part], pause, spent)
+        return ticks
 
-    def report(self) -> float | None:
-        """The mean length of the steps since this was last asked."""
-        (steps, seconds), self.unreported = self.unreported, (0, 0.0)
-        return seconds / steps if steps else None
+    def step_lengths(
+        self, steps: Sequence[int | None], ticks: Sequence[Ticks]
+    ) -> list[float | None]:
+        """For each training loss, the mean length of the steps since the loss before it."""
+        (count, seconds), self.unreported = self.unreported, (0, 0.0)
+        if len(steps) == 1:
+            return [seconds / count if count else None]
+        lengths: dict[int | None, float] = {}
+        for tick in ticks:
+            if tick.pause is None:
+                means = (seconds / n for seconds, n in zip(tick.seconds, tick.steps, strict=True))
+                lengths.update(zip(tick.step, means, strict=True))
+        return list(map(lengths.get, steps))
+
+    def timestamp(self) -> float | None:
+        """The log time of the latest step."""
+        return self.time if self.clock is Clock.TIMESTAMP else None
 
     def seconds_per_step(self) -> float | None:
         if not self.recent:
@@ -124,30 +117,41 @@ class Pace(Struct):
         usual = [(steps, seconds) for steps, seconds in self.recent if seconds / steps <= limit]
         return sum(seconds for _, seconds in usual) / sum(steps for steps, _ in usual)
 
+    def _read_clock(self, steps: list[int], batch: Batch) -> tuple[Clock, list[float]]:
+        if batch.elapsed:
+            return Clock.ELAPSED, batch.elapsed
+        if batch.times or not batch.step_seconds:
+            return Clock.TIMESTAMP, batch.times or []
+        counts = (max(count, 0) for count in map(sub, steps, [self.step, *steps]))
+        times = accumulate(map(mul, counts, batch.step_seconds), initial=self.time)
+        return Clock.STEP_LENGTH, list(times)[1:]
+
     def _consider(
         self, source_id: int, clock: Clock, step: int, time: float, spent: TimeSpent
     ) -> None:
+        """Changes to this clock if it is the first, or if the one followed has fallen silent."""
         self.misses += 1
+        patience = MISSES_IN_A_FILE if source_id == self.source_id else MISSES_ACROSS_FILES
         if self.source_id is None:
             if clock is Clock.ELAPSED:
                 spent.startup += time + max(0.0, (self.ready_at or 0) - (self.began_at or math.inf))
             elif clock is Clock.TIMESTAMP and self.began_at is not None:
                 spent.startup += max(0.0, time - self.began_at)
-        elif self.misses < (
-            MISSES_IN_A_FILE if source_id == self.source_id else MISSES_ACROSS_FILES
-        ):
+        elif self.misses < patience:
             return
         self.source_id, self.clock, self.step, self.time = source_id, clock, step, time
         self.misses = 0
 
-    def _account(self, steps: int, seconds: float, pause: Phase | None, spent: TimeSpent) -> None:
+    def _account(
+        self, counts: list[int], durations: list[float], pause: Phase | None, spent: TimeSpent
+    ) -> None:
+        steps, seconds = sum(counts), sum(durations)
         self.seconds += seconds
         if pause is None:
             spent.steps += seconds
             self.unreported = (self.unreported[0] + steps, self.unreported[1] + seconds)
-            self.recent.append((steps, seconds))
-            if len(self.recent) > WINDOW:
-                del self.recent[0]
+            newest = zip(counts[-WINDOW:], durations[-WINDOW:], strict=True)
+            self.recent = [*self.recent, *newest][-WINDOW:]
             return
         usual = self.seconds_per_step()
         stepping = seconds if usual is None else min(seconds, steps * usual)
@@ -156,3 +160,11 @@ class Pace(Struct):
             spent.saves += seconds - stepping
         else:
             spent.evaluation += seconds - stepping
+
+
+def _without_clock_changes(seconds: float, steps: int, batch: Batch, row: int) -> float:
+    """Returns 0 for a time that cannot be right, as when the clock was set back."""
+    stated = batch.step_seconds and steps * batch.step_seconds[row]
+    if stated and abs(seconds - stated - HOUR) < 2:
+        return stated  # Summer time began.
+    return seconds if 0 < seconds < LONGEST_TICK else 0.0

@@ -1,126 +1,156 @@
-"""All that a tracker remembers. It is saved with every chunk, so it stays small."""
+"""All that a tracker remembers. It is saved with every chunk, so it stays small.
+
+Two clocks appear here. A field named `at` is log time, which only lines of one file share. A field
+named `written` is a file's modification time, the only clock that different files share.
+"""
 
 from enum import IntEnum
 
 from msgspec import Struct, field
 
 from monitor.model.config import RunConfig
-from monitor.model.events import Failure
+from monitor.model.events import Batch, Failure
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
-from monitor.tracking.axis import Axis
-from monitor.tracking.cadence import Cadence
-from monitor.tracking.counting import Counter
-from monitor.tracking.descent import Descent
-from monitor.tracking.frontier import Frontier
+from monitor.tracking.logging_interval import IntervalEvidence
 from monitor.tracking.pace import Pace
+from monitor.tracking.steps import DictStepMap, StepMap
+from monitor.tracking.units import EpochLength, LossProfile
 
 
-class Arrival(Struct):
-    """Of the bytes in hand."""
-
-    written: float = 0.0
-    live: bool = False
-    """They are being read as they come, so they belong to the newest attempt."""
-
-
-class Stint(Struct, omit_defaults=True):
+class FileAttempt(Struct, omit_defaults=True):
     """What one file has shown of the attempt that it is in."""
 
-    attempt: int = 1
+    number: int = 1
+    step_map: StepMap = field(default_factory=StepMap)
     used: bool = False
     """It has shown steps or an ending, so the next sign of a launch means another attempt."""
+    launch_line: tuple[str, float | None] | None = None
+    """The words and the time of the first such sign."""
     step: int | None = None
     loss_steps: list[int] = []
     """The last few, to tell a restart from a rank that prints late."""
+    widest_gap: int = 0
+    """The most steps that have lain between two lines, to tell a stray line by."""
+    template: int | None = None
+    """Of the lines that moved the step last."""
+    doubtful_row: Batch | None = None
+    """A row far from the others, which waits until the next one shows whether it is a stray."""
+    summary_epoch: int | None = None
+    """Of the last training loss that had an epoch and no counter."""
+    several_an_epoch: bool = False
+
     bar: int | None = None
     bar_is_new: bool = False
-    epoch: float | None = None
-    last_dict: dict[str, float] = {}
+    """The bar has been drawn since the last Trainer dict."""
+    elapsed: float | None = None
     clock_offset: float | None = None
     """Log time minus the bar's elapsed time."""
-    elapsed: float | None = None
-    axis: Axis = field(default_factory=Axis)
-    descent: Descent = field(default_factory=Descent)
-    told: set[str] = set()
-    """The judged metrics that it has given."""
-    # A file's n-th dict, overflow or stepless reading is a copy if another file has given n.
+    last_dict: dict[str, float] = {}
+
+    metrics: set[str] = set()
+    epoch_length: EpochLength = field(default_factory=EpochLength)
+    loss_profile: LossProfile = field(default_factory=LossProfile)
+    # A file's n-th dict, overflow or stepless reading is a duplicate if another file has given n.
     dicts: int = 0
     evals: int = 0
     overflows: int = 0
     stepless: dict[str, int] = {}
 
 
-class Lane(Struct, omit_defaults=True):
+class FileState(Struct, omit_defaults=True):
     """One file's place in the run."""
 
     source_id: int
     kind: FileKind
-    group: str
-    """Shared by the files that one launch writes, such as `.out` and `.err`."""
+    launch: str
+    """A name that the files of one launch share, such as a job's `.out` and `.err`."""
     first_attempt: int = 1
-    stint: Stint = field(default_factory=Stint)
+    current: FileAttempt = field(default_factory=FileAttempt)
     has_steps: bool = False
-    is_off_axis: bool = False
+    counts_other_units: bool = False
     """Its counter is not the run's, so its readings have no step."""
+    offset: int = -1
+    """Where its last row began, in bytes."""
     last_at: float | None = None
     reread_to: int | None = None
-    """A table was rewritten in place; rows up to this step are known, if it is the same table."""
-    reread_from: float = 0.0
+    """A table was rewritten in place. If it is the same table, its rows to this step are known."""
+    reread_written: float = 0.0
     first_loss: tuple[int, float] | None = None
-    held: list[Failure] = []
-    """Errors that are yet to be placed in an attempt."""
-    held_written: float = 0.0
+    undated_errors: list[Failure] = []
+    """Errors in a file with no steps, which wait until the other files have been read."""
+    errors_written: float = 0.0
+    output_after_errors: bool = False
+    """More has been printed below them than a dying job prints."""
+
+    def enter(self, number: int) -> None:
+        self.current = FileAttempt(number, self.current.step_map.for_next_attempt())
 
 
-class Ledger(Struct, omit_defaults=True):
-    """The tracker's own notes on one attempt."""
+class Ending(Struct, omit_defaults=True):
+    """Where and when an attempt's failure or finish was read, to judge what follows it."""
 
-    stated_step: int | None = None
-    doubtful_source: int | None = None
-    """The file whose unconfirmed bar gave `stated_step`."""
-    leapt: bool = False
-    """The step that it resumed from is a guess, from a leap of that bar."""
-    cadence: Cadence = field(default_factory=Cadence)
-    other_bars: bool = False
-    """An unconfirmed bar has already proved to be counting something else."""
-    counter: Counter = field(default_factory=Counter)
-    overflows: int = 0
-    stepless: dict[str, int] = {}
-    tellers: dict[str, int] = {}
-    """For each judged metric, the file beside which others' stepless values are copies."""
-    first_with_nan: int | None = None
-    """The file with no steps that has shown a NaN loss, until one with steps does."""
-    nan_has_step: bool = False
-    """The last loss with a step was NaN, so one with none tells nothing new."""
-    adrift: bool = False
-    """Losses with no step arrive in bursts, so they cannot take the bar's."""
-    state_step: int = -1
-    """How far `trainer_state.json` has been read: each one repeats the whole history."""
     failure_source: int | None = None
     failure_written: float = 0.0
-    failure_clock: float = 0.0
-    """How long the attempt had trained by then."""
+    seconds_trained: float = 0.0
     failed_in_training: bool = False
     chars_since_failure: int = 0
-    """In the lines of its file that showed steps."""
-    outlived_at: float | None = None
+    """In those lines of its file that showed steps."""
+    lines_since_failure: int = 0
+    """Of ordinary output."""
+    outlived_written: float | None = None
     """When another file first showed a step after the failure."""
     finish_source: int | None = None
-    """The file that said so, if it finished by more than reaching its plan."""
+    """The file that said so, if the attempt did more than reach its planned steps."""
     finish_written: float = 0.0
+
+
+class AttemptState(Struct, omit_defaults=True):
+    """What tracking knows of an attempt, beyond the `Attempt` that others see."""
+
+    stated_step: int | None = None
+    """The highest that a counter or a bar has shown, as opposed to a count of dicts."""
     progress_source: int | None = None
     progress_written: float | None = None
-    """File times: the only clock that two files share."""
+    ending: Ending = field(default_factory=Ending)
 
-    def outline(self) -> "Ledger":
-        """Enough that nothing is counted twice."""
-        cadence = Cadence(dicts=self.cadence.dicts, evals=self.cadence.evals)
-        return Ledger(self.stated_step, cadence=cadence, overflows=self.overflows)
+    doubtful_bar_source: int | None = None
+    """The file whose unlabelled bar gave `stated_step`, and might be counting anything."""
+    resume_is_guessed: bool = False
+    """The only sign of a resume was a leap of that bar."""
+    had_other_bars: bool = False
+    interval: IntervalEvidence = field(default_factory=IntervalEvidence)
+    dict_steps: DictStepMap = field(default_factory=DictStepMap)
+    losses_are_buffered: bool = False
+    """Losses with no counter arrive in bursts, so they cannot take the bar's step."""
+
+    overflows: int = 0
+    stepless: dict[str, int] = {}
+    state_file_step: int = -1
+    """How far `trainer_state.json` has been read, since each one repeats the whole history."""
+    metric_sources: dict[str, int] = {}
+    """The first file to give each metric with steps. Others' stepless values are duplicates."""
+    stepless_nan_source: int | None = None
+    """The file with no steps that has shown a NaN loss, until one with steps shows it too."""
+    last_loss_is_nan: bool = False
+
+    def outline(self) -> "AttemptState":
+        """Just enough that nothing is counted twice."""
+        interval = IntervalEvidence(dicts=self.interval.dicts, evals=self.interval.evals)
+        return AttemptState(self.stated_step, interval=interval, overflows=self.overflows)
 
 
-class Authority(IntEnum):
-    """Where settings disagree, the higher is believed."""
+class Judged(Struct, omit_defaults=True):
+    """For each metric, the steps of the newest attempt that the detectors have been given."""
+
+    first: dict[str, int] = {}
+    last: dict[str, int] = {}
+    last_nan: int = -1
+    had_late_nan: bool = False
+
+
+class ConfigSource(IntEnum):
+    """Where settings disagree, the higher source is believed."""
 
     CONFIG_FILE = 0
     LOG = 1
@@ -129,26 +159,27 @@ class Authority(IntEnum):
 
 class TrackerState(Struct):
     run: RunState
-    ledgers: list[Ledger] = field(default_factory=lambda: [Ledger()])
-    lanes: dict[int, Lane] = {}
-    configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in Authority])
+    attempts: list[AttemptState] = field(default_factory=lambda: [AttemptState()])
+    files: dict[int, FileState] = {}
+    configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in ConfigSource])
     pace: Pace = field(default_factory=Pace)
-    frontier: Frontier = field(default_factory=Frontier)
     earlier_pace: float | None = None
+    """The seconds a step of the attempt before, at which repeated steps are reckoned as lost."""
+    judged: Judged = field(default_factory=Judged)
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
-    told_twice: bool = False
-    """Stored values are or may be copies, which are to be taken out once all is read."""
+    has_duplicates: bool = False
+    """Some stored values may be duplicates, which are to be taken out once all is read."""
     counts_batches: bool = False
     """The run's steps are batches, several to each of the optimizer's steps."""
 
     def has_console(self) -> bool:
-        return any(lane.kind is FileKind.LOG and lane.has_steps for lane in self.lanes.values())
+        return any(file.kind is FileKind.LOG and file.has_steps for file in self.files.values())
 
-    def console_with_losses(self) -> Lane | None:
-        """The newest attempt's, if it has shown losses at steps of its own."""
-        for lane in self.lanes.values():
-            is_newest = lane.stint.attempt == self.run.attempt.number
-            if lane.kind is FileKind.LOG and is_newest and lane.stint.loss_steps:
-                return lane
+    def console_with_losses(self) -> FileState | None:
+        """The newest attempt's console log, if it has shown losses at steps of its own."""
+        for file in self.files.values():
+            is_newest = file.current.number == self.run.attempt.number
+            if file.kind is FileKind.LOG and is_newest and file.current.loss_steps:
+                return file
         return None

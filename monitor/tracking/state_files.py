@@ -1,38 +1,50 @@
 """Shares out a `trainer_state.json` among the attempts whose history it repeats."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from monitor.model.events import Event, Reading
+from monitor.model.events import Batch, Event
 from monitor.model.run import RunState
-from monitor.tracking.attempts import Course
-from monitor.tracking.fate import FLUSH_SECONDS
+from monitor.tracking.attempts import Attempts
+from monitor.tracking.context import Context
+from monitor.tracking.endings import FLUSH_SECONDS
+
+
+def find_author(context: Context, attempts: Attempts, step: int, *, live: bool) -> int:
+    """The number of the attempt that wrote a state file at this step."""
+    notes = context.state.attempts[-1]
+    later = context.written > (notes.progress_written or 0) + FLUSH_SECONDS
+    if live and later and step < notes.state_file_step and not context.state.files:
+        attempts.begin(None)
+    for attempt in reversed(context.run.attempts):
+        if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
+            return attempt.number
+    return context.run.attempt.number
 
 
 def unread_history(
-    course: Course, events: Sequence[Event], last_step: int, *, live: bool
+    context: Context, events: Sequence[Event], author: int
 ) -> Iterator[tuple[int, Event]]:
-    """Each event that no earlier state file held, after the number of its attempt."""
-    author, ledgers = _author(course, last_step, live=live), course.state.ledgers
-    read_to = [ledger.state_step for ledger in ledgers]
+    """What no earlier state file held, each part with the number of its attempt."""
+    attempts = context.state.attempts
+    read_to = [notes.state_file_step for notes in attempts]
+
+    def unread_in(step: int) -> int | None:
+        number = _attempt_that_took(context.run, step, author) if author > 1 else 1
+        return number if step > read_to[number - 1] else None
+
     for event in events:
-        step = event.step if isinstance(event, Reading) else None
-        if step is None:
+        if not (isinstance(event, Batch) and event.counters):
             yield author, event
-        elif step > read_to[(number := _attempt_that_took(course.run, step, author)) - 1]:
-            yield number, event
-            ledgers[number - 1].state_step = max(ledgers[number - 1].state_step, step)
-
-
-def _author(course: Course, step: int, *, live: bool) -> int:
-    """The attempt that wrote a state file at this step."""
-    ledger = course.state.ledgers[-1]
-    later = course.arrival.written > (ledger.progress_written or 0) + FLUSH_SECONDS
-    if live and later and step < ledger.state_step and not course.state.lanes:
-        course.begin(None)
-    for attempt in reversed(course.run.attempts):
-        if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
-            return attempt.number
-    return course.run.attempt.number
+            continue
+        start = 0
+        for number, group in groupby(event.counters, unread_in):
+            steps = list(group)
+            if number is not None:
+                yield number, event.part(start, start + len(steps))
+                notes = attempts[number - 1]
+                notes.state_file_step = max(notes.state_file_step, *steps)
+            start += len(steps)
 
 
 def _attempt_that_took(run: RunState, step: int, author: int) -> int:

@@ -1,12 +1,15 @@
-"""Folds the events of one run's files into its state."""
+"""Turns the events of one run's files into its state, and says in an `Update` what changed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
 from monitor.model.config import RunConfig
 from monitor.model.events import (
     Activity,
+    Batch,
+    Chatter,
     Configured,
     Event,
     Failure,
@@ -15,115 +18,157 @@ from monitor.model.events import (
     Overflow,
     Phase,
     Progress,
-    Reading,
+    Renaming,
+    Retraction,
     Saved,
+    Stopping,
+    Unit,
 )
 from monitor.model.files import FileKind
 from monitor.model.run import Checkpoint
-from monitor.model.signals import CheckpointChanged, Record, Signal
-from monitor.model.stored import EventKind, RunEvent
+from monitor.model.signals import CheckpointChanged, Rows, Signal
+from monitor.model.stored import EventKind
 from monitor.model.values import LOSS
-from monitor.tracking import checkpoints
-from monitor.tracking.attempts import Course
-from monitor.tracking.cruise import Cruise
-from monitor.tracking.dicts import DictPlacer
-from monitor.tracking.fate import FLUSH_SECONDS
-from monitor.tracking.frontier import Frontier
+from monitor.tracking import checkpoints, corrections, state_files
+from monitor.tracking.attempts import Attempts
+from monitor.tracking.bars import Bars
+from monitor.tracking.causes import is_own_error
+from monitor.tracking.context import Context
+from monitor.tracking.counters import CountedRows
+from monitor.tracking.dicts import TrainerDicts
+from monitor.tracking.duplicates import Duplicates
+from monitor.tracking.endings import FLUSH_SECONDS, SCHEDULER, Endings
 from monitor.tracking.overflows import place_overflow
-from monitor.tracking.readings import Placer
-from monitor.tracking.state import Authority, Lane, Stint, TrackerState
-from monitor.tracking.state_files import unread_history
-from monitor.tracking.yields import Outlet, Yield
-
-NO_FILE = 0
-"""Stands for the operating system or the scheduler where a source id is due."""
+from monitor.tracking.recorder import Recorder
+from monitor.tracking.state import ConfigSource, FileAttempt, FileState, Judged, TrackerState
+from monitor.tracking.stepless import SteplessRows
+from monitor.tracking.undated_errors import UndatedErrors
+from monitor.tracking.update import Correction, Update
 
 
 class Tracker:
-    def __init__(self, state: TrackerState, observe: Callable[[Sequence[Signal]], None]) -> None:
-        self.state, self.run = state, state.run
-        self._outlet = Outlet(observe)
-        self.course = Course(state, self._outlet)
-        self._fate, self._arrival = self.course.fate, self.course.arrival
-        self._placer = Placer(self.course)
-        self.dicts = DictPlacer(self._placer)
-        self.tellers = self._placer.tellers
-        self._cruise = Cruise(self.course, self.tellers)
+    """`feed` and `feed_document` yield their updates. After any other method, call `take`."""
 
-    def join(self, source_id: int, kind: FileKind, group: str, *, relaunch: bool = False) -> None:
-        """`relaunch`: unless it is the partner of a known file, this is a later launch's log."""
-        lanes = self.state.lanes
-        if source_id in lanes or kind is FileKind.DOCUMENT:
+    def __init__(self, state: TrackerState) -> None:
+        self.state, self.run = state, state.run
+        context = self._context = Context(state)
+        endings = self._endings = Endings(context)
+        attempts = self._attempts = Attempts(context, endings)
+        self._undated = UndatedErrors(context, endings)
+        self._duplicates = Duplicates(context, attempts)
+        recorder = Recorder(context, attempts, self._duplicates)
+        self._counted = CountedRows(context, attempts, endings, recorder)
+        self._stepless = SteplessRows(context, attempts, endings, recorder)
+        bars = Bars(context, attempts, endings, recorder)
+        self.dicts = TrainerDicts(context, attempts, bars, recorder)
+
+    def take(self) -> Update:
+        update, self._context.update = self._context.update, Update()
+        return update
+
+    def join(self, source_id: int, kind: FileKind, launch: str, *, relaunch: bool = False) -> None:
+        """With `relaunch`, a file that is no partner of a known one is a later launch's log."""
+        files = self.state.files
+        if source_id in files or kind is FileKind.DOCUMENT:
             return
-        partners = [lane for lane in lanes.values() if lane.group == group and lane.kind is kind]
-        first = partners[0].first_attempt if partners else 1
+        alike = [file for file in files.values() if file.kind is kind]
+        partners = [file for file in alike if file.launch == launch]
+        first, current = partners[0].first_attempt if partners else 1, FileAttempt()
         if relaunch and not partners:
             attempt = self.run.attempt
-            if attempt.trained or attempt.failure or attempt.finished:
-                self.course.begin(None)
+            if attempt.trained or attempt.failure or attempt.finished or attempt.stopped_early:
+                self._attempts.begin(None)
             first = self.run.attempt.number
-        lanes[source_id] = Lane(source_id, kind, group, first, Stint(first))
+            current = next((file.current for file in reversed(alike) if file.has_steps), current)
+        files[source_id] = FileState(source_id, kind, launch, first, current)
+        files[source_id].enter(first)
 
     def rewind(self, source_id: int, written: float) -> None:
         """The file was overwritten from its start."""
-        lane = self.state.lanes[source_id]
-        self._arrival.written, self._arrival.live = written, True
-        self._fate.release(lane)
-        if lane.kind is FileKind.TABLE:
-            lane.reread_to, lane.reread_from = lane.stint.step, written
-        elif lane.stint.used and (lane.has_steps or not self.state.has_console()):
-            self.course.restart(lane, None)
+        file = self.state.files[source_id]
+        self._context.written, self._context.live = written, True
+        self._undated.release(file)
+        if file.kind is FileKind.TABLE:
+            file.reread_to, file.reread_written = file.current.step, written
+        elif file.current.used and (file.has_steps or not self.state.has_console()):
+            self._attempts.restart(file, None)
         else:
-            lane.stint = Stint(self.run.attempt.number)
+            file.enter(self.run.attempt.number)
 
     def revive(self, events: Sequence[Event], written: float) -> None:
         """The job was gone, so a fresh error is from a launch that died at once."""
-        ledger = self.state.ledgers[-1]
-        is_late = (
-            written > max(ledger.failure_written, ledger.progress_written or 0) + FLUSH_SECONDS
-        )
-        sign = next(
-            (e for e in events if isinstance(e, Failure | Launch | Progress | Reading)), None
-        )
-        if is_late and isinstance(sign, Failure) and not (sign.final or sign.echo):
-            self.course.begin(sign.at)
+        notes = self.state.attempts[-1]
+        last_written = max(notes.ending.failure_written, notes.progress_written or 0)
+        sign = next((e for e in events if isinstance(e, Failure | Launch | Progress | Batch)), None)
+        is_late = written > last_written + FLUSH_SECONDS
+        if is_late and isinstance(sign, Failure) and is_own_error(sign):
+            self._attempts.begin(sign.at)
 
-    def feed(self, source_id: int, events: Sequence[Event], written: float, *, live: bool) -> None:
-        self._arrival.written, self._arrival.live = written, live
-        lane = self.state.lanes[source_id]
-        self._fold(lane, self._cruise.unusual(lane, events), Authority.LOG)
-
-    def settle(self, last_lines: Mapping[int, Sequence[str]]) -> None:
-        """All the files have been read to their ends, which are given by source id."""
-        self._fate.place_held(last_lines)
-        pending = self._outlet.pending
-        pending.sift |= self.tellers.review()
-        self.update_checkpoints(checkpoints.in_batches(self.state))
-        pending.replay |= pending.sift or self.state.replay_due or self.state.frontier.missed
-        self.state.replay_due = self.state.frontier.missed = False
+    def feed(
+        self, source_id: int, events: Iterable[Event], written: float, *, live: bool
+    ) -> Iterator[Update]:
+        """While the caller holds an update, the run is just as that update left it."""
+        self._context.written, self._context.live = written, live
+        yield from self._apply(self.state.files[source_id], events, ConfigSource.LOG)
 
     def feed_document(
         self, source_id: int, events: Sequence[Event], written: float, *, live: bool
-    ) -> None:
-        self._arrival.written, self._arrival.live = written, False
-        steps = [e.step for e in events if isinstance(e, Reading | Progress) and e.step is not None]
-        lane = Lane(source_id, FileKind.DOCUMENT, "")
+    ) -> Iterator[Update]:
+        """The events are all that a config or a state file holds."""
+        self._context.written, self._context.live = written, False
+        file = FileState(source_id, FileKind.DOCUMENT, "")
+        steps = [max(e.counters) for e in events if isinstance(e, Batch) and e.counters]
+        steps += [event.counter for event in events if isinstance(event, Progress)]
         if not steps:
-            self._fold(lane, events, Authority.CONFIG_FILE)
+            yield from self._apply(file, events, ConfigSource.CONFIG_FILE)
             return
-        for attempt, event in unread_history(self.course, events, max(steps), live=live):
-            lane.stint = Stint(attempt)
-            self._fold(lane, [event], Authority.STATE_FILE)
+        author = state_files.find_author(self._context, self._attempts, max(steps), live=live)
+        for number, event in state_files.unread_history(self._context, events, author):
+            file.current = FileAttempt(number)
+            yield from self._apply(file, [event], ConfigSource.STATE_FILE)
+
+    def settle(self, last_lines: Mapping[int, Sequence[str]]) -> None:
+        """All the files have been read to their ends, whose lines are given by source id."""
+        state, update = self.state, self._context.update
+        for file in state.files.values():
+            if file.undated_errors:
+                self._undated.place(file, last_lines.get(file.source_id, ()))
+        if self._duplicates.review():
+            update.corrections.append(Correction(self._duplicates.without_duplicates))
+            update.replay = True
+        self.update_checkpoints(checkpoints.in_batches(state))
+        update.replay, state.replay_due = update.replay or state.replay_due, False
+
+    def conclude(self) -> None:
+        """Nothing more will be written."""
+        for file in self.state.files.values():
+            if file.current.doubtful_row is not None:
+                self._counted.end_doubt(file)
+                self._attempts.finish_if_done(file, None)
+        self.abandon_saves()
 
     def end(self, ending: Failure | Finish) -> None:
         """The job is gone, by the word of the operating system or the scheduler."""
         if isinstance(ending, Failure):
-            self._fate.fail(NO_FILE, self.run.attempt, ending, self._arrival.written)
+            self._endings.fail(SCHEDULER, self.run.attempt, ending, self._context.written)
         else:
-            self._fate.mark_finished(self.run.attempt, None)
+            self._endings.finish(SCHEDULER, self.run.attempt, ending)
+
+    def expect_restart(self, job_id: str, line: str) -> None:
+        """A job is queued to go on from the newest attempt."""
+        if self.run.attempt.successor is None:
+            self._attempts.record_restart(None, line)
+        self.run.attempt.successor = job_id
+
+    def begin_attempt(self, line: str) -> None:
+        """The job is about to be launched again, so what any file says next is that launch's."""
+        self._attempts.begin(None, line)
+        for file in self.state.files.values():
+            file.undated_errors = []
+            file.enter(self.run.attempt.number)
 
     def see_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if self._arrival.live and checkpoints.is_far_behind(self.run, checkpoint):
+        if self._context.live and checkpoints.is_far_behind(self.run, checkpoint):
             self.state.counts_batches = True
         self.update_checkpoints(checkpoints.found(self.run, checkpoint))
 
@@ -132,138 +177,161 @@ class Tracker:
 
     def update_checkpoints(self, changed: Iterable[Checkpoint], at: float | None = None) -> None:
         for checkpoint in changed:
-            self._outlet.flush()
-            known = self.run.checkpoints.get(checkpoint.name)
-            self.run.checkpoints[checkpoint.name] = checkpoint
-            self._outlet.pending.checkpoints[checkpoint.name] = checkpoint
-            if known is None or known.status is not checkpoint.status:
-                self._outlet.pending.events.append(
-                    RunEvent(
-                        EventKind.CHECKPOINT,
-                        checkpoint.attempt,
-                        checkpoint.step,
-                        at,
-                        {"name": checkpoint.name, "status": checkpoint.status.value},
-                    )
-                )
-            self._outlet.send(CheckpointChanged(checkpoint))
+            name, status, update = checkpoint.name, checkpoint.status, self._context.update
+            known = self.run.checkpoints.get(name)
+            self.run.checkpoints[name] = update.checkpoints[name] = checkpoint
+            if known is None or known.status is not status:
+                where = (checkpoint.attempt, checkpoint.step, at)
+                self._context.record(EventKind.CHECKPOINT, *where, name=name, status=status.value)
+            update.signals.append(CheckpointChanged(checkpoint))
 
-    def flush(self) -> None:
-        self._outlet.flush()
-
-    def retrace(self, batches: Iterable[Sequence[Signal]]) -> Iterator[Sequence[Signal]]:
+    def retrace(self, replay: Iterable[Sequence[Signal]]) -> Iterator[Sequence[Signal]]:
         """Passes a replay through, and takes from it how far each metric has been judged."""
-        frontier = self.state.frontier = Frontier(doubted=self.state.frontier.doubted)
-        for batch in batches:
-            for signal in batch:
-                if isinstance(signal, Record) and signal.attempt == self.run.attempt.number:
-                    frontier.admit(signal)
-            yield batch
+        was_due, self.state.judged = (
+            self.state.replay_due,
+            Judged(had_late_nan=self.state.judged.had_late_nan),
+        )
+        for signals in replay:
+            for rows in signals:
+                if isinstance(rows, Rows) and rows.attempt == self.run.attempt.number:
+                    list(self._duplicates.unjudged(rows))
+            yield signals
+        self.state.replay_due = was_due
 
-    def take(self) -> Yield:
-        taken = self._outlet.take()
-        self.run.seconds_per_step = self.state.pace.seconds_per_step()
-        return taken
-
-    def _fold(self, lane: Lane, events: Iterable[Event], authority: Authority) -> None:
-        placer, run = self._placer, self.run
+    def _apply(
+        self, file: FileState, events: Iterable[Event], source: ConfigSource
+    ) -> Iterator[Update]:
+        corrected_to: int | None = None
         for event in events:
-            if lane.held and isinstance(event, Reading | Progress | Launch | Finish):
-                self._fate.release(lane)
-            if isinstance(event, Reading):
-                if event.step is not None:
-                    placer.stated(lane, event, event.step)
-                elif event.counted:
-                    self.dicts.place(lane, event)
-                else:
-                    placer.unstated(lane, event)
-                settled = True
-            elif isinstance(event, Progress):
-                self._fold_bar(lane, event)
-                settled = not event.provisional
+            if file.undated_errors and isinstance(event, Batch | Progress | Launch | Finish):
+                self._undated.release(file)
+                yield self.take()
+            if isinstance(event, Retraction | Renaming):
+                corrected_to = file.offset if isinstance(event, Retraction) else -1
+            if not isinstance(event, Batch):
+                self._apply_event(file, event, source)
+                yield self.take()
+                if not (isinstance(event, Progress) and event.provisional):
+                    self._attempts.finish_if_done(file, event.at)
+                continue
+            for rows in _split_at(event, corrected_to):
+                # The detectors start over once the corrected rows are in, and before any new one.
+                if corrected_to is not None and (rows.offsets or [0])[0] > corrected_to:
+                    corrected_to, self._context.is_correcting = None, False
+                    yield Update(replay=True)
+                yield from self._apply_batch(file, rows)
+        self.dicts.revise(*self._context.attempt_of(file))
+        self.run.seconds_per_step = self.state.pace.seconds_per_step()
+        self._context.update.replay |= corrected_to is not None
+        self._context.is_correcting = False
+        yield self.take()
+
+    def _apply_batch(self, file: FileState, batch: Batch) -> Iterator[Update]:
+        if batch.offsets:
+            file.offset = max(file.offset, batch.offsets[-1])
+        if batch.counters and batch.rounded_to > 1 and batch.leads:
+            counters = file.current.step_map.unrounded(batch.counters, batch.rounded_to)
+            batch = structs.replace(batch, counters=counters)
+        row = 0
+        while row < len(batch):
+            if batch.unit is Unit.LOGGING_INTERVAL:
+                row = self.dicts.place(file, batch, row)
+            elif batch.counters:
+                row = self._counted.place(file, batch, batch.counters, row)
             else:
-                self._fold_other(lane, event, authority)
-                settled = True
-            attempt = run.attempts[lane.stint.attempt - 1]
-            if settled and not attempt.finished:
-                self.course.finish_if_done(attempt, event.at)
-        self.dicts.revise(*self.course.of(lane))
+                row = self._stepless.place(file, batch, row)
+            yield self.take()
+            self._attempts.finish_if_done(file, batch.times[row - 1] if batch.times else None)
 
-    def _fold_bar(self, lane: Lane, bar: Progress) -> None:
-        stint = lane.stint
-        if stint.dicts and not (stint.bar_is_new or bar.provisional):
-            self.dicts.end_burst(lane, bar.step)
-        self._placer.progress(lane, bar)
-        if bar.logged and not bar.provisional:
-            self.dicts.mark(lane, bar.step)
-
-    def _fold_other(self, lane: Lane, event: Event, authority: Authority) -> None:
-        self._set_clocks(lane, event)
+    def _apply_event(self, file: FileState, event: Event, source: ConfigSource) -> None:
+        if isinstance(event, Progress):
+            self.dicts.place_bar(file, event)
+            return
+        if isinstance(event, Launch | Finish | Failure | Stopping):
+            self._counted.end_doubt(file)
+        self._set_clocks(file, event.at)
         match event:
             case Overflow():
-                place_overflow(self.course, lane, event)
+                self._attempts.catch_up(file, event.step)
+                place_overflow(self._context, file, event)
             case Activity():
-                self._fold_activity(lane, event)
+                self._note_activity(file, event)
             case Saved():
-                self._fold_activity(lane, Activity(Phase.SAVING, done=event.deleted))
-                changed = checkpoints.named(self.run, event, lane.stint.step, lane.stint.attempt)
-                self.update_checkpoints(changed, event.at)
+                self._note_activity(file, Activity(Phase.SAVING, done=event.deleted))
+                self.update_checkpoints(checkpoints.named(self.run, event, file.current), event.at)
             case Launch():
-                self.course.launch(lane, event)
+                self._attempts.launch(file, event)
             case Configured():
-                self._configure(event.config, authority)
-            case Finish():
-                self.course.catch_up(lane, event.step)
-                lane.stint.used = True
-                self._fate.finish(lane.source_id, self.course.of(lane)[0], event)
-            case Failure():
-                self._fold_failure(lane, event)
+                self._configure(event.config, source)
+            case Finish() | Stopping() | Failure() | Chatter():
+                self._note_ending(file, event)
+            case Retraction() | Renaming():
+                corrections.correct(self._context, self._attempts, file, event)
+        if event.at is not None and file.kind is FileKind.LOG:
+            self._context.attempt_of(file)[0].times.see(event.at)
 
-    def _set_clocks(self, lane: Lane, event: Event) -> None:
-        if event.at is None:
-            return
-        self.state.pace.see_time(event.at)
-        if lane.stint.elapsed is not None and lane.stint.clock_offset is None:
-            lane.stint.clock_offset = event.at - lane.stint.elapsed
+    def _set_clocks(self, file: FileState, at: float | None) -> None:
+        if at is not None:
+            self.state.pace.see_time(at)
+            if file.current.elapsed is not None and file.current.clock_offset is None:
+                file.current.clock_offset = at - file.current.elapsed
 
-    def _fold_activity(self, lane: Lane, event: Activity) -> None:
-        attempt = self.run.attempt
-        behind = lane.stint.step is not None and lane.stint.step + 1 < (attempt.step or 0)
-        if lane.kind is FileKind.DOCUMENT or (behind and not self._arrival.live):
+    def _note_activity(self, file: FileState, event: Activity) -> None:
+        attempt, step = self.run.attempt, file.current.step
+        is_behind = step is not None and step + 1 < (attempt.step or 0)
+        if file.kind is FileKind.DOCUMENT or (is_behind and not self._context.live):
             return
-        self._outlet.pending.moved = True
+        self._context.update.moved = True
         self.run.phase = None if event.done else event.phase
         if not event.provisional:
             self.state.pace.announce(event.phase, attempt.step)
 
-    def _fold_failure(self, lane: Lane, failure: Failure) -> None:
-        if self._arrival.live and lane.stint.attempt != self.run.attempt.number:
-            lane.stint = Stint(self.run.attempt.number)
-        lane.stint.used = True
-        if lane.has_steps or lane.stint.bar is not None or (self._arrival.live and not lane.held):
-            attempt = self.course.of(lane)[0]
-            self._fate.fail(lane.source_id, attempt, failure, self._arrival.written)
+    def _note_ending(self, file: FileState, event: Finish | Stopping | Failure | Chatter) -> None:
+        context, source_id = self._context, file.source_id
+        if isinstance(event, Chatter):
+            self._undated.chatter(file, event)
+            self._endings.chatter(source_id, context.attempt_of(file)[0], event)
+            return
+        if isinstance(event, Finish):
+            self._attempts.catch_up(file, event.step)
+        elif context.live and file.current.number != self.run.attempt.number:
+            file.enter(self.run.attempt.number)
+        elif isinstance(event, Failure) and self._attempts.is_next_launchs_error(file, event):
+            self._attempts.restart(file, event.at)
+        attempt, file.current.used = context.attempt_of(file)[0], True
+        is_dated = file.has_steps or file.current.bar is not None
+        if isinstance(event, Finish):
+            self._endings.finish(source_id, attempt, event)
+        elif isinstance(event, Stopping):
+            self._endings.stop_early(source_id, attempt, event)
+        elif is_dated or (context.live and not file.undated_errors):
+            self._endings.fail(source_id, attempt, event, context.written)
         else:
-            self._fate.hold(lane, failure)
+            self._undated.hold(file, event)
 
-    def _configure(self, config: RunConfig, authority: Authority) -> None:
-        layers = self.state.configs
-        layers[authority] = layers[authority].updated(config)
-        merged = RunConfig()
+    def _configure(self, config: RunConfig, source: ConfigSource) -> None:
+        layers, merged = self.state.configs, RunConfig()
+        layers[source] = layers[source].updated(config)
         for layer in layers:
             merged = merged.updated(layer)
         if merged == self.run.config:
             return
-        self._outlet.flush()
         schedule_changed = _schedule(merged) != _schedule(self.run.config)
         self.run.config = merged
-        for attempt, ledger in zip(self.run.attempts, self.state.ledgers, strict=True):
-            self.dicts.revise(attempt, ledger)
-        self.state.replay_due |= schedule_changed and LOSS in self.state.frontier.last
+        for attempt, notes in zip(self.run.attempts, self.state.attempts, strict=True):
+            self.dicts.revise(attempt, notes)
+        self.state.replay_due |= schedule_changed and LOSS in self.state.judged.last
+
+
+def _split_at(batch: Batch, offset: int | None) -> list[Batch]:
+    """Its rows up to that byte offset, and those after it."""
+    if offset is None or not batch.offsets:
+        return [batch]
+    cut = bisect_right(batch.offsets, offset)
+    return [part for part in (batch.part(0, cut), batch.part(cut, len(batch))) if len(part)]
 
 
 def _schedule(config: RunConfig) -> RunConfig:
     """The settings that bear on how past readings are judged."""
-    return structs.replace(
-        config, save_steps=None, logging_steps=None, eval_steps=None, output_dir=None
-    )
+    others = ("save_steps", "logging_steps", "eval_steps", "output_dir", "time_limit", "ends_at")
+    return structs.replace(config, **dict.fromkeys(others))

@@ -171,6 +171,7 @@ def test_a_root_cause_explains_the_plain_error_before_it(tmp_path):
 
 WARNINGS = "UserWarning: slow\n" * 2000
 REQUEUED = megatron_log(1, 100) + megatron_log(81, 200)
+EXITED = "srun: error: n1: task 0: Exited with exit code 1\n"
 BANNER = "***** Running training *****\n"
 
 
@@ -229,7 +230,7 @@ def test_a_running_time_beside_every_loss_is_no_finish(tmp_path):
 
 
 def test_an_earlier_attempts_error_in_err_is_a_resolved_crash(tmp_path):
-    run = run_of(tmp_path, {"job.out": REQUEUED, "job.err": TIME_LIMIT + TRACEBACK})
+    run = run_of(tmp_path, {"job.out": REQUEUED, "job.err": OOM + EXITED + TRACEBACK})
     crashes = [(alert["step"], alert["state"]) for alert in run["alerts"]]
     assert crashes == [(100, "resolved"), (200, "firing")]
 

@@ -1,0 +1,312 @@
+"""Makes steps out of what a log prints. Nothing else does.
+
+`StepMap` is for printed counters, where `step = offset + counter` and the offset grows with each
+epoch that restarts the counter. `DictStepMap` is for the Trainer's dicts, which print no counter:
+the n-th dict is at n times the logging interval.
+"""
+
+import math
+
+from msgspec import Struct, field
+
+from monitor.model.config import RunConfig
+from monitor.model.events import Batch, Unit
+from monitor.model.values import EPOCH, LOSS
+
+_EPOCHS_KEPT = 3
+PRINTED_PRECISION = {EPOCH: 6e-3, LOSS: 6e-5}
+"""How far the Trainer's rounding may move a value."""
+
+
+class StepMap(Struct, omit_defaults=True):
+    """Follows one file's counter through one attempt."""
+
+    offset: int = 0
+    counter: int | None = None
+    stride: int = 0
+    size: int | None = None
+    per_epoch: bool | None = None
+    """Whether the counter starts again with each epoch; None until the first epoch has ended."""
+    epoch: int | None = None
+    first_epoch: int = 1
+    epoch_length: int | None = None
+    offsets: dict[int, int] = {}
+    """Of the last few epochs, for lines that arrive late."""
+    epoch_was_summed_up: bool = False
+    opening: tuple[int, float] | None = None
+    """The counter and the loss of the first row that had both."""
+    loss: float = 0.0
+
+    def for_next_attempt(self) -> "StepMap":
+        """A relaunched script counts as it did before."""
+        return StepMap(
+            per_epoch=self.per_epoch, first_epoch=self.first_epoch, epoch_length=self.epoch_length
+        )
+
+    def look_up(self, batch: Batch, row: int, counter: int) -> int:
+        """The step of a row that does not move the counter, such as an evaluation."""
+        if batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+            return counter + (batch.unit is Unit.STEP_FROM_ZERO)
+        if self.offset and counter > max(self.epoch_length or 0, self.counter or 0) + self.stride:
+            return counter  # No epoch is that long, so this line gives the run's own step.
+        epoch = batch.epochs[row] if batch.epochs else -1
+        return self.offsets.get(epoch, self.offset) + counter
+
+    def advance(self, batch: Batch, row: int, counter: int, *, has_ended: bool) -> int:
+        """Moves on to a row, and returns its step. Only a new attempt makes that step fall."""
+        if batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+            if not self.per_epoch:
+                self.move_to(batch, row, counter, self.counter)
+            return counter + (batch.unit is Unit.STEP_FROM_ZERO)
+        epoch, before = batch.epochs[row] if batch.epochs else None, self.counter
+        self.learn_numbering(batch, epoch)
+        if batch.unit is Unit.BATCH:
+            self.per_epoch = True
+        if epoch is not None and epoch != self.epoch:
+            self._enter(epoch, counter, batch)
+            before = None if self.per_epoch else before
+        elif not has_ended and self._starts_next_epoch(batch, row, counter):
+            self._add_epochs(1, counter, batch)
+            self.epoch = self.epoch if self.epoch is None or batch.epochs else self.epoch + 1
+            self.offsets = {}
+        self.move_to(batch, row, counter, before)
+        return self.offset + counter
+
+    def move_to(self, batch: Batch, row: int, counter: int, before: int | None) -> None:
+        """Moves on within an epoch, from the counter `before`."""
+        if before is not None and counter > before:
+            self.stride = counter - before
+        self.counter, self.size, self.epoch_was_summed_up = counter, batch.size, False
+        if LOSS in batch.metrics:
+            self.loss = batch.metrics[LOSS][row]
+            self.opening = self.opening or (counter, self.loss)
+
+    def learn_numbering(self, batch: Batch, epoch: int | None) -> None:
+        if batch.first_epoch is not None or epoch == 0:
+            self.first_epoch = 0 if epoch == 0 else batch.first_epoch or 0
+
+    def planned_steps(self, batch: Batch, config: RunConfig) -> int | None:
+        """The run's total. In `Epoch 1, Step 7/1000`, the 1000 may be only one epoch's."""
+        size = batch.size
+        if not size or batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+            return size
+        if not self.per_epoch and (
+            self.per_epoch is False
+            or self.epoch is None
+            or size in (config.total_steps, config.max_steps)
+        ):
+            return size
+        epochs = planned_epochs(batch, config)
+        if not epochs:
+            return None
+        if self.epoch is None:
+            return size * epochs
+        return self.offset + size * max(epochs - self.epoch + self.first_epoch, 1)
+
+    @property
+    def is_at_the_end(self) -> bool:
+        """The epoch, or the run if the counter is the run's, has no room for another line."""
+        end = self.size or (self.epoch_length if self.per_epoch else None)
+        return end is not None and (self.counter or 0) + self.stride >= end
+
+    def unrounded(self, counters: list[int], rounded_to: int) -> list[int]:
+        """Lines that all say `12K` are at different steps, which the stride so far tells."""
+        exact, last, stride = [], self.counter, self.stride
+        for printed in counters:
+            guesses = () if last is None else (last + (stride or 1), last + 1)
+            counter = next((g for g in guesses if abs(g - printed) <= rounded_to / 2), printed)
+            stride = counter - last if last is not None and counter > last else stride
+            exact.append(last := counter)
+        return exact
+
+    def _enter(self, epoch: int, counter: int, batch: Batch) -> None:
+        if epoch in self.offsets:
+            self.offset = self.offsets[epoch]
+        elif self.epoch is None or self.counter is None or epoch < self.epoch:
+            if self.per_epoch is None and _is_early_for_its_epoch(counter, epoch, batch):
+                self.per_epoch = True
+            done = max(0, epoch - self.first_epoch) if self.per_epoch else 0
+            self.offset, self.offsets = done * (batch.size or self.epoch_length or 0), {}
+        elif self.per_epoch or counter < self.counter + (not self.stride):
+            self._add_epochs(epoch - self.epoch, counter, batch)
+        else:
+            self.per_epoch = False
+        self.epoch = epoch
+        self.offsets = dict([*self.offsets.items(), (epoch, self.offset)][-_EPOCHS_KEPT:])
+
+    def _add_epochs(self, epochs: int, counter: int, batch: Batch) -> None:
+        last = self.counter or 0
+        if counter == 0 and batch.unit is not Unit.BATCH:
+            last += 1 if self.size else self.stride or 1  # Batch 0 needs a step of its own.
+        self.per_epoch, self.epoch_length = True, max(self.size or 0, last)
+        self.offset += epochs * self.epoch_length
+
+    def _starts_next_epoch(self, batch: Batch, row: int, counter: int) -> bool:
+        """Whether a counter that falls, with no new epoch number beside it, is a new epoch."""
+        first, opening_loss = self.opening or (0, math.nan)
+        last = self.counter or 0
+        if counter >= last or counter > max(first, last // 2):
+            return False
+        if batch.epochs and batch.planned_epochs != 1:
+            return False
+        is_known = batch.unit is Unit.BATCH or self.per_epoch
+        if self.epoch_was_summed_up or (is_known and self.is_at_the_end):
+            return True
+        if LOSS not in batch.metrics or self.opening is None:
+            return bool(is_known)
+        if self.size and not (self.is_at_the_end or batch.unit is Unit.BATCH):
+            return False
+        # A new training starts with the loss that this one started with.
+        loss = batch.metrics[LOSS][row]
+        return not abs(loss - self.loss) >= abs(loss - opening_loss)
+
+
+def planned_epochs(batch: Batch, config: RunConfig) -> int | None:
+    epochs = batch.planned_epochs or config.epochs
+    return int(epochs) if epochs and float(epochs).is_integer() else None
+
+
+def _is_early_for_its_epoch(counter: int, epoch: int, batch: Batch) -> bool:
+    """`Epoch 8/10, 5/900` opens a resumed log, and no count of all steps could be that low."""
+    if not (batch.size and batch.planned_epochs):
+        return False
+    return epoch > 1 and 2 * counter * batch.planned_epochs < batch.size * (epoch - 1)
+
+
+class DictRule(Struct, frozen=True):
+    """Where a Trainer prints its dicts, as far as `IntervalEvidence` shows."""
+
+    interval: int | None = None
+    first_step: bool = False
+    """Step 1 is logged as well."""
+    origin: int = 0
+    """The step that the attempt resumed from."""
+    total: int | None = None
+    by_count: bool = False
+    """The dicts come out of a buffer, so the nearest bar says nothing about them."""
+    eval_interval: int | None = None
+
+
+class DictStepMap(Struct, omit_defaults=True):
+    """The rule may come out late, so this is cheap to run again over the stored records."""
+
+    rule: DictRule = field(default_factory=DictRule)
+    step: int | None = None
+    epoch: float | None = None
+    eval_step: int | None = None
+    eval_epoch: float | None = None
+    last_dict: dict[str, float] = {}
+
+    def advance(self, metrics: dict[str, float], bar: int | None) -> int | None:
+        """The step of the next dict, which was printed while the training bar stood at `bar`."""
+        epoch, bar = metrics.get(EPOCH), None if self.rule.by_count else bar
+        if LOSS not in metrics:
+            self.eval_step = (
+                self._evaluation_by_epoch(epoch) if bar is None else self._evaluation_at(bar, epoch)
+            )
+            self.eval_epoch = epoch
+            return self.eval_step
+        if not is_second_print(metrics, self.last_dict):
+            self.step, self.epoch, self.last_dict = self._loss_step(bar, epoch), epoch, metrics
+        return self.step
+
+    def change_rule(self, rule: DictRule, dicts: int) -> None:
+        """Goes on as if that many dicts had been counted by the new rule."""
+        self.rule = rule
+        if rule.by_count and dicts:
+            self.step = None
+            for _ in range(dicts):
+                self.step = self.expected()
+
+    def expected(self) -> int | None:
+        """The step of the next loss dict, if none is missing."""
+        rule = self.rule
+        if rule.interval is None:
+            return None
+        last = rule.origin if self.step is None else self.step
+        if last == 0 and rule.first_step:
+            return 1
+        step = (last // rule.interval + 1) * rule.interval
+        return min(step, rule.total) if rule.total and last < rule.total else step
+
+    def step_at(self, epoch: float | None) -> int | None:
+        """A rough step, in proportion to the last dict's: an epoch may have just two decimals."""
+        if epoch is None or not self.epoch or self.step is None:
+            return None
+        step = self.step * epoch / self.epoch
+        return round(step) if math.isfinite(step) and 0 <= step < 1e15 else None
+
+    def _loss_step(self, bar: int | None, epoch: float | None) -> int | None:
+        expected, interval = self.expected(), self.rule.interval
+        if expected is None or interval is None:
+            return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
+        if bar is None or bar <= expected:
+            return expected  # tqdm skips redraws, so the bar may be a little behind.
+        possible = self._possible_steps(epoch) or ()
+        if expected in possible and bar not in possible:
+            return expected
+        if bar == self.rule.total:
+            return bar
+        # A bar far past a multiple of the interval means that the dict sat in a buffer.
+        return (bar + 1) // interval * interval if interval > 2 else bar
+
+    def _possible_steps(self, epoch: float | None) -> range | None:
+        """The steps that an epoch can stand for, however it and the last dict's were rounded."""
+        if epoch is None or self.step_at(epoch) is None or not (self.step and self.epoch):
+            return None
+        error, last_error = _rounding_error(epoch), _rounding_error(self.epoch)
+        if self.epoch <= 2 * last_error:
+            return None
+        low = self.step * (epoch - error) / (self.epoch + last_error)
+        high = self.step * (epoch + error) / (self.epoch - last_error)
+        return range(math.ceil(low), math.floor(high) + 1)
+
+    def _evaluation_at(self, bar: int, epoch: float | None) -> int:
+        """A quick bar may be behind the evaluation, and one beside a buffer's flush ahead of it."""
+        every, next_loss = self.rule.eval_interval or 0, self.expected()
+        if self.step is None and epoch == 0 and next_loss and bar >= next_loss:
+            return self.rule.origin
+        step = max(bar, self.step or 0)
+        if every > 2 and (step + 1) % every == 0:
+            step += 1
+        if possible := self._possible_steps(epoch):
+            nearest = min(max(step, possible[0]), possible[-1])
+            # The epoch of a streamed data set is no measure of steps, hence these bounds.
+            if (self.step or 0) <= nearest <= (next_loss or step):
+                return nearest
+        return step
+
+    def _evaluation_by_epoch(self, epoch: float | None) -> int | None:
+        every = self.rule.eval_interval
+        if self.rule.interval is None:
+            return None
+        if not epoch and self.step is None:
+            return self.rule.origin
+        guess = self.step if epoch in (None, self.epoch) else self.step_at(epoch)
+        before = self.rule.origin if self.eval_step is None else self.eval_step
+        if self.eval_step is not None and epoch == self.eval_epoch and guess == self.step:
+            return max(before, self.step or 0)
+        if every and (guess is None or abs(guess - before - every) <= every / 2):
+            guess = (before // every + 1) * every
+        if guess is None:
+            return None
+        return min(max(guess, before + 1, self.step or 0), self.rule.total or guess + before + 1)
+
+
+def is_second_print(metrics: dict[str, float], before: dict[str, float]) -> bool:
+    """LLaMA-Factory prints a shorter dict of its own beside each of the Trainer's."""
+    if not before or metrics.keys() == before.keys():
+        return False
+    shared = metrics.keys() & before.keys()
+    return len(shared) > 1 and all(
+        math.isclose(
+            metrics[name], before[name], rel_tol=1e-3, abs_tol=PRINTED_PRECISION.get(name, 0)
+        )
+        or (math.isnan(metrics[name]) and math.isnan(before[name]))
+        for name in shared
+    )
+
+
+def _rounding_error(epoch: float) -> float:
+    """Transformers 4 rounds an epoch to two places, and Transformers 5 to four digits."""
+    return 0.005 if round(epoch, 2) == epoch else 5e-4 * epoch
