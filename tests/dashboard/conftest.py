@@ -24,8 +24,18 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    yield from _checked_page(browser, viewport={"width": 1280, "height": 1000})
+
+
+@pytest.fixture
+def phone(browser):
+    size = {"width": 360, "height": 740}
+    yield from _checked_page(browser, viewport=size, has_touch=True, is_mobile=True)
+
+
+def _checked_page(browser, **device):
     """Any test fails if the page throws, breaks its content policy or asks another host."""
-    context = browser.new_context(viewport={"width": 1280, "height": 1000})
+    context = browser.new_context(**device)
     context.set_default_timeout(PATIENCE * 1000)
     opened = context.new_page()
     problems = []
@@ -68,6 +78,11 @@ class Log:
 def job(tmp_path):
     """Starts the log of a job with this name, in the watched folder."""
     return lambda name: Log(tmp_path / "jobs" / name / "train.log")
+
+
+@pytest.fixture
+def url(serve):  # noqa: F811
+    return serve().url
 
 
 @pytest.fixture

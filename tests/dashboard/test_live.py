@@ -1,6 +1,8 @@
 """From a log on disk, through `trainmon watch`, to the page."""
 
 import json
+import os
+import time
 
 from playwright.sync_api import expect
 
@@ -22,7 +24,7 @@ def test_a_newcomer_sees_a_run_appear_and_grow(page, daemon, job):
 
     log.steps(21, 40)
     loss.wait_until(lambda chart: chart.xs() == list(range(1, 41)))
-    expect(page.get_by_role("region", name="Latest log lines")).to_contain_text(
+    expect(page.get_by_role("region", name="Log", exact=True)).to_contain_text(
         "step 40 | loss 2.96"
     )
     assert loss.range()[1] >= 40
@@ -78,7 +80,7 @@ def test_markup_in_a_name_a_metric_or_a_log_line_stays_text(page, daemon, job, t
     page.goto(f"{daemon.url}/#/runs/{run['id']}")
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(page.get_by_label("Evidence")).to_contain_text(MARKUP)
-    expect(page.get_by_role("region", name="Latest log lines")).to_contain_text(MARKUP)
+    expect(page.get_by_role("region", name="Log", exact=True)).to_contain_text(MARKUP)
     chart = Chart(page, metric)
     assert chart.xs() == list(range(1, 11))
     chart.frame.hover()
@@ -94,12 +96,16 @@ def test_markup_in_a_name_a_metric_or_a_log_line_stays_text(page, daemon, job, t
     assert_no_elements_were_made()
 
 
-def test_a_lost_daemon_is_announced_and_caught_up_with(page, daemon, job, tmp_path):
+def test_a_lost_daemon_is_announced_and_its_restart_moves_no_run(page, daemon, job, tmp_path):
     log = job("sft-7b")
     log.steps(1, 20)
+    job(".staged/old").steps(1, 20)
+    os.utime(tmp_path / "jobs/.staged/old/train.log", (time.time() - 3.5 * 86400,) * 2)
+    (tmp_path / "jobs/.staged/old").rename(tmp_path / "jobs/old")
     page.goto(daemon.url)
-    row = page.get_by_role("row", name="sft-7b")
+    row, old = (page.locator("tr", has=page.get_by_label(n, exact=True)) for n in ("sft-7b", "old"))
     expect(row).to_contain_text("2.98")
+    expect(old).to_contain_text("3d ago")
 
     assert daemon.stop() == 0
     expect(page.get_by_role("alert")).to_contain_text("Lost the daemon")
@@ -110,6 +116,7 @@ def test_a_lost_daemon_is_announced_and_caught_up_with(page, daemon, job, tmp_pa
         expect(row).to_contain_text("2.95")
         expect(page.locator("#connection")).to_have_text("Live")
         expect(page.get_by_role("alert")).to_be_hidden()
+        expect(old).to_contain_text("3d ago")
 
 
 def test_the_token_is_asked_for_once_and_the_link_still_leads_to_its_run(page, job, tmp_path):
@@ -129,6 +136,9 @@ def test_the_token_is_asked_for_once_and_the_link_still_leads_to_its_run(page, j
         log.steps(21, 25)
         Chart(page, "Loss").wait_until(lambda chart: chart.xs()[-1] == 25)
 
-        page.get_by_role("button", name="Sign out").click()
+        other_tab = page.context.new_page()
+        other_tab.goto(daemon.url)
+        other_tab.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Token")).to_be_visible()
         page.reload()
         expect(page.get_by_label("Token")).to_be_visible()

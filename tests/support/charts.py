@@ -26,6 +26,11 @@ class Chart:
     def wait_until(self, condition):
         eventually(lambda: condition(self), lambda: f"the chart, which shows {self.range()}")
 
+    def top_of(self, step):
+        """The place in the frame of a spike at this step."""
+        left = self.read(f"plot._fullLayout.xaxis._offset + plot._fullLayout.xaxis.d2p({step})")
+        return {"x": left, "y": 45}
+
     def drag(self, start, end):
         """Between two shares of its width."""
         self.read("null")

@@ -3,7 +3,8 @@
 // A page is `{element, refresh(change), close()}`. `refresh` gets a change from lib/live.js, or
 // nothing when anything may have changed.
 
-import { ApiError, token } from "./lib/api.js";
+import { address, enterHistoryEntry } from "./lib/address.js";
+import { ApiError, healthProblem, token } from "./lib/api.js";
 import { listen } from "./lib/live.js";
 import { setUpTheme } from "./lib/theme.js";
 import { alertsPage } from "./pages/alerts.js";
@@ -14,6 +15,7 @@ import { runPage } from "./pages/run.js";
 
 // For what the stream does not tell: ages, deliveries, and other people's silences.
 const FULL_REFRESH_MS = 30_000;
+const HEALTH_CHECK_MS = 5000;
 
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
@@ -23,10 +25,10 @@ const signOut = document.querySelector("#sign-out");
 let page = null;
 let stopListening = () => {};
 
-function navigate() {
-  const [path, query] = location.hash.slice(1).split("?");
-  const [, name = "", rest = ""] = path.split("/");
-  if (name === "") show(overviewPage(new URLSearchParams(query)));
+async function navigate() {
+  const scroll = enterHistoryEntry();
+  const [, name = "", rest = ""] = address.path().split("/");
+  if (name === "") show(overviewPage());
   else if (name === "alerts") show(alertsPage());
   else if (name === "runs" && /^\d+$/.test(rest)) show(runPage(rest));
   else if (name === "compare" && /^\d+(,\d+)*$/.test(rest)) show(comparePage(rest.split(",")));
@@ -34,12 +36,19 @@ function navigate() {
   for (const link of document.querySelectorAll("nav a[data-page]")) {
     link.ariaCurrent = link.dataset.page === (name === "alerts" ? name : "runs") ? "page" : null;
   }
-  refresh();
+  // The page is empty until it has loaded, so it is held open to be scrolled at once.
+  const opened = page;
+  main.style = scroll ? `min-height:${scroll + innerHeight}px;overflow-anchor:none` : "";
+  scrollTo(0, scroll);
+  await refresh();
+  if (opened === page) main.style = "";
 }
 
 function show(next) {
   page?.close?.();
+  document.querySelector("dialog")?.close();
   page = next;
+  main.style = "";
   main.replaceChildren(page.element);
   scrollTo(0, 0);
   (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
@@ -64,6 +73,7 @@ function connect() {
   stopListening = listen({
     onOpen() {
       showConnection("Live");
+      checkHealth();
       // Another tab may have signed in meanwhile.
       if (page.asksForToken) navigate();
       else refresh();
@@ -71,6 +81,17 @@ function connect() {
     onChange: refresh,
     onLost: showFailure,
   });
+}
+
+/** The stream may be well while the daemon can no longer read, store or send. */
+async function checkHealth() {
+  const isConnected = () => ["Live", "Unhealthy"].includes(connection.dataset.state);
+  if (document.hidden || !isConnected()) return;
+  // A daemon that does not answer at all is the stream's to report.
+  const problem = await healthProblem().catch(() => undefined);
+  if (problem === undefined || !isConnected()) return;
+  if (problem) showConnection("Unhealthy", `A failure now may go untold. ${problem}`);
+  else showConnection("Live");
 }
 
 /** A load failed, so the page is stale however well the stream is doing. */
@@ -113,7 +134,9 @@ signOut.onclick = () => {
   token.forget();
   askForToken();
 };
+token.watch(() => (token.get() ? start() : askForToken()));
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", connect);
 setInterval(() => document.hidden || refresh(), FULL_REFRESH_MS);
+setInterval(checkHealth, HEALTH_CHECK_MS);
 start();

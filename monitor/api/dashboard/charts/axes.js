@@ -9,6 +9,7 @@ const same = (x) => x;
 
 export const STEP = {
   name: "Step",
+  key: "steps",
   type: "linear",
   narrowest: 4,
   positions: (series) => series.steps,
@@ -20,6 +21,7 @@ export const STEP = {
 
 export const TIME = {
   name: "Time in the log",
+  key: "times",
   type: "date",
   narrowest: 4000,
   positions: (series) => series.times.map(parseTime),
@@ -34,14 +36,20 @@ export const TIME = {
 export const ORDER = {
   ...STEP,
   name: "Reading",
-  positions: (series) => series.values.map((_, index) => index + 1),
+  key: "readings",
+  // A thinned series has fewer points than the run has readings, so they are spread over those.
+  positions: ({ values }, readings = values.length) =>
+    values.map((_, index) => 1 + Math.round((index * (readings - 1)) / (values.length - 1 || 1))),
   place: () => null,
   describe: (x) => `Reading ${count(Math.round(x))}`,
 };
+
+export const AXES = [STEP, TIME, ORDER];
 
 /** The first axis that places most of some series' points. */
 export function axisFor(allSeries) {
   const placesMost = (axis) => (series) =>
     2 * axis.positions(series).filter((x) => x !== null).length > series.values.length;
+  if (allSeries.every((series) => !series.values.length)) return STEP;
   return [STEP, TIME].find((axis) => allSeries.some(placesMost(axis))) ?? ORDER;
 }

@@ -1,6 +1,7 @@
 // A grid of charts with a shared zoom. Only those near the screen are loaded and drawn, since a
 // run may log hundreds of metrics.
 
+import { address } from "../lib/address.js";
 import { coalesce } from "../lib/coalesce.js";
 import { h, render } from "../lib/dom.js";
 import { attempt } from "../parts/toast.js";
@@ -13,6 +14,7 @@ import { Zoom } from "./zoom.js";
 
 // More wait behind a button, so that the incident is never far below.
 const SHOWN_AT_FIRST = 8;
+const MAX_SMOOTHING = 0.99;
 
 export class Board {
   zoom = new Zoom(() => this.update());
@@ -20,9 +22,9 @@ export class Board {
   #onScreen = new Set();
   #plans = [];
   #marks = [];
-  #smoothing = 0;
-  #showsAll = false;
-  #filter = "";
+  #smoothing = Math.min(Math.max(Number(address.get("smooth")) || 0, 0), MAX_SMOOTHING);
+  #showsAll = address.get("charts") === "all";
+  #filter = address.get("metric") ?? "";
   #closed = false;
   #toolbar = h("div.toolbar");
   #grid = h("div.charts");
@@ -48,7 +50,9 @@ export class Board {
     ArrowRight: () => this.zoom.adjust(1, 0.25),
   };
 
-  constructor() {
+  /** `onPick(step, attempt)` hears of a click on a curve. */
+  constructor({ onPick } = {}) {
+    this.onPick = onPick;
     this.#size.observe(this.#grid);
     addEventListener("themechange", this.update);
     this.#grid.onkeydown = (event) => {
@@ -164,7 +168,7 @@ export class Board {
       change(event.target.value);
       this.update();
     };
-    const hasMany = this.#plans.length > SHOWN_AT_FIRST;
+    const hasMany = this.#plans.length > SHOWN_AT_FIRST || this.#filter !== "";
     render(
       this.#toolbar,
       h("div.legend", null, this.#legend()),
@@ -174,7 +178,11 @@ export class Board {
           "data-key": "filter",
           placeholder: "Find a metric",
           "aria-label": "Find a metric",
-          oninput: set((text) => (this.#filter = text.trim().toLowerCase())),
+          value: this.#filter,
+          oninput: set((text) => {
+            this.#filter = text.trim().toLowerCase();
+            address.set({ metric: this.#filter });
+          }),
         }),
       h(
         "label.smoothing",
@@ -182,10 +190,12 @@ export class Board {
         "Smoothing",
         h("input", {
           type: "range",
-          max: 0.99,
+          max: MAX_SMOOTHING,
           step: 0.01,
-          value: 0,
+          value: this.#smoothing,
           oninput: set((weight) => (this.#smoothing = Number(weight))),
+          // Browsers limit how often the address may change, so it waits for the drag to end.
+          onchange: () => address.set({ smooth: this.#smoothing || null }),
         }),
       ),
       h(
@@ -201,21 +211,25 @@ export class Board {
     const toggleText = this.#showsAll
       ? "Show fewer charts"
       : `Show all ${this.#plans.length} charts`;
-    const onclick = set(() => (this.#showsAll = !this.#showsAll));
+    const onclick = set(() => {
+      this.#showsAll = !this.#showsAll;
+      address.set({ charts: this.#showsAll ? "all" : null });
+    });
     render(this.#footer, hasMany && !this.#filter && h("button", { onclick }, toggleText));
   }
 
   #legend() {
     const drawn = [...this.#charts.values()].flatMap((chart) => chart.drawn ?? []);
     const kinds = new Set(drawn.flatMap(({ marks }) => marks.map((mark) => mark.kind)));
-    const hasGaps = drawn.some(({ lines }) =>
-      lines.some((line) => !line.points.every(isFinitePoint)),
-    );
+    const lines = drawn.flatMap((chart) => chart.lines).filter((line) => line.points.length);
+    const hasGaps = lines.some((line) => !line.attempt && !line.points.every(isFinitePoint));
     return [
       Object.entries(MARK_STYLES).map(
         ([kind, { label }]) => kinds.has(kind) && h("span", null, markSign(kind), label),
       ),
       hasGaps && h("span", null, h("i.swatch.gap"), "NaN or ∞"),
+      lines.some((line) => line.attempt) &&
+        h("span", null, h("i.swatch.abandoned"), "Abandoned steps"),
     ];
   }
 }

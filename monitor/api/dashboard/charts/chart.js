@@ -1,8 +1,9 @@
 // One card with one plot. Its board says what range to show.
 
+import { address } from "../lib/address.js";
 import { h, render } from "../lib/dom.js";
 import { number } from "../lib/format.js";
-import { axisFor, STEP } from "./axes.js";
+import { axisFor, ORDER, STEP } from "./axes.js";
 import { Crosshair } from "./crosshair.js";
 import { Curve } from "./curve.js";
 import { figure } from "./figure.js";
@@ -21,15 +22,15 @@ export class Chart {
   /** What is drawn now: `{range, lines, marks}`. */
   drawn = null;
   #curves = new Map();
-  #logScale = null;
   #header = h("header");
   #plot = h("div.plot");
+  #footer = h("footer");
 
   constructor(board) {
     this.board = board;
-    const frame = h("div.frame", { tabindex: 0, role: "img" }, this.#plot);
+    const frame = h("div.frame", { tabindex: 0, role: "group" }, this.#plot);
     this.crosshair = new Crosshair(this, frame);
-    this.element = h("section.card.chart", null, this.#header, frame);
+    this.element = h("section.card.chart", null, this.#header, frame, this.#footer);
   }
 
   setPlan(plan) {
@@ -48,40 +49,55 @@ export class Chart {
   async load() {
     const curves = [...this.#curves.values()];
     await Promise.all(curves.map((curve) => curve.loadWhole()));
-    this.axis = axisFor(curves.map((curve) => curve.whole));
+    const isByReading = address.get("by") === "reading";
+    this.axis = isByReading ? ORDER : axisFor(curves.map((curve) => curve.whole));
     await Promise.all(
       curves.map((curve) => curve.loadFine(this.axis, this.board.zoom.of(this.axis))),
     );
-    this.isEmpty = curves.every((curve) => !curve.whole.values.length);
+    this.isEmpty = curves.every((curve) => curve.isEmpty);
   }
 
   /** Positions that the unzoomed axis has to reach. */
   ends() {
-    return [...this.#curves.values()].flatMap((curve) => {
-      const points = curve.points(this.axis);
-      const ends = [points[0]?.x, points.at(-1)?.x, this.axis === STEP ? curve.line.runStep : null];
+    return this.#lines().flatMap(({ points, runStep }) => {
+      const ends = [points[0]?.x, points.at(-1)?.x, this.axis === STEP ? runStep : null];
       return ends.filter((x) => x != null);
     });
   }
 
   async draw(range, marks, smoothing) {
-    const lines = [...this.#curves.values()].map((curve) => ({
-      ...curve.line,
-      points: within(curve.points(this.axis), range),
-    }));
+    const whole = this.#lines();
+    const lines = whole.map((line) => ({ ...line, points: within(line.points, range) }));
+    render(this.#footer, this.#axisNote(whole));
     const scale = this.#scale(lines);
     const isNew = !this.drawn;
     this.drawn = { range, lines, scale, marks: placed(marks, this.axis, range) };
     const { clientWidth: width, clientHeight: height } = this.#plot;
     const { data, layout } = figure({ ...this.drawn, axis: this.axis, smoothing, width, height });
-    this.crosshair.redraw();
+    this.showValuesAt(null);
     await Plotly.react(this.#plot, data, layout, PLOTLY_CONFIG);
+    this.crosshair.redraw();
     if (isNew) this.#plot.on("plotly_relayout", (change) => this.#onDrag(change));
+  }
+
+  /** Where things are in the frame, in pixels; null until plotly.js has drawn. */
+  pixels() {
+    const { xaxis, yaxis } = this.#plot._fullLayout ?? {};
+    if (!xaxis?._length) return null;
+    const [from, to] = this.drawn.range;
+    return {
+      ofX: (x) => xaxis._offset + (xaxis._length * (x - from)) / (to - from),
+      toX: (left) => from + ((left - xaxis._offset) * (to - from)) / xaxis._length,
+      ofValue: (value) => yaxis._offset + yaxis.d2p(value),
+    };
   }
 
   /** Each line's point nearest to `x`, or its last if `x` is null. */
   valuesAt(x) {
-    const lines = this.drawn.lines.filter((line) => line.points.length);
+    const reaches = ({ points }) => x !== null && points[0].x <= x && x <= points.at(-1).x;
+    const lines = this.drawn.lines.filter(
+      (line) => line.points.length && (!line.attempt || reaches(line)),
+    );
     return lines.map((line) => ({
       ...line,
       point: nearest(line.points, x ?? this.drawn.range[1]),
@@ -89,7 +105,9 @@ export class Chart {
   }
 
   showValuesAt(x) {
-    const { scale, lines } = this.drawn;
+    const { scale } = this.drawn;
+    const lines = this.drawn.lines.filter((line) => !line.attempt);
+    const values = this.valuesAt(x).filter((line) => !line.attempt);
     const value = ({ label, colour, point }) =>
       h(
         "span.reading",
@@ -99,14 +117,14 @@ export class Chart {
         number(point.value),
       );
     const toggleScale = () => {
-      this.#logScale = scale !== "log";
+      address.set({ [this.#scaleKey()]: scale === "log" ? "linear" : "log" });
       this.board.update();
     };
     render(
       this.#header,
       h("h3", { title: this.plan.title }, this.plan.title),
       this.axis !== STEP && h("span.muted", null, `by ${this.axis.name.toLowerCase()}`),
-      h("div.readings", null, lines.length <= 2 && this.valuesAt(x).map(value)),
+      h("div.readings", null, lines.length <= 2 && values.map(value)),
       scale === "log2"
         ? h("span.scale", null, "log₂")
         : h(
@@ -122,15 +140,56 @@ export class Chart {
   }
 
   close() {
+    this.crosshair.close();
     if (this.drawn) Plotly.purge(this.#plot);
     this.element.remove();
+  }
+
+  /** Each curve's line, and after those a line for each attempt's abandoned steps. */
+  #lines() {
+    const curves = [...this.#curves.values()];
+    const abandoned = curves.flatMap((curve) =>
+      curve.abandoned(this.axis).map(({ attempt, points }) => ({
+        ...curve.line,
+        label: `${curve.line.label}, attempt ${attempt}`,
+        colour: "faint",
+        attempt,
+        points,
+      })),
+    );
+    const kept = (curve) => ({
+      ...curve.line,
+      points: curve.points(this.axis),
+      isUnplaced: curve.whole.values.length > 0 && !curve.points(this.axis).length,
+    });
+    return [...curves.map(kept), ...abandoned];
+  }
+
+  /** Names the lines that have no place on this axis, and offers one that has room for all. */
+  #axisNote(lines) {
+    const switchTo = (by, text) => {
+      const onclick = () => {
+        address.set({ by });
+        this.board.update();
+      };
+      return h("button", { onclick }, text);
+    };
+    if (address.get("by") === "reading") return switchTo(null, "Draw by step");
+    const unplaced = lines.filter((line) => line.isUnplaced).map((line) => line.label);
+    const text = `Not drawn, for lack of ${this.axis.key}: ${unplaced.join(", ")}`;
+    return unplaced.length > 0 && [h("span", null, text), switchTo("reading", "Draw by reading")];
+  }
+
+  #scaleKey() {
+    return `scale.${this.plan.metric}`;
   }
 
   #scale(lines) {
     if (this.plan.metric === "loss_scale") return "log2";
     const suitsLog = () =>
       this.plan.metric !== "learning_rate" && needsLogScale(lines.flatMap((line) => line.points));
-    return (this.#logScale ?? suitsLog()) ? "log" : "linear";
+    const chosen = address.get(this.#scaleKey());
+    return (chosen ? chosen === "log" : suitsLog()) ? "log" : "linear";
   }
 
   #onDrag(change) {

@@ -2,16 +2,20 @@
 
 import { h, render } from "../lib/dom.js";
 import { logTime, number } from "../lib/format.js";
-import { TIME } from "./axes.js";
-import { MARGIN } from "./figure.js";
+import { STEP, TIME } from "./axes.js";
 import { MARK_STYLES } from "./marks.js";
-import { nearest } from "./points.js";
+import { isFinitePoint, nearest } from "./points.js";
 
-const MARK_REACH_PX = 6;
+const MOUSE_REACH_PX = 6;
+const FINGER_REACH_PX = 16;
 const MAX_MARKS_LISTED = 5;
+// A double click resets the zoom, so a click waits this long to be sure that it is single.
+const DOUBLE_CLICK_MS = 250;
 
 export class Crosshair {
   #x = null;
+  #isTouched = false;
+  #clickTimer;
   #line = h("div.crosshair", { hidden: true });
   #tooltip = h("div.tooltip", { hidden: true });
 
@@ -19,8 +23,13 @@ export class Crosshair {
     this.chart = chart;
     this.frame = frame;
     frame.append(this.#line, this.#tooltip);
-    frame.onpointermove = frame.onpointerdown = (event) => this.#follow(event);
-    frame.onpointerleave = () => this.#point(null);
+    // A finger leaves as soon as it is lifted, so its tooltip stays until a tap elsewhere.
+    frame.onpointermove = (event) => event.pointerType !== "touch" && this.#follow(event);
+    frame.onpointerleave = (event) => event.pointerType !== "touch" && this.#point(null);
+    frame.onpointerdown = (event) => void (this.#isTouched = event.pointerType === "touch");
+    frame.onclick = (event) => this.#onClick(event);
+    frame.ondblclick = () => clearTimeout(this.#clickTimer);
+    addEventListener("pointerdown", this.#dismiss);
   }
 
   /** Null hides it. */
@@ -30,27 +39,84 @@ export class Crosshair {
   }
 
   redraw() {
+    const pixels = this.chart.pixels();
     const [from, to] = this.chart.drawn.range;
-    const x = this.#x >= from && this.#x <= to ? this.#x : null;
+    const x = pixels && this.#x >= from && this.#x <= to ? this.#x : null;
     this.#line.hidden = x === null;
-    this.#line.style.left = `${this.#pixel(x)}px`;
+    if (x !== null) this.#line.style.left = `${pixels.ofX(x)}px`;
     this.chart.showValuesAt(x);
   }
 
-  #follow(event) {
-    if (!this.chart.drawn) return;
-    const [from, to] = this.chart.drawn.range;
-    const share =
-      (event.clientX - this.frame.getBoundingClientRect().left - MARGIN.l) / this.#width();
-    this.#point(share >= 0 && share <= 1 ? from + share * (to - from) : null);
+  close() {
+    clearTimeout(this.#clickTimer);
+    removeEventListener("pointerdown", this.#dismiss);
   }
 
-  #point(x) {
-    this.chart.board.pointAt(this.chart.axis, x);
-    this.#tooltip.hidden = x === null;
-    if (x === null) return;
-    render(this.#tooltip, this.#describe(x));
-    const left = this.#pixel(x);
+  #dismiss = ({ target }) => {
+    if (!this.#tooltip.hidden && !this.frame.contains(target)) this.#point(null);
+  };
+
+  #follow(event) {
+    this.#isTouched = false;
+    this.#point(this.#spotAt(event));
+  }
+
+  #onClick(event) {
+    if (this.#tooltip.contains(event.target)) return;
+    const spot = this.#spotAt(event);
+    clearTimeout(this.#clickTimer);
+    if (this.#isTouched) this.#point(spot);
+    else if (spot && this.#canPick()) {
+      this.#clickTimer = setTimeout(() => this.#pick(spot), DOUBLE_CLICK_MS);
+    }
+  }
+
+  #canPick() {
+    return this.chart.axis === STEP && Boolean(this.chart.board.onPick);
+  }
+
+  #pick({ x, attempt }) {
+    this.chart.board.onPick(Math.max(0, Math.round(x)), attempt);
+  }
+
+  /** `{x, attempt}` of the point nearest the pointer. Height counts, or a spike is hard to hit. */
+  #spotAt({ clientX, clientY }) {
+    const pixels = this.chart.drawn && this.chart.pixels();
+    if (!pixels) return null;
+    const frame = this.frame.getBoundingClientRect();
+    const [left, top] = [clientX - frame.left, clientY - frame.top];
+    const { range, lines } = this.chart.drawn;
+    const x = pixels.toX(left);
+    if (x < range[0] || x > range[1]) return null;
+    const reach = this.#isTouched ? FINGER_REACH_PX : MOUSE_REACH_PX;
+    const spots = lines.flatMap(({ points, attempt }) =>
+      points.map((point) => {
+        const across = Math.abs(pixels.ofX(point.x) - left);
+        const up = isFinitePoint(point) ? pixels.ofValue(point.value) - top || 0 : reach;
+        // Any point within reach beats all that are not.
+        const distance = across <= reach ? Math.hypot(across, up) : frame.height + across;
+        return { x: point.x, attempt, distance };
+      }),
+    );
+    return spots.reduce((best, spot) => (spot.distance < best.distance ? spot : best), {
+      x,
+      distance: Infinity,
+    });
+  }
+
+  #point(spot) {
+    this.chart.board.pointAt(this.chart.axis, spot?.x ?? null);
+    this.#tooltip.hidden = !spot;
+    if (!spot) return;
+    const onclick = () => {
+      this.#pick(spot);
+      this.#tooltip.hidden = true;
+    };
+    const offer = this.#isTouched
+      ? h("button", { onclick }, "Show the log here")
+      : h("small", null, "Click for the log");
+    render(this.#tooltip, this.#describe(spot.x), this.#canPick() && offer);
+    const left = this.chart.pixels().ofX(spot.x);
     const { offsetWidth: width } = this.#tooltip;
     const fitsRight = left + width + 16 < this.frame.clientWidth;
     this.#tooltip.style.left = `${Math.max(0, fitsRight ? left + 12 : left - width - 12)}px`;
@@ -63,9 +129,8 @@ export class Crosshair {
       values.map(({ point }) => point),
       x,
     ) ?? { x };
-    const marks = drawn.marks.filter(
-      (mark) => Math.abs(this.#pixel(mark.x) - this.#pixel(x)) <= MARK_REACH_PX,
-    );
+    const { ofX } = this.chart.pixels();
+    const marks = drawn.marks.filter((mark) => Math.abs(ofX(mark.x) - ofX(x)) <= MOUSE_REACH_PX);
     return [
       h(
         "div",
@@ -87,15 +152,6 @@ export class Crosshair {
         .slice(-MAX_MARKS_LISTED)
         .map(({ kind, text }) => h("div", null, markSign(kind), h("span.label", null, text))),
     ];
-  }
-
-  #width() {
-    return this.frame.clientWidth - MARGIN.l - MARGIN.r;
-  }
-
-  #pixel(x) {
-    const [from, to] = this.chart.drawn.range;
-    return MARGIN.l + (this.#width() * (x - from)) / (to - from);
   }
 }
 

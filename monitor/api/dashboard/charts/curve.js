@@ -14,44 +14,65 @@ export class Curve {
   line = null;
   whole = EMPTY;
   #fine = EMPTY;
-  #wholeKey = null;
-  #fineKey = null;
+  #abandoned = [];
+  #fineAbandoned = [];
+  #answers = new Map();
+
+  get isEmpty() {
+    return !this.whole.values.length && !this.#abandoned.length;
+  }
 
   async loadWhole() {
-    const key = this.line.version;
-    if (key === this.#wholeKey) return;
-    this.whole = await this.#fetch({ max_points: MAX_POINTS });
-    this.#wholeKey = key;
+    [this.whole, this.#abandoned] = await this.#load("whole", { max_points: MAX_POINTS });
   }
 
   /** `zoom` is `[from, to]`, or undefined for none. */
   async loadFine(axis, zoom) {
     const query = zoom && (axis === STEP ? stepWindow(zoom) : { max_points: MAX_STEPLESS_POINTS });
-    const key = JSON.stringify([this.line.version, query]);
-    if (key === this.#fineKey) return;
-    this.#fine = query ? await this.#fetch(query) : EMPTY;
-    this.#fineKey = key;
+    [this.#fine, this.#fineAbandoned] = query ? await this.#load("fine", query) : [EMPTY, []];
   }
 
   points(axis) {
-    const [coarse, fine] = [this.whole, this.#fine].map((series) =>
-      pointsOf(series, axis, this.line.zeroIsNanFrom),
-    );
-    return spliced(coarse, fine);
+    return this.#spliced(this.whole, this.#fine, axis);
   }
 
-  async #fetch(query) {
-    try {
-      return await get(
-        `runs/${this.line.runId}/metrics/${encodeURIComponent(this.line.metric)}`,
-        query,
-      );
-    } catch (error) {
-      // A run may have a pace yet no series of it, and no URL can spell one named `.` or `..`.
-      if (error.status === 404 || error.status === 422) return EMPTY;
-      throw error;
-    }
+  /** For each attempt that was rolled back, the points that were lost. */
+  abandoned(axis) {
+    if (axis !== STEP) return [];
+    return this.#abandoned.map(({ attempt, ...whole }) => {
+      const fine = this.#fineAbandoned.find((each) => each.attempt === attempt) ?? EMPTY;
+      return { attempt, points: this.#spliced(whole, fine, axis) };
+    });
   }
+
+  #spliced(coarse, fine, axis) {
+    return spliced(...[coarse, fine].map((series) => pointsOf(series, axis, this.line)));
+  }
+
+  async #load(detail, query) {
+    const { version, abandonedVersion } = this.line;
+    const keptQuery = { ...query, kept_only: true };
+    const [kept, abandoned] = await Promise.all([
+      this.#fetch("metrics", detail, [version, abandonedVersion], keptQuery),
+      abandonedVersion && this.#fetch("abandoned", detail, abandonedVersion, query),
+    ]);
+    return [kept ?? EMPTY, abandoned?.attempts ?? []];
+  }
+
+  /** Asks again only if the version or the query has changed. */
+  async #fetch(route, detail, version, query) {
+    const [slot, key] = [`${route} ${detail}`, JSON.stringify([version, query])];
+    if (this.#answers.get(slot)?.key !== key) {
+      const path = `runs/${this.line.runId}/${route}/${encodeURIComponent(this.line.metric)}`;
+      this.#answers.set(slot, { key, answer: await get(path, query).catch(ignoreMissing) });
+    }
+    return this.#answers.get(slot).answer;
+  }
+}
+
+/** A run may have a pace yet no series of it, and no URL can spell one named `.` or `..`. */
+function ignoreMissing(error) {
+  if (error.status !== 404 && error.status !== 422) throw error;
 }
 
 const stepWindow = ([from, to]) => ({

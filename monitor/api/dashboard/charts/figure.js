@@ -3,12 +3,13 @@
 // plotly.js reads markup in its labels, so it is given no text from a log. Titles, legends and
 // tooltips are our own elements.
 
-import { count } from "../lib/format.js";
+import { count, number } from "../lib/format.js";
 import { colour } from "../lib/theme.js";
 import { isAlert, MARK_STYLES } from "./marks.js";
 import { gapsIn, isFinitePoint, smoothed, union } from "./points.js";
 
-export const MARGIN = { l: 58, r: 14, t: 6, b: 38 };
+// The left one grows to fit its labels.
+const MARGIN = { l: 58, r: 14, t: 6, b: 38 };
 
 // Below this many points, each is drawn as a dot.
 const FEW_POINTS = 30;
@@ -16,8 +17,12 @@ const FEW_POINTS = 30;
 const MARK_STRIP = 0.07;
 const WIDE_ENOUGH_FOR_LABELS_PX = 600;
 const MAX_LABELS = 4;
+const SINGLE_PRECISION = 1e-6;
 
-/** `scale` is "linear", "log" or "log2". `lines` is `[{points, colour}]`. */
+/**
+ * `scale` is "linear", "log" or "log2". `lines` is `[{points, colour, attempt}]`, and only
+ * those of abandoned steps have an attempt.
+ */
 export function figure({ lines, marks, axis, range, scale, smoothing, width, height }) {
   const font = {
     family: getComputedStyle(document.body).fontFamily,
@@ -72,13 +77,31 @@ function yAxis(scale, lines) {
     nticks: 6,
     gridcolor: colour("grid"),
     zeroline: false,
-    ticklabelstandoff: 6,
+    automargin: true,
+    ticks: "outside",
+    ticklen: 6,
+    tickcolor: "rgba(0,0,0,0)",
     rangemode: lines[0].metric === "seconds_per_step" ? "tozero" : "normal",
     exponentformat: "SI",
     labelalias: { "0e+0": "0" },
-    tickformat: isTiny ? ".3~e" : undefined,
+    tickformat: isTiny ? ".6~e" : undefined,
     minorloglabels: "complete",
+    ...(scale === "linear" && rangeOfConstant(lines)),
     ...(scale === "log2" && powersOfTwo(lines)),
+  };
+}
+
+/** plotly.js would give a constant the range of ±1 around it, in which 1e-4 looks like 0. */
+function rangeOfConstant(lines) {
+  const values = lines.flatMap((line) => line.points.filter(isFinitePoint).map((p) => p.value));
+  const [first] = values;
+  const isConstant = values.every((value) => Math.abs(value / first - 1) < SINGLE_PRECISION);
+  if (!first || !isConstant) return {};
+  const height = Number(first.toPrecision(6));
+  return {
+    range: [Math.min(0, 2 * height), Math.max(0, 2 * height)],
+    tickvals: [0, height],
+    ticktext: ["0", number(height)],
   };
 }
 
@@ -101,7 +124,7 @@ function powersOfTwo(lines) {
   };
 }
 
-function curveTraces({ points, colour: name }, axis, scale, smoothing) {
+function curveTraces({ points, colour: name, attempt }, axis, scale, smoothing) {
   const trace = (shown, style) => ({
     x: shown.map((point) => axis.toPlotly(point.x)),
     y: shown.map((point) => (isFinitePoint(point) ? point.value : null)),
@@ -114,9 +137,11 @@ function curveTraces({ points, colour: name }, axis, scale, smoothing) {
       color: colour(name),
       width: shown.length > 400 ? 1.25 : 1.75,
       shape: scale === "log2" ? "hv" : "linear",
+      dash: attempt && shown.length <= 400 ? "dot" : "solid",
     },
     ...style,
   });
+  if (attempt) return [trace(smoothed(points, scale === "log2" ? 0 : smoothing), { zorder: -1 })];
   if (!smoothing || scale === "log2" || points.length < FEW_POINTS) return [trace(points)];
   return [trace(points, { opacity: 0.2 }), trace(smoothed(points, smoothing))];
 }
@@ -145,12 +170,16 @@ const spanning = (axis, from, to) => ({
   layer: "below",
 });
 
-/** Red for one run; in each run's own colour where several are compared. */
+/** Red for one run, and grey for its abandoned steps; in each run's colour if several are shown. */
 function shading(lines, axis) {
   if (lines.some((line) => line.runId !== lines[0].runId)) {
     return lines.flatMap((line) => bands(gapsIn(line.points), axis, colour(line.colour)));
   }
-  return bands(union(lines.flatMap((line) => gapsIn(line.points))), axis, colour("critical"));
+  const gapsOf = (some) => union(some.flatMap((line) => gapsIn(line.points)));
+  return [
+    ...bands(gapsOf(lines.filter((line) => line.attempt)), axis, colour("faint")),
+    ...bands(gapsOf(lines.filter((line) => !line.attempt)), axis, colour("critical")),
+  ];
 }
 
 function bands(gaps, axis, fill) {
@@ -178,8 +207,8 @@ function alertLabels(marks, axis, [from, to]) {
   return marks
     .filter(isAlert)
     .slice(-MAX_LABELS)
-    .map(({ kind, x, text }, row) => ({
-      text,
+    .map(({ kind, x, label }, row) => ({
+      text: label,
       x: axis.toPlotly(x),
       xanchor: x - from < (to - from) / 4 ? "left" : "right",
       y: 1 - MARK_STRIP,

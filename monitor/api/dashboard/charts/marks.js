@@ -1,6 +1,7 @@
 // What happened to a run, to be marked on its curves. A mark is `{kind, step, at, text}`.
 
-import { number, words } from "../lib/format.js";
+import { number } from "../lib/format.js";
+import { alertWords } from "../parts/badges.js";
 
 // About one for every few pixels.
 const SLOTS = 400;
@@ -8,6 +9,7 @@ const SLOTS = 400;
 /** `sign` stands for the plotly.js `symbol` in the legend. `rule` is a line down the chart. */
 export const MARK_STYLES = {
   checkpoint: { label: "Checkpoint", colour: "faint", symbol: "diamond", sign: "◆" },
+  spoiled: { label: "Spoiled", colour: "critical", symbol: "x", sign: "✖" },
   lastGood: { label: "Last good", colour: "good", symbol: "diamond", sign: "◆", rule: "dot" },
   restart: {
     label: "Restart",
@@ -30,30 +32,33 @@ export const MARK_STYLES = {
     sign: "▼",
     rule: "solid",
   },
+  past: { label: "Earlier attempt’s alert", colour: "muted", symbol: "triangle-down", sign: "▼" },
   overflow: { label: "Overflow", colour: "warning", symbol: "circle", sign: "●" },
 };
 
 export const isAlert = ({ kind }) => kind === "warning" || kind === "critical";
 
-export function marksOf(run, events) {
-  const checkpoints = run.checkpoints.map(({ name, step, status }) => ({
-    kind: name === run.last_good_checkpoint ? "lastGood" : "checkpoint",
+export function marksOf(run, restartEvents, overflowEvents) {
+  const checkpoints = run.checkpoints.map(({ name, step, status, spoiled }) => ({
+    kind: name === run.last_good_checkpoint ? "lastGood" : spoiled ? "spoiled" : "checkpoint",
     step,
-    text: `${name}, ${status}`,
+    text: `${name}, ${spoiled ? "spoiled" : status}`,
   }));
-  const alerts = run.alerts.map(({ kind, severity, step, at }) => ({
-    kind: severity,
-    step,
-    at,
-    text: words(kind),
+  const alerts = run.alerts.map((alert) => ({
+    kind: alert.state === "resolved" && alert.attempt < run.attempt ? "past" : alert.severity,
+    step: alert.step,
+    at: alert.at,
+    // Only `label` may reach plotly.js, since the user words a rule's name.
+    label: alertWords({ ...alert, rule: null }, run),
+    text: alertWords(alert, run),
   }));
-  const restarts = events.restart.map(({ step, at, attempt }) => ({
+  const restarts = restartEvents.map(({ step, at, attempt, data }) => ({
     kind: "restart",
-    step,
+    step: data.resumed_from ?? step,
     at,
     text: `Attempt ${attempt}`,
   }));
-  const overflows = events.overflow.map(({ step, at, data }) => ({
+  const overflows = overflowEvents.map(({ step, at, data }) => ({
     kind: "overflow",
     step,
     at,

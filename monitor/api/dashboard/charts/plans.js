@@ -8,8 +8,13 @@ export const RUN_COLOURS = Array.from({ length: 10 }, (_, index) => `series-${in
 
 const FIRST = ["loss", "eval_loss", "loss_scale", "grad_norm", "learning_rate", "seconds_per_step"];
 
-export function chartsOfRun(run) {
-  const own = (metric, index = 0) => line(run, metric, titleOf(metric), RUN_COLOURS[index]);
+export function chartsOfRun(run, restarts) {
+  const resumes = restarts.map(({ data }) => data.resumed_from ?? null);
+  const own = (metric, index = 0) => ({
+    ...line(run, metric, titleOf(metric), RUN_COLOURS[index]),
+    // Abandoned steps change only when an attempt resumes.
+    abandonedVersion: resumes.some((step) => step !== null) ? resumes.join() : null,
+  });
   const metrics = metricsOf([run]);
   const paired = metrics.includes("loss") && metrics.includes("eval_loss");
   return metrics
@@ -22,19 +27,11 @@ export function chartsOfRun(run) {
     );
 }
 
-export function chartsOfRuns(runs, hiddenIds) {
+/** Each run has a `label` and a `colour`. */
+export function chartsOfRuns(runs) {
   const linesOf = (metric) =>
-    runs
-      .map(
-        (run, index) =>
-          has(run, metric) &&
-          !hiddenIds.has(run.id) &&
-          line(run, metric, run.name, RUN_COLOURS[index]),
-      )
-      .filter(Boolean);
-  return metricsOf(runs)
-    .map((metric) => plan(metric, linesOf(metric)))
-    .filter(({ lines }) => lines.length);
+    runs.filter((run) => has(run, metric)).map((run) => line(run, metric, run.label, run.colour));
+  return metricsOf(runs).map((metric) => plan(metric, linesOf(metric)));
 }
 
 const plan = (metric, lines) => ({ metric, title: titleOf(metric), lines });
@@ -64,6 +61,7 @@ function line(run, metric, label, colour) {
     label,
     colour,
     runStep: run.step,
+    readings: run.metrics[metric]?.count,
     zeroIsNanFrom: metric === "loss" ? Math.min(...nanSteps) : Infinity,
     version: JSON.stringify([run.attempt, run.metrics[metric] ?? run.step]),
   };

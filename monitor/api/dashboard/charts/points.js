@@ -2,10 +2,10 @@
 
 export const isFinitePoint = (point) => typeof point.value === "number";
 
-export function pointsOf(series, axis, zeroIsNanFrom) {
+export function pointsOf(series, axis, { zeroIsNanFrom, readings }) {
   const hidesNan = (index) => series.values[index] === 0 && series.steps[index] >= zeroIsNanFrom;
   return axis
-    .positions(series)
+    .positions(series, readings)
     .map((x, index) => ({
       x,
       value: hidesNan(index) ? "nan" : series.values[index],

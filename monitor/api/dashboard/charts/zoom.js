@@ -1,7 +1,12 @@
-// The range that a board's charts share, one for each kind of axis.
+// The range that a board's charts share, one for each kind of axis. It is kept in the address.
+
+import { address } from "../lib/address.js";
+import { AXES } from "./axes.js";
 
 // Room at the ends of the unzoomed axis, as a share of its length.
 const PADDING = 0.01;
+// No step or date lies beyond this.
+const FARTHEST = 8e15;
 
 export class Zoom {
   #chosen = new Map();
@@ -9,6 +14,10 @@ export class Zoom {
 
   constructor(onChange) {
     this.onChange = onChange;
+    for (const axis of AXES) {
+      const [from, to] = address.get(axis.key)?.split(",").map(Number) ?? [];
+      if (-FARTHEST < from && from < to && to < FARTHEST) this.#chosen.set(axis, [from, to]);
+    }
   }
 
   get isActive() {
@@ -32,13 +41,14 @@ export class Zoom {
   }
 
   to(axis, [from, to]) {
+    const rounded = (x) => Math.round(10 * x) / 10;
     const [first, last] = this.#extents.get(axis);
     const width = Math.max(to - from, axis.narrowest);
     const start = Math.max(first, Math.min((from + to - width) / 2, last - width));
     // Rounding must not leave a zoom that shows everything yet no longer follows the run.
     if (width >= 0.999 * (last - first)) this.#chosen.delete(axis);
-    else this.#chosen.set(axis, [start, start + width]);
-    this.onChange();
+    else this.#chosen.set(axis, [start, start + width].map(rounded));
+    this.#changed();
   }
 
   /** Stretches every axis by `factor`, and moves it by `shift` times its width. */
@@ -61,6 +71,11 @@ export class Zoom {
 
   reset() {
     this.#chosen.clear();
+    this.#changed();
+  }
+
+  #changed() {
+    address.set(Object.fromEntries(AXES.map((axis) => [axis.key, this.of(axis)?.join()])));
     this.onChange();
   }
 }

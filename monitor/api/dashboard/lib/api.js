@@ -2,6 +2,8 @@
 
 const TOKEN_KEY = `trainmon token ${location.pathname}`;
 const PAGE_SIZE = 1000;
+// A dead tunnel may never answer, and a pending action has to end.
+const TIMEOUT_MS = 30_000;
 
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
@@ -15,6 +17,8 @@ export const token = {
   get: () => localStorage.getItem(TOKEN_KEY),
   set: (value) => localStorage.setItem(TOKEN_KEY, value),
   forget: () => localStorage.removeItem(TOKEN_KEY),
+  /** Calls back when another tab signs in or out. */
+  watch: (onChange) => addEventListener("storage", ({ key }) => key === TOKEN_KEY && onChange()),
 };
 
 /** Gives the raw response; throws an ApiError unless it is a success. */
@@ -28,14 +32,19 @@ export async function request(path, { query = {}, headers = {}, ...options } = {
     const bytes = new TextEncoder().encode(token.get());
     headers.authorization = `Bearer ${String.fromCharCode(...bytes)}`;
   }
-  const response = await fetch(url, { headers, ...options }).catch(() => {
-    throw new ApiError(0, "The daemon does not answer.");
-  });
+  const signal = options.signal ?? AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(url, { headers, ...options, signal }).catch(noAnswer);
   if (!response.ok) throw new ApiError(response.status, await problemIn(response));
   return response;
 }
 
-export const get = async (path, query) => (await request(path, { query })).json();
+export const get = async (path, query) => (await request(path, { query })).json().catch(noAnswer);
+
+/** Why the daemon could not tell of a failure now, or null if it could. */
+export async function healthProblem() {
+  const response = await fetch("healthz", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  return response.ok ? null : problemIn(response);
+}
 
 export const remove = (path) => request(path, { method: "DELETE" });
 
@@ -56,6 +65,10 @@ export async function getAll(path, field, query) {
     after = page.next;
   } while (after !== null);
   return items;
+}
+
+function noAnswer() {
+  throw new ApiError(0, "The daemon does not answer.");
 }
 
 async function problemIn(response) {

@@ -3,6 +3,8 @@
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "circle"]);
 const HANDLERS = ["onclick", "onchange", "oninput"];
+// These follow from what the reader did, so a live update leaves them alone.
+const READERS_OWN = new Set(["open", "aria-busy"]);
 
 /** `h("a.button", {href}, "text")`. Attributes and children that are null or false are left out. */
 export function h(selector, attributes, ...children) {
@@ -48,11 +50,10 @@ function patch(old, fresh) {
     return old;
   }
   for (const name of old.getAttributeNames()) {
-    // Whether a <details> is open is the reader's choice.
-    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && !READERS_OWN.has(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value && name !== "open") old.setAttribute(name, value);
+    if (old.getAttribute(name) !== value && !READERS_OWN.has(name)) old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
   if (old.type === "checkbox") old.checked = fresh.checked;

@@ -9,6 +9,7 @@ const WORDS = {
   eval_regression: "Evaluation regression",
   eval_loss: "Evaluation loss",
   grad_norm: "Gradient norm",
+  gave_up: "Gave up restarting",
 };
 const GROUPED = new Intl.NumberFormat("en-US");
 const LOCAL_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });

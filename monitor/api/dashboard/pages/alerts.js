@@ -1,5 +1,6 @@
 // What is firing across all runs, and what is silenced.
 
+import { address } from "../lib/address.js";
 import { get, getAll } from "../lib/api.js";
 import { coalesce } from "../lib/coalesce.js";
 import { h, render } from "../lib/dom.js";
@@ -12,22 +13,25 @@ const SHOWN_AT_ONCE = 25;
 export function alertsPage() {
   document.title = "Alerts · trainmon";
   const element = h("div.stack");
-  let limit = SHOWN_AT_ONCE;
+  let limit = address.integer("limit") ?? SHOWN_AT_ONCE;
   let incidents = [];
   let silences = [];
+  let runs = new Map();
 
   const load = coalesce(async () => {
-    const [alerts, answer] = await Promise.all([
+    const [alerts, overview] = await Promise.all([
       getAll("alerts", "alerts", { state: "firing" }),
-      get("silences"),
+      get("overview"),
     ]);
     incidents = incidentsOf(alerts);
-    silences = answer.silences;
+    silences = overview.silences;
+    runs = new Map(overview.runs.map((run) => [run.id, run]));
     draw();
   });
 
   function showMore() {
     limit += SHOWN_AT_ONCE;
+    address.set({ limit });
     draw();
   }
 
@@ -42,7 +46,9 @@ export function alertsPage() {
         h("button.end", { onclick: () => openSilenceDialog({ onDone: load }) }, "New silence…"),
       ),
       silences.map((silence) => silenceRow(silence, load)),
-      incidents.slice(0, limit).map((incident) => incidentCard(incident, { onChange: load })),
+      incidents
+        .slice(0, limit)
+        .map((alerts) => incidentCard(alerts, { run: runs.get(alerts[0].run_id), onChange: load })),
       hidden > 0 &&
         h(
           "button",

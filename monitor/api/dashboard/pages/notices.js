@@ -2,6 +2,7 @@
 
 import { token } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
 
 export function missingPage(reason) {
   document.title = "Not found · trainmon";
@@ -37,6 +38,19 @@ export function signInPage({ refused, onToken }) {
     h("button.primary", null, "Sign in"),
   );
   return { element, asksForToken: true };
+}
+
+/** What a limit or an error makes the daemon pass over. */
+export function unreadFiles({ unread, unread_count: total }) {
+  const item = ({ path, reason }) => h("li", null, h("code", null, path), " ", reason);
+  const what = total === 1 ? "1 file or folder is" : `${count(total)} files or folders are`;
+  return h(
+    "details.banner.warning.unread",
+    { "data-key": "unread" },
+    h("summary", null, h("strong", null, "Not watched"), ` · ${what} passed over`),
+    h("ul", null, unread.map(item)),
+    total > unread.length && h("p.muted", null, `And ${count(total - unread.length)} more.`),
+  );
 }
 
 export function welcome() {

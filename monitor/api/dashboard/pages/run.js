@@ -6,75 +6,81 @@ import { chartsOfRun } from "../charts/plans.js";
 import { get, getAll } from "../lib/api.js";
 import { coalesce } from "../lib/coalesce.js";
 import { h, render } from "../lib/dom.js";
-import { ago, words } from "../lib/format.js";
-import { badge, stateBadge } from "../parts/badges.js";
+import { ago, localTime, plural, words } from "../lib/format.js";
+import { badge, causeWords, DOUBTS, stateBadge } from "../parts/badges.js";
 import { incidentCard, incidentsOf, isFiring, toneOf } from "../parts/incidents.js";
+import { LogPanel } from "../parts/log.js";
 import * as facts from "../parts/run-facts.js";
+import { loadSettings } from "../parts/settings.js";
 import { openSilenceDialog, silenceRow } from "../parts/silences.js";
 
 export function runPage(askedId) {
   let id = Number(askedId);
-  let events = { overflow: [], restart: [] };
+  let overflows = [];
   const above = h("div.stack");
   const below = h("div.stack");
-  const board = new Board();
-  const element = h("div.stack", null, above, board.element, below);
+  const log = new LogPanel();
+  const board = new Board({ onPick: (step, attempt) => log.showStep(step, attempt) });
+  const element = h("div.run", null, above, board.element, below, log.element);
 
   const load = coalesce(async () => {
     const run = await get(`runs/${askedId}`);
     if (run.id !== id) {
       // It proved to be part of another run.
       id = run.id;
-      events = { overflow: [], restart: [] };
+      overflows = [];
     }
-    const [{ logs }, { silences }] = await Promise.all([
+    const [{ logs }, { silences }, settings, restarts] = await Promise.all([
       get(`runs/${id}/logs`),
       get("silences", { run: run.name }),
+      loadSettings([id]),
+      // All of them each time, since one learns where it resumed only after it was stored.
+      run.attempt > 1 ? getAll(`runs/${id}/events`, "events", { kind: "restart" }) : [],
     ]);
     if (!element.isConnected) return;
-    draw(run, logs, silences);
-    const showCharts = () => board.show(chartsOfRun(run), marksOf(run, events));
+    draw(run, silences, settings.get(id));
+    log.update(run, logs);
+    const showCharts = () =>
+      board.show(chartsOfRun(run, restarts), marksOf(run, restarts, overflows));
     // A long run may have many pages of overflows, which the curves need not wait for.
-    const [, ...added] = await Promise.all([
+    const [, added] = await Promise.all([
       showCharts(),
-      ...Object.keys(events).map(loadNewEvents),
+      getAll(`runs/${id}/events`, "events", { kind: "overflow", after: overflows.at(-1)?.id }),
     ]);
-    if (added.some(Boolean)) await showCharts();
+    overflows = overflows.concat(added);
+    if (added.length) await showCharts();
   });
 
-  async function loadNewEvents(kind) {
-    const known = events[kind];
-    const added = await getAll(`runs/${id}/events`, "events", { kind, after: known.at(-1)?.id });
-    events[kind] = known.concat(added);
-    return added.length > 0;
+  function showAlert(alert) {
+    board.zoomAround(alert);
+    log.showStep(alert.step, alert.attempt);
   }
 
-  function draw(run, logs, silences) {
+  function draw(run, silences, settings) {
     document.title = `${run.name} · trainmon`;
+    const isDoubt = (note) => note.code in DOUBTS;
     const incidents = incidentsOf(run.alerts);
     const showIncident = () => below.querySelector(".incident summary").focus();
     render(
       above,
       title(run, () => openSilenceDialog({ runName: run.name, onDone: load })),
       incidents[0]?.some(isFiring) && verdict(incidents[0], showIncident),
+      run.notes.filter(isDoubt).map(facts.noteBanner),
       silences.map((silence) => silenceRow(silence, load)),
       facts.headlineFigures(run),
     );
     render(
       below,
-      run.notes.map(facts.noteBanner),
+      run.notes.filter((note) => !isDoubt(note)).map(facts.noteBanner),
       incidents.length > 0 && h("h2.section", { "data-key": "incidents" }, "Incidents"),
-      incidents.map((alerts) =>
-        incidentCard(alerts, { onChange: load, onShow: (alert) => board.zoomAround(alert) }),
-      ),
+      incidents.map((alerts) => incidentCard(alerts, { run, onChange: load, onShow: showAlert })),
       h(
         "div.panels",
         { "data-key": "panels" },
         facts.checkpointsPanel(run),
-        facts.configPanel(run),
+        facts.settingsPanel(settings),
         facts.timePanel(run),
       ),
-      facts.logPanel(run, logs),
     );
   }
 
@@ -86,8 +92,13 @@ export function runPage(askedId) {
 }
 
 function title(run, onSilence) {
+  const { id, nodes, gpus, ends_at: endsAt } = run.job ?? {};
+  const cause = causeWords(run);
   const about = [
-    run.host,
+    id && `job ${id}`,
+    nodes ?? run.host,
+    gpus && plural(gpus, "GPU"),
+    endsAt && run.state === "running" && `time limit ${localTime(endsAt)}`,
     run.attempt > 1 && `attempt ${run.attempt}`,
     `updated ${ago(run.updated_at)}`,
   ];
@@ -96,7 +107,7 @@ function title(run, onSilence) {
     null,
     h("h1", { title: run.folder }, run.name),
     stateBadge(run),
-    run.cause && badge("critical", words(run.cause)),
+    cause && badge("critical", cause),
     h("span.muted", null, about.filter(Boolean).join(" · ")),
     h("button.end", { onclick: onSilence }, "Silence run…"),
   );

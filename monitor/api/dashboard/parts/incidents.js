@@ -3,10 +3,10 @@
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, count, localTime, logTime, words } from "../lib/format.js";
-import { badge } from "./badges.js";
+import { alertWords, badge } from "./badges.js";
 import { prose } from "./prose.js";
 import { openSilenceDialog } from "./silences.js";
-import { attempt } from "./toast.js";
+import { actionButton } from "./toast.js";
 
 export const isFiring = (alert) => alert.state === "firing";
 
@@ -26,11 +26,12 @@ export function incidentsOf(alerts) {
   return [...incidents.values()].sort((a, b) => rank(a) - rank(b) || b.at(-1).id - a.at(-1).id);
 }
 
-/** `onShow`, where there are charts, zooms them to an alert. Without it the card names its run. */
-export function incidentCard(alerts, { onChange, onShow }) {
+/** `onShow`, on a run's own page, shows an alert in the charts and the log. */
+export function incidentCard(alerts, { run, onChange, onShow }) {
   const [first] = alerts;
   const tone = toneOf(alerts);
-  const run =
+  const kinds = alerts.map((alert) => alertWords(alert, run)).join(" → ");
+  const owner =
     first.run_id === null ? "trainmon" : h("a", { href: `#/runs/${first.run_id}` }, first.run_name);
   return h(
     "details.card.incident",
@@ -38,7 +39,7 @@ export function incidentCard(alerts, { onChange, onShow }) {
     h(
       "summary",
       null,
-      h("h3", null, !onShow && [run, ": "], alerts.map((alert) => words(alert.kind)).join(" → ")),
+      h("h3", null, !onShow && [owner, ": "], kinds),
       badge(tone, words(tone)),
       h("span.muted", null, onset(first)),
     ),
@@ -53,10 +54,8 @@ function onset({ step, at }) {
 }
 
 function alertEntry(alert, onChange, onShow) {
-  const acknowledge = async () => {
-    await post(`alerts/${alert.id}/ack`);
-    await onChange();
-  };
+  const acknowledge = () => post(`alerts/${alert.id}/ack`);
+  const logAddress = `#/runs/${alert.run_id}?step=${alert.step}&attempt=${alert.attempt}`;
   const silence = () =>
     openSilenceDialog({ runName: alert.run_name, kind: alert.kind, onDone: onChange });
   const time = (what, when) =>
@@ -86,10 +85,9 @@ function alertEntry(alert, onChange, onShow) {
         null,
         onShow &&
           (alert.step ?? alert.at) !== null &&
-          h("button", { onclick: () => onShow(alert) }, "Show on charts"),
-        isFiring(alert) &&
-          !alert.acked_at &&
-          h("button", { onclick: () => attempt(acknowledge) }, "Acknowledge"),
+          h("button", { onclick: () => onShow(alert) }, "Show in charts and log"),
+        !onShow && alert.step !== null && h("a.button", { href: logAddress }, "Show in log"),
+        isFiring(alert) && !alert.acked_at && actionButton("Acknowledge", acknowledge, onChange),
         isFiring(alert) && h("button", { onclick: silence }, "Silence…"),
       ),
     ),

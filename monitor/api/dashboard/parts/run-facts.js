@@ -1,15 +1,21 @@
-// The panels of a run's page, other than its charts and incidents.
+// The panels of a run's page, other than its charts, incidents and log.
 
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, number, pace, plural, UNKNOWN, words } from "../lib/format.js";
-import { badge, lastLoss, progressBar, steps } from "./badges.js";
+import { badge, DOUBTS, lastLoss, progressBar, steps } from "./badges.js";
 import { isFiring } from "./incidents.js";
 import { prose } from "./prose.js";
+import { settingsTable } from "./settings.js";
 
-const CHECKPOINT_TONES = { whole: "good", writing: "accent", corrupt: "critical" };
+const CHECKPOINT_TONES = {
+  whole: "good",
+  writing: "accent",
+  corrupt: "critical",
+  spoiled: "critical",
+};
 const TIME_LABELS = { startup: "Start-up", lost: "Lost to restarts" };
 
-const panel = (title, ...content) =>
+export const panel = (title, ...content) =>
   h(
     "section.card.panel",
     { "data-key": title, "aria-label": title },
@@ -46,13 +52,23 @@ export function headlineFigures(run) {
 export const noteBanner = ({ code, text, fix }) =>
   h(
     "p.banner",
-    { "data-key": `note ${code} ${text}` },
+    { "data-key": `note ${code} ${text}`, class: code in DOUBTS && "warning" },
     h("span", null, prose(text), fix && h("span.muted", null, " ", prose(fix))),
   );
 
 export function checkpointsPanel(run) {
   if (!run.checkpoints.length) return null;
-  const row = ({ name, step, status, path, size_bytes: size, problem, kept_at: keptAt }) => {
+  const row = ({
+    name,
+    step,
+    status,
+    path,
+    size_bytes: size,
+    problem,
+    kept_at: keptAt,
+    spoiled,
+  }) => {
+    const verdict = spoiled ? "spoiled" : status;
     const lastGood = name === run.last_good_checkpoint;
     return h(
       "tr",
@@ -67,7 +83,7 @@ export function checkpointsPanel(run) {
       ),
       h("td.number", null, count(step)),
       h("td.number", null, bytes(size)),
-      h("td", null, h("span.state", { class: CHECKPOINT_TONES[status] }, words(status))),
+      h("td", null, h("span.state", { class: CHECKPOINT_TONES[verdict] }, words(verdict))),
     );
   };
   const head = h(
@@ -89,23 +105,9 @@ export function checkpointsPanel(run) {
   );
 }
 
-export function configPanel(run) {
-  const known = Object.entries(run.config).filter(([, value]) => value !== null);
-  if (!known.length) return null;
-  const row = ([key, value]) =>
-    h("tr", null, h("td.muted", null, key), h("td.setting", null, setting(value)));
-  return panel(
-    "Config",
-    h("div.scroll", { tabindex: 0 }, h("table", null, h("tbody", null, known.map(row)))),
-  );
-}
-
-/** Unrounded, since settings get copied from here. */
-export function setting(value) {
-  if (value == null) return UNKNOWN;
-  return typeof value === "number" && value > 0 && value < 1e-3
-    ? value.toExponential()
-    : String(value);
+export function settingsPanel(settings) {
+  if (!settings?.size) return null;
+  return panel("Settings", settingsTable([...settings.keys()], [settings]));
 }
 
 export function timePanel(run) {
@@ -128,22 +130,5 @@ export function timePanel(run) {
       parts.map(([name, seconds]) => h("i", { class: name, style: `flex-grow:${seconds}` })),
     ),
     h("table", null, h("tbody", null, parts.map(row))),
-  );
-}
-
-export function logPanel(run, logs) {
-  const tail = ({ file, lines }, index) =>
-    h(
-      "details",
-      { "data-key": file, open: index === 0 },
-      h("summary", null, file),
-      // The wrapper lays its content out from the bottom, so the newest line stays in view.
-      h("div.tail", { tabindex: 0 }, h("pre", null, lines.join("\n"))),
-    );
-  const others = run.files.filter((name) => !logs.some(({ file }) => file === name));
-  return panel(
-    logs.length ? "Latest log lines" : "Files",
-    logs.map(tail),
-    others.length > 0 && h("p.muted", null, logs.length ? "Also read: " : "", others.join(", ")),
   );
 }

@@ -1,8 +1,16 @@
 // The overview's table.
 
 import { h } from "../lib/dom.js";
-import { ago, duration, localTime, number, pace, words } from "../lib/format.js";
-import { badge, hidesNan, lastLoss, progressBar, stateBadge, steps } from "./badges.js";
+import { ago, duration, localTime, number, pace, plural } from "../lib/format.js";
+import {
+  causeWords,
+  hidesNan,
+  lastLoss,
+  progressBar,
+  rowBadges,
+  stateBadge,
+  steps,
+} from "./badges.js";
 import { sparkline } from "./sparkline.js";
 
 const COLUMNS = {
@@ -18,7 +26,8 @@ const COLUMNS = {
 
 export const SORT_CHOICES = { ...COLUMNS, name: "Name", trouble: "Trouble first" };
 
-export function runTable(runs, { order, onOrder, ...rowOptions }) {
+/** Each entry is `{run, section, label, about}`. */
+export function runTable(entries, { order, onOrder, maxCompared, ...rowOptions }) {
   const heading = ([key, title]) => {
     const direction = { [key]: "ascending", [`-${key}`]: "descending" }[order];
     const onclick = () => onOrder(order === key ? `-${key}` : key);
@@ -44,12 +53,32 @@ export function runTable(runs, { order, onOrder, ...rowOptions }) {
     h(
       "tbody",
       null,
-      runs.map((run) => row(run, rowOptions)),
+      entries.map((entry, index) => [
+        entry.section !== (entries[index - 1]?.section ?? null) &&
+          sectionRow(entry.section, maxCompared),
+        row(entry, rowOptions),
+      ]),
     ),
   );
 }
 
-function row(run, { sparklines, picked, onPick, showHosts, sharedNames }) {
+function sectionRow({ title, path, runs = [], troubled }, maxCompared) {
+  const compare = h("a", { href: `#/compare/${runs.map((run) => run.id)}` }, "Compare");
+  return h(
+    "tr.section",
+    { "data-key": `section ${path ?? title}` },
+    h(
+      "th",
+      { colspan: Object.keys(COLUMNS).length + 1, scope: "rowgroup" },
+      h("strong", { title: path }, title),
+      runs.length > 0 && h("span", null, plural(runs.length, "run")),
+      troubled > 0 && h("span.error", null, `${troubled} in trouble`),
+      runs.length > 0 && runs.length <= maxCompared && compare,
+    ),
+  );
+}
+
+function row({ run, label, about }, { sparklines, picked, onPick }) {
   const curve = sparklines.get(run.id);
   const pick = h("input", {
     type: "checkbox",
@@ -57,11 +86,7 @@ function row(run, { sparklines, picked, onPick, showHosts, sharedNames }) {
     checked: picked.has(run.id),
     onchange: () => onPick(run.id),
   });
-  const about = [
-    showHosts && run.host,
-    run.attempt > 1 && `attempt ${run.attempt}`,
-    sharedNames.has(run.name) && run.folder.split("/").slice(-2).join("/"),
-  ].filter(Boolean);
+  const cause = causeWords(run);
   const loss =
     curve?.metric === "loss_scale"
       ? h("span.muted", null, `scale ${number(curve.values.at(-1))}`)
@@ -73,10 +98,10 @@ function row(run, { sparklines, picked, onPick, showHosts, sharedNames }) {
     h(
       "td.name",
       null,
-      h("a", { href: `#/runs/${run.id}`, title: run.name }, run.name),
+      h("a", { href: `#/runs/${run.id}`, title: run.name, "aria-label": run.name }, label),
       h("small", null, about.join(" · ")),
     ),
-    h("td.state-cell", null, stateBadge(run), run.cause && h("small", null, words(run.cause))),
+    h("td.state-cell", null, stateBadge(run), cause && h("small", null, cause)),
     h("td.trouble", null, alertBadges(run)),
     h("td.progress", null, h("div", null, steps(run)), progressBar(run)),
     h(
@@ -91,13 +116,8 @@ function row(run, { sparklines, picked, onPick, showHosts, sharedNames }) {
 }
 
 function alertBadges(run) {
-  const newestOfEachKind = new Map(run.firing.map((alert) => [alert.kind, alert]));
-  const badges = [...newestOfEachKind.values()].map(({ kind, severity, acked }) =>
-    acked ? badge("", `✓ ${words(kind)}`) : badge(severity, words(kind)),
+  const badges = rowBadges(run).map(({ tone, text, title }) =>
+    h("span.badge", { class: tone, title }, text),
   );
-  // A run that cannot be read must not look like one with nothing wrong.
-  if (run.step === null && run.loss === null && run.notes.length) {
-    badges.push(h("span.badge", { title: run.notes.join("\n") }, "No steps read"));
-  }
   return badges.length ? h("div.badges", null, badges) : null;
 }

@@ -1,56 +1,75 @@
 // Making, listing and ending silences.
 
-import { post, remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { localTime, words } from "../lib/format.js";
-import { attempt, toast } from "./toast.js";
+import { get, post, remove } from "../lib/api.js";
+import { coalesce } from "../lib/coalesce.js";
+import { h, render } from "../lib/dom.js";
+import { localTime, plural, words } from "../lib/format.js";
+import { actionButton, attempt, toast, whileBusy } from "./toast.js";
 
-const HOURS = {
-  "1 hour": 1,
-  "4 hours": 4,
-  "12 hours": 12,
-  "1 day": 24,
-  "3 days": 72,
-  "1 week": 168,
-};
+const MINUTES_IN = { minutes: 1, hours: 60, days: 24 * 60, weeks: 7 * 24 * 60 };
+const MAX_AMOUNT = 100_000;
 
-/** A glob that matches this name alone. */
-const literalGlob = (name) => name.replace(/[*?[]/g, "[$&]");
+/** A glob that matches this name alone. The daemon would trim a bare space at either end. */
+const literalGlob = (name) => name.replace(/[*?[]|^\s|\s$/g, "[$&]");
+
+const coverage = (runs) =>
+  runs ? `Covers ${plural(runs, "run")} now.` : "No run has such a name yet.";
 
 export function openSilenceDialog({ runName, kind, onDone }) {
+  if (document.querySelector("dialog")) return;
   const field = (label, control) => h("label.field", null, label, control);
-  const run = h("input", { value: runName && literalGlob(runName), placeholder: "All runs" });
-  const kinds = h(
-    "select",
-    null,
-    kind && h("option", { value: kind }, words(kind)),
-    h("option", { value: "" }, "All kinds"),
-  );
-  const hours = h(
-    "select",
-    { autofocus: true },
-    Object.entries(HOURS).map(([text, value]) => h("option", { value }, text)),
-  );
+  const option = (value, text, chosen) => h("option", { value, selected: value === chosen }, text);
+  const run = h("input", {
+    value: runName && literalGlob(runName),
+    placeholder: "All runs",
+    autocapitalize: "off",
+    oninput: () => attempt(preview, showProblem),
+  });
+  const covered = h("small", { "aria-live": "polite" }, "Counting runs…");
+  const kinds = h("select");
+  const amount = h("input", {
+    type: "number",
+    value: 1,
+    min: 0.1,
+    max: MAX_AMOUNT,
+    step: "any",
+    required: true,
+    autofocus: true,
+  });
+  const units = Object.keys(MINUTES_IN).map((name) => option(name, name, "hours"));
+  const unit = h("select", null, units);
   const comment = h("input", { placeholder: "Why, for your colleagues" });
   const problem = h("p.error", { role: "alert" });
+  const submit = h("button.primary", null, "Silence");
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    const until = new Date(Date.now() + hours.value * 3_600_000).toISOString();
-    try {
-      await post("silences", {
-        run: run.value || null,
-        kind: kinds.value || null,
-        until,
-        comment: comment.value,
-      });
-    } catch (error) {
-      problem.textContent = error.message;
-      return;
-    }
+  const showProblem = (reason) => (problem.textContent = reason);
+  const offerKinds = (offered, chosen) =>
+    kinds.replaceChildren(
+      option("", "All kinds", chosen),
+      ...offered.map((each) => option(each, words(each), chosen)),
+    );
+
+  const preview = coalesce(async () => {
+    const answer = await get("silences/preview", { run: run.value });
+    render(covered, h("span", { class: !answer.runs && "error" }, coverage(answer.runs)));
+    if (kinds.length <= answer.kinds.length) offerKinds(answer.kinds, kinds.value);
+    return answer.runs;
+  });
+
+  async function silence() {
+    showProblem("");
+    const until = new Date(Date.now() + amount.value * MINUTES_IN[unit.value] * 60_000);
+    const runs = await preview();
+    const body = { run: run.value.trim() || null, kind: kinds.value || null };
+    await post("silences", { ...body, until, comment: comment.value });
     dialog.close();
-    toast(`Silenced until ${localTime(until)}.`);
+    toast(`${coverage(runs)} The silence ends on ${localTime(until)}.`);
     attempt(onDone);
+  }
+
+  function onsubmit(event) {
+    event.preventDefault();
+    whileBusy(submit, silence, (reason) => showProblem(`Silence failed. ${reason}`));
   }
 
   const dialog = h(
@@ -65,28 +84,26 @@ export function openSilenceDialog({ runName, kind, onDone }) {
         null,
         "They still show here, but are not sent. What is still firing at the end is sent then.",
       ),
-      field("Runs, by name or a pattern such as sweep-*", run),
+      h("div", null, field("Runs, by name or a pattern such as sweep-*", run), covered),
       field("Kind", kinds),
-      field("Duration", hours),
+      h("div.pair", null, field("Duration", amount), field("Unit", unit)),
       field("Comment", comment),
       problem,
       h(
         "div.actions",
         null,
         h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-        h("button.primary", null, "Silence"),
+        submit,
       ),
     ),
   );
+  offerKinds(kind ? [kind] : [], kind);
   document.body.append(dialog);
   dialog.showModal();
+  attempt(preview, showProblem);
 }
 
 export function silenceRow(silence, onChange) {
-  const end = async () => {
-    await remove(`silences/${silence.id}`);
-    await onChange();
-  };
   return h(
     "div.banner.silence",
     { "data-key": `silence ${silence.id}` },
@@ -98,6 +115,6 @@ export function silenceRow(silence, onChange) {
       ` are silenced until ${localTime(silence.until)}`,
       silence.comment && h("span.muted", null, ` · ${silence.comment}`),
     ),
-    h("button", { onclick: () => attempt(end) }, "End silence"),
+    actionButton("End silence", () => remove(`silences/${silence.id}`), onChange),
   );
 }
