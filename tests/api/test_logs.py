@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, trainmon
 
 SECRET = "hf_" + "a1B2" * 9
 
@@ -96,3 +96,18 @@ def test_a_log_that_is_gone_leaves_its_last_lines_and_says_why(daemon, jobs):
     [page] = daemon.get(logs, step=5)["logs"]
     assert page["lines"][-1].startswith("step 50 ")
     assert "No such file" in page["problem"]
+
+
+def test_the_command_prints_the_lines_around_a_step(daemon):
+    route(daemon, "again", step=70)
+
+    done = trainmon("logs", "again", "--step", 41, "-n", 3, "--url", daemon.url)
+
+    assert (done.returncode, done.stdout.splitlines()) == (
+        0,
+        [
+            "  Resuming from checkpoint-40",
+            "> step 41 | loss 1.9 | lr 0.001",
+            "  step 42 | loss 1.9 | lr 0.001",
+        ],
+    )

@@ -112,7 +112,9 @@ def test_a_run_with_no_steps_is_drawn_against_the_logs_own_time(page, database, 
     scale = Chart(page, "Loss scale")
     assert scale.xs()[0] == "2026-03-10T12:00:00.000"
     scale.wait_until(lambda chart: chart.read("plot.data[1]?.y") == list(falls.values()))
-    expect(scale.card.locator(".ytick text")).to_have_text(["4,096", "2,048", "1,024", "512", "256"])
+    expect(scale.card.locator(".ytick text")).to_have_text(
+        ["4,096", "2,048", "1,024", "512", "256"]
+    )
     scale.drag(0.4, 0.7)
     scale.wait_until(lambda chart: len(chart.xs()) == 3)
     assert [end[:13] for end in scale.range()] == ["2026-03-10T13", "2026-03-10T14"]

@@ -107,7 +107,7 @@ def test_what_trainmon_cannot_see_is_shown_and_every_badge_is_legible(page, data
 
     expect(page.locator(".badge")).to_have_text(["Slowdown", "Silenced", "No loss read"])
     expect(page.get_by_role("row", name="blind").locator(".state")).not_to_contain_class("good")
-    expect(page.get_by_role("alert")).to_contain_text("A failure now may go untold.")
+    expect(page.locator("#connection")).to_have_text("Unhealthy")
     page.get_by_text("Not watched").click()
     expect(page.get_by_role("listitem")).to_have_text("/jobs/huge.json larger than the limit")
     for _ in ("light", "dark"):

@@ -61,6 +61,9 @@ class MadeUpRun:
         self.write("add_records", self.id, records)
         self.update(step=max(readings))
 
+    def configure(self, settings):
+        self.write("save_settings", self._source, settings)
+
     def resume(self, step):
         attempt = self._summary["attempt"] + 1
         data = {"line": "", "resumed_from": step}

@@ -9,7 +9,7 @@ import { listen } from "./lib/live.js";
 import { setUpTheme } from "./lib/theme.js";
 import { alertsPage } from "./pages/alerts.js";
 import { comparePage } from "./pages/compare.js";
-import { missingPage, signInPage } from "./pages/notices.js";
+import { missingPage, ownerOnlyPage, signInPage } from "./pages/notices.js";
 import { overviewPage } from "./pages/overview.js";
 import { runPage } from "./pages/run.js";
 
@@ -90,7 +90,7 @@ async function checkHealth() {
   // A daemon that does not answer at all is the stream's to report.
   const problem = await healthProblem().catch(() => undefined);
   if (problem === undefined || !isConnected()) return;
-  if (problem) showConnection("Unhealthy", `A failure now may go untold. ${problem}`);
+  if (problem) showConnection("Unhealthy", problem);
   else showConnection("Live");
 }
 
@@ -103,6 +103,7 @@ function reconnectAfter(error) {
 }
 
 function showFailure(error) {
+  if (error?.ownerOnly) return lock(ownerOnlyPage(error.message));
   if (error?.status === 401) return askForToken();
   const reason = error?.status ? error.message : "Lost the daemon.";
   showConnection("Offline", `${reason} What you see may be out of date. Trying again…`);
@@ -116,12 +117,16 @@ function showConnection(state, problem = "") {
 }
 
 function askForToken() {
-  stopListening();
-  if (page.asksForToken) return;
+  if (page.asksForToken) return stopListening();
   const refused = token.get() !== null;
   token.forget();
+  lock(signInPage({ refused, onToken: start }));
+}
+
+function lock(notice) {
+  stopListening();
   showConnection("Locked");
-  show(signInPage({ refused, onToken: start }));
+  show(notice);
 }
 
 function start() {

@@ -7,9 +7,10 @@ const TIMEOUT_MS = 30_000;
 
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
-  constructor(status, message) {
+  constructor(status, message, { ownerOnly = false } = {}) {
     super(message);
     this.status = status;
+    this.ownerOnly = ownerOnly;
   }
 }
 
@@ -22,27 +23,31 @@ export const token = {
 };
 
 /** Gives the raw response; throws an ApiError unless it is a success. */
-export async function request(path, { query = {}, headers = {}, ...options } = {}) {
+export async function request(path, { query = {}, ...options } = {}) {
   const pairs = Object.entries(query).flatMap(([name, values]) =>
     [values ?? []].flat().map((value) => [name, value]),
   );
   const url = `api/v1/${path}${pairs.length ? `?${new URLSearchParams(pairs)}` : ""}`;
+  const response = await send(url, options);
+  if (response.ok) return response;
+  const ownerOnly = response.headers.get("www-authenticate")?.includes('realm="owner"');
+  throw new ApiError(response.status, await problemIn(response), { ownerOnly });
+}
+
+function send(url, { headers = {}, signal = AbortSignal.timeout(TIMEOUT_MS), ...options } = {}) {
   if (token.get()) {
     // A header holds bytes, and the daemon compares the token's UTF-8.
     const bytes = new TextEncoder().encode(token.get());
     headers.authorization = `Bearer ${String.fromCharCode(...bytes)}`;
   }
-  const signal = options.signal ?? AbortSignal.timeout(TIMEOUT_MS);
-  const response = await fetch(url, { headers, ...options, signal }).catch(noAnswer);
-  if (!response.ok) throw new ApiError(response.status, await problemIn(response));
-  return response;
+  return fetch(url, { headers, signal, ...options }).catch(noAnswer);
 }
 
 export const get = async (path, query) => (await request(path, { query })).json().catch(noAnswer);
 
 /** Why the daemon could not tell of a failure now, or null if it could. */
 export async function healthProblem() {
-  const response = await fetch("healthz", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await send("healthz");
   return response.ok ? null : problemIn(response);
 }
 

@@ -3,6 +3,7 @@
 import { token } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
+import { prose } from "../parts/prose.js";
 
 export function missingPage(reason) {
   document.title = "Not found · trainmon";
@@ -10,6 +11,12 @@ export function missingPage(reason) {
   return {
     element: h("section.card.notice", null, h("h1", null, "Not found"), h("p", null, reason), back),
   };
+}
+
+export function ownerOnlyPage(reason) {
+  document.title = "Locked · trainmon";
+  const heading = h("h1", null, "This daemon is another user’s");
+  return { element: h("section.card.notice", null, heading, h("p", null, prose(reason))) };
 }
 
 export function signInPage({ refused, onToken }) {
