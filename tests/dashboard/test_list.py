@@ -103,11 +103,11 @@ def test_what_trainmon_cannot_see_is_shown_and_every_badge_is_legible(page, data
         now = time.time()
         silences.add(connection, run="slow", kind=None, until=now + 60, comment="", now=now)
     skipped = FileSkipped("/jobs/huge.json", "larger than the limit", trouble=True)
-    page.goto(serve(unread=lambda: [skipped], healthy=lambda: False).url)
+    page.goto(serve(unread=lambda: [skipped], problems=lambda: ["the disk is full"]).url)
 
     expect(page.locator(".badge")).to_have_text(["Slowdown", "Silenced", "No loss read"])
     expect(page.get_by_role("row", name="blind").locator(".state")).not_to_contain_class("good")
-    expect(page.locator("#connection")).to_have_text("Unhealthy")
+    expect(page.get_by_role("alert")).to_contain_text("the disk is full")
     page.get_by_text("Not watched").click()
     expect(page.get_by_role("listitem")).to_have_text("/jobs/huge.json larger than the limit")
     for _ in ("light", "dark"):
