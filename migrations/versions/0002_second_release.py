@@ -21,6 +21,13 @@ def upgrade() -> None:
     # The log of changes holds each alert as public JSON, which has gained a field.
     op.execute("""UPDATE alert_changes SET alert = '{"rule": null, ' || substr(alert, 2)""")
     _add_moved_at()
+    op.add_column("runs", sa.Column("job", sa.Text()))
+    op.create_table(
+        "standing_actions",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("since_change_id", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_standing_actions"),
+    )
     _add_job_settings()
     convert_saved_state()
 

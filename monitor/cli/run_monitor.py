@@ -41,15 +41,12 @@ def watch_job() -> None:
     clear_old_output(Path(folder).parent)
     job = RelayedJob(socket.socket(fileno=0))
     paths = [folder, *plan["paths"]]
-    target = Target(
-        paths, job.status.pid, job=job, launched=plan["launched"], receipts=plan["receipts"]
-    )
+    target = Target(paths, job=job, launched=plan["launched"], receipts=plan["receipts"])
     run_daemon(
         settings,
         settings.db or state_folder.default_database([folder]),
         target,
         source=source,
-        stop_job=job.cancel,
     )
 
 

@@ -55,9 +55,8 @@ class Target:
     receipts: Sequence[str] = ()
     """The names under which a `watch` may know that job."""
 
-    @property
-    def exit_file(self) -> bool:
-        return self.job is not None
+    def job_pid(self) -> int | None:
+        return self.job.status.pid if self.job else self.pid
 
     def news_in(self, sightings: Sequence[Sighting]) -> list[Sighting]:
         """What an earlier launch left in the output folder is not this job's trouble."""
@@ -149,6 +148,8 @@ class Collecting:
 
     def follows(self, run_id: int) -> bool:
         """Asks the database, since after a pause our own memory is the last to know."""
+        if run_id not in self._supervisor.caught_up:
+            return False  # What is still to be read may show that the trouble is over.
         while True:
             with suppress(StoreUnavailable):
                 return self._ownership.holds(run_id)

@@ -9,7 +9,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
@@ -21,7 +21,7 @@ LAPSE_SECONDS = 60.0
 AFTERWORD_SECONDS = 60.0
 """A job's script may write for this long after `trainmon run`, and that is no new trouble."""
 KEEP_SECONDS = 7 * 86400.0
-_GLANCE_SECONDS = 0.25
+_GLANCE_SECONDS = 1.0
 
 
 class Receipt(Enum):
@@ -47,7 +47,7 @@ def issue(names: Iterable[str], receipt: Receipt) -> None:
 
 
 @contextlib.contextmanager
-def renewed(names: list[str], receipt: Callable[[], Receipt | None]) -> Iterator[None]:
+def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iterator[None]:
     """Renews them as `receipt` says, which gives None while it cannot tell."""
     stopping = threading.Event()
 

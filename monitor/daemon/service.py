@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 from monitor import state_folder
@@ -14,15 +14,21 @@ from monitor.api.server import Server
 from monitor.daemon.collecting import Collecting, Target
 from monitor.daemon.database_check import DatabaseCheck
 from monitor.daemon.membership import Membership, open_when_there
+from monitor.daemon.receipts import Receipt, renewed
 from monitor.daemon.retention import keep_pruning
 from monitor.daemon.settings_watcher import SettingsWatcher
+from monitor.model.errors import TrainmonError
 from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
 from monitor.settings_source import SettingsSource
 
-DRAIN_SECONDS = 10.0
-"""How long the last alerts of a job that `trainmon run` started may take to go out."""
+DRAIN_SECONDS = 35.0
+"""How long the last alerts of a job that `trainmon run` started may take to go out.
+
+A service that is over its rate asks for another try in up to 30 seconds.
+"""
+FAILING_TRIES = 3
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +40,6 @@ def run_daemon(
     *,
     source: SettingsSource | None = None,
     paths_for: Callable[[Settings], Sequence[str]] | None = None,
-    stop_job: Callable[[], None] | None = None,
     on_ready: Callable[[str], None] = lambda url: None,
 ) -> None:
     """Returns after SIGINT or SIGTERM. With no target it only serves and sends.
@@ -44,7 +49,10 @@ def run_daemon(
     # A busy collector holds the interpreter this long each time that the API lets go of it.
     sys.setswitchinterval(0.0001)
     stopping = threading.Event()
-    _on_signals(lambda *_: stopping.set())
+    job = target.job if target else None
+    # Under `trainmon run`, a SIGTERM is meant for the job, and we must stay to tell of its end.
+    stop_signals = (signal.SIGINT,) if job else (signal.SIGINT, signal.SIGTERM)
+    _on_signals(stop_signals, lambda *_: stopping.set())
     database = open_when_there(location, stopping, exclusive=bool(target))
     if database is None:
         return
@@ -76,9 +84,9 @@ def run_daemon(
             database,
             settings.notify,
             problems=problems,
-            stop_job=stop_job,
+            stop_job=job.cancel if job else None,
             follows=collecting.follows if collecting else None,
-            job_pid=lambda: target.pid if target else None,
+            job_pid=target.job_pid if target else None,
         )
         read_log = partial(read_page, max_gz_ratio=settings.follow.max_gz_ratio)
         server = Server(
@@ -92,11 +100,10 @@ def run_daemon(
             read_log=read_log if collecting else None,
             public_url=settings.notify.public_url,
         )
-        _on_signals(stop)
+        _on_signals(stop_signals, stop)
         if stopping.is_set():
             return
-        notifier.start()
-        stack.callback(notifier.stop, DRAIN_SECONDS if target and target.exit_file else 0)
+        stack.enter_context(_sending(notifier, target, collecting, database.label))
         server.start()
         stack.callback(server.stop)
         check.start(notifier.alarm.tell_now, on_lost=stop)
@@ -129,10 +136,42 @@ def _wait(
         collecting.run(on_ready)
 
 
+@contextmanager
+def _sending(
+    notifier: Notifier, target: Target | None, collecting: Collecting | None, database: str
+) -> Iterator[None]:
+    """Nothing opens a job's database again, so its monitor stays for the last messages."""
+    notifier.start()
+    with ExitStack() as stack:
+        if target and target.job and collecting:
+            stack.callback(_name_what_is_left, notifier, database)
+            stack.enter_context(renewed(target.receipts, partial(_receipt, notifier, collecting)))
+        stack.callback(notifier.stop, DRAIN_SECONDS if target and target.job else 0)
+        yield
+
+
+def _receipt(notifier: Notifier, collecting: Collecting) -> Receipt | None:
+    has_ended = collecting.has_ended()
+    with suppress(TrainmonError):
+        tries = notifier.undelivered()
+        if max(tries, default=0) >= FAILING_TRIES:
+            return Receipt.LAPSED
+        return Receipt.TOLD if has_ended and not tries else Receipt.TELLING
+    return None
+
+
+def _name_what_is_left(notifier: Notifier, database: str) -> None:
+    with suppress(TrainmonError):
+        if notifier.undelivered():
+            log.warning(
+                "not every message was sent; `trainmon serve --db %s` tries again", database
+            )
+
+
 def _token_of(settings: Settings) -> str | None:
     return settings.token.get_secret_value() if settings.token else None
 
 
-def _on_signals(handler: Callable[..., None]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+def _on_signals(numbers: Sequence[int], handler: Callable[..., None]) -> None:
+    for number in numbers:
         signal.signal(number, handler)

@@ -72,12 +72,21 @@ class NoteView(TypedDict):
     fix: str | None
 
 
+class JobView(TypedDict):
+    id: str
+    name: str | None
+    nodes: str | None
+    gpus: int | None
+    ends_at: str | None
+
+
 class RunView(TypedDict):
     id: int
     name: str
     host: str
     folder: str
     files: list[str]
+    job: JobView | None
     state: str
     cause: str | None
     attempt: int

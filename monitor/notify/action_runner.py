@@ -1,4 +1,4 @@
-"""Runs the user's actions for the alerts that fire while this notifier runs."""
+"""Runs the user's actions for alerts as they fire, and those that a dead daemon left undone."""
 
 import logging
 import os
@@ -32,6 +32,9 @@ _CHANGES_AT_ONCE = 200
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _GRACE_SECONDS = 5.0
+_OVERDUE_SECONDS = 86400.0
+"""After this long, somebody has surely seen to the job, and an action would be a surprise."""
+_LOOK_BACK_SECONDS = 2.0
 
 _T = TypeVar("_T")
 
@@ -55,10 +58,15 @@ class ActionRunner(Worker):
         self._secrets: Sequence[str] = ()
         self._pool = ThreadPoolExecutor(_ALERTS_AT_ONCE, thread_name_prefix="action")
         self._under_way: list[Future[None]] = []
+        self._look_back_at: float | None = 0.0
+        self._picked_up: set[int] = set()
         with database.read() as connection:
             self._last_change_id = queries.last_change_id(connection)
 
     def configure(self, wanted: Sequence[Action], secrets: Sequence[str]) -> None:
+        with self._database.write() as connection:
+            for action in wanted:
+                actions.enlist(connection, action.name, queries.last_change_id(connection))
         self._actions, self._secrets = wanted, secrets
 
     def work(self) -> float | None:
@@ -71,10 +79,42 @@ class ActionRunner(Worker):
                 due = [action for action in self._actions if action.takes(change.alert)]
                 if due and self._is_ours(change.alert):
                     self._under_way.append(self._pool.submit(self._act, due, change.alert["id"]))
+                    self._picked_up.add(change.alert["id"])
+                elif due:
+                    self._look_back_at = self._look_back_at or 0.0
+        if self._look_back_at is not None and (self.finishing or time.time() >= self._look_back_at):
+            self._look_back_at = None if self._pick_up() else time.time() + _LOOK_BACK_SECONDS
         self._under_way = [future for future in self._under_way if not future.done()]
         if len(news) == _CHANGES_AT_ONCE:
             return 0.0
         return _POLL_SECONDS if self._under_way and self.finishing else None
+
+    def idle_seconds(self) -> float | None:
+        return None if self._look_back_at is None else _LOOK_BACK_SECONDS
+
+    def _pick_up(self) -> bool:
+        """Starts what is overdue. False while some of it is for runs that are not ours yet."""
+        overdue: dict[int, tuple[AlertView, list[Action]]] = {}
+        with self._database.read() as connection:
+            for action in self._actions:
+                since = time.time() - _OVERDUE_SECONDS
+                for alert_id, raised in actions.unclaimed(connection, action.name, since):
+                    alert, quiet = (
+                        queries.alert(connection, alert_id),
+                        silences.active(connection, raised),
+                    )
+                    is_due = alert and alert_id not in self._picked_up and action.takes(alert)
+                    if (
+                        alert
+                        and is_due
+                        and not silences.covers(quiet, alert["run_name"], alert["kind"])
+                    ):
+                        overdue.setdefault(alert_id, (alert, []))[1].append(action)
+        for alert_id, (alert, due) in overdue.items():
+            if self._is_ours(alert):
+                self._under_way.append(self._pool.submit(self._act, due, alert_id))
+                self._picked_up.add(alert_id)
+        return self._picked_up.issuperset(overdue)
 
     def _run(self) -> None:
         super()._run()

@@ -12,7 +12,7 @@ from monitor.notify.heartbeat import Heartbeat
 from monitor.notify.sender import Sender
 from monitor.notify.settings import NotifySettings
 from monitor.notify.worker import Worker
-from monitor.store import queries, silences
+from monitor.store import channels, outbox, queries, silences
 from monitor.store.database import Database
 from monitor.store.driver import is_postgres
 
@@ -110,6 +110,13 @@ class Notifier:
         if senders and not problems and all(sender.is_failing() for sender in senders):
             return ["no channel can be reached: see `trainmon test-alert`"]
         return problems
+
+    def undelivered(self) -> list[int]:
+        """How often each message that has not reached a channel has been tried."""
+        with self._database.read() as connection:
+            newest = queries.last_change_id(connection)
+            unread = channels.behind(connection, self._senders, newest)
+            return [0] * unread + outbox.undelivered(connection, self._senders)
 
     def _wake(self) -> None:
         for listener in filter(None, [*self._senders.values(), self._actions]):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from monitor.model.views import AlertView, RunView
 
 PLACEHOLDERS = (
-    *("id", "incident_id", "kind", "severity", "step"),
+    *("id", "incident_id", "kind", "severity", "step", "attempt"),
     *("run", "run_id", "host", "folder", "job_id", "pid", "checkpoint", "checkpoint_path"),
 )
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -38,12 +38,13 @@ def values_of(alert: AlertView, run: RunView, pid: int | None) -> dict[str, str]
         "kind": alert["kind"],
         "severity": alert["severity"],
         "step": alert["step"],
+        "attempt": alert["attempt"],
         "summary": alert["summary"],
         "run": run["name"],
         "run_id": run["id"],
         "host": run["host"],
         "folder": run["folder"],
-        "job_id": _job_id(run),
+        "job_id": run["job"]["id"] if run["job"] else _job_id(run),
         "pid": pid,
         "checkpoint": run["last_good_checkpoint"],
         "checkpoint_path": good and (good["kept_at"] or good["path"]),
@@ -78,7 +79,7 @@ def _has_spaces(argument: str) -> bool:
 
 
 def _job_id(run: RunView) -> str | None:
-    """The newest SLURM job among the run's logs.
+    """The newest SLURM job among the run's logs, for a daemon that cannot ask SLURM.
 
     Only SLURM's own naming counts: a number in any other name might be some other job's id.
     """

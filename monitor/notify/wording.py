@@ -20,6 +20,8 @@ _KIND_WORDS: dict[str, str] = {
     Kind.CHANNEL_FAILED: "failing channel",
     Kind.COLLECTOR_SILENT: "silent collector",
 }
+_NO_CRASHES = {"The job reached its time limit": "time limit", "The job was preempted": "preempted"}
+"""These endings have the kind `crash`, but people would go looking for an error."""
 _TITLES = {
     ChangeType.FIRING: "{who}: {what}",
     ChangeType.UPDATED: "{who} got worse: {what} is now critical",
@@ -132,6 +134,10 @@ def _who(notice: Notice) -> str:
 
 
 def _what(alert: AlertView) -> str:
+    if alert["kind"] == Kind.CRASH:
+        for opening, words in _NO_CRASHES.items():
+            if alert["summary"].startswith(opening):
+                return words
     return _KIND_WORDS.get(alert["kind"], alert["kind"].replace("_", " "))
 
 
@@ -152,6 +158,7 @@ def _facts(run: RunView | None, alert: AlertView | None = None) -> dict[str, str
     last = {name: metric["last"] for name, metric in run["metrics"].items()}
     total = f" of {run['total_steps']}" if run["total_steps"] else ""
     began = alert["step"] if alert else None
+    job = run.get("job")  # A message that was queued before an upgrade has no such key.
     facts = {
         "Step": None if run["step"] is None else f"{run['step']}{total}",
         "Since step": None if began in (None, run["step"]) else str(began),
@@ -161,6 +168,7 @@ def _facts(run: RunView | None, alert: AlertView | None = None) -> dict[str, str
         "Overflows": str(run["overflows"] or ""),
         "Seconds a step": _number(run["seconds_per_step"]),
         "Last good checkpoint": run["last_good_checkpoint"],
+        "Job": job and " on ".join(filter(None, (job["id"], job["nodes"]))),
         "Host": run["host"],
     }
     return {label: fit(one_line(value), _MAX_NAME_BYTES) for label, value in facts.items() if value}

@@ -4,13 +4,14 @@ import time
 from collections.abc import Collection
 from enum import StrEnum
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
+from monitor.model.alerts import ChangeType
 from monitor.model.values import utc_text
 from monitor.model.views import ActionView, AlertView
-from monitor.store.delivery_tables import actions
+from monitor.store.delivery_tables import actions, standing_actions
 from monitor.store.driver import among, insert_if_new
-from monitor.store.tables import alerts
+from monitor.store.tables import alert_changes, alerts
 from monitor.store.text import log_text
 
 
@@ -22,6 +23,29 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     REFUSED = "refused"
     DRY_RUN = "dry_run"
+
+
+def enlist(connection: Connection, name: str, last_change_id: int) -> None:
+    """Notes from which change on an action applies, unless that is known."""
+    row = {"name": name, "since_change_id": last_change_id}
+    connection.execute(insert_if_new(connection, standing_actions).values(row))
+
+
+def unclaimed(connection: Connection, name: str, since: float) -> list[tuple[int, float]]:
+    """The firing alerts that this action has not run for, each with when it was raised."""
+    changes = alert_changes.c
+    began = select(standing_actions.c.since_change_id).where(standing_actions.c.name == name)
+    claimed = select(actions.c.incident_id).where(actions.c.name == name)
+    raised = (
+        select(alerts.c.id, func.max(changes.created_at))
+        .join(alert_changes, changes.alert_id == alerts.c.id)
+        .where(alerts.c.state == "firing", alerts.c.incident_id.not_in(claimed))
+        .where(changes.type.in_((ChangeType.FIRING.value, ChangeType.UPDATED.value)))
+        .where(changes.send, ~changes.history, changes.created_at > since)
+        .where(changes.id > began.scalar_subquery())
+    )
+    rows = connection.execute(raised.group_by(alerts.c.id).order_by(alerts.c.id))
+    return [(alert_id, at) for alert_id, at in rows]
 
 
 def claim(

@@ -72,3 +72,9 @@ def retire(connection: Connection, unseen_since: float, but: Collection[str]) ->
     names = list(connection.scalars(unseen.where(channels.c.name.not_in(but)).with_for_update()))
     connection.execute(channels.delete().where(channels.c.name.in_(names)))
     return names
+
+
+def behind(connection: Connection, names: Collection[str], last_change_id: int) -> int:
+    """How many of these channels have yet to hear of that change."""
+    late = channels.c.name.in_(names) & (channels.c.last_change_id < last_change_id)
+    return len(connection.scalars(select(channels.c.name).where(late)).all())

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -85,4 +86,12 @@ actions = Table(
     Column("output", Text, nullable=False),
     Index(None, "incident_id", "name", unique=True),
     sqlite_autoincrement=True,
+)
+
+# An action that is new to the settings must not run for alerts from before it was written.
+standing_actions = Table(
+    "standing_actions",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("since_change_id", BigInteger, nullable=False),
 )

@@ -84,6 +84,13 @@ def pending(connection: Connection, channel: str) -> list[Delivery]:
     return [Delivery(*row) for row in connection.execute(_PENDING, {"channel": channel})]
 
 
+def undelivered(connection: Connection, channels: Collection[str]) -> list[int]:
+    """How often each message that has not reached these channels has been tried."""
+    is_left = deliveries.c.state.in_((State.PENDING, State.FAILED))
+    tries = select(deliveries.c.tries).where(is_left, deliveries.c.channel.in_(channels))
+    return list(connection.scalars(tries))
+
+
 def silenced(connection: Connection, channel: str) -> list[Delivery]:
     return [Delivery(*row) for row in connection.execute(_SILENCED, {"channel": channel})]
 

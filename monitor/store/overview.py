@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from monitor.model.alerts import Kind
 from monitor.model.doubt import doubt_among
 from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
+from monitor.model.views import JobView
 from monitor.store.driver import among
 from monitor.store.queries import last_change_id
 from monitor.store.run_views import eta_seconds, notes_on
@@ -38,6 +39,7 @@ class RunBrief(TypedDict):
     name: str
     host: str
     folder: str
+    job: JobView | None
     state: str
     cause: str | None
     attempt: int
@@ -76,7 +78,7 @@ class RunFigures(NamedTuple):
 def overview(connection: Connection) -> Overview:
     firing = _firing(connection)
     with_loss = runs.outerjoin(metrics, and_(metrics.c.run_id == runs.c.id, metrics.c.name == LOSS))
-    details = runs.c["host", "folder", "cause", "notes", "skipped_values"]
+    details = runs.c["host", "folder", "job", "cause", "notes", "skipped_values"]
     chosen = select(*_PROGRESS, *details, metrics.c.summary)
     rows = connection.execute(chosen.select_from(with_loss).where(_UNMERGED).order_by(runs.c.id))
     briefs = [
@@ -85,6 +87,7 @@ def overview(connection: Connection) -> Overview:
             name=row.name,
             host=row.host,
             folder=plain(row.folder),
+            job=row.job and json.loads(row.job),
             state=row.state,
             cause=row.cause,
             attempt=row.attempt,

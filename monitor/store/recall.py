@@ -35,9 +35,9 @@ def open_places(connection: Connection, volume: str) -> list[Place]:
 
 
 def logs_of_scheduled_jobs(connection: Connection, places: Collection[Place]) -> dict[str, Place]:
-    """The console logs of these places' runs that have not ended."""
+    """The console logs of these places' runs that are in a scheduler's job and have not ended."""
     table, runs = tables.sources, tables.runs
-    is_open = runs.c.state.in_(tables.LIVE_STATES)
+    is_open = runs.c.state.in_(tables.LIVE_STATES) & runs.c.job.is_not(None)
     logs = select(table.c.path, runs.c.volume, runs.c.folder).join(runs).where(is_open)
     found = connection.execute(logs.where(table.c.kind == FileKind.LOG.value))
     return {path: Place(*place) for path, *place in found if Place(*place) in places}

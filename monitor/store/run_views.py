@@ -61,6 +61,7 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
             "host": row.host,
             "folder": plain(row.folder),
             "files": sorted({plain(source.label) for source in files[row.id]}),
+            "job": row.job and json.loads(row.job),
             "state": row.state,
             "cause": row.cause,
             "attempt": row.attempt,

@@ -79,6 +79,7 @@ runs = Table(
     Column("collector_state", Text),
     # When a file last showed any news. `updated_at` also changes when the daemon restarts.
     Column("moved_at", Double),
+    Column("job", Text),
     Index(None, "volume", "folder"),
     sqlite_autoincrement=True,
 )

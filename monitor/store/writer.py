@@ -9,10 +9,12 @@ from sqlalchemy import Connection, bindparam
 from monitor.model.alerts import AlertChange, ChangeType
 from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind, Note
+from monitor.model.jobs import JobFacts
 from monitor.model.run import Checkpoint, Status, TimeSpent
 from monitor.model.signals import Record, Rows
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, Source
-from monitor.model.values import MAX_STEP, dump_state, json_number
+from monitor.model.values import MAX_STEP, dump_state, json_number, utc_text
+from monitor.model.views import JobView
 from monitor.store import job_settings, tables
 from monitor.store import records as record_store
 from monitor.store.alert_log import AlertLog
@@ -28,7 +30,7 @@ _SAVE_RUN = Prepared(
     (
         *("name", "state", "cause", "attempt", "step", "total_steps", "seconds_per_step"),
         *("overflows", "silent_skips", "loss_scale", "last_good_checkpoint", "updated_at"),
-        *("config", "time_spent", "notes", "collector_state"),
+        *("config", "time_spent", "notes", "collector_state", "job"),
     ),
 )
 _MARK_MOVED = Prepared(
@@ -92,6 +94,7 @@ class Writer:
             time_spent=dump_state(summary.time_spent),
             notes=_json([_public_note(note) for note in summary.notes]),
             collector_state=masked_state(state),
+            job=summary.job and _json(_public_job(summary.job)),
         )
         if not saved.rowcount:
             raise RunGone(f"run {run_id} is no longer in the database")
@@ -231,6 +234,11 @@ class Writer:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _public_job(job: JobFacts) -> JobView:
+    name, ends_at = job.name and plain(job.name), utc_text(job.ends_at) if job.ends_at else None
+    return JobView(id=job.id, name=name, nodes=job.nodes, gpus=job.gpus, ends_at=ends_at)
 
 
 def _public_note(note: Note) -> Note:

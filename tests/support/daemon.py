@@ -43,12 +43,12 @@ def scan(*arguments):
     return json.loads(done.stdout)["runs"]
 
 
-def eventually(probe, what="the condition", timeout=PATIENCE):
+def eventually(probe, what="the condition", timeout=PATIENCE, pause=0.03):
     """The first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up on {what() if callable(what) else what}"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value
 
 

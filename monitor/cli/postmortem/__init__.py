@@ -53,6 +53,7 @@ def _brief(run: RunView) -> RunBrief:
         name=run["name"],
         host=run["host"],
         folder=run["folder"],
+        job=run["job"],
         state=run["state"],
         cause=run["cause"],
         attempt=run["attempt"],

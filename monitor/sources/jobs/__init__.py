@@ -40,7 +40,7 @@ class JobWatcher:
         relayed: RelayedJob | None = None,
         wake: Callable[[], None],
     ) -> None:
-        self._named = None if pid is None or relayed else NamedProcess(pid)
+        self._named = None if pid is None else NamedProcess(pid)
         self._relayed, self._wake = relayed, wake
         self._writers, self._activity = LogWriters(), DiskActivity()
         self.own_job = os.environ.get("SLURM_JOB_ID") if relayed else None
