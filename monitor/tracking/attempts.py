@@ -11,7 +11,7 @@ from monitor.model.signals import Began, Miscounted
 from monitor.model.stored import EventKind
 from monitor.tracking.causes import ONE_DEATH_SECONDS, is_own_error
 from monitor.tracking.context import Context
-from monitor.tracking.endings import FLUSH_SECONDS, TEARDOWN_SECONDS, Endings
+from monitor.tracking.endings import FLUSH_SECONDS, SHUTDOWN_STEPS, TEARDOWN_SECONDS, Endings
 from monitor.tracking.pace import Pace
 from monitor.tracking.state import AttemptState, FileState, Judged
 from monitor.tracking.steps import StepMap
@@ -151,6 +151,8 @@ class Attempts:
             self._endings.step_after_failure(file.source_id, attempt, step, line)
         if attempt.finished:
             self._endings.step_after_finish(file.source_id, attempt, step)
+        # A job that trains on for long has only saved on the signal, or was resumed unannounced.
+        attempt.stopped_early &= (step or 0) <= notes.ending.stopping_step + SHUTDOWN_STEPS
         attempt.step, self._run.phase = step, None
         notes.progress_source, notes.progress_written = file.source_id, self._context.written
         self._context.update.stepped = True

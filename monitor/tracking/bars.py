@@ -54,7 +54,7 @@ class Bars:
     def _step_of(self, file: FileState, row: Batch, counter: int) -> tuple[int, StepMap]:
         step_map = structs.replace(file.current.step_map)
         has_ended = self._endings.was_announced(self._context.attempt_of(file)[0])
-        return step_map.advance(row, 0, counter, has_ended=has_ended), step_map
+        return step_map.advance(row, 0, counter, may_wrap=not has_ended), step_map
 
 
 def _as_row(bar: Progress) -> Batch:

@@ -17,21 +17,25 @@ def correct(
 ) -> None:
     if isinstance(event, Retraction):
         context.is_correcting = True
-        _retract(context, attempts, file, event)
+        withdraw(context, attempts, file, event.template, event.offset)
     else:
         _rename(context, file, event)
 
 
-def _retract(context: Context, attempts: Attempts, file: FileState, event: Retraction) -> None:
+def withdraw(
+    context: Context, attempts: Attempts, file: FileState, template: int, offset: int = 0
+) -> None:
+    """Deletes the template's rows from that byte on, and forgets the steps that they showed."""
+
     def without(record: Record) -> Record:
-        is_retracted = record.template == event.template and (record.offset or 0) >= event.offset
+        is_retracted = record.template == template and (record.offset or 0) >= offset
         return structs.replace(record, metrics={}) if is_retracted else record
 
     context.update.corrections.append(Correction(without, file.source_id))
     (attempt, notes), current = context.attempt_of(file), file.current
-    if current.doubtful_row is not None and current.doubtful_row.template == event.template:
+    if current.doubtful_row is not None and current.doubtful_row.template == template:
         current.doubtful_row = None
-    if current.template == event.template:
+    if current.template == template:
         current.template, current.summary_epoch, current.loss_steps = None, None, []
         current.epoch_length, current.loss_profile = EpochLength(), LossProfile()
         if current.bar is None and current.step is not None:

@@ -10,6 +10,7 @@ from monitor.model.signals import Fidelity
 from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
+from monitor.tracking.corrections import withdraw
 from monitor.tracking.endings import FLUSH_SECONDS, Endings
 from monitor.tracking.logging_interval import ENOUGH_EVIDENCE, add_evidence
 from monitor.tracking.recorder import Recorder
@@ -45,6 +46,10 @@ class CountedRows:
             return self._place_beside(file, batch, counters, start, step)
         if file.current.doubtful_row and self._decide_doubtful_row(file, step, batch.template):
             step, step_map = self._step_of(file, batch, start)
+        if self._was_first_loss_a_stray(file, batch, step):
+            withdraw(self._context, self._attempts, file, file.current.template or 0)
+            self._context.update.replay = True
+            return start
         if self._is_doubtful(file, batch, step):
             self._hold(file, batch.part(start, start + 1), step)
             return start + 1
@@ -63,8 +68,9 @@ class CountedRows:
         if not batch.leads:
             return step_map.look_up(batch, row, counter), step_map
         has_ended = self._endings.was_announced(self._context.attempt_of(file)[0])
-        step_map = structs.replace(step_map)
-        return step_map.advance(batch, row, counter, has_ended=has_ended), step_map
+        is_same_counter = step_map.per_epoch or batch.template == file.current.template
+        step_map, may_wrap = structs.replace(step_map), bool(is_same_counter) and not has_ended
+        return step_map.advance(batch, row, counter, may_wrap=may_wrap), step_map
 
     def _place_leading(
         self, file: FileState, batch: Batch, counters: list[int], start: int, step: int, to: StepMap
@@ -162,6 +168,13 @@ class CountedRows:
         is_ahead = (attempt.step or 0) > step + 1 or attempt.step == attempt.total_steps
         if is_ahead or total not in (None, attempt.total_steps):
             self._attempts.forget_doubtful_bar(file)
+
+    def _was_first_loss_a_stray(self, file: FileState, batch: Batch, step: int) -> bool:
+        """One line of another template, such as a reference value, came before training."""
+        current, attempt = file.current, self._context.attempt_of(file)[0]
+        is_alone = len(current.loss_steps) == 1 and current.template not in (None, batch.template)
+        is_followed = file.kind in _LINES and not self._endings.was_announced(attempt)
+        return is_alone and is_followed and attempt.number == 1 and step < current.loss_steps[0] - 1
 
     def _is_doubtful(self, file: FileState, batch: Batch, step: int) -> bool:
         """A step may be a stray's if it leaps, or if a line of another template goes back."""

@@ -56,7 +56,7 @@ class Endings:
         self._context.signal(attempt, Failed(failure, attempt.failure_step))
 
     def stop_early(self, source_id: int, attempt: Attempt, event: Stopping) -> None:
-        attempt.stopped_early = True
+        attempt.stopped_early, self._of(attempt).stopping_step = True, attempt.step or 0
         if event.cause is Cause.CANCELLED:
             cancel = Failure(Cause.CANCELLED, (event.line,), at=event.at, line=event.line)
             self.fail(source_id, attempt, cancel, self._context.written)

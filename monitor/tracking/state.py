@@ -100,6 +100,8 @@ class Ending(Struct, omit_defaults=True):
     """Of ordinary output."""
     outlived_written: float | None = None
     """When another file first showed a step after the failure."""
+    stopping_step: int = 0
+    """Where the attempt stood when it said that it would stop early."""
     finish_source: int | None = None
     """The file that said so, if the attempt did more than reach its planned steps."""
     finish_written: float = 0.0

@@ -52,8 +52,11 @@ class StepMap(Struct, omit_defaults=True):
         epoch = batch.epochs[row] if batch.epochs else -1
         return self.offsets.get(epoch, self.offset) + counter
 
-    def advance(self, batch: Batch, row: int, counter: int, *, has_ended: bool) -> int:
-        """Moves on to a row, and returns its step. Only a new attempt makes that step fall."""
+    def advance(self, batch: Batch, row: int, counter: int, *, may_wrap: bool) -> int:
+        """Moves on to a row, and returns its step.
+
+        With `may_wrap`, a counter that falls may have begun an epoch that no number announces.
+        """
         if batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
             if not self.per_epoch:
                 self.move_to(batch, row, counter, self.counter)
@@ -65,7 +68,7 @@ class StepMap(Struct, omit_defaults=True):
         if epoch is not None and epoch != self.epoch:
             self._enter(epoch, counter, batch)
             before = None if self.per_epoch else before
-        elif not has_ended and self._starts_next_epoch(batch, row, counter):
+        elif may_wrap and self._starts_next_epoch(batch, row, counter):
             self._add_epochs(1, counter, batch)
             self.epoch = self.epoch if self.epoch is None or batch.epochs else self.epoch + 1
             self.offsets = {}
@@ -143,13 +146,10 @@ class StepMap(Struct, omit_defaults=True):
 
     def _starts_next_epoch(self, batch: Batch, row: int, counter: int) -> bool:
         """Whether a counter that falls, with no new epoch number beside it, is a new epoch."""
-        first, opening_loss = self.opening or (0, math.nan)
-        last = self.counter or 0
-        if counter >= last or counter > max(first, last // 2):
+        last, is_known = self.counter or 0, batch.unit is Unit.BATCH or self.per_epoch
+        is_at_the_start = counter <= max(self.stride, 1, last // 2 if is_known else 0)
+        if counter >= last or not is_at_the_start or (batch.epochs and batch.planned_epochs != 1):
             return False
-        if batch.epochs and batch.planned_epochs != 1:
-            return False
-        is_known = batch.unit is Unit.BATCH or self.per_epoch
         if self.epoch_was_summed_up or (is_known and self.is_at_the_end):
             return True
         if LOSS not in batch.metrics or self.opening is None:
@@ -158,7 +158,7 @@ class StepMap(Struct, omit_defaults=True):
             return False
         # A new training starts with the loss that this one started with.
         loss = batch.metrics[LOSS][row]
-        return not abs(loss - self.loss) >= abs(loss - opening_loss)
+        return not abs(loss - self.loss) >= abs(loss - self.opening[1])
 
 
 def planned_epochs(batch: Batch, config: RunConfig) -> int | None:

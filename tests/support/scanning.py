@@ -15,10 +15,11 @@ def scanned(*paths, database=":memory:", settings=None):
     with closing(Database.open(str(database))) as opened:
         runs = scan([str(path) for path in paths], settings or Settings(), opened, Ownership()).runs
         with opened.read() as connection:
-            return [
-                run | {name: _series(connection, run, name) for name in ("loss", "eval_loss")}
-                for run in runs
-            ]
+            return [with_series(connection, run) for run in runs]
+
+
+def with_series(connection, run):
+    return run | {name: _series(connection, run, name) for name in ("loss", "eval_loss")}
 
 
 def runs_of(folder, files, **options):
