@@ -28,7 +28,8 @@ def masked_state(state: str) -> str:
     lines = {
         text: json.loads(f'"{text}"') if "\\" in text else text
         for text in new
-        if (" " in text or "=" in text) and not text.startswith("/")
+        # Saved bytes are base64, which looks like a secret and may end in `=`.
+        if (" " in text or "=" in text.rstrip("=")) and not text.startswith("/")
     }
     changed = _changes(lines, mask)
     _remember(_plain_in_state, (text for text in new if text not in changed))
