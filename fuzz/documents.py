@@ -4,6 +4,7 @@ from fuzz import samples
 from fuzz.findings import check_steps
 from monitor.formats import HalfWritten, Unreadable, parse_document
 from monitor.model.values import dump_state
+from tests.support.parsing import values
 
 IS_TEXT = True
 
@@ -20,4 +21,4 @@ def check(data):
         events, refusal = [], str(error)
     assert refusal is None or (refusal.startswith("settings: ") and "\n" not in refusal), refusal
     check_steps(events)
-    dump_state(events)
+    dump_state(values(events))

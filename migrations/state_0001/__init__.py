@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from state_0001 import detectors, grouping, parser, tracker
+from state_0001 import detectors, grouping, metric_files, parser, tracker
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
@@ -32,7 +32,8 @@ def convert_saved_state() -> None:
             connection.execute(change.values(collector_state=json.dumps(parts)))
     for file in connection.execute(_SOURCES.select().where(_SOURCES.c.parser_state != "")).all():
         with contextlib.suppress(*_DAMAGE):
-            state = parser.convert(file.kind, file.parser_state)
+            old = file.parser_state
+            state = metric_files.convert(file.kind, old) or parser.convert(file.kind, old)
             change = _SOURCES.update().where(_SOURCES.c.id == file.id)
             connection.execute(change.values(parser_state=state))
 

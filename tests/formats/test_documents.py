@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from monitor.formats import MAX_DOCUMENT_BYTES, HalfWritten, Unreadable, parse_document, sniff
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS, MAX_NESTING
 from monitor.model.config import RunConfig
-from monitor.model.events import Configured, Finish, Progress, Saved
+from monitor.model.events import Finish, Progress, Saved
 from monitor.model.files import FileKind
 from tests.support.parsing import series
 
@@ -53,6 +53,11 @@ def state(**changes):
     return whole | changes
 
 
+def config_in(name, data):
+    [configured] = parse_document(name, data)
+    return configured.config
+
+
 def parse_state(document):
     return parse_document("trainer_state.json", json.dumps(document, indent=2).encode())
 
@@ -62,13 +67,13 @@ def parse_state(document):
 def test_a_config_reads_the_same_however_it_is_handed_over(syntax, way):
     data = HANDED_OVER[way](SYNTAXES[syntax]).encode()
     assert sniff("pasted.txt", data, whole=True) is FileKind.DOCUMENT
-    assert parse_document("pasted.txt", data) == [Configured(CONFIG)]
+    assert config_in("pasted.txt", data) == CONFIG
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "latin-1"])
 def test_a_config_reads_the_same_in_any_encoding(encoding):
     data = f"note: café au lait\n{SYNTAXES['yaml']}".encode(encoding)
-    assert parse_document("a.yaml", data) == [Configured(CONFIG)]
+    assert config_in("a.yaml", data) == CONFIG
 
 
 @pytest.mark.parametrize(
@@ -81,23 +86,25 @@ def test_a_config_reads_the_same_in_any_encoding(encoding):
     ],
 )
 def test_looser_spellings_are_read(text):
-    assert parse_document("a", text.encode()) == [Configured(CONFIG)]
+    assert config_in("a", text.encode()) == CONFIG
 
 
 def test_a_yaml_tag_runs_nothing(tmp_path):
     made = tmp_path / "made"
     text = f"lr: 0.1\nhook: !!python/object/apply:os.mkdir ['{made}']\n"
-    assert parse_document("a.yaml", text.encode()) == [Configured(RunConfig(learning_rate=0.1))]
+    assert config_in("a.yaml", text.encode()) == RunConfig(learning_rate=0.1)
     assert not made.exists()
 
 
 def test_trainer_state_gives_config_readings_and_progress():
     events = parse_state(state(best_model_checkpoint="out\\checkpoint-20"))
-    assert events[0] == Configured(RunConfig(max_steps=100, logging_steps=10))
+    assert events[0].config == RunConfig(max_steps=100, logging_steps=10)
+    assert events[0].settings["global_step"] == 25
     assert str(series(events)) == "[(10, 2.5), (20, nan)]"
     assert series(events, "grad_norm") == [(10, math.inf)]
     assert series(events, "eval_loss") == [(20, 2.0)]
-    assert [(type(event), event.step) for event in events[-2:]] == [(Saved, 20), (Progress, 25)]
+    assert (events[-2].step, events[-1].counter) == (20, 25)
+    assert [type(event) for event in events[-2:]] == [Saved, Progress]
 
 
 def test_the_closing_summary_is_a_finish_and_no_loss():

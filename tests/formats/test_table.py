@@ -6,6 +6,7 @@ from monitor.formats import open_parser, sniff
 from monitor.formats.table import MAX_ROW_BYTES, MAX_ROW_LINES
 from monitor.model.files import FileKind
 from tests.support.parsing import parse, series
+from tests.support.scanning import run_of
 
 PLAIN = "step,loss,lr,note\n10,2.5,0.001,a\n2000,1.25,0.0005,b\n"
 LOSSES = [(10, 2.5), (2000, 1.25)]
@@ -86,22 +87,41 @@ def test_a_hand_written_metrics_csv_keeps_its_steps(first, step):
 def test_keras_counts_epochs_and_no_steps():
     events, _ = read("epoch,accuracy,loss,val_loss\n0,0.5,nan,NA\n1,0.6,0.8,0.9\n")
     assert str(series(events)) == "[(None, nan), (None, 0.8)]"
-    assert events[1].metrics == {"epoch": 1, "accuracy": 0.6, "loss": 0.8, "eval_loss": 0.9}
+    second = {cell.name: cell.value for cell in events if cell.epoch == 1}
+    assert second == {"epoch": 1, "accuracy": 0.6, "loss": 0.8, "eval_loss": 0.9}
 
 
 def test_of_several_losses_with_no_total_the_first_is_the_loss():
     events, _ = read("   epoch, train/box_loss, train/cls_loss, val/box_loss\n  1, 1.5, 2.5, 3.5\n")
-    assert events[0].metrics == {"epoch": 1, "loss": 1.5, "train/cls_loss": 2.5, "eval_loss": 3.5}
+    assert [cell.name for cell in events] == ["epoch", "loss", "train/cls_loss", "eval_loss"]
+    assert series(events) == [(None, 1.5)]
 
 
-def test_counters_that_start_again_each_epoch_add_up():
-    events, _ = read("epoch,iter,loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n")
-    assert series(events) == [(1, 4), (2, 3), (3, 2), (4, 1)]
+@pytest.mark.parametrize("counter", ["iter", "batch"])
+def test_counters_that_start_again_each_epoch_add_up(tmp_path, counter):
+    table = f"epoch,{counter},loss\n1,1,4\n1,2,3\n2,1,2\n2,2,1\n"
+    assert run_of(tmp_path, {"loss.csv": table})["loss"] == {1: 4, 2: 3, 3: 2, 4: 1}
+
+
+def test_a_steps_rows_are_joined_so_that_batches_stay_long():
+    rows = "".join(f"{step},0.1,\n{step},,2.5\n" for step in (1, 2, 3))
+    [batch] = open_parser(FileKind.TABLE, "a.csv", []).feed(f"step,lr,loss\n{rows}".encode())
+    assert batch.metrics == {"learning_rate": [0.1] * 3, "loss": [2.5] * 3}
+    assert batch.lines[1:][0] == "step=2 loss=2.5 learning_rate=0.1"
+
+
+def test_a_long_table_reads_the_same_by_columns_as_row_by_row():
+    rows = [f"{1.7e9 + n},{n // 300}.5,{n % 300},{1 / (n + 1):.5f},\n" for n in range(1200)]
+    rows[700], rows[900] = "1700000700,2,100,nan,0.5\n", "1700000900,3,0,oops,\n"
+    table = "".join(["timestamp,epoch,step,loss,val_loss\n", *rows])
+    plain, quoted = read(table), read(table.replace(",\n", ',""\n'))
+    assert len(series(plain[0])) == 1199
+    assert repr(plain) == repr(quoted)
 
 
 def test_tensorboards_download_is_named_by_its_file():
     events, _ = read("Wall time,Step,Value\n1700000000.5,10,2.5\n", "run-a-tag-train_loss.csv")
-    assert (series(events), events[0].at) == ([(10, 2.5)], 1700000000.5)
+    assert (series(events), events[0].at) == ([(10, 2.5)], 1700000000)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +172,3 @@ def test_a_file_taken_for_a_log_while_empty_may_prove_a_table(cuts):
 def test_stale_state_is_refused():
     with pytest.raises(ValueError, match="is_table"):
         open_parser(FileKind.TABLE, "a.csv", [], '{"version": 0}')
-
-
-def test_batches_are_the_steps_of_a_table_with_no_other():
-    data = b"epoch,batch,loss\n1,10,0.9\n1,20,0.8\n2,10,0.7\n"
-    events, _ = parse(FileKind.TABLE, "loss.csv", data)
-    assert series(events) == [(10, 0.9), (20, 0.8), (30, 0.7)]

@@ -7,17 +7,22 @@ from hypothesis import strategies as st
 
 from monitor.formats import open_parser
 from monitor.formats.tensorboard.framing import MAX_RECORD_BYTES
-from monitor.model.events import Configured, Finish, Launch, Reading
+from monitor.model.events import Configured, Finish, Launch
 from monitor.model.files import FileKind
 from tests.support import event_files as tb
 from tests.support.event_files import bytes_field, number_field, scalar
-from tests.support.parsing import parse, series
+from tests.support.parsing import Value, parse, series
+from tests.support.scanning import run_of
 
 ONE, TWO, THREE = (scalar("loss", 4.0 - step, step) for step in (1, 2, 3))
 
 
 def read(*records, name="events.out.tfevents.1", cuts=()):
     return parse(FileKind.EVENTS, name, tb.VERSION + b"".join(records), cuts)
+
+
+def scan(folder, *records):
+    return run_of(folder, {"events.out.tfevents.1": tb.VERSION + b"".join(records)})
 
 
 def scalars(*rows):
@@ -28,9 +33,7 @@ def test_reads_a_record_that_tensorboardx_wrote():
     known = (
         "1a00000000000000 129bd82d 09000000000000f03f10072a0d0a0b0a046c6f73731500002040 87ccc43d"
     )
-    assert read(bytes.fromhex(known))[0] == [
-        Reading({"loss": 2.5}, 7, at=1, line="step=7 loss=2.5")
-    ]
+    assert read(bytes.fromhex(known))[0] == [Value("loss", 2.5, 7, None, 1)]
 
 
 @pytest.mark.parametrize(
@@ -61,9 +64,9 @@ def test_the_trainer_gives_its_config_its_own_keys_and_a_finish():
         *scalars(("train/loss", 2.5, 5), ("train/entropy", 1, 5), ("eval/loss", 3, 5)),
         *scalars(("train/train_runtime", 60, 5), ("train/train_loss", 9, 5)),
     )
-    assert [type(event) for event in events] == [Configured, Reading, Reading, Reading, Finish]
+    assert [type(event) for event in events] == [Configured, Value, Value, Value, Finish]
     assert events[0].config.max_steps == 5
-    assert [e.metrics for e in events[1:4]] == [{"loss": 2.5}, {"entropy": 1}, {"eval_loss": 3}]
+    assert [cell[:2] for cell in events[1:4]] == [("loss", 2.5), ("entropy", 1), ("eval_loss", 3)]
 
 
 def test_megatron_twins_and_deepspeeds_samples_are_dropped():
@@ -74,7 +77,7 @@ def test_megatron_twins_and_deepspeeds_samples_are_dropped():
         *scalars(("loss-scale/loss-scale", 8, 1), ("Train/Samples/train_loss", 7, 128)),
         scalar("lm-loss-validation/lm loss validation", 5, 1),
     )
-    assert [e.metrics for e in events] == [{"loss": 6}, {"loss_scale": 8}, {"eval_loss": 5}]
+    assert [cell[:2] for cell in events] == [("loss", 6), ("loss_scale", 8), ("eval_loss", 5)]
     assert report.notes == []
 
 
@@ -84,16 +87,47 @@ def test_samples_alone_are_no_steps():
     assert [note.code for note in report.notes] == ["event_file_counts_samples"]
 
 
-def test_lightning_epoch_means_give_way_to_the_step_loss_that_comes_later():
+def test_lightning_epoch_means_give_way_to_the_step_loss_that_comes_later(tmp_path):
     rows = [("hp_metric", -1, 0), ("loss_epoch", 9, 7), ("loss_epoch", 8, 15), ("loss_step", 2, 49)]
-    events, _ = read(*scalars(*rows))
-    assert series(events) == [(50, 2)]
-    assert series(events, "loss_epoch") == [(8, 9), (16, 8)]
+    run = scan(tmp_path, *scalars(*rows))
+    assert (run["loss"], run["metrics"]["loss_epoch"]["count"]) == ({50: 2}, 2)
     assert series(read(*scalars(*rows[:3]))[0]) == [(8, 9), (16, 8)]
 
 
-def test_a_total_beats_a_part_logged_before_it():
-    assert series(read(*scalars(("box_loss", 1, 1), ("total_loss", 3, 1)))[0]) == [(1, 3)]
+def test_a_total_beats_a_part_logged_before_it(tmp_path):
+    assert scan(tmp_path, *scalars(("box_loss", 1, 1), ("total_loss", 3, 1)))["loss"] == {1: 3}
+
+
+def test_a_total_by_epoch_does_not_take_over_from_the_loss_by_step():
+    events, _ = read(*scalars(("box_loss", 1, 500), ("total_loss", 3, 1), ("box_loss", 2, 501)))
+    assert series(events) == [(500, 1), (501, 2)]
+
+
+def test_add_scalars_may_call_its_chart_training_vs_validation():
+    tag = "Training vs. Validation Loss"
+    for split, metric in (("Training", "loss"), ("Validation", "eval_loss")):
+        events, _ = read(scalar(tag, 2, 1), name=f"{tag}_{split}/events.out.tfevents.1")
+        assert series(events, metric) == [(1, 2)]
+
+
+def test_scalars_that_were_given_no_step_are_all_kept_and_no_stall(tmp_path):
+    run = scan(tmp_path, *(scalar("loss", 200 - n, 0, time=1e9 + 60 * n) for n in range(100)))
+    assert run["loss"] == list(range(200, 100, -1))
+    assert run["alerts"] == []
+
+
+def test_a_loss_may_come_several_times_a_step_from_step_0_on(tmp_path):
+    run = scan(tmp_path, *(scalar("loss", 20 - n, n // 4) for n in range(16)))
+    assert (run["step"], run["attempt"], run["metrics"]["loss"]["last_step"]) == (3, 1, 3)
+
+
+def test_the_results_that_add_hparams_logs_at_step_0_are_no_readings():
+    metadata = bytes_field(9, bytes_field(1, bytes_field(2, b"\x12\x0bhparam/loss")))
+    experiment = tb.event(
+        bytes_field(5, bytes_field(1, bytes_field(1, b"_hparams_/experiment") + metadata))
+    )
+    events, _ = read(experiment, scalar("hparam/loss", 0.1, 0), scalar("train/loss", 2, 0))
+    assert series(events) == [(0, 2)]
 
 
 def test_the_first_part_is_the_loss_once_a_step_has_shown_no_total():
@@ -107,9 +141,9 @@ def test_a_tag_on_a_slower_counter_has_no_step():
     assert series(events, "eval_loss") == [(None, 3)]
 
 
-def test_a_tag_on_a_faster_counter_loses_its_steps_once_that_shows():
-    events, _ = read(*scalars(("lr", 0.5, 500), ("loss", 2, 1), ("lr", 0.25, 1000)))
-    assert series(events, "learning_rate") == [(500, 0.5), (None, 0.25)]
+def test_a_tag_on_a_faster_counter_does_not_move_the_run(tmp_path):
+    run = scan(tmp_path, *scalars(("loss", 2, 1), ("lr", 0.5, 500), ("loss", 1, 2), ("lr", 1, 999)))
+    assert (run["step"], run["attempt"]) == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -121,8 +155,8 @@ def test_a_tag_on_a_faster_counter_loses_its_steps_once_that_shows():
     ],
 )
 def test_keras_counts_epochs_in_a_file_for_each_split(name, first, metric):
-    (reading,), _ = read(first, scalar("epoch_loss", 2, 3), name=name)
-    assert (reading.step, reading.metrics) == (None, {metric: 2, "epoch": 3})
+    (loss, _), _ = read(first, scalar("epoch_loss", 2, 3), name=name)
+    assert loss == Value(metric, 2, None, 3, 1)
 
 
 def test_a_restart_marker_is_a_launch():

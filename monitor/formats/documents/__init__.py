@@ -35,7 +35,7 @@ def parse_document(name: str, data: bytes) -> list[Event]:
     if len(text) > MAX_CONFIG_CHARS:
         raise Unreadable(f"{name}: larger than the {MAX_CONFIG_CHARS >> 20} MiB limit for a config")
     config = training_config(document)
-    return [] if config is None else [Configured(config)]
+    return [] if config is None else [Configured(config, document)]
 
 
 def _as_entries(document: dict[object, object]) -> list[dict[object, object]]:

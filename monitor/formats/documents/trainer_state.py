@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from msgspec import structs
 
@@ -9,8 +10,9 @@ from monitor.formats.errors import Unreadable
 from monitor.formats.names import FirstEvaluation, step_key_among
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.settings_keys import config_from
+from monitor.formats.table.rows import Row, batches
 from monitor.model.config import RunConfig
-from monitor.model.events import Configured, Event, Finish, Progress, Reading, Saved
+from monitor.model.events import Configured, Event, Finish, Progress, Saved
 from monitor.model.values import COMMON_METRICS, EPOCH, LOSS
 
 _CHECKPOINT_STEP = re.compile(r"checkpoint-(\d{1,15})[/\\]?$")
@@ -25,10 +27,10 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
     history = state.pop("log_history") or []
     if not isinstance(history, list):
         raise Unreadable(f"{name}: log_history is not a list")
-    events = history_events(history)
-    closing = events.pop() if events and isinstance(events[-1], Finish) else None
-    config = _config(state, events)
-    events.insert(0, Configured(config))
+    rows, closing = _read_history(history)
+    settings = {key: value for key, value in state.items() if not isinstance(value, dict | list)}
+    config = _config(settings, rows)
+    events = [Configured(config, settings), *batches(rows)]
 
     best = state.get("best_model_checkpoint")
     if isinstance(best, str) and (numbered := _CHECKPOINT_STEP.search(best)):
@@ -37,7 +39,7 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
         line = f"global_step: {step}"
         events.append(Progress(step, config.max_steps, line=line))
         # A run that was resumed with more steps keeps its first ending in the history.
-        if isinstance(closing, Finish) and (closing.step or step) < step:
+        if closing and (closing.step or step) < step:
             closing = None
         if config.max_steps and step >= config.max_steps:
             closing = closing or Finish(step, line=line)
@@ -45,9 +47,13 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
 
 
 def history_events(history: Iterable[object]) -> list[Event]:
-    """A Reading for each entry, and a Finish last if no training follows the closing summary."""
-    events: list[Event] = []
-    closing, evaluation = None, FirstEvaluation()
+    rows, closing = _read_history(history)
+    return [*batches(rows), closing] if closing else batches(rows)
+
+
+def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
+    """The Trainer's closing summary is a finish only if no training follows it."""
+    rows, closing, evaluation = [], None, FirstEvaluation()
     for entry in history:
         if not isinstance(entry, dict):
             continue
@@ -56,36 +62,28 @@ def history_events(history: Iterable[object]) -> list[Event]:
             for key, value in entry.items()
             if (number := parse_number(value)) is not None
         }
-        line = str(numbers)[:400]
         step_key = "step" if "step" in numbers else step_key_among(tuple(numbers)) or ""
         step = parse_count(numbers.pop(step_key, None))
         if "train_runtime" in numbers and LOSS not in numbers:
-            closing = Finish(step, line=line)
+            closing = Finish(step, line=str(numbers)[:400])
         elif numbers.keys() - {EPOCH}:
             metrics = evaluation.named(numbers)
             closing = None if LOSS in metrics else closing
-            events.append(Reading(metrics, step, line=line))
-    return [*events, closing] if closing else events
+            rows.append(Row(metrics, step))
+    return rows, closing
 
 
-def _config(state: Mapping[str, object], events: Iterable[Event]) -> RunConfig:
-    config = config_from({key: value for key, value in state.items() if not _is_nested(value)})
+def _config(settings: Mapping[str, object], rows: list[Row]) -> RunConfig:
+    config = config_from(settings)
     # The file gives the intervals but not the strategies, so the history has to bear them out.
-    logged = [
-        event.step
-        for event in events
-        if isinstance(event, Reading) and LOSS in event.metrics and (event.step or 0) > 1
-    ][-3:]
+    logged = [row.counter for row in rows if LOSS in row.metrics and (row.counter or 0) > 1][-3:]
     interval = config.logging_steps
     if interval and logged and all(step and step % interval for step in logged):
         return structs.replace(config, logging_steps=None)
     return config
 
 
-def _is_nested(value: object) -> bool:
-    return isinstance(value, dict | list)
-
-
+@lru_cache(maxsize=4096)
 def _plain_key(key: object) -> str:
     """The Trainer's own keys as it spells them; a user's keep their letter case."""
     plain = str(key).strip().lower().replace(" ", "_")

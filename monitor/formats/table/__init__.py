@@ -1,13 +1,12 @@
 """Tables of readings: Lightning's `metrics.csv`, Keras's CSVLogger, exports and the like."""
 
 import re
+from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from monitor.formats import lightning
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
-from monitor.formats.numbers import parse_count
 from monitor.formats.parser import ParseReport
 from monitor.formats.table.cells import (
     MISSING,
@@ -19,25 +18,32 @@ from monitor.formats.table.cells import (
     split_row,
 )
 from monitor.formats.table.columns import Columns, find_columns
-from monitor.model.events import Event, Reading
+from monitor.formats.table.rows import Evidence, Row, batches
+from monitor.model.events import Batch, Event, Unit
 from monitor.model.files import Note
-from monitor.model.values import COMMON_METRICS, EPOCH, EVAL_LOSS, LOSS, dump_state, load_state
+from monitor.model.values import (
+    COMMON_METRICS,
+    EPOCH,
+    EVAL_LOSS,
+    LOSS,
+    MAX_STEP,
+    dump_state,
+    load_state,
+)
 
 MAX_ROW_BYTES = 4 * 2**20
 MAX_ROW_LINES = 50
+_LINES_AT_ONCE = 256
 _RECENT_LINES = 10
 _SHOWN_CHARS = 400
-_LINE_END = re.compile(rb"[\r\n]")
-_NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*#")
+_NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*(?:#|```)")
 
+_T = TypeVar("_T")
 _SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 _FIXES = {
-    "row too long": None,
     "quote never closed": "Close the quote, or remove it.",
     "more cells than the header": "If commas are decimal marks, save the file with semicolons.",
-    "no step": None,
-    "not a number": None,
     "time in an unknown form": "Write times as 2026-03-01 10:00:00, or as Unix seconds.",
     "comma may be decimal or thousands": "Save the numbers with a decimal point, ungrouped.",
 }
@@ -49,10 +55,8 @@ class _State(Struct, omit_defaults=True):
     """The lines so far of a row with a line break inside quotes."""
     columns: Columns | None = None
     decimal_mark: str | None = None
-    step_offset: int | None = None
-    last_step: int = 0
-    last_epoch: float | None = None
-    counts_from_zero: bool = False
+    unit: Unit | None = None
+    """The first step settles it."""
     skipped: dict[str, int] = {}
     examples: dict[str, str] = {}
     recent: list[str] = []
@@ -64,9 +68,21 @@ class TableParser:
         self._state = load_state(saved, _State) if saved else _State()
 
     def feed(self, data: bytes) -> list[Event]:
-        *lines, tail = _LINE_END.split(self._state.tail + data)
-        self._state.tail = tail[: MAX_ROW_BYTES + 1]
-        return [reading for line in lines if line and (reading := self._read_line(line))]
+        state = self._state
+        whole, _, tail = (state.tail + data).replace(b"\r", b"\n").rpartition(b"\n")
+        state.tail = tail[: MAX_ROW_BYTES + 1]
+        lines = [line for line in decode(whole).replace("\0", "").split("\n") if line]
+        shown = [line[:_SHOWN_CHARS] for line in lines[-_RECENT_LINES:]]
+        state.recent = (state.recent + shown)[-_RECENT_LINES:]
+        events: list[Event] = []
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            some = lines[start : start + _LINES_AT_ONCE]
+            try:
+                events.append(self._read_columns(some))
+            except ValueError:
+                rows = [row for line in some if (row := self._read_line(line))]
+                events += batches(rows, state.unit or Unit.STEP)
+        return events
 
     def flush(self) -> list[Event]:
         """A last row with no line end is read only if it has all its cells."""
@@ -83,7 +99,7 @@ class TableParser:
     def report(self) -> ParseReport:
         state = self._state
         notes = [
-            Note("table_values_skipped", f"Skipped in the table, {why}: {example}", _FIXES[why])
+            Note("table_values_skipped", f"Skipped in the table, {why}: {example}", _FIXES.get(why))
             for why, example in state.examples.items()
         ]
         if state.columns and state.columns.other_runs:
@@ -99,85 +115,96 @@ class TableParser:
         self._state.skipped[why] = self._state.skipped.get(why, 0) + 1
         self._state.examples.setdefault(why, example[:100])
 
-    def _read_line(self, raw: bytes) -> Reading | None:
+    def _read_columns(self, lines: list[str]) -> Batch:
+        """Raises ValueError unless each column is all plain numbers or all empty, as most are."""
+        state, columns = self._state, self._state.columns
+        if not (columns and state.unit and state.decimal_mark == ".") or state.open_row:
+            raise ValueError("the table's habits are not known yet")
+        cells = list(zip(*[line.split(columns.delimiter) for line in lines], strict=True))
+        if (
+            len(cells) != columns.width
+            or columns.step is None
+            or {columns.key, columns.split} != {None}
+        ):
+            raise ValueError("the rows have to be read one by one")
+        names = {at: name for at, name in columns.metrics.items() if any(cells[at])}
+        metrics = {name: list(map(float, cells[at])) for at, name in names.items()}
+        counters = list(map(int, cells[columns.step]))
+        if not (metrics.keys() - {EPOCH} and 0 <= min(counters) <= max(counters) <= MAX_STEP):
+            raise ValueError("these are no readings")
+        evidence = Evidence(metrics, counters, range(len(lines)))
+        batch = Batch(metrics=metrics, lines=evidence, counters=counters, unit=state.unit)
+        if EPOCH in metrics and state.unit is Unit.STEP_OR_BATCH:
+            batch.epochs = _complete([_whole_epoch(epoch) for epoch in metrics[EPOCH]])
+        if columns.clock is not None:
+            batch.times = _complete([read_time(cell, ".") for cell in cells[columns.clock]])
+        if columns.stopwatch is not None:
+            batch.elapsed = list(map(float, cells[columns.stopwatch]))
+        return batch
+
+    def _read_line(self, line: str) -> Row | None:
         state = self._state
-        if len(raw) > MAX_ROW_BYTES:
+        if len(line) > MAX_ROW_BYTES:
             self._skip("row too long", f"over {MAX_ROW_BYTES >> 20} MiB")
             return None
-        line = decode(raw).replace("\0", "")
-        state.recent = [*state.recent[1 - _RECENT_LINES :], line[:_SHOWN_CHARS]]
         if state.columns is None:
             state.columns = find_columns(line.lstrip("# "), self._name)
             return None
-        if not state.open_row and _NOT_A_ROW.match(line):
+        if state.open_row:
+            line = "\n".join([*state.open_row, line])
+        elif _NOT_A_ROW.match(line):
             return None
-        state.open_row.append(line)
-        row = "\n".join(state.open_row)
-        cells = split_row(row, state.columns.delimiter)
-        if cells is None:
-            if len(state.open_row) < MAX_ROW_LINES and len(row) <= MAX_ROW_BYTES:
-                return None
+        cells = split_row(line, state.columns.delimiter)
+        state.open_row = line.split("\n") if cells is None else []
+        if len(state.open_row) >= MAX_ROW_LINES:
             self._skip("quote never closed", state.open_row[0])
-        state.open_row = []
-        return self._read_row(state.columns, cells, row[:_SHOWN_CHARS]) if cells else None
+            state.open_row = []
+        return self._read_row(state.columns, cells, line) if cells else None
 
-    def _read_row(self, columns: Columns, cells: list[str], row: str) -> Reading | None:
+    def _read_row(self, columns: Columns, cells: list[str], line: str) -> Row | None:
         state = self._state
-        # A relaunch that appends writes its header again, perhaps with other columns.
-        if cells[0][:1].isalpha() and (header := find_columns(row, self._name)):
-            state.columns = header
-            return None
-        if any(cells[columns.width :]):
-            self._skip("more cells than the header", row)
-            return None
-        if len(cells) < 2 or cells[0].lower() in _SUMMARY_ROWS:
-            return None
-        cells += [""] * (columns.width - len(cells))
+        if cells[0][:1].isalpha():
+            # A relaunch that appends writes its header again, perhaps with other columns.
+            header = find_columns(line, self._name)
+            if header or cells[0].lower() in _SUMMARY_ROWS:
+                state.columns = header or columns
+                return None
+        if len(cells) != columns.width:
+            if any(cells[columns.width :]):
+                self._skip("more cells than the header", line)
+                return None
+            cells += [""] * (columns.width - len(cells))
         step = None
-        if columns.step is not None and cells[columns.step]:
-            step = parse_count(read_count(cells[columns.step]))
+        if columns.step is not None and (cell := cells[columns.step]):
+            step = read_count(cell)
             if step is None:
-                self._skip("no step", row)
+                self._skip("no step", line)
                 return None
         state.decimal_mark = state.decimal_mark or decimal_mark(cells)
-        metrics = self._metrics(columns, cells)
-        if not metrics.keys() - {EPOCH}:
+        row = Row(self._metrics(columns, cells), step)
+        if len(row.metrics) <= (EPOCH in row.metrics):
             return None
-        return self._reading(columns, cells, step, metrics)
-
-    def _reading(
-        self, columns: Columns, cells: list[str], step: int | None, metrics: dict[str, float]
-    ) -> Reading:
-        state = self._state
-        reading = Reading(metrics, line=self._evidence(step, metrics))
-        if step is not None:
-            reading.step = self._global_step(columns, step, metrics.get(EPOCH), cells)
-        if columns.clock is not None and cells[columns.clock]:
-            reading.at = read_time(cells[columns.clock], state.decimal_mark)
-            if reading.at is None:
-                self._skip("time in an unknown form", cells[columns.clock])
-        if columns.stopwatch is not None:
-            reading.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
-        return reading
+        self._add_details(row, columns, cells)
+        return row
 
     def _metrics(self, columns: Columns, cells: list[str]) -> dict[str, float]:
-        metrics = {}
-        for place, name in columns.metrics.items():
-            cell = cells[place]
-            if not cell or cell.lower() in MISSING:
-                continue
-            if columns.key is not None:
-                name = common_name(cells[columns.key]) or cells[columns.key][:_SHOWN_CHARS]
-            number = self._number(columns, name, cell)
-            if number is not None:
-                metrics[name] = number
-            elif name == EPOCH and not cell[0].isdigit():
-                return {}  # A row of totals or of units.
-        if columns.split is not None and is_evaluation(cells[columns.split]):
-            return {_of_evaluation(name): value for name, value in metrics.items()}
-        return metrics
+        names = columns.metrics
+        if columns.key is not None:
+            key = cells[columns.key][:_SHOWN_CHARS]
+            names = dict.fromkeys(names, common_name(key) or key)
+        if self._state.decimal_mark != ",":
+            try:
+                return {name: float(cells[at]) for at, name in names.items() if cells[at]}
+            except ValueError:
+                pass
+        numbers = {name: self._number(columns, name, cells[at]) for at, name in names.items()}
+        if any(name == EPOCH and cells[at][:1].isalpha() for at, name in names.items()):
+            return {}  # This row holds totals or units.
+        return {name: number for name, number in numbers.items() if number is not None}
 
     def _number(self, columns: Columns, name: str, cell: str) -> float | None:
+        if cell.lower() in MISSING:
+            return None
         mark = self._state.decimal_mark
         if mark is None and columns.delimiter == ";" and "," in cell:
             mark = ","  # That is what the semicolons are for.
@@ -190,30 +217,31 @@ class TableParser:
             self._skip("not a number", f"{name} is {cell}")
         return number
 
-    def _global_step(
-        self, columns: Columns, step: int, epoch: float | None, cells: list[str]
-    ) -> int | None:
+    def _add_details(self, row: Row, columns: Columns, cells: list[str]) -> None:
         state = self._state
-        if state.step_offset is None:
-            state.counts_from_zero = step == 0
-            state.step_offset = lightning.STEP_LAG * _is_lightning(columns, step, cells)
-        elif step < state.last_step and (epoch or 0) > (state.last_epoch or 0):
-            state.step_offset += state.last_step + state.counts_from_zero
-        state.last_step = step
-        state.last_epoch = state.last_epoch if epoch is None else epoch
-        return parse_count(step + state.step_offset)
+        if state.unit is None and row.counter is not None:
+            state.unit = columns.unit(row.counter, has_gaps="" in cells)
+        if EPOCH in row.metrics and (columns.step is None or state.unit is Unit.STEP_OR_BATCH):
+            row.epoch = _whole_epoch(row.metrics[EPOCH])
+        if columns.split is not None and is_evaluation(cells[columns.split]):
+            row.metrics = {_of_evaluation(name): value for name, value in row.metrics.items()}
+            row.leads = False
+        if columns.clock is not None and (cell := cells[columns.clock]):
+            row.at = read_time(cell, state.decimal_mark)
+            if row.at is None:
+                self._skip("time in an unknown form", cell)
+        if columns.stopwatch is not None:
+            row.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
 
-    @staticmethod
-    def _evidence(step: int | None, metrics: dict[str, float]) -> str:
-        """A bare row means little without its header."""
-        shown = [f"{name}={metrics[name]:g}" for name in COMMON_METRICS if name in metrics]
-        return " ".join(shown if step is None else [f"step={step}", *shown])
+
+def _whole_epoch(epoch: float) -> int | None:
+    return int(epoch) if 0 <= epoch <= MAX_STEP else None
 
 
-def _is_lightning(columns: Columns, first_step: int, cells: list[str]) -> bool:
-    if columns.surely_lightning:
-        return columns.maybe_lightning or lightning.could_log_first_at(first_step)
-    return columns.maybe_lightning and (first_step % 5 == 4 or (first_step == 0 and "" in cells))
+def _complete(column: list[_T | None]) -> list[_T]:
+    if None in column:
+        raise ValueError("a cell has to be looked into")
+    return cast("list[_T]", column)
 
 
 def _of_evaluation(name: str) -> str:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from datetime import UTC, datetime
 
-from monitor.formats.numbers import parse_number
+from monitor.formats.numbers import parse_count, parse_number
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-", "--", "—"})
 
@@ -25,14 +25,14 @@ def split_row(record: str, delimiter: str) -> list[str] | None:
     """None while a quoted cell is still open."""
     if delimiter == "|":
         record = record.strip().removeprefix("|").removesuffix("|")
-    if '"' in record:
-        try:
-            rows = csv.reader([record], delimiter=delimiter, skipinitialspace=True, strict=True)
-            return [cell.strip() for cell in next(rows)]
-        except csv.Error as error:
-            if "end of data" in str(error):
-                return None
-    return [cell.strip().strip('"') for cell in record.split(delimiter)]
+    if '"' not in record:
+        return list(map(str.strip, record.split(delimiter)))
+    try:
+        rows = csv.reader([record], delimiter=delimiter, skipinitialspace=True, strict=True)
+        return list(map(str.strip, next(rows)))
+    except csv.Error as error:
+        is_open = "end of data" in str(error)
+        return None if is_open else [cell.strip(' "') for cell in record.split(delimiter)]
 
 
 def decimal_mark(cells: list[str]) -> str | None:
@@ -45,11 +45,6 @@ def decimal_mark(cells: list[str]) -> str | None:
 
 
 def read_number(cell: str, mark: str | None) -> float | None:
-    if mark != "," and "_" not in cell:
-        try:
-            return float(cell)
-        except ValueError:
-            pass
     text = _plain(cell)
     if mark is None and "," in text and _EITHER_WAY.fullmatch(text):
         raise Ambiguous(cell)
@@ -60,12 +55,14 @@ def read_number(cell: str, mark: str | None) -> float | None:
     return parse_number(text)
 
 
-def read_count(cell: str) -> float | None:
+def read_count(cell: str) -> int | None:
     """In a column of whole numbers, `1,000` and `1.000` are both a thousand."""
+    if cell.isdecimal() and len(cell) < 16:
+        return int(cell)
     text = _plain(cell)
-    if _GROUPED.fullmatch(text):
-        return parse_number(re.sub("[.,]", "", text))
-    return parse_number(text.replace(",", "."))
+    return parse_count(
+        re.sub("[.,]", "", text) if _GROUPED.fullmatch(text) else text.replace(",", ".")
+    )
 
 
 def read_time(cell: str, mark: str | None) -> float | None:

@@ -6,11 +6,12 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from monitor.formats.lightning import counts_own_batches, is_lightning_key
+from monitor.formats.lightning import could_log_first_at, counts_own_batches, is_lightning_key
 from monitor.formats.names import common_name, common_names, is_step_key, words_of
 from monitor.formats.numbers import parse_number
 from monitor.formats.records import is_metric, names_measurements
 from monitor.formats.table.cells import split_row
+from monitor.model.events import Unit
 from monitor.model.values import EPOCH
 
 _MAX_NAME_CHARS = 200
@@ -44,6 +45,17 @@ class Columns(Struct, omit_defaults=True):
     """A W&B export may set several runs side by side; only the first is read."""
     surely_lightning: bool = False
     maybe_lightning: bool = False
+
+    def unit(self, first_step: int, *, has_gaps: bool) -> Unit:
+        """Lightning first logs one short of its interval, and leaves cells empty."""
+        if self.surely_lightning:
+            from_zero = self.maybe_lightning or could_log_first_at(first_step)
+        else:
+            is_typical = first_step % 5 == 4 or (first_step == 0 and has_gaps)
+            from_zero = self.maybe_lightning and is_typical
+        if from_zero:
+            return Unit.STEP_FROM_ZERO
+        return Unit.STEP_OR_BATCH if EPOCH in self.metrics.values() else Unit.STEP
 
 
 def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns | None:

@@ -2,7 +2,6 @@
 
 import re
 import struct
-from collections.abc import Iterator
 from functools import lru_cache
 
 import google_crc32c
@@ -13,7 +12,7 @@ MAX_RECORD_BYTES = 256 * 1024
 
 HEADER_BYTES = 12
 _FOOTER_BYTES = 4
-_HEADER = struct.Struct("<QI")
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 # The top half of a length is zero, and every event opens with its wall time, field 1.
 _LIKELY_HEADER = re.compile(rb"(?=....\0\0\0\0....\x09)", re.DOTALL)
 
@@ -40,9 +39,8 @@ class Framing(Struct, omit_defaults=True):
     damaged: int = 0
     oversized: int = 0
 
-    def payloads(self, data: bytes) -> Iterator[bytes]:
-        data = self.tail + data
-        start = self.to_skip
+    def payloads(self, data: bytes) -> list[bytes]:
+        data, start, found = self.tail + data, self.to_skip, []
         while len(data) - start > HEADER_BYTES:
             length = payload_length(data[start : start + HEADER_BYTES])
             if length is None:
@@ -56,13 +54,14 @@ class Framing(Struct, omit_defaults=True):
             if end > len(data):
                 break
             payload = data[start + HEADER_BYTES : end - _FOOTER_BYTES]
-            if checksum(payload) != int.from_bytes(data[end - _FOOTER_BYTES : end], "little"):
+            if checksum(payload) != _FOOTER.unpack_from(data, end - _FOOTER_BYTES)[0]:
                 # The writer may have died here, so the next record can begin inside this one.
                 start = self._look_on(data, start)
                 continue
             self.lost, start = False, end
-            yield payload
+            found.append(payload)
         self.tail, self.to_skip = data[start:], max(0, start - len(data))
+        return found
 
     def _look_on(self, data: bytes, start: int) -> int:
         self.damaged += not self.lost

@@ -11,6 +11,9 @@ from monitor.formats.names import common_name, is_evaluation, words_of
 _MAX_TAG_CHARS = 200
 _EVALUATION_FOLDERS = frozenset({"validation", "valid", "val", "eval"})
 _KERAS_EPOCH = re.compile(r"epoch_(?!time|duration)([a-z_\d]+)")
+# Megatron logs each value again against samples, and Keras its evaluations against iterations.
+_COPY = re.compile(r"[ _]vs[ _](?:samples|tokens|gigaflos|iterations|wall)|^hp_metric$")
+_BOTH_SPLITS = re.compile(r"train\w*\W+(?:vs|and)\W+\w+\W*", re.IGNORECASE)
 
 
 class Meaning(NamedTuple):
@@ -18,13 +21,19 @@ class Meaning(NamedTuple):
     axis: Literal["steps", "epochs", "samples"] = "steps"
 
 
-@lru_cache(maxsize=4096)
-def meaning_of(tag: str, file_name: str, *, by_trainer: bool) -> Meaning | None:
+@lru_cache(maxsize=8192)
+def meaning_of(tag: str, file_name: str, by_trainer: bool) -> Meaning | None:
     """None for a tag that repeats another against a different axis, or measures nothing."""
-    if "vs" in words_of(tag) or tag == "hp_metric" or counts_own_batches(tag):
+    if _COPY.search(tag) or counts_own_batches(tag):
         return None
+    # Keras, fairseq and torch's `add_scalars` reuse one tag, in a folder for each split.
+    folder = PurePath(file_name).parent.name.lower()
+    split = folder.removeprefix(tag.lower().replace("/", "_") + "_")
+    if split != folder:
+        tag = _BOTH_SPLITS.sub("", tag) or tag
     meaning = _plain_meaning(tag[:_MAX_TAG_CHARS], by_trainer)
-    if _holds_evaluation(PurePath(file_name), tag) and not is_evaluation(meaning.key):
+    is_eval_folder = split in _EVALUATION_FOLDERS or (split != folder and is_evaluation(split))
+    if is_eval_folder and not is_evaluation(meaning.key):
         return meaning._replace(key=f"eval_{meaning.key}")
     return meaning
 
@@ -32,7 +41,7 @@ def meaning_of(tag: str, file_name: str, *, by_trainer: bool) -> Meaning | None:
 def _plain_meaning(tag: str, by_trainer: bool) -> Meaning:
     group, _, leaf = tag.partition("/")
     if by_trainer and group in ("train", "eval") and leaf:
-        # Back to the keys of the Trainer's own dicts, so that the copies meet.
+        # These are the keys of the Trainer's printed dicts, so that the two copies meet.
         return Meaning(leaf if group == "train" else f"eval_{leaf}")
     if tag.startswith("Train/Samples/"):
         return Meaning(tag, "samples")
@@ -42,10 +51,3 @@ def _plain_meaning(tag: str, by_trainer: bool) -> Meaning:
     if common_name(leaf) and set(words_of(leaf)) <= set(words_of(group)):
         return Meaning(f"eval_{leaf}" if is_evaluation(group) else leaf)
     return Meaning(tag)
-
-
-def _holds_evaluation(file: PurePath, tag: str) -> bool:
-    """Keras, fairseq and torch's `add_scalars` reuse one tag, in a folder for each split."""
-    folder = file.parent.name.lower()
-    split = folder.removeprefix(tag.lower().replace("/", "_") + "_")
-    return split in _EVALUATION_FOLDERS or (split != folder and is_evaluation(split))
