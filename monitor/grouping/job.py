@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from monitor.grouping import layout
 from monitor.grouping.layout import SHARED
-from monitor.grouping.leftovers import OLDER_SECONDS
+from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
 from monitor.grouping.loss_fingerprint import LossFingerprint
 from monitor.grouping.resume_point import ResumePoint
 from monitor.model.events import Configured, Event, Saved
@@ -79,7 +79,7 @@ class Job(Struct, eq=False):
         return len(set(map(layout.is_capture, self.keys))) > 1
 
     def is_written_with(self, other: "Job") -> bool:
-        return abs(self.written - other.written) < OLDER_SECONDS
+        return abs(self.written - other.written) < SAME_LAUNCH_SECONDS
 
     def is_in_line_with(self, other: "Job") -> bool:
         return is_within(self.folder, other.folder) or is_within(other.folder, self.folder)

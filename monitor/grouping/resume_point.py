@@ -1,52 +1,81 @@
-"""Where a file's first launch took up the training: at its start, or at a checkpoint."""
+"""Where a log's first launch took up the training: at its start, or at a checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from monitor.grouping import layout
-from monitor.grouping.loss_fingerprint import OPENING
-from monitor.model.events import Event, Launch, Progress, Reading
+from monitor.grouping.loss_fingerprint import OPENING_LOSSES
+from monitor.model.events import Batch, Event, Launch, Progress, Unit
 from monitor.model.values import LOSS
 
 
 class ResumePoint(Struct, omit_defaults=True):
     step: int = 0
-    """The one that it resumed from."""
+    epoch: int = 0
+    """The last epoch that was done before, for a log that counts its batches anew in each."""
+    is_stated: bool = False
+    """A line says that the launch resumes. Otherwise only its first steps suggest it."""
     loaded: str | None = None
-    """The output folder of the checkpoint that it names."""
+    """The output folder of the checkpoint that the log names."""
     planned_steps: int | None = None
     first_loss_step: int | None = None
+    first_epoch: int | None = None
     stepless_losses: int = 0
     is_settled: bool = False
-    """Steps have been taken, so whatever resumes from here on is a later launch."""
+    """The launch has taken steps, so any later sign of a resume is another launch's."""
 
-    def absorb(self, events: Sequence[Event]) -> bool:
-        """Whether there was news of a resume."""
-        if self.is_settled:
-            return False
-        before = (self.step, self.loaded)
+    @property
+    def is_midway(self) -> bool:
+        return self.step > 0 or self.epoch > 0
+
+    def absorb(self, events: Iterable[Event]) -> None:
         for event in events:
+            if self.is_settled:
+                return
             if isinstance(event, Launch) and self.first_loss_step is None:
                 self.step = event.resumed_from or self.step
+                self.is_stated |= bool(event.checkpoint or (event.resumed_from and not event.leapt))
                 if event.checkpoint:
                     self.loaded = layout.output_folder(event.checkpoint)
-            elif isinstance(event, Reading | Progress) and self._settles(event):
-                self.is_settled, self.planned_steps = True, event.total_steps
-                return self.step > 0
-        return self.step > 0 and (self.step, self.loaded) != before
+            elif isinstance(event, Progress) and event.sure:
+                self._see_epoch(event.epoch, event.first_epoch)
+                if event.counter > self.step or self.epoch:
+                    self._settle(event)
+            elif isinstance(event, Batch) and event.leads and LOSS in event.metrics:
+                rows = range(min(len(event), OPENING_LOSSES))
+                if any(self._see_loss(event, row) for row in rows):
+                    self._settle(event)
 
-    def _settles(self, event: Reading | Progress) -> bool:
-        if isinstance(event, Progress):
-            return event.sure and event.step > self.step
-        if LOSS not in event.metrics:
-            return False
-        if event.step is None:
-            # A few may come before the bar, which is in another file.
-            self.stepless_losses += 1
-            return self.stepless_losses >= OPENING
-        first = self.first_loss_step = self.first_loss_step or event.step
-        if not self.step and event.step > first:
-            # Nothing was said, but losses at 510 and 520 go on from step 500.
-            self.step = max(0, first - (event.step - first))
-        return bool(self.step) or event.step != first
+    def _settle(self, event: Batch | Progress) -> None:
+        counts_steps = event.unit is not Unit.BATCH and not self.epoch
+        self.is_settled, self.planned_steps = True, event.size if counts_steps else None
+
+    def _see_loss(self, batch: Batch, row: int) -> bool:
+        """Returns whether it is now clear where the launch began."""
+        epoch = batch.epochs[row] if batch.epochs else None
+        if batch.counters:
+            self._see_epoch(epoch, batch.first_epoch)
+            step = batch.counters[row] + (batch.unit is Unit.STEP_FROM_ZERO)
+            first = self.first_loss_step = self.first_loss_step or step
+            if not self.step and batch.unit is not Unit.BATCH:
+                self.step = _before(first, step)
+            return self.step > 0 or step != first
+        if epoch is not None:
+            first = self.first_epoch = self.first_epoch or epoch
+            self.epoch = _before(first, epoch)
+            if epoch != first:
+                return True
+        # A few losses may come before the bar, which is in another file.
+        self.stepless_losses += 1
+        return self.stepless_losses >= OPENING_LOSSES
+
+    def _see_epoch(self, epoch: int | None, numbered_from: int | None) -> None:
+        if epoch is not None and self.first_epoch is None:
+            self.first_epoch = epoch
+            self.epoch = max(0, epoch - (1 if numbered_from is None else numbered_from))
+
+
+def _before(first: int, second: int) -> int:
+    """Losses at 510 and 520 go on from 500."""
+    return max(0, first - (second - first)) if second > first else 0

@@ -56,26 +56,3 @@ def _batch(readings: list[Reading]) -> Batch:
         elapsed=column("elapsed"),
         step_seconds=column("step_seconds"),
     )
-
-
-def unbatched(events: Iterable[Event]) -> list[Event]:
-    """Only counters of the run's own steps survive this."""
-    return [
-        each
-        for event in events
-        for each in (_readings(event) if isinstance(event, Batch) else [event])
-    ]
-
-
-def _readings(batch: Batch) -> Iterator[Event]:
-    for row, line in enumerate(batch.lines):
-        yield Reading(
-            {name: column[row] for name, column in batch.metrics.items()},
-            batch.counters[row] + (batch.unit is Unit.STEP_FROM_ZERO) if batch.counters else None,
-            batch.size,
-            batch.step_seconds[row] if batch.step_seconds else None,
-            batch.elapsed[row] if batch.elapsed else None,
-            batch.unit is Unit.LOGGING_INTERVAL,
-            at=batch.times[row] if batch.times else None,
-            line=line,
-        )

@@ -10,8 +10,9 @@ from monitor.formats.patterns import UserPattern
 from monitor.grouping import layout
 from monitor.grouping.resume_point import ResumePoint
 from monitor.model.doubt import loss_guessed
-from monitor.model.events import Event, Reading
+from monitor.model.events import Batch, Event
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
+from monitor.model.readings import batched
 from monitor.model.stored import Source
 
 log = logging.getLogger(__name__)
@@ -107,8 +108,9 @@ class FollowedFile:
         if self.starts_afresh(chunk):
             self._parser = open_parser(self.kind, self.path, self.patterns)
             self.is_outdated = False
-        events = self.parser.feed(chunk.data)
-        self.bytes_a_reading = len(chunk.data) // (list(map(type, events)).count(Reading) or 1)
+        events = list(batched(self.parser.feed(chunk.data)))
+        rows = sum(len(event) for event in events if isinstance(event, Batch))
+        self.bytes_a_reading = len(chunk.data) // (rows or 1)
         return events
 
     def proves_to_resume(self, events: Sequence[Event]) -> bool:
@@ -116,7 +118,8 @@ class FollowedFile:
         origin = self.origin
         if origin is None or origin.step or self.kind is not FileKind.LOG or not self.is_backlog:
             return False
-        if origin.absorb(events):
+        origin.absorb(events)
+        if origin.step:
             self._parser = None
         return origin.step > 0
 

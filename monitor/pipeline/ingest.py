@@ -6,13 +6,14 @@ loses and doubles nothing.
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from monitor.grouping import layout, leftovers, resumes
 from monitor.grouping.mergers import mergers
 from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
-from monitor.model.readings import batched, unbatched
+from monitor.model.readings import batched
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.placement import Placement
@@ -54,14 +55,14 @@ class Ingest:
         overwritten: bool = False,
     ) -> None:
         source = self._source(file)
-        as_read, events = events, unbatched(events)
+        events = list(batched(events))
         run = self._run_of(file, events)
         if run is not None:
             self._learn(run, file, events)
         if file in self.read_again:
             return
         if run is not None:
-            self._feed(run, file, as_read, written, overwritten)
+            self._feed(run, file, events, written, overwritten)
         if run is not None and events:
             self.writer.mark_moved(run.id, written)
         for event in events:
@@ -139,8 +140,7 @@ class Ingest:
         tracker, source_id, live = run.tracker, self._source(file).id, not file.is_backlog
         if file.is_outdated and not live:
             first_loss_step = next(iter(tracker.state.attempts[-1].interval.loss_steps), None)
-            events = leftovers.history_in(run.state, first_loss_step, unbatched(events))
-        events = list(batched(events))
+            events = leftovers.history_in(run.state, first_loss_step, events)
         if file.kind is FileKind.DOCUMENT:
             updates = tracker.feed_document(source_id, events, written, live=live)
             run.apply(updates, self.connection, self.writer)
@@ -163,7 +163,9 @@ class Ingest:
         has_resumed = False
         if file.kind is FileKind.LOG or not job.keys:
             job.written = max(job.written, file.seen.modified)
-            has_resumed = job.origin.absorb(events) and not job.pinned
+            before = replace(job.origin)
+            job.origin.absorb(events)
+            has_resumed = job.origin.step > 0 and job.origin != before and not job.pinned
         if news:
             self._registry.update(job)
             for absorbed, survivor in list(mergers(jobs, job)):

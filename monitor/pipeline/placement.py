@@ -8,7 +8,7 @@ from monitor.grouping import layout, owners
 from monitor.grouping.job import Artifact, Job, Sort, output_folders
 from monitor.grouping.layout import SHARED, STATE_KEY
 from monitor.grouping.loss_fingerprint import LossFingerprint
-from monitor.model.events import Event, Progress, Reading
+from monitor.model.events import Batch, Event, Progress
 from monitor.model.files import CheckpointSeen, FileKind
 from monitor.model.run import CheckpointStatus
 from monitor.pipeline.followed_file import FollowedFile
@@ -130,7 +130,7 @@ class Placement:
 
     def _is_aside(self, file: FollowedFile, events: Sequence[Event]) -> bool:
         """The log of a chore beside a job, such as `pip.log`."""
-        if not layout.is_a_chore(file.key) or any(isinstance(event, Reading) for event in events):
+        if not layout.is_a_chore(file.key) or any(isinstance(event, Batch) for event in events):
             return False
         return not self._deserves_a_run(file)
 
@@ -189,7 +189,7 @@ def _sort_by_name(file: FollowedFile) -> Sort | None:
 def _artifact(file: FollowedFile, events: Sequence[Event]) -> Artifact:
     sort, key, outputs = Sort.SERIES, _key_of(file), output_folders(events)
     if file.kind is FileKind.DOCUMENT:
-        has_steps = any(isinstance(event, Reading | Progress) for event in events)
+        has_steps = any(isinstance(event, Batch | Progress) for event in events)
         sort = Sort.STATE if has_steps else Sort.CONFIG
     elif outputs and layout.is_dated(key):
         key = SHARED  # the Trainer's `runs/` lies in the output folder of one job
