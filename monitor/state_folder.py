@@ -1,21 +1,19 @@
 """The user's state folder: default databases, and a note from each daemon of where to find it."""
 
-import hashlib
 import json
 import logging
 import os
-import re
 import socket
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import platformdirs
 import psutil
 
 from monitor.model.errors import TrainmonError
-from monitor.sources.volumes import volume_of
 
 JOB_DATABASE_SUFFIX = ".job.db"
 
@@ -30,6 +28,9 @@ class DaemonNote:
     host: str
     pid: int
     started: float
+    paths: list[str] = field(default_factory=list)
+    is_background: bool = False
+    """`trainmon start` started it."""
 
     def is_running(self) -> bool:
         """As far as can be told: a home folder may be shared with other machines."""
@@ -59,38 +60,36 @@ def job_database(job_folder: str) -> str:
     return str(folder("databases") / f"{os.path.basename(job_folder)}{JOB_DATABASE_SUFFIX}")
 
 
-def default_database(paths: Sequence[str]) -> str:
-    """The same file for the same paths, so that a restart resumes."""
-    absolute = sorted({os.path.abspath(path) for path in paths})
-    volumes = [volume_of(path, socket.gethostname()) for path in absolute]
-    digest = hashlib.sha256(json.dumps([absolute, volumes]).encode()).hexdigest()[:12]
-    hint = re.sub(r"[^A-Za-z0-9]+", "-", os.path.basename(absolute[0])).strip("-")[:40]
-    return str(folder("databases") / f"{hint or 'runs'}-{digest}.db")
-
-
 def write_json(path: Path, value: object) -> None:
-    """A reader sees the old content or the new, and never a part."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.new")
-    draft.write_text(json.dumps(value))
-    draft.replace(path)
+    """Only this user can read the file, and a reader never sees a part of it."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".new", delete=False) as draft:
+        json.dump(value, draft)
+    os.replace(draft.name, path)
 
 
 @contextmanager
-def noted(url: str, database: str, watching: str | None) -> Iterator[None]:
+def noted(
+    url: str, database: str, paths: Sequence[str] | None, *, is_background: bool = False
+) -> Iterator[Callable[[Sequence[str] | None], None]]:
+    """Leaves this daemon's note for as long as it runs. Yields a function to tell it new paths."""
     me, host = psutil.Process(), socket.gethostname()
-    note = DaemonNote(url, database, watching, host, me.pid, me.create_time())
-    path = None
+    name = f"{host}-{me.pid}.json"
+
+    def write(paths: Sequence[str] | None) -> None:
+        watching = None if paths is None else " ".join(paths)
+        process = (host, me.pid, me.create_time())
+        note = DaemonNote(url, database, watching, *process, list(paths or ()), is_background)
+        try:
+            write_json(folder("daemons") / name, asdict(note))
+        except (OSError, TrainmonError) as error:
+            log.warning("other commands will need --url to find this daemon: %s", error)
+
+    write(paths)
     try:
-        path = folder("daemons") / f"{host}-{me.pid}.json"
-        path.write_text(json.dumps(asdict(note)))
-    except (OSError, TrainmonError) as error:
-        log.warning("other commands will need --url to find this daemon: %s", error)
-    try:
-        yield
+        yield write
     finally:
-        if path is not None:
-            with suppress(OSError):
-                path.unlink()
+        with suppress(OSError, TrainmonError):
+            (folder("daemons") / name).unlink()
 
 
 def running_daemons() -> list[DaemonNote]:

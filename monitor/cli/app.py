@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from monitor import __version__
-from monitor.cli import database, demo, doctor, export, run, scan, trial, watch
+from monitor.cli import background, database, demo, doctor, export, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
 from monitor.cli.remote import alerts, logs, silence, status
 from monitor.cli.streams import prepare_streams
@@ -24,6 +24,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(short_help="Follow jobs, serve the dashboard and send alerts.")(watch.watch)
+app.command(short_help="Start your background daemon on this host.")(background.start)
+app.command()(background.add)
+app.command(short_help="Have it stop watching paths.")(background.remove)
+app.command()(background.stop)
 app.command()(scan.scan)
 app.command(context_settings=run.CONTEXT)(run.run)
 app.command()(demo.demo)

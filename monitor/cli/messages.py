@@ -14,11 +14,12 @@ def harmless(text: str) -> str:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"trainmon: {harmless(super().format(record))}"
+        time = f"{self.formatTime(record, self.datefmt)} " if self.datefmt else ""
+        return f"{time}trainmon: {harmless(super().format(record))}"
 
 
-def log_to_stderr() -> None:
+def log_to_stderr(*, with_time: bool = False) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(_Formatter(datefmt="%Y-%m-%d %H:%M:%S" if with_time else None))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("monitor").setLevel(logging.INFO)

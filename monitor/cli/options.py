@@ -35,6 +35,10 @@ StallAfter = Annotated[
     Option("--stall-after", metavar="SECONDS", help="A fixed limit in place of the learned one."),
 ]
 Poll = Annotated[bool, Option("--poll", help="Use no file-system events.")]
+Pid = Annotated[
+    int | None, Option("--pid", min=1, help="The job's process, to tell dead from hung.")
+]
+Slurm = Annotated[bool, Option("--slurm", help="Follow all your SLURM jobs, present and future.")]
 Url = Annotated[
     str | None,
     Option(

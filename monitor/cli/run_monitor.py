@@ -44,7 +44,7 @@ def watch_job() -> None:
     target = Target(paths, job=job, launched=plan["launched"], receipts=plan["receipts"])
     run_daemon(
         settings,
-        settings.db or state_folder.default_database([folder]),
+        settings.db or state_folder.job_database(folder),
         target,
         source=source,
     )

@@ -2,11 +2,15 @@
 
 import logging
 import os
-from typing import Annotated
-
-from typer import Option
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from monitor.cli import options
+from monitor.model.errors import TrainmonError
+
+if TYPE_CHECKING:
+    from monitor.settings import Settings
+    from monitor.settings_source import SettingsSource
 
 log = logging.getLogger(__name__)
 
@@ -22,21 +26,11 @@ def watch(
     slack: options.Slacks = None,
     stall_after: options.StallAfter = None,
     poll: options.Poll = False,
-    pid: Annotated[
-        int | None, Option(min=1, help="The job's process, to tell dead from hung.")
-    ] = None,
-    slurm: Annotated[
-        bool, Option("--slurm", help="Follow all your SLURM jobs, present and future.")
-    ] = False,
+    pid: options.Pid = None,
+    slurm: options.Slurm = False,
 ) -> None:
     """Follow training jobs, serve the API and the dashboard, and send alerts."""
-    from monitor import state_folder
-    from monitor.daemon.collecting import Target
-    from monitor.daemon.service import run_daemon
-    from monitor.model.errors import TrainmonError
     from monitor.settings_source import SettingsSource
-    from monitor.sources.finding.targets import is_there
-    from monitor.sources.jobs.slurm import is_installed
 
     source = SettingsSource(
         config,
@@ -49,31 +43,48 @@ def watch(
         stall_after=stall_after,
         poll=poll or None,
     )
+    follow(source, lambda new: new.watched(paths, may_be_none=new.slurm.follow), pid, slurm=slurm)
+
+
+def follow(
+    source: "SettingsSource",
+    paths_for: Callable[["Settings"], list[str]],
+    pid: int | None,
+    *,
+    slurm: bool,
+    is_background: bool = False,
+) -> None:
+    """Runs the daemon of `watch` or `start` until it is told to stop."""
+    from monitor.daemon.collecting import Target
+    from monitor.daemon.service import run_daemon
+    from monitor.sources.jobs.slurm import is_installed
+
     settings = source.load().following_slurm() if slurm else source.load()
     if settings.slurm.follow and not is_installed():
         raise TrainmonError("cannot follow SLURM's jobs: squeue is not on the PATH")
-    watched = settings.watched(paths, may_be_none=settings.slurm.follow)
-
-    def report(url: str) -> None:
-        if settings.slurm.follow:
-            log.info(
-                "following the SLURM jobs of %s", ", ".join(settings.slurm.users) or "this user"
-            )
-        for path in watched:
-            log.info("watching %s%s", path, "" if is_there(path) else " (not there yet)")
-        if not settings.notify.channel:
-            log.info("alerts show here and on the dashboard; add --slack or --webhook to be told")
-
-    location = settings.db or state_folder.default_database(watched or ["/slurm"])
-    target = Target([os.path.abspath(path) for path in watched], pid=pid)
+    paths = paths_for(settings)
     run_daemon(
         settings,
-        location,
-        target,
+        settings.db,
+        Target(list(dict.fromkeys(map(os.path.abspath, paths))), pid=pid),
         source=source,
-        paths_for=lambda new: new.watched(paths, may_be_none=new.slurm.follow),
-        on_ready=report,
+        paths_for=paths_for,
+        on_ready=lambda url: report_start(settings, paths),
+        is_background=is_background,
     )
+
+
+def report_start(settings: "Settings", paths: list[str]) -> None:
+    from monitor.sources.finding.targets import is_there
+
+    if settings.slurm.follow:
+        log.info("following the SLURM jobs of %s", ", ".join(settings.slurm.users) or "this user")
+    elif not paths:
+        log.warning("watching nothing yet: `trainmon add PATH` gives it something to watch")
+    for path in paths:
+        log.info("watching %s%s", path, "" if is_there(path) else " (not there yet)")
+    if not settings.notify.channel:
+        log.info("alerts show in the log and on the dashboard; add --slack or --webhook to be told")
 
 
 def serve(

@@ -22,7 +22,7 @@ from sqlalchemy.exc import DBAPIError
 
 from monitor import state_folder
 from monitor.model.errors import TrainmonError
-from monitor.pipeline.renumbering import renumber_sources
+from monitor.pipeline.watched_run import renumber_sources
 from monitor.sources.finding.targets import Targets
 from monitor.sources.volumes import volume_of
 from monitor.store import run_copy

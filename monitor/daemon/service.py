@@ -11,6 +11,7 @@ from functools import partial
 
 from monitor import state_folder
 from monitor.api.server import Server
+from monitor.daemon import default_database
 from monitor.daemon.collecting import Collecting, Target
 from monitor.daemon.database_check import DatabaseCheck
 from monitor.daemon.membership import Membership, open_when_there
@@ -22,6 +23,7 @@ from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
 from monitor.settings_source import SettingsSource
+from monitor.store.database import Database
 
 DRAIN_SECONDS = 35.0
 """How long the last alerts of a job that `trainmon run` started may take to go out.
@@ -35,16 +37,18 @@ log = logging.getLogger(__name__)
 
 def run_daemon(
     settings: Settings,
-    location: str,
+    location: str | None,
     target: Target | None,
     *,
     source: SettingsSource | None = None,
     paths_for: Callable[[Settings], Sequence[str]] | None = None,
     on_ready: Callable[[str], None] = lambda url: None,
+    is_background: bool = False,
 ) -> None:
     """Returns after SIGINT or SIGTERM. With no target it only serves and sends.
 
     Given the `source` of the settings it takes up their changes, and watches their `paths_for`.
+    SIGHUP then has it read them again. With no `location` it uses one of the default databases.
     """
     # A busy collector holds the interpreter this long each time that the API lets go of it.
     sys.setswitchinterval(0.0001)
@@ -53,7 +57,14 @@ def run_daemon(
     # Under `trainmon run`, a SIGTERM is meant for the job, and we must stay to tell of its end.
     stop_signals = (signal.SIGINT,) if job else (signal.SIGINT, signal.SIGTERM)
     _on_signals(stop_signals, lambda *_: stopping.set())
-    database = open_when_there(location, stopping, exclusive=bool(target))
+    paths = target.paths if target else None
+    reload_signals = (signal.SIGHUP,) if source and not job else ()
+    _on_signals(reload_signals, lambda *_: None)
+    database = (
+        open_when_there(location, stopping, exclusive=bool(target))
+        if location
+        else default_database.open_default(paths or (), settings.host_name)
+    )
     if database is None:
         return
     with closing(database), ExitStack() as stack:
@@ -112,10 +123,14 @@ def run_daemon(
             watcher = SettingsWatcher(source, settings, database, take_up)
             watcher.start()
             stack.callback(watcher.stop)
-        findable = database.label
-        if not database.is_shared:
-            findable = os.path.abspath(os.path.expanduser(findable))
-        stack.enter_context(state_folder.noted(server.url, findable, watching))
+            _on_signals(reload_signals, lambda *_: watcher.reload())
+        note = state_folder.noted(
+            server.url, _address(database), paths, is_background=is_background
+        )
+        note_paths = stack.enter_context(note)
+        if collecting:
+            gathering = None if location else database
+            collecting.before_new_paths = partial(_prepare_paths, gathering, settings, note_paths)
         if settings.retention_days is not None:
             pruning = (database, settings.retention_days, stopping)
             threading.Thread(target=keep_pruning, args=pruning, daemon=True).start()
@@ -124,6 +139,23 @@ def run_daemon(
         with notifier.alarm.telling_of_errors():
             _wait(collecting, stopping, partial(on_ready, server.url))
             check.raise_if_lost()
+
+
+def _address(database: Database) -> str:
+    """Names the database for other commands, which have another working folder."""
+    label = database.label
+    return label if database.is_shared else os.path.abspath(os.path.expanduser(label))
+
+
+def _prepare_paths(
+    default: Database | None,
+    settings: Settings,
+    note_paths: Callable[[Sequence[str]], None],
+    paths: Sequence[str],
+) -> None:
+    if default is not None:
+        default_database.gather_history(default, paths, settings.host_name)
+    note_paths(paths)
 
 
 def _wait(

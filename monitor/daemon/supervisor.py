@@ -10,7 +10,6 @@ from monitor.daemon import receipts
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.endings import ending_of, is_routine
 from monitor.daemon.keeping import Keeping
-from monitor.daemon.moves import Moves
 from monitor.daemon.receipts import Receipt
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
@@ -70,7 +69,6 @@ class LiveSupervisor(Supervisor):
         self._keeping = keeping
         self.began = time.time()
         self._watches: dict[int, Watch] = {}
-        self._moves = Moves()
         self.next_due = math.inf
         self.started_the_job = False
 
@@ -80,12 +78,7 @@ class LiveSupervisor(Supervisor):
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         wall, notes = time.time(), run.memory.tracker.attempts[-1]
         newest = _last_written(files)
-        if (earlier := self._moves.origin(files)) is not None:
-            # Its trouble was told under its old name. A job that lives revives it with a step.
-            run.conclude(End.JOB_GONE)
-            if earlier in self._watches:
-                self._look_again(self._watches[earlier], self._clock())
-        elif wall - newest > AT_REST_SECONDS:
+        if wall - newest > AT_REST_SECONDS:
             run.conclude(run.memory.end or End.AT_REST)
         else:
             if run.memory.end is End.AT_REST:
@@ -112,7 +105,6 @@ class LiveSupervisor(Supervisor):
             watch.failed = now if attempt.failure else None
         watch.due = math.inf
         self._keeping.review(run)
-        self._moves.note(run.id, files)
         if run.memory.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
         if not self.started_the_job:

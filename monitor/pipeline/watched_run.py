@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -23,7 +23,7 @@ from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
-from monitor.tracking import overview
+from monitor.tracking import merging, overview
 from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
@@ -94,6 +94,7 @@ class WatchedRun:
             log.warning("run %d: its saved state is damaged; rebuilding it", saved.id)
             own.file_notes[""] = [REBUILT]
         job = job or Job.from_key(saved.id, saved.place.folder, saved.key)
+        job.run_id = saved.id
         memory = Memory(job, tracker or history.rebuild(connection, saved), own.end, own.file_notes)
         detectors = DetectorSet(
             tuning, recall.alerts(connection, saved.id), parts.get("detectors", {})
@@ -274,6 +275,18 @@ def _unrolled(signals: Sequence[Signal]) -> list[Signal]:
         else:
             out.append(s)
     return out
+
+
+def renumber_sources(state: str, ids: Mapping[int, int]) -> str:
+    """Gives a run's saved state the ids that its files have in another database."""
+    parts = dict(_parts(state))
+    if job := unpack(parts, "grouping", GROUPING_VERSION, Job):
+        job.likeness.source_id = ids.get(job.likeness.source_id or 0)
+        parts["grouping"] = pack(GROUPING_VERSION, job)
+    if tracker := unpack(parts, "tracker", TRACKER_VERSION, TrackerState):
+        merging.renumber_sources(tracker, ids)
+        parts["tracker"] = pack(TRACKER_VERSION, tracker)
+    return json.dumps(parts)
 
 
 def _parts(text: str) -> Parts:

@@ -34,7 +34,7 @@ def served(tmp_path):
             server.start()
             stack.callback(server.stop)
             # A note is named after its process, and all of these are in ours.
-            with state_folder.noted(server.url, database.label, f"/jobs/{name}"):
+            with state_folder.noted(server.url, database.label, [f"/jobs/{name}"]):
                 notes = state_folder.folder("daemons")
                 next(notes.glob(f"*-{os.getpid()}.json")).rename(notes / f"{name}.json")
             return database, server

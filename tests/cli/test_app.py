@@ -16,7 +16,7 @@ from tests.support.terminal import refusal
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["statsu"], "Did you mean 'status'?"),
+        (["statsu"], "Did you mean 'status'"),
         (["status", "--jsn"], "`trainmon status --help`"),
         (["watch", ".", "--port", "high"], "--port"),
         (["silence", "2h", "--kind", "x\ny"], "loss_spike"),

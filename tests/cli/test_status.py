@@ -22,9 +22,9 @@ def test_the_table_puts_trouble_first_and_the_exit_code_follows_it(trainmon, ser
     _, first, second, third, tally = (" ".join(row.split()) for row in done.stdout.splitlines())
     assert done.returncode == 1
     assert first.startswith("1 [bold]broken running 2 NaN")
-    assert first.endswith("! nan")
+    assert first.endswith("! just now nan")
     assert second.startswith("2 fine running 1,000/4,000 25% 2.4 s/step 2 h 1.25 ▇")
-    assert third == "3 mute starting no steps read"
+    assert third == "3 mute starting just now no steps read"
     assert tally == "3 runs: 2 running, 1 starting"
 
     assert trainmon("status", "f*").returncode == 0

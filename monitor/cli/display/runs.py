@@ -38,6 +38,7 @@ _COLUMNS = (
     Column("ETA", "right", spare=4),
     Column("LOSS", "right", spare=3),
     Column("", spare=5),
+    Column("MOVED", "right", spare=4),
     Column("ALERTS", shrinks_to=19),
 )
 
@@ -46,6 +47,7 @@ _COLUMNS = (
 class Row:
     run: "RunBrief"
     loss: Curve | None = None
+    moved: str = ""
 
 
 def urgency(run: "RunBrief") -> tuple[bool, bool, int, int]:
@@ -86,6 +88,7 @@ def _cells(row: Row, with_host: bool) -> list[Part]:
         words.duration(run["eta_seconds"]),
         (words.number(loss), "red" if isinstance(loss, str) else ""),
         sparkline(curve, curve.axis(CURVE_WIDTH), log=curve.spans_magnitudes()) if curve else "",
+        row.moved,
         _alerts(run),
     ]
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -53,6 +54,15 @@ def log_time(at: str | None) -> str:
 def local_time(utc: str) -> str:
     """One of the daemon's own times, in the reader's zone."""
     return datetime.fromisoformat(utc).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def ago(utc: str) -> str:
+    """It changes once a minute at most, so that a table that is redrawn keeps still."""
+    seconds = time.time() - datetime.fromisoformat(utc).timestamp()
+    for unit, name, from_count in ((_DAY, "d", 2), (3600, "h", 2), (60, "min", 1)):
+        if seconds >= from_count * unit:
+            return f"{int(seconds // unit)} {name} ago"
+    return "just now"
 
 
 def short_path(path: str) -> str:

@@ -132,4 +132,4 @@ def _rows(client: Client, runs: Sequence["RunBrief"]) -> list[Row]:
         for line in client.get("sparklines", "sparklines", run_id=ids)["sparklines"]:
             if line["metric"] == LOSS:
                 curves[line["run_id"]] = Curve.of(line["steps"], line["values"])
-    return [Row(run, curves.get(run["id"])) for run in runs]
+    return [Row(run, curves.get(run["id"]), words.ago(run["updated_at"])) for run in runs]

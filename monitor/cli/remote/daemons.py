@@ -88,7 +88,7 @@ class Daemons:
         notes = {note.database: note for note in state_folder.running_daemons()}.values()
         if not notes:
             raise TrainmonError(
-                "no daemon is running on this machine: start one with `trainmon watch PATH`, "
+                "no daemon is running on this machine: start one with `trainmon start PATH`, "
                 "or give --url"
             )
         for note in notes:
