@@ -29,6 +29,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name="pk_standing_actions"),
     )
     _add_job_settings()
+    _say_where_restarts_resumed()
     convert_saved_state()
 
 
@@ -41,6 +42,22 @@ def _add_moved_at() -> None:
     for run, at in {run: at for at, run in written if at}.items():
         moved = sa.text("UPDATE runs SET moved_at = :at WHERE id = :run")
         connection.execute(moved, {"run": run, "at": at})
+
+
+def _say_where_restarts_resumed() -> None:
+    """It is taken to be the step before the attempt's first reading."""
+    connection = op.get_bind()
+    restarts = """
+        SELECT events.id, events.data, firsts.step FROM events JOIN (
+            SELECT run_id, attempt, min(step) AS step FROM records
+            WHERE attempt > 1 AND step IS NOT NULL GROUP BY run_id, attempt
+        ) AS firsts USING (run_id, attempt)
+        WHERE events.kind = 'restart'
+    """
+    for event, data, first in connection.execute(sa.text(restarts)).all():
+        data = json.dumps(json.loads(data) | {"resumed_from": max(first - 1, 0)})
+        said = sa.text("UPDATE events SET data = :data WHERE id = :event")
+        connection.execute(said, {"event": event, "data": data})
 
 
 def _add_job_settings() -> None:

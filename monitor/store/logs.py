@@ -41,6 +41,13 @@ def of_run(connection: Connection, run_id: int) -> list[StoredLog]:
     ]
 
 
+def forget_offsets(connection: Connection, run_id: int, log_id: int) -> None:
+    """The file was rotated or overwritten, so other lines stand at those offsets now."""
+    known = (records.c.source_id == log_id) & records.c.log_offset.is_not(None)
+    forget = records.update().values(log_offset=None)
+    connection.execute(forget.where(records.c.run_id == run_id, known))
+
+
 def nearest_step(
     connection: Connection, run_id: int, step: int, attempt: int | None, log_ids: Collection[int]
 ) -> LoggedStep | None:

@@ -25,6 +25,7 @@ def jobs(tmp_path_factory):
         "zipped/train.log.gz": gzip.compress(text.encode()),
         "windows/train.log": text.replace("\n", "\r\n").encode("utf-16"),
         "again/train.log": again.encode(),
+        "rotated/train.log": steps(1, 50).encode(),
         "gone/train.log": steps(1, 50).encode(),
     }.items():
         (folder / name).parent.mkdir()
@@ -96,6 +97,16 @@ def test_a_log_that_is_gone_leaves_its_last_lines_and_says_why(daemon, jobs):
     [page] = daemon.get(logs, step=5)["logs"]
     assert page["lines"][-1].startswith("step 50 ")
     assert "No such file" in page["problem"]
+
+
+def test_a_step_that_was_rotated_away_is_not_mistaken_for_another(daemon, jobs):
+    route(daemon, "rotated", step=50)
+    (jobs / "rotated/train.log").rename(jobs / "rotated/train.log.1")
+    (jobs / "rotated/train.log").write_text(steps(51, 99))
+    logs = route(daemon, "rotated", step=99)
+
+    assert marked(daemon.get(logs, step=60)["logs"][0]).startswith("step 60 ")
+    assert "Step 10 was not found" in daemon.get(logs, step=10)["logs"][0]["problem"]
 
 
 def test_the_command_prints_the_lines_around_a_step(daemon):

@@ -171,6 +171,9 @@ def test_the_view_outlasts_a_reload_and_a_visit_elsewhere(page, database, url):
     page.reload()
     loss.wait_until(lambda chart: view(chart) == chosen)
     expect(page.get_by_label("Smoothing")).to_have_value("0.8")
+    loss.frame.dblclick()
+    loss.wait_until(lambda chart: chart.range()[0] <= 1)
+    assert page.url.endswith("?smooth=0.8&scale.loss=log")
 
 
 def test_a_rolled_back_run_shows_its_live_attempt_and_the_abandoned_steps_apart(

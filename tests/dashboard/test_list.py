@@ -10,6 +10,7 @@ from monitor.model.config import RunConfig
 from monitor.model.doubt import NO_LOSS
 from monitor.model.events import Cause
 from monitor.model.files import FileSkipped
+from monitor.model.jobs import JobFacts
 from monitor.model.run import Status
 from monitor.store import silences
 from tests.support.made_up import MadeUpRun
@@ -78,6 +79,18 @@ def test_a_sweep_is_grouped_and_told_apart_on_a_phone(phone, database, url):
     expect(phone.locator("td.name small").nth(1)).to_have_text("learning_rate 2e-5")
     phone.locator(".section", has_text="jobs/sweep").get_by_role("link", name="Compare").tap()
     expect(names(phone)).to_have_text(labels[::-1])
+
+
+def test_the_tasks_of_a_job_array_are_one_group_and_a_run_shows_its_job(page, database, url):
+    for name, job in {"a": "41_0", "b": "42", "c": "41_1"}.items():
+        MadeUpRun(database, name, job=JobFacts(id=job, nodes="gpu[01-02]", gpus=16))
+    page.goto(url)
+
+    expect(page.locator(".section strong, td.name a")).to_have_text(
+        ["Job array 41", "c", "a", "Other runs", "b"]
+    )
+    page.get_by_role("link", name="c", exact=True).click()
+    expect(page.locator(".title")).to_contain_text("job 41_1 · gpu[01-02] · 16 GPUs")
 
 
 def test_back_returns_to_the_same_place_in_the_list(page, database, url):

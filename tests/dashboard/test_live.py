@@ -142,3 +142,21 @@ def test_the_token_is_asked_for_once_and_the_link_still_leads_to_its_run(page, j
         expect(page.get_by_label("Token")).to_be_visible()
         page.reload()
         expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_a_comparison_shows_every_setting_that_differs_and_no_secret(page, daemon, job, tmp_path):
+    for name, model, seed in (("a", "llama", 1), ("b", "qwen", 2)):
+        job(name).steps(1, 5)
+        config = {"model": model, "seed": seed, "data": {"batch_size": 8 * seed, "workers": 4}}
+        config |= {"learning_rate": 0.001, "hub_token": f"hf_{model * 9}"}
+        (tmp_path / "jobs" / name / "config.json").write_text(json.dumps(config))
+    first, second = (daemon.wait_for_run(lambda run, n=n: run["name"] == n)["id"] for n in "ab")
+
+    page.goto(f"{daemon.url}/#/compare/{first},{second}")
+
+    cells = page.get_by_role("region", name="Settings that differ").locator("tbody :is(th, td)")
+    expect(cells).to_have_text(
+        ["data.batch_size", "8", "16", "model", "llama", "qwen", "seed", "1", "2"]
+    )
+    page.get_by_role("link", name="a", exact=True).click()
+    expect(page.get_by_role("row", name="hub_token").get_by_role("cell")).to_have_text("***")

@@ -114,3 +114,16 @@ def test_an_upgraded_daemon_tells_of_new_trouble_and_of_no_old(tmp_path):
     assert told
     assert told.isdisjoint(alert["id"] for alert in fired())
     assert "trainer-nan" not in {alert["run_name"] for alert in fired()}
+
+
+def test_a_releases_runs_say_when_they_moved_and_where_they_resumed(tmp_path):
+    database = released_database(tmp_path, CUTS[-1])
+    Database.open(str(database)).close()
+
+    written = "SELECT max(json_extract(cursor, '$.modified')) FROM sources WHERE run_id = runs.id"
+    moved = f"SELECT DISTINCT moved_at = ({written}) FROM runs WHERE merged_into IS NULL"
+    assert rows(database, moved) == [(1,)]
+    restarts = (
+        "SELECT json_extract(data, '$.resumed_from'), step FROM events WHERE kind = 'restart'"
+    )
+    assert any(0 < (resumed or 0) <= reached for resumed, reached in rows(database, restarts))

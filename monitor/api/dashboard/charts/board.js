@@ -60,7 +60,6 @@ export class Board {
       event.preventDefault();
       this.#keys[event.key]();
     };
-    this.#grid.ondblclick = (event) => event.target.closest(".frame") && this.zoom.reset();
   }
 
   show(plans, marks) {

@@ -28,7 +28,6 @@ export class Crosshair {
     frame.onpointerleave = (event) => event.pointerType !== "touch" && this.#point(null);
     frame.onpointerdown = (event) => void (this.#isTouched = event.pointerType === "touch");
     frame.onclick = (event) => this.#onClick(event);
-    frame.ondblclick = () => clearTimeout(this.#clickTimer);
     addEventListener("pointerdown", this.#dismiss);
   }
 
@@ -66,6 +65,8 @@ export class Crosshair {
     const spot = this.#spotAt(event);
     clearTimeout(this.#clickTimer);
     if (this.#isTouched) this.#point(spot);
+    // plotly.js passes on clicks of its own making, and no `dblclick`.
+    else if (event.detail > 1) this.chart.board.zoom.reset();
     else if (spot && this.#canPick()) {
       this.#clickTimer = setTimeout(() => this.#pick(spot), DOUBLE_CLICK_MS);
     }

@@ -83,9 +83,7 @@ function alertEntry(alert, onChange, onShow) {
       h(
         "div.actions",
         null,
-        onShow &&
-          (alert.step ?? alert.at) !== null &&
-          h("button", { onclick: () => onShow(alert) }, "Show in charts and log"),
+        onShow && h("button", { onclick: () => onShow(alert) }, "Show in charts and log"),
         !onShow && alert.step !== null && h("a.button", { href: logAddress }, "Show in log"),
         isFiring(alert) && !alert.acked_at && actionButton("Acknowledge", acknowledge, onChange),
         isFiring(alert) && h("button", { onclick: silence }, "Silence…"),

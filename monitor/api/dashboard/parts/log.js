@@ -57,9 +57,9 @@ export class LogPanel {
     if (followsEnd && !this.#isDocked()) box.scrollTop = box.scrollHeight;
   }
 
-  /** With no `attempt`, the newest that took this step. */
+  /** With no `attempt`, the newest that took this step. With no step, the log's end. */
   showStep(step, attempt = null) {
-    if (Number.isInteger(step)) this.#ask({ step, attempt });
+    this.#ask(Number.isInteger(step) ? { step, attempt } : { before: END });
   }
 
   #onKey({ key }) {
