@@ -13,6 +13,7 @@ from monitor.model.doubt import doubt_among
 from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
 from monitor.model.views import JobView
 from monitor.store.driver import among
+from monitor.store.metrics import PACE
 from monitor.store.queries import last_change_id
 from monitor.store.run_views import eta_seconds, notes_on
 from monitor.store.tables import LIVE_STATES, alerts, metrics, runs
@@ -129,19 +130,31 @@ def current_figures(connection: Connection, ended_since: float, limit: int) -> l
         .order_by(is_active.desc(), runs.c.id.desc())
         .limit(limit)
     ).all()
-    last_values: defaultdict[int, dict[str, float | None]] = defaultdict(dict)
-    summaries = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
-        among(metrics.c.run_id, [row.id for row in rows]), metrics.c.name.in_(COMMON_METRICS)
-    )
-    for run_id, name, summary in connection.execute(summaries).all():
-        last_values[run_id][name] = float(json.loads(summary)["last"])
+    common = last_values(connection, [row.id for row in rows], COMMON_METRICS)
     firing = _firing(connection)
     figures = []
     for row in rows:
         own: dict[str, Any] = {**row._mapping, "eta_seconds": eta_seconds(row)}
         run_id, name, state = (own.pop(key) for key in ("id", "name", "state"))
-        figures.append(RunFigures(run_id, name, state, own | last_values[run_id], firing[run_id]))
+        figures.append(RunFigures(run_id, name, state, own | common[run_id], firing[run_id]))
     return figures
+
+
+def metric_names(connection: Connection, run_ids: Collection[int]) -> list[str]:
+    named = select(metrics.c.name).where(among(metrics.c.run_id, run_ids), metrics.c.name != PACE)
+    return sorted(connection.scalars(named.distinct()))
+
+
+def last_values(
+    connection: Connection, run_ids: Collection[int], names: Collection[str]
+) -> defaultdict[int, dict[str, float]]:
+    found: defaultdict[int, dict[str, float]] = defaultdict(dict)
+    summaries = select(metrics.c.run_id, metrics.c.name, metrics.c.summary).where(
+        among(metrics.c.run_id, run_ids), metrics.c.name.in_(names)
+    )
+    for run_id, name, summary in connection.execute(summaries).all():
+        found[run_id][name] = float(json.loads(summary)["last"])
+    return found
 
 
 def runs_by_state(connection: Connection) -> dict[str, int]:

@@ -16,8 +16,8 @@ from tests.support.served import client_of
 ODD_NAME = 'a "quoted"\\name\nwith {braces}'
 
 
-def samples(client, name):
-    families = text_string_to_metric_families(client.get("/metrics").text)
+def samples(client, name, query=""):
+    families = text_string_to_metric_families(client.get(f"/metrics{query}").text)
     found = [sample for family in families for sample in family.samples if sample.name == name]
     return {tuple(sample.labels.values()): sample.value for sample in found}
 
@@ -38,6 +38,21 @@ def test_a_run_has_the_series_that_it_knows_and_no_others(api, database):
     assert samples(api, "trainmon_run_alerts_firing") == {("nan", "sft-7b", "1", "critical"): 1}
     assert samples(api, "trainmon_run_eta_seconds") == {}
     assert "other" not in text
+
+
+def test_own_metrics_come_by_name_or_glob(api, database, monkeypatch):
+    MadeUpRun(database, "ppo").log({1: {"reward": 0.1}, 2: {"reward": 0.4, "train/kl": math.inf}})
+    MadeUpRun(database, "sft").log({1: {"loss": 2.0, "train/ppl[all]": 7.0, "other": 1.0}})
+    query = "?metric=reward&metric=train/*&metric=train/ppl[all]&metric=unknown"
+
+    assert samples(api, "trainmon_run_metric", query) == {
+        ("reward", "ppo", "1"): 0.4,
+        ("train/kl", "ppo", "1"): math.inf,
+        ("train/ppl[all]", "sft", "2"): 7.0,
+    }
+    monkeypatch.setattr(prometheus, "MAX_OWN_METRICS", 1)
+    assert list(samples(api, "trainmon_run_metric", query)) == [("reward", "ppo", "1")]
+    assert samples(api, "trainmon_metrics_left_out", query) == {(): 2}
 
 
 def test_runs_that_ended_long_ago_are_only_counted(api, database):
@@ -73,12 +88,11 @@ def test_the_daemons_own_figures_are_counters_or_gauges_by_name(serve):
 )
 def test_promtool_finds_no_fault(api, database):
     run = MadeUpRun(database, ODD_NAME, total_steps=10, seconds_per_step=1.0)
-    run.log({1: dict.fromkeys(COMMON_METRICS, math.inf)})
+    run.log({1: dict.fromkeys([*COMMON_METRICS, ODD_NAME], math.inf)})
     run.fire()
 
-    checked = subprocess.run(
-        ["promtool", "check", "metrics"], input=api.get("/metrics").content, capture_output=True
-    )
+    scraped = api.get("/metrics?metric=*").content
+    checked = subprocess.run(["promtool", "check", "metrics"], input=scraped, capture_output=True)
 
     assert (checked.returncode, checked.stderr) == (0, b"")
     assert samples(api, "trainmon_run_step") == {(ODD_NAME, "1"): 1}

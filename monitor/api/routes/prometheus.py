@@ -5,24 +5,33 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from sqlalchemy import Connection
 
 from monitor import __version__
 from monitor.api.services import Services, ServicesDep
 from monitor.api.shapes import answers_with
 from monitor.model.alerts import Kind, Severity
 from monitor.model.errors import TrainmonError
+from monitor.model.globs import matches
 from monitor.model.run import Status
 from monitor.store import overview
 from monitor.store.overview import RunFigures
 
-# These two bound the number of series: long enough for a rule to see how a run ended.
+# These bound the number of series. An hour is long enough for a rule to see how a run ended.
 ENDED_RUNS_STAY_SECONDS = 3600
 MAX_RUNS = 10_000
+MAX_OWN_METRICS = 100
+
+OwnMetrics = Annotated[
+    tuple[str, ...],
+    Query(max_length=MAX_OWN_METRICS, description="Your own metrics to add: names or globs."),
+]
 
 RUN_LABELS = ["run", "run_id"]
 # The figure's key, then its series' name after `trainmon_run_` and its help.
@@ -46,10 +55,10 @@ router = APIRouter(tags=["daemon"])
 
 
 @router.get("/metrics", **answers_with("text/plain"))
-def get_metrics(services: ServicesDep) -> Response:
+def get_metrics(services: ServicesDep, metric: OwnMetrics = ()) -> Response:
     """While the database is away, only the daemon's own series, with `trainmon_database_up` 0."""
     registry = CollectorRegistry()
-    registry.register(_Collector(services))
+    registry.register(_Collector(services, metric))
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -57,6 +66,7 @@ def get_metrics(services: ServicesDep) -> Response:
 @dataclass(eq=False)
 class _Collector:
     services: Services
+    own_metrics: tuple[str, ...]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._daemon()
@@ -83,6 +93,7 @@ class _Collector:
             runs = overview.current_figures(connection, since, MAX_RUNS)
             by_state = overview.runs_by_state(connection)
             by_kind = overview.firing_by_kind(connection)
+            own = _own_metrics(connection, runs, self.own_metrics) if self.own_metrics else []
 
         states = _family("runs", "Stored runs in each state.", ["state"])
         for state in Status:
@@ -93,6 +104,23 @@ class _Collector:
                 firing.add_metric([kind, severity], by_kind.get((kind, severity), 0))
         yield from (states, firing)
         yield from _of_runs(runs)
+        yield from own
+
+
+def _own_metrics(
+    connection: Connection, runs: list[RunFigures], globs: tuple[str, ...]
+) -> list[Metric]:
+    """The name is a label, since Prometheus allows no `train/kl` in the name of a series."""
+    run_ids = [run.id for run in runs]
+    known = overview.metric_names(connection, run_ids)
+    names = list(dict.fromkeys(name for glob in globs for name in known if matches(glob, name)))
+    values = overview.last_values(connection, run_ids, names[:MAX_OWN_METRICS])
+    family = _family("run_metric", "The last value of a metric.", [*RUN_LABELS, "metric"])
+    for run in runs:
+        for name, value in values[run.id].items():
+            family.add_metric([run.name, str(run.id), name], value)
+    left_out = len(names[MAX_OWN_METRICS:])
+    return [family, _single("metrics_left_out", "Metric names past the limit.", left_out)]
 
 
 def _of_runs(runs: list[RunFigures]) -> list[Metric]:
