@@ -13,6 +13,7 @@ from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.skips import Skips
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
+from monitor.store import logs
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
@@ -101,6 +102,8 @@ class Reader:
         if events or chunk.cursor != file.cursor or file.source is None:
             with transaction() as ingest:
                 ingest.is_midway = chunk.more
+                if chunk.rewound and file.source and file.run_id is not None:
+                    logs.forget_offsets(ingest.connection, file.run_id, file.source.id)
                 ingest.events(file, events, chunk.cursor, chunk.modified, overwritten=overwritten)
 
     def _has_become_a_stream(self, file: FollowedFile) -> bool:
