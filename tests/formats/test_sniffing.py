@@ -40,6 +40,7 @@ LOGS = {
     "after a hole": "\0" * 5000 + STEPS,
     "another language": "".join(f"Schritt {n} | Fehler {9 / n:.3f}\n" for n in range(1, 9)),
     "columns with no loss": "# step  rmse_val  rmse_trn\n  0  2.5  2.6\n 10  2.4  2.5\n",
+    "boxes": "".join(f"| rollout/       |      |\n|    ep_rew_mean | {n}.5 |\n" for n in range(9)),
     "commas": "Epoch 1, loss 0.5, lr 0.1\nEpoch 2, loss 0.4, lr 0.1\n",
 }
 READ = {
@@ -64,6 +65,8 @@ NEVER_READ = {
     "train.json": json.dumps([{"instruction": "Say loss: 0.5"}] * 5000, indent=1),
     "payments.csv": "step,type,amount\n1,TRANSFER,9839.64\n1,PAYMENT,1864.28\n",
     "scores.txt": "".join(f"img_{n}.jpg 0.{n + 100}\n" for n in range(50)),
+    "sweep.csv": "epochs,lr,rmse\n30,0.1,0.9\n5,0.1,0.8\n30,0.2,0.7\n5,0.2,0.6\n",
+    "weather.csv": "date,temp\n2010-01-02 00:00:00,4.5\n2010-01-02 01:00:00,4.0\n",
     "claims.csv": "id,state,age,loss\n1,TX,30,2213.18\n2,CA,41,1283.6\n",
     "corpus.txt": "It was a loss of 2.5 million, a step too far.\nAnd so it went on.\n" * 50,
     "tokenizer.json": '{"version": "1.0", "model": {"vocab": {"lr": 5, "epochs": 6}}}',

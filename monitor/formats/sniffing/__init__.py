@@ -24,6 +24,7 @@ _LINE_END = re.compile(r"[\r\n]")
 # A terminal is sent bells, backspaces and escapes, but none of these control characters.
 _BINARY = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _SOURCE_OPENING = re.compile(r"#!/|# \w[^\n]*\n[^`]*+`")
+_MARKUP = re.compile(r"^(?:```|#+ )", re.MULTILINE)
 _CONVINCING_LINES = 20
 """So many lines of training make a log of a file that otherwise looks like something else."""
 
@@ -37,6 +38,7 @@ class Unrecognised(NamedTuple):
 Verdict = FileKind | Unrecognised | None
 
 _WRITTEN = Unrecognised("source code or prose", may_change=True)
+_NO_SIGN = Unrecognised("text with no sign of a training log", may_change=True)
 _KINDS = {
     Shape.MESSAGES: FileKind.LOG,
     Shape.MEASUREMENTS: FileKind.METRICS,
@@ -104,10 +106,8 @@ def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> 
     *ended, tail = _LINE_END.split(text)
     lines = [line for line in ended if line.strip()]
     every_line = [*lines, tail] if tail.strip() else lines
-    if hint is Hint.WRITTEN:
-        counts = tally(every_line)
-        is_all_output = counts.training and not counts.written and 2 * counts.output > counts.lines
-        return FileKind.LOG if is_all_output or counts.training >= _CONVINCING_LINES else _WRITTEN
+    if hint is Hint.WRITTEN and (_MARKUP.search(text) or not tally(every_line).training):
+        return FileKind.LOG if tally(every_line).training >= _CONVINCING_LINES else _WRITTEN
     if hint is Hint.LOG and not final:
         return FileKind.LOG
     whole_lines = every_line if final and not (cut and lines) else lines
@@ -120,14 +120,14 @@ def _sniff_text(name: str, hint: Hint, text: str, *, final: bool, cut: bool) -> 
         return verdict
     if hint is Hint.LOG:
         return FileKind.LOG
-    if not every_line:
-        return Unrecognised("empty", may_change=True)
-    if shape in (Shape.CONFIG, Shape.BROKEN_CONFIG) and not final:
-        return None
+    if not every_line or (shape in (Shape.CONFIG, Shape.BROKEN_CONFIG) and not final):
+        return Unrecognised("empty", may_change=True) if final else None
     # A bar has no line end; any other unfinished line may yet turn out to be anything.
     counts = tally(every_line if final or "%|" in tail else lines)
     if _SOURCE_OPENING.match(text) and counts.training < _CONVINCING_LINES:
         return _WRITTEN
+    if hint is Hint.DATA and not counts.training:
+        return _NO_SIGN
     return _by_lines(counts, PurePath(name).parent.name.lower() in ("log", "logs"), final=final)
 
 
@@ -154,4 +154,4 @@ def _by_lines(counts: Tally, in_log_folder: bool, *, final: bool) -> Verdict:
     share = 0.01 if counts.training else 0.1
     if in_log_folder or counts.training > 2 or counts.output >= share * counts.lines:
         return FileKind.LOG
-    return Unrecognised("text with no sign of a training log", may_change=True)
+    return _NO_SIGN

@@ -10,6 +10,7 @@ class Hint(Enum):
     LOG = auto()
     DOCUMENT = auto()
     EVENTS = auto()
+    DATA = auto()
     WRITTEN = auto()
     """Source code or prose, whose author may quote a log in it."""
 
@@ -30,7 +31,7 @@ _SIGNATURES = {
 _HINTS = (
     (Hint.EVENTS, r".*tfevents.*"),
     (Hint.WRITTEN, r".*\.(?:py|sh|sbatch|slurm|md|rst|tex|html?|xml)"),
-    (Hint.NONE, r".*\.(?:jsonl|ndjson|log\.json|csv|tsv|pt|pth|bin|pkl)"),
+    (Hint.DATA, r".*\.(?:jsonl|ndjson|log\.json|csv|tsv|pt|pth|bin|pkl)"),
     (Hint.DOCUMENT, r".*\.(?:json[c5]?|ya?ml|toml)"),
     (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt)?"),
     (Hint.LOG, r"(?:.*[_.-])?(?:log|stdout|stderr)(?:[_.-][^.]*|\d*)(?:\.txt)?"),

@@ -27,6 +27,8 @@ _TABLE_HEADER = re.compile(r"[\s|#]*+(?:epoch|step|iter)\w*+[\s|][\w\s/|()@%-]*+
 _COUNTER_AND_VALUE = re.compile(
     r"(?:[^\W\d][ :=#(\[]|^\W?)\W{0,6}\d++(?![.a-z]).*?[^\W\d]\)?[ :=：]\W{0,6}\d*\.\d\d"
 )
+# Stable-Baselines and its kin print a box with one metric a row.
+_BOX_ROW = re.compile(r"\| +[\w/]+ +\| [-\d.e+]+ +\|$")
 _NUMBERS = re.compile(r"[-\d.\s]+")
 _REPEATS = 5
 _LOSS_KEY = re.compile(r"(?i)(?:\w{1,20}[ _/])?loss")
@@ -58,7 +60,7 @@ def tally(lines: list[str]) -> Tally:
             in_table = True
         else:
             output += _OF_A_PROGRAM.search(text) is not None
-            if _COUNTER_AND_VALUE.search(text):
+            if _BOX_ROW.match(text) or _COUNTER_AND_VALUE.search(text):
                 templates[_NUMBERS.sub("", text)] += 1
     training += sum(count for count in templates.values() if count >= _REPEATS)
     return Tally(len(lines), training, training + output, written)

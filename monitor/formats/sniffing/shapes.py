@@ -3,22 +3,24 @@
 import json
 import re
 from enum import Enum, auto
+from itertools import pairwise
 
 from monitor.formats.documents import parse_document
 from monitor.formats.documents.pasted import unwrap
 from monitor.formats.documents.syntax import MAX_TITLE_LINES, json_prefix, locate
 from monitor.formats.errors import HalfWritten, Unreadable
-from monitor.formats.records import is_measurement, is_metric
+from monitor.formats.names import loss_kind
+from monitor.formats.records import is_measurement
 from monitor.formats.sniffing.lines import shows_training, tally
-from monitor.formats.table.cells import split_row
-from monitor.formats.table.columns import find_columns
+from monitor.formats.table.cells import read_count, split_row
+from monitor.formats.table.columns import Columns, find_columns
+from monitor.model.values import EPOCH
 
 _SAMPLE_RECORDS = 200
 _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MESSAGE"})
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
 _NUMERIC_CELL = re.compile(r"[-+]?\d[-+\d.,eE]*")
 _NAMED_DECIMAL = re.compile(r'": ?(?:-?\d+[.e]|NaN)')
-_WORD = re.compile(r"(?i)[a-z]{4}")
 _PYTHON_DICT = re.compile(r"\s*\{\s*'")
 _STATE_KEY = re.compile(r"[\"“]log[_ ]history[\"”]\s*:", re.IGNORECASE)
 _TRAINING_KEY = re.compile(
@@ -73,21 +75,24 @@ def table_shape(name: str, lines: list[str]) -> Shape | None:
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         if columns := find_columns(line.lstrip("# "), name):
             rows = lines[number + 1 :][:_SAMPLE_RECORDS]
-            is_named = columns.key is not None or any(map(is_metric, columns.metrics.values()))
-            if not is_named and any(map(_WORD.search, rows)):
-                return None  # A data set may have a column named `step` too.
-            fitting = sum(_holds_numbers(row, columns.delimiter) for row in rows)
-            if not rows:
-                is_doubtful = not name.lower().endswith((".csv", ".tsv"))
-                return Shape.TABLE if find_columns(line, name, strict=is_doubtful) else None
+            cells = [split_row(row, columns.delimiter) or [] for row in rows]
+            fitting = [row for row in cells if any(map(_NUMERIC_CELL.fullmatch, row)) and row[1:]]
             is_log = tally(lines[:number] + rows).training > 0.1 * len(rows)
-            return Shape.TABLE if fitting >= max(1, len(rows) // 3) and not is_log else None
+            if is_log or len(fitting) < max(1, len(rows) // 3):
+                return None
+            has_loss = columns.key is not None or any(map(loss_kind, columns.metrics.values()))
+            return Shape.TABLE if has_loss or _counts_up(columns, fitting) else None
     return None
 
 
-def _holds_numbers(row: str, delimiter: str) -> bool:
-    cells = split_row(row, delimiter) or row.split(delimiter)
-    return len(cells) > 1 and any(_NUMERIC_CELL.fullmatch(cell) for cell in cells)
+def _counts_up(columns: Columns, rows: list[list[str]]) -> bool:
+    """A data set, or the results of a sweep, may have a column named `step` or `epochs` too."""
+    epochs = (place for place, name in columns.metrics.items() if name == EPOCH)
+    place = next(epochs, 0) if columns.step is None else columns.step
+    counts = [read_count(row[place]) or 0 for row in rows if place < len(row)]
+    changes = [later - earlier for earlier, later in pairwise(counts)]
+    rises, falls = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
+    return not changes or rises > 4 * falls + len(changes) / 10
 
 
 def document_shape(name: str, text: str, *, cut: bool) -> Shape | None:
