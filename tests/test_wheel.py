@@ -12,11 +12,12 @@ ROOT = Path(__file__).parents[1]
 # Starts from an empty database by the migrations, as an upgrade would.
 MIGRATE_THEN_RUN = """
 import sys
-import monitor
+import monitor, trainmon
 from monitor.cli import main
 from monitor.store import schema
 from sqlalchemy import create_engine
-assert monitor.__file__.startswith(sys.argv.pop(1))
+site = sys.argv.pop(1)
+assert monitor.__file__.startswith(site) and trainmon.__file__.startswith(site)
 with create_engine("sqlite:///runs.db").begin() as connection:
     schema.migrate(connection)
 main()
@@ -29,6 +30,7 @@ def test_the_wheel_migrates_watches_and_serves_the_dashboard(tmp_path):
     [wheel], site = tmp_path.glob("trainmon-*.whl"), tmp_path / "site"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
+    assert (site / "trainmon/py.typed").exists()
     append(tmp_path / "job/train.log", megatron_log(1, 3))
     start = {"command": [sys.executable, "-c", MIGRATE_THEN_RUN, str(site)], "cwd": tmp_path}
     arguments = ("watch", "job", "--db", "runs.db")

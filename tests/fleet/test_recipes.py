@@ -61,12 +61,12 @@ def test_the_sidecar_reports_a_crash_before_it_is_stopped(crashing_job, tmp_path
 
 def test_the_units_command_watches_and_the_images_health_check_knows_it(tmp_path):
     append(tmp_path / "experiments/sft/train.log", megatron_log(1, 30))
-    append(tmp_path / ".config/trainmon.toml", 'paths = ["~/experiments"]\n')
+    append(tmp_path / ".config/trainmon/config.toml", 'paths = ["~/experiments"]\n')
     unit = (ROOT / "deploy/trainmon.service").read_text().replace("%h", str(tmp_path))
     _, *arguments = re.search(r"ExecStart=(.*)", unit)[1].split()
     dockerfile = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
     _, *check = json.loads(re.search(r"HEALTHCHECK .* CMD (.*)", dockerfile)[1])
-    home = {"HOME": str(tmp_path)}
+    home = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": ""}
     with Daemon(*arguments, state=tmp_path / "state", env=home, token="a-secret") as daemon:
         daemon.wait_for_run(lambda run: run["step"] == 30)
         port = environment(TRAINMON_PORT=daemon.url.rpartition(":")[2])

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from monitor.cli.display import alerts as display
 from monitor.cli.display import words
 from monitor.cli.display.page import Page
-from monitor.cli.remote.client import Client
 from monitor.cli.remote.daemons import Daemons
+from monitor.client.http import Client
 from monitor.model.views import AlertView
 
 RECENT_SETTLED = 10

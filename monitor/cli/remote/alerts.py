@@ -9,7 +9,7 @@ from monitor.cli.selection import Runs, is_chosen
 from monitor.model.errors import TrainmonError
 
 if TYPE_CHECKING:
-    from monitor.cli.remote.client import Client
+    from monitor.client.http import Client
     from monitor.model.views import AlertView
 
 

@@ -13,9 +13,9 @@ from monitor.cli.display import words
 from monitor.cli.display.page import Page, open_console
 from monitor.cli.display.runs import Row, add_runs, tally, urgency
 from monitor.cli.display.sparkline import Curve
-from monitor.cli.remote.client import Client
 from monitor.cli.remote.daemons import Daemons, Items
 from monitor.cli.selection import is_chosen
+from monitor.client.http import Client
 from monitor.model.errors import TrainmonError
 from monitor.model.values import LOSS
 

@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from monitor.cli.messages import harmless
-from monitor.cli.remote.client import Client
 from monitor.cli.remote.daemons import Daemons
 from monitor.cli.selection import is_chosen, is_named
+from monitor.client.http import Client
 from monitor.model.errors import TrainmonError
 
 _END = 2**53

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from monitor.cli.display import words
 from monitor.cli.display.page import Column, Page
-from monitor.cli.remote.client import Client
 from monitor.cli.remote.daemons import Daemons, Items
 from monitor.cli.selection import is_named
+from monitor.client.http import Client
 from monitor.model.alerts import Kind
 from monitor.model.views import SilenceView
 

@@ -35,6 +35,13 @@ class Client:
         """An answer that holds that key."""
         return self._object(self._request("GET", f"api/v1/{route}", params=_given(query)), key)
 
+    def find(self, route: str, key: str, **query: Any) -> dict[str, Any] | None:
+        """Like `get`, but None if there is no such thing."""
+        response = self._request("GET", f"api/v1/{route}", params=_given(query))
+        return (
+            None if response.status_code == httpx.codes.NOT_FOUND else self._object(response, key)
+        )
+
     def list_all(self, route: str, **query: Any) -> list[Any]:
         """Every page of `runs`, `alerts` or the like."""
         page = self.get(route, route, limit=PAGE_SIZE, **query)

@@ -1,0 +1,1 @@
+"""Talks to running daemons, for the commands and for `import trainmon`."""
