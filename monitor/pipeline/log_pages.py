@@ -55,7 +55,8 @@ def read_page(path: str, cursor: Cursor, request: LogRequest, *, max_gz_ratio: i
 
 def _page(log: "_Log", request: LogRequest) -> LogPage:
     around, limit, marked = request.around, request.limit, None
-    if around is None and request.step is not None:
+    # A step's offset counts bytes of UTF-8, so in a UTF-16 log it points elsewhere.
+    if request.step is not None and (around is None or log.is_wide):
         around = log.find_step(request.step, last=request.last_mention)
     if around is not None:
         earlier, before = log.walk(around + 1, (limit + 1) // 2, backward=True)
@@ -81,7 +82,8 @@ class _Log:
     def __init__(self, content: Content, size: int) -> None:
         self._content, self.size = content, size
         self._codec = _WIDE_CODECS.get(content.head[:2])
-        self._width = 2 if self._codec else 1
+        self.is_wide = self._codec is not None
+        self._width = 2 if self.is_wide else 1
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
     def walk(

@@ -138,3 +138,14 @@ def test_a_page_on_another_origin_can_neither_read_nor_change(page, database, se
 
     assert outcome(other_origin) == (False, False)
     assert outcome(server.url) == (True, True)
+
+
+def test_another_users_daemon_says_so_and_asks_for_no_token(page, url):
+    refusal = {"json": {"detail": "Ask for `--token`."}, "status": 401}
+    owner = {"www-authenticate": 'Bearer realm="owner"'}
+    page.route("**/api/v1/**", lambda route: route.fulfill(headers=owner, **refusal))
+
+    page.goto(url)
+
+    expect(page.get_by_role("main")).to_contain_text("Ask for --token.")
+    expect(page.get_by_label("Token")).to_have_count(0)
