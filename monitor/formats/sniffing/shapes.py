@@ -75,6 +75,9 @@ def table_shape(name: str, lines: list[str]) -> Shape | None:
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         if columns := find_columns(line.lstrip("# "), name):
             rows = lines[number + 1 :][:_SAMPLE_RECORDS]
+            if not rows:
+                is_doubtful = not name.lower().endswith((".csv", ".tsv"))
+                return Shape.TABLE if find_columns(line, name, strict=is_doubtful) else None
             cells = [split_row(row, columns.delimiter) or [] for row in rows]
             fitting = [row for row in cells if any(map(_NUMERIC_CELL.fullmatch, row)) and row[1:]]
             is_log = tally(lines[:number] + rows).training > 0.1 * len(rows)
