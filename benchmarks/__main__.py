@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("measures", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; else all")
     add("--scale", type=float, default=1.0, help="multiplies every size, count and duration")
     add("--scratch", type=Path, help="keeps the made logs here for next time (7.6 GB in all)")
-    add("--kit", type=Path, default=KIT, help="the folder of make_log.py and training.mtail")
+    add("--kit", type=Path, default=KIT, help="the folder of make_log.py and mtail's programs")
     add("--mtail", help="its path; else it is found on PATH, or unpacked from Debian's package")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
