@@ -23,6 +23,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from monitor.detectors.rule import Rule
 from monitor.detectors.tuning import DetectorSettings, Tuning
 from monitor.formats.encoding import decode
 from monitor.formats.patterns import UserPattern
@@ -89,6 +90,7 @@ class Settings(BaseModel):
 
     run: tuple[NamedRun, ...] = ()
     pattern: tuple[UserPattern, ...] = ()
+    rule: tuple[Rule, ...] = ()
     follow: FollowSettings = Field(default_factory=FollowSettings)
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     detectors: DetectorSettings = Field(default_factory=DetectorSettings)
@@ -100,11 +102,18 @@ class Settings(BaseModel):
     def _urls(cls, written: object) -> object:
         return written.split() if isinstance(written, str) else written
 
+    @field_validator("rule")
+    @classmethod
+    def _named_apart(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        if len({rule.name for rule in rules}) < len(rules):
+            raise ValueError("two rules have the same name")
+        return rules
+
     def named_run(self, path: str) -> NamedRun | None:
         return next((named for named in self.run if named.includes(path)), None)
 
     def tuning_for(self, run_name: str) -> Tuning:
-        return self.detectors.for_run(run_name)
+        return self.detectors.for_run(run_name, self.rule)
 
     def following_slurm(self) -> Self:
         return self.model_copy(update={"slurm": self.slurm.model_copy(update={"follow": True})})

@@ -15,10 +15,10 @@ from monitor.model.signals import (
     Failed,
     Fidelity,
     Live,
-    Record,
+    Rows,
     Signal,
     Skip,
-    Tick,
+    Ticks,
 )
 
 CHECKPOINT_BYTES = 10**9
@@ -73,12 +73,12 @@ class Player:
         for step, before, after in line.overflows:
             self._send(Skip(before, after, 1, step, attempt))
         signals: list[Signal] = [
-            Tick(line.step, line.steps, gap, line.phase),
-            Record(line.metrics, line.step, attempt, 1, Fidelity.COUNTED),
+            Ticks([line.step], [line.steps], [gap], line.phase),
+            Rows({k: [v] for k, v in line.metrics.items()}, [line.step], Fidelity.COUNTED),
         ]
         if line.eval_loss is not None:
-            metrics = {"eval_loss": line.eval_loss}
-            signals.append(Record(metrics, line.step, attempt, 1, Fidelity.COUNTED))
+            metrics = {"eval_loss": [line.eval_loss]}
+            signals.append(Rows(metrics, [line.step], Fidelity.COUNTED))
         self._send(*signals)
         if line.saved:
             status = CheckpointStatus.CORRUPT if line.cut_save else CheckpointStatus.WHOLE

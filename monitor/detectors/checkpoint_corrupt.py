@@ -6,7 +6,7 @@ checkpoint that is still being written, which has its own status until its write
 
 from msgspec import Struct
 
-from monitor.detectors.base import Detector, Finding
+from monitor.detectors.base import Detector, Finding, Switch
 from monitor.detectors.wording import evidence
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import Checkpoint, CheckpointStatus, RunState
@@ -17,9 +17,10 @@ class CorruptState(Struct, omit_defaults=True):
     name: str | None = None
 
 
-class CheckpointCorrupt(Detector[CorruptState]):
+class CheckpointCorrupt(Detector[Switch, CorruptState]):
     kind = Kind.CHECKPOINT_CORRUPT
-    blank = CorruptState
+    settings_type = Switch
+    state_type = CorruptState
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if not isinstance(signal, CheckpointChanged):

@@ -8,8 +8,10 @@ from itertools import pairwise
 from math import inf
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.base import Detector, Finding, Stretch
+from monitor.detectors.base import Detector, Finding, Switch
+from monitor.detectors.columns import Readings
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.signals import CheckpointChanged, Live, Signal
@@ -23,6 +25,12 @@ _ADVICE = (
 )
 
 
+class OverdueSettings(Switch):
+    intervals: float = Field(
+        default=2.5, gt=1, description="Save intervals that may pass with no save."
+    )
+
+
 class OverdueState(Struct, omit_defaults=True):
     stepless_save: int = 0
     """Where the run stood when a checkpoint that states no step last changed."""
@@ -31,16 +39,17 @@ class OverdueState(Struct, omit_defaults=True):
     told_after: int | None = None
 
 
-class CheckpointOverdue(Detector[OverdueState]):
+class CheckpointOverdue(Detector[OverdueSettings, OverdueState]):
     """Judges only when all has been read, since a log and its checkpoints arrive in any order."""
 
     kind = Kind.CHECKPOINT_OVERDUE
-    blank = OverdueState
+    settings_type = OverdueSettings
+    state_type = OverdueState
+    metrics = frozenset({EVAL_LOSS})
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
+    def read(self, readings: Readings, run: RunState) -> None:
         state = self.state
-        for record in stretch.evaluations:
-            value = record.metrics[EVAL_LOSS]
+        for value in readings.metrics[EVAL_LOSS]:
             state.improving = value < (inf if state.best_eval is None else state.best_eval)
             if state.improving:
                 state.best_eval = value
@@ -69,7 +78,7 @@ class CheckpointOverdue(Detector[OverdueState]):
                 self.clear(f"A checkpoint was saved at step {last}.")
             return
         interval = self._interval(saves, run) if len(saves) >= saves_needed else None
-        if interval is None or step - last <= self.tuning.checkpoint_overdue.intervals * interval:
+        if interval is None or step - last <= self.settings.intervals * interval:
             return
         state.told_after = last
         self.report(

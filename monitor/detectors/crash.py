@@ -2,19 +2,23 @@
 
 Misses a death that prints nothing, unless the process or the scheduler can be asked; that shows
 as a stall. Resembles an error that the trainer survives, hence the short wait for a step.
+A cancel is no crash, and nor is a time limit or a preemption that another attempt follows.
 """
 
-from msgspec import Struct
+import re
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
+from msgspec import Struct
+from pydantic import Field
+
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Switch
 from monitor.detectors.wording import at_step, clip, evidence
 from monitor.model.alerts import Kind, Severity
-from monitor.model.events import Cause
+from monitor.model.events import Cause, Failure
 from monitor.model.run import RunState
 from monitor.model.signals import Began, Failed, Live, Signal, Survived
 
 _SAVE_ON_SIGNAL = (
-    "Resume it. To lose less next time, have the scheduler signal the job a step and a save "
+    "To lose less next time, have the scheduler signal the job a step and a save "
     "ahead (sbatch --signal), and save on that signal."
 )
 _WORDS = {
@@ -30,7 +34,7 @@ _WORDS = {
     ),
     Cause.LOSS_SCALE_MINIMUM: (
         "stopped at the minimum loss scale",
-        "The values no longer fit fp16. Resume in bf16 or fp32.",
+        "The values no longer fit fp16. Switch to bf16 or fp32.",
     ),
     Cause.DISK_FULL: (
         "ran out of disk space",
@@ -46,12 +50,32 @@ _WORDS = {
     Cause.PREEMPTED: ("was preempted", _SAVE_ON_SIGNAL),
     Cause.HARDWARE: (
         "died of a hardware fault",
-        "Run it again. If the fault returns, leave that node out and report it.",
+        "If the fault returns, leave that node out and report it.",
     ),
     Cause.EXCEPTION: ("crashed", "Fix the error shown, which is the first that any rank raised."),
 }
+_OUT_OF_HOST_MEMORY = (
+    "ran out of host memory",
+    "Ask for more (sbatch --mem), or use fewer data-loader workers. Host memory peaks while a "
+    "checkpoint is loaded or saved.",
+)
+_HOST_MEMORY = re.compile(
+    r"oom.?kill|OUT_OF_MEMORY$|: Out Of Memory|cgroup|DefaultCPUAllocator|^MemoryError|bad_alloc"
+    r"|Cannot allocate memory|node (?:is|was) running low on memory",
+    re.IGNORECASE | re.MULTILINE,
+)
+_GPU_MEMORY = re.compile(r"CUDA|HIP|GPU|CUBLAS|RESOURCE_EXHAUSTED")
 _SCHEDULED = (Cause.TIME_LIMIT, Cause.PREEMPTED)
 _HEADLINE_CHARS = 160
+
+
+class CrashSettings(Switch):
+    grace_seconds: float = Field(
+        default=10, ge=0, description="How long to wait for a step after an error."
+    )
+    grace_steps: float = Field(
+        default=3, ge=0, description="The same in steps; the longer wait applies."
+    )
 
 
 class CrashState(Struct, omit_defaults=True):
@@ -59,56 +83,75 @@ class CrashState(Struct, omit_defaults=True):
     told: bool = False
 
 
-class Crash(Detector[CrashState]):
+class Crash(Detector[CrashSettings, CrashState]):
     kind = Kind.CRASH
-    blank = CrashState
+    settings_type = CrashSettings
+    state_type = CrashState
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Failed):
-            self.state.waiting = signal
-            if signal.failure.final or self.state.told:
+            self.state.waiting, failure = signal, signal.failure
+            if failure.cause is Cause.CANCELLED and self.state.told:
+                self.clear("The job was cancelled.")
+            if self.state.told or (failure.final and failure.cause not in _SCHEDULED):
                 self._tell()
         elif isinstance(signal, Survived):
             self.state = CrashState()
             self.clear("Training went on after the error.")
 
     def restart(self, began: Began, run: RunState) -> None:
-        self._tell()
+        if not self._is_scheduled():
+            self._tell()
         super().restart(began, run)
 
     def watch(self, live: Live, run: RunState) -> None:
         wait = self.patience(live, run)
-        if live.job_alive is False or (wait is not None and wait <= 0):
+        is_due = live.job_alive is False or (wait is not None and wait <= 0)
+        if is_due and not self._is_routine(run):
             self._tell()
 
     def patience(self, live: Live, run: RunState) -> float | None:
-        if self.state.waiting is None or live.failure_age is None:
+        if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
             return None
-        tuning = self.tuning.crash
-        grace = max(tuning.grace_seconds, tuning.grace_steps * (run.seconds_per_step or 0))
+        steps = 0 if self._is_scheduled() else self.settings.grace_steps
+        grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
         return grace - live.failure_age
 
     def conclude(self, run: RunState) -> None:
         if self.state.waiting is None and not self.state.told and run.attempt.failure:
             self.state.waiting = Failed(run.attempt.failure, run.attempt.failure_step)
-        self._tell()
+        if not self._is_routine(run):
+            self._tell()
+
+    def _is_scheduled(self) -> bool:
+        return self.state.waiting is not None and self.state.waiting.failure.cause in _SCHEDULED
+
+    def _is_routine(self, run: RunState) -> bool:
+        return self._is_scheduled() and run.attempt.successor is not None
 
     def _tell(self) -> None:
         if self.state.waiting is None:
             return
         failure, step = self.state.waiting.failure, self.state.waiting.step
+        if failure.cause is Cause.CANCELLED:
+            self.state = CrashState()
+            return
         self.state = CrashState(told=True)
-        happened, advice = _WORDS[failure.cause]
+        happened, advice = _words(failure)
         summary = f"The job {happened}{at_step(step, 'after')}"
-        if failure.rank is not None and failure.cause not in _SCHEDULED:
-            summary += f", on rank {failure.rank}"
+        if failure.origin.rank is not None and failure.cause not in _SCHEDULED:
+            summary += f", on rank {failure.origin.rank}"
         lines = [line.strip() for line in failure.lines if line.strip()]
         # The explaining lines have shed the rank prefix that the headline may still have.
         headline = failure.line.strip()
         headline = next((line for line in reversed(lines) if headline.endswith(line)), headline)
-        if failure.cause is Cause.EXCEPTION and headline:
+        if failure.cause is Cause.EXCEPTION and headline and (failure.final or not failure.echo):
             summary += f": {headline[:_HEADLINE_CHARS].rstrip('.')}"
         follows: tuple[Kind, ...] = (Kind.STALL, Kind.SLOWDOWN)
+        if failure.cause in (Cause.OUT_OF_MEMORY, Cause.KILLED):
+            follows += (Kind.MEMORY_LEAK,)
+        if failure.cause is Cause.TIME_LIMIT:
+            follows += (Kind.TIME_LIMIT_AHEAD,)
         if failure.cause not in _SCHEDULED:
             follows += (*LOSS_TROUBLE, Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT, Kind.CRASH)
         if not any(headline in line for line in lines):
@@ -119,9 +162,18 @@ class Crash(Detector[CrashState]):
                 severity=Severity.CRITICAL,
                 summary=f"{summary}.",
                 advice=advice,
+                move="resume" if failure.cause in (*_SCHEDULED, Cause.HARDWARE) else None,
                 evidence=evidence(*map(clip, lines)),
                 step=step,
                 at=failure.at,
                 follows=follows,
             )
         )
+
+
+def _words(failure: Failure) -> tuple[str, str]:
+    text = "\n".join((failure.line.strip(), *failure.lines))
+    on_host = _HOST_MEMORY.search(text) and not _GPU_MEMORY.search(failure.line)
+    if failure.cause is Cause.OUT_OF_MEMORY and on_host:
+        return _OUT_OF_HOST_MEMORY
+    return _WORDS[failure.cause]

@@ -7,7 +7,7 @@ episodes or are more severe, and dropped if they pass first. Time is counted in 
 from msgspec import Struct, structs
 
 from monitor.detectors.base import Finding, Passed
-from monitor.model.alerts import Kind, Severity
+from monitor.model.alerts import Severity
 
 _FREE_EPISODES = 2
 _OUTLAST = 2
@@ -24,17 +24,20 @@ class _Episodes(Struct, omit_defaults=True):
     ended: int = 0
     held: Finding | None = None
 
+    @property
+    def due(self) -> int:
+        """The held finding is told once more readings than this have come."""
+        return (self.began or 0) + _OUTLAST * self.longest
+
 
 class Damper(Struct):
     readings: int = 0
-    kinds: dict[Kind, _Episodes] = {}
-
-    @property
-    def holding(self) -> bool:
-        return any(past.held for past in self.kinds.values())
+    kinds: dict[str, _Episodes] = {}
+    """The keys are kinds, followed by the subject where there is one."""
 
     def admit(self, news: Finding | Passed) -> Finding | Passed | None:
-        past = self.kinds.setdefault(news.kind, _Episodes())
+        key = news.kind.value if news.subject is None else f"{news.kind} {news.subject}"
+        past = self.kinds.setdefault(key, _Episodes())
         if isinstance(news, Passed):
             if past.began is not None:
                 past.longest = max(past.longest, self.readings - past.began)
@@ -43,7 +46,7 @@ class Damper(Struct):
         told = past.began is not None and past.held is None
         if past.began is None:
             if self.readings - past.ended > max(_MEMORY_READINGS, _MEMORY_EPISODES * past.longest):
-                past = self.kinds[news.kind] = _Episodes()
+                past = self.kinds[key] = _Episodes()
             past.count += 1
             past.began = self.readings
         news = structs.replace(news, repeat=past.count > 1)
@@ -54,11 +57,9 @@ class Damper(Struct):
 
     def release(self, *, everything: bool = False) -> list[Finding]:
         """The held findings that have lasted long enough."""
-        due = []
-        for past in self.kinds.values():
-            if past.held is None or past.began is None:
-                continue
-            if everything or self.readings - past.began > _OUTLAST * past.longest:
-                due.append(past.held)
+        released = []
+        for past in sorted(self.kinds.values(), key=lambda past: past.due):
+            if past.held and (everything or self.readings > past.due):
+                released.append(past.held)
                 past.held = None
-        return due
+        return released

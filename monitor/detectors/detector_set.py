@@ -1,18 +1,20 @@
-"""Runs every detector over one run, and enters what they find in its alert book."""
+"""Runs every detector over one run, and turns what they find into alerts."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from math import inf
 from typing import Any, TypeVar
 
-from monitor.detectors.base import Detector, Finding, News, Passed, Stretch
+from monitor.detectors.base import Detector, Finding, News, Passed, Shown, UnderWay
+from monitor.detectors.columns import Gap, Readings
 from monitor.detectors.damping import Damper
 from monitor.detectors.frozen_rate import FrozenRate
-from monitor.detectors.incidents import BookState, Incidents
+from monitor.detectors.incidents import Incidents, IncidentState
 from monitor.detectors.objective import Objective
 from monitor.detectors.reconcile import reconcile
 from monitor.detectors.registry import DETECTORS
+from monitor.detectors.restart_loop import RestartLoop
+from monitor.detectors.resume_regression import ResumeRegression
+from monitor.detectors.rule import UserRule
 from monitor.detectors.stall import Stall
 from monitor.detectors.tuning import Tuning
 from monitor.model.alerts import Alert, AlertChange, Kind
@@ -20,21 +22,20 @@ from monitor.model.run import Checkpoint, RunState
 from monitor.model.signals import (
     Began,
     CheckpointChanged,
+    Failed,
     Finished,
     Live,
-    Record,
+    Rows,
     Signal,
     Skip,
-    Tick,
+    Ticks,
 )
 from monitor.model.state import Parts, pack, unpack
-from monitor.model.values import EVAL_LOSS, LOSS
 
 _SHARED_VERSION = 1
 """The version of the state that belongs to no one detector."""
-_ABOUT_PACE = (Kind.STALL, Kind.SLOWDOWN, Kind.CHECKPOINT_OVERDUE)
-_JUDGED_BY_VALUE = {detector.kind for detector in DETECTORS if detector.judges_values}
-_DetectorT = TypeVar("_DetectorT", bound=Detector[Any])
+_ABOUT_A_RUNNING_JOB = (Kind.STALL, Kind.SLOWDOWN, Kind.CHECKPOINT_OVERDUE, Kind.TIME_LIMIT_AHEAD)
+_DetectorT = TypeVar("_DetectorT", bound=Detector[Any, Any])
 _StateT = TypeVar("_StateT")
 
 
@@ -44,106 +45,128 @@ class DetectorSet:
     ) -> None:
         self._tuning = tuning
         self._news: News = []
-        self._detectors = {make.__name__: make(tuning, self._news) for make in DETECTORS}
+        self._detectors = [make(getattr(tuning, make.kind), self._news) for make in DETECTORS]
+        self._detectors += [UserRule(rule, self._news) for rule in tuning.rules]
+        self._by_type = {type(detector): detector for detector in self._detectors}
+        self._enabled = {each.key for each in self._detectors if each.settings.enabled}
+        self._replayable = {each.key for each in self._detectors if each.replayable}
         self._damper, self._objective = Damper(), Objective()
         self.needs_replay = False
         """Some state was not among the saved parts, and the stored records can rebuild it."""
-        state = BookState(attempt=max((alert.attempt for alert in alerts), default=1))
-        self._book = Incidents(alerts, state)
+        state = IncidentState(attempt=max((alert.attempt for alert in alerts), default=1))
+        self._incidents = Incidents(alerts, state)
         if saved is not None:
             self._restore(saved)
-        self._off = {kind for kind in Kind if kind in Tuning.model_fields and self._is_off(kind)}
-        self._book.resolve(self._off, "This kind of alert was switched off.")
+        for alert in list(self._incidents.firing.values()):
+            is_ours = alert.kind is Kind.RULE or alert.kind in Tuning.model_fields
+            if is_ours and (alert.kind, alert.subject) not in self._enabled:
+                self._incidents.close(alert, "This kind of alert was switched off.")
 
     @property
     def alerts(self) -> Sequence[Alert]:
         """Oldest first."""
-        return self._book.alerts
+        return self._incidents.alerts
 
     def observe(self, signals: Sequence[Signal], run: RunState) -> None:
         """`run` is as of the last signal."""
-        if self._scan(signals, run):
-            return
-        for flows, group in groupby(signals, lambda signal: isinstance(signal, Record | Tick)):
-            if flows:
-                self._scan(list(group), run)
+        for is_batch, group in groupby(signals, lambda signal: isinstance(signal, Rows | Ticks)):
+            if is_batch:
+                self._read(list(group), run)
             else:
                 for signal in group:
                     self._notice(signal, run)
 
     def moved(self, silence: float, run: RunState) -> None:
         """Live only: a step or a bar moved after that many seconds."""
-        for detector in self._detectors.values():
+        for detector in self._detectors:
             detector.moved(silence, run)
         self._enter_news(run)
 
     def watch(self, live: Live, run: RunState) -> None:
         """Live only: after every chunk, and when `patience` has run out."""
-        self._note_steps(run)
-        for detector in self._detectors.values():
+        self._incidents.state.concluded = False
+        for detector in self._detectors:
             detector.watch(live, run)
+        self._note_steps(run, patient=True)
         self._enter_news(run)
+        self._incidents.refresh_advice(run)
 
     def patience(self, live: Live, run: RunState) -> float | None:
         """Seconds until `watch` could say anything new unprompted."""
-        waits = (detector.patience(live, run) for detector in self._detectors.values())
+        waits = (detector.patience(live, run) for detector in self._detectors)
         return min((max(wait, 0.0) for wait in waits if wait is not None), default=None)
 
     def conclude(self, run: RunState) -> None:
-        """Nothing more will come: a scan's end, a day-old log, a dead job."""
+        """Nothing more will come: a scan has ended, the log is a day old, or the job is dead."""
+        self._incidents.state.concluded = True
         self._note_steps(run)
-        for finding in self._damper.release(everything=True):
-            self._book.enter(finding, run)
-        for detector in self._detectors.values():
+        self._release(run, everything=True)
+        for detector in self._detectors:
             detector.settle(run)
             detector.conclude(run)
         self._enter_news(run)
         if run.attempt.finished or run.attempt.failure:
-            self._book.resolve(_ABOUT_PACE, "The run has ended.")
-        self._book.refresh_advice(run)
+            self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The run has ended.")
+        self._incidents.refresh_advice(run)
 
     def replay(
-        self, batches: Iterable[Sequence[Signal]], run: RunState, *, concluded: bool = False
+        self,
+        batches: Iterable[Sequence[Signal]],
+        run: RunState,
+        *,
+        concluded: bool = False,
     ) -> None:
-        """Judge the run's stored values again from the start, telling nothing twice."""
+        """Judges the run's stored values again from the start, and tells nothing twice."""
         fresh = DetectorSet(self._tuning)
-        fresh._detectors = {name: d for name, d in fresh._detectors.items() if d.judges_values}
+        fresh._detectors = [each for each in fresh._detectors if each.replayable]
         for batch in batches:
             fresh.observe(batch, run)
         if concluded:
             fresh.conclude(run)
         elif run.attempt.finished:
             fresh.observe([Finished()], run)
-        fresh._note_steps(run)
+        fresh._note_steps(run, patient=True)
         self.needs_replay = False
-        for name, detector in fresh._detectors.items():
-            self._detectors[name].state = detector.state
+        replayable = (each for each in self._detectors if each.replayable)
+        for detector, replayed in zip(replayable, fresh._detectors, strict=True):
+            detector.state = replayed.state
         self._damper, self._objective = fresh._damper, fresh._objective
-        self._book.state.attempt = max(self._book.state.attempt, fresh._book.state.attempt)
-        reconcile(self._book, fresh._book, _JUDGED_BY_VALUE)
-        self._note_steps(run)
-        self._book.refresh_advice(run)
+        state = self._incidents.state
+        state.attempt = max(state.attempt, fresh._incidents.state.attempt)
+        reconcile(self._incidents, fresh._incidents, self._replayable)
+        self._note_steps(run, patient=True)
+        self._incidents.refresh_advice(run)
+
+    def enter(self, finding: Finding, run: RunState) -> None:
+        """Raises an alert that comes from no detector."""
+        self._incidents.enter(finding, run)
+
+    def annotate(self, alert: Alert, sentence: str, run: RunState, *, alone: bool = False) -> None:
+        """Puts the sentence ahead of a firing alert's advice, or with `alone` in its place."""
+        self._incidents.annotate(alert, sentence, run, alone=alone)
 
     def take_changes(self) -> list[AlertChange]:
-        return self._book.take_changes()
+        return self._incidents.take_changes()
 
     def last_good_checkpoint(self, run: RunState) -> Checkpoint | None:
-        return self._book.last_good_checkpoint(run)
+        return self._incidents.state.lineage.last_good(run, self._incidents.harms())
+
+    def spoiled_checkpoints(self, run: RunState) -> set[str]:
+        """The names of those that are complete, but that training should not resume from."""
+        return self._incidents.state.lineage.spoiled(run, self._incidents.harms())
 
     def silent_skips(self) -> int | None:
         """Skipped steps that no line reported; None unless the schedule shows them."""
         return self._detector(FrozenRate).state.lag.silent_skips
 
     def stalled_seconds(self) -> float:
-        """By the log's own clock."""
+        """They are counted by the log's own clock."""
         return self._detector(Stall).state.stalled_seconds
 
     def dump(self) -> Parts:
-        shared = (self._book.state, self._damper, self._objective)
-        return {type(state).__name__: pack(_SHARED_VERSION, state) for state in shared} | {
-            name: pack(detector.version, detector.state)
-            for name, detector in self._detectors.items()
-        }
+        shared = (self._incidents.state, self._damper, self._objective)
+        parts = {type(state).__name__: pack(_SHARED_VERSION, state) for state in shared}
+        return parts | {each.name: pack(each.version, each.state) for each in self._detectors}
 
     def _restore(self, saved: Parts) -> None:
         def shared(blank: _StateT) -> _StateT:
@@ -151,100 +174,108 @@ class DetectorSet:
             self.needs_replay |= state is None
             return blank if state is None else state
 
-        self._book.state = shared(self._book.state)
+        self._incidents.state = shared(self._incidents.state)
         self._damper, self._objective = shared(self._damper), shared(self._objective)
-        for name, detector in self._detectors.items():
-            state = unpack(saved, name, detector.version, detector.blank)
+        for detector in self._detectors:
+            state = unpack(saved, detector.name, detector.version, detector.state_type)
             if state is None:
-                self.needs_replay |= detector.judges_values
+                self.needs_replay |= detector.replayable
             else:
                 detector.state = state
 
-    def _is_off(self, kind: Kind) -> bool:
-        return not getattr(self._tuning, kind).enabled
-
     def _detector(self, wanted: type[_DetectorT]) -> _DetectorT:
-        detector = self._detectors[wanted.__name__]
+        detector = self._by_type[wanted]
         assert isinstance(detector, wanted)
         return detector
 
-    def _scan(self, signals: Sequence[Signal], run: RunState) -> bool:
-        """False, with nothing done, unless they are all Records and Ticks."""
-        records = [signal for signal in signals if type(signal) is Record]
-        ticks = [signal for signal in signals if type(signal) is Tick]
-        if len(records) + len(ticks) < len(signals):
-            return False
-        if (index := self._objective.shows_at(signals)) is not None:
-            self._scan(signals[:index], run)
-            self._objective.moving_target = True
-            return self._scan(signals[index:], run)
-        losses = [r for r in records if (loss := r.metrics.get(LOSS)) and -inf < loss < inf]
-        evaluations = [record for record in records if EVAL_LOSS in record.metrics]
-        stretch = Stretch(
-            signals, records, ticks, losses, evaluations, self._objective.moving_target
-        )
-        for detector in self._detectors.values():
-            detector.scan(stretch, run)
-        if self._news or self._damper.holding or self._book.awaits_progress():
-            self._enter_in_order(signals, run)
-        else:
-            self._damper.readings += len(records)
-        return True
+    def _read(self, span: list[Signal], run: RunState) -> None:
+        """Gives the detectors batches of rows and ticks, and enters their news in order."""
+        batches = [rows for rows in span if type(rows) is Rows and rows.steps]
+        first = last = self._damper.readings
+        for rows in batches:
+            self._objective.see(rows.metrics, len(rows.steps))
+            readings = Readings(rows, last, moving_target=self._objective.moving_target)
+            last += len(rows.steps)
+            for detector in self._detectors:
+                if detector.wants(rows.metrics):
+                    detector.read(readings, run)
+        for ticks in span:
+            if type(ticks) is Ticks and ticks.step:
+                for detector in self._detectors:
+                    detector.time(ticks, run)
+        if self._news:
+            placed = [(_place(shown, first, batches), news) for shown, news in self._news]
+            self._news.clear()
+            for (position, after), news in sorted(placed, key=lambda pair: pair[0]):
+                self._damper.readings = position if after else position - 1
+                self._release(run)
+                self._damper.readings = position
+                self._enter(news, run)
+        self._damper.readings = last
+        self._release(run)
 
     def _notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, Began | Failed):
+            self._note_steps(run)
         if isinstance(signal, Began):
-            for detector in self._detectors.values():
+            for detector in self._detectors:
                 detector.restart(signal, run)
             self._enter_news(run)
-            self._book.state.attempt = signal.attempt
+            self._incidents.state.attempt = signal.attempt
             self._damper, self._objective = Damper(), Objective()
             return
         if isinstance(signal, CheckpointChanged):
-            self._book.state.lineage.note_checkpoint(signal.checkpoint, run)
-            self._book.refresh_advice(run)
+            self._incidents.state.lineage.note_checkpoint(signal.checkpoint, run)
+            self._incidents.refresh_advice(run)
         elif isinstance(signal, Skip):
             self._damper.readings += 1
-            self._book.note_progress()
-        for detector in self._detectors.values():
+            self._incidents.note_progress()
+        for detector in self._detectors:
             detector.notice(signal, run)
             if isinstance(signal, Finished):
                 detector.settle(run)
         self._enter_news(run)
         if isinstance(signal, Finished):
-            self._book.resolve(_ABOUT_PACE, "The run has finished.")
+            self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The run has finished.")
 
-    def _note_steps(self, run: RunState) -> None:
-        # Some logs give steps with no clock and no metric, and so no signal.
-        if run.attempt.trained and run.attempt.number == self._book.state.attempt:
-            self._book.note_progress()
+    def _note_steps(self, run: RunState, *, patient: bool = False) -> None:
+        """A step with no loss shows progress too, though a loss that is due shows it better."""
+        number = self._incidents.state.attempt
+        trained = number <= len(run.attempts) and run.attempts[number - 1].trained
+        if trained and not (patient and self._detector(ResumeRegression).is_undecided(run)):
+            self._incidents.note_progress()
 
-    def _enter_in_order(self, signals: Sequence[Signal], run: RunState) -> None:
-        shown: defaultdict[int, list[Finding | Passed]] = defaultdict(list)
-        for signal, news in self._news:
-            shown[id(signal)].append(news)
-        self._news.clear()
-        awaited, holding = self._book.awaits_progress(), self._damper.holding
-        for signal in signals:
-            self._damper.readings += type(signal) is Record
-            if awaited and (not isinstance(signal, Record) or LOSS in signal.metrics):
-                self._book.note_progress()
-                awaited = False
-            for news in shown.get(id(signal), ()):
-                self._enter(news, run)
-                holding = self._damper.holding
-            for finding in self._damper.release() if holding else ():
-                self._book.enter(finding, run)
+    def _release(self, run: RunState, *, everything: bool = False) -> None:
+        for finding in self._damper.release(everything=everything):
+            self._incidents.enter(finding, run)
 
     def _enter_news(self, run: RunState) -> None:
+        # A death may complete a loop, which must be known before the crash is sent.
+        if any(isinstance(news, Finding) and news.kind is Kind.CRASH for _, news in self._news):
+            later, self._news[:] = self._news[:], []
+            self._detector(RestartLoop).count_deaths(self._incidents.state.attempt, run)
+            self._news += later
         for _, news in self._news:
             self._enter(news, run)
         self._news.clear()
 
-    def _enter(self, news: Finding | Passed, run: RunState) -> None:
-        if news.kind in self._off:
+    def _enter(self, news: Finding | Passed | UnderWay, run: RunState) -> None:
+        if isinstance(news, UnderWay):
+            self._incidents.note_progress(regressed=news.regressed)
             return
-        admitted = self._damper.admit(news) if news.kind in _JUDGED_BY_VALUE else news
+        key = news.kind, news.subject
+        if key not in self._enabled:
+            return
+        admitted = self._damper.admit(news) if key in self._replayable else news
         if admitted is not None:
-            self._book.enter(admitted, run)
+            self._incidents.enter(admitted, run)
         if news.kind is Kind.CRASH and isinstance(news, Finding):
-            self._book.resolve(_ABOUT_PACE, "The job has crashed.")
+            self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The job has ended.")
+
+
+def _place(shown: Shown, first: int, batches: list[Rows]) -> tuple[int, int]:
+    """The position of the reading that showed it, or of the last one before the tick that did."""
+    if isinstance(shown, Gap):
+        earlier = sum((step or 0) < shown.step for rows in batches for step in rows.steps)
+        return first + earlier, shown.step + 1
+    return (first, 1) if shown is None else (shown.position, 0)

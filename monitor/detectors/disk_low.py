@@ -5,8 +5,9 @@ Resembles the moment when a new checkpoint and the one that it replaces both exi
 """
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.base import Detector, Finding
+from monitor.detectors.base import Detector, Finding, Switch
 from monitor.detectors.wording import size
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Phase
@@ -18,13 +19,18 @@ _CLEAR_MARGIN = 1.2
 _RECENT_SAVES = 3
 
 
+class DiskSettings(Switch):
+    checkpoints: float = Field(default=1.1, gt=0, description="Free space needed, in checkpoints.")
+
+
 class DiskState(Struct, omit_defaults=True):
     told: bool = False
 
 
-class DiskLow(Detector[DiskState]):
+class DiskLow(Detector[DiskSettings, DiskState]):
     kind = Kind.DISK_LOW
-    blank = DiskState
+    settings_type = DiskSettings
+    state_type = DiskState
 
     def restart(self, began: Began, run: RunState) -> None:
         """The disk is as full as it was."""
@@ -40,7 +46,7 @@ class DiskLow(Detector[DiskState]):
         whole = [c for c in run.checkpoints.values() if c.status is CheckpointStatus.WHOLE]
         recent = sorted(whole, key=lambda checkpoint: checkpoint.modified or 0)[-_RECENT_SAVES:]
         expected = max((checkpoint.size_bytes or 0 for checkpoint in recent), default=0)
-        needed, free = expected * self.tuning.disk_low.checkpoints, size(live.free_bytes)
+        needed, free = expected * self.settings.checkpoints, size(live.free_bytes)
         if self.state.told:
             if live.free_bytes >= _CLEAR_MARGIN * needed:
                 self.state.told = False

@@ -4,16 +4,17 @@ Misses a loss that merely stops falling, and all but an explosion in one that ne
 Resembles a change to harder data, and a spike that takes hundreds of steps to heal.
 """
 
-from math import sqrt
+from math import inf, sqrt
 
 from msgspec import Struct, field
+from pydantic import Field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
-from monitor.detectors.loss_level import LossLevel, is_restart
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
+from monitor.detectors.columns import Readings, Row, Series
+from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Record
 from monitor.model.values import LOSS
 
 _MIN_READINGS = 8
@@ -40,10 +41,21 @@ _FAR = 2
 _MOMENTUM_STEPS = 10
 # The alert is reworded each time that the rise has grown by this factor.
 _WORSE = 1.1
+# Two readings that end the log this many telling rises up are enough, and so is one explosion.
+_STARK = 5
 _ADVICE = (
-    "The learning rate is probably too high for this batch size. Stop the job, lower the rate or "
-    "enlarge the batch, and resume with another data seed."
+    "The learning rate is probably too high for this batch size. Lower it or enlarge the batch, "
+    "and go back to a checkpoint with another data seed."
 )
+
+
+class DivergenceSettings(RiseSettings):
+    noise: float = Field(
+        default=3, ge=0, description="The rise that counts, in units of the loss's noise."
+    )
+    steps: int = Field(
+        default=200, ge=1, description="How long the loss must stay up; less early in a run."
+    )
 
 
 class _Climb(Struct):
@@ -58,7 +70,7 @@ class _Climb(Struct):
     """The loss that the alert's text gives."""
     sound_until: int | None = None
 
-    def extend(self, level: float, readings: int, newest: Record) -> None:
+    def extend(self, level: float, readings: int, newest: Row) -> None:
         self.readings += readings
         self.levels = [*self.levels, level][-_MAX_LEVELS:]
         self.line, self.at, self.last_step = quote(newest), newest.at, newest.step
@@ -86,23 +98,44 @@ class DivergenceState(Struct, omit_defaults=True):
     """The newest readings, if all of them are far up."""
 
 
-class Divergence(Detector[DivergenceState]):
+class Divergence(Detector[DivergenceSettings, DivergenceState]):
     kind = Kind.DIVERGENCE
-    judges_values = True
-    blank = DivergenceState
+    settings_type = DivergenceSettings
+    state_type = DivergenceState
+    metrics = frozenset({LOSS})
+    replayable = True
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        state = self.state
-        loss, block = state.loss, state.loss.block
-        for record in stretch.losses:
-            value = record.metrics[LOSS]
-            if value <= state.calm_below or state.best is None:
-                state.calm_step, state.onset, state.far = record.step, None, None
-            else:
-                self._note_raised(value, record)
-            block.append(value)
-            if len(block) >= loss.block_size:
-                self._judge_block(record, stretch.moving_target)
+    def read(self, readings: Readings, run: RunState) -> None:
+        series, loss, start = readings.measured(), self.state.loss, 0
+        while start < len(series.values):
+            part = series.values[start : start + max(loss.block_size - len(loss.block), 1)]
+            self._follow(series, start, start + len(part))
+            start += len(part)
+            loss.block += part
+            if len(loss.block) >= loss.block_size:
+                self._judge_block(series.row(start - 1), readings.moving_target)
+
+    def _follow(self, series: Series, start: int, stop: int) -> None:
+        """Only the readings after the last calm one can be the beginning of a climb."""
+        state, raised = self.state, stop
+        while raised > start and state.best is not None:
+            if series.values[raised - 1] <= state.calm_below:
+                break
+            raised -= 1
+        if raised > start:
+            state.calm_step, state.onset, state.far = series.step(raised - 1), None, None
+        if raised < stop and state.onset is None:
+            state.onset = series.step(raised)
+        if state.climb and state.climb.told:
+            state.far = None
+            return
+        far = stop
+        while far > raised and series.values[far - 1] >= state.far_above:
+            far -= 1
+        state.far = None if far > raised else state.far
+        for index in range(far, stop):
+            state.far = state.far or _Climb(series.step(index))
+            state.far.extend(series.values[index], 1, series.row(index))
 
     def settle(self, run: RunState) -> None:
         state = self.state
@@ -110,33 +143,32 @@ class Divergence(Detector[DivergenceState]):
             return
         for climb in (state.climb, state.far):
             routine = (state.best or 0) + _FAR * state.passing_rise
-            # A finished run has no time left in which to heal.
-            is_too_late = run.attempt.finished and climb is state.far
-            blocks = _FEW_BLOCKS - 1 if is_too_late else _FEW_BLOCKS
-            if climb and climb.levels[-1] > routine and self._is_staying_up(climb, blocks):
+            if not climb or climb.levels[-1] <= routine:
+                continue
+            blocks = self._blocks_at_the_end(climb, run) if climb is state.far else _FEW_BLOCKS
+            if self._is_staying_up(climb, blocks):
                 state.climb = climb
                 self._tell(climb, None)
                 return
 
-    def _note_raised(self, value: float, record: Record) -> None:
-        state = self.state
-        if state.onset is None:
-            state.onset = record.step
-        if value < state.far_above or (state.climb and state.climb.told):
-            state.far = None
-        else:
-            state.far = state.far or _Climb(record.step)
-            state.far.extend(value, 1, record)
+    def _blocks_at_the_end(self, far: _Climb, run: RunState) -> int:
+        """How many far readings make a divergence, when no more will come."""
+        state, best = self.state, self.state.best or 0
+        rises = (far.levels[-1] - best) / ((state.far_above - best) / _FAR or inf)
+        if rises >= _EXPLOSION and state.loss.readings > far.readings + 1:
+            return 1
+        # A finished run has no time left in which to heal.
+        return _FEW_BLOCKS - 1 if rises >= _STARK or run.attempt.finished else _FEW_BLOCKS
 
-    def _judge_block(self, record: Record, moving_target: bool) -> None:
+    def _judge_block(self, row: Row, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
         count, moves = len(loss.block), (loss.ups, loss.downs)
         known = loss.readings >= 2 * _MIN_READINGS
-        loss.close_block(record)
+        loss.close_block(row)
         if known and loss.medians[-1] >= state.far_above:
             # A loss that has diverged may swing wildly, which must not pass for its noise.
             loss.ups, loss.downs = moves
-        if not state.climb and is_restart(record, state.best_rate, state.best_peak_rate):
+        if not state.climb and is_restart(row, state.best_rate, state.best_peak_rate):
             state.settling = _SETTLING_BLOCKS
         if state.settling and loss.medians[-1] > self._restart_ceiling():
             state.settling = 0
@@ -147,47 +179,47 @@ class Divergence(Detector[DivergenceState]):
             state.best_block = count
             state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
             state.settling = max(state.settling - 1, 0)
-        telling = loss.telling_rise(state.best, self.tuning.divergence)
+        telling = loss.telling_rise(state.best, self.settings)
         if moving_target or loss.signed:
             telling = max(_EXPLOSION * telling, loss.start - state.best)
         state.calm_below = state.best + _CALM * telling
         state.far_above = state.best + _FAR * telling
         rise = loss.medians[-1] - state.best - loss.noise / sqrt(state.best_block)
         if rise >= telling:
-            self._extend_climb(record, count, exploded=rise >= _EXPLOSION * telling)
+            self._extend_climb(row, count, exploded=rise >= _EXPLOSION * telling)
         elif state.climb and not state.climb.told:
             state.passing_rise = max(state.passing_rise, max(state.climb.levels) - state.best)
             state.climb = None
         elif state.climb and loss.level - state.best < telling / 2:
             state.climb = None
-            self.clear(f"Loss is back at {number(loss.level)}{at_step(record.step)}.", record)
+            self.clear(f"Loss is back at {number(loss.level)}{at_step(row.step)}.", row)
         if not (state.climb or state.settling) and loss.rate >= _NEAR_PEAK * loss.peak_rate:
             state.level_at_peak_rate = loss.level
 
     def _restart_ceiling(self) -> float:
         state, best = self.state, self.state.best or 0
-        telling = state.loss.telling_rise(best, self.tuning.divergence)
+        telling = state.loss.telling_rise(best, self.settings)
         return max(best + _RESTART_LIFT * telling, state.level_at_peak_rate + telling)
 
-    def _extend_climb(self, record: Record, count: int, *, exploded: bool) -> None:
-        climb = self.state.climb = self.state.climb or _Climb(record.step)
+    def _extend_climb(self, row: Row, count: int, *, exploded: bool) -> None:
+        climb = self.state.climb = self.state.climb or _Climb(row.step)
         loss, best = self.state.loss, self.state.best or 0
         if climb.told:
             told = climb.told_level
             if told is not None and loss.medians[-1] - best > _WORSE * (told - best):
-                climb.extend(loss.medians[-1], count, record)
-                self._report(climb, record)
+                climb.extend(loss.medians[-1], count, row)
+                self._report(climb, row)
             return
-        climb.extend(loss.medians[-1], count, record)
+        climb.extend(loss.medians[-1], count, row)
         # A closer look, or a long run with sparse lines would wait hours for its next block.
         loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
         if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
-            self._tell(climb, record)
+            self._tell(climb, row)
 
     def _has_lasted(self, climb: _Climb) -> bool:
         if climb.step is None or climb.last_step is None:
             return climb.readings >= 2 * _MIN_READINGS
-        needed = min(self.tuning.divergence.steps, max(_MIN_STEPS, _SHARE_OF_RUN * climb.step))
+        needed = min(self.settings.steps, max(_MIN_STEPS, _SHARE_OF_RUN * climb.step))
         return climb.readings >= _MIN_READINGS and climb.last_step - climb.step >= needed
 
     def _is_staying_up(self, climb: _Climb, blocks: int = _FEW_BLOCKS) -> bool:
@@ -195,7 +227,7 @@ class Divergence(Detector[DivergenceState]):
         midway = levels[(len(levels) - 1) // 2]
         return len(levels) >= blocks and levels[-1] - best >= (1 - _HEALING) * (midway - best)
 
-    def _tell(self, climb: _Climb, shown_by: Record | None) -> None:
+    def _tell(self, climb: _Climb, shown_by: Row | None) -> None:
         state = self.state
         climb.told = True
         climb.step = climb.step if state.onset is None else state.onset
@@ -205,7 +237,7 @@ class Divergence(Detector[DivergenceState]):
             climb.sound_until -= _MOMENTUM_STEPS
         self._report(climb, shown_by)
 
-    def _report(self, climb: _Climb, shown_by: Record | None) -> None:
+    def _report(self, climb: _Climb, shown_by: Row | None) -> None:
         state, climb.told_level = self.state, climb.levels[-1]
         best = number(state.best or 0)
         finding = Finding(
@@ -216,11 +248,13 @@ class Divergence(Detector[DivergenceState]):
                 f"{at_step(climb.step, 'since')}, and is not coming back."
             ),
             advice=_ADVICE,
+            move="stop",
             evidence=evidence(f"loss about {best}{at_step(state.calm_step, 'until')}", climb.line),
             step=climb.step,
             at=climb.at,
             harms_weights=True,
             sound_until=climb.sound_until,
             follows=(*LOSS_TROUBLE, Kind.EVAL_REGRESSION),
+            symptom_of=(Kind.NAN, Kind.REWARD_COLLAPSE, Kind.RESUME_REGRESSION),
         )
         self.report(finding, shown_by)

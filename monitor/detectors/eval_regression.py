@@ -7,12 +7,13 @@ while its loss grows, and a learning-rate restart.
 from math import inf, sqrt
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, Finding, Switch
+from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Record
 from monitor.model.values import EVAL_LOSS
 
 _NOISE_EVALUATIONS = 100
@@ -27,6 +28,18 @@ _ADVICE = (
     "If the training loss still falls, the model is overfitting. Check the task's own metric, "
     "then stop early, or add data or regularisation."
 )
+
+
+class EvalSettings(Switch):
+    rise: float = Field(
+        default=0.07, gt=0, description="The rise that counts, as a share of the best."
+    )
+    noise: float = Field(
+        default=6, ge=0, description="The same in units of the evaluations' noise."
+    )
+    evaluations: int = Field(
+        default=3, ge=2, description="Evaluations in a row that must be worse."
+    )
 
 
 class EvalState(Struct, omit_defaults=True):
@@ -47,39 +60,40 @@ class EvalState(Struct, omit_defaults=True):
     told: bool = False
 
 
-class EvalRegression(Detector[EvalState]):
+class EvalRegression(Detector[EvalSettings, EvalState]):
     kind = Kind.EVAL_REGRESSION
-    judges_values = True
-    blank = EvalState
+    settings_type = EvalSettings
+    state_type = EvalState
+    metrics = frozenset({EVAL_LOSS})
+    replayable = True
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        for record in () if stretch.moving_target else stretch.evaluations:
-            value = record.metrics[EVAL_LOSS]
-            if value and -inf < value < inf:
-                self._judge(value, record)
+    def read(self, readings: Readings, run: RunState) -> None:
+        series = readings.measured(EVAL_LOSS)
+        for index, value in enumerate(() if readings.moving_target else series.values):
+            self._judge(value, series.row(index))
 
-    def _judge(self, value: float, record: Record) -> None:
-        state, tuning = self.state, self.tuning.eval_regression
-        state.values = [*state.values, value][-max(3, tuning.evaluations) :]
+    def _judge(self, value: float, row: Row) -> None:
+        state, settings = self.state, self.settings
+        state.values = [*state.values, value][-max(3, settings.evaluations) :]
         if state.best is None or value < state.best:
-            state.best, state.best_step, state.best_line = value, record.step, quote(record)
-        rise, limit = value - state.best, tuning.rise * abs(state.best)
+            state.best, state.best_step, state.best_line = value, row.step, quote(row)
+        rise, limit = value - state.best, settings.rise * abs(state.best)
         self._learn_noise(limit)
         if rise <= limit / 5:
-            state.sound_until, state.worse = record.step, 0
+            state.sound_until, state.worse = row.step, 0
         else:
             state.worse += 1
             if state.worse == 1:
-                state.onset, state.onset_value = record.step, value
+                state.onset, state.onset_value = row.step, value
         if state.told:
             if rise < limit / 2:
                 state.told = False
-                self.clear(f"Evaluation loss is back at {number(value)}.", record)
+                self.clear(f"Evaluation loss is back at {number(value)}.", row)
             elif value == max(state.values):
-                self._tell(value, state.best, record)
+                self._tell(value, state.best, row)
         elif self._has_regressed(state.best, limit):
             state.told = True
-            self._tell(value, state.best, record)
+            self._tell(value, state.best, row)
 
     def _learn_noise(self, limit: float) -> None:
         state = self.state
@@ -94,17 +108,17 @@ class EvalRegression(Detector[EvalState]):
         state.noise += (sigma - state.noise) / min(state.count, _NOISE_EVALUATIONS)
 
     def _has_regressed(self, best: float, limit: float) -> bool:
-        state, tuning = self.state, self.tuning.eval_regression
-        rises = [value - best for value in state.values[-min(state.worse, tuning.evaluations) :]]
+        state, settings = self.state, self.settings
+        rises = [value - best for value in state.values[-min(state.worse, settings.evaluations) :]]
         steep = rises[-1] >= _STEEP * limit and rises == sorted(rises)
-        if state.worse < max(2, tuning.evaluations - steep):
+        if state.worse < max(2, settings.evaluations - steep):
             return False
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
         return rises[-1] >= limit and not healing and self._is_beyond_noise(_mean(rises), limit)
 
     def _is_beyond_noise(self, rise: float, limit: float) -> bool:
         state = self.state
-        needed = self.tuning.eval_regression.noise * state.noise
+        needed = self.settings.noise * state.noise
         if rise >= needed:
             return True
         # The best mean owes less to luck than the best value, once the noise is well known.
@@ -112,7 +126,7 @@ class EvalRegression(Detector[EvalState]):
             return False
         return _mean(state.values) - state.best_mean >= needed / sqrt(len(state.values))
 
-    def _tell(self, value: float, best: float, record: Record) -> None:
+    def _tell(self, value: float, best: float, row: Row) -> None:
         state = self.state
         finding = Finding(
             kind=self.kind,
@@ -120,17 +134,18 @@ class EvalRegression(Detector[EvalState]):
             summary=(
                 f"Evaluation loss has risen {(value - best) / abs(best):.0%} over {state.worse} "
                 f"evaluations, from {number(best)}{at_step(state.best_step)} to "
-                f"{number(value)}{at_step(record.step)}."
+                f"{number(value)}{at_step(row.step)}."
             ),
             advice=_ADVICE,
-            evidence=evidence(state.best_line, quote(record)),
+            evidence=evidence(state.best_line, quote(row)),
             step=state.onset,
-            at=record.at,
+            at=row.at,
             harms_weights=True,
             sound_until=state.sound_until,
             follows=LOSS_TROUBLE,
+            symptom_of=(*RUINED, Kind.RESUME_REGRESSION),
         )
-        self.report(finding, record)
+        self.report(finding, row)
 
 
 def _mean(values: list[float]) -> float:

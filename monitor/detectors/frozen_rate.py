@@ -4,17 +4,20 @@ Misses it under a constant schedule. Resembles a schedule that ends its warm-up 
 floor, so those count only if the config, or the gradient norm, says that they should not.
 """
 
-from math import inf
+from math import inf, isfinite
+from operator import eq
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
+from monitor.detectors.columns import Readings, Row
 from monitor.detectors.loss_scale import ADVICE
+from monitor.detectors.scale_history import ScaleSettings
 from monitor.detectors.schedule_lag import Schedule, ScheduleLag, known_schedule
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Fidelity, Record, Signal, Skip
+from monitor.model.signals import Fidelity, Signal, Skip
 from monitor.model.values import GRAD_NORM, LEARNING_RATE, LOSS_SCALE
 
 # A rate that moved at this many readings on end is not held still by rounding or by the epoch.
@@ -22,6 +25,9 @@ _MOVES = 4
 _REPEATS = 3
 # No usual schedule has its floor above this share of its peak.
 _FLOOR_SHARE = 0.35
+# Of this many uneventful rows, only the last few need a look.
+_STRETCH = 256
+_LAST_ROWS = _MOVES + 1
 
 
 class _Freeze(Struct):
@@ -48,66 +54,90 @@ class FrozenState(Struct, omit_defaults=True):
     lag: ScheduleLag = field(default_factory=ScheduleLag)
 
 
-class FrozenRate(Detector[FrozenState]):
+class FrozenRate(Detector[ScaleSettings, FrozenState]):
     kind = Kind.LOSS_SCALE_COLLAPSE
-    judges_values = True
-    blank = FrozenState
+    settings_type = ScaleSettings
+    state_type = FrozenState
+    metrics = frozenset({LEARNING_RATE, GRAD_NORM, LOSS_SCALE})
+    replayable = True
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Skip):
             self.state.reported += signal.count
             self.state.scale_shown |= signal.scale_after is not None
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        state = self.state
+    def read(self, readings: Readings, run: RunState) -> None:
         if run.config.precision in ("bf16", "fp32"):
             return
-        schedule = known_schedule(run)
-        for record in stretch.records:
-            if state.scale_shown and not schedule and not state.freeze:
+        state, schedule, count = self.state, known_schedule(run), len(readings.steps)
+        state.scale_shown |= LOSS_SCALE in readings.metrics
+        for start in range(0, count, _STRETCH):
+            if state.scale_shown and not (schedule or state.freeze):
                 return
-            metrics = record.metrics
-            if LOSS_SCALE in metrics:
-                state.scale_shown = True
-            if (gradient := metrics.get(GRAD_NORM)) is not None:
-                # On a skipped step it is not finite, or under DeepSpeed the same as before.
-                state.gradient_dead = not gradient < inf or gradient == state.gradient
-                state.gradient = gradient if gradient < inf else None
-            rate = metrics.get(LEARNING_RATE)
-            if rate is None or not 0 <= rate < inf:
-                continue
-            if schedule and record.step is not None:
-                state.lag.measure(schedule, record.step, rate, state.reported)
-            if rate != state.rate:
-                self._moved_on(rate, record)
-            elif not state.scale_shown:
-                self._stood_still(rate, record, schedule)
+            rows = range(start, min(start + _STRETCH, count))
+            if len(rows) > _LAST_ROWS and self._passes_over(readings, start, rows.stop):
+                rows = rows[-_LAST_ROWS:]
+            for index in rows:
+                self._read_row(readings.row(index), schedule)
 
-    def _moved_on(self, rate: float, record: Record) -> None:
+    def _passes_over(self, readings: Readings, start: int, stop: int) -> bool:
+        """Takes in all but the last of these rows at once, if none of them can change a verdict."""
+        state, freeze = self.state, self.state.freeze
+        rates = readings.metrics.get(LEARNING_RATE, ())[start:stop]
+        if not rates:
+            return True
+        if freeze is None:
+            keeps_moving = not any(map(eq, rates, [state.rate, *rates])) and isfinite(sum(rates))
+            if passes := keeps_moving and state.moves >= _MOVES:
+                state.peak = max(state.peak, *rates[:-_LAST_ROWS])
+            return passes
+        gradients = readings.metrics.get(GRAD_NORM, ())[start:stop]
+        is_judged = freeze.repeats >= max(self.settings.skipped_steps, _REPEATS)
+        is_alive = freeze.dead_gradients < freeze.repeats - 1 and isfinite(sum(gradients))
+        if passes := is_judged and is_alive and rates.count(state.rate) == len(rates):
+            freeze.repeats += len(rates) - _LAST_ROWS
+        return passes
+
+    def _read_row(self, row: Row, schedule: Schedule | None) -> None:
+        state, rate = self.state, row.get(LEARNING_RATE)
+        if (gradient := row.get(GRAD_NORM)) is not None:
+            # On a skipped step it is not finite, or under DeepSpeed the same as before.
+            state.gradient_dead = not gradient < inf or gradient == state.gradient
+            state.gradient = gradient if gradient < inf else None
+        if rate is None or not 0 <= rate < inf:
+            return
+        if schedule and row.step is not None:
+            state.lag.measure(schedule, row.step, rate, state.reported)
+        if rate != state.rate:
+            self._moved_on(rate, row)
+        elif not state.scale_shown:
+            self._stood_still(rate, row, schedule)
+
+    def _moved_on(self, rate: float, row: Row) -> None:
         state = self.state
         moves, falls = state.moves + 1, state.falls + 1
         if freeze := state.freeze:
             if freeze.told:
-                self.clear(f"The learning rate is moving again{at_step(record.step)}.", record)
+                self.clear(f"The learning rate is moving again{at_step(row.step)}.", row)
             # A freeze that dead gradients explain does not make the schedule a stepped one.
             state.freeze, moves = None, moves if freeze.dead_gradients else 0
         state.falls = (falls if falls < moves else moves) if rate < (state.rate or 0) else 0
-        state.moves, state.rate, state.step = moves, rate, record.step
+        state.moves, state.rate, state.step = moves, rate, row.step
         if rate > state.peak:
             state.peak = rate
 
-    def _stood_still(self, rate: float, record: Record, schedule: Schedule | None) -> None:
+    def _stood_still(self, rate: float, row: Row, schedule: Schedule | None) -> None:
         state = self.state
-        freeze = state.freeze = state.freeze or _Freeze(state.step, quote(record))
+        freeze = state.freeze = state.freeze or _Freeze(state.step, quote(row))
         freeze.repeats += 1
         freeze.dead_gradients += state.gradient_dead
         steps = freeze.repeats
-        if record.step is not None and freeze.step is not None:
-            steps = record.step - freeze.step
-        lasting = steps >= self.tuning.loss_scale_collapse.skipped_steps
+        if row.step is not None and freeze.step is not None:
+            steps = row.step - freeze.step
+        lasting = steps >= self.settings.skipped_steps
         if freeze.told or not lasting or freeze.repeats < _REPEATS:
             return
-        if self._should_move(freeze, rate, record, schedule):
+        if self._should_move(freeze, rate, row, schedule):
             freeze.told = True
             finding = Finding(
                 kind=self.kind,
@@ -117,18 +147,18 @@ class FrozenRate(Detector[FrozenState]):
                     ": every step is being skipped, so the loss scale has collapsed."
                 ),
                 advice=ADVICE,
-                evidence=evidence(freeze.line, quote(record)),
+                evidence=evidence(freeze.line, quote(row)),
                 step=freeze.step,
-                at=record.at,
+                at=row.at,
                 harms_weights=True,
                 # The skips began before the first reading that shows the frozen rate.
                 sound_until=None if freeze.step is None else freeze.step - 1,
                 follows=LOSS_TROUBLE,
             )
-            self.report(finding, record)
+            self.report(finding, row)
 
     def _should_move(
-        self, freeze: _Freeze, rate: float, record: Record, schedule: Schedule | None
+        self, freeze: _Freeze, rate: float, row: Row, schedule: Schedule | None
     ) -> bool:
         state = self.state
         dead = freeze.dead_gradients >= freeze.repeats - 1
@@ -136,7 +166,7 @@ class FrozenRate(Detector[FrozenState]):
             return False
         if state.peak == 0:
             # Only the Trainer's own dicts are known not to round a small rate to 0.
-            return record.fidelity is Fidelity.COUNTED or schedule is not None
+            return row.rows.fidelity is Fidelity.COUNTED or schedule is not None
         if state.moves < _MOVES or rate == 0:
             return False
         if state.falls < _MOVES:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field, structs
 
+from monitor.detectors.advice import Remedy, spell_out
 from monitor.detectors.base import LOSS_TROUBLE, Finding, Passed
-from monitor.detectors.last_good import Harm, Lineage, checkpoint_advice
+from monitor.detectors.last_good import Harm, Lineage
 from monitor.detectors.wording import at_step
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
-from monitor.model.run import Checkpoint, RunState
+from monitor.model.run import RunState
 
 _NAMES = {
     Kind.LOSS_SCALE_COLLAPSE: "loss-scale collapse",
@@ -17,28 +18,28 @@ _NAMES = {
     Kind.CHECKPOINT_OVERDUE: "missed checkpoint",
     Kind.CHECKPOINT_CORRUPT: "corrupt checkpoint",
     Kind.DISK_LOW: "lack of disk space",
-    Kind.LOSS_SPIKE: "loss spike",
+    Kind.NOT_LEARNING: "lack of learning",
+    Kind.RESUME_REGRESSION: "bad resume",
+    Kind.TIME_LIMIT_AHEAD: "warning of the time limit",
+    Kind.RULE: "broken rule",
 }
-# A job that is relaunched in a loop, and never takes a step, pages this many times.
-_MAX_FIRING_OF_A_KIND = 3
+# However often a job is relaunched in vain, it has no more firing alerts with one key than this.
+_MAX_FIRING_ALIKE = 3
+# A relaunch frees no disk, and it is no end to a loop.
+_OUTLAST_ATTEMPTS = (Kind.DISK_LOW, Kind.RESTART_LOOP)
 
 
-class Entry(Struct, omit_defaults=True):
-    """What a firing alert's advice is made from."""
-
-    advice: str
-    sound_until: int | None = None
-    """None if it does no harm to the weights."""
-
-
-class BookState(Struct):
+class IncidentState(Struct):
     attempt: int = 1
-    entries: dict[int, Entry] = {}
+    entries: dict[int, Remedy] = {}
+    """The keys are the numbers of the firing alerts."""
     lineage: Lineage = field(default_factory=Lineage)
+    concluded: bool = False
+    """The job is gone, or its logs are at rest."""
 
 
 class Incidents:
-    def __init__(self, alerts: Sequence[Alert], state: BookState) -> None:
+    def __init__(self, alerts: Sequence[Alert], state: IncidentState) -> None:
         self.state = state
         self._alerts = {alert.number: alert for alert in alerts}
         self._changes: list[AlertChange] = []
@@ -53,14 +54,21 @@ class Incidents:
         return changes
 
     def enter(self, news: Finding | Passed, run: RunState) -> None:
+        alike = [
+            a for a in self.firing.values() if (a.kind, a.subject) == (news.kind, news.subject)
+        ]
         if isinstance(news, Passed):
-            self.resolve([news.kind], news.reason)
+            is_held = self._loop() and news.kind not in _OUTLAST_ATTEMPTS
+            for alert in alike:
+                if not (is_held and self._is_outdated(alert)):
+                    self.close(alert, news.reason)
+            if news.kind is Kind.RESTART_LOOP:
+                self.note_progress()
             return
         if news.kind is Kind.LOSS_SCALE_COLLAPSE and self._loss_suffers():
             news = structs.replace(news, severity=Severity.CRITICAL)
-        same = [alert for alert in self.firing.values() if alert.kind is news.kind]
-        if same and (not self._is_outdated(same[-1]) or len(same) >= _MAX_FIRING_OF_A_KIND):
-            self._amend(same[-1], news, run)
+        if alike and (not self._is_outdated(alike[-1]) or len(alike) >= _MAX_FIRING_ALIKE):
+            self._amend(alike[-1], news, run)
         else:
             self._open(news, run)
         if self._loss_suffers():
@@ -72,32 +80,46 @@ class Incidents:
             if alert.kind in kinds:
                 self.close(alert, reason)
 
-    def awaits_progress(self) -> bool:
-        return any(map(self._is_outdated, self.firing.values()))
+    def note_progress(self, *, regressed: bool = False) -> None:
+        """The newest attempt is training, which cures what was wrong with the earlier ones.
 
-    def note_progress(self) -> None:
-        """The newest attempt took a step, which cures what was wrong with the earlier ones."""
+        In a restart loop it cures nothing, until the attempt passes the step where they died.
+        """
+        if not self.firing or self._loop():
+            return
+        news = "is running, but not from where it left off" if regressed else "is making progress"
         for alert in list(filter(self._is_outdated, self.firing.values())):
             harm = self._harm(alert)
             if harm and alert.severity is Severity.CRITICAL:
                 self.state.lineage.note_harm(harm)
-            self.close(alert, f"Attempt {self.state.attempt} is making progress.")
+            self.close(alert, f"Attempt {self.state.attempt} {news}.")
 
-    def last_good_checkpoint(self, run: RunState) -> Checkpoint | None:
+    def harms(self) -> list[Harm]:
+        """What the firing alerts have done to the weights."""
         harmful = [(a, harm) for a in self.firing.values() if (harm := self._harm(a))]
         # A mild warning from long before must not hide the checkpoints that a failure has spared.
         grave = [harm for alert, harm in harmful if alert.severity is Severity.CRITICAL]
-        return self.state.lineage.last_good(run, grave or [harm for _, harm in harmful])
+        return grave or [harm for _, harm in harmful]
 
     def refresh_advice(self, run: RunState) -> None:
         for alert in list(self.firing.values()):
             if alert.number in self.state.entries:
-                self.revise(alert, advice=self._advice(alert, run))
+                revised = structs.replace(alert, advice=self._advice(alert, run))
+                if revised != alert:
+                    self.record(ChangeType.REVISED, revised)
 
-    def revise(self, alert: Alert, **fields: object) -> None:
-        revised = structs.replace(alert, **fields)
-        if revised != alert:
-            self.record(ChangeType.REVISED, revised)
+    def annotate(self, alert: Alert, sentence: str, run: RunState, *, alone: bool) -> None:
+        if (remedy := self.state.entries.get(alert.number)) is None:
+            return
+        remedy.action, remedy.is_handled = sentence, alone
+        self.refresh_advice(run)
+        advice = self._alerts[alert.number].advice
+        self._changes = [
+            AlertChange(change.type, structs.replace(change.alert, advice=advice))
+            if change.alert.number == alert.number
+            else change
+            for change in self._changes
+        ]
 
     def close(self, alert: Alert, reason: str) -> None:
         self.state.entries.pop(alert.number, None)
@@ -123,23 +145,26 @@ class Incidents:
             self.firing.pop(alert.number, None)
 
     def _open(self, finding: Finding, run: RunState) -> None:
-        number = self.next_number()
-        earlier = self._forerunner(finding)
+        number, cause = self.next_number(), self._cause(finding)
+        earlier = cause or self._forerunner(finding)
         alert = Alert(
             number=number,
             incident=earlier.incident if earlier else number,
             kind=finding.kind,
+            subject=finding.subject,
             severity=finding.severity,
             firing=True,
             summary="",
             advice="",
             attempt=self.state.attempt,
+            quiet=cause is not None,
         )
         self._word(ChangeType.FIRING, alert, finding, run)
 
     def _amend(self, alert: Alert, finding: Finding, run: RunState) -> None:
         if finding.severity is Severity.CRITICAL and alert.severity is Severity.WARNING:
-            worse = structs.replace(alert, severity=Severity.CRITICAL)
+            quiet = alert.quiet and self._cause(finding) is not None
+            worse = structs.replace(alert, severity=Severity.CRITICAL, quiet=quiet)
             self._word(ChangeType.UPDATED, worse, finding, run)
         elif finding.severity is alert.severity or finding.step == alert.step:
             self._word(ChangeType.REVISED, alert, finding, run)
@@ -149,7 +174,8 @@ class Incidents:
         if finding.harms_weights and sound_until is None:
             # With no steps to go by, only what had been saved by now can be from before.
             sound_until = max((c.step or 0 for c in run.checkpoints.values()), default=0)
-        self.state.entries[alert.number] = Entry(finding.advice, sound_until)
+        remedy = self.state.entries.setdefault(alert.number, Remedy(""))
+        remedy.advice, remedy.sound_until, remedy.move = finding.advice, sound_until, finding.move
         alert = structs.replace(
             alert,
             summary=finding.summary + self._story(alert),
@@ -157,31 +183,47 @@ class Incidents:
             step=finding.step,
             at=finding.at if alert.at is None else alert.at,
         )
-        # Filed first, since its own harm bears on the checkpoint that it names.
+        # The alert is filed first, since its own harm bears on the checkpoint that it names.
         self._file(alert)
         self.record(change, structs.replace(alert, advice=self._advice(alert, run)))
 
     def _story(self, alert: Alert) -> str:
         """The sentence that places an alert in its incident."""
         first = self._alerts.get(alert.incident)
-        if first is None or first.number == alert.number:
+        if first is None or first.number == alert.number or alert.kind is Kind.RESTART_LOOP:
             return ""
-        began = f"the {_NAMES.get(first.kind, first.kind)}{at_step(first.step)}"
-        if first.kind is alert.kind:
+        began = f"the {_NAMES.get(first.kind, first.kind.replace('_', ' '))}{at_step(first.step)}"
+        if (first.kind, first.subject) == (alert.kind, alert.subject):
             return f" This repeats {began}."
         if first.kind is Kind.CRASH and alert.kind in LOSS_TROUBLE:
             return f" It was followed by {began}."
-        if alert.severity is Severity.CRITICAL:
+        if alert.severity is Severity.CRITICAL and not alert.quiet:
             return f" The incident that began with {began} has grown worse."
         return f" This follows from {began}."
+
+    def _cause(self, finding: Finding) -> Alert | None:
+        """A firing alert that has already told people all that this finding would."""
+        if loop := self._loop():
+            recurs = any(a.kind is finding.kind and self._is_outdated(a) for a in self.alerts)
+            if recurs or finding.kind is Kind.CRASH:
+                return loop
+        for alert in self.firing.values():
+            is_milder = (alert.severity, finding.severity) == (Severity.WARNING, Severity.CRITICAL)
+            if alert.kind in finding.symptom_of and not (is_milder or self._is_outdated(alert)):
+                return alert
+        return None
 
     def _forerunner(self, finding: Finding) -> Alert | None:
         for alert in reversed(self.firing.values()):
             if alert.kind in finding.follows:
                 return alert
         if finding.repeat:
-            return next((a for a in reversed(self.alerts) if a.kind is finding.kind), None)
+            key = finding.kind, finding.subject
+            return next((a for a in reversed(self.alerts) if (a.kind, a.subject) == key), None)
         return self.crash_after(finding.kind, self.state.attempt)
+
+    def _loop(self) -> Alert | None:
+        return next((a for a in self.firing.values() if a.kind is Kind.RESTART_LOOP), None)
 
     def _loss_suffers(self) -> bool:
         return any(
@@ -197,15 +239,18 @@ class Incidents:
                 self.record(ChangeType.UPDATED, worse)
 
     def _is_outdated(self, alert: Alert) -> bool:
-        # A relaunch frees no disk.
-        return alert.attempt < self.state.attempt and alert.kind is not Kind.DISK_LOW
+        return alert.attempt < self.state.attempt and alert.kind not in _OUTLAST_ATTEMPTS
 
     def _harm(self, alert: Alert) -> Harm | None:
-        entry = self.state.entries.get(alert.number)
-        if entry is None or entry.sound_until is None:
+        remedy = self.state.entries.get(alert.number)
+        if remedy is None or remedy.sound_until is None:
             return None
-        return Harm(alert.attempt, entry.sound_until)
+        return Harm(alert.attempt, remedy.sound_until)
 
     def _advice(self, alert: Alert, run: RunState) -> str:
-        checkpoint = checkpoint_advice(self.last_good_checkpoint(run), run)
-        return f"{self.state.entries[alert.number].advice} {checkpoint}"
+        last_good = self.state.lineage.last_good(run, self.harms())
+        attempt = run.attempt
+        is_newest = alert.attempt == attempt.number
+        has_ended = self.state.concluded or attempt.finished or attempt.failure is not None
+        remedy = self.state.entries[alert.number]
+        return spell_out(remedy, last_good, run, is_newest=is_newest, has_ended=has_ended)

@@ -3,22 +3,37 @@
 from operator import sub
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.tuning import DivergenceTuning, SpikeTuning
-from monitor.model.signals import Record
+from monitor.detectors.base import Switch
+from monitor.detectors.columns import Row
 from monitor.model.values import LEARNING_RATE
 
 # Blocks lengthen with the run: a short log is judged reading by reading, a long one cheaply.
 _READINGS_PER_BLOCK_SIZE = 16
 _MAX_BLOCK = 32
+# A very long log logs every step, so its blocks may be longer still.
+_READINGS_PER_LONG_BLOCK_SIZE = 256
+_MAX_LONG_BLOCK = 192
 _LEVEL_BLOCKS = 3
 _NOISE_READINGS = 200
+_NOISE_BLOCKS = 6
 # For Gaussian noise, the mean upward move between readings is 0.564 standard deviations.
-_MOVE_TO_SIGMA = 1.77
+MOVE_TO_SIGMA = 1.77
 # Near zero, ratios mean nothing: a rise must also give back this share of the first loss,
 _SHARE_OF_START = 0.1
 # though no more than this, since some runs start absurdly high.
 _MAX_FLOOR = 0.5
+
+
+class RiseSettings(Switch):
+    rise: float = Field(
+        default=0.4, gt=0, description="The rise that counts, as a share of the loss."
+    )
+    min_rise: float = Field(default=0.05, ge=0, description="A smaller rise never counts.")
+    noise: float = Field(
+        default=6, ge=0, description="The rise that counts, in units of the loss's noise."
+    )
 
 
 class LossLevel(Struct, omit_defaults=True):
@@ -28,6 +43,7 @@ class LossLevel(Struct, omit_defaults=True):
     medians: list[float] = []
     level: float = 0.0
     start: float = 0.0
+    largest: float = 0.0
     last: float | None = None
     ups: float = 0.0
     downs: float = 0.0
@@ -38,41 +54,49 @@ class LossLevel(Struct, omit_defaults=True):
     @property
     def noise(self) -> float:
         """A trend adds to the moves one way only, so the smaller of the two is noise."""
-        return _MOVE_TO_SIGMA * min(self.ups, self.downs)
+        return MOVE_TO_SIGMA * min(self.ups, self.downs)
 
     @property
     def unrest(self) -> float:
         """The same with the trend left in, for when there are too few readings to part them."""
-        return _MOVE_TO_SIGMA * max(self.ups, self.downs)
+        return MOVE_TO_SIGMA * max(self.ups, self.downs)
 
-    def close_block(self, newest: Record) -> None:
+    def close_block(self, newest: Row) -> None:
         block, count = self.block, len(self.block)
         before = block[0] if self.last is None else self.last
         travel = abs(block[0] - before) + sum(map(abs, map(sub, block[1:], block)))
         net = block[-1] - before
         self.last = block[-1]
         self.readings += count
-        weight = count / min(self.readings, _NOISE_READINGS)
+        weight = count / min(self.readings, max(_NOISE_READINGS, _NOISE_BLOCKS * count))
         self.ups += ((travel + net) / 2 / count - self.ups) * weight
         self.downs += ((travel - net) / 2 / count - self.downs) * weight
         block.sort()
         self.signed |= block[0] < 0
         self.medians = [*self.medians, block[count // 2]][-_LEVEL_BLOCKS:]
         self.level = sorted(self.medians)[len(self.medians) // 2]
+        self.largest = max(self.largest, block[-1], -block[0])
         if self.readings <= _LEVEL_BLOCKS:
             self.start = max(self.start, block[-1])
-        self.rate = newest.metrics.get(LEARNING_RATE, self.rate)
+        if (rate := newest.get(LEARNING_RATE)) is not None:
+            self.rate = rate
         self.peak_rate = max(self.peak_rate, self.rate)
-        self.block_size = min(1 + self.readings // _READINGS_PER_BLOCK_SIZE, _MAX_BLOCK)
+        self.block_size = max(
+            min(1 + self.readings // _READINGS_PER_BLOCK_SIZE, _MAX_BLOCK),
+            min(self.readings // _READINGS_PER_LONG_BLOCK_SIZE, _MAX_LONG_BLOCK),
+        )
         block.clear()
 
-    def telling_rise(self, base: float, tuning: SpikeTuning | DivergenceTuning) -> float:
-        """The smallest rise above `base` that is neither noise nor too small to matter."""
-        floor = min(_SHARE_OF_START * self.start, _MAX_FLOOR)
-        return max(tuning.rise * abs(base), tuning.noise * self.noise, floor, tuning.min_rise)
+    def telling_rise(self, base: float, settings: RiseSettings) -> float:
+        return telling_rise(base, self.noise, self.start, settings)
 
 
-def is_restart(record: Record, rate_before: float, peak_before: float) -> bool:
+def telling_rise(base: float, noise: float, start: float, settings: RiseSettings) -> float:
+    """The smallest rise above `base` that is neither noise nor too small to matter."""
+    floor = min(_SHARE_OF_START * start, _MAX_FLOOR)
+    return max(settings.rise * abs(base), settings.noise * noise, floor, settings.min_rise)
+
+
+def is_restart(row: Row, rate_before: float, peak_before: float) -> bool:
     """The schedule has gone back up to a rate that it had left, which lifts any loss."""
-    rate = record.metrics.get(LEARNING_RATE, 0.0)
-    return 2 * rate_before < rate <= 1.1 * peak_before
+    return 2 * rate_before < (row.get(LEARNING_RATE) or 0) <= 1.1 * peak_before

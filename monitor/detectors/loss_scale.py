@@ -4,23 +4,28 @@ Misses a slow slide that stays high, and a burst between lines that are far apar
 start-up search, which is judged only by where it ends, and a dip that will recover.
 """
 
+from bisect import bisect_left
+from collections.abc import Collection
+from itertools import compress, count
 from math import inf
+from operator import ne
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
-from monitor.detectors.scale_history import Change, ScaleHistory, halvings
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
+from monitor.detectors.columns import Readings, Row
+from monitor.detectors.scale_history import Change, ScaleHistory, ScaleSettings, halvings
 from monitor.detectors.skip_streak import SkipStreak, extend_streak
 from monitor.detectors.wording import at_step, clip, duration, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause
 from monitor.model.run import RunState
-from monitor.model.signals import Failed, Record, Signal, Skip
+from monitor.model.signals import Failed, Signal, Skip
 from monitor.model.values import LOSS_SCALE
 
 ADVICE = (
-    "Values are outgrowing fp16, as they often do in a model that was pretrained in bf16. Resume "
-    "in bf16 or fp32; failing that, lower the learning rate."
+    "Values are outgrowing fp16, as they often do in a model that was pretrained in bf16. Switch "
+    "to bf16 or fp32; failing that, lower the learning rate."
 )
 # A search that has halved this often and reached 1 will find no scale.
 _FAILED_SEARCH_HALVINGS = 10
@@ -54,27 +59,36 @@ class ScaleState(Struct, omit_defaults=True):
     skipping: SkipStreak | None = None
 
 
-class LossScale(Detector[ScaleState]):
+class LossScale(Detector[ScaleSettings, ScaleState]):
     kind = Kind.LOSS_SCALE_COLLAPSE
-    judges_values = True
-    blank = ScaleState
+    settings_type = ScaleSettings
+    state_type = ScaleState
+    replayable = True
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        state = self.state
-        watchful = self._is_watchful()
-        for record in stretch.records:
-            scale, step = record.metrics.get(LOSS_SCALE), record.step
-            if scale is not None:
-                if scale != state.printed or watchful:
-                    self._read(scale, record, run)
-                    watchful = self._is_watchful()
+    def wants(self, names: Collection[str]) -> bool:
+        """Any reading says where the run stands, and so places the overflow lines."""
+        return True
+
+    def read(self, readings: Readings, run: RunState) -> None:
+        state, steps, scales = self.state, readings.steps, readings.metrics.get(LOSS_SCALE, ())
+        # While all is calm, only a change of scale matters, and the two rows that lead up to it.
+        changes = [*compress(count(1), map(ne, scales, scales[1:])), len(steps) - 1]
+        index = 0
+        while index < len(steps):
+            step = steps[index]
+            if scales:
+                if scales[index] != state.printed or self._is_watchful():
+                    self._read(scales[index], readings.row(index), run)
                 state.printed_step = step
             if step is not None and step != state.step:
                 if state.step is None:
                     state.history.date(step)
                 state.stride, state.step = step - (state.step or step - 1), step
-                if watchful:
-                    self._look_for_calm(step, record)
+                if self._is_watchful():
+                    self._look_for_calm(step, readings.row(index))
+            index += 1
+            if index < len(steps) and not self._is_watchful():
+                index = max(index, changes[bisect_left(changes, index)] - 2)
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Skip):
@@ -93,7 +107,7 @@ class LossScale(Detector[ScaleState]):
         untouched = history.searching and not history.changes and not self.state.overflow_lines
         return untouched and (history.first_step or 0) > _MID_RUN_STEP
 
-    def _read(self, scale: float, record: Record, run: RunState) -> None:
+    def _read(self, scale: float, row: Row, run: RunState) -> None:
         state, history = self.state, self.state.history
         steady, state.printed = scale == state.printed, scale
         if not 0 <= scale < inf:
@@ -105,9 +119,9 @@ class LossScale(Detector[ScaleState]):
             level = halvings(scale)
             before = level if history.level is None else history.level
             if level >= before or not state.overflow_lines:
-                earliest = record.step if state.printed_step is None else state.printed_step
-                change = Change(before, level, earliest, record.step, record.step, record.at)
-                self._move(change, record, run)
+                earliest = row.step if state.printed_step is None else state.printed_step
+                change = Change(before, level, earliest, row.step, row.step, row.at)
+                self._move(change, row, run)
 
     def _skipped(self, skip: Skip, run: RunState) -> None:
         state, history = self.state, self.state.history
@@ -141,9 +155,9 @@ class LossScale(Detector[ScaleState]):
         state.overflow_lines = True
         self._move(Change(before, level, earliest, latest, step, at), skip, run)
 
-    def _move(self, change: Change, signal: Record | Skip, run: RunState) -> None:
-        state, history, tuning = self.state, self.state.history, self.tuning.loss_scale_collapse
-        history.move(change, tuning)
+    def _move(self, change: Change, signal: Row | Skip, run: RunState) -> None:
+        state, history, settings = self.state, self.state.history, self.settings
+        history.move(change, settings)
         collapse = state.collapse
         if change.after >= change.before:
             if collapse and change.after > change.before and _has_recovered(collapse, change.after):
@@ -172,17 +186,17 @@ class LossScale(Detector[ScaleState]):
         self._tell(summary, origin.step, origin.earliest, signal.at, signal)
 
     def _origin(self, change: Change) -> Change | None:
-        history, tuning = self.state.history, self.tuning.loss_scale_collapse
+        history, settings = self.state.history, self.settings
         if not history.searching:
-            return history.burst(tuning) or history.slide(tuning)
+            return history.burst(settings) or history.slide(settings)
         failed = change.after <= 0 and history.highest - change.after >= _FAILED_SEARCH_HALVINGS
-        burst = history.burst(tuning) if history.has_rested else None
+        burst = history.burst(settings) if history.has_rested else None
         return burst or (history.onset if failed else None)
 
     def _count_skips(self, skip: Skip, step: int) -> None:
         state = self.state
         streak = state.skipping = extend_streak(state.skipping, skip.count, step, state.stride)
-        needed = self.tuning.loss_scale_collapse.skipped_steps
+        needed = self.settings.skipped_steps
         if skip.scale_after == state.printed == 1:
             needed //= _SOONER_AT_FLOOR
         if not (streak.told or state.collapse) and streak.covers(needed, state.stride):
@@ -191,17 +205,17 @@ class LossScale(Detector[ScaleState]):
             summary = f"{streak.count} steps have been skipped since step {streak.first}."
             self._tell(summary, streak.first, streak.first - 1, skip.at, skip)
 
-    def _look_for_calm(self, step: int, record: Record) -> None:
+    def _look_for_calm(self, step: int, row: Row) -> None:
         state = self.state
         collapse, skipping = state.collapse, state.skipping
         if collapse:
             calm = step - (step if collapse.lowest_step is None else collapse.lowest_step)
             if calm >= _SETTLED_STEPS and not collapse.critical:
-                self._end(f"The loss scale has fallen no further in {calm} steps.", record)
+                self._end(f"The loss scale has fallen no further in {calm} steps.", row)
         elif skipping and skipping.told:
-            needed = max(self.tuning.loss_scale_collapse.skipped_steps, 2 * state.stride)
+            needed = max(self.settings.skipped_steps, 2 * state.stride)
             if step - skipping.last > needed:
-                self._end(f"No step has been skipped since step {skipping.last}.", record)
+                self._end(f"No step has been skipped since step {skipping.last}.", row)
 
     def _hit_minimum(self, failed: Failed) -> None:
         state = self.state
@@ -214,14 +228,19 @@ class LossScale(Detector[ScaleState]):
         summary = f"The loss scale has reached its minimum{at_step(failed.step)}."
         self._tell(summary, origin.step, origin.earliest, failed.failure.at, failed)
 
-    def _end(self, reason: str, shown_by: Signal) -> None:
+    def _end(self, reason: str, shown_by: Row | Skip) -> None:
         state = self.state
         state.collapse = state.skipping = state.history.onset = None
         state.history.changes, state.lines = [], []
-        self.clear(reason, shown_by)
+        self.clear(reason, shown_by if isinstance(shown_by, Row) else None)
 
     def _tell(
-        self, summary: str, step: int | None, sound: int | None, at: float | None, shown_by: Signal
+        self,
+        summary: str,
+        step: int | None,
+        sound: int | None,
+        at: float | None,
+        shown_by: Row | Signal,
     ) -> None:
         collapse = self.state.collapse
         finding = Finding(
@@ -236,7 +255,7 @@ class LossScale(Detector[ScaleState]):
             sound_until=sound,
             follows=LOSS_TROUBLE,
         )
-        self.report(finding, shown_by)
+        self.report(finding, shown_by if isinstance(shown_by, Row) else None)
 
 
 def _has_recovered(collapse: _Collapse, level: float) -> bool:

@@ -1,19 +1,20 @@
 """A sudden jump in the training loss, told at once and resolved when the loss is back.
 
-Misses a slow climb, which is `divergence`, and any spike in a loss that need not fall. Resembles
-a hard batch, so a jump must dwarf the run's earlier ones, and a lone reading must be twice as high.
+Misses a slow climb, which is `divergence`, and all but a huge spike early on or in a loss that need
+not fall. Resembles a hard batch, so a jump must dwarf the run's earlier ones, and a lone reading
+must be twice as high.
 """
 
 from math import inf
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
-from monitor.detectors.loss_level import LossLevel, is_restart
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
+from monitor.detectors.columns import Readings, Row
+from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Record
 from monitor.model.values import LOSS
 
 _MIN_READINGS = 3
@@ -30,6 +31,10 @@ _STARK = 4
 _TOOTH_STEPS = 50
 # What is left of the memory of a jump after each reading: half of it lasts 1400 of them.
 _MEMORY = 0.9995
+# Where the usual limit cannot be known, a reading is a spike at this many times the largest so far,
+_HUGE = 10
+# or at this many in a loss that need not fall. It must also be over 1, since such a loss may be ~0.
+_HUGE_IF_MOVING = 50
 _ADVICE = (
     "Often a bad batch, or a learning rate near its limit. Watch the gradient norm; if the loss "
     "stays up, resume from before the spike with other data or a lower rate."
@@ -48,6 +53,8 @@ class _Jump(Struct):
 class SpikeState(Struct, omit_defaults=True):
     loss: LossLevel = field(default_factory=LossLevel)
     ceiling: float | None = None
+    rough: bool = False
+    """Only a huge reading passes the ceiling, so one is enough."""
     highest_jump: float = 0.0
     tooth: int = 0
     tops: tuple[float, float] = (0.0, 0.0)
@@ -56,29 +63,30 @@ class SpikeState(Struct, omit_defaults=True):
     jump: _Jump | None = None
 
 
-class LossSpike(Detector[SpikeState]):
+class LossSpike(Detector[RiseSettings, SpikeState]):
     kind = Kind.LOSS_SPIKE
-    judges_values = True
-    blank = SpikeState
+    settings_type = RiseSettings
+    state_type = SpikeState
+    metrics = frozenset({LOSS})
+    replayable = True
+    version = 2
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        if stretch.moving_target:
-            return
-        state = self.state
-        loss, block = state.loss, state.loss.block
-        ceiling = self._gate()
-        for record in stretch.losses:
-            value = record.metrics[LOSS]
-            if value > ceiling:
-                held = self._judge(value, record)
-                ceiling = self._gate()
-                if held:
-                    continue
-            state.step = record.step
-            block.append(value)
-            if len(block) >= loss.block_size:
-                self._refresh(record)
-                ceiling = self._gate()
+    def read(self, readings: Readings, run: RunState) -> None:
+        state, moving = self.state, readings.moving_target
+        series = readings.finite(LOSS) if moving else readings.measured()
+        loss, values, start = state.loss, series.values, 0
+        while start < len(values):
+            part = values[start : start + (1 if state.jump else loss.block_size - len(loss.block))]
+            gate = self._gate()
+            if max(part) > gate:
+                part = part[: next(i for i, value in enumerate(part) if value > gate) or 1]
+            start += len(part)
+            if part[0] > gate and self._judge(part[0], series.row(start - 1)):
+                continue
+            state.step = series.step(start - 1)
+            loss.block += part
+            if len(loss.block) >= loss.block_size:
+                self._refresh(series.row(start - 1), moving)
 
     def _gate(self) -> float:
         """Readings up to this need no closer look."""
@@ -86,21 +94,25 @@ class LossSpike(Detector[SpikeState]):
             return -inf
         return inf if self.state.ceiling is None else self.state.ceiling
 
-    def _refresh(self, record: Record) -> None:
+    def _refresh(self, row: Row, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
         top = max(loss.block)
         if loss.medians:
             remembered = state.highest_jump * _MEMORY ** len(loss.block)
             state.highest_jump = max(remembered, top - loss.level)
-        if record.step is not None:
-            self._note_top(top, record.step // _TOOTH_STEPS)
-        loss.close_block(record)
-        state.ceiling = None
-        early = record.step is not None and record.step < _MIN_STEP
-        if loss.readings >= _MIN_READINGS and not (loss.signed or early):
-            rise = loss.telling_rise(loss.level, self.tuning.loss_spike)
+        if row.step is not None:
+            self._note_top(top, row.step // _TOOTH_STEPS)
+        loss.close_block(row)
+        early = row.step is not None and row.step < _MIN_STEP
+        state.rough = loss.readings < _MIN_READINGS or loss.signed or early or moving_target
+        if state.rough:
+            huge = _HUGE_IF_MOVING if moving_target or loss.signed else _HUGE
+            needed = _MIN_READINGS if moving_target else _MIN_READINGS - 1
+            state.ceiling = max(huge * loss.largest, 1) if loss.readings >= needed else None
+        else:
+            rise = loss.telling_rise(loss.level, self.settings)
             noise = loss.noise if loss.readings >= _FEW_READINGS else loss.unrest
-            unusual = max(1, _SURE_READINGS / loss.readings) * self.tuning.loss_spike.noise * noise
+            unusual = max(1, _SURE_READINGS / loss.readings) * self.settings.noise * noise
             limit = max(rise, unusual, _DWARF * state.highest_jump)
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
 
@@ -113,48 +125,49 @@ class LossSpike(Detector[SpikeState]):
             state.tops = newer if tooth == state.tooth + 1 else 0.0, top
         state.tooth = tooth
 
-    def _judge(self, value: float, record: Record) -> bool:
+    def _judge(self, value: float, row: Row) -> bool:
         """Whether the reading belongs to a jump, and so says nothing of the usual level."""
         state, loss = self.state, self.state.loss
         rise, limit = value - loss.level, (state.ceiling or 0) - loss.level
         jump = state.jump
         if jump and rise <= (limit / 3 if jump.told else limit / 2):
             if jump.told:
-                self.clear(f"Loss is back at {number(value)}{at_step(record.step)}.", record)
+                self.clear(f"Loss is back at {number(value)}{at_step(row.step)}.", row)
             else:
                 state.highest_jump = max(state.highest_jump, jump.peak - loss.level)
             state.jump = None
             return False
         if jump is None:
-            if is_restart(record, loss.rate, loss.peak_rate):
+            if not state.rough and is_restart(row, loss.rate, loss.peak_rate):
                 state.ceiling = None
                 return False
-            jump = state.jump = _Jump(record.step, quote(record), state.step, value)
+            jump = state.jump = _Jump(row.step, quote(row), state.step, value)
         jump.readings += 1
         is_higher, jump.peak = value > jump.peak, max(jump.peak, value)
-        is_sure = jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)
+        is_sure = state.rough or jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)
         if is_higher if jump.told else is_sure:
             jump.told = True
-            self._tell(jump, record)
+            self._tell(jump, row)
         return True
 
     def _is_stark(self, rise: float) -> bool:
         loss = self.state.loss
-        usual = max(self.tuning.loss_spike.noise * loss.unrest, self.state.highest_jump)
+        usual = max(self.settings.noise * loss.unrest, self.state.highest_jump)
         return loss.readings >= _SURE_READINGS and rise > _STARK * usual
 
-    def _tell(self, jump: _Jump, record: Record) -> None:
+    def _tell(self, jump: _Jump, row: Row) -> None:
         level = number(self.state.loss.level)
         finding = Finding(
             kind=self.kind,
             severity=Severity.WARNING,
             summary=f"Loss jumped from about {level} to {number(jump.peak)}{at_step(jump.step)}.",
             advice=_ADVICE,
-            evidence=evidence(jump.line, quote(record)),
+            evidence=evidence(jump.line, quote(row)),
             step=jump.step,
-            at=record.at,
+            at=row.at,
             harms_weights=True,
             sound_until=jump.sound_until,
             follows=LOSS_TROUBLE,
+            symptom_of=(Kind.DIVERGENCE, Kind.NAN, Kind.REWARD_COLLAPSE, Kind.RESUME_REGRESSION),
         )
-        self.report(finding, record)
+        self.report(finding, row)

@@ -8,12 +8,13 @@ Resembles a skipped fp16 step, whose gradient norm is NaN once, and losses that 
 from math import inf, isnan, nan
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Stretch
+from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Switch
+from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.signals import Record
 from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE
 
 # From a smaller loss, rounding to four places can give an honest 0.0.
@@ -23,14 +24,22 @@ _BAD_GRADIENTS = 5
 _LAST_BAD_GRADIENTS = 3
 _NAN_STEPS = "number of nan iterations"
 _SKIPPED_STEPS = "number of skipped iterations"
-_ADVICE = (
-    "Stop the job: once the weights are NaN it learns nothing. Resume with a lower learning rate, "
-    "in bf16 if this was fp16, and check that truncation leaves every sample some labels."
+ADVICE = (
+    "Once the weights are NaN, nothing is learned. Go back to a checkpoint with a lower learning "
+    "rate, in bf16 if this was fp16, and check that truncation leaves every sample some labels."
 )
 _EVAL_ADVICE = (
     "Training itself looks fine. Often the length limit cuts off the whole answer of some "
     "evaluation sample: raise it, or drop such samples."
 )
+
+
+class NanSettings(Switch):
+    gradient_steps: int = Field(
+        default=30,
+        ge=1,
+        description="Steps of non-finite gradient norms that count while the loss is fine.",
+    )
 
 
 class _Streak(Struct):
@@ -61,29 +70,33 @@ class NanState(Struct, omit_defaults=True):
     firing: Severity | None = None
 
 
-class Nan(Detector[NanState]):
+class Nan(Detector[NanSettings, NanState]):
     kind = Kind.NAN
-    judges_values = True
-    blank = NanState
+    settings_type = NanSettings
+    state_type = NanState
+    metrics = frozenset({LOSS, GRAD_NORM, EVAL_LOSS, _NAN_STEPS})
+    replayable = True
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        state = self.state
-        calm = self._is_calm()
-        for record in stretch.records:
-            metrics = record.metrics
-            loss, gradient = metrics.get(LOSS), metrics.get(GRAD_NORM)
+    def read(self, readings: Readings, run: RunState) -> None:
+        state, metrics, count = self.state, readings.metrics, len(readings.steps)
+        calm, nothing = self._is_calm(), [None] * count
+        is_healthy = calm and LOSS in metrics and EVAL_LOSS not in metrics
+        is_healthy &= len(readings.measured().values) == count
+        is_healthy &= len(readings.finite(GRAD_NORM).values) == len(metrics.get(GRAD_NORM, ()))
+        losses, gradients = metrics.get(LOSS, nothing), metrics.get(GRAD_NORM, nothing)
+        for index in range(count - 1 if is_healthy else 0, count):
+            loss, gradient = losses[index], gradients[index]
             if calm and loss and -inf < loss < inf and (gradient is None or gradient < inf):
-                state.loss, state.loss_step = loss, record.step
+                state.loss, state.loss_step = loss, readings.steps[index]
                 if gradient is not None:
-                    state.gradient, state.gradient_step = gradient, record.step
+                    state.gradient, state.gradient_step = gradient, state.loss_step
             elif loss is not None or gradient is not None or _NAN_STEPS in metrics:
-                if loss is None and self._omits_nan(metrics):
-                    loss = nan
-                self._follow(record, loss, gradient)
-                self._judge(record, stretch.moving_target, run)
+                row = readings.row(index)
+                self._follow(row, nan if loss is None and self._omits_nan(row) else loss, gradient)
+                self._judge(row, readings.moving_target, run)
                 calm = self._is_calm()
             if EVAL_LOSS in metrics:
-                self._judge_evaluation(record)
+                self._judge_evaluation(metrics[EVAL_LOSS][index], readings.row(index))
 
     def settle(self, run: RunState) -> None:
         state, streak = self.state, self.state.bad_gradients
@@ -96,51 +109,51 @@ class Nan(Detector[NanState]):
         elif state.ends_in_zeros:
             self._tell(self._hidden_trouble(), None)
 
-    def _omits_nan(self, metrics: dict[str, float]) -> bool:
+    def _omits_nan(self, row: Row) -> bool:
         """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
-        unexplained = metrics.get(_SKIPPED_STEPS) == 0 and self.state.loss is not None
-        return unexplained or metrics.get(_NAN_STEPS, 0) > 0
+        unexplained = row.get(_SKIPPED_STEPS) == 0 and self.state.loss is not None
+        return unexplained or (row.get(_NAN_STEPS) or 0) > 0
 
     def _is_calm(self) -> bool:
         return not (self.state.zeros or self.state.bad_losses or self.state.bad_gradients)
 
-    def _follow(self, record: Record, loss: float | None, gradient: float | None) -> None:
+    def _follow(self, row: Row, loss: float | None, gradient: float | None) -> None:
         state = self.state
         if loss == 0:
             sound_until = state.loss_step
             if sound_until and gradient is None and state.gradient is None:
                 # A mean is 0 only if its first step was NaN, so the weights already were.
                 sound_until -= 1
-            state.zeros = _extended(state.zeros, record, sound_until)
+            state.zeros = _extended(state.zeros, row, sound_until)
         elif loss is not None and -inf < loss < inf:
             if state.zeros and state.firing is not Severity.CRITICAL:
                 state.honest_zeros = max(state.honest_zeros, state.zeros.count)
-            state.loss, state.loss_step = loss, record.step
+            state.loss, state.loss_step = loss, row.step
             state.zeros = state.bad_losses = None
         elif loss is not None:
-            state.bad_losses = _extended(state.bad_losses, record, state.loss_step)
+            state.bad_losses = _extended(state.bad_losses, row, state.loss_step)
         if gradient is not None and gradient < inf:
             # On a skipped step, DeepSpeed repeats the norm of the step before.
             state.gradient_alive = gradient > 0 and gradient != state.gradient
-            state.gradient, state.gradient_step = gradient, record.step
+            state.gradient, state.gradient_step = gradient, row.step
             state.bad_gradients = None
         elif gradient is not None:
             state.gradient_alive = False
-            state.bad_gradients = _extended(state.bad_gradients, record, state.gradient_step)
+            state.bad_gradients = _extended(state.bad_gradients, row, state.gradient_step)
 
-    def _judge(self, record: Record, moving_target: bool, run: RunState) -> None:
+    def _judge(self, row: Row, moving_target: bool, run: RunState) -> None:
         state = self.state
-        trouble = self._trouble(record, moving_target, run)
-        state.ends_in_zeros = not moving_target and self._zero_hides_nan(record, _ZEROS - 1)
+        trouble = self._trouble(row, moving_target, run)
+        state.ends_in_zeros = not moving_target and self._zero_hides_nan(row, _ZEROS - 1)
         if state.firing is Severity.CRITICAL:
             if not trouble and (self._is_calm() or state.gradient_alive):
                 state.firing = None
-                self.clear(f"The values are finite again{at_step(record.step)}.", record)
+                self.clear(f"The values are finite again{at_step(row.step)}.", row)
             return
         if trouble:
-            self._tell(trouble, record)
+            self._tell(trouble, row)
 
-    def _tell(self, trouble: str, record: Record | None) -> None:
+    def _tell(self, trouble: str, row: Row | None) -> None:
         state = self.state
         state.firing = Severity.CRITICAL
         streaks = [s for s in (state.bad_gradients, state.zeros, state.bad_losses) if s]
@@ -149,26 +162,28 @@ class Nan(Detector[NanState]):
             kind=self.kind,
             severity=Severity.CRITICAL,
             summary=trouble.format(since=at_step(first.step, "since")),
-            advice=_ADVICE,
-            evidence=evidence(first.line, quote(record) if record else ""),
+            advice=ADVICE,
+            move="stop",
+            evidence=evidence(first.line, quote(row) if row else ""),
             step=first.step,
-            at=record.at if record else first.at,
+            at=row.at if row else first.at,
             harms_weights=True,
             sound_until=None if first.step is None else first.sound_until or 0,
             follows=LOSS_TROUBLE,
+            symptom_of=(Kind.NAN,),
         )
-        self.report(finding, record)
+        self.report(finding, row)
 
-    def _trouble(self, record: Record, moving_target: bool, run: RunState) -> str | None:
+    def _trouble(self, row: Row, moving_target: bool, run: RunState) -> str | None:
         """The summary, with a place for the step."""
         state = self.state
         if state.bad_losses:
-            word = "NaN" if isnan(record.metrics.get(LOSS, nan)) else "infinite"
+            word = "NaN" if isnan(row.get(LOSS) or nan) else "infinite"
             was = "" if state.loss is None else f"; it was {number(state.loss)} before"
             return f"Loss has been {word}{{since}}{was}."
-        if not moving_target and self._zero_hides_nan(record, _ZEROS):
+        if not moving_target and self._zero_hides_nan(row, _ZEROS):
             return self._hidden_trouble()
-        if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, record, run):
+        if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, row, run):
             return _gradient_trouble(state.bad_gradients)
         return None
 
@@ -178,7 +193,7 @@ class Nan(Detector[NanState]):
         beside = " with a non-finite gradient norm" if state.bad_gradients else " and stays"
         return f"Loss has been NaN{{since}}: it {fell}{beside}, which is how a NaN is hidden."
 
-    def _zero_hides_nan(self, record: Record, zeros: int) -> bool:
+    def _zero_hides_nan(self, row: Row, zeros: int) -> bool:
         state = self.state
         if not state.zeros:
             return False
@@ -191,38 +206,39 @@ class Nan(Detector[NanState]):
             return twice and not state.honest_zeros
         if state.bad_gradients:
             # A trainer that shows its scale may print 0 for a step that it merely skipped.
-            return lasting or record.metrics.get(LOSS_SCALE, 1) == 1
+            return lasting or row.get(LOSS_SCALE) in (None, 1)
         return lasting and not state.gradient_alive
 
-    def _gradients_stay_bad(self, streak: _Streak, record: Record, run: RunState) -> bool:
+    def _gradients_stay_bad(self, streak: _Streak, row: Row, run: RunState) -> bool:
         if _has_no_scaler(run) and not self.state.zeros:
             # The first may be a step that the script itself skipped.
             return streak.count > 1
         steps = streak.count
-        if record.step is not None and streak.step is not None:
-            steps = record.step - streak.step + 1
-        return streak.count >= _BAD_GRADIENTS and steps >= self.tuning.nan.gradient_steps
+        if row.step is not None and streak.step is not None:
+            steps = row.step - streak.step + 1
+        return streak.count >= _BAD_GRADIENTS and steps >= self.settings.gradient_steps
 
-    def _judge_evaluation(self, record: Record) -> None:
-        state, value = self.state, record.metrics[EVAL_LOSS]
+    def _judge_evaluation(self, value: float, row: Row) -> None:
+        state = self.state
         if -inf < value < inf:
             if state.firing is Severity.WARNING:
                 state.firing = None
-                self.clear(f"Evaluation loss is {number(value)}{at_step(record.step)}.", record)
+                self.clear(f"Evaluation loss is {number(value)}{at_step(row.step)}.", row)
         elif state.firing is None:
             state.firing = Severity.WARNING
             word = "NaN" if isnan(value) else "infinite"
             finding = Finding(
                 kind=self.kind,
                 severity=Severity.WARNING,
-                summary=f"Evaluation loss is {word}{at_step(record.step)}.",
+                summary=f"Evaluation loss is {word}{at_step(row.step)}.",
                 advice=_EVAL_ADVICE,
-                evidence=evidence(quote(record)),
-                step=record.step,
-                at=record.at,
+                evidence=evidence(quote(row)),
+                step=row.step,
+                at=row.at,
                 follows=LOSS_TROUBLE,
+                symptom_of=(Kind.NAN,),
             )
-            self.report(finding, record)
+            self.report(finding, row)
 
 
 def _has_no_scaler(run: RunState) -> bool:
@@ -235,7 +251,7 @@ def _gradient_trouble(streak: _Streak) -> str:
     return f"The gradient norm has been non-finite{{since}}, in {streak.count} readings on end."
 
 
-def _extended(streak: _Streak | None, record: Record, sound_until: int | None) -> _Streak:
-    streak = streak or _Streak(record.step, record.at, quote(record), sound_until)
+def _extended(streak: _Streak | None, row: Row, sound_until: int | None) -> _Streak:
+    streak = streak or _Streak(row.step, row.at, quote(row), sound_until)
     streak.count += 1
     return streak

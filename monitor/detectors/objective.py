@@ -1,13 +1,11 @@
 """Tells from a run's metric names whether its loss is meant to fall."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 
-from monitor.model.signals import Record, Signal
-
-# DPO's `rewards/chosen` is left out on purpose: its loss is an ordinary one.
+# DPO's `rewards/chosen` is left out on purpose, since its loss is an ordinary one.
 _MOVING_TARGET = re.compile(
     r"(?:^|[/_ .-])(?:reward|kl|advantages?|actor|critic|ppo|gan|disc|discriminator)(?:$|[/_ .-])"
     r"|policy_?loss|(?:^|/)(?:[dg]_?loss|(?:loss|err)_?[dg])(?:$|_)",
@@ -22,14 +20,7 @@ class Objective(Struct, omit_defaults=True):
     moving_target: bool = False
     """Reinforcement or adversarial training, whose loss may be zero, negative or rising."""
 
-    def shows_at(self, signals: Sequence[Signal]) -> int | None:
-        """The index of the signal that first shows a moving target, if one of these does."""
-        for index, signal in enumerate(signals):
-            if self.moving_target or self.records >= _RECORDS_TO_NAME:
-                break
-            if isinstance(signal, Record):
-                self.records += 1
-                if any(map(_MOVING_TARGET.search, signal.metrics)):
-                    self.records = 0
-                    return index
-        return None
+    def see(self, names: Iterable[str], records: int) -> None:
+        if not self.moving_target and self.records < _RECORDS_TO_NAME:
+            self.moving_target = any(map(_MOVING_TARGET.search, names))
+            self.records = min(self.records + records, _RECORDS_TO_NAME)

@@ -3,8 +3,9 @@
 from math import log2
 
 from msgspec import Struct, structs
+from pydantic import Field
 
-from monitor.detectors.tuning import LossScaleTuning
+from monitor.detectors.base import Switch
 from monitor.model.config import RunConfig
 
 _CHANGES = 12
@@ -17,6 +18,25 @@ _MIN_GROWTH_STEPS = 10
 # A scaler that never reaches 2**10 (fairseq's) is at home near 1, and its floor is far lower.
 _LOW_START = 10
 _LOW_FLOOR = -10
+
+
+class ScaleSettings(Switch):
+    slide_halvings: int = Field(
+        default=5, ge=1, description="Halvings below its recent peak in a slide."
+    )
+    slide_below: float = Field(
+        default=512, gt=0, description="A slide must end at or under this scale."
+    )
+    burst_halvings: int = Field(default=4, ge=1, description="Halvings in a burst, at any scale.")
+    burst_steps: int = Field(
+        default=30, ge=1, description="The steps that a burst must lie within."
+    )
+    startup_steps: int = Field(
+        default=200, ge=1, description="Steps with no fall that end the start-up search."
+    )
+    skipped_steps: int = Field(
+        default=40, ge=2, description="Steps skipped on end, told or silent, that make a collapse."
+    )
 
 
 def halvings(scale: float) -> float:
@@ -48,7 +68,7 @@ class ScaleHistory(Struct, omit_defaults=True):
     onset: Change | None = None
     """The fall that began the current run of quick falls."""
 
-    def move(self, change: Change, tuning: LossScaleTuning) -> None:
+    def move(self, change: Change, settings: ScaleSettings) -> None:
         if self.level is None or self.last_fall is None:
             self.level = self.highest = change.before
             self.first_step, self.last_fall = change.step, change
@@ -56,14 +76,14 @@ class ScaleHistory(Struct, omit_defaults=True):
         if change.after > change.before and quiet is not None and quiet < _MIN_GROWTH_STEPS:
             self.changes, self.level = [], change.after
             return
-        if self.searching and self._search_has_ended(change, self.last_fall, tuning):
+        if self.searching and self._search_has_ended(change, self.last_fall, settings):
             self.searching, self.changes = False, []
         elif self.searching and not self.has_rested:
             rest = _steps_between(self.last_fall.step, change.earliest) or 0
-            if rest >= _REST_SHARE * tuning.startup_steps:
+            if rest >= _REST_SHARE * settings.startup_steps:
                 self.has_rested, self.changes = True, []
         if change.after < change.before:
-            if self.onset is None or (quiet or 0) > tuning.burst_steps:
+            if self.onset is None or (quiet or 0) > settings.burst_steps:
                 self.onset = change
             self.last_fall = change
         if change.after != change.before:
@@ -76,7 +96,7 @@ class ScaleHistory(Struct, omit_defaults=True):
             self.last_fall = structs.replace(self.last_fall, step=step)
             self.first_step = 0
 
-    def _search_has_ended(self, change: Change, last: Change, tuning: LossScaleTuning) -> bool:
+    def _search_has_ended(self, change: Change, last: Change, settings: ScaleSettings) -> bool:
         if change.after > change.before:
             return True
         quiet = _steps_between(last.step, change.earliest)
@@ -87,27 +107,27 @@ class ScaleHistory(Struct, omit_defaults=True):
                 and change.at - last.at >= _QUIET_SECONDS
             )
         age = _steps_between(self.first_step, change.earliest) or 0
-        return quiet >= tuning.startup_steps or age >= _MAX_SEARCH_SPELLS * tuning.startup_steps
+        return quiet >= settings.startup_steps or age >= _MAX_SEARCH_SPELLS * settings.startup_steps
 
     def floor(self, config: RunConfig) -> float:
         if config.min_loss_scale and config.min_loss_scale > 0:
             return halvings(config.min_loss_scale)
         return 0 if self.highest >= _LOW_START else _LOW_FLOOR
 
-    def slide(self, tuning: LossScaleTuning) -> Change | None:
+    def slide(self, settings: ScaleSettings) -> Change | None:
         """The fall from the recent peak, if the scale is now far below it, and low."""
         peak = max(reversed(self.changes), key=lambda change: change.before)
         level = self.changes[-1].after
-        far = peak.before - level >= tuning.slide_halvings
-        return peak if far and 2**level <= tuning.slide_below else None
+        far = peak.before - level >= settings.slide_halvings
+        return peak if far and 2**level <= settings.slide_below else None
 
-    def burst(self, tuning: LossScaleTuning) -> Change | None:
+    def burst(self, settings: ScaleSettings) -> Change | None:
         """The first of several falls that are known to lie close together."""
         last = self.changes[-1]
         for index, change in enumerate(self.changes):
             span = _steps_between(change.earliest, last.latest)
-            far = change.before - last.after >= tuning.burst_halvings
-            quick = span is not None and span <= tuning.burst_steps
+            far = change.before - last.after >= settings.burst_halvings
+            quick = span is not None and span <= settings.burst_steps
             if far and quick and change.after < change.before:
                 return self._past_routine_fall(self.changes[index:], span or 0)
         return None

@@ -5,17 +5,22 @@ a run that slows bit by bit would take it along. Misses a run that is slow from 
 Resembles a change of sequence length or batch size that the log does not state.
 """
 
+from bisect import bisect_left
 from functools import lru_cache
+from itertools import accumulate
 from math import inf, prod
 from statistics import median
 
 from msgspec import Struct
+from pydantic import Field
 
-from monitor.detectors.base import Detector, Finding, Stretch
+from monitor.detectors.base import Detector, Finding, Switch
+from monitor.detectors.columns import Gap, Readings
 from monitor.detectors.wording import duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
+from monitor.model.events import Phase
 from monitor.model.run import RunState
-from monitor.model.signals import Miscounted, Record, Signal, Tick
+from monitor.model.signals import Miscounted, Signal, Ticks
 from monitor.model.values import LOSS
 
 # Pace is taken over laps, since a bar counts whole seconds. They lengthen as the run ages.
@@ -39,6 +44,17 @@ _ADVICE = (
     "Look for time lost outside the step, in data loading or a busy file system, and for one slow "
     "rank: nvidia-smi -q -d PERFORMANCE shows a GPU that is throttled."
 )
+
+
+class SlowdownSettings(Switch):
+    factor: float = Field(
+        default=2, gt=1, description="How many times longer than usual a slow step is."
+    )
+    seconds: float = Field(
+        default=600,
+        gt=0,
+        description="How long it must last; less in a run that is younger than this.",
+    )
 
 
 class _Lap(Struct):
@@ -84,37 +100,64 @@ class SlowdownState(Struct, omit_defaults=True):
     size: float | None = None
     """The batch size or sequence length that the norm is for."""
     newest_size: float | None = None
+    coming_sizes: list[tuple[int, float | None]] = []
+    """The steps from which the size changes, which the ticks have yet to reach."""
 
 
-class Slowdown(Detector[SlowdownState]):
+class Slowdown(Detector[SlowdownSettings, SlowdownState]):
     kind = Kind.SLOWDOWN
-    blank = SlowdownState
+    settings_type = SlowdownSettings
+    state_type = SlowdownState
+    metrics = frozenset({LOSS})
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
+    def read(self, readings: Readings, run: RunState) -> None:
         state = self.state
-        steps, seconds = state.lap_steps, state.lap_seconds
-        pause_steps, pause_seconds = state.lap_pause
-        newest = None
-        for signal in stretch.signals:
-            if type(signal) is Record:
-                newest = signal if LOSS in signal.metrics else newest
-            elif type(signal) is Tick:
-                if (signal.pause or not state.begun) and self._is_left_out(signal):
-                    continue
-                steps += signal.steps
-                seconds += signal.seconds
-                if signal.seconds > pause_seconds:
-                    pause_steps, pause_seconds = signal.steps, signal.seconds
-                if seconds >= state.lap_length and steps > 0:
-                    # The longest tick may hold an evaluation that was not announced.
-                    rest = (seconds - pause_seconds) / (steps - pause_steps or inf)
-                    pace = min(rest or inf, seconds / steps)
-                    self._note_size(newest)
-                    self._lap(_Lap(steps, seconds, pace), signal)
-                    steps, seconds, pause_seconds = 0, 0.0, 0.0
-        self._note_size(newest)
-        state.lap_steps, state.lap_seconds = steps, seconds
-        state.lap_pause = pause_steps, pause_seconds
+        columns = [readings.metrics[name] for name in _size_names(tuple(readings.metrics))]
+        is_constant = all(column.count(column[0]) == len(column) for column in columns)
+        for index in range(1 if is_constant else len(readings.steps)):
+            sizes = [column[index] for column in columns if column[index] % 1 == 0]
+            size = prod(sizes) if sizes else None
+            if size != (state.coming_sizes[-1][1] if state.coming_sizes else state.newest_size):
+                state.coming_sizes.append((readings.steps[index] or 0, size))
+        del state.coming_sizes[:-_MAX_SAMPLES]
+
+    def time(self, ticks: Ticks, run: RunState) -> None:
+        state, start, count = self.state, 0, len(ticks.seconds)
+        while start < count and (ticks.pause or not state.begun):
+            if not self._is_left_out(ticks.pause, ticks.seconds[start]):
+                self._run_laps(ticks, start, start + 1)
+            start += 1
+        self._run_laps(ticks, start, count)
+
+    def _run_laps(self, ticks: Ticks, start: int, stop: int) -> None:
+        state = self.state
+        clock = list(accumulate(ticks.seconds[start:stop], initial=0.0))
+        began = 0
+        while began < stop - start:
+            goal = clock[began] + state.lap_length - state.lap_seconds
+            ended = min(bisect_left(clock, goal, began + 1), stop - start)
+            lap = slice(start + began, start + ended)
+            seconds, steps, began = ticks.seconds[lap], ticks.steps[lap], ended
+            state.lap_steps += sum(steps)
+            state.lap_seconds = sum(seconds, state.lap_seconds)
+            if (longest := max(seconds)) > state.lap_pause[1]:
+                state.lap_pause = steps[seconds.index(longest)], longest
+            if state.lap_seconds >= state.lap_length and state.lap_steps > 0:
+                self._end_lap(ticks, start + ended - 1)
+
+    def _end_lap(self, ticks: Ticks, index: int) -> None:
+        state = self.state
+        steps, seconds, (pause_steps, pause_seconds) = (
+            state.lap_steps,
+            state.lap_seconds,
+            state.lap_pause,
+        )
+        state.lap_steps, state.lap_seconds, state.lap_pause = 0, 0.0, (0, 0.0)
+        while state.coming_sizes and state.coming_sizes[0][0] < ticks.step[index]:
+            _, state.newest_size = state.coming_sizes.pop(0)
+        # The longest tick may hold an evaluation that was not announced.
+        rest = (seconds - pause_seconds) / (steps - pause_steps or inf)
+        self._lap(_Lap(steps, seconds, min(rest or inf, seconds / steps)), ticks, index)
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Miscounted):
@@ -127,34 +170,30 @@ class Slowdown(Detector[SlowdownState]):
         if spell and self._is_due(spell, self._wait() / 2):
             self._tell(spell, None)
 
-    def _is_left_out(self, tick: Tick) -> bool:
+    def _is_left_out(self, pause: Phase | None, seconds: float) -> bool:
         """A tick with a pause is, unless there is no other kind to go by."""
         state = self.state
         state.begun = True
-        if not tick.pause:
+        if not pause:
             # The first is unlike the rest, with no evaluation before it, so it makes no norm alone.
-            return tick.seconds >= _MIN_LAP_SECONDS
+            return seconds >= _MIN_LAP_SECONDS
         state.pauses += not state.samples
         return state.pauses <= _MIN_LAPS
 
-    def _note_size(self, record: Record | None) -> None:
-        if record is not None:
-            self.state.newest_size = _size(record)
-
-    def _lap(self, lap: _Lap, tick: Tick) -> None:
+    def _lap(self, lap: _Lap, ticks: Ticks, index: int) -> None:
         state, pace = self.state, lap.pace
         young = state.age < _YOUNG_SECONDS
         resized = state.newest_size is not None and state.newest_size != state.size
         if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
             state.size, state.best_norm = state.newest_size, None
             state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
-            self._end_spell(pace, tick)
-        factor = self.tuning.slowdown.factor * (_YOUNG_MARGIN if young else 1)
+            self._end_spell(pace, ticks, index)
+        factor = self.settings.factor * (_YOUNG_MARGIN if young else 1)
         known = state.samples and state.steps >= _MIN_STEPS
         if known and pace >= factor * state.norm:
-            self._extend_spell(lap, tick)
+            self._extend_spell(lap, Gap.of(ticks, index))
         elif not state.spell or pace < (1 + factor) / 2 * state.norm:
-            self._end_spell(pace, tick)
+            self._end_spell(pace, ticks, index)
             self._learn(lap)
 
     def _learn(self, lap: _Lap) -> None:
@@ -174,12 +213,13 @@ class Slowdown(Detector[SlowdownState]):
                 max(state.age / _LAPS_IN_AGE, _MIN_LAP_SECONDS), _MAX_LAP_SECONDS
             )
 
-    def _end_spell(self, pace: float, tick: Tick) -> None:
+    def _end_spell(self, pace: float, ticks: Ticks, index: int) -> None:
         if self.state.spell and self.state.spell.told:
+            tick = Gap.of(ticks, index)
             self.clear(f"A step takes {duration(pace)} again at step {tick.step}.", tick)
         self.state.spell = None
 
-    def _extend_spell(self, lap: _Lap, tick: Tick) -> None:
+    def _extend_spell(self, lap: _Lap, tick: Gap) -> None:
         state = self.state
         spell = state.spell = state.spell or _Spell(max(tick.step - lap.steps + 1, 0))
         spell.laps += 1
@@ -194,19 +234,19 @@ class Slowdown(Detector[SlowdownState]):
 
     def _wait(self) -> float:
         # Each spell that was told doubles the wait for the next, so a flapping pace pages seldom.
-        return min(self.tuning.slowdown.seconds, self.state.age / 2) * 2.0**self.state.spells_told
+        return min(self.settings.seconds, self.state.age / 2) * 2.0**self.state.spells_told
 
     def _is_due(self, spell: _Spell, wait: float) -> bool:
         # The longest lap is left out, since it may be a pause.
         lasting = spell.seconds - spell.longest >= wait
         return lasting and not spell.told and spell.laps >= _MIN_LAPS and spell.steps >= _MIN_STEPS
 
-    def _tell(self, spell: _Spell, shown_by: Tick | None) -> None:
+    def _tell(self, spell: _Spell, shown_by: Gap | None) -> None:
         self._report(spell, shown_by)
         spell.told = True
         self.state.spells_told += 1
 
-    def _report(self, spell: _Spell, shown_by: Tick | None) -> None:
+    def _report(self, spell: _Spell, shown_by: Gap | None) -> None:
         state, pace = self.state, spell.seconds / spell.steps
         spell.told_pace = pace
         finding = Finding(
@@ -223,12 +263,6 @@ class Slowdown(Detector[SlowdownState]):
             repeat=state.spells_told > 0,
         )
         self.report(finding, shown_by)
-
-
-def _size(record: Record) -> float | None:
-    metrics = record.metrics
-    sizes = [metrics[name] for name in _size_names(tuple(metrics)) if metrics[name] % 1 == 0]
-    return prod(sizes) if sizes else None
 
 
 @lru_cache(maxsize=256)

@@ -1,19 +1,24 @@
-"""No step and no bar has moved for much longer than the run's own rhythm allows.
+"""No step and no bar has moved for much longer than the run's own history allows.
 
 Live, a timer tells. In a log's past, a gap between two timestamps does; that pause ended by
 itself, so it must be longer, and one that recurs is taken for routine. Misses a hang during which
-a bar keeps moving. Resembles the first long evaluation or save that the log does not announce.
+a bar keeps moving. Resembles the first long evaluation or save that the log does not announce, so
+it waits longer where one is likely (see `timetable.py`), and while the job reads or writes.
 """
+
+from collections.abc import Collection
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import Detector, Finding, Stretch
-from monitor.detectors.rhythm import Allowance, Rhythm, is_stepping, scheduled_phase
+from monitor.detectors.base import Detector, Finding, Shown
+from monitor.detectors.columns import Gap, Readings
+from monitor.detectors.silences import Allowance, Gaps, StallSettings, is_stepping
+from monitor.detectors.timetable import Timetable, scheduled_phase
 from monitor.detectors.wording import at_step, duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause, Phase
 from monitor.model.run import RunState
-from monitor.model.signals import Began, Failed, Live, Signal, Skip, Tick
+from monitor.model.signals import Began, Failed, Live, Signal, Skip, Ticks
 
 # Two gaps are alike if neither is this many times the other.
 _ALIKE = 3
@@ -21,6 +26,9 @@ _ALIKE = 3
 _HABIT_SLACK = 1.1
 _ENDS_OF_A_HANG = (Cause.NCCL, Cause.KILLED, Cause.TIME_LIMIT, Cause.PREEMPTED)
 _ZONE_SECONDS = 1800
+# A job that has read or written this lately is at work, but not for more than this many pauses.
+_BUSY_SECONDS = 90
+_BUSY_PAUSES = 2
 _ADVICE = (
     "Check that the job is alive. If so, dump each rank's stack (py-spy dump --pid PID) and look "
     "for the one that differs; the data loader, the file system and a failing GPU are the suspects."
@@ -37,6 +45,7 @@ class _Told(Struct):
 
 class StallState(Struct, omit_defaults=True):
     allowance: Allowance = field(default_factory=Allowance)
+    timetable: Timetable = field(default_factory=Timetable)
     phase: Phase | None = None
     stepping: bool = False
     """These two are as of the last look, and so describe the silence that followed it."""
@@ -46,37 +55,52 @@ class StallState(Struct, omit_defaults=True):
     at: float | None = None
     """These two are of the last tick."""
     told: _Told | None = None
-    suspect: Tick | None = None
+    suspect: Gap | None = None
     """A long gap that will be a stall unless another like it shows it to be routine."""
     last_gap: float = 0.0
     """The last one that was told."""
     stalled_seconds: float = 0.0
 
 
-class Stall(Detector[StallState]):
+class Stall(Detector[StallSettings, StallState]):
     kind = Kind.STALL
-    blank = StallState
+    settings_type = StallSettings
+    state_type = StallState
 
-    def scan(self, stretch: Stretch, run: RunState) -> None:
-        state, ticks = self.state, stretch.ticks
-        if state.told and not state.told.over:
-            self._look_for_progress(state.told, stretch)
-        if not ticks:
-            return
-        state.line, state.at = quote(ticks[-1]), ticks[-1].at
+    def wants(self, names: Collection[str]) -> bool:
+        return True
+
+    def read(self, readings: Readings, run: RunState) -> None:
+        self.state.timetable.read(readings)
+        if (told := self.state.told) and not told.over:
+            rows = (row for row in readings.each() if _is_past(row.step, told))
+            if row := next(rows, None):
+                self._resume(f"Progress resumed at step {row.step}.", row)
+
+    def time(self, ticks: Ticks, run: RunState) -> None:
+        state, seconds, start = self.state, ticks.seconds, 0
+        last = Gap.of(ticks, -1)
+        if state.told and _is_past(last.step, state.told):
+            self._resume(f"Progress resumed at step {last.step}.", last)
+        state.line, state.at = quote(last), last.at
         if not state.steps_per_tick:
             # The first step of a launch also compiles and fills caches.
-            state.first_step = ticks[0].step
-            state.steps_per_tick, ticks = ticks[0].steps or 1, ticks[1:]
-        tuning = self.tuning.stall
-        short = min(tuning.after or tuning.min_seconds, tuning.min_seconds)
-        learn = state.allowance.logged.learn
-        for tick in ticks:
-            if tick.pause:
-                state.allowance.learn_phase(tick.pause, tick.seconds)
-            elif tick.seconds < short or self._is_routine(tick, run):
-                learn(tick.seconds)
-                state.steps_per_tick = tick.steps or 1
+            state.first_step, state.steps_per_tick, start = ticks.step[0], ticks.steps[0] or 1, 1
+        if ticks.pause:
+            if start < len(seconds):
+                state.allowance.learn_phase(ticks.pause, max(seconds[start:]))
+            return
+        short = min(self.settings.after or self.settings.min_seconds, self.settings.min_seconds)
+        rest = range(start, len(seconds))
+        for index in () if max(seconds) < short else (i for i in rest if seconds[i] >= short):
+            self._learn(ticks, start, index)
+            start = index if self._is_routine(Gap.of(ticks, index), run) else index + 1
+        self._learn(ticks, start, len(seconds))
+
+    def _learn(self, ticks: Ticks, start: int, stop: int) -> None:
+        if start < stop:
+            self.state.allowance.logged.learn(ticks.seconds[start:stop])
+            self.state.steps_per_tick = ticks.steps[stop - 1] or 1
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Skip):
@@ -85,8 +109,8 @@ class Stall(Detector[StallState]):
             self._judge_last_silence(signal, run)
 
     def restart(self, began: Began, run: RunState) -> None:
-        """The rhythm is kept, since a resumed job will evaluate and save as it did."""
-        self._tell_suspect()
+        """The gaps are kept, since a resumed job will evaluate and save as it did."""
+        self._tell_suspect(run)
         state = self.state
         state.steps_per_tick, state.stepping = 0, False
         state.told, state.phase, state.line, state.at = None, None, "", None
@@ -98,7 +122,7 @@ class Stall(Detector[StallState]):
         if told:
             told.timed = True
         if state.stepping:
-            state.allowance.learn_silence(silence, state.phase, self.tuning.stall, stalled=stalled)
+            state.allowance.learn_silence(silence, state.phase, self.settings, stalled=stalled)
         elif is_stepping(run):
             state.allowance.learn_opening(silence, run)
 
@@ -106,7 +130,7 @@ class Stall(Detector[StallState]):
         state = self.state
         if state.stepping and not is_stepping(run):
             # That bar was counting something else.
-            state.allowance.arrivals = Rhythm()
+            state.allowance.arrivals = Gaps()
         state.stepping, state.phase = is_stepping(run), _phase(run)
         wait = self.patience(live, run)
         if wait is None or wait > 0:
@@ -126,11 +150,29 @@ class Stall(Detector[StallState]):
             return None
         if live.job_alive is False or not (live.job_alive or is_stepping(run)):
             return None
-        return self.state.allowance.live(run, _phase(run), self.tuning.stall) - live.silence
+        wait = self._limit(run) - live.silence
+        ages = [age for age in (live.io_age, live.files_age) if age is not None]
+        if ages and not self.settings.after:
+            longest = _BUSY_PAUSES * self.settings.pause_seconds
+            wait = max(wait, min(_BUSY_SECONDS - min(ages), longest - live.silence))
+        return wait
+
+    def _limit(self, run: RunState) -> float:
+        """The seconds of silence that make a stall at this step."""
+        state, settings, step = self.state, self.settings, run.attempt.step
+        limit = state.allowance.live(run, _phase(run), settings)
+        if settings.after or not step or not run.attempt.trained or _phase(run):
+            return limit
+        reach = step + (state.steps_per_tick or state.timetable.stride)
+        if state.timetable.may_be_first(step, reach, run):
+            return max(limit, settings.pause_seconds)
+        if state.timetable.is_evaluation_due(step, reach):
+            return state.allowance.live(run, Phase.EVALUATING, settings)
+        return limit
 
     def conclude(self, run: RunState) -> None:
         self._resume("The run has ended.")
-        self._tell_suspect()
+        self._tell_suspect(run)
 
     def _judge_last_silence(self, failed: Failed, run: RunState) -> None:
         """The job may have hung for hours before something put an end to it."""
@@ -138,59 +180,57 @@ class Stall(Detector[StallState]):
         began, state.at = state.at, None
         if began is None or ended is None or state.told or _phase(run) or run.attempt.finished:
             return
-        silence, tuning = ended - began, self.tuning.stall
+        silence, settings = ended - began, self.settings
         # A scheduler's clock may be in another zone, which adds a whole number of half hours.
-        beyond_zones = silence % _ZONE_SECONDS > tuning.factor * state.allowance.logged.usual + 60
-        if beyond_zones and silence > state.allowance.past(1, tuning):
+        beyond_zones = silence % _ZONE_SECONDS > settings.factor * state.allowance.logged.usual + 60
+        if beyond_zones and silence > state.allowance.past(1, settings):
             state.stalled_seconds += silence
             summary = f"No progress for {duration(silence)}{at_step(failed.step, 'after')}"
             self.report(self._finding(f"{summary}{self._norm()}.", failed.step, state.line, ended))
 
-    def _look_for_progress(self, told: _Told, stretch: Stretch) -> None:
-        for signal in stretch.signals:
-            step = getattr(signal, "step", None)
-            if step is not None and (told.step is None or step > told.step):
-                self._resume(f"Progress resumed at step {step}.", signal)
-                return
-
-    def _resume(self, reason: str, shown_by: Signal | None = None) -> None:
+    def _resume(self, reason: str, shown_by: Shown = None) -> None:
         if self.state.told and not self.state.told.over:
             self.state.told.over = True
             self.clear(reason, shown_by)
 
-    def _is_routine(self, tick: Tick, run: RunState) -> bool:
-        state, tuning, start = self.state, self.tuning.stall, tick.step - tick.steps
+    def _is_routine(self, tick: Gap, run: RunState) -> bool:
+        state, settings, start = self.state, self.settings, tick.step - tick.steps
         if state.suspect and self._are_a_habit(state.suspect, tick):
-            state.allowance.logged.learn(state.suspect.seconds)
+            state.allowance.logged.learn([state.suspect.seconds])
             state.suspect = None
         # A line that covers more steps than the last is allowed more time.
-        limit = state.allowance.past(max(1, tick.steps / state.steps_per_tick), tuning)
-        certain = tick.seconds > 2 * tuning.pause_seconds
+        limit = state.allowance.past(max(1, tick.steps / state.steps_per_tick), settings)
+        certain = tick.seconds > 2 * settings.pause_seconds
         if tick.seconds <= limit or (not certain and scheduled_phase(run, start, tick.step - 1)):
             return True
         recurs = _are_alike(tick.seconds, state.last_gap)
         if state.told and start <= (state.told.step or 0) <= tick.step:
             state.stalled_seconds += tick.seconds
             state.last_gap = tick.seconds
-        elif tuning.after or certain:
+        elif settings.after or certain:
             self._tell_gap(tick, tick)
         else:
-            self._tell_suspect(tick)
+            self._tell_suspect(run, tick)
             state.suspect = tick
             return False
         return recurs
 
-    def _are_a_habit(self, first: Tick, second: Tick) -> bool:
+    def _are_a_habit(self, first: Gap, second: Gap) -> bool:
         """Not if, at their spacing, there would have been more such gaps before the first."""
         in_time = first.step - self.state.first_step < _HABIT_SLACK * (second.step - first.step)
         return in_time and _are_alike(first.seconds, second.seconds)
 
-    def _tell_suspect(self, shown_by: Signal | None = None) -> None:
-        if self.state.suspect:
-            self._tell_gap(self.state.suspect, shown_by)
-            self.state.suspect = None
+    def _tell_suspect(self, run: RunState, shown_by: Shown = None) -> None:
+        suspect, self.state.suspect = self.state.suspect, None
+        if suspect is None:
+            return
+        is_likely = self.state.timetable.may_be_first(
+            suspect.step - suspect.steps, suspect.step, run
+        )
+        if not is_likely or suspect.seconds > self.settings.pause_seconds:
+            self._tell_gap(suspect, shown_by)
 
-    def _tell_gap(self, tick: Tick, shown_by: Signal | None) -> None:
+    def _tell_gap(self, tick: Gap, shown_by: Shown) -> None:
         self.state.stalled_seconds += tick.seconds
         self.state.last_gap = tick.seconds
         step = tick.step - tick.steps
@@ -199,8 +239,8 @@ class Stall(Detector[StallState]):
         self.clear(f"Progress resumed at step {tick.step}.", shown_by)
 
     def _norm(self) -> str:
-        rhythm = self.state.allowance.rhythm
-        return f"; it usually shows some every {duration(rhythm.usual)}" if rhythm.known else ""
+        gaps = self.state.allowance.gaps
+        return f"; it usually shows some every {duration(gaps.usual)}" if gaps.known else ""
 
     def _finding(self, summary: str, step: int | None, line: str, at: float | None) -> Finding:
         return Finding(
@@ -220,6 +260,10 @@ def _phase(run: RunState) -> Phase | None:
     """What the job said that it is doing, or what its config has it do at this step."""
     step = run.attempt.step
     return run.phase or (scheduled_phase(run, step, step) if step else None)
+
+
+def _is_past(step: int | None, told: _Told) -> bool:
+    return step is not None and (told.step is None or step > told.step)
 
 
 def _are_alike(one: float, other: float) -> bool:

@@ -1,6 +1,7 @@
 """Numbers, steps and log lines as alerts spell them."""
 
-from monitor.model.signals import Record, Skip, Tick
+from monitor.detectors.columns import Gap, Row
+from monitor.model.signals import Skip
 from monitor.model.values import number_text
 
 _MAX_LINE_CHARS = 400
@@ -35,19 +36,20 @@ def clip(line: str) -> str:
     return line if len(line) <= _MAX_LINE_CHARS else line[: _MAX_LINE_CHARS - 1] + "…"
 
 
-def quote(signal: Record | Tick | Skip) -> str:
+def quote(shown: Row | Gap | Skip) -> str:
     """The line that said so, or one made from the values where the file has no lines."""
-    if signal.line:
-        return clip(signal.line)
-    if isinstance(signal, Record):
-        text = ", ".join(f"{name} {number(value)}" for name, value in signal.metrics.items())
-    elif isinstance(signal, Tick):
-        text = f"{signal.steps} step(s) in {duration(signal.seconds)}"
+    if line := shown.line:
+        return clip(line)
+    if isinstance(shown, Row):
+        columns = shown.rows.metrics.items()
+        text = ", ".join(f"{name} {number(column[shown.index])}" for name, column in columns)
+    elif isinstance(shown, Gap):
+        text = f"{shown.steps} step(s) in {duration(shown.seconds)}"
     else:
-        text = f"{signal.count} step(s) skipped"
-        if signal.scale_after is not None:
-            text += f", loss scale now {number(signal.scale_after)}"
-    return clip(text if signal.step is None else f"step {signal.step}: {text}")
+        text = f"{shown.count} step(s) skipped"
+        if shown.scale_after is not None:
+            text += f", loss scale now {number(shown.scale_after)}"
+    return clip(text if shown.step is None else f"step {shown.step}: {text}")
 
 
 def evidence(*lines: str) -> tuple[str, ...]:

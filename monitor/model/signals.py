@@ -40,18 +40,6 @@ class Record(Struct, gc=False):
     template: int = 0
 
 
-class Tick(Struct, gc=False):
-    """The run moved on by `steps` in `seconds`, by the log's own clock."""
-
-    step: int
-    steps: int
-    seconds: float
-    pause: Phase | None = None
-    """An evaluation or a save was announced in that time."""
-    at: float | None = None
-    line: str = ""
-
-
 class Rows(Struct):
     """Records that have the same metrics, as columns. Their steps rise, or are all None."""
 
@@ -133,19 +121,7 @@ class CheckpointChanged(Struct):
     checkpoint: Checkpoint
 
 
-Signal = (
-    Rows
-    | Ticks
-    | Record
-    | Tick
-    | Skip
-    | Began
-    | Miscounted
-    | Failed
-    | Survived
-    | Finished
-    | CheckpointChanged
-)
+Signal = Rows | Ticks | Skip | Began | Miscounted | Failed | Survived | Finished | CheckpointChanged
 
 
 class Live(Struct, frozen=True):

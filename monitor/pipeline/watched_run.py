@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from monitor.detectors.detector_set import DetectorSet
@@ -16,7 +16,7 @@ from monitor.model.events import Cause
 from monitor.model.files import Note
 from monitor.model.run import RunState, Status
 from monitor.model.secrets import mask
-from monitor.model.signals import Record, Rows, Signal, Tick, Ticks
+from monitor.model.signals import Rows
 from monitor.model.state import Parts, pack, unpack
 from monitor.model.stored import Place, RunSummary, SavedRun
 from monitor.pipeline import history
@@ -164,7 +164,7 @@ class WatchedRun:
 
     def _judge(self, update: Update) -> None:
         if update.signals:
-            self.detectors.observe(_unrolled(update.signals), self.state)
+            self.detectors.observe(update.signals, self.state)
         if update.stepped:
             self.memory.end = None
         self._has_moved |= update.stepped or update.moved
@@ -192,6 +192,7 @@ class WatchedRun:
             self._replay(connection)
 
     def save(self, writer: Writer, *, is_history: bool) -> None:
+        self._mark_spoiled(writer)
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
         changes = self.detectors.take_changes()
@@ -215,12 +216,22 @@ class WatchedRun:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
         self._saved_status = summary.status
 
+    def _mark_spoiled(self, writer: Writer) -> None:
+        spoiled = self.detectors.spoiled_checkpoints(self.state)
+        changed = {
+            name: structs.replace(checkpoint, spoiled=name in spoiled)
+            for name, checkpoint in self.state.checkpoints.items()
+            if checkpoint.spoiled != (name in spoiled)
+        }
+        self.state.checkpoints |= changed
+        writer.save_checkpoints(self.id, list(changed.values()))
+
     def _replay(self, connection: Connection) -> None:
         signals = self.tracker.retrace(
             history.signals(connection, self.id, len(self.state.attempts))
         )
         concluded = self.memory.end is not None
-        self.detectors.replay(map(_unrolled, signals), self.state, concluded=concluded)
+        self.detectors.replay(signals, self.state, concluded=concluded)
 
     def _dump(self) -> str:
         # Checkpoints have their own table, and would make this text grow with the run.
@@ -258,23 +269,6 @@ class WatchedRun:
             time_spent=overview.time_spent(state, self.detectors.stalled_seconds()),
             notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
         )
-
-
-def _unrolled(signals: Sequence[Signal]) -> list[Signal]:
-    out: list[Signal] = []
-    for s in signals:
-        if isinstance(s, Rows):
-            for i, step in enumerate(s.steps):
-                m = {name: column[i] for name, column in s.metrics.items()}
-                at, line = s.at[i] if s.at else None, s.lines[i] if s.lines else ""
-                out.append(Record(m, step, s.attempt, s.source_id, s.fidelity, at, line=line))
-        elif isinstance(s, Ticks):
-            for i, step in enumerate(s.step):
-                at, line = s.at[i] if s.at else None, s.lines[i] if s.lines else ""
-                out.append(Tick(step, s.steps[i], s.seconds[i], s.pause, at, line))
-        else:
-            out.append(s)
-    return out
 
 
 def renumber_sources(state: str, ids: Mapping[int, int]) -> str:

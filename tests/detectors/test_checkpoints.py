@@ -129,9 +129,49 @@ def test_poisoned_checkpoints_stay_so_after_a_resume():
     assert run.last_good == "checkpoint-150"
 
 
-def test_after_a_launch_from_scratch_its_own_saves_are_the_newest():
+@pytest.mark.parametrize(("end", "good"), [(Timeline.finish, 50), (Timeline.fail, 300)])
+def test_after_a_launch_from_scratch_the_saves_of_unfinished_work_still_count(end, good):
     run = saving(3)
+    end(run)
     run.relaunch()
     run.losses(noisy(2, 5))
     run.save()
-    assert run.last_good == "checkpoint-50"
+    assert run.last_good == f"checkpoint-{good}"
+
+
+@pytest.mark.parametrize(
+    ("line", "deaths", "good"),
+    [
+        ("RuntimeError: PytorchStreamReader failed reading zip archive", 1, 100),
+        ("KeyError: 'text'", 1, 200),
+        ("KeyError: 'text'", 2, 100),
+    ],
+)
+def test_one_that_failed_to_load_is_not_offered_until_a_launch_trains_from_it(line, deaths, good):
+    run = saving(2)
+    for _ in range(deaths):
+        run.relaunch(checkpoint="out/checkpoint-200")
+        run.fail(line=line, final=True)
+    assert run.last_good == f"checkpoint-{good}"
+    assert run.alerts[0].advice.endswith(f"The last good checkpoint is checkpoint-{good}.")
+    run.relaunch(resumed_from=200)
+    run.log(loss=2)
+    assert run.last_good == "checkpoint-200"
+
+
+def test_nan_weights_alert_though_the_log_shows_none_and_spoil_what_follows():
+    run = saving(1)
+    for nan_in in ("model.safetensors: lm_head.weight", None):
+        run.losses(noisy(2, 10))
+        run.save(nan_in=nan_in)
+    assert (run.sent(), run.alert.step) == ([("firing", "nan")], 200)
+    assert run.last_good == "checkpoint-100"
+    assert run.detectors.spoiled_checkpoints(run.run) == {"checkpoint-200", "checkpoint-300"}
+
+
+def test_nan_weights_are_no_news_after_a_nan_loss():
+    run = saving(1)
+    run.losses([nan])
+    run.save(nan_in="model.safetensors: lm_head.weight")
+    assert run.sent() == [("firing", "nan")]
+    assert [alert.incident for alert in run.alerts] == [1, 1]

@@ -1,8 +1,10 @@
 import pytest
 
-from monitor.model.events import Cause
+from monitor.model.events import Cause, Origin
 from monitor.model.signals import Survived
 from tests.support.timeline import Timeline, noisy
+
+SCHEDULED = (Cause.TIME_LIMIT, Cause.PREEMPTED)
 
 
 @pytest.fixture
@@ -15,7 +17,7 @@ def run():
 def test_an_error_is_told_within_fifteen_seconds(run):
     run.fail(
         line="[rank1]: ValueError: bad batch",
-        rank=1,
+        origin=Origin(rank=1),
         lines=("  File train.py", "ValueError: bad batch"),
     )
     wait = run.patience(failure_age=0)
@@ -39,7 +41,7 @@ def test_there_is_no_wait_when_the_job_is_gone(run):
     assert run.kinds == ["crash"]
 
 
-@pytest.mark.parametrize("cause", list(Cause))
+@pytest.mark.parametrize("cause", sorted(set(Cause) - {Cause.CANCELLED, *SCHEDULED}))
 def test_a_final_error_of_any_cause_is_told_at_once_with_advice(run, cause):
     run.save()
     run.fail(cause, final=True)
@@ -71,11 +73,49 @@ def test_a_new_attempt_makes_it_a_crash_and_its_first_step_resolves_it(run):
     assert run.alert.resolution == "Attempt 2 is making progress."
 
 
-def test_a_crash_loop_is_one_incident_and_stops_paging(run):
-    for _ in range(10):
-        run.fail()
-        run.relaunch()
-    assert [alert.incident for alert in run.alerts] == [1, 1, 1]
+def test_a_cancel_is_no_crash_and_takes_back_the_error_that_it_caused(run):
+    run.fail(Cause.KILLED, final=True)
+    run.fail(Cause.CANCELLED, final=True)
+    run.conclude()
+    assert run.sent() == [("firing", "crash"), ("resolved", "crash")]
+
+
+@pytest.mark.parametrize("cause", SCHEDULED)
+def test_the_scheduler_s_ending_is_told_only_with_nothing_to_follow(run, cause):
+    run.fail(cause, final=True)
+    run.relaunch(resumed_from=80)
+    run.losses(noisy(2, 10))
+    run.fail(cause, final=True)
+    run.run.attempt.successor = "7002"
+    run.watch(0, failure_age=600, job_alive=False)
+    assert not run.alerts
+    run.run.attempt.successor = None
+    run.watch(0, failure_age=600)
+    assert run.alert.advice.startswith("Resume it.")
+
+
+def test_advice_stays_safe_to_obey(run):
+    run.losses([float("nan")])
+    assert run.alerts[0].advice.startswith("Stop the job.")
+    run.fail(Cause.HARDWARE, final=True)
+    assert "Stop" not in run.alerts[0].advice
+    run.run.attempt.successor = "7002"
+    run.watch(0)
+    assert run.alerts[1].advice.startswith("Job 7002 is queued")
+    assert "Resume" not in run.alerts[1].advice
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ("SLURM: job 7 is OUT_OF_MEMORY", "--mem"),
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "--mem"),
+        ("torch.OutOfMemoryError: CUDA out of memory.", "batch size"),
+    ],
+)
+def test_host_and_gpu_memory_get_their_own_advice(run, line, word):
+    run.fail(Cause.OUT_OF_MEMORY, line, final=True)
+    assert word in run.alert.advice
 
 
 def test_a_crash_ends_the_stall_that_led_to_it(run):

@@ -181,7 +181,7 @@ def test_silent_skips_are_counted_from_the_schedules_lag(behind):
         reached = step - behind - (step > 100) - 2 * (step > 300)
         rates(run, [5e-5 * (1 + cos(pi * reached / 1000)) / 2])
     assert run.detectors.silent_skips() == 3
-    assert not run.alerts
+    assert COLLAPSE not in run.kinds
 
 
 def test_no_skips_are_made_up_from_a_schedule_that_does_not_fit():

@@ -99,10 +99,10 @@ def test_healthy_curves_are_silent(values):
 @pytest.mark.parametrize("beside", ["reward", "objective/kl", "d_loss", "Loss_D"])
 def test_a_loss_with_a_moving_target_may_rise_but_not_explode(beside):
     run = Timeline()
-    run.losses(noisy(0.7, 50) + noisy(4, 50), **{beside: 0.5})
+    run.losses(noisy(0.7, 30) + noisy(4, 30), **{beside: 0.5})
     assert not run.alerts
-    run.losses(noisy(900, 50), **{beside: 0.5})
-    assert run.kinds == ["divergence"]
+    run.losses(noisy(900, 30), **{beside: 0.5})
+    assert run.kinds == ["loss_spike", "divergence"]
 
 
 def test_a_learning_rate_restart_may_lift_the_loss():
@@ -220,11 +220,33 @@ def test_wild_swings_after_a_leap_are_not_taken_for_noise(seed):
     assert "divergence" in run.kinds
 
 
-@pytest.mark.parametrize(("finished", "expected"), [(True, True), (False, False)])
-def test_two_last_readings_far_up_are_a_divergence_only_if_no_more_can_come(finished, expected):
+@pytest.mark.parametrize(
+    ("last", "finished", "expected"),
+    [
+        ([7.3, 9.5], False, True),
+        ([4.3, 4.5], True, True),
+        ([4.3, 4.5], False, False),
+        ([9.5, 6.0], False, False),
+        ([1.7, 400], False, True),
+        ([1.7, 9.5], False, False),
+    ],
+)
+def test_the_last_readings_are_a_divergence_if_they_are_stark(last, finished, expected):
     run = Timeline(every=20)
-    run.losses([2.73, 1.97, 1.68, 3.35, 7.28, 9.54])
+    run.losses([2.73, 1.97, 1.68, 1.7, *last])
     if finished:
         run.finish()
     run.conclude()
     assert ("divergence" in run.kinds) is expected
+
+
+@pytest.mark.parametrize(
+    ("before", "beside"),
+    [([2.3, 2.1, 2.0], {}), ([0.0, 0.01, -0.02, 0.0, 0.03], {"reward": 0.4})],
+    ids=["early", "reinforcement"],
+)
+def test_one_huge_reading_is_a_spike_even_where_no_usual_level_is_known(before, beside):
+    run = Timeline(every=1)
+    run.losses([*before, 140, *before], **beside)
+    assert (run.alert.kind, run.alert.step) == ("loss_spike", len(before) + 1)
+    assert not run.alert.firing

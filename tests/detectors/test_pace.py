@@ -1,7 +1,6 @@
 import pytest
 
 from monitor.model.events import Cause, Phase
-from monitor.model.signals import Tick
 from tests.support.timeline import Timeline
 
 
@@ -105,11 +104,11 @@ def test_a_run_that_has_ended_does_not_stall(end):
 @pytest.mark.parametrize("gap", [1200, 8220])
 def test_a_long_gap_in_a_logs_past_is_a_stall_that_has_resolved(gap):
     run = Timeline()
-    run.ticks(50, 41, steps=100)
+    run.ticks(53, 41, steps=100)
     run.ticks(1, gap, steps=100)
     run.ticks(50, 41, steps=100)
     run.conclude()
-    assert (run.alert.kind, run.alert.step, run.alert.firing) == ("stall", 5000, False)
+    assert (run.alert.kind, run.alert.step, run.alert.firing) == ("stall", 5300, False)
 
 
 @pytest.mark.parametrize(
@@ -187,9 +186,9 @@ def test_a_bar_that_has_yet_to_show_a_loss_stalls_as_soon_as_any():
 def test_a_hang_that_the_time_limit_ended_is_told_unless_a_time_zone_explains_it(silence, kinds):
     run = Timeline()
     for second in range(10, 500, 10):
-        run.advance(10)
-        run.send(Tick(run.step, 10, 10.0, at=second))
+        run.ticks(1, 10.0, steps=10, at=second)
     run.fail(Cause.TIME_LIMIT, final=True, at=490 + silence)
+    run.conclude()
     assert run.kinds == kinds
     assert {alert.incident for alert in run.alerts} == {1}
 
@@ -222,12 +221,12 @@ def test_a_slowdown_that_lasts_to_the_finish_needs_half_as_long():
 def test_a_longer_sequence_sets_a_new_norm_beside_an_unchanged_batch_size():
     run = Timeline()
     for length in [2048] * 50 + [8192] * 50:
-        run.also(loss=2, batch_size=64, seq_len=length)
+        run.also(loss=2 + 1 / (1 + run.step), batch_size=64, seq_len=length)
         run.ticks(1, length / 100, steps=10)
     assert not run.alerts
 
 
-@pytest.mark.parametrize(("before", "kinds"), [(500, []), (3000, ["stall", "stall"])])
+@pytest.mark.parametrize(("before", "kinds"), [(500, []), (3030, ["stall", "stall"])])
 def test_two_like_gaps_are_a_habit_only_if_none_was_due_earlier(before, kinds):
     run = Timeline()
     for steps in (before, 500):

@@ -42,6 +42,7 @@ def test_collapse_then_nan_then_crash_is_one_incident_growing_worse():
 def test_a_time_limit_does_not_follow_from_a_collapse():
     run = collapsing()
     run.fail(Cause.TIME_LIMIT, final=True)
+    run.conclude()
     assert [alert.incident for alert in run.alerts] == [1, 2]
 
 
@@ -63,7 +64,7 @@ def test_what_spoiled_the_result_stays_firing_at_the_end():
 
 def test_flapping_pages_twice_and_then_only_for_trouble_that_lasts():
     run = Timeline()
-    run.losses([2.0, 2.0, nan] * 30 + [2.0])
+    run.losses([2.1, 2.0, nan] * 30 + [2.0])
     assert [(alert.incident, alert.firing) for alert in run.alerts] == [(1, False), (1, False)]
     run.losses([nan] * 4)
     assert (run.alerts[2].step, run.alerts[2].firing) == (920, True)
@@ -87,7 +88,7 @@ def test_a_replay_corrects_steps_and_sends_nothing_again():
     run.losses(noisy(2, 10))
     run.log("the line", loss=nan)
     run.sent()
-    corrected = [structs.replace(record, step=record.step * 5, line="") for record in run.signals]
+    corrected = [structs.replace(r, steps=[r.steps[0] * 5], lines=None) for r in run.signals]
     run.detectors.replay([corrected], run.run)
     assert run.sent() == []
     assert (run.alert.number, run.alert.step, run.alert.evidence) == (1, 550, ("the line",))
@@ -152,7 +153,7 @@ def test_a_kind_can_be_switched_off_even_while_it_fires():
 
 
 def test_every_kind_has_a_table_of_settings():
-    assert {detector.kind for detector in DETECTORS} == set(Tuning.model_fields)
+    assert {detector.kind for detector in DETECTORS} == set(Tuning.model_fields) - {"rules"}
 
 
 def test_a_runs_name_changes_only_the_keys_that_its_table_gives():

@@ -1,4 +1,4 @@
-"""A run's signals, told to a judge one by one as a test spells them out."""
+"""A run's signals, told to the detectors one by one as a test spells them out."""
 
 import random
 
@@ -16,9 +16,9 @@ from monitor.model.signals import (
     Fidelity,
     Finished,
     Live,
-    Record,
+    Rows,
     Skip,
-    Tick,
+    Ticks,
 )
 
 
@@ -37,7 +37,7 @@ class Timeline:
         self.detectors = DetectorSet(self.tuning)
         self.run = RunState("job", config=RunConfig(**config))
         self.every, self.step = every, step
-        self.signals = []
+        self.signals, self.fidelity = [], Fidelity.COUNTED
 
     @property
     def alerts(self):
@@ -59,10 +59,9 @@ class Timeline:
 
     def sent(self):
         """The changes since the last call that a person would be told of."""
-        changes = [
-            (c.type.removeprefix("alert."), c.alert.kind) for c in self.detectors.take_changes()
-        ]
-        return [change for change in changes if change[0] != "revised"]
+        changes = [change for change in self.detectors.take_changes() if not change.alert.quiet]
+        told = [(change.type.removeprefix("alert."), change.alert.kind) for change in changes]
+        return [change for change in told if change[0] != "revised"]
 
     def send(self, *signals):
         self.signals += signals
@@ -74,8 +73,8 @@ class Timeline:
 
     def also(self, line="", **metrics):
         """More metrics at the same step."""
-        attempt = self.run.attempt.number
-        self.send(Record(metrics, self.step, attempt, 1, Fidelity.COUNTED, line=line))
+        columns = {name: [float(value)] for name, value in metrics.items()}
+        self.send(Rows(columns, [self.step], self.fidelity, lines=[line]))
 
     def log(self, line="", **metrics):
         self.advance(self.every)
@@ -85,14 +84,18 @@ class Timeline:
         for value in values:
             self.log(loss=value, **metrics)
 
+    def series(self, name, values, **metrics):
+        for value in values:
+            self.log(**{name: value}, **metrics)
+
     def evaluations(self, values):
         for value in values:
             self.log(eval_loss=value)
 
-    def ticks(self, count, seconds, *, steps=1, pause=None, live=False):
+    def ticks(self, count, seconds, *, steps=1, pause=None, at=None, live=False):
         for _ in range(count):
             self.advance(steps)
-            self.send(Tick(self.step, steps, seconds, pause))
+            self.send(Ticks([self.step], [steps], [seconds], pause, [at]))
             if live:
                 self.run.phase = None
                 self.detectors.moved(seconds, self.run)
@@ -116,8 +119,8 @@ class Timeline:
         self.run.attempt.failure = Failure(cause, line=line, **fields)
         self.send(Failed(self.run.attempt.failure, self.run.attempt.step))
 
-    def relaunch(self, resumed_from=None):
-        self.run.attempts.append(Attempt(len(self.run.attempts) + 1, resumed_from))
+    def relaunch(self, resumed_from=None, **fields):
+        self.run.attempts.append(Attempt(len(self.run.attempts) + 1, resumed_from, **fields))
         self.step = resumed_from or 0
         self.send(Began(self.run.attempt.number))
 

@@ -39,7 +39,9 @@ def rows(database, query):
 
 def essence(run):
     kept = ("state", "cause", "attempt", "step", "total_steps", "overflows", "loss", "eval_loss")
-    alerts = sorted((a["kind"], a["attempt"], a["state"], a["step"] or 0) for a in run["alerts"])
+    # The release alerted on a time limit that a later attempt followed, and history is kept.
+    told = [a for a in run["alerts"] if a["state"] == "firing" or "time limit" not in a["summary"]]
+    alerts = sorted((a["kind"], a["attempt"], a["state"], a["step"] or 0) for a in told)
     notes = [note["code"] for note in run["notes"] if note["code"] == "state_rebuilt"]
     return {key: run[key] for key in kept} | {"alerts": alerts, "notes": notes}
 

@@ -1,0 +1,266 @@
+"""Training that goes on long after its warm-up with no sign of learning.
+
+Misses a loss that is flat and noisy at no special level, since healthy diffusion and fine-tuning
+losses are too. Resembles a task that takes very long to leave chance, and a reward that is sparse.
+"""
+
+import re
+from collections.abc import Callable
+from math import log, sqrt
+from statistics import fmean, pstdev
+
+from msgspec import Struct
+from pydantic import Field
+
+from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, Finding, Switch
+from monitor.detectors.columns import Readings, Row
+from monitor.detectors.samples import Point, Samples
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.signals import Fidelity
+from monitor.model.values import (
+    EPOCH,
+    EVAL_LOSS,
+    GRAD_NORM,
+    LEARNING_RATE,
+    LOSS,
+    REWARD,
+    REWARD_STD,
+)
+
+_READINGS = 20
+# Fewer readings will do if they cover this many steps or epochs.
+_SPARSE_READINGS = 8
+_SPARSE_STEPS = 1000
+_SPARSE_EPOCHS = 7
+_EVALUATIONS = 3
+# A sparse reward may stay at its worst for a good while before it is first earned.
+_REWARD_READINGS = 100
+# A loss must be stuck this many times longer than `steps`, or this many if it is only at chance,
+_LOSS_PATIENCE = 4
+_CHANCE_PATIENCE = 10
+# or, in a long run, for this share of the plan, up to ten times longer still.
+_SHARE_OF_PLAN = 0.05
+_WARM_UPS = 3
+# The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
+_CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
+_VOCABULARIES = (log(30_000), log(300_000))
+# A model that only guesses scores about the same on every batch.
+_CHANCE_SPREAD = 0.03
+_FLAT = 0.008
+# A value has moved once this many samples on end differ from where it stuck by this share.
+_MOVED_SAMPLES = 3
+_MOVED = 0.03
+# A small rate that is printed with a few decimals reads 0 too, but not in this notation.
+_EXACT_ZERO = re.compile(r"(?<![\d.])0\.0+e[+-]0", re.IGNORECASE)
+_ONE_BATCH = "Try to overfit one batch. "
+_ADVICE = {
+    LOSS: _ONE_BATCH + "Check that the labels match the inputs and survive truncation.",
+    EVAL_LOSS: _ONE_BATCH + "Check that the optimizer was given the trainable weights.",
+    GRAD_NORM: _ONE_BATCH + "Check that the loss depends on the trainable weights.",
+    LEARNING_RATE: "Check the scheduler: it may start from 0, or have been given no steps.",
+    REWARD: "Read some samples with their scores, and check the reward function.",
+}
+
+
+class LearningSettings(Switch):
+    steps: int = Field(
+        default=50, ge=1, description="How long a value must be stuck; longer for the loss."
+    )
+
+
+class _Sign(Struct):
+    summary: str
+    since: Point
+    level: float
+
+
+class LearningState(Struct, omit_defaults=True):
+    samples: dict[str, Samples] = {}
+    peak_rate: float = 0.0
+    warm_at: int = 0
+    """The step at which the learning rate last rose to a new peak."""
+    stuck: dict[str, float] = {}
+    """The metrics that show no learning, and the value at which each is stuck."""
+
+
+class NotLearning(Detector[LearningSettings, LearningState]):
+    kind = Kind.NOT_LEARNING
+    settings_type = LearningSettings
+    state_type = LearningState
+    metrics = frozenset({*_ADVICE, REWARD_STD})
+    replayable = True
+
+    def read(self, readings: Readings, run: RunState) -> None:
+        due = []
+        for name, find in _SIGNS.items():
+            if name in readings.metrics:
+                series, samples = (
+                    readings.finite(name),
+                    self.state.samples.setdefault(name, Samples()),
+                )
+                for index in samples.take(series):
+                    row = series.row(index)
+                    sign = find(_Look(samples, row, readings, run, self))
+                    due.append((row, name, sign, samples.points[-_MOVED_SAMPLES:]))
+        # The metrics are listed from cause to effect, so on one row the cause speaks first.
+        for row, name, sign, newest in sorted(due, key=lambda each: each[0].index):
+            self._judge(name, sign, newest, row)
+        self.state.peak_rate, self.state.warm_at = self.warm_up(readings, len(readings.steps))
+
+    def warm_up(self, readings: Readings, stop: int) -> tuple[float, int]:
+        """The highest rate before that row, and the step at which it was reached."""
+        rates = readings.metrics.get(LEARNING_RATE, ())[:stop]
+        if rates and self.state.peak_rate < (peak := max(rates)) < float("inf"):
+            return peak, readings.steps[rates.index(peak)] or 0
+        return self.state.peak_rate, self.state.warm_at
+
+    def _judge(self, name: str, sign: _Sign | None, newest: list[Point], row: Row) -> None:
+        stuck = self.state.stuck
+        if name in stuck:
+            if all(abs(point.value - stuck[name]) > _MOVED * abs(stuck[name]) for point in newest):
+                del stuck[name]
+                if not stuck:
+                    self.clear(f"{name} has moved to {number(newest[-1].value)}.", row)
+        elif sign:
+            if not stuck:
+                self._tell(name, sign, row)
+            stuck[name] = sign.level
+
+    def _tell(self, name: str, sign: _Sign, row: Row) -> None:
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.WARNING,
+            summary=f"The run is not learning: {sign.summary}{at_step(sign.since.step, 'since')}.",
+            advice=_ADVICE.get(name, _ADVICE[REWARD]),
+            move="stop",
+            evidence=evidence(quote(row)),
+            step=sign.since.step,
+            at=row.at,
+            follows=LOSS_TROUBLE,
+            symptom_of=RUINED,
+        )
+        self.report(finding, row)
+
+
+class _Look(Struct):
+    """One metric's samples, as of the row that gave the newest."""
+
+    samples: Samples
+    row: Row
+    readings: Readings
+    run: RunState
+    detector: NotLearning
+
+    def stuck_since(self, *, misses: int = 0, patience: float = 1) -> Point | None:
+        """The first of the last samples that all equal the newest, if they cover long enough."""
+        points, first = self.samples.points, len(self.samples.points) - 1
+        for index in reversed(range(first)):
+            if points[index].value == points[-1].value:
+                first = index
+            elif (misses := misses - 1) < 0:
+                break
+        return points[first] if self.is_long(points[first:], patience) else None
+
+    def has_always_been_zero(self) -> bool:
+        points = self.samples.points
+        return not any(point.value for point in points) and self.is_long(points)
+
+    def is_long(self, points: list[Point], patience: float = 1) -> bool:
+        if len(points) < _SPARSE_READINGS:
+            return False
+        steps = self.samples.span(points)
+        epochs = (self.row.get(EPOCH) or 0) * steps / max(self.row.step or steps, 1)
+        if epochs >= _SPARSE_EPOCHS:
+            return True
+        needed = self.detector.settings.steps * patience
+        return steps >= (needed if len(points) >= _READINGS else max(needed, _SPARSE_STEPS))
+
+    def is_warm(self, warm_ups: float) -> bool:
+        _, warm_at = self.detector.warm_up(self.readings, self.row.index + 1)
+        warm_at = max(warm_at, self.run.config.warmup_steps or 0)
+        first = self.samples.points[0].step or 0
+        return warm_at <= first or (self.row.step or 0) >= warm_ups * warm_at
+
+
+def _zero_rate(look: _Look) -> _Sign | None:
+    if not look.has_always_been_zero():
+        return None
+    if look.readings.rows.fidelity is Fidelity.PRINTED and not _EXACT_ZERO.search(look.row.line):
+        return None
+    return _Sign("the learning rate has been 0", look.samples.points[0], 0)
+
+
+def _equal_rewards(look: _Look) -> _Sign | None:
+    if look.has_always_been_zero() and look.is_warm(1):
+        return _Sign("every answer has scored alike", look.samples.points[0], 0)
+    return None
+
+
+def _zero_gradient(look: _Look) -> _Sign | None:
+    since = None if look.samples.points[-1].value else look.stuck_since(misses=1)
+    return _Sign("the gradient norm has been 0", since, 0) if since else None
+
+
+def _constant_reward(look: _Look) -> _Sign | None:
+    first = look.samples.points[0]
+    if look.samples.readings >= _REWARD_READINGS and look.stuck_since() is first:
+        return _Sign(f"the reward has been {number(first.value)}", first, first.value)
+    return None
+
+
+def _frozen_weights(look: _Look) -> _Sign | None:
+    first, *later = look.samples.points
+    is_precise = first.value != float(f"{first.value:.3g}")
+    is_same = all(point.value == first.value for point in later)
+    if len(later) + 1 >= _EVALUATIONS and is_precise and is_same and look.is_warm(1):
+        return _Sign(
+            f"every evaluation has given a loss of {number(first.value)}", first, first.value
+        )
+    return None
+
+
+def _stuck_loss(look: _Look) -> _Sign | None:
+    points, value = look.samples.points, look.samples.points[-1].value
+    if look.readings.moving_target or len(points) < _SPARSE_READINGS:
+        return None
+    since = look.stuck_since(patience=_LOSS_PATIENCE)
+    # A loss that has fallen far may be constant only by rounding, or may hide a NaN as 0.
+    if since and (since is points[0] or value >= points[0].value / 4) and look.is_warm(1):
+        return _Sign(f"the loss has been {number(value)}", since, value)
+    return _loss_at_chance(look)
+
+
+def _loss_at_chance(look: _Look) -> _Sign | None:
+    first, *later = points = look.samples.points
+    values = [point.value for point in later]
+    level = sum(values) / len(values)
+    classes = next(
+        (f"{k} classes" for k, near in _CLASSES.items() if abs(level / log(k) - 1) < near), None
+    )
+    if classes is None and not _VOCABULARIES[0] < level < _VOCABULARIES[1]:
+        return None
+    spread, half = pstdev(values) / level, len(values) // 2
+    fall = (fmean(values[:half]) - fmean(values[half:])) / level
+    if spread > _CHANCE_SPREAD or fall + 2 * spread / sqrt(len(values)) > _FLAT:
+        return None
+    planned = look.run.planned_steps(look.run.attempt) or 0
+    patience = _SHARE_OF_PLAN * planned / look.detector.settings.steps
+    patience = min(max(patience, _CHANCE_PATIENCE), _CHANCE_PATIENCE**2)
+    # An attempt that resumed late may be on a plateau that is at chance by coincidence.
+    is_from_the_start = (first.step or 0) <= look.samples.span(points) / 4
+    if is_from_the_start and look.is_long(points, patience) and look.is_warm(_WARM_UPS):
+        guess = f"a guess among {classes or 'all tokens'}"
+        return _Sign(f"the loss has stayed at {number(level)}, as for {guess},", first, level)
+    return None
+
+
+_SIGNS: dict[str, Callable[[_Look], _Sign | None]] = {
+    LEARNING_RATE: _zero_rate,
+    REWARD_STD: _equal_rewards,
+    REWARD: _constant_reward,
+    GRAD_NORM: _zero_gradient,
+    EVAL_LOSS: _frozen_weights,
+    LOSS: _stuck_loss,
+}

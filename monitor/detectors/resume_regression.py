@@ -1,0 +1,273 @@
+"""A relaunch that has lost its weights, its schedule or all of its progress.
+
+Misses a loss that is only a little higher, and any jump in a loss that need not fall. Resembles a
+new stage on other data, which is told apart only if the log names the data or the old one finished.
+"""
+
+from itertools import pairwise
+from statistics import fmean, median
+
+from msgspec import Struct, field
+from pydantic import Field
+
+from monitor.detectors.base import Detector, Finding, UnderWay
+from monitor.detectors.columns import Readings, Row, Series
+from monitor.detectors.last_good import is_complete
+from monitor.detectors.loss_level import MOVE_TO_SIGMA, RiseSettings, telling_rise
+from monitor.detectors.samples import Point, Samples
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.events import Cause
+from monitor.model.run import Attempt, RunState
+from monitor.model.signals import Began, CheckpointChanged, Signal
+from monitor.model.values import LEARNING_RATE, LOSS
+
+_OPENING_READINGS = 3
+_RECENT_READINGS = 8
+_LEVEL_POINTS = 5
+_NOISE_POINTS = 16
+_MAX_EARLIER_POINTS = 80
+# A rate under this share of the old one is a new warm-up, if it is rising.
+_REWARMING = 0.5
+_NEAR = 0.05
+# After these, the scheduler runs the same command again, with no person to decide on a fresh start.
+_REQUEUES = (Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.HARDWARE)
+_COPY = "Copy the old checkpoints before rotation deletes them. "
+_LOST_WEIGHTS = _COPY + "Then check that the weights and the optimizer's state are both loaded."
+_LOST_SCHEDULE = _COPY + "Then check that the scheduler's state is saved and loaded."
+_LOST_ALL = _COPY + "Then add the option that resumes to the command that is requeued."
+
+
+class ResumeSettings(RiseSettings):
+    rise: float = Field(
+        default=0.35, gt=0, description="The rise that counts, as a share of the loss."
+    )
+
+
+class _Trace(Struct, omit_defaults=True):
+    """One metric in this attempt, and in those before it."""
+
+    earlier: list[Point] = []
+    samples: Samples = field(default_factory=Samples)
+    recent: list[Point] = []
+    opening: list[Point] = []
+    judged: bool = False
+
+    def extend(self, series: Series) -> None:
+        for _ in self.samples.take(series):
+            pass
+        newest = range(len(series.values))[-_RECENT_READINGS:]
+        self.recent += [Point(series.step(index), series.values[index]) for index in newest]
+        del self.recent[:-_RECENT_READINGS]
+
+    def handed_on(self) -> "_Trace":
+        own = {p.step: p for p in (*self.samples.points, *self.recent) if p.step is not None}
+        first = min(own, default=None)
+        points = [p for p in self.earlier if first is None or (p.step or 0) < first]
+        points += [own[step] for step in sorted(own)]
+        surplus = max(len(points) - _MAX_EARLIER_POINTS, 0)
+        return _Trace(points[: 2 * surplus : 2] + points[2 * surplus :])
+
+    def until(self, step: int) -> list[float]:
+        return [point.value for point in self.earlier if (point.step or 0) <= step]
+
+
+class _Regression(Struct):
+    metric: str
+    low: float | None
+    high: float | None
+    """It is over once the metric is between these."""
+
+
+class ResumeState(Struct, omit_defaults=True):
+    attempt: int = 1
+    loss: _Trace = field(default_factory=_Trace)
+    rate: _Trace = field(default_factory=_Trace)
+    line: str = ""
+    """The attempt's first loss was printed so."""
+    from_scratch: _Regression | None = None
+    """It is told once a checkpoint of an earlier attempt shows."""
+    told: _Regression | None = None
+
+
+class ResumeRegression(Detector[ResumeSettings, ResumeState]):
+    kind = Kind.RESUME_REGRESSION
+    settings_type = ResumeSettings
+    state_type = ResumeState
+    metrics = frozenset({LOSS, LEARNING_RATE})
+    replayable = True
+
+    def restart(self, began: Began, run: RunState) -> None:
+        old = self.state
+        self.state = ResumeState(began.attempt, old.loss.handed_on(), old.rate.handed_on())
+
+    def read(self, readings: Readings, run: RunState) -> None:
+        state = self.state
+        losses, rates = readings.series(LOSS), readings.finite(LEARNING_RATE)
+        for index in range(min(len(readings.steps), _OPENING_READINGS)):
+            row = readings.row(index)
+            if losses.values and not state.loss.judged:
+                self._judge_loss(losses.values[index], row, readings.moving_target, run)
+            if (rate := row.get(LEARNING_RATE)) is not None and not state.rate.judged:
+                self._judge_rate(rate, row, run)
+            self._look_for_recovery(readings, index, index + 1)
+        self._look_for_recovery(readings, _OPENING_READINGS, len(readings.steps))
+        state.loss.extend(readings.measured())
+        state.rate.extend(rates)
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, CheckpointChanged):
+            self._tell_if_work_is_lost(None, run)
+
+    def settle(self, run: RunState) -> None:
+        if len(self.state.loss.opening) > 1 and not self.state.loss.judged:
+            self._decide(None, run)
+
+    def is_undecided(self, run: RunState) -> bool:
+        """The attempt's first losses are about to show whether it resumed well."""
+        loss, attempt = self.state.loss, run.attempt
+        if loss.judged or len(loss.earlier) < 2:
+            return False
+        stride = (loss.earlier[-1].step or 0) - (loss.earlier[-2].step or 0)
+        return bool(loss.opening) or (attempt.step or 0) - (attempt.resumed_from or 0) <= stride
+
+    def _judge_loss(self, value: float, row: Row, moving_target: bool, run: RunState) -> None:
+        state, loss = self.state, self.state.loss
+        loss.opening.append(Point(row.step, value))
+        state.line = state.line or quote(row)
+        bounds = None if moving_target else self._level_and_limit(run)
+        if bounds is None or not sum(bounds) < value < float("inf"):
+            loss.judged = True
+            self.news.append((row, UnderWay()))
+        elif len(loss.opening) >= _OPENING_READINGS:
+            self._decide(row, run)
+
+    def _decide(self, row: Row | None, run: RunState) -> None:
+        """The opening losses are all far above where the loss was."""
+        state, loss = self.state, self.state.loss
+        loss.judged = True
+        level, limit = self._level_and_limit(run) or (0.0, 0.0)
+        regression, resumed = (
+            _Regression(LOSS, None, level + limit / 4),
+            self._resumed_at(loss, run),
+        )
+        if resumed is None:
+            state.from_scratch = regression
+        self.news.append((row, UnderWay(regressed=True)))
+        if resumed is not None:
+            summary = (
+                f"After the resume at step {resumed} the loss is {number(loss.opening[0].value)}, "
+                f"where it was {number(level)} before."
+            )
+            self._tell(regression, summary, _LOST_WEIGHTS, loss, resumed, row)
+        self._tell_if_work_is_lost(row, run)
+
+    def _tell_if_work_is_lost(self, row: Row | None, run: RunState) -> None:
+        state = self.state
+        if state.from_scratch is None:
+            return
+        if any(c.attempt < state.attempt and is_complete(c) for c in run.checkpoints.values()):
+            regression, state.from_scratch = state.from_scratch, None
+            summary = (
+                "The requeued job has started from scratch beside its checkpoints, though it had "
+                f"reached step {state.loss.earlier[-1].step}."
+            )
+            self._tell(regression, summary, _LOST_ALL, state.loss, 0, row)
+
+    def _level_and_limit(self, run: RunState) -> tuple[float, float] | None:
+        """Where the loss should be, and the rise above that which counts; None if it may differ."""
+        loss, before = self.state.loss, self._predecessor(run)
+        if before is None or not loss.earlier or loss.opening[0].step is None:
+            return None
+        if (resumed := self._resumed_at(loss, run)) is not None:
+            values = loss.until(resumed)
+        elif before.failure and before.failure.cause in _REQUEUES:
+            values = [point.value for point in loss.earlier]
+        else:
+            return None
+        if len(values) < _OPENING_READINGS or min(values) < 0:
+            return None
+        level = max(median(values[-_LEVEL_POINTS:]), values[-1])
+        # A falling loss adds only to the downward moves, so the upward ones are its noise.
+        noise = MOVE_TO_SIGMA * fmean(max(b - a, 0) for a, b in pairwise(values[-_NOISE_POINTS:]))
+        return level, telling_rise(level, noise, values[0], self.settings)
+
+    def _judge_rate(self, value: float, row: Row, run: RunState) -> None:
+        rate = self.state.rate
+        rate.opening.append(Point(row.step, value))
+        rate.judged = len(rate.opening) >= _OPENING_READINGS
+        if not rate.judged or self.state.told or not self._predecessor(run):
+            return
+        resumed = self._resumed_at(rate, run)
+        if resumed is None or len(values := rate.until(resumed)) < _OPENING_READINGS:
+            return
+        first, second, third = (point.value for point in rate.opening)
+        # The samples are sparse, so the old rate lay between the two on either side.
+        around = [p.value for p in rate.earlier[len(values) - 1 : len(values) + 1]]
+        old, peak, low = values[-1], max(values), min(around)
+        decay = values[values.index(peak) :]
+        warms_up = first < second < third and first < _REWARMING * low
+        is_at_peak = abs(first - peak) < _NEAR * peak and max(around) < _REWARMING * peak
+        if warms_up or (is_at_peak and decay == sorted(decay, reverse=True)):
+            summary = (
+                f"The learning-rate schedule has started again after the resume at step {resumed}: "
+                f"the rate is {number(first)}, where it was {number(old)} before."
+            )
+            # A rate that only passes through its old value on the way up has not recovered.
+            regression = _Regression(LEARNING_RATE, (1 - _NEAR) * peak, None)
+            if not warms_up:
+                regression = _Regression(LEARNING_RATE, None, old)
+            self._tell(regression, summary, _LOST_SCHEDULE, rate, resumed, row)
+
+    def _predecessor(self, run: RunState) -> Attempt | None:
+        """The last attempt that trained, unless this one is a new stage after it."""
+        *earlier, attempt = run.attempts[: self.state.attempt]
+        before = next((each for each in reversed(earlier) if each.trained), None)
+        if before is None or before.dataset != attempt.dataset:
+            return None
+        has_steps_left = (before.step or 0) < (before.total_steps or 0)
+        return before if has_steps_left or not before.finished else None
+
+    def _resumed_at(self, trace: _Trace, run: RunState) -> int | None:
+        """The step that the attempt went on from, or None if its steps begin again."""
+        if resumed := run.attempts[: self.state.attempt][-1].resumed_from:
+            return resumed
+        first = trace.opening[0].step
+        if first is None or len(trace.earlier) < 2 or first <= (trace.earlier[1].step or 0):
+            return None
+        return first - 1
+
+    def _look_for_recovery(self, readings: Readings, start: int, stop: int) -> None:
+        told = self.state.told
+        if told is None or told.metric not in readings.metrics:
+            return
+        for index, value in enumerate(readings.metrics[told.metric][start:stop], start):
+            if (told.low or 0) < value <= (told.high or value):
+                self.state.told, row = None, readings.row(index)
+                name = "The loss" if told.metric == LOSS else "The learning rate"
+                self.clear(f"{name} is back at {number(value)}{at_step(row.step)}.", row)
+                return
+
+    def _tell(
+        self,
+        regression: _Regression,
+        summary: str,
+        advice: str,
+        trace: _Trace,
+        resumed: int,
+        row: Row | None,
+    ) -> None:
+        self.state.told = regression
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.CRITICAL,
+            summary=summary,
+            advice=advice,
+            move="stop",
+            evidence=evidence(self.state.line, quote(row) if row else ""),
+            step=trace.opening[0].step,
+            at=row.at if row else None,
+            harms_weights=True,
+            sound_until=resumed,
+        )
+        self.report(finding, row)

@@ -1,0 +1,149 @@
+"""A reward that loses most of what it had gained, and stays down.
+
+Misses a fall in the first few readings. Resembles a long dip that will recover, and a change to
+harder problems.
+"""
+
+from statistics import fmean, median
+
+from msgspec import Struct
+from pydantic import Field
+
+from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, Finding, Switch
+from monitor.detectors.columns import Readings, Row
+from monitor.detectors.samples import Point
+from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.model.alerts import Kind, Severity
+from monitor.model.run import RunState
+from monitor.model.values import REWARD
+
+# The window has this many blocks, which lengthen until it covers about a sixth of the run.
+_WINDOW = 8
+_READINGS_PER_BLOCK_SIZE = 48
+_MAX_BLOCK = 64
+_START_BLOCKS = 3
+_NOISE_BLOCKS = 32
+# The fall must be this many times the usual move from one block to the next,
+_NOISE = 3
+# and this share of the best reward, since a small gain is soon lost by chance.
+_MIN_FALL = 0.35
+# Within this share of a collapse, the reward is as good as its best.
+_CALM = 0.4
+# It is recovering if the later half of the window has won back this share of the fall.
+_RECOVERING = 0.15
+_ADVICE = (
+    "Go back to a checkpoint near the reward's peak, and read some samples. Then lower the "
+    "learning rate or raise the KL penalty, and check that answers are not cut off."
+)
+
+
+class RewardSettings(Switch):
+    share: float = Field(
+        default=0.6, gt=0, le=1, description="The share of its gain that the reward must lose."
+    )
+
+
+class RewardState(Struct, omit_defaults=True):
+    readings: int = 0
+    block_total: float = 0.0
+    block_readings: int = 0
+    blocks: int = 0
+    window: list[Point] = []
+    """The means of the last blocks."""
+    start: float = 0.0
+    noise: float = 0.0
+    best: float | None = None
+    calm_step: int | None = None
+    told: bool = False
+
+
+class RewardCollapse(Detector[RewardSettings, RewardState]):
+    kind = Kind.REWARD_COLLAPSE
+    settings_type = RewardSettings
+    state_type = RewardState
+    metrics = frozenset({REWARD})
+    replayable = True
+
+    def read(self, readings: Readings, run: RunState) -> None:
+        state, series = self.state, readings.finite(REWARD)
+        start = 0
+        while start < len(series.values):
+            size = min(1 + state.readings // _READINGS_PER_BLOCK_SIZE, _MAX_BLOCK)
+            part = series.values[start : start + size - state.block_readings]
+            start += len(part)
+            state.block_total = sum(part, state.block_total)
+            state.block_readings += len(part)
+            if state.block_readings >= size:
+                self._close_block(series.row(start - 1))
+
+    def _close_block(self, row: Row) -> None:
+        state = self.state
+        mean = state.block_total / state.block_readings
+        state.readings += state.block_readings
+        state.block_total, state.block_readings = 0.0, 0
+        if state.window and self._is_calm(mean):
+            move = abs(mean - state.window[-1].value)
+            state.noise += (move - state.noise) / min(state.blocks, _NOISE_BLOCKS)
+        state.blocks += 1
+        state.window = [*state.window, Point(row.step, mean)][-_WINDOW:]
+        means = [point.value for point in state.window]
+        level = median(means)
+        if state.blocks <= _START_BLOCKS:
+            state.start = level
+        if state.blocks < _WINDOW:
+            return
+        state.best = level if state.best is None else max(state.best, level)
+        if self._is_calm(mean) and self._is_calm(level):
+            state.calm_step = row.step
+        self._judge(state.best, means, row)
+
+    def _collapse(self, best: float) -> float:
+        """The fall from the best that counts."""
+        state = self.state
+        gain = best - state.start
+        if gain < _MIN_FALL * abs(best):
+            # A model that began well has little gain to lose, but it can lose what it came with.
+            gain = abs(best)
+        return max(self.settings.share * gain, _MIN_FALL * abs(best), _NOISE * state.noise)
+
+    def _is_calm(self, value: float) -> bool:
+        best = self.state.best
+        return best is None or best - value <= _CALM * self._collapse(best)
+
+    def _judge(self, best: float, means: list[float], row: Row) -> None:
+        state, level = self.state, median(means)
+        if state.told:
+            if self._is_calm(level):
+                state.told = False
+                self.clear(f"The reward is back at {number(level)}{at_step(row.step)}.", row)
+            return
+        collapse, half = self._collapse(best), _WINDOW // 2
+        # One block of the window may be up by luck.
+        is_down = best - sorted(means)[-2] > collapse > 0
+        regained = fmean(means[half:]) - fmean(means[:half])
+        if is_down and regained < _RECOVERING * (best - level) and not self._is_calm(means[-1]):
+            state.told = True
+            self._tell(best, level, row)
+
+    def _tell(self, best: float, level: float, row: Row) -> None:
+        calm_step = self.state.calm_step
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.CRITICAL,
+            summary=(
+                f"The reward has fallen from {number(best)} to {number(level)}"
+                f"{at_step(calm_step, 'since')}, and stays down."
+            ),
+            advice=_ADVICE,
+            move="stop",
+            evidence=evidence(
+                f"reward about {number(best)}{at_step(calm_step, 'until')}", quote(row)
+            ),
+            step=calm_step,
+            at=row.at,
+            harms_weights=True,
+            sound_until=calm_step,
+            follows=LOSS_TROUBLE,
+            symptom_of=RUINED,
+        )
+        self.report(finding, row)

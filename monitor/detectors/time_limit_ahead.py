@@ -1,0 +1,157 @@
+"""At this pace, the job's time limit comes before its next save, and much work will be lost.
+
+Misses a job whose interval between saves is unknown. Resembles a job that will save on the
+scheduler's signal or on its own timer, until an earlier attempt has shown that it does.
+"""
+
+from itertools import pairwise
+
+from msgspec import Struct
+from pydantic import Field
+
+from monitor.detectors.base import Detector, Finding, Switch
+from monitor.detectors.wording import duration
+from monitor.model.alerts import Kind, Severity
+from monitor.model.events import Cause
+from monitor.model.run import RunState
+from monitor.model.signals import CheckpointChanged, Live, Miscounted, Signal, Ticks
+
+_MIN_STEPS = 10
+# The pace is rough until it has been measured over this share of the time that is left.
+_SHARE_TO_MEASURE = 0.05
+# The pace is taken to be this much better than measured before the alert fires, and worse after.
+_MARGIN = 0.03
+# In a short job, losing this share of its time is much, however few seconds that is.
+_SHARE_OF_JOB = 0.5
+_ADVICE = (
+    "Have it save sooner, or on the scheduler's warning (sbatch --signal), or ask for the limit to "
+    "be raised (scontrol update TimeLimit)."
+)
+
+
+class TimeLimitSettings(Switch):
+    lost_seconds: float = Field(
+        default=3600, gt=0, description="The lost work that counts; less in a short job."
+    )
+
+
+class TimeLimitState(Struct, omit_defaults=True):
+    steps: int = 0
+    seconds: float = 0.0
+    """These two are of the attempt's ticks, evaluations and saves included."""
+    at: float | None = None
+    first_seen: tuple[int, float] | None = None
+    """The step and the time left at the first live look, which time a log that has no clock."""
+    stepless_saves: list[int] = []
+    told: bool = False
+
+
+class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
+    """Judges only when all has been read, since the future matters and the past does not."""
+
+    kind = Kind.TIME_LIMIT_AHEAD
+    settings_type = TimeLimitSettings
+    state_type = TimeLimitState
+
+    def time(self, ticks: Ticks, run: RunState) -> None:
+        state = self.state
+        state.steps += sum(ticks.steps)
+        state.seconds = sum(ticks.seconds, state.seconds)
+        state.at = ticks.at[-1] if ticks.at else None
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        state, step = self.state, run.attempt.step
+        if isinstance(signal, Miscounted):
+            self.state = TimeLimitState(told=state.told)
+        elif isinstance(signal, CheckpointChanged) and signal.checkpoint.step is None and step:
+            state.stepless_saves = sorted({*state.stepless_saves, step})[-2:]
+
+    def watch(self, live: Live, run: RunState) -> None:
+        state, step = self.state, run.attempt.step
+        if live.time_left is None:
+            self._judge(self._time_left_by_the_log(run), run)
+        elif step and run.attempt.trained:
+            # The forecast starts from the last step, so that a long step does not sway it.
+            left = live.time_left + live.silence
+            state.first_seen = state.first_seen or (step, left)
+            self._judge(left, run)
+
+    def conclude(self, run: RunState) -> None:
+        if not self.state.told and not self.state.first_seen:
+            self._judge(self._time_left_by_the_log(run), run)
+
+    def _time_left_by_the_log(self, run: RunState) -> float | None:
+        state, config = self.state, run.config
+        left = None if config.time_limit is None else config.time_limit - state.seconds
+        if config.ends_at is None or state.at is None:
+            return left
+        # More time than the limit allows means that the two clocks are in different zones.
+        return config.ends_at - state.at if left is None else min(left, config.ends_at - state.at)
+
+    def _judge(self, left: float | None, run: RunState) -> None:
+        state, attempt = self.state, run.attempt
+        if left is None or left <= 0 or attempt.finished or attempt.failure or not attempt.step:
+            return
+        steps, seconds = state.steps, state.seconds
+        if not steps and state.first_seen:
+            steps, seconds = attempt.step - state.first_seen[0], state.first_seen[1] - left
+        if steps < _MIN_STEPS or seconds < _SHARE_TO_MEASURE * left:
+            return
+        pace = seconds / steps
+        reach = attempt.step + left / pace
+        loss = self._saves_around(attempt.step, reach, _MARGIN * left / pace, run)
+        much = min(self.settings.lost_seconds, _SHARE_OF_JOB * (seconds + left))
+        if state.told:
+            if loss is None or (reach - loss[0]) * pace < much / 2:
+                state.told = False
+                self.clear("Little work will now be lost at the time limit.")
+        elif loss and (reach - loss[0]) * pace >= much and not _saves_as_it_stops(run):
+            state.told = True
+            self._tell(left, pace, round(reach), *loss, run)
+
+    def _saves_around(
+        self, step: int, reach: float, margin: float, run: RunState
+    ) -> tuple[int, int] | None:
+        """The last save and the next, unless the next one or the finish comes in time."""
+        saves = {c.step for c in run.checkpoints.values() if c.step and c.step <= step + 1}
+        saves = {*saves, *self.state.stepless_saves}
+        last = max(saves | {run.attempt.resumed_from or 0})
+        if (interval := run.config.save_steps) and interval > 0:
+            last = max(last, step - step % interval)
+            due = last - last % interval + interval
+        elif saves:
+            due = last + max(b - a for a, b in pairwise([0, *sorted(saves)][-3:]))
+        else:
+            return None
+        goal = min(due, run.planned_steps(run.attempt) or due)
+        return (last, due) if goal > reach + (-margin if self.state.told else margin) else None
+
+    def _tell(
+        self, left: float, pace: float, reach: int, last: int, due: int, run: RunState
+    ) -> None:
+        lost = duration((reach - last) * pace)
+        finding = Finding(
+            kind=self.kind,
+            severity=Severity.WARNING,
+            summary=(
+                f"The time limit comes in {duration(left)}, near step {reach}, before the next "
+                f"save at step {due}. About {lost} of work would be lost."
+            ),
+            advice=_ADVICE,
+            evidence=(f"step {run.attempt.step}, at {duration(pace)} a step",),
+            step=run.attempt.step,
+            at=self.state.at,
+            follows=(Kind.SLOWDOWN,),
+        )
+        self.report(finding)
+
+
+def _saves_as_it_stops(run: RunState) -> bool:
+    """An earlier attempt was cut short, yet the next went on from its last step."""
+    return any(
+        (before.failure is None or before.failure.cause in (Cause.TIME_LIMIT, Cause.PREEMPTED))
+        and before.step
+        and not before.finished
+        and (after.resumed_from or 0) >= before.step
+        for before, after in pairwise(run.attempts)
+    )
