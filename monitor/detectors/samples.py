@@ -15,7 +15,10 @@ class Point(Struct, array_like=True, frozen=True):
 
 
 class Samples(Struct, omit_defaults=True):
-    """One reading in `every`, from the first. The spacing doubles as the series grows."""
+    """One reading in `every`, from the first. The spacing doubles as the series grows.
+
+    The place within each interval varies, or a cycle of batches would look constant.
+    """
 
     points: list[Point] = []
     every: int = 1
@@ -32,12 +35,16 @@ class Samples(Struct, omit_defaults=True):
             self.readings = before + index + 1
             self.points.append(Point(series.step(index), values[index]))
             if len(self.points) > _MAX_POINTS:
-                self.points, self.every = self.points[::2], 2 * self.every
+                self._thin()
             yield index
         self.readings = before + len(values)
 
+    def _thin(self) -> None:
+        pairs = range(len(self.points) // 2)
+        kept = [self.points[2 * pair + pair.bit_count() % 2] for pair in pairs]
+        self.points, self.every = [*kept, self.points[-1]], 2 * self.every
+
     def _next(self) -> int:
-        # The place within each interval varies, or a cycle of batches would look constant.
         count = len(self.points)
         return count * self.every + count % self.every
 
