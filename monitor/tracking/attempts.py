@@ -79,7 +79,7 @@ class Attempts:
     ) -> None:
         """Finds the attempt of a step, which may be a launch that no line has announced."""
         self.catch_up(file, step)
-        attempt, notes = self._context.attempt_of(file)
+        attempt, details = self._context.attempt_of(file)
         if file.kind is FileKind.DOCUMENT:
             return
         if file.current.used:
@@ -91,12 +91,12 @@ class Attempts:
         if is_behind and self._context.live and file.kind is FileKind.LOG:
             # Printed lines may have sat in a buffer while an event file ran ahead, but no bar has.
             is_sure = is_bar or attempt.finished or attempt.failure is not None
-            quiet = self._context.written - (notes.progress_written or self._context.written)
+            quiet = self._context.written - (details.progress_written or self._context.written)
             if quiet > (FLUSH_SECONDS if is_sure else TEARDOWN_SECONDS):
                 self.restart(file, at)
 
     def launch(self, file: FileState, event: Launch) -> None:
-        attempt, notes = self._context.attempt_of(file)
+        attempt, details = self._context.attempt_of(file)
         if self._is_buffered_opening(file, event):
             file.current.used = False
         elif self._is_still_starting(file, event):
@@ -104,21 +104,21 @@ class Attempts:
             file.current.used = False
         if file.current.used or (self._context.live and attempt is not self._run.attempt):
             self.restart(file, event.at, event.line)
-            attempt, notes = self._context.attempt_of(file)
-        if not attempt.trained and notes.doubtful_bar_source == file.source_id:
+            attempt, details = self._context.attempt_of(file)
+        if not attempt.trained and details.doubtful_bar_source == file.source_id:
             self.forget_doubtful_bar(file)
         if event.line and file.current.launch_line is None:
             file.current.launch_line = (_words(event.line), event.at)
         attempt.checkpoint = event.checkpoint or attempt.checkpoint
         is_known = event.leapt and attempt.resumed_from is not None
         if event.resumed_from is not None and not is_known:
-            attempt.resumed_from, notes.resume_is_guessed = event.resumed_from, event.leapt
+            attempt.resumed_from, details.resume_is_guessed = event.resumed_from, event.leapt
 
     def is_next_launchs_error(self, file: FileState, failure: Failure) -> bool:
         """A launch that dies while loading may print nothing that we know but its error."""
-        attempt, notes = self._context.attempt_of(file)
+        attempt, details = self._context.attempt_of(file)
         known = attempt.failure
-        if known is None or notes.ending.failure_source != file.source_id:
+        if known is None or details.ending.failure_source != file.source_id:
             return False
         if not (is_own_error(failure) and (known.final or known.uncaught)):
             return False
@@ -130,7 +130,7 @@ class Attempts:
             (earlier.origin.rank, earlier.line) == (failure.origin.rank, failure.line[:300])
             for earlier in attempt.failures
         )
-        is_late = self._context.written > notes.ending.failure_written + ONE_DEATH_SECONDS
+        is_late = self._context.written > details.ending.failure_written + ONE_DEATH_SECONDS
         return is_late or (is_again and known.final)
 
     def confirm_training(self, attempt: Attempt, first_step: int | None) -> None:
@@ -146,15 +146,15 @@ class Attempts:
 
     def advance(self, file: FileState, step: int | None, line: str) -> None:
         """The attempt has got further than any file had shown."""
-        attempt, notes = self._context.attempt_of(file)
+        attempt, details = self._context.attempt_of(file)
         if attempt.failure is not None:
             self._endings.step_after_failure(file.source_id, attempt, step, line)
         if attempt.finished:
             self._endings.step_after_finish(file.source_id, attempt, step)
         # A job that trains on for long has only saved on the signal, or was resumed unannounced.
-        attempt.stopped_early &= (step or 0) <= notes.ending.stopping_step + SHUTDOWN_STEPS
+        attempt.stopped_early &= (step or 0) <= details.ending.stopping_step + SHUTDOWN_STEPS
         attempt.step, self._run.phase = step, None
-        notes.progress_source, notes.progress_written = file.source_id, self._context.written
+        details.progress_source, details.progress_written = file.source_id, self._context.written
         self._context.update.stepped = True
 
     def finish_if_done(self, file: FileState, at: float | None) -> None:
@@ -168,15 +168,17 @@ class Attempts:
 
     def forget_doubtful_bar(self, file: FileState) -> None:
         """The bar has proved to be counting something else, such as the loading of data."""
-        notes = self._context.attempt_of(file)[1]
-        notes.had_other_bars = True
+        details = self._context.attempt_of(file)[1]
+        details.had_other_bars = True
         self.forget_steps(file)
 
     def forget_steps(self, file: FileState) -> None:
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        if notes.resume_is_guessed:
-            attempt.resumed_from, notes.resume_is_guessed = None, False
-        attempt.step = attempt.total_steps = notes.stated_step = notes.doubtful_bar_source = None
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        if details.resume_is_guessed:
+            attempt.resumed_from, details.resume_is_guessed = None, False
+        attempt.step = attempt.total_steps = details.stated_step = details.doubtful_bar_source = (
+            None
+        )
         current.step = current.bar = current.elapsed = current.clock_offset = None
         current.bar_is_new, current.widest_gap = False, 0
         current.step_map = StepMap()
@@ -185,12 +187,12 @@ class Attempts:
 
     def take_back_steps(self, file: FileState, console: FileState) -> None:
         """The file's counter has proved not to be the run's, though it may have set the step."""
-        attempt, notes = self._context.attempt_of(console)
+        attempt, details = self._context.attempt_of(console)
         step = console.current.step
-        if notes.progress_source != file.source_id or (step or 0) >= (attempt.step or 0):
+        if details.progress_source != file.source_id or (step or 0) >= (attempt.step or 0):
             return
-        attempt.step = notes.stated_step = step
-        notes.progress_source = console.source_id
+        attempt.step = details.stated_step = step
+        details.progress_source = console.source_id
         self._forget_pace()
         self._endings.move_failure(attempt, step)
         self.finish_if_done(console, None)
@@ -209,8 +211,8 @@ class Attempts:
 
     def _is_still_starting(self, file: FileState, event: Launch) -> bool:
         """Whether start-up goes on below a traceback, as opposed to beginning all over."""
-        attempt, notes = self._context.attempt_of(file)
-        failure, ending = attempt.failure, notes.ending
+        attempt, details = self._context.attempt_of(file)
+        failure, ending = attempt.failure, details.ending
         if failure is None or failure.final or failure.cause is not Cause.EXCEPTION:
             return False
         if ending.failure_source != file.source_id:
@@ -221,7 +223,7 @@ class Attempts:
         if words == _words(event.line) and (is_much_later or (loads_again and at is None)):
             return False
         paused = self._context.written - ending.failure_written > RELAUNCH_SECONDS
-        return not (attempt.trained or paused) and notes.stated_step is None
+        return not (attempt.trained or paused) and details.stated_step is None
 
 
 def _words(line: str) -> str:

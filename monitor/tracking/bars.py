@@ -27,11 +27,11 @@ class Bars:
         if bar.sure and bar.counter and before.used and step < (before.bar or 0) // 2:
             self._attempts.restart(file, bar.at, bar.line)
         self._attempts.enter_at(file, step, bar.at, is_bar=bar.elapsed is not None)
-        (attempt, notes), current = self._context.attempt_of(file), file.current
+        (attempt, details), current = self._context.attempt_of(file), file.current
         if current is not before:
             step, step_map = self._step_of(file, row, bar.counter)
         if bar.parting and attempt.failure is not None:
-            current.step = current.bar = notes.stated_step = step
+            current.step = current.bar = details.stated_step = step
             if step > (attempt.step or 0):
                 self._endings.move_failure(attempt, step)
             return step
@@ -40,7 +40,7 @@ class Bars:
             self._context.update.moved = True
             return step
         if not bar.sure and not attempt.trained:
-            notes.doubtful_bar_source = file.source_id
+            details.doubtful_bar_source = file.source_id
         if not bar.provisional:
             current.step_map = step_map
             current.bar, current.bar_is_new, current.elapsed = step, True, bar.elapsed

@@ -43,7 +43,7 @@ def found(run: RunState, seen: Checkpoint) -> list[Checkpoint]:
         unchanged = (known.modified, known.size_bytes) == (seen.modified, seen.size_bytes)
         may_have_moved = unchanged and _LIGHTNING_NAME.search(seen.name)  # see `in_batches`
         step = known.step if seen.step is None or may_have_moved else seen.step
-        seen = structs.replace(seen, step=step, kept_at=known.kept_at)
+        seen = structs.replace(seen, step=step, kept_at=known.kept_at, spoiled=known.spoiled)
         given_up = known.status is CheckpointStatus.CORRUPT and unchanged
         if seen == known or (given_up and seen.status is CheckpointStatus.WRITING):
             return []

@@ -13,8 +13,8 @@ class Context:
         self.update = Update()
         self.written = 0.0
         """The modification time of the file in hand."""
-        self.is_correcting = False
-        """Retracted rows are being restated, and the detectors will get them in a replay."""
+        self.restated_to: int | None = None
+        """After a correction, the rows up to this byte reach the detectors only in a replay."""
         self.live = False
         """Its bytes are being read as they come, so they belong to the newest attempt."""
 

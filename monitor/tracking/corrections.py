@@ -1,8 +1,11 @@
 """What follows when a format finds that it misread one of a file's templates."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
+
 from msgspec import structs
 
-from monitor.model.events import Renaming, Retraction
+from monitor.model.events import Batch, Renaming, Retraction
 from monitor.model.signals import Record
 from monitor.model.values import LOSS
 from monitor.tracking.attempts import Attempts
@@ -12,48 +15,65 @@ from monitor.tracking.units import EpochLength, LossProfile
 from monitor.tracking.update import Correction
 
 
-def correct(
-    context: Context, attempts: Attempts, file: FileState, event: Retraction | Renaming
-) -> None:
-    if isinstance(event, Retraction):
-        context.is_correcting = True
-        withdraw(context, attempts, file, event.template, event.offset)
-    else:
-        _rename(context, file, event)
+class Corrections:
+    """The detectors start over once the corrected rows are stored, and before any new row."""
 
+    def __init__(self, context: Context, attempts: Attempts) -> None:
+        self._context, self._attempts = context, attempts
 
-def withdraw(
-    context: Context, attempts: Attempts, file: FileState, template: int, offset: int = 0
-) -> None:
-    """Deletes the template's rows from that byte on, and forgets the steps that they showed."""
+    def apply(self, file: FileState, event: Retraction | Renaming) -> None:
+        if isinstance(event, Retraction):
+            self.withdraw(file, event.template, event.offset)
+            self._context.restated_to = file.offset
+        else:
+            self._rename(file, event)
+            self._context.restated_to = self._context.restated_to or -1
 
-    def without(record: Record) -> Record:
-        is_retracted = record.template == template and (record.offset or 0) >= offset
-        return structs.replace(record, metrics={}) if is_retracted else record
+    def split(self, batch: Batch) -> Iterator[Batch]:
+        """Yields the batch's restated rows, and after them its new ones."""
+        if (restated_to := self._context.restated_to) is not None:
+            cut = bisect_right(batch.offsets or (), restated_to)
+            if cut:
+                yield batch.part(0, cut)
+            if cut == len(batch):
+                return
+            self.end()
+            batch = batch.part(cut, len(batch))
+        yield batch
 
-    context.update.corrections.append(Correction(without, file.source_id))
-    (attempt, notes), current = context.attempt_of(file), file.current
-    if current.doubtful_row is not None and current.doubtful_row.template == template:
-        current.doubtful_row = None
-    if current.template == template:
-        current.template, current.summary_epoch, current.loss_steps = None, None, []
-        current.epoch_length, current.loss_profile = EpochLength(), LossProfile()
-        if current.bar is None and current.step is not None:
-            attempts.forget_steps(file)
-            attempt.finished, notes.interval.loss_steps = False, []
-    # The rows that follow would otherwise pass for another file's copies of those just retracted.
-    notes.stepless = dict(current.stepless)
+    def end(self) -> None:
+        self._context.update.replay |= self._context.restated_to is not None
+        self._context.restated_to = None
 
+    def withdraw(self, file: FileState, template: int, offset: int = 0) -> None:
+        """Deletes the template's rows from that byte on, and forgets the steps that they showed."""
 
-def _rename(context: Context, file: FileState, event: Renaming) -> None:
-    def renamed(record: Record) -> Record:
-        if record.template != event.template:
-            return record
-        metrics = {event.names.get(name, name): value for name, value in record.metrics.items()}
-        return structs.replace(record, metrics=metrics)
+        def without(record: Record) -> Record:
+            is_retracted = record.template == template and (record.offset or 0) >= offset
+            return structs.replace(record, metrics={}) if is_retracted else record
 
-    context.update.corrections.append(Correction(renamed, file.source_id))
-    if LOSS in event.names or LOSS in event.names.values():
-        file.current.loss_profile = LossProfile()
-    if LOSS in event.names and LOSS not in event.names.values():
-        file.current.loss_steps = []
+        self._context.update.corrections.append(Correction(without, file.source_id))
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        if current.doubtful_row and current.doubtful_row.template == template:
+            current.doubtful_row = None
+        # If another template led before it, its steps were near that one's, and so did no harm.
+        if current.template == current.first_template == template:
+            current.template = current.first_template = current.summary_epoch = None
+            current.loss_steps, current.several_an_epoch = [], False
+            current.epoch_length, current.loss_profile = EpochLength(), LossProfile()
+            if current.bar is None and current.step is not None:
+                self._attempts.forget_steps(file)
+                attempt.finished, details.interval.loss_steps = False, []
+
+    def _rename(self, file: FileState, event: Renaming) -> None:
+        def renamed(record: Record) -> Record:
+            if record.template != event.template:
+                return record
+            metrics = {event.names.get(name, name): value for name, value in record.metrics.items()}
+            return structs.replace(record, metrics=metrics)
+
+        self._context.update.corrections.append(Correction(renamed, file.source_id))
+        if LOSS in event.names or LOSS in event.names.values():
+            file.current.loss_profile = LossProfile()
+        if LOSS in event.names and LOSS not in event.names.values():
+            file.current.loss_steps = []

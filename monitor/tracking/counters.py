@@ -10,7 +10,7 @@ from monitor.model.signals import Fidelity
 from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
-from monitor.tracking.corrections import withdraw
+from monitor.tracking.corrections import Corrections
 from monitor.tracking.endings import FLUSH_SECONDS, Endings
 from monitor.tracking.logging_interval import ENOUGH_EVIDENCE, add_evidence
 from monitor.tracking.recorder import Recorder
@@ -27,10 +27,16 @@ _LINES = (FileKind.LOG, FileKind.METRICS)
 
 class CountedRows:
     def __init__(
-        self, context: Context, attempts: Attempts, endings: Endings, recorder: Recorder
+        self,
+        context: Context,
+        attempts: Attempts,
+        endings: Endings,
+        recorder: Recorder,
+        corrections: Corrections,
     ) -> None:
         self._context, self._state, self._run = context, context.state, context.run
         self._attempts, self._endings, self._recorder = attempts, endings, recorder
+        self._corrections = corrections
 
     def place(self, file: FileState, batch: Batch, counters: list[int], start: int) -> int:
         """Places the row at `start` and all that plainly follow from it. Returns the next row."""
@@ -47,7 +53,7 @@ class CountedRows:
         if file.current.doubtful_row and self._decide_doubtful_row(file, step, batch.template):
             step, step_map = self._step_of(file, batch, start)
         if self._was_first_loss_a_stray(file, batch, step):
-            withdraw(self._context, self._attempts, file, file.current.template or 0)
+            self._corrections.withdraw(file, file.current.template or 0)
             self._context.update.replay = True
             return start
         if self._is_doubtful(file, batch, step):
@@ -86,7 +92,8 @@ class CountedRows:
         attempt, current = self._context.attempt_of(file)[0], file.current
         if current.step_map is not before:
             step, to = self._step_of(file, batch, start)
-        current.step_map, current.template = to, batch.template
+        current.step_map = to
+        current.follow(batch.template)
         self._recorder.plan(file, batch, to)
         last = current.loss_steps[-1] if current.loss_steps else current.step
         current.widest_gap = max(current.widest_gap, 0 if last is None else step - last)
@@ -112,8 +119,8 @@ class CountedRows:
         self, file: FileState, batch: Batch, counters: list[int], start: int, step: int
     ) -> int:
         """The first row after `start` that needs a decision, as a fall or a new epoch does."""
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        if not attempt.trained or notes.stepless_nan_source or file.reread_to is not None:
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        if not attempt.trained or details.stepless_nan_source or file.reread_to is not None:
             return start + 1
         planned = self._run.planned_steps(attempt) or 0
         if attempt.failure or attempt.finished or attempt is not self._run.attempt:
@@ -162,8 +169,8 @@ class CountedRows:
 
     def _check_doubtful_bar(self, file: FileState, step: int, total: int | None) -> None:
         """A bar that is far ahead of the first stated step was counting something else."""
-        attempt, notes = self._context.attempt_of(file)
-        if notes.doubtful_bar_source != file.source_id or attempt.trained:
+        attempt, details = self._context.attempt_of(file)
+        if details.doubtful_bar_source != file.source_id or attempt.trained:
             return
         is_ahead = (attempt.step or 0) > step + 1 or attempt.step == attempt.total_steps
         if is_ahead or total not in (None, attempt.total_steps):
@@ -172,7 +179,8 @@ class CountedRows:
     def _was_first_loss_a_stray(self, file: FileState, batch: Batch, step: int) -> bool:
         """One line of another template, such as a reference value, came before training."""
         current, attempt = file.current, self._context.attempt_of(file)[0]
-        is_alone = len(current.loss_steps) == 1 and current.template not in (None, batch.template)
+        is_alone = len(current.loss_steps) == 1 and current.template == current.first_template
+        is_alone &= current.template not in (None, batch.template)
         is_followed = file.kind in _LINES and not self._endings.was_announced(attempt)
         return is_alone and is_followed and attempt.number == 1 and step < current.loss_steps[0] - 1
 

@@ -47,59 +47,63 @@ class TrainerDicts:
 
     def place_bar(self, file: FileState, bar: Progress) -> None:
         """Places any training bar, and takes from it what it shows of the logging interval."""
-        attempt, notes = self._context.attempt_of(file)
-        evidence, current = notes.interval, file.current
+        attempt, details = self._context.attempt_of(file)
+        evidence, current = details.interval, file.current
         is_after_a_burst = current.dicts and evidence.bursts and not current.bar_is_new
         if is_after_a_burst and not (bar.provisional or evidence.wiped_at):
             fitted = evidence.fit(bar.counter - (attempt.resumed_from or 0))
             if fitted not in (None, evidence.fitted) and evidence.fits < ENOUGH_EVIDENCE:
                 evidence.fitted, evidence.fits = fitted, evidence.fits + 1
-                self.revise(attempt, notes)
+                self.revise(attempt, details)
         step = self._bars.place(file, bar)
-        attempt, notes = self._context.attempt_of(file)
+        attempt, details = self._context.attempt_of(file)
         # The last step is wiped for the closing summary, whether or not it is logged.
         is_last = attempt.finished or step == attempt.total_steps
-        if bar.logged and step > notes.interval.last_wipe and not (bar.provisional or is_last):
-            notes.interval.last_wipe = step
-            notes.interval.wipes += 1
-            if add_evidence(notes.interval.wiped_at, step):
-                self.revise(attempt, notes)
+        if bar.logged and step > details.interval.last_wipe and not (bar.provisional or is_last):
+            details.interval.last_wipe = step
+            details.interval.wipes += 1
+            if add_evidence(details.interval.wiped_at, step):
+                self.revise(attempt, details)
 
-    def revise(self, attempt: Attempt, notes: AttemptState) -> None:
+    def revise(self, attempt: Attempt, details: AttemptState) -> None:
         """Takes the rule that the evidence now gives, and asks for a recount if it is new."""
-        evidence, total = notes.interval, self._run.planned_steps(attempt)
+        evidence, total = details.interval, self._run.planned_steps(attempt)
         if attempt.number > 1:
-            self._learn_from_attempt_before(attempt, notes)
-        if total and (notes.stated_step or 0) > total:
+            self._learn_from_attempt_before(attempt, details)
+        if total and (details.stated_step or 0) > total:
             total = None
         rule = evidence.rule(attempt, self._run.config, total)
-        if rule != notes.dict_steps.rule:
-            notes.dict_steps.change_rule(rule, evidence.dicts)
+        if rule != details.dict_steps.rule:
+            details.dict_steps.change_rule(rule, evidence.dicts)
             if evidence.dicts or evidence.evals:
                 self._context.update.recount.add(attempt.number)
                 self.end_recount(attempt.number)
 
     def begin_recount(self, number: int) -> Callable[[Record], int | None]:
         """Call the result on each of the attempt's counted records in turn, then `end_recount`."""
-        notes = self._state.attempts[number - 1]
-        step_map = notes.dict_steps = DictStepMap(notes.dict_steps.rule)
+        details = self._state.attempts[number - 1]
+        step_map = details.dict_steps = DictStepMap(details.dict_steps.rule)
 
         def step_of(record: Record) -> int | None:
             if record.bar_step == TOOK_THE_BARS_STEP:
-                return None if notes.losses_are_buffered else record.step
+                return None if details.losses_are_buffered else record.step
             return step_map.advance(record.metrics, record.bar_step)
 
         return step_of
 
     def end_recount(self, number: int) -> None:
-        attempt, notes = self._run.attempts[number - 1], self._state.attempts[number - 1]
-        known = [step for step in (notes.stated_step, _counted_step(notes)) if step is not None]
+        attempt, details = self._run.attempts[number - 1], self._state.attempts[number - 1]
+        known = [step for step in (details.stated_step, _counted_step(details)) if step is not None]
         attempt.step = max(known, default=None)
 
     def _end_of_stretch(self, file: FileState, batch: Batch, start: int) -> int:
         """The first row from `start` on that is not a dict beside its bar, just when one is due."""
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        evidence, rule, due = notes.interval, notes.dict_steps.rule, notes.dict_steps.expected()
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        evidence, rule, due = (
+            details.interval,
+            details.dict_steps.rule,
+            details.dict_steps.expected(),
+        )
         is_routine = (
             len(evidence.wiped_at) == len(evidence.bar_steps) == ENOUGH_EVIDENCE
             and not (rule.by_count or attempt.failure or attempt.finished)
@@ -118,8 +122,12 @@ class TrainerDicts:
         return len(batch)
 
     def _place_stretch(self, file: FileState, rows: Batch) -> None:
-        notes, current, steps = self._context.attempt_of(file)[1], file.current, rows.counters or []
-        evidence, step_map = notes.interval, notes.dict_steps
+        details, current, steps = (
+            self._context.attempt_of(file)[1],
+            file.current,
+            rows.counters or [],
+        )
+        evidence, step_map = details.interval, details.dict_steps
         current.dicts = evidence.dicts = evidence.dicts + len(rows)
         evidence.last_wipe, evidence.wipes = steps[-1], evidence.wipes + len(rows)
         current.last_dict = step_map.last_dict = _metrics_of(rows, -1)
@@ -132,17 +140,17 @@ class TrainerDicts:
         self._recorder.keep(file, rows, steps, Fidelity.COUNTED, ticks=ticks, bar_steps=steps)
 
     def _place_loss(self, file: FileState, row: Batch, metrics: dict[str, float]) -> None:
-        current, notes = file.current, self._context.attempt_of(file)[1]
-        bar_moved = current.bar_is_new and (current.bar or 0) > (notes.dict_steps.step or 0)
+        current, details = file.current, self._context.attempt_of(file)[1]
+        bar_moved = current.bar_is_new and (current.bar or 0) > (details.dict_steps.step or 0)
         if not bar_moved and metrics[LOSS] and metrics == current.last_dict:
             return  # Another node or a callback printed the same dict.
         if is_second_print(metrics, current.last_dict):
-            if current.dicts == notes.interval.dicts:
-                self._place_second_print(file, row, notes.dict_steps.step)
+            if current.dicts == details.interval.dicts:
+                self._place_second_print(file, row, details.dict_steps.step)
             return
         self._find_attempt(file, row, metrics.get(EPOCH))
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        evidence, bar = notes.interval, current.bar if current.bar_is_new else None
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        evidence, bar = details.interval, current.bar if current.bar_is_new else None
         current.bar_is_new, current.last_dict = False, metrics
         current.dicts += 1
         self._recorder.show_life(file, row)
@@ -156,12 +164,12 @@ class TrainerDicts:
         elif bar is not None and not evidence.bursts:
             is_news |= add_evidence(evidence.bar_steps, bar)
         if is_news:
-            self.revise(attempt, notes)
+            self.revise(attempt, details)
         evidence.dicts += 1
-        step = notes.dict_steps.advance(metrics, bar)
+        step = details.dict_steps.advance(metrics, bar)
         if step is not None and (current.bar is None or step > (current.step or 0)):
             current.step = step
-        if (_counted_step(notes) or 0) > (attempt.step or 0):
+        if (_counted_step(details) or 0) > (attempt.step or 0):
             self._attempts.advance(file, step, row.lines[0])
         elif step is None:
             self._context.update.moved = True
@@ -178,20 +186,20 @@ class TrainerDicts:
 
     def _place_evaluation(self, file: FileState, row: Batch, metrics: dict[str, float]) -> None:
         self._attempts.catch_up(file, None)
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        evidence, bar = notes.interval, current.bar
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        evidence, bar = details.interval, current.bar
         current.evals += 1
         if current.evals <= evidence.evals:
             return
         if evidence.dicts == evidence.evals == 0:
-            self.revise(attempt, notes)
+            self.revise(attempt, details)
         evidence.evals += 1
         if not attempt.trained and bar is not None and bar == attempt.total_steps:
             # Before training, the bar beside an evaluation is the evaluation's own.
             bar = attempt.resumed_from or 0
             self._attempts.forget_doubtful_bar(file)
         self._context.update.moved = True
-        self._keep(file, row, notes.dict_steps.advance(metrics, bar), bar)
+        self._keep(file, row, details.dict_steps.advance(metrics, bar), bar)
 
     def _keep(self, file: FileState, row: Batch, step: int | None, bar: int | None) -> None:
         offset, elapsed = file.current.clock_offset, file.current.elapsed
@@ -204,9 +212,9 @@ class TrainerDicts:
         if epoch is not None and epoch < file.current.last_dict.get(EPOCH, epoch):
             self._attempts.restart(file, row.times[0] if row.times else None, row.lines[0])
         while file.current.number < len(self._run.attempts):
-            current, notes = file.current, self._context.attempt_of(file)[1]
-            step_map, step = notes.dict_steps, None
-            if current.dicts == notes.interval.dicts:
+            current, details = file.current, self._context.attempt_of(file)[1]
+            step_map, step = details.dict_steps, None
+            if current.dicts == details.interval.dicts:
                 # A killed job loses what was in its buffer, and the epoch then shows the leap.
                 rough = step_map.step_at(epoch) if (step_map.epoch or 0) >= 0.1 else None
                 step = max(step_map.expected() or 0, int(0.9 * (rough or 0)))
@@ -214,8 +222,8 @@ class TrainerDicts:
             if file.current is current:
                 return
 
-    def _learn_from_attempt_before(self, attempt: Attempt, notes: AttemptState) -> None:
-        evidence, earlier = notes.interval, self._state.attempts[attempt.number - 2].dict_steps
+    def _learn_from_attempt_before(self, attempt: Attempt, details: AttemptState) -> None:
+        evidence, earlier = details.interval, self._state.attempts[attempt.number - 2].dict_steps
         interval, step = (
             earlier.rule.interval or 0,
             earlier.step_at(next(iter(evidence.epochs), None)),
@@ -231,6 +239,6 @@ def _metrics_of(batch: Batch, row: int) -> dict[str, float]:
     return {name: column[row] for name, column in batch.metrics.items()}
 
 
-def _counted_step(notes: AttemptState) -> int | None:
+def _counted_step(details: AttemptState) -> int | None:
     """A bar that is wiped for each dict knows better than a count how far the run is."""
-    return None if notes.interval.wiped_at else notes.dict_steps.step
+    return None if details.interval.wiped_at else details.dict_steps.step

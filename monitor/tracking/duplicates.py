@@ -31,15 +31,15 @@ class Duplicates:
 
     def note(self, file: FileState, rows: Rows) -> None:
         """Gathers the evidence on which files tell of which metrics, and in what units."""
-        notes, current, metrics = self._context.attempt_of(file)[1], file.current, rows.metrics
+        details, current, metrics = self._context.attempt_of(file)[1], file.current, rows.metrics
         losses = metrics.get(LOSS, ())
         has_nan = not isfinite(sum(losses)) and not all(map(isfinite, losses))
         current.metrics.update(metrics)
         if rows.steps[0] is None:
-            if has_nan and not notes.last_loss_is_nan:
-                notes.stepless_nan_source = file.source_id
-            elif has_nan or (losses and notes.stepless_nan_source == file.source_id):
-                notes.stepless_nan_source = None
+            if has_nan and not details.last_loss_is_nan:
+                details.stepless_nan_source = file.source_id
+            elif has_nan or (losses and details.stepless_nan_source == file.source_id):
+                details.stepless_nan_source = None
             return
         steps = cast(list[int], rows.steps)
         if rows.fidelity is not Fidelity.COUNTED:
@@ -47,23 +47,23 @@ class Duplicates:
                 current.epoch_length.see(steps, metrics[EPOCH])
             if losses:
                 current.loss_profile.see(steps, losses)
-        for name in metrics.keys() - notes.metric_sources.keys():
-            notes.metric_sources[name] = file.source_id
+        for name in metrics.keys() - details.metric_sources.keys():
+            details.metric_sources[name] = file.source_id
             others = (other for other in self._state.files.values() if other is not file)
             self._state.has_duplicates |= any(name in other.current.metrics for other in others)
         if losses:
-            notes.last_loss_is_nan = not isfinite(losses[-1])
-            if has_nan or notes.stepless_nan_source == file.source_id:
-                notes.stepless_nan_source = None
-            if notes.metric_sources[LOSS] != file.source_id and not self._context.live:
+            details.last_loss_is_nan = not isfinite(losses[-1])
+            if has_nan or details.stepless_nan_source == file.source_id:
+                details.stepless_nan_source = None
+            if details.metric_sources[LOSS] != file.source_id and not self._context.live:
                 self._state.has_duplicates |= self._may_fall_again(steps, rows)
 
     def is_duplicate(self, attempt: int, source_id: int, name: str, value: float) -> bool:
         """Whether a value with no step repeats what another file gives with steps."""
-        notes = self._state.attempts[attempt - 1]
-        if name == LOSS and notes.stepless_nan_source == source_id and not isfinite(value):
+        details = self._state.attempts[attempt - 1]
+        if name == LOSS and details.stepless_nan_source == source_id and not isfinite(value):
             return False
-        return notes.metric_sources.get(name, source_id) != source_id
+        return details.metric_sources.get(name, source_id) != source_id
 
     def without_duplicates(self, record: Record) -> Record:
         file = self._state.files.get(record.source_id)
@@ -139,8 +139,8 @@ class Duplicates:
         state = self._state
         file.counts_other_units = state.has_duplicates = True
         state.counts_batches |= console.current.epoch_length.exceeds(file.current.epoch_length)
-        for notes in state.attempts:
-            notes.metric_sources |= dict.fromkeys(console.current.metrics, console.source_id)
+        for details in state.attempts:
+            details.metric_sources |= dict.fromkeys(console.current.metrics, console.source_id)
         self._attempts.take_back_steps(file, console)
 
 

@@ -108,11 +108,11 @@ class Endings:
 
     def step_after_finish(self, source_id: int, attempt: Attempt, step: int | None) -> None:
         """It was only a stage that ended, unless another file is just catching up."""
-        ending, notes = self._of(attempt), self._state.attempts[attempt.number - 1]
+        ending, details = self._of(attempt), self._state.attempts[attempt.number - 1]
         later = self._context.written > ending.finish_written + TEARDOWN_SECONDS
         is_news = ending.finish_source in (None, source_id) or later
         is_last = step is not None and step == self._run.planned_steps(attempt)
-        if is_news and attempt.step is not None and source_id == notes.progress_source:
+        if is_news and attempt.step is not None and source_id == details.progress_source:
             attempt.finished, ending.finish_source = is_last, None
 
     def chatter(self, source_id: int, attempt: Attempt, event: Chatter) -> None:

@@ -9,13 +9,13 @@ from monitor.tracking.state import FileState
 
 
 def place_overflow(context: Context, file: FileState, event: Overflow) -> None:
-    (attempt, notes), current, update = context.attempt_of(file), file.current, context.update
+    (attempt, details), current, update = context.attempt_of(file), file.current, context.update
     current.overflows += event.count
     current.used = True
-    count = min(event.count, current.overflows - notes.overflows)
+    count = min(event.count, current.overflows - details.overflows)
     if count <= 0:
         return
-    notes.overflows += count
+    details.overflows += count
     context.run.overflows += count
     step = current.step if event.step is None else event.step
     before, after, number, at = event.scale_before, event.scale_after, attempt.number, event.at

@@ -23,7 +23,7 @@ class Recorder:
         self, file: FileState, batch: Batch, steps: list[int], *, sure: bool, timed: bool = True
     ) -> list[Ticks]:
         """The file has shown these rising steps. `sure`: they can only be training's."""
-        (attempt, notes), current, last = self._context.attempt_of(file), file.current, steps[-1]
+        (attempt, details), current, last = self._context.attempt_of(file), file.current, steps[-1]
         if current.step is None or last > current.step:
             current.step = last
         if sure:
@@ -31,8 +31,8 @@ class Recorder:
             if not attempt.trained:
                 self._attempts.confirm_training(attempt, steps[0])
             self.note_times(file, batch)
-        if notes.stated_step is None or last > notes.stated_step:
-            notes.stated_step = last
+        if details.stated_step is None or last > details.stated_step:
+            details.stated_step = last
             if attempt.step is None or last > attempt.step:
                 self._attempts.advance(file, last, batch.lines[-1] if attempt.failure else "")
         if not timed or attempt is not self._run.attempt:
@@ -121,7 +121,7 @@ class Recorder:
             # At rest the console is read first, and it may have lost these losses in a buffer.
             self._state.replay_due |= not self._context.live and LOSS in rows.metrics
             return
-        if self._context.is_correcting or self._duplicates.are_out_of_order(rows):
+        if self._context.restated_to is not None or self._duplicates.are_out_of_order(rows):
             return
         for news in self._duplicates.unjudged(rows):
             self._context.update.signals.append(news)

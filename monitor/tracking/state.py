@@ -33,7 +33,8 @@ class FileAttempt(Struct, omit_defaults=True):
     widest_gap: int = 0
     """The most steps that have lain between two lines, to tell a stray line by."""
     template: int | None = None
-    """Of the lines that moved the step last."""
+    first_template: int | None = None
+    """These two are of the training lines that came last and first."""
     doubtful_row: Batch | None = None
     """A row far from the others, which waits until the next one shows whether it is a stray."""
     summary_epoch: int | None = None
@@ -56,6 +57,11 @@ class FileAttempt(Struct, omit_defaults=True):
     evals: int = 0
     overflows: int = 0
     stepless: dict[str, int] = {}
+
+    def follow(self, template: int) -> None:
+        if self.template is None:
+            self.first_template = template
+        self.template = template
 
 
 class FileState(Struct, omit_defaults=True):

@@ -12,9 +12,9 @@ from monitor.tracking.endings import FLUSH_SECONDS
 
 def find_author(context: Context, attempts: Attempts, step: int, *, live: bool) -> int:
     """The number of the attempt that wrote a state file at this step."""
-    notes = context.state.attempts[-1]
-    later = context.written > (notes.progress_written or 0) + FLUSH_SECONDS
-    if live and later and step < notes.state_file_step and not context.state.files:
+    details = context.state.attempts[-1]
+    later = context.written > (details.progress_written or 0) + FLUSH_SECONDS
+    if live and later and step < details.state_file_step and not context.state.files:
         attempts.begin(None)
     for attempt in reversed(context.run.attempts):
         if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
@@ -27,7 +27,7 @@ def unread_history(
 ) -> Iterator[tuple[int, Event]]:
     """What no earlier state file held, each part with the number of its attempt."""
     attempts = context.state.attempts
-    read_to = [notes.state_file_step for notes in attempts]
+    read_to = [details.state_file_step for details in attempts]
 
     def unread_in(step: int) -> int | None:
         number = _attempt_that_took(context.run, step, author) if author > 1 else 1
@@ -42,8 +42,8 @@ def unread_history(
             steps = list(group)
             if number is not None:
                 yield number, event.part(start, start + len(steps))
-                notes = attempts[number - 1]
-                notes.state_file_step = max(notes.state_file_step, *steps)
+                details = attempts[number - 1]
+                details.state_file_step = max(details.state_file_step, *steps)
             start += len(steps)
 
 

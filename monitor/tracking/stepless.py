@@ -30,9 +30,9 @@ class SteplessRows:
         if is_training and batch.epochs:
             self._note_epoch(file, batch, start, batch.epochs[start])
         rows = batch.part(start, self._end_of_stretch(file, batch, start))
-        current, notes = file.current, self._context.attempt_of(file)[1]
+        current, details = file.current, self._context.attempt_of(file)[1]
         step = self._step_of_loss(file, rows) if LOSS in rows.metrics else current.step
-        if step is None or notes.losses_are_buffered:
+        if step is None or details.losses_are_buffered:
             self._keep_without_steps(file, rows)
         elif current.bar is not None and len(current.loss_steps) <= 1:
             self._recorder.keep(
@@ -52,9 +52,9 @@ class SteplessRows:
         return max(next(broken, len(batch)), start + 1)
 
     def _step_of_loss(self, file: FileState, rows: Batch) -> int | None:
-        (attempt, notes), current = self._context.attempt_of(file), file.current
-        elsewhere = self._context.state.files.get(notes.doubtful_bar_source or 0, file)
-        if elsewhere is not file and notes.had_other_bars and not attempt.trained:
+        (attempt, details), current = self._context.attempt_of(file), file.current
+        elsewhere = self._context.state.files.get(details.doubtful_bar_source or 0, file)
+        if elsewhere is not file and details.had_other_bars and not attempt.trained:
             self._attempts.forget_doubtful_bar(elsewhere)  # That file draws a bar an epoch.
         self._recorder.show_life(file, rows)
         self._context.update.moved = True
@@ -65,18 +65,18 @@ class SteplessRows:
             return current.step
         # If the very first losses come together, stdout is buffered and the bar tells nothing.
         if len(current.loss_steps) == 1 and current.bar is not None:
-            if not notes.losses_are_buffered:
+            if not details.losses_are_buffered:
                 self._context.update.recount.add(attempt.number)
-            notes.losses_are_buffered = True
+            details.losses_are_buffered = True
         return None
 
     def _keep_without_steps(self, file: FileState, rows: Batch) -> None:
-        notes, own = self._context.attempt_of(file)[1], file.current.stepless
+        details, own = self._context.attempt_of(file)[1], file.current.stepless
         sort = next((name for name in COMMON_METRICS if name in rows.metrics), "")
-        known = notes.stepless.get(sort, 0) - own.get(sort, 0) if sort in (LOSS, EVAL_LOSS) else 0
+        known = details.stepless.get(sort, 0) - own.get(sort, 0) if sort in (LOSS, EVAL_LOSS) else 0
         own[sort] = own.get(sort, 0) + len(rows)
         if known < len(rows):
-            notes.stepless[sort] = own[sort]
+            details.stepless[sort] = own[sort]
             self._recorder.keep(file, rows.part(max(known, 0), len(rows)), None, Fidelity.PRINTED)
 
     def _note_epoch(self, file: FileState, batch: Batch, row: int, epoch: int) -> None:
@@ -86,7 +86,8 @@ class SteplessRows:
             at = batch.times[row] if batch.times else None
             self._attempts.restart(file, at, batch.lines[row])
         file.current.several_an_epoch |= epoch == file.current.summary_epoch
-        file.current.summary_epoch, file.current.template = epoch, batch.template
+        file.current.summary_epoch = epoch
+        file.current.follow(batch.template)
 
     def _end_epoch(self, file: FileState, rows: Batch, epoch: int) -> None:
         """A line has summed up an epoch, and the last epoch's summary finishes the attempt."""

@@ -1,6 +1,5 @@
 """Turns the events of one run's files into its state, and says in an `Update` what changed."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
@@ -29,11 +28,12 @@ from monitor.model.run import Checkpoint
 from monitor.model.signals import CheckpointChanged, Rows, Signal
 from monitor.model.stored import EventKind
 from monitor.model.values import LOSS
-from monitor.tracking import checkpoints, corrections, state_files
+from monitor.tracking import checkpoints, state_files
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.bars import Bars
 from monitor.tracking.causes import is_own_error
 from monitor.tracking.context import Context
+from monitor.tracking.corrections import Corrections
 from monitor.tracking.counters import CountedRows
 from monitor.tracking.dicts import TrainerDicts
 from monitor.tracking.duplicates import Duplicates
@@ -57,7 +57,8 @@ class Tracker:
         self._undated = UndatedErrors(context, endings)
         self._duplicates = Duplicates(context, attempts)
         recorder = Recorder(context, attempts, self._duplicates)
-        self._counted = CountedRows(context, attempts, endings, recorder)
+        self._corrections = Corrections(context, attempts)
+        self._counted = CountedRows(context, attempts, endings, recorder, self._corrections)
         self._stepless = SteplessRows(context, attempts, endings, recorder)
         bars = Bars(context, attempts, endings, recorder)
         self.dicts = TrainerDicts(context, attempts, bars, recorder)
@@ -97,8 +98,8 @@ class Tracker:
 
     def revive(self, events: Sequence[Event], written: float) -> None:
         """The job was gone, so a fresh error is from a launch that died at once."""
-        notes = self.state.attempts[-1]
-        last_written = max(notes.ending.failure_written, notes.progress_written or 0)
+        details = self.state.attempts[-1]
+        last_written = max(details.ending.failure_written, details.progress_written or 0)
         sign = next((e for e in events if isinstance(e, Failure | Launch | Progress | Batch)), None)
         is_late = written > last_written + FLUSH_SECONDS
         if is_late and isinstance(sign, Failure) and is_own_error(sign):
@@ -187,10 +188,8 @@ class Tracker:
 
     def retrace(self, replay: Iterable[Sequence[Signal]]) -> Iterator[Sequence[Signal]]:
         """Passes a replay through, and takes from it how far each metric has been judged."""
-        was_due, self.state.judged = (
-            self.state.replay_due,
-            Judged(had_late_nan=self.state.judged.had_late_nan),
-        )
+        was_due = self.state.replay_due
+        self.state.judged = Judged(had_late_nan=self.state.judged.had_late_nan)
         for signals in replay:
             for rows in signals:
                 if isinstance(rows, Rows) and rows.attempt == self.run.attempt.number:
@@ -201,32 +200,26 @@ class Tracker:
     def _apply(
         self, file: FileState, events: Iterable[Event], source: ConfigSource
     ) -> Iterator[Update]:
-        corrected_to: int | None = None
         for event in events:
             if file.undated_errors and isinstance(event, Batch | Progress | Launch | Finish):
                 self._undated.release(file)
                 yield self.take()
-            if isinstance(event, Retraction | Renaming):
-                corrected_to = file.offset if isinstance(event, Retraction) else -1
-            if not isinstance(event, Batch):
-                self._apply_event(file, event, source)
-                yield self.take()
-                if not (isinstance(event, Progress) and event.provisional):
-                    self._attempts.finish_if_done(file, event.at)
+            if isinstance(event, Batch):
+                for batch in self._corrections.split(event):
+                    yield from self._apply_batch(file, batch)
                 continue
-            for rows in _split_at(event, corrected_to):
-                # The detectors start over once the corrected rows are in, and before any new one.
-                if corrected_to is not None and (rows.offsets or [0])[0] > corrected_to:
-                    corrected_to, self._context.is_correcting = None, False
-                    yield Update(replay=True)
-                yield from self._apply_batch(file, rows)
+            self._apply_event(file, event, source)
+            yield self.take()
+            if not (isinstance(event, Progress) and event.provisional):
+                self._attempts.finish_if_done(file, event.at)
         self.dicts.revise(*self._context.attempt_of(file))
+        self._corrections.end()
         self.run.seconds_per_step = self.state.pace.seconds_per_step()
-        self._context.update.replay |= corrected_to is not None
-        self._context.is_correcting = False
         yield self.take()
 
     def _apply_batch(self, file: FileState, batch: Batch) -> Iterator[Update]:
+        if self._context.update.replay:
+            yield self.take()
         if batch.offsets:
             file.offset = max(file.offset, batch.offsets[-1])
         if batch.counters and batch.rounded_to > 1 and batch.leads:
@@ -266,7 +259,7 @@ class Tracker:
             case Finish() | Stopping() | Failure() | Chatter():
                 self._note_ending(file, event)
             case Retraction() | Renaming():
-                corrections.correct(self._context, self._attempts, file, event)
+                self._corrections.apply(file, event)
         if event.at is not None and file.kind is FileKind.LOG:
             self._context.attempt_of(file)[0].times.see(event.at)
 
@@ -318,17 +311,9 @@ class Tracker:
             return
         schedule_changed = _schedule(merged) != _schedule(self.run.config)
         self.run.config = merged
-        for attempt, notes in zip(self.run.attempts, self.state.attempts, strict=True):
-            self.dicts.revise(attempt, notes)
+        for attempt, details in zip(self.run.attempts, self.state.attempts, strict=True):
+            self.dicts.revise(attempt, details)
         self.state.replay_due |= schedule_changed and LOSS in self.state.judged.last
-
-
-def _split_at(batch: Batch, offset: int | None) -> list[Batch]:
-    """Its rows up to that byte offset, and those after it."""
-    if offset is None or not batch.offsets:
-        return [batch]
-    cut = bisect_right(batch.offsets, offset)
-    return [part for part in (batch.part(0, cut), batch.part(cut, len(batch))) if len(part)]
 
 
 def _schedule(config: RunConfig) -> RunConfig:
