@@ -93,7 +93,7 @@ class Crash(Detector[CrashSettings, CrashState]):
             self.state.waiting, failure = signal, signal.failure
             if failure.cause is Cause.CANCELLED and self.state.told:
                 self.clear("The job was cancelled.")
-            if self.state.told or (failure.final and failure.cause not in _SCHEDULED):
+            if self.state.told or (failure.final and not self._awaits_the_scheduler()):
                 self._tell()
         elif isinstance(signal, Survived):
             self.state = CrashState()
@@ -113,7 +113,7 @@ class Crash(Detector[CrashSettings, CrashState]):
     def patience(self, live: Live, run: RunState) -> float | None:
         if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
             return None
-        steps = 0 if self._is_scheduled() else self.settings.grace_steps
+        steps = 0 if self._awaits_the_scheduler() else self.settings.grace_steps
         grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
         return grace - live.failure_age
 
@@ -125,6 +125,14 @@ class Crash(Detector[CrashSettings, CrashState]):
 
     def _is_scheduled(self) -> bool:
         return self.state.waiting is not None and self.state.waiting.failure.cause in _SCHEDULED
+
+    def _awaits_the_scheduler(self) -> bool:
+        """A launcher's report of a SIGTERM may come just ahead of the notice that says why."""
+        if self.state.waiting is None:
+            return False
+        failure = self.state.waiting.failure
+        was_signalled = failure.cause is Cause.KILLED and failure.echo and failure.final
+        return was_signalled or self._is_scheduled()
 
     def _is_routine(self, run: RunState) -> bool:
         return self._is_scheduled() and run.attempt.successor is not None

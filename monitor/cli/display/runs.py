@@ -25,6 +25,7 @@ _STATE_STYLES = {
     "running": "green",
     "starting": "cyan",
     "unfinished": "yellow",
+    "cancelled": "dim",
     "finished": "blue",
 }
 _COLUMNS = (
