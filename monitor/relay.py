@@ -210,7 +210,7 @@ class Relay:
     def run(self) -> NoReturn:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        if self._plan["may_restart"] and sys.platform == "linux":
+        if self._plan["restart"] and sys.platform == "linux":
             import ctypes
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

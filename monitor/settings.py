@@ -31,9 +31,8 @@ from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
 from monitor.notify.settings import NotifySettings
 from monitor.settings_file import settings_file
-from monitor.sources.jobs.settings import SlurmSettings
 from monitor.sources.keeper.settings import KeeperSettings
-from monitor.sources.settings import FollowSettings
+from monitor.sources.settings import FollowSettings, SlurmSettings
 
 VARIABLE_PREFIX = "TRAINMON_"
 MAX_FILE_BYTES = 2**20

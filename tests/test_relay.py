@@ -31,7 +31,7 @@ def start(tmp_path):
 
     def start(*job, monitor=MONITOR, env=(), **options):
         plan = {"command": job, "folder": str(tmp_path), "monitor": ["sh", "-c", monitor]}
-        plan |= {"may_restart": False, "patience": 30}
+        plan |= {"restart": None, "patience": 30}
         env = {"PATH": os.environ["PATH"], relay.PLAN_VARIABLE: json.dumps(plan), **dict(env)}
         command = [sys.executable, "-I", "-S", relay.__file__]
         options = {"cwd": tmp_path, "start_new_session": True, **PIPES, **options}

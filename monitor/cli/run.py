@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 import tempfile
@@ -24,6 +25,8 @@ CONTEXT = {"allow_interspersed_args": False}
 
 LAST_ALERT_SECONDS = 60.0
 """After the job's end, how long the relay waits for the monitor's verdict and last message."""
+STOP_SECONDS = 400.0
+"""The most that a restart waits besides its grace time: for actions, SIGKILL and SLURM's steps."""
 
 _OUTPUT_FLAG = re.compile(r"(?:--)?(?:output[-_]dir|out[-_]dir|work[-_]dir|save[-_]dir)")
 
@@ -39,6 +42,17 @@ def run(
     name: Annotated[
         str | None, Option("--name", help="The run's name.", show_default="its folder's")
     ] = None,
+    restart: Annotated[
+        int,
+        Option(metavar="N", min=0, help="Restart from the last good checkpoint, up to N times."),
+    ] = 0,
+    resume_with: Annotated[
+        str, Option(metavar="WORDS", help="Added on a restart; may hold {checkpoint_path}.")
+    ] = "",
+    grace: Annotated[
+        float,
+        Option(metavar="SECONDS", min=0, max=86400, help="From SIGTERM to SIGKILL, on a restart."),
+    ] = 30,
     config: options.Config = None,
     db: options.Db = None,
     host: options.Host = None,
@@ -57,6 +71,7 @@ def run(
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
     given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}
+    rules = {"limit": restart, "resume_with": _resume_words(resume_with, restart), "grace": grace}
     _check(settings := load_settings(config, **given))
     outputs = output_folders(command)
     home = outputs[0] if outputs else os.getcwd()
@@ -79,10 +94,21 @@ def run(
         "config": config and str(config),
         "flags": given,
         "receipts": names,
-        "may_restart": False,
-        "patience": LAST_ALERT_SECONDS,
+        "restart": rules if restart else None,
+        "patience": LAST_ALERT_SECONDS + (grace + STOP_SECONDS if restart else 0),
     }
     _become([sys.executable, "-I", "-S", relay.__file__], {relay.PLAN_VARIABLE: json.dumps(plan)})
+
+
+def _resume_words(text: str, restart: int) -> list[str]:
+    if text and not restart:
+        raise TrainmonError("--resume-with needs --restart N")
+    if wrong := re.search(r"(?<!\$)\{(?!checkpoint_path\})\w+\}", text):
+        raise TrainmonError(f"--resume-with: {wrong[0]} is unknown; there is {{checkpoint_path}}")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise TrainmonError(f"--resume-with: {str(error).lower()}") from None
 
 
 def output_folders(command: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from monitor import relay, state_folder
 from monitor.cli.messages import log_to_stderr
 from monitor.daemon.collecting import Target
+from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.service import run_daemon
 from monitor.model.errors import TrainmonError
 from monitor.settings import NamedRun
@@ -41,7 +42,9 @@ def watch_job() -> None:
     clear_old_output(Path(folder).parent)
     job = RelayedJob(socket.socket(fileno=0))
     paths = [folder, *plan["paths"]]
-    target = Target(paths, job=job, launched=plan["launched"], receipts=plan["receipts"])
+    launched = plan["launched"]
+    rules = RestartRules(**plan["restart"], launched=launched) if plan["restart"] else None
+    target = Target(paths, job=job, launched=launched, receipts=plan["receipts"], restart=rules)
     run_daemon(
         settings,
         settings.db or state_folder.job_database(folder),

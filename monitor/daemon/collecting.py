@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.job_files import JobFiles
 from monitor.daemon.keeping import Keeping
+from monitor.daemon.restart_rules import RestartRules
+from monitor.daemon.restarts import Restarter
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileGone, FileSeen, FileSkipped, Sighting
@@ -54,6 +56,7 @@ class Target:
     """When `trainmon run` started the job."""
     receipts: Sequence[str] = ()
     """The names under which a `watch` may know that job."""
+    restart: RestartRules | None = None
 
     def job_pid(self) -> int | None:
         return self.job.status.pid if self.job else self.pid
@@ -87,6 +90,10 @@ class Collecting:
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
         self._supervisor = LiveSupervisor(self._follower, self._jobs, self._keeping, self._clock)
         self._supervisor.started_the_job = target.launched is not None
+        self.restarter = None
+        if target.job and target.restart:
+            self.restarter = Restarter(target.job, target.restart, self._wake.set)
+        self._supervisor.restarter = self.restarter
         self._reader = Reader(self._follower, at_rest=False)
         self._collector = self._new_collector()
         self._turned = time.monotonic()
@@ -207,6 +214,8 @@ class Collecting:
         busy = self._work_a_while()
         self._supervisor.take_reports()
         self._judge_the_silent()
+        for run in collector.registry.runs.values() if self.restarter else ():
+            self._supervisor.act(run)
         self._follow_job_files()
         if busy:
             return 0
@@ -286,16 +295,17 @@ class Collecting:
             collector.notice(self._target.news_in(self._follower.sweep_now(self._target.paths)))
             while collector.work():
                 pass
-        self._has_ended = all(run.memory.end for run in runs.values()) and bool(runs or is_gone)
+        self._has_ended = all(map(self._supervisor.has_ended, runs.values())) and bool(
+            runs or is_gone
+        )
         self._stopping |= is_gone and self._has_ended
 
     def _follow_job_files(self) -> None:
-        follows_queue = self._jobs.follows_queue
-        if follows_queue:
+        if self._jobs.follows_queue:
             self._job_files.follow_jobs(self._jobs.scheduled.jobs)
-        for run in (
-            self._collector.registry.runs.values() if follows_queue or self._target.job else ()
-        ):
+        elif self._target.job is None:
+            return
+        for run in self._collector.registry.runs.values():
             if folder := os.getcwd() if self._target.job else self._supervisor.working_folder(run):
                 self._job_files.follow_outputs(folder, run.job.outputs)
 

@@ -1,22 +1,55 @@
-"""What it means for a run that its job is gone."""
+"""What the word of the scheduler or the operating system means for a run."""
 
 import signal
 
+from monitor.model.alerts import Kind
 from monitor.model.events import Cause, Failure, Finish
-from monitor.model.jobs import JobReport
-from monitor.model.run import Attempt, RunState
+from monitor.model.jobs import JobReport, Liveness
+from monitor.pipeline.watched_run import WatchedRun
 from monitor.tracking import overview
+from monitor.tracking.causes import ROUTINE
+from monitor.tracking.state import TrackerState
 
 SHELL_SIGNAL_BASE = 128
 
 
-def ending_of(report: JobReport, run: RunState, *, has_crashed: bool) -> Failure | Finish | None:
+def note_job(run: WatchedRun, report: JobReport) -> None:
+    attempt, job, known = run.state.attempt, report.job, run.state.job
+    if job is None:
+        return
+    is_another = known is not None and (known.id, known.restarts) != (job.id, job.restarts)
+    if is_another and (attempt.failure or attempt.successor):
+        # The next launch writes the same log, where it may show nothing for a long time.
+        run.tracker.begin_attempt(f"SLURM: job {job.id} has started")
+    if known is None or is_another or report.liveness is not Liveness.GONE:
+        run.state.attempt.job = job
+    failure = run.state.attempt.failure
+    if report.successor and failure and (failure.final or failure.uncaught):
+        run.tracker.expect_restart(report.successor, failure.line)
+
+
+def end_attempt(run: WatchedRun, report: JobReport) -> bool:
+    """Whether its ending needs nobody, for as long as the job that is queued to follow stays so."""
+    note_job(run, report)
+    attempt, has_crashed = run.state.attempt, run.is_firing(Kind.CRASH)
+    if ending := ending_of(report, run.memory.tracker, has_crashed=has_crashed):
+        run.tracker.end(ending)
+    cause = attempt.failure and attempt.failure.cause
+    if report.successor is None or (attempt.finished and cause is None):
+        attempt.successor = None
+        return False
+    run.tracker.expect_restart(report.successor, report.detail)
+    return cause in (None, *ROUTINE) and not report.successor_has_begun
+
+
+def ending_of(
+    report: JobReport, state: TrackerState, *, has_crashed: bool
+) -> Failure | Finish | None:
     """None if nothing shows that it ended badly or well: some trainers print no last line."""
-    attempt, code, left = run.attempt, report.exit_code, _steps_left(run)
+    run, attempt, code = state.run, state.run.attempt, report.exit_code
+    left = overview.steps_left(state) if attempt.trained and attempt.step is not None else None
     if report.cause is Cause.CANCELLED and (has_crashed or (attempt.finished and not left)):
         return None
-    if report.cause is Cause.CANCELLED:
-        return _failure(Cause.KILLED, report.detail, echo=True)
     if report.cause is not None:
         return _failure(report.cause, report.detail, echo=report.cause is Cause.EXCEPTION)
     if code:
@@ -32,22 +65,6 @@ def ending_of(report: JobReport, run: RunState, *, has_crashed: bool) -> Failure
         return None
     gone = f"The job is gone with {left:,} of {overview.total_steps(run):,} steps left."
     return _failure(Cause.KILLED, f"{gone} {report.detail}".strip(), echo=True)
-
-
-def is_routine(attempt: Attempt) -> bool:
-    """Whether it ended in a way that needs nobody, if another job goes on from it."""
-    if attempt.failure is None:
-        return not attempt.finished
-    return attempt.failure.cause in (Cause.TIME_LIMIT, Cause.PREEMPTED)
-
-
-def _steps_left(run: RunState) -> int:
-    """0 if unknown. A log with no bar, or one that counts from 0, may end short of the total."""
-    total, attempt = overview.total_steps(run), run.attempt
-    if total is None or not attempt.trained or attempt.step is None:
-        return 0
-    left = total - attempt.step
-    return left if left > max(1, (run.config.logging_steps or 1) - 1) else 0
 
 
 def _failure(cause: Cause, detail: str, *, echo: bool) -> Failure:

@@ -173,6 +173,8 @@ def _sending(
     notifier: Notifier, target: Target | None, collecting: Collecting | None, database: str
 ) -> Iterator[None]:
     """Nothing opens a job's database again, so its monitor stays for the last messages."""
+    if collecting and collecting.restarter:
+        collecting.restarter.actions_are_done = notifier.actions_are_done
     notifier.start()
     with ExitStack() as stack:
         if target and target.job and collecting:

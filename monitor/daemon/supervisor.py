@@ -1,16 +1,15 @@
 """What only a daemon can judge: silence, and whether the job still lives."""
 
 import math
-import os
 import time
 from dataclasses import dataclass, field
 from posixpath import dirname
 
-from monitor.daemon import receipts
 from monitor.daemon.clock import AwakeClock
-from monitor.daemon.endings import ending_of, is_routine
+from monitor.daemon.deference import Deference
+from monitor.daemon.endings import end_attempt, note_job
 from monitor.daemon.keeping import Keeping
-from monitor.daemon.receipts import Receipt
+from monitor.daemon.restarts import Restarter
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
@@ -47,11 +46,7 @@ class Watch:
     has_moved: bool = False
     """Since the daemon started."""
     awaits_successor: bool = False
-    ended: float = -math.inf
-    receipt: Receipt | None = None
-    receipt_due: float = -math.inf
-    alerts: int = 0
-    """How many the run had when its receipt was last looked for."""
+    deference: Deference = field(default_factory=Deference)
     free_bytes: int | None = None
     disk_due: float = -math.inf
     saves: int = 0
@@ -71,6 +66,7 @@ class LiveSupervisor(Supervisor):
         self._watches: dict[int, Watch] = {}
         self.next_due = math.inf
         self.started_the_job = False
+        self.restarter: Restarter | None = None
 
     def is_history(self, run_id: int) -> bool:
         return not self.started_the_job and super().is_history(run_id)
@@ -107,25 +103,27 @@ class LiveSupervisor(Supervisor):
         self._keeping.review(run)
         if run.memory.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
+        if self.restarter:
+            self.restarter.review(run)
         if not self.started_the_job:
-            self._mind_receipts(run, watch, files)
+            watch.deference.review(run, _logs(files), _last_written(files), now)
+            if watch.deference.is_pending:
+                self._look_again(watch, watch.deference.due)
 
     def _is_under_way(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> bool:
         """Brings the attempt's job up to date, and says whether there is anything to judge."""
         self._track(run, watch, files)
-        report, attempt = watch.report, run.state.attempt
-        if report.job and not (attempt.job and attempt.successor):
-            attempt.job = report.job
-        if report.liveness is Liveness.GONE:
-            if not watch.awaits_successor:
-                self._look_again(watch, self._clock() + REPORT_SECONDS)
-            return False
-        if attempt.failure and report.job and not attempt.successor:
-            attempt.successor = report.successor
-        elif not attempt.failure and attempt.successor:
-            attempt.successor = None
+        report = self._report(run)
+        note_job(run, report)
+        attempt = run.state.attempt
+        if report.liveness is Liveness.GONE and not watch.awaits_successor:
+            self._look_again(watch, self._clock() + REPORT_SECONDS)
         is_finished = attempt.finished and attempt.failure is None
         return report.liveness in (Liveness.ALIVE, Liveness.UNKNOWN) and not is_finished
+
+    def _report(self, run: WatchedRun) -> JobReport:
+        report = self._watches[run.id].report
+        return self.restarter.seen_as(run, report) if self.restarter else report
 
     def _judge(self, run: WatchedRun, watch: Watch, files: list[FollowedFile], moved: bool) -> None:
         now = self._clock()
@@ -154,28 +152,6 @@ class LiveSupervisor(Supervisor):
         patience = run.detectors.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
         self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
-
-    def _mind_receipts(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
-        now = self._clock()
-        has_news = (
-            run.announce_history or run.memory.end or len(run.detectors.alerts) != watch.alerts
-        )
-        if has_news or now >= watch.receipt_due:
-            watch.alerts, watch.receipt_due = (
-                len(run.detectors.alerts),
-                now + receipts.RENEW_SECONDS,
-            )
-            logs = [os.path.realpath(file.path) for file in files if file.kind is FileKind.LOG]
-            job_ids = [run.state.job.id] if run.state.job else []
-            watch.receipt = receipts.find([*job_ids, *logs], _last_written(files))
-            was_told = run.is_told_elsewhere
-            has_died = watch.receipt is Receipt.TELLING and run.memory.end is End.JOB_GONE
-            is_over = has_died and now - watch.ended > receipts.RENEW_SECONDS
-            run.is_told_elsewhere = watch.receipt in (Receipt.TELLING, Receipt.TOLD) and not is_over
-            if was_told and watch.receipt and not run.is_told_elsewhere:
-                run.announce_history = True
-        if run.is_told_elsewhere and watch.receipt is Receipt.TELLING:
-            self._look_again(watch, watch.receipt_due)
 
     def _give_up_on_saves(self, run: WatchedRun, watch: Watch, now: float) -> None:
         if run.is_firing(Kind.CRASH) and watch.failed is not None:
@@ -232,8 +208,20 @@ class LiveSupervisor(Supervisor):
         self.next_due = min((watch.due for watch in self._watches.values()), default=math.inf)
         return due
 
+    def act(self, run: WatchedRun) -> None:
+        """Carries out what a transaction that is now committed has decided."""
+        if self.restarter and run.id in self._watches:
+            self.restarter.act(run)
+            if self.restarter.has_stopped:
+                self._look_again(self._watches[run.id], self._clock() + 0.05)
+
     def is_gone(self, run: WatchedRun) -> bool:
-        return self._watches[run.id].report.liveness is Liveness.GONE
+        was_stopped = self.restarter is not None and self.restarter.has_stopped
+        return self._report(run).liveness is Liveness.GONE or bool(was_stopped and run.memory.end)
+
+    def has_ended(self, run: WatchedRun) -> bool:
+        is_stopping = self.restarter is not None and self.restarter.is_stopping(run)
+        return run.memory.end is not None and not is_stopping
 
     def working_folder(self, run: WatchedRun) -> str | None:
         watch = self._watches.get(run.id)
@@ -241,27 +229,23 @@ class LiveSupervisor(Supervisor):
 
     def end_job(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""
-        watch, attempt = self._watches[run.id], run.state.attempt
-        report = watch.report
-        if report.job and not (attempt.job and attempt.job.id == report.job.id):
-            attempt.job = report.job
-        attempt.successor = report.successor
-        if ending := ending_of(report, run.state, has_crashed=run.is_firing(Kind.CRASH)):
-            run.tracker.end(ending)
-        is_queued = report.successor is not None and not report.successor_has_begun
-        watch.awaits_successor = is_queued and is_routine(attempt) and not self.started_the_job
-        if not watch.awaits_successor:
-            self._let_go(run, End.JOB_GONE)
+        watch, report = self._watches[run.id], self._report(run)
+        if report.liveness is Liveness.GONE:
+            watch.awaits_successor = end_attempt(run, report) and not self.started_the_job
+            if not watch.awaits_successor:
+                self._let_go(run, End.JOB_GONE)
+        if self.restarter and self.restarter.has_stopped:
+            self.restarter.finish(run)
+            watch.moved = self._clock()
 
     def _let_go(self, run: WatchedRun, end: End) -> None:
         run.conclude(end)
         watch = self._watches[run.id]
-        watch.report, watch.tracked, watch.ended = JobReport(), None, self._clock()
+        watch.report, watch.tracked = JobReport(), None
         self._jobs.forget(run.id)
 
     def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
-        attempt = run.state.attempt
-        logs = [file.path for file in files if file.kind is FileKind.LOG]
+        attempt, logs = run.state.attempt, _logs(files)
         # A log that was quiet at first may have found a writer since.
         tracked = (attempt.number, logs, watch.has_moved)
         if tracked == watch.tracked:
@@ -284,6 +268,10 @@ class LiveSupervisor(Supervisor):
             if is_new:
                 watch.due = watch.disk_due
         return watch.free_bytes
+
+
+def _logs(files: list[FollowedFile]) -> list[str]:
+    return [file.path for file in files if file.kind is FileKind.LOG]
 
 
 def _last_written(files: list[FollowedFile]) -> float:

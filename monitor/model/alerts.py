@@ -25,6 +25,8 @@ class Kind(StrEnum):
     MEMORY_LEAK = "memory_leak"
     TIME_LIMIT_AHEAD = "time_limit_ahead"
     RULE = "rule"
+    GAVE_UP = "gave_up"
+    """`trainmon run --restart` had announced a restart, and will make no more."""
     # About the monitor itself, so of no run.
     CHANNEL_FAILED = "channel_failed"
     COLLECTOR_SILENT = "collector_silent"

@@ -102,6 +102,23 @@ class TimeSpent(Struct):
     """Spent on steps that a later attempt took again."""
 
 
+class RestartStage(StrEnum):
+    WATCHING = "watching"
+    RESTARTING = "restarting"
+    GIVING_UP = "giving_up"
+    """In this stage and the one above, the job is being stopped."""
+    OVER = "over"
+
+
+class Restarts(Struct, omit_defaults=True):
+    """What `trainmon run --restart` has decided."""
+
+    stage: RestartStage = RestartStage.WATCHING
+    count: int = 0
+    checkpoint: str | None = None
+    """The path that the newest restart resumes from."""
+
+
 class RunState(Struct):
     name: str
     attempts: list[Attempt] = field(default_factory=lambda: [Attempt(1)])
@@ -113,6 +130,7 @@ class RunState(Struct):
     phase: Phase | None = None
     """What the job said it was doing since its last step."""
     time_spent: TimeSpent = field(default_factory=TimeSpent)
+    restarts: Restarts = field(default_factory=Restarts)
 
     @property
     def attempt(self) -> Attempt:

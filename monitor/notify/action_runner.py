@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -73,7 +74,6 @@ class ActionRunner(Worker):
         with self._database.read() as connection:
             news = queries.changes(connection, self._last_change_id, _CHANGES_AT_ONCE)
         for change in news:
-            self._last_change_id = change.id
             fires = change.type in (ChangeType.FIRING, ChangeType.UPDATED)
             if fires and change.send and not change.history and change.alert:
                 due = [action for action in self._actions if action.takes(change.alert)]
@@ -82,12 +82,21 @@ class ActionRunner(Worker):
                     self._picked_up.add(change.alert["id"])
                 elif due:
                     self._look_back_at = self._look_back_at or 0.0
+            self._last_change_id = change.id
         if self._look_back_at is not None and (self.finishing or time.time() >= self._look_back_at):
             self._look_back_at = None if self._pick_up() else time.time() + _LOOK_BACK_SECONDS
         self._under_way = [future for future in self._under_way if not future.done()]
         if len(news) == _CHANGES_AT_ONCE:
             return 0.0
         return _POLL_SECONDS if self._under_way and self.finishing else None
+
+    def is_done(self) -> bool:
+        """Whether every action for the alerts so far has run."""
+        with suppress(StoreUnavailable), self._database.read() as connection:
+            has_heard_all = self._last_change_id >= queries.last_change_id(connection)
+            is_idle = self._look_back_at is None and all(each.done() for each in self._under_way)
+            return has_heard_all and is_idle
+        return False
 
     def idle_seconds(self) -> float | None:
         return None if self._look_back_at is None else _LOOK_BACK_SECONDS

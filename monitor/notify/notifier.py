@@ -111,6 +111,9 @@ class Notifier:
             return ["no channel can be reached: see `trainmon test-alert`"]
         return problems
 
+    def actions_are_done(self) -> bool:
+        return self._actions is None or self._actions.is_done()
+
     def undelivered(self) -> list[int]:
         """How often each message that has not reached a channel has been tried."""
         with self._database.read() as connection:

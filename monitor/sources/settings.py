@@ -1,4 +1,6 @@
-"""How files are found and followed."""
+"""How files are found and followed, and how SLURM is asked about their jobs."""
+
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,4 +23,14 @@ class FollowSettings(BaseModel):
     )
     max_gz_ratio: int = Field(
         200, ge=1, description="Past its first 256 MiB, a .gz log may expand this many times."
+    )
+
+
+class SlurmSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    follow: bool = Field(False, description="Follow every job in the queue, as `--slurm` does.")
+    poll_seconds: float = Field(10, ge=1, le=3600, description="Time between calls of `squeue`.")
+    users: tuple[Annotated[str, Field(pattern=r"^\w[\w.@-]*$")], ...] = Field(
+        (), description="Whose jobs to ask about, if not your own."
     )

@@ -73,13 +73,13 @@ def test_a_crash_loop_is_told_a_few_times_and_cured_only_by_a_step(stage):
         stage.write("train.log", "***** Running training *****\n" + bar(0, 200)).wait(2)
         stage.write("train.log", TRACEBACK).wait(40)
     assert stage.outcome() == ("failed", 8, 0)
-    assert stage.sent() in (["crash"] * times for times in (1, 2, 3))
+    assert stage.sent() == ["crash", "crash", "restart_loop"]
     stage.write("train.log", trainer_log(20, 200)).wait(1)
     assert all(alert["state"] == "resolved" for alert in stage.runs()[0]["alerts"])
 
 
 def test_a_relaunch_that_dies_at_import_after_a_clean_exit_is_a_crash(stage):
-    stage.write("train.log", megatron_log(1, 100)).up().job_exits(0).wait(600)
+    stage.write("train.log", megatron_log(1, 100, total=100)).up().job_exits(0).wait(600)
     assert stage.outcome() == ("finished", 1, 100)
     stage.write("train.log", TRACEBACK).wait(60)
     assert (stage.outcome(), stage.sent()) == (("failed", 2, None), ["crash"])
@@ -214,4 +214,4 @@ def test_a_save_that_was_last_seen_half_done_gets_another_look_after_a_crash(
     stage.write("train.log", TIME_LIMIT).wait(1)
     for name, content in checkpoints.trainer_files(20).items() if completed else ():
         stage.write(f"checkpoint-20/{name}", content, mode="wb")
-    assert stage.wait(1).wait(5).sent() == ["crash", *sent]
+    assert stage.wait(1).wait(10).sent() == ["crash", *sent]

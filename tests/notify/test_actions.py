@@ -54,6 +54,38 @@ def test_a_command_is_told_of_the_alert_in_three_ways(either):
     assert given["data"]["alert"]["summary"] == variables["TRAINMON_ALERT_SUMMARY"]
 
 
+def test_an_action_that_was_due_when_the_daemon_died_runs_once(either):
+    run = either.run()
+    run.fire(kind="stall")
+    either.notify(action=[action("true")], start=False)
+    run.fire(kind="nan")
+    run.fire(kind="crash", history=True)
+    run.resolve(run.fire(kind="divergence"))
+    either.silence(kind="disk_low")
+    run.fire(kind="disk_low")
+    for _ in range(2):
+        either.notify(action=[action("true"), action("true", name="added since")])
+        either.drain()
+    acted = [
+        (alert["kind"], each["name"]) for alert in either.alerts() for each in alert["actions"]
+    ]
+    assert acted == [("nan", "act")]
+
+
+def test_an_action_waits_until_its_run_has_been_taken_over(either):
+    ours, asked = set(), []
+
+    def follows(run_id):
+        asked.append(run_id in ours)
+        return asked[-1]
+
+    either.notify(action=[action("true")], hooks={"follows": follows})
+    (run := either.run()).fire()
+    eventually(lambda: asked)
+    ours.add(run.id)
+    assert eventually(lambda: either.alerts()[0]["actions"])[0]["name"] == "act"
+
+
 @pytest.mark.parametrize(
     ("name", "command", "why"),
     [

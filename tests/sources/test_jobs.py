@@ -15,7 +15,7 @@ from monitor.sources.jobs import JobWatcher, exits, local, slurm
 from monitor.sources.jobs.local import LogWriters, NamedProcess
 from monitor.sources.jobs.processes import Outputs, is_alive
 from monitor.sources.jobs.queue import Clues
-from monitor.sources.jobs.settings import SlurmSettings
+from monitor.sources.settings import SlurmSettings
 from tests.support.daemon import eventually
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -16,7 +16,7 @@ from monitor.sources.jobs.local import LogWriters, NamedProcess
 from monitor.sources.jobs.queue import Clues
 from monitor.sources.jobs.relayed import RelayedJob
 from monitor.sources.jobs.scheduled import ScheduledJobs
-from monitor.sources.jobs.settings import SlurmSettings
+from monitor.sources.settings import SlurmSettings
 
 LOOK_SECONDS = 1.0
 NAMED_LOOK_SECONDS = 0.25

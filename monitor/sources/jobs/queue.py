@@ -271,7 +271,7 @@ def _goes_on_from(later: SlurmJob, job: SlurmJob) -> bool:
     if later.waits_for:
         is_next = "singleton" in later.waits_for and later.name == job.name
         return is_next or not later.waits_for.isdisjoint((job.id, job.number, array))
-    if later.pattern == job.pattern and job.outputs and not re.search(r"%\d*[ajJ]", job.pattern):
+    if job.outputs and later.pattern == job.pattern and not re.search(r"^$|%\d*[ajJ]", job.pattern):
         return True  # Both write one file, as the tasks of an array with `%1` may.
     is_late = later.submitted > max(job.started, end - RESUBMIT_SECONDS)
     return is_late and later.name == job.name and later.id.partition("_")[2] == task

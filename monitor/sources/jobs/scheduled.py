@@ -11,8 +11,8 @@ from msgspec import structs
 from monitor.model.jobs import JobReport, Liveness
 from monitor.sources.jobs import slurm
 from monitor.sources.jobs.queue import Clues, Queue
-from monitor.sources.jobs.settings import SlurmSettings
 from monitor.sources.jobs.slurm import SlurmJob
+from monitor.sources.settings import SlurmSettings
 
 RETRY_SECONDS = 60.0
 HURRIED_SHARE = 0.1

@@ -1,0 +1,29 @@
+#!/bin/bash
+# An action for `trainmon watch`: cancels the job, and submits its script again with the last good
+# checkpoint in TRAINMON_CHECKPOINT. The argument is how many times one run may be submitted again.
+set -euo pipefail
+
+job=${TRAINMON_ALERT_JOB_ID:?SLURM does not know this job}
+checkpoint=${TRAINMON_ALERT_CHECKPOINT_PATH:?there is no good checkpoint}
+if ((TRAINMON_ALERT_ATTEMPT > ${1:-3})); then
+    echo "gave up after $TRAINMON_ALERT_ATTEMPT attempts" >&2
+    exit 1
+fi
+queued=$(squeue --noheader --me --states=PENDING --format='%i %E')
+if grep -qw "$job" <<<"$queued"; then
+    echo "a job is already queued to go on from $job" >&2
+    exit 1
+fi
+
+ask() { squeue --noheader --states=all --jobs="$job" --format="$1"; }
+script=$(ask %o) folder=$(ask %Z) name=$(ask %j)
+cd "$folder"
+[[ -f $script ]] || { echo "job $job has no script to submit" >&2; exit 1; }
+
+# The dependency keeps the new job waiting until the old one has left its nodes.
+options=(--job-name="$name" --dependency="afterany:$job")
+if [[ ${TRAINMON_ALERT_CULPRIT_HOST:-} ]]; then
+    options+=(--exclude="$TRAINMON_ALERT_CULPRIT_HOST")
+fi
+TRAINMON_CHECKPOINT=$checkpoint sbatch "${options[@]}" "$script"
+scancel --quiet "$job"
