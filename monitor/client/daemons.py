@@ -1,5 +1,6 @@
 """Which daemons to talk to: the one at a given URL, or else all those on this machine."""
 
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from monitor.model.errors import TrainmonError
 from monitor.settings_file import settings_file
 
 _T = TypeVar("_T")
+
+log = logging.getLogger(__name__)
 
 
 class DaemonClients:
@@ -63,5 +66,12 @@ def _token_from(flag: str | None, config: Path | None) -> str | None:
         return token
     from monitor.settings import load_settings
 
-    secret = load_settings(config).token
+    try:
+        secret = load_settings(config).token
+    except TrainmonError as error:
+        if config:
+            raise
+        # The daemon goes on with its old settings, and the user must still be able to see it.
+        log.warning("%s", error)
+        return None
     return secret.get_secret_value() if secret else None

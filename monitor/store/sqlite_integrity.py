@@ -72,7 +72,9 @@ class OpenFiles:
 
     def copy(self, source: sqlite3.Connection) -> Path:
         """A new file beside the old one's place, with all that the connection still sees."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        # A lost folder may have been private, as the state folder is.
+        for folder in reversed(self._path.parents):
+            folder.mkdir(mode=0o700, exist_ok=True)
         handle, name = tempfile.mkstemp(".tmp", self._path.name, self._path.parent)
         os.close(handle)
         try:

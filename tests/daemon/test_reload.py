@@ -6,7 +6,7 @@ import sys
 from monitor.settings import load_settings
 from monitor.settings_source import SettingsSource
 from tests.notify.scene import Scene, hook
-from tests.support.daemon import Daemon, eventually
+from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log
 from tests.support.receiver import Receiver
 
@@ -52,6 +52,8 @@ def test_channels_detectors_and_paths_change_with_the_default_file(tmp_path):
             refused = eventually(lambda: daemon.get("/api/v1/alerts")["alerts"][1:])[0]
             assert "did you mean `stall_after`" in refused["summary"]
             assert "the old settings stay" in daemon.stderr
+            status = trainmon("status", state=tmp_path / "state", env=home)
+            assert (status.returncode, "settings were refused" in status.stdout) == (1, True)
             append(two, megatron_line(31, loss=NAN))
             assert heard(new, 1) == [("two", "nan")]
 

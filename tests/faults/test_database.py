@@ -105,6 +105,7 @@ def test_a_deleted_database_is_restored_and_a_damaged_one_stops_the_daemon(tmp_p
         assert told(receiver, 2)[1] == ("alert.firing", "nan")
         with closing(sqlite3.connect(database)) as other:
             assert other.execute("SELECT count(*) FROM records").fetchone() == (31,)
+        assert database.parent.stat().st_mode & 0o077 == 0
 
         overwrite(database, 0)
         assert daemon.stop(signal.SIGCONT) == 2
