@@ -17,6 +17,7 @@ _KIND_WORDS: dict[str, str] = {
     Kind.CHECKPOINT_OVERDUE: "overdue checkpoint",
     Kind.CHECKPOINT_CORRUPT: "corrupt checkpoint",
     Kind.DISK_LOW: "low disk space",
+    Kind.RESUME_REGRESSION: "bad resume",
     Kind.CHANNEL_FAILED: "failing channel",
     Kind.COLLECTOR_SILENT: "silent collector",
 }
@@ -134,6 +135,8 @@ def _who(notice: Notice) -> str:
 
 
 def _what(alert: AlertView) -> str:
+    if rule := alert.get("rule"):
+        return fit(one_line(rule), _MAX_NAME_BYTES)
     if alert["kind"] == Kind.CRASH:
         for opening, words in _NO_CRASHES.items():
             if alert["summary"].startswith(opening):

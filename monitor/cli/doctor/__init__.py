@@ -20,7 +20,7 @@ def doctor(
     # The report lists them.
     logging.getLogger("monitor.pipeline.skips").setLevel(logging.ERROR)
     with scanned(settings.watched(paths), settings, SCRATCH) as (found, _):
-        diagnosis = diagnose(found)
+        diagnosis = diagnose(found, settings.rule)
     if as_json:
         print(json.dumps(diagnosis, indent=2))
     else:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from monitor.cli.doctor.templates import TemplateFinding, templates_in
+from monitor.detectors.rule import Rule
 from monitor.formats.parser import ParseReport
 from monitor.model.files import FileKind
 from monitor.model.run import CheckpointStatus
@@ -71,7 +72,7 @@ _FIXES = {
 }
 
 
-def diagnose(scan: Scan) -> Diagnosis:
+def diagnose(scan: Scan, rules: Sequence[Rule]) -> Diagnosis:
     skipped = {skip.path: skip for skip in scan.skipped}
     files = [
         _file(file)
@@ -82,7 +83,7 @@ def diagnose(scan: Scan) -> Diagnosis:
     for file in files:
         kinds[file["run_id"]].append(file["kind"])
     return Diagnosis(
-        runs=[_run(run, kinds[run["id"]]) for run in scan.runs],
+        runs=[_run(run, kinds[run["id"]], rules) for run in scan.runs],
         files=files,
         skipped=[
             SkipFinding(path=path, reason=skip.reason, trouble=skip.trouble)
@@ -112,7 +113,7 @@ def _file(file: FollowedFile) -> FileFinding:
     )
 
 
-def _run(run: RunView, kinds: Sequence[str]) -> RunFinding:
+def _run(run: RunView, kinds: Sequence[str], rules: Sequence[Rule]) -> RunFinding:
     return RunFinding(
         id=run["id"],
         name=run["name"],
@@ -121,7 +122,11 @@ def _run(run: RunView, kinds: Sequence[str]) -> RunFinding:
         step=run["step"],
         metrics={name: metric["count"] for name, metric in run["metrics"].items()},
         checkpoints=run["checkpoints"],
-        notes=[*map(_for_doctor, run["notes"]), *_blind_spots(run, kinds)],
+        notes=[
+            *map(_for_doctor, run["notes"]),
+            *_blind_spots(run, kinds),
+            *_idle_rules(run, rules),
+        ],
     )
 
 
@@ -135,3 +140,14 @@ def _blind_spots(run: RunView, kinds: Sequence[str]) -> Iterator[NoteView]:
     statuses = {checkpoint["status"] for checkpoint in run["checkpoints"]}
     if statuses - {CheckpointStatus.DELETED} == {CheckpointStatus.UNSEEN}:
         yield CHECKPOINTS_UNSEEN
+
+
+def _idle_rules(run: RunView, rules: Sequence[Rule]) -> Iterator[NoteView]:
+    for rule in rules:
+        if rule.covers(run["name"]) and rule.metric not in run["metrics"]:
+            near = ", ".join(f"`{name}`" for name in rule.nearest_metrics(run["metrics"]))
+            yield NoteView(
+                code="rule_metric_missing",
+                text=f'The rule "{rule.name}" cannot fire: `{rule.metric}` has not been logged.',
+                fix=f"The nearest names are {near}." if near else "Limit the rule with `runs`.",
+            )

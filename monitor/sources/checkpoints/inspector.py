@@ -7,7 +7,7 @@ import os
 import time
 
 from monitor.model.run import Checkpoint, CheckpointStatus
-from monitor.sources.checkpoints import containers, single, trainer
+from monitor.sources.checkpoints import containers, single, trainer, weights
 from monitor.sources.checkpoints.contents import Contents, Piece
 from monitor.sources.checkpoints.layouts import PART_JUDGES, Layout
 from monitor.sources.checkpoints.names import final_name, folder_step
@@ -20,6 +20,7 @@ _MAX_LULL_SECONDS = 5.0
 _CLOCK_SKEW_SECONDS = 300.0
 _EMPTIED_SECONDS = 5.0
 """A folder changed this long after its newest file was written has had files taken out."""
+_MAX_TENSOR_NAME = 200
 _CHECKED_SUFFIXES = (*containers.WEIGHT_SUFFIXES, trainer.STATE, ".index.json")
 
 
@@ -32,6 +33,7 @@ class Inspector:
         self._changed = 0.0
         self._when_whole: dict[str, Piece] = {}
         self._checked: dict[str, tuple[Piece, Verdict]] = {}
+        self._nan_in: str | None = None
         self.in_flux = True
         """Time alone may change its status."""
 
@@ -54,11 +56,12 @@ class Inspector:
         settled = at_rest or quiet >= self._settle_seconds
         status = self._status(contents, verdict, step, calm=calm, settled=settled)
         self.in_flux = status is not CheckpointStatus.WHOLE and not settled
-        if status is CheckpointStatus.WHOLE:
-            self._when_whole = contents.pieces
+        if status is CheckpointStatus.WHOLE and contents.pieces != self._when_whole:
+            self._when_whole, self._nan_in = contents.pieces, _find_nan(contents)
         size = sum(piece.size for piece in contents.pieces.values())
+        problem, modified = verdict.problem, contents.modified
         return Checkpoint(
-            self._name, step, status, self._path, size, contents.modified, verdict.problem
+            self._name, step, status, self._path, size, modified, problem, nan_in=self._nan_in
         )
 
     def is_superseded(self) -> bool:
@@ -125,6 +128,14 @@ class Inspector:
         if verdict.shape is Shape.STRIPPED:
             return CheckpointStatus.UNSEEN if calm else CheckpointStatus.WRITING
         return CheckpointStatus.CORRUPT if settled else CheckpointStatus.WRITING
+
+
+def _find_nan(contents: Contents) -> str | None:
+    names = sorted(name for name in contents.finished() if name.endswith(".safetensors"))
+    for name in weights.spread(names, weights.MAX_FILES):
+        if (tensor := weights.tensor_with_nan(contents.path_of(name))) is not None:
+            return f"{tensor[:_MAX_TENSOR_NAME]} in {name}"
+    return None
 
 
 def _has_newer(contents: Contents, step: int | None) -> bool:

@@ -1,0 +1,39 @@
+import time
+
+import pytest
+
+from monitor.sources.folder_growth import FolderGrowth
+
+
+def append(path):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as file:
+        file.write("more\n")
+
+
+def age_after_writing(folder, name, *, neighbour=False):
+    """The run steps beside a GPU monitor, falls silent, and then that file grows."""
+    growth, logs = FolderGrowth(), [str(folder / "console.txt")]
+    append(folder / "gpu.csv")
+    growth.age(1, str(folder), logs, 0)
+    growth.look(time.monotonic())
+    growth.age(1, str(folder), logs, 100)
+    if neighbour:
+        growth.age(2, str(folder), [], 0)
+    growth.look(time.monotonic())
+    append(folder / name)
+    growth.look(time.monotonic())
+    return growth.age(1, str(folder), logs, 100)
+
+
+def test_a_file_that_grows_only_in_the_silence_shows_work(tmp_path):
+    assert age_after_writing(tmp_path, "eval/predictions.jsonl") < 60
+
+
+@pytest.mark.parametrize("name", ["gpu.csv", "console.txt", "nccl.log", "wandb/system.json"])
+def test_what_a_hung_job_goes_on_writing_shows_none(tmp_path, name):
+    assert age_after_writing(tmp_path, name) is None
+
+
+def test_files_of_a_folder_that_a_busy_run_shares_may_be_that_run_s(tmp_path):
+    assert age_after_writing(tmp_path, "predictions.jsonl", neighbour=True) is None
