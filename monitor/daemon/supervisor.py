@@ -20,6 +20,7 @@ from monitor.pipeline.collector import Supervisor
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.watched_run import End, WatchedRun
+from monitor.sources.folder_growth import FolderGrowth
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.queue import Clues
@@ -61,7 +62,7 @@ class LiveSupervisor(Supervisor):
     ) -> None:
         super().__init__()
         self._follower, self._jobs, self._clock = follower, jobs, clock
-        self._keeping = keeping
+        self._keeping, self._growth = keeping, FolderGrowth()
         self.began = time.time()
         self._watches: dict[int, Watch] = {}
         self.next_due = math.inf
@@ -136,12 +137,14 @@ class LiveSupervisor(Supervisor):
         # The queue also holds jobs that train nothing, which may be quiet for hours.
         may_be_a_chore = self._jobs.follows_queue and not run.job.spoke
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
+        paths = {file.path for file in files}
         live = Live(
             silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,
             job_alive=is_alive or None,
             free_bytes=self._free_bytes(run, watch, now),
             io_age=self._jobs.io_age(run.id, silence),
+            files_age=self._growth.age(run.id, run.place.folder, paths, silence),
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
         if self._awaits_report(run, live):
@@ -185,6 +188,7 @@ class LiveSupervisor(Supervisor):
         super().drop(run_id)
         self._watches.pop(run_id, None)
         self._jobs.forget(run_id)
+        self._growth.forget(run_id)
 
     def take_reports(self) -> None:
         now = self._clock()
@@ -243,6 +247,7 @@ class LiveSupervisor(Supervisor):
         watch = self._watches[run.id]
         watch.report, watch.tracked = JobReport(), None
         self._jobs.forget(run.id)
+        self._growth.forget(run.id)
 
     def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
         attempt, logs = run.state.attempt, _logs(files)

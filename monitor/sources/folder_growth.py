@@ -89,7 +89,8 @@ def _has_grown(before: _Files, after: _Files, routine: set[str]) -> bool:
 
 def _files(run: _Run) -> _Files:
     """The size and time of each file, nearest first, up to a limit."""
-    files, folders, entries = {}, [run.folder], 0
+    files: _Files = {}
+    folders, entries = [run.folder], 0
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as listing:
             for entry in listing:
