@@ -57,10 +57,11 @@ def test_a_search_finds_what_the_rows_show(page, database, url):
     MadeUpRun(database, "c", status=Status.UNFINISHED, notes=(NO_LOSS,))
     MadeUpRun(database, "d", status=Status.FAILED, cause=Cause.TIME_LIMIT).fire(Kind.CRASH)
     MadeUpRun(database, "e", status=Status.CANCELLED)
+    MadeUpRun(database, "f").fire(Kind.RULE, subject="accuracy too low")
     page.goto(url)
 
     found = {"out of memory": "a", "finished": "b", "no loss": "c", "time limit": "d"}
-    for text, name in (found | {"cancel": "e", "/jobs/b/": "b"}).items():
+    for text, name in (found | {"cancel": "e", "accuracy": "f", "/jobs/b/": "b"}).items():
         page.get_by_label("Filter runs").fill(text)
         expect(names(page)).to_have_text([name])
     page.get_by_label("Filter runs").fill("time limit")
