@@ -1,6 +1,7 @@
 """Places the rows that print a counter: in an attempt, and at their steps."""
 
 from math import inf, isfinite
+from operator import sub
 
 from msgspec import structs
 
@@ -15,12 +16,14 @@ from monitor.tracking.endings import FLUSH_SECONDS, Endings
 from monitor.tracking.logging_interval import ENOUGH_EVIDENCE, add_evidence
 from monitor.tracking.recorder import Recorder
 from monitor.tracking.state import FileAttempt, FileState
+from monitor.tracking.stepless import end_of_finite_losses
 from monitor.tracking.steps import StepMap
 
 LATE_LINES = 3
 """One rank's line may come after this many later ones from the others."""
 LEAP = 10
 """A step that is this many times further on than any before it may be a stray line's."""
+LEAP_OF_ANOTHER_TEMPLATE = 2
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 _LINES = (FileKind.LOG, FileKind.METRICS)
 
@@ -46,8 +49,9 @@ class CountedRows:
             return start + 1
         if file.counts_other_units or step > MAX_STEP:
             self._context.update.moved |= LOSS in batch.metrics
-            self._keep(file, batch.part(start, start + 1), None)
-            return start + 1
+            stop = end_of_finite_losses(batch, start) if file.counts_other_units else start + 1
+            self._keep(file, batch.part(start, stop), None)
+            return stop
         if not batch.leads or (is_behind and not _counts_again(file, batch, step)):
             return self._place_beside(file, batch, counters, start, step)
         if file.current.doubtful_row and self._decide_doubtful_row(file, step, batch.template):
@@ -103,7 +107,7 @@ class CountedRows:
         rows, shift = batch.part(start, stop), step - counters[start]
         steps = [counter + shift for counter in counters[start:stop]]
         if len(steps) > 1:
-            gaps = map(int.__sub__, steps[1:], steps)
+            gaps = map(sub, steps[1:], steps)
             current.widest_gap = max(current.widest_gap, *gaps)
             to.move_to(batch, stop - 1, counters[stop - 1], counters[stop - 2])
             to.epoch = batch.epochs[stop - 1] if batch.epochs else to.epoch
@@ -192,7 +196,9 @@ class CountedRows:
         if self._endings.was_announced(self._context.attempt_of(file)[0]) and step < current.step:
             return False
         is_unlike = batch.template != current.template and file.kind in _LINES
-        return _leaps(current, step) or (is_unlike and self._went_back(file, step))
+        if is_unlike:
+            return _leaps(current, step, LEAP_OF_ANOTHER_TEMPLATE) or self._went_back(file, step)
+        return _leaps(current, step)
 
     def _hold(self, file: FileState, row: Batch, step: int) -> None:
         """Only a finite loss has to wait. A NaN must alert now, whatever its step."""
@@ -242,12 +248,12 @@ class CountedRows:
             return True
         if step in recent:
             return step == recent[0] and len(recent) > LATE_LINES
-        return step < max(recent[0], recent[-1] - LATE_LINES * file.current.widest_gap)
+        stride = min(map(sub, recent[1:], recent), default=0)
+        return step < max(recent[0], recent[-1] - LATE_LINES * stride)
 
     def _note_loss_steps(self, file: FileState, rows: Batch, steps: list[int]) -> None:
-        recent = file.current.loss_steps
-        if not recent or steps[0] > recent[-1]:
-            file.current.loss_steps = (recent + steps[-LATE_LINES - 1 :])[-LATE_LINES - 1 :]
+        last_few = slice(-LATE_LINES - 1, None)
+        file.current.loss_steps = sorted({*file.current.loss_steps, *steps[last_few]})[last_few]
         evidence = self._context.attempt_of(file)[1].interval.loss_steps
         for step in steps[: ENOUGH_EVIDENCE - len(evidence)]:
             add_evidence(evidence, step)
@@ -285,8 +291,8 @@ def _fidelity(file: FileState) -> Fidelity:
     return _FIDELITY.get(file.kind, Fidelity.EXACT)
 
 
-def _leaps(current: FileAttempt, step: int) -> bool:
-    return 0 < LEAP * current.widest_gap < step - (current.step or 0)
+def _leaps(current: FileAttempt, step: int, leap: int = LEAP) -> bool:
+    return 0 < leap * current.widest_gap < step - (current.step or 0)
 
 
 def _counts_again(file: FileState, batch: Batch, step: int) -> bool:

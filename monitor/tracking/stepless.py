@@ -45,11 +45,10 @@ class SteplessRows:
         return start + len(rows)
 
     def _end_of_stretch(self, file: FileState, batch: Batch, start: int) -> int:
-        attempt, losses = self._context.attempt_of(file)[0], batch.metrics.get(LOSS)
+        attempt = self._context.attempt_of(file)[0]
         if file.current.step is not None or batch.epochs or not attempt.trained or attempt.failure:
             return start + 1
-        broken = (row for row in range(start, len(batch)) if losses and not isfinite(losses[row]))
-        return max(next(broken, len(batch)), start + 1)
+        return end_of_finite_losses(batch, start)
 
     def _step_of_loss(self, file: FileState, rows: Batch) -> int | None:
         (attempt, details), current = self._context.attempt_of(file), file.current
@@ -102,3 +101,10 @@ class SteplessRows:
         if is_last and attempt.trained and not is_mid_epoch and attempt.failure is None:
             at = rows.times[-1] if rows.times else None
             self._endings.finish(file.source_id, attempt, Finish(at=at))
+
+
+def end_of_finite_losses(batch: Batch, start: int) -> int:
+    """A loss with no step that is not finite goes alone, since it is never taken for a copy."""
+    losses = batch.metrics.get(LOSS, ())
+    broken = (row for row in range(start, len(losses)) if not isfinite(losses[row]))
+    return max(next(broken, len(batch)), start + 1)

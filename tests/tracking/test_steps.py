@@ -143,6 +143,7 @@ def test_rounded_counters_lose_no_reading():
 STRAYS = {
     "ahead": rows([4000], [1]),
     "ahead, in other words": rows([4000], [1], template=2),
+    "a little ahead, in other words": rows([108], [1], template=2),
     "twice": rows([4000, 4000], [1, 1], template=2),
     "behind, in other words": rows([3], template=2),
     "beside": rows([4000], [1], template=2, leads=False),
@@ -164,6 +165,16 @@ def test_a_stray_first_line_begins_no_attempt():
 
 def test_a_stray_last_line_is_not_the_runs_step():
     assert fed([rows(range(1, 101)), rows([4000], template=2)])["step"] == 100
+
+
+def test_a_stray_second_line_does_not_freeze_the_run():
+    run = fed([rows([1, 4000, *range(2, 151)]), nan_at(151)])
+    assert (run["step"], alerts(run)) == (151, [("nan", "firing", 151)])
+
+
+def test_a_resume_that_nothing_announces_is_no_new_epoch():
+    run = fed([rows(range(10, 901, 10)), rows(range(410, 601, 10))])
+    assert outcome(run) == ("unfinished", 2, 600, None)
 
 
 def test_a_table_of_strays_does_not_blind_the_detectors():
