@@ -67,6 +67,8 @@ class DatabaseCheck:
                     log.exception("internal error in the check of the database")
             if problem and not self._problem:
                 log.warning("%s; no alert can be raised meanwhile", problem)
+            elif self._problem and not problem:
+                log.info("%s can be written again", self._database.label)
             self._began, self._problem = None, problem
             if self._stopping.wait(CHECK_SECONDS):
                 return

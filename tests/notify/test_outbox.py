@@ -173,7 +173,7 @@ def test_postgresql_may_go_away_for_a_while(receiver, caplog):
         run.resolve(number)
         scene.wait_for_states("delivered", "delivered")
         assert told(receiver.requests) == [("firing", "nan"), ("resolved", "nan")]
-        assert notifier.alive()
+        assert "the notifier has stopped" not in notifier.problems()
 
 
 def test_a_message_that_always_fails_does_not_block_the_rest(either, receiver):
@@ -269,4 +269,4 @@ def test_stopping_can_wait_for_the_last_alert(either, receiver):
     either.run().fire("crash")
     notifier.stop(drain_seconds=30)
     assert [request.reply.status for request in receiver.requests] == [500, 200]
-    assert not notifier.alive()
+    assert notifier.problems() == ["the notifier has stopped"]
