@@ -30,6 +30,8 @@ class RunConfig(Struct, frozen=True, omit_defaults=True):
     output_dir: str | None = None
     dataset: str | None = None
     """The training data, as the newest launch names it."""
+    gpus: int | None = None
+    """How many the job trains on, over all its nodes."""
     time_limit: float | None = None
     """The seconds that the scheduler allows the job."""
     ends_at: float | None = None

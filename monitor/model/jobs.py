@@ -30,6 +30,9 @@ class JobFacts(Struct, frozen=True):
     """When its time limit comes, in Unix seconds."""
     restarts: int = 0
     """How often it had been requeued before this launch."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    """These two are of this launch, in Unix seconds."""
 
 
 class JobReport(Struct, frozen=True):
