@@ -52,6 +52,8 @@ _PRECISIONS: dict[Precision, tuple[str, ...]] = {
     "bf16": _names("bf16 bfloat16 bf16-mixed bf16-true amp_bf16"),
     "fp32": _names("fp32 float32 32 32-true"),
 }
+_WORLD_SIZE = _names("world_size distributed_world_size ddp_world_size num_processes")
+_GPUS_A_NODE = _names("nproc_per_node gpus_per_node n_gpus_per_node trainer.devices")
 _MM_HALF_PRECISION = frozenset({"ampoptimwrapper", "fp16optimizerhook"})
 _DEEPSPEED = _names("train_micro_batch_size_per_gpu steps_per_print fp16.enabled bf16.enabled")
 
@@ -102,6 +104,7 @@ def _config(tree: SettingsTree) -> RunConfig:
         precision=_precision(tree),
         min_loss_scale=tree.first(as_positive, "min_loss_scale"),
         output_dir=tree.first(_as_folder, *_OUTPUT_DIR),
+        gpus=_gpus(tree),
     )
 
 
@@ -180,6 +183,18 @@ def _eval_steps(tree: SettingsTree, planned: int | None) -> int | None:
 def _counts_in_steps(tree: SettingsTree, planned: int | None) -> bool:
     """A bare `save_interval` is in epochs for fairseq, and for loops that plan in epochs."""
     return (bool(planned) or tree.has("train_iters")) and not tree.has("save_interval_updates")
+
+
+def _gpus(tree: SettingsTree) -> int | None:
+    if tree.first(as_switch, "use_cpu", "no_cuda"):
+        return None
+    if world_size := tree.first(_as_steps, *_WORLD_SIZE):
+        return world_size
+    if each_node := tree.first(_as_steps, *_GPUS_A_NODE):
+        return each_node * (tree.first(_as_steps, "nnodes", "num_nodes") or 1)
+    # Under DDP the Trainer says 1 on every rank.
+    trainers = tree.first(_as_steps, "n_gpu", "_n_gpu")
+    return tree.first(_as_steps, "num_gpus", "n_gpus") or (trainers if trainers != 1 else None)
 
 
 def _precision(tree: SettingsTree) -> Precision | None:

@@ -108,6 +108,9 @@ def _leaves(settings: Mapping[str, object]) -> Iterator[tuple[_Path, object]]:
         path, depth, node = queue.popleft()
         if isinstance(node, Mapping):
             children = ((path + _split(key), child) for key, child in node.items())
+        elif isinstance(node, list) and path[-1:] == ("devices",):
+            yield path, len(node)  # Lightning takes a list of GPUs in place of their number.
+            continue
         elif isinstance(node, list | tuple):
             children = ((path, child) for child in node)
         else:

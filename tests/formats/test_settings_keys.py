@@ -145,3 +145,18 @@ def test_settings_nested_too_deeply_are_passed_over():
 )
 def test_settings_of_other_things_are_no_training_config(settings):
     assert training_config(settings) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpus"),
+    [
+        ({"world_size": "64", "nproc_per_node": 8}, 64),
+        ({"trainer": {"devices": 4, "num_nodes": 2}}, 8),
+        ({"trainer": {"devices": [2, 3]}}, 2),
+        ({"_n_gpu": 4}, 4),
+        ({"_n_gpu": 1}, None),
+        ({"world_size": 2, "use_cpu": True}, None),
+    ],
+)
+def test_the_number_of_gpus(settings, gpus):
+    assert config_from(settings).gpus == gpus
