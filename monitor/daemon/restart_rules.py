@@ -47,15 +47,17 @@ class RestartRules:
         state = run.state
         if obstacle := self._obstacle(run, job):
             return obstacle
-        own = {name: each for name, each in state.checkpoints.items() if self._is_own(each, state)}
-        good = run.detectors.last_good_checkpoint(structs.replace(state, checkpoints=own))
+        # Until the job has been stopped, its newest save may not have been looked at.
+        is_final = state.restarts.stage is not RestartStage.WATCHING
+        saves = [each for each in state.checkpoints.values() if self._is_own(each, state)]
+        usable = {each.name: each for each in saves if each.path or not is_final}
+        good = run.detectors.last_good_checkpoint(structs.replace(state, checkpoints=usable))
         if good is None:
-            return "it has no good checkpoint"
-        path = good.path if good.status is CheckpointStatus.WHOLE else good.kept_at
-        if path is None:
-            return f"its checkpoint {good.name} is in no watched folder (see --watch)"
+            is_hidden = saves and not usable
+            return f"it has no good checkpoint{' in a watched folder' if is_hidden else ''}"
+        path = (good.path if good.status is CheckpointStatus.WHOLE else good.kept_at) or good.name
         picks_its_own = not any(PLACEHOLDER in word for word in self.resume_with)
-        if picks_its_own and (newest := _newest(state)) is not good:
+        if picks_its_own and (newest := _newest(state, is_final)) is not good:
             which = f"{newest.name}, which is not good" if newest else "nothing"
             return f"it would resume from {which} (--resume-with could give it {good.name})"
         count = f"restart {state.restarts.count + 1} of {self.limit}"
@@ -99,9 +101,13 @@ def trouble_of(run: WatchedRun) -> Alert | None:
     return next((alert for alert in alerts if alert.attempt == run.state.attempt.number), None)
 
 
-def _newest(run: RunState) -> Checkpoint | None:
+def _newest(run: RunState, is_final: bool) -> Checkpoint | None:
     """The one that a job would pick by itself. A half-written one counts, and breaks its resume."""
-    present = (c for c in run.checkpoints.values() if c.status is not CheckpointStatus.DELETED)
+    absent = (
+        CheckpointStatus.DELETED,
+        CheckpointStatus.UNSEEN if is_final else CheckpointStatus.WRITING,
+    )
+    present = (each for each in run.checkpoints.values() if each.status not in absent)
     return max(present, key=lambda each: (each.step or 0, each.modified or 0), default=None)
 
 

@@ -114,7 +114,7 @@ class WatchedRun:
         if cause is Cause.CANCELLED:
             return Status.FINISHED if attempt.finished else Status.CANCELLED
         if attempt.successor is not None and cause in (None, *ROUTINE) and not attempt.finished:
-            return Status.STARTING
+            return Status.UNFINISHED if end else Status.STARTING
         if attempt.failure and (end or attempt.failure.final or crashed):
             return Status.FAILED
         if attempt.finished:
