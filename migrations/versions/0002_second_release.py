@@ -18,8 +18,12 @@ def upgrade() -> None:
     for table, flag in (("checkpoints", "spoiled"), ("alerts", "quiet")):
         column = sa.Column(flag, sa.Boolean(), nullable=False, server_default=sa.false())
         op.add_column(table, column)
-    # The log of changes holds each alert as public JSON, which has gained a field.
-    op.execute("""UPDATE alert_changes SET alert = '{"rule": null, ' || substr(alert, 2)""")
+    op.add_column("alerts", sa.Column("culprit_rank", sa.Integer()))
+    op.add_column("alerts", sa.Column("culprit_host", sa.Text()))
+    op.add_column("alerts", sa.Column("culprit_reason", sa.Text()))
+    # The log of changes holds each alert as public JSON, which has gained two fields.
+    opening = """'{"rule": null, "culprit": null, '"""
+    op.execute(f"UPDATE alert_changes SET alert = {opening} || substr(alert, 2)")
     _add_moved_at()
     op.add_column("runs", sa.Column("job", sa.Text()))
     op.create_table(

@@ -7,7 +7,7 @@ from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
 from monitor.detectors.columns import Gap, Readings, Row
-from monitor.model.alerts import Kind, Severity
+from monitor.model.alerts import Culprit, Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.signals import Began, Live, Signal, Ticks
 
@@ -51,6 +51,7 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     evidence: tuple[str, ...] = ()
     step: int | None = None
     at: float | None = None
+    culprit: Culprit | None = None
     harms_weights: bool = False
     sound_until: int | None = None
     """The last step known to be unharmed, if weights are harmed and the run has steps."""

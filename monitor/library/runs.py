@@ -44,6 +44,7 @@ class Alert(_Fields):
     summary: str
     evidence: list[str]
     advice: str
+    culprit: views.CulpritView | None
     resolution: str | None
     deliveries: list[views.DeliveryView]
     actions: list[views.ActionView]

@@ -39,6 +39,15 @@ class Severity(StrEnum):
     CRITICAL = "critical"
 
 
+class Culprit(Struct, frozen=True):
+    """The process to blame for a crash or a stall. Its rank or its host may be unknown."""
+
+    rank: int | None
+    host: str | None
+    reason: str
+    """A sentence that says what singles it out."""
+
+
 class Alert(Struct, frozen=True):
     """An alert as the detectors know it; the store adds its id and the daemon's times."""
 
@@ -61,6 +70,7 @@ class Alert(Struct, frozen=True):
     """Tells apart alerts of one kind that can fire together: a rule's name, or a leaking metric."""
     quiet: bool = False
     """It merely follows from another alert, so it is shown but not sent."""
+    culprit: Culprit | None = None
 
 
 class ChangeType(StrEnum):

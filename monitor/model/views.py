@@ -43,6 +43,12 @@ class ActionView(TypedDict):
     started_at: str | None
 
 
+class CulpritView(TypedDict):
+    rank: int | None
+    host: str | None
+    reason: str
+
+
 class AlertView(TypedDict):
     id: int
     run_id: int | None
@@ -61,6 +67,7 @@ class AlertView(TypedDict):
     summary: str
     evidence: list[str]
     advice: str
+    culprit: CulpritView | None
     resolution: str | None
     deliveries: list[DeliveryView]
     actions: list[ActionView]

@@ -85,6 +85,7 @@ def unstored_alert(
         summary=summary,
         evidence=[],
         advice=advice,
+        culprit=None,
         resolution=None,
         deliveries=[],
         actions=[],

@@ -9,6 +9,7 @@ from monitor.model.views import AlertView, RunView
 PLACEHOLDERS = (
     *("id", "incident_id", "kind", "severity", "step", "attempt"),
     *("run", "run_id", "host", "folder", "job_id", "pid", "checkpoint", "checkpoint_path"),
+    *("culprit_rank", "culprit_host"),
 )
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _JOB_LOG = re.compile(r"slurm[-_.](\d+(?:_\d+)?)\.(?:out|err|log)")
@@ -32,6 +33,7 @@ def check(command: Sequence[str]) -> None:
 def values_of(alert: AlertView, run: RunView, pid: int | None) -> dict[str, str]:
     """What is not known is an empty string."""
     good = next((c for c in run["checkpoints"] if c["name"] == run["last_good_checkpoint"]), None)
+    culprit = alert["culprit"]
     values = {
         "id": alert["id"],
         "incident_id": alert["incident_id"],
@@ -48,6 +50,8 @@ def values_of(alert: AlertView, run: RunView, pid: int | None) -> dict[str, str]
         "pid": pid,
         "checkpoint": run["last_good_checkpoint"],
         "checkpoint_path": good and (good["kept_at"] or good["path"]),
+        "culprit_rank": culprit and culprit["rank"],
+        "culprit_host": culprit and culprit["host"],
     }
     return {name: "" if value is None else str(value) for name, value in values.items()}
 

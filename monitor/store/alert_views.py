@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from monitor.model.alerts import Kind
 from monitor.model.values import log_time_text, utc_text
-from monitor.model.views import AlertView
+from monitor.model.views import AlertView, CulpritView
 from monitor.store.driver import AnyRow
 from monitor.store.tables import alerts, runs
 
@@ -33,7 +33,14 @@ def bare_view(row: AnyRow) -> AlertView:
         "summary": row.summary,
         "evidence": json.loads(row.evidence),
         "advice": row.advice,
+        "culprit": culprit_view(row),
         "resolution": row.resolution,
         "deliveries": [],
         "actions": [],
     }
+
+
+def culprit_view(row: AnyRow) -> CulpritView | None:
+    if row.culprit_reason is None:
+        return None
+    return {"rank": row.culprit_rank, "host": row.culprit_host, "reason": row.culprit_reason}

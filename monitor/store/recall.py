@@ -9,7 +9,7 @@ from math import isfinite
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from monitor.model.alerts import Alert, Kind, Severity
+from monitor.model.alerts import Alert, Culprit, Kind, Severity
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
@@ -18,6 +18,7 @@ from monitor.model.signals import Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
 from monitor.model.values import LOSS, load_state
 from monitor.store import tables
+from monitor.store.alert_views import culprit_view
 from monitor.store.driver import AnyRow
 from monitor.store.places import batches, is_at
 from monitor.store.records import BATCH, from_row
@@ -111,6 +112,7 @@ def alerts(connection: Connection, run_id: int) -> list[Alert]:
             resolution=row.resolution,
             subject=row.key,
             quiet=row.quiet,
+            culprit=Culprit(**culprit) if (culprit := culprit_view(row)) else None,
         )
         for row in rows
     ]
