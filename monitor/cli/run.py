@@ -66,7 +66,7 @@ def run(
     """Start a job and watch it. Its input, output, signals and exit code pass through."""
     from monitor import relay
     from monitor.daemon import receipts
-    from monitor.grouping.layout import SHARED, run_name
+    from monitor.grouping import run_names
     from monitor.settings import load_settings
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
@@ -75,7 +75,7 @@ def run(
     _check(settings := load_settings(config, **given))
     outputs = output_folders(command)
     home = outputs[0] if outputs else os.getcwd()
-    name = (name or run_name(home, home, None, SHARED, crowded=False))[:200]
+    name = (name or run_names.of_folder(home, home))[:200]
     try:
         folder = _job_folder(name)
     except (OSError, TrainmonError) as error:

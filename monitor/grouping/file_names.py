@@ -1,7 +1,8 @@
-"""What the names of two files say of whether one job wrote both. Keys are `layout.job_key`'s."""
+"""What the names of two files say about whether one job wrote both. Keys are `layout.job_key`'s."""
 
 import re
 from collections.abc import Set
+from enum import IntEnum
 from functools import lru_cache
 
 from monitor.grouping import layout
@@ -10,22 +11,66 @@ _ROLE = re.compile(
     r"config|cfg|conf|args|h?params|settings|metrics?|results?|history|stats|scalars|progress"
     r"|loss(es)?|logs?|train(ing)?|val(id(ation)?)?|eval|test"
 )
+_CHORE = re.compile(
+    layout.WHOLE_WORD
+    % "pip|conda|install|setup|build|download|eval|infer(ence)?|tensorboard|jupyter"
+)
 _TIMESTAMP = re.compile(r"\d{4}[-_]?\d\d[-_]?\d\d[-_t /]?\d\d[-:_]?\d\d([-:_]?\d\d)?")
 _VERSION = re.compile(r"(?<=/)version_\d+$")
-_GOING_ON = re.compile(
+_SEQUEL_WORD = re.compile(
     r"(?<![a-z])(resumed?|cont(inued?|d)?|restart(ed)?|retry|part)(_?(from_?)?\d+)?(?![a-z])"
 )
-_COUNT = re.compile(r"^([a-z]+)[ _]?\d+")
+_JOB = re.compile(r"job (?P<number>\d+)(?P<task>_\d+)? ?(?P<name>.*)")
+# The 17 of `loop-17` may be a job's id or a count of launches. The 17 of `seed-17` is neither.
+_NUMBERED = re.compile(r"(?P<name>.*?)_?(?P<number>\d+)(?P<task>)")
+_SWEPT = re.compile(r"(.*_)?(seed|s|fold|split|trial|task|shard|exp|lr|bs|wd|rank|r)|.*\d")
 _DIGITS = re.compile(r"\d+")
+
+
+class Succession(IntEnum):
+    """How well a log's name fits the launch after another log's."""
+
+    EXCLUDED = 0
+    """They are two jobs of a sweep, or their numbers run the wrong way."""
+    UNRELATED = 1
+    NEXT_NUMBER = 2
+    """The name is the same but for a later number: the next launch, or just the next job."""
+    SEQUEL = 3
+    """`resume` after any log, `bert_part2` after `bert`, or the same name with another date."""
+
+
+@lru_cache(maxsize=8192)
+def succession(earlier_key: str, key: str) -> Succession:
+    plain, earlier_plain = (_SEQUEL_WORD.sub("", each).strip("_") for each in (key, earlier_key))
+    is_same_name = _same_but_for_time(plain, earlier_plain)
+    if is_same_name or (plain != key and layout.is_generic(plain)):
+        return Succession.SEQUEL
+    (earlier_name, earlier_number, earlier_task), (name, number, task) = map(
+        name_and_number, (earlier_key, key)
+    )
+    is_comparable = name == earlier_name or layout.has_job_id(key) & layout.has_job_id(earlier_key)
+    if task != earlier_task or (is_comparable and number < earlier_number):
+        return Succession.EXCLUDED
+    if _SEQUEL_WORD.sub("", name).strip("_") == earlier_name:
+        is_swept = not layout.has_job_id(key) and _SWEPT.fullmatch(name)
+        return Succession.EXCLUDED if is_swept else Succession.NEXT_NUMBER
+    is_rival = are_rivals(subjects(earlier_name), subjects(name))
+    return Succession.EXCLUDED if is_rival else Succession.UNRELATED
+
+
+def name_and_number(key: str) -> tuple[str, int, str]:
+    """The job's name, its number or 0, and the `_3` of an array's task."""
+    found = _JOB.fullmatch(key) or _NUMBERED.fullmatch(key)
+    return (found["name"], int(found["number"]), found["task"] or "") if found else (key, 0, "")
 
 
 def are_partners(one_key: str, other_key: str) -> bool:
     """`bert_123456.out` goes with `error_123456.err`, but not with `gpt_123456.out`."""
     shorter, longer = sorted((one_key, other_key), key=len)
-    return shorter == longer or (shorter.startswith("job ") and longer.startswith(f"{shorter} "))
+    return shorter == longer or (layout.has_job_id(shorter) and longer.startswith(f"{shorter} "))
 
 
-def number_processes(ranks: Set[int | None]) -> bool:
+def are_process_ranks(ranks: Set[int | None]) -> bool:
     """Processes count up from 0, whose file may have no number. A LoRA's rank is 4, 8 or 16."""
     if 0 in ranks or ranks >= {None, 1}:
         return True
@@ -47,31 +92,22 @@ def subjects(key: str, rank: int | None = None) -> frozenset[str]:
 
 
 def are_rivals(one: Set[str], other: Set[str]) -> bool:
-    """Subjects such as `seed1` and `seed2`, which are numbered to tell jobs apart."""
+    """Subjects such as `seed1` and `seed2` are numbered to tell jobs apart."""
     shapes = [{_DIGITS.sub("", subject) for subject in each} for each in (one, other)]
     return one.isdisjoint(other) and bool(shapes[0] & shapes[1] - {""})
 
 
+def is_a_chore(key: str) -> bool:
+    """The name says that this is the log of something other than training."""
+    return _CHORE.search(key) is not None
+
+
+def undated(folder: str) -> str:
+    """The same for the folders that a trainer dates or numbers anew at each launch."""
+    return _TIMESTAMP.sub("", _VERSION.sub("", folder))
+
+
 def _same_but_for_time(one: str, other: str) -> bool:
-    """Keys or folders that are named for the moment of each launch."""
     if layout.is_dated(one) and layout.is_dated(other):
         return True
     return _TIMESTAMP.sub("", one) == _TIMESTAMP.sub("", other)
-
-
-def are_of_successive_launches(one_folder: str, other_folder: str) -> bool:
-    """The same folder, or two that a trainer dates or numbers anew at each launch."""
-    return _same_but_for_time(_VERSION.sub("", one_folder), _VERSION.sub("", other_folder))
-
-
-def is_named_as_sequel(earlier_key: str, key: str) -> bool:
-    """`resume` after any log; `bert_resumed` after `bert`; or the same name with another date."""
-    plain, earlier = (_GOING_ON.sub("", each).strip("_") for each in (key, earlier_key))
-    return _same_but_for_time(plain, earlier) or (plain != key and layout.is_bland(plain))
-
-
-def may_follow(earlier_key: str, key: str) -> bool:
-    """Also `train2` after `train`, or another job number: the next launch, or just the next job."""
-    earlier, later = (_COUNT.sub(r"\1", each) for each in (earlier_key, key))
-    is_counted = earlier == later and (key.startswith("job ") or layout.is_bland(later))
-    return is_counted or is_named_as_sequel(earlier_key, key)

@@ -1,4 +1,4 @@
-"""What is known of a job that tells its files from other jobs'."""
+"""What tells one job's files from another's."""
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -7,18 +7,17 @@ from posixpath import basename, isabs, join, normpath
 from msgspec import Struct, field
 
 from monitor.grouping import layout
-from monitor.grouping.layout import SHARED
+from monitor.grouping.layout import NO_KEY
 from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
 from monitor.grouping.loss_fingerprint import LossFingerprint
 from monitor.grouping.resume_point import ResumePoint
-from monitor.model.events import Configured, Event, Saved
+from monitor.model.events import Batch, Configured, Event, Progress, Saved
 from monitor.model.paths import is_within, lineage
 
-_NAMING = frozenset((Configured, Saved))
 MAX_OUTPUTS = 8
 
 
-class Sort(StrEnum):
+class ArtifactKind(StrEnum):
     CONFIG = "config"
     STATE = "state"
     """Checkpoints, and the state files in and beside them."""
@@ -30,111 +29,160 @@ class Artifact(Struct):
     """Anything that a job writes besides its console logs."""
 
     folder: str
-    sort: Sort
-    key: str = SHARED
-    likeness: LossFingerprint = field(default_factory=LossFingerprint)
+    kind: ArtifactKind
+    key: str = NO_KEY
+    losses: LossFingerprint = field(default_factory=LossFingerprint)
     outputs: list[str] = []
     rank: int | None = None
+    written: float = 0.0
 
 
 class Job(Struct, eq=False):
-    """How a run is recognised."""
+    """How a run is recognised. It is saved with the run."""
 
     run_id: int
     folder: str
-    keys: list[str]
-    """Of its console logs; none if it has only artifacts."""
-    founder: Artifact | None = None
+    log_keys: list[str]
+    """The keys of its console logs. A job that is known only by its artifacts has none."""
+    first_artifact: Artifact | None = None
     pinned: bool = False
     """The user listed its files, so nothing is guessed."""
-    spoke: bool = False
-    """One of its files has said something that we know."""
-    shelves: list[tuple[str, str]] = []
-    """The folder and key of each artifact that it owns."""
+    has_events: bool = False
+    """One of its files has said something that we understand."""
+    artifact_sets: list[tuple[str, str]] = []
+    """The folder and the key of each artifact that it owns. Others like them are its own too."""
     outputs: list[str] = []
-    """Output folders, as its logs write them."""
-    written: float = 0.0
-    """When its logs were last written; with no logs, its artifacts."""
-    likeness: LossFingerprint = field(default_factory=LossFingerprint)
-    origin: ResumePoint = field(default_factory=ResumePoint)
-    rank: int | None = None
-    """In the path of the file that founded it."""
-
-    annexes: list[str] = []
+    """Its output folders, as its logs write them."""
+    other_folders: list[str] = []
     """Other job folders, in which it has logs or a later launch's files."""
-    stands_in_for: str | None = None
-    """A watched folder in which there are only configs. The first real job there replaces it."""
+    first_written: float = 0.0
+    written: float = 0.0
+    """When its logs were last written or, if it has none, its artifacts."""
+    losses: LossFingerprint = field(default_factory=LossFingerprint)
+    resume: ResumePoint = field(default_factory=ResumePoint)
+    last_epoch: int = 0
+    last_counter: int = 0
+    """These two are as printed, since a merge is decided before tracking sees the lines."""
+    rank: int | None = None
+    """The rank in the path of its first file."""
+    placeholder_for: str | None = None
+    """A folder that holds only configs. The first real job there replaces this one."""
 
     @property
     def folders(self) -> list[str]:
-        return [self.folder, *self.annexes]
+        return [self.folder, *self.other_folders]
 
     @property
     def first_key(self) -> str:
-        return self.keys[0] if self.keys else self.founder.key if self.founder else SHARED
+        if self.log_keys:
+            return self.log_keys[0]
+        return self.first_artifact.key if self.first_artifact else NO_KEY
 
     @property
-    def has_both_sorts_of_log(self) -> bool:
-        """One that the scheduler or the shell captures, and one that it keeps itself."""
-        return len(set(map(layout.is_capture, self.keys))) > 1
+    def has_capture_and_own_log(self) -> bool:
+        """It has a log such as `slurm-7001.out`, and also one that the script itself keeps."""
+        return len(set(map(layout.is_capture, self.log_keys))) > 1
 
     def is_written_with(self, other: "Job") -> bool:
         return abs(self.written - other.written) < SAME_LAUNCH_SECONDS
 
-    def is_in_line_with(self, other: "Job") -> bool:
+    def is_nested_with(self, other: "Job") -> bool:
         return is_within(self.folder, other.folder) or is_within(other.folder, self.folder)
 
-    def learn_from_log(self, key: str, events: Sequence[Event]) -> bool:
-        """Whether there was news."""
-        known = len(self.keys) + len(self.outputs)
-        if key not in self.keys:
-            self.keys.append(key)
-        for folder in output_folders(events):
-            if folder not in self.outputs and len(self.outputs) < MAX_OUTPUTS:
-                self.outputs.append(folder)
-        return len(self.keys) + len(self.outputs) > known
+    def learn(
+        self, source_id: int, log_key: str | None, events: Sequence[Event], written: float
+    ) -> bool:
+        """Takes in a console log's events or, with no key, an artifact's.
+
+        Returns whether they show anything new of which files are this job's.
+        """
+        before = (self.has_events, len(self.log_keys), len(self.outputs), self.resume.is_midway)
+        self.has_events |= bool(events)
+        has_new_losses = self.losses.absorb(source_id, events)
+        if log_key is not None:
+            self._add_logs([log_key], output_folders(events))
+        if log_key is not None or not self.log_keys:
+            self.first_written = self.first_written or written
+            self.written = max(self.written, written)
+            self.resume.absorb(events)
+            self._note_progress(events)
+        after = (self.has_events, len(self.log_keys), len(self.outputs), self.resume.is_midway)
+        return has_new_losses or after != before
 
     def take_over(self, absorbed: "Job") -> None:
-        self.shelves += absorbed.shelves
-        if absorbed.keys or absorbed.origin.step:
-            self.annexes += [folder for folder in absorbed.folders if folder not in self.folders]
+        self.artifact_sets += absorbed.artifact_sets
+        if absorbed.log_keys or absorbed.resume.is_midway:
+            self.other_folders += [each for each in absorbed.folders if each not in self.folders]
+        if absorbed.log_keys or not self.log_keys:
+            self.written = max(self.written, absorbed.written)
+            self.last_epoch = absorbed.last_epoch or self.last_epoch
+        self.has_events |= absorbed.has_events
+        self._add_logs(absorbed.log_keys, absorbed.outputs)
 
     def move(self, now_at: Callable[[str], str]) -> None:
-        self.folder, self.annexes = now_at(self.folder), list(map(now_at, self.annexes))
-        self.shelves = [(now_at(folder), key) for folder, key in self.shelves]
-        if self.founder is not None:
-            self.founder.folder = now_at(self.founder.folder)
+        self.folder, self.other_folders = now_at(self.folder), [*map(now_at, self.other_folders)]
+        self.artifact_sets = [(now_at(folder), key) for folder, key in self.artifact_sets]
+        if self.first_artifact is not None:
+            self.first_artifact.folder = now_at(self.first_artifact.folder)
 
     def writes_to(self, folder: str) -> bool:
-        """One of its output folders, which are relative to who knows what, is this one."""
+        """Whether one of its output folders can be this one. Its working folder is unknown."""
         for output in self.outputs:
-            if isabs(output):
-                moved = is_within(folder, self.folder) and basename(output) == basename(folder)
-                if moved or output.split("/")[-2:] == folder.split("/")[-2:]:
+            if not isabs(output):
+                if any(normpath(join(base, output)) == folder for base in lineage(self.folder)):
                     return True
-            elif any(normpath(join(base, output)) == folder for base in lineage(self.folder)):
+            # The job may have seen its files at another path, in a container or on another host.
+            elif is_within(folder, self.folder):
+                if basename(output) == basename(folder):
+                    return True
+            elif output.split("/")[-2:] == folder.split("/")[-2:]:
                 return True
         return False
 
-    def key(self, name: str) -> str:
-        """Stored beside the run: all that is left of this if saved state cannot be read."""
+    def stored_key(self, name: str) -> str:
+        """Stored beside the run, so that something is known of it if its saved state is damaged."""
         if self.pinned:
             return f"named:{name}"
-        return f"log:{self.keys[0]}" if self.keys else f"artifacts:{name}"
+        return f"log:{self.log_keys[0]}" if self.log_keys else f"artifacts:{name}"
+
+    @classmethod
+    def from_stored_key(cls, run_id: int, folder: str, key: str) -> "Job":
+        sort, _, rest = key.partition(":")
+        job = cls(run_id, folder, [rest] if sort == "log" else [], pinned=sort == "named")
+        job.has_events = job.resume.is_settled = True
+        if sort == "artifacts":
+            job.first_artifact = Artifact(folder, ArtifactKind.SERIES)
+            job.artifact_sets = [(folder, NO_KEY)]
+        return job
 
     @classmethod
     def from_key(cls, run_id: int, folder: str, key: str) -> "Job":
-        sort, _, rest = key.partition(":")
-        job = cls(run_id, folder, [rest] if sort == "log" else [], pinned=sort == "named")
-        job.spoke = job.origin.is_settled = True
-        if sort == "artifacts":
-            job.founder, job.shelves = Artifact(folder, Sort.SERIES), [(folder, SHARED)]
-        return job
+        return cls.from_stored_key(run_id, folder, key)
+
+    @property
+    def spoke(self) -> bool:
+        return self.has_events
+
+    @property
+    def likeness(self) -> LossFingerprint:
+        return self.losses
+
+    def _note_progress(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Progress) and event.sure:
+                self.last_counter, self.last_epoch = event.counter, event.epoch or self.last_epoch
+            elif isinstance(event, Batch) and event.leads:
+                self.last_counter = event.counters[-1] if event.counters else self.last_counter
+                self.last_epoch = event.epochs[-1] if event.epochs else self.last_epoch
+
+    def _add_logs(self, keys: Sequence[str], outputs: Sequence[str]) -> None:
+        self.log_keys += [key for key in keys if key not in self.log_keys]
+        self.outputs = list(dict.fromkeys([*self.outputs, *outputs]))[:MAX_OUTPUTS]
 
 
 def output_folders(events: Sequence[Event]) -> list[str]:
     named: dict[str, None] = {}
-    for event in () if _NAMING.isdisjoint(map(type, events)) else events:
+    for event in events:
         if isinstance(event, Configured) and event.config.output_dir:
             named[normpath(event.config.output_dir)] = None
         elif isinstance(event, Saved):

@@ -1,84 +1,127 @@
-"""The known jobs, and the files that were sighted around them, by where they lie."""
+"""Finds the known jobs by where they lie and what they are called, however many there are."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from posixpath import basename
 
-from monitor.grouping import file_names
-from monitor.grouping.job import Job, Sort
+from monitor.grouping import file_names, layout
+from monitor.grouping.job import ArtifactKind, Job
 from monitor.model.paths import lineage
+
+_Entry = tuple[str, ...]
 
 
 class JobIndex:
     def __init__(self) -> None:
-        self._by_folder: defaultdict[str, list[Job]] = defaultdict(list)
-        self._by_shelf: dict[tuple[str, str], Job] = {}
-        self._by_output: defaultdict[str, list[Job]] = defaultdict(list)
-        self._below: defaultdict[str, set[Job]] = defaultdict(set)
-        self._artifacts_below: defaultdict[tuple[str, Sort], set[str]] = defaultdict(set)
+        self._jobs: dict[_Entry, dict[Job, None]] = {}
+        self._entries: dict[Job, set[_Entry]] = {}
+        self._artifact_folders: defaultdict[tuple[str, ArtifactKind], set[str]] = defaultdict(set)
         self._ranks: defaultdict[tuple[str, str], set[int | None]] = defaultdict(set)
-        self.orphans: set[Job] = set()
-        """Those with no console log."""
 
     def add(self, job: Job) -> None:
-        """Also after its keys, shelves or outputs have grown."""
-        for folder in job.folders:
-            if job not in self._by_folder[folder]:
-                self._by_folder[folder].append(job)
-        self._by_shelf.update(dict.fromkeys(job.shelves, job))
-        for name in map(basename, job.outputs):
-            if job not in self._by_output[name]:
-                self._by_output[name].append(job)
-        for folder in lineage(job.folder):
-            self._below[folder].add(job)
-        (self.orphans.discard if job.keys or job.pinned else self.orphans.add)(job)
+        """Call it again whenever more is known of the job."""
+        entries = set(_entries_of(job))
+        self._unlist(job, self._entries.get(job, set()) - entries)
+        for entry in entries:
+            self._jobs.setdefault(entry, {})[job] = None
+        self._entries[job] = entries
 
     def remove(self, job: Job) -> None:
-        for folder in job.folders:
-            self._by_folder[folder].remove(job)
-        self._by_shelf = {shelf: own for shelf, own in self._by_shelf.items() if own is not job}
-        for jobs in self._by_output.values():
-            jobs[:] = [other for other in jobs if other is not job]
-        for folder in lineage(job.folder):
-            self._below[folder].discard(job)
-        self.orphans.discard(job)
+        self._unlist(job, self._entries.pop(job))
 
-    def expect(self, folder: str, key: str, rank: int | None, sort: Sort | None) -> None:
+    def expect(self, folder: str, key: str, rank: int | None, kind: ArtifactKind | None) -> None:
         """Notes a file before any is read, so that a sweep is not taken for one job."""
         self._ranks[folder, key].add(rank)
-        if sort is not None:
+        if kind is not None:
             for above in lineage(folder):
-                self._artifacts_below[above, sort].add(folder)
+                self._artifact_folders[above, kind].add(folder)
 
-    def at(self, folder: str) -> list[Job]:
-        return self._by_folder.get(folder, [])
+    def at(self, folder: str) -> Collection[Job]:
+        return self._find("at", folder)
 
-    def below(self, folder: str) -> set[Job]:
-        """Or in it."""
-        return self._below.get(folder, set())
+    def below(self, folder: str) -> Collection[Job]:
+        """Includes those in the folder itself."""
+        return self._find("below", folder)
 
-    def around(self, folder: str) -> set[Job]:
-        """In the folder, above it or below it."""
-        return {job for each in lineage(folder) for job in self.at(each)} | self.below(folder)
+    def around(self, folder: str) -> Iterator[Job]:
+        """The jobs in the folder, below it or above it. Some may come twice."""
+        yield from self.below(folder)
+        for above in lineage(folder):
+            yield from self.at(above)
 
-    def on_shelf(self, folder: str, key: str) -> Job | None:
-        return self._by_shelf.get((folder, key))
+    def beside(self, folder: str) -> Collection[Job]:
+        """The jobs in this folder, or in one that differs only by a launch's date or number."""
+        return self._find("undated", file_names.undated(folder))
 
-    def with_output(self, name: str) -> list[Job]:
-        """By the output folder's last part."""
-        return self._by_output.get(name, [])
+    def of_launch(self, folder: str, key: str) -> Collection[Job]:
+        return self._find("launch", folder, layout.launch_of(key))
 
-    def artifact_folders(self, above: str, sort: Sort) -> set[str]:
-        return self._artifacts_below.get((above, sort), set())
+    def generically_named(self, folder: str) -> Collection[Job]:
+        return self._find("generic", folder)
 
-    def telling_rank(self, folder: str, key: str, rank: int | None) -> int | None:
-        """The rank where it tells two jobs apart, and None where it numbers one's processes."""
-        if rank is None or file_names.number_processes(self._ranks[folder, key]):
+    def uncaptured_below(self, folder: str) -> Collection[Job]:
+        """The jobs whose only logs are those that their scripts keep."""
+        return self._find("uncaptured", folder)
+
+    def without_logs(self) -> Collection[Job]:
+        return self._find("no log")
+
+    def resumed(self) -> Collection[Job]:
+        """The jobs whose first launch did not begin at the beginning."""
+        return self._find("resumed")
+
+    def owner_of_set(self, folder: str, key: str) -> Job | None:
+        return next(iter(self._find("set", folder, key)), None)
+
+    def with_output(self, folder: str) -> Collection[Job]:
+        """The jobs that name an output folder with the same last part."""
+        return self._find("output", basename(folder))
+
+    def artifact_folders(self, above: str, kind: ArtifactKind) -> set[str]:
+        return self._artifact_folders.get((above, kind), set())
+
+    def sweep_rank(self, folder: str, key: str, rank: int | None) -> int | None:
+        """The rank if it tells two jobs apart, and None if it numbers one job's processes."""
+        if rank is None or file_names.are_process_ranks(self._ranks[folder, key]):
             return None
         return rank
 
-    def rank_of(self, job: Job) -> int | None:
-        return self.telling_rank(job.folder, job.first_key, job.rank)
+    def sweep_rank_of(self, job: Job) -> int | None:
+        return self.sweep_rank(job.folder, job.first_key, job.rank)
 
     def subjects_of(self, job: Job) -> frozenset[str]:
-        first = file_names.subjects(job.first_key, self.rank_of(job))
-        return first.union(*map(file_names.subjects, [*job.keys[1:], *map(basename, job.annexes)]))
+        names = [*job.log_keys[1:], *map(basename, job.other_folders)]
+        first = file_names.subjects(job.first_key, self.sweep_rank_of(job))
+        return first.union(*map(file_names.subjects, names))
+
+    def _find(self, *entry: str) -> Collection[Job]:
+        return self._jobs.get(entry, ())
+
+    def _unlist(self, job: Job, entries: set[_Entry]) -> None:
+        for entry in entries:
+            del self._jobs[entry][job]
+            if not self._jobs[entry]:
+                del self._jobs[entry]
+
+
+def _entries_of(job: Job) -> Iterator[_Entry]:
+    yield from (("below", folder) for folder in lineage(job.folder))
+    yield from (("at", folder) for folder in job.folders)
+    if job.pinned:
+        return
+    yield from (("set", *artifact_set) for artifact_set in job.artifact_sets)
+    yield from (("output", basename(output)) for output in job.outputs)
+    for folder in (*job.folders, *(folder for folder, _ in job.artifact_sets)):
+        yield "undated", file_names.undated(folder)
+    for folder in job.folders:
+        yield from (
+            ("launch", folder, layout.launch_of(k)) for k in job.log_keys or [job.first_key]
+        )
+        if all(map(layout.is_generic, job.log_keys)):
+            yield "generic", folder
+    if not job.log_keys:
+        yield ("no log",)
+    elif not any(map(layout.is_capture, job.log_keys)):
+        yield from (("uncaptured", folder) for folder in lineage(job.folder))
+    if job.resume.is_midway:
+        yield ("resumed",)

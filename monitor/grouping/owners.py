@@ -1,152 +1,219 @@
 """Decides which job a file belongs to.
 
-Console logs found a job, by folder and name. An artifact goes to the job that, in this order:
-already owns its folder, names that folder as its output, has the same name, is the only one above
-it, or logged the same losses. An artifact that no job takes founds one.
+Console logs make a job, by their folder and name. An artifact goes to the job that, in this order,
+already owns its like, names its folder as an output, has the same name, is the only one above it,
+or logged the same losses.
 
-Two runs can be merged later, but a file is never taken back. So in doubt, it has no owner.
+Two runs can be merged later, but a file is never taken back. So a file in doubt has no owner.
 """
 
-from collections.abc import Iterator
-from posixpath import basename, dirname
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from posixpath import basename, commonpath, dirname, relpath
 
 from monitor.grouping import file_names, layout
-from monitor.grouping.job import Artifact, Job, Sort
+from monitor.grouping.job import Artifact, ArtifactKind, Job
 from monitor.grouping.job_index import JobIndex
-from monitor.grouping.layout import SHARED
+from monitor.grouping.layout import NO_KEY
+from monitor.grouping.leftovers import FLUSH_SECONDS
 from monitor.model.paths import is_within, lineage
+
+_SOURCE_FOLDER = re.compile(
+    r"(^|/)(\w+[-_])?(conf|cfgs?|configs?|recipes?|examples?|scripts?|src|templates?)(/|$)",
+    re.IGNORECASE,
+)
 
 
 def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job | None:
-    rank = jobs.telling_rank(folder, key, rank)
-    consoles = [job for job in jobs.at(folder) if job.keys and not job.pinned]
-    for job in consoles:
-        if (
-            any(file_names.are_partners(key, each) for each in job.keys)
-            and jobs.rank_of(job) == rank
-        ):
+    rank = jobs.sweep_rank(folder, key, rank)
+    for job in jobs.of_launch(folder, key):
+        is_partner = any(file_names.are_partners(key, each) for each in job.log_keys)
+        if is_partner and jobs.sweep_rank_of(job) == rank:
             return job
-    if len(consoles) != 1:
+    # A copy, such as `debug.log`, belongs to the one job in its folder.
+    with_logs = list(islice((job for job in jobs.at(folder) if job.log_keys and not job.pinned), 2))
+    if len(with_logs) != 1:
         return None
-    job = consoles[0]
-    if None not in (rank, jobs.rank_of(job)) and rank != jobs.rank_of(job):
+    job = with_logs[0]
+    if None not in (rank, jobs.sweep_rank_of(job)) and rank != jobs.sweep_rank_of(job):
         return None
-    if key.startswith("copy ") and all(other.startswith("copy ") for other in job.keys):
-        return None  # of another launch, which may be another job
-    return job if layout.is_copy(key) or all(map(layout.is_copy, job.keys)) else None
+    if all(each.startswith("copy ") for each in (key, *job.log_keys)):
+        return None  # They are copies of two launches, which may be two jobs.
+    return job if layout.is_copy(key) or all(map(layout.is_copy, job.log_keys)) else None
 
 
-def owner_of_artifact(jobs: JobIndex, artifact: Artifact, orphan: Job | None = None) -> Job | None:
-    """`orphan`: the job that the artifact founded, which only one with a log can take over."""
-    return _Search(jobs, artifact, orphan).owner()
+def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = None) -> Job | None:
+    """`own_job` is one that the artifact has made. Only a job with a log can take that over."""
+    return _Search(jobs, artifact, own_job).owner()
 
 
-def shelf_of(jobs: JobIndex, artifact: Artifact) -> tuple[str, str]:
-    """Artifacts on one shelf are one job's."""
-    rank = jobs.telling_rank(artifact.folder, artifact.key, artifact.rank)
+def writer_after(
+    jobs: JobIndex, owner: Job, artifact: Artifact, has_stopped: Callable[[Job], bool]
+) -> Job:
+    """A save that is made after its folder's owner has died is the work of a later job."""
+    if not owner.log_keys or artifact.written <= owner.written + FLUSH_SECONDS:
+        return owner
+    if not has_stopped(owner):
+        return owner
+    later = [job for job in jobs.with_output(artifact.folder) if job.writes_to(artifact.folder)]
+    later = [job for job in later if job.written > owner.written] or [
+        job
+        for job in jobs.at(owner.folder)
+        if job.log_keys and job.written > owner.written and not (job.outputs or job.artifact_sets)
+    ]
+    return later[0] if len(later) == 1 else owner
+
+
+def artifact_set(jobs: JobIndex, artifact: Artifact) -> tuple[str, str]:
+    """Artifacts for which this is the same are one job's."""
+    rank = jobs.sweep_rank(artifact.folder, artifact.key, artifact.rank)
     return artifact.folder, artifact.key if rank is None else f"{artifact.key} rank {rank}"
 
 
+def scope_of_lone(jobs: JobIndex, artifact: Artifact, root: str) -> str | None:
+    """A config or a checkpoint that no job takes is a run only if there is no job in this folder.
+
+    None means that there is one, or that the artifact cannot be a job by itself.
+    """
+    folder = artifact.folder
+    if any(jobs.around(folder)):
+        return None
+    others = (job.first_artifact for job in jobs.around(root))
+    if all(other is not None and other.kind is artifact.kind for other in others):
+        return root
+    # Among folders that each hold a job, it is one that has not started or has lost its log.
+    above = next((above for above in lineage(folder) if jobs.below(above)), root)
+    depths = (job.folder.count("/") for job in jobs.below(above) if job.log_keys)
+    is_a_peer = _is_a_collection(jobs, above) and folder.count("/") in depths
+    return folder if is_a_peer and not _SOURCE_FOLDER.search(relpath(folder, above)) else None
+
+
+def _is_a_collection(jobs: JobIndex, folder: str) -> bool:
+    """Whether several of its subfolders hold jobs with logs, as the folder of a sweep does."""
+    depth, subfolders = folder.rstrip("/").count("/") + 2, set()
+    for job in jobs.below(folder):
+        if job.log_keys and job.folder != folder:
+            subfolders.add(tuple(job.folder.split("/")[:depth]))
+            if len(subfolders) > 1:
+                return True
+    return False
+
+
 class _Search:
-    def __init__(self, jobs: JobIndex, artifact: Artifact, orphan: Job | None) -> None:
-        self._jobs, self._artifact, self._orphan = jobs, artifact, orphan
-        self._folder, self._key = shelf_of(jobs, artifact)
-        rank = jobs.telling_rank(artifact.folder, artifact.key, artifact.rank)
+    def __init__(self, jobs: JobIndex, artifact: Artifact, own_job: Job | None) -> None:
+        self._jobs, self._artifact, self._own_job = jobs, artifact, own_job
+        self._folder, self._key = artifact_set(jobs, artifact)
+        rank = jobs.sweep_rank(artifact.folder, artifact.key, artifact.rank)
         self._subjects = file_names.subjects(artifact.key, rank)
 
     def owner(self) -> Job | None:
-        owner = self._jobs.on_shelf(self._folder, self._key)
-        if owner is not None and owner is not self._orphan:
+        owner = self._jobs.owner_of_set(self._folder, self._key)
+        if owner is not None and owner is not self._own_job:
             return owner
-        is_config = self._artifact.sort is Sort.CONFIG
+        is_config = self._artifact.kind is ArtifactKind.CONFIG
         for claimants in self._claims_to_config() if is_config else self._claims():
             found = [job for job in claimants if self._may_own(job)]
             if len(found) > 1:
-                found = self._alike(found)
+                found = self._with_same_losses(found)
             if len(found) == 1:
                 return found[0]
         return None
 
-    def _claims(self) -> Iterator[list[Job]]:
-        """Ever weaker ones. Where several jobs have one, their losses decide."""
+    def _claims(self) -> Iterator[Iterable[Job]]:
+        """The jobs that have each kind of claim, from the strongest kind to the weakest."""
         jobs, folder = self._jobs, self._folder
         here = jobs.at(folder)
-        if self._key != SHARED:
+        if self._key != NO_KEY:
             yield self._namesakes(here, self._subjects)
             yield [job for job in jobs.with_output(self._key) if job in here]
             if self._is_one_of_several():
-                yield self._alike(here)
+                yield self._with_same_losses(here)
                 return
         for above in lineage(folder):
-            yield self._writers_to(above)
-            nearest = [job for job in jobs.at(above) if self._may_own(job)]
-            if nearest:
+            # An output folder with other jobs in it, such as a shared `outputs`, claims nothing.
+            if above == folder or len(self._without_logs(above)) <= 1:
+                writers = self._writers_to(above)
+                yield [
+                    job for job in writers if above == folder or not is_within(job.folder, above)
+                ]
+            if nearest := [job for job in jobs.at(above) if self._may_own(job)]:
                 between = folder[len(above) :].split("/")
                 subjects = self._subjects.union(*map(file_names.subjects, between))
                 yield self._namesakes(nearest, subjects)
-                if above == folder or len(self._unclaimed(above)) <= 1:
-                    yield self._without_rivals(nearest, subjects)
-                yield self._alike(nearest)
+                if above == folder or len(self._without_logs(above)) <= 1:
+                    yield self._unless_rivals(nearest, subjects)
+                yield self._with_same_losses(nearest)
                 break
-        if len(self._artifact.likeness.opening) > 1:
-            # Jobs of a sweep may share their first losses, but not a second output folder.
-            yield self._alike([job for job in jobs.below("/") if job.keys and not job.shelves])
+        if len(self._artifact.losses.opening) > 1:
+            # Jobs of a sweep may share their first losses, so they must not have other artifacts.
+            free = (job for job in jobs.below("/") if job.log_keys and not job.artifact_sets)
+            yield [job for job in self._with_same_losses(free) if not self._is_a_neighbour(job)]
 
-    def _claims_to_config(self) -> Iterator[list[Job]]:
+    def _claims_to_config(self) -> Iterator[Iterable[Job]]:
         jobs, folder, subjects = self._jobs, self._folder, self._subjects
-        here = [job for job in jobs.at(folder) if job is not self._orphan]
+        here = [job for job in jobs.at(folder) if job is not self._own_job]
         yield self._namesakes(here, subjects)
         yield [job for job in jobs.with_output(self._key) if job in here]
-        owner = jobs.on_shelf(folder, SHARED)
+        owner = jobs.owner_of_set(folder, NO_KEY)
         if owner is not None and len(here) <= 1:
-            yield self._without_rivals([owner], subjects)
-        yield self._without_rivals(here, subjects)
+            yield self._unless_rivals([owner], subjects)
+        yield self._unless_rivals(here, subjects)
         yield self._writers_to(folder)
         for output in self._artifact.outputs:
-            yield [job for job in jobs.with_output(basename(output)) if output in job.outputs]
+            writers = (job for job in jobs.with_output(output) if output in job.outputs)
+            yield [job for job in writers if not self._is_a_neighbour(job)]
         if not here:
             above = dirname(dirname(folder) if "/lightning_logs/" in folder else folder)
             subjects = subjects | file_names.subjects(basename(folder))
             yield self._namesakes(jobs.at(above), subjects)
-            if len(jobs.artifact_folders(above, Sort.CONFIG)) <= 1:
-                yield self._without_rivals(jobs.at(above), subjects)
+            if len(jobs.artifact_folders(above, ArtifactKind.CONFIG)) <= 1:
+                yield self._unless_rivals(list(jobs.at(above)), subjects)
 
     def _may_own(self, job: Job) -> bool:
-        if job.pinned or (self._orphan is not None and not job.keys):
+        if job.pinned or (self._own_job is not None and not job.log_keys):
             return False
-        # A run is better named for its series, which then absorbs the config's.
-        return job.stands_in_for is None or self._artifact.sort is not Sort.SERIES
+        # A series makes a run of its own, with a better name, which then replaces the placeholder.
+        return job.placeholder_for is None or self._artifact.kind is not ArtifactKind.SERIES
 
-    def _alike(self, jobs: list[Job]) -> list[Job]:
-        return [job for job in jobs if job.likeness.matches(self._artifact.likeness)]
+    def _is_a_neighbour(self, job: Job) -> bool:
+        """Whether the job and the artifact lie in two folders of a collection of jobs."""
+        shared = commonpath([job.folder, self._folder])
+        is_source_code = _SOURCE_FOLDER.search(relpath(self._folder, shared))
+        is_apart = shared not in (job.folder, self._folder) and not is_source_code
+        return is_apart and _is_a_collection(self._jobs, shared)
+
+    def _with_same_losses(self, jobs: Iterable[Job]) -> list[Job]:
+        return [job for job in jobs if job.losses.matches(self._artifact.losses)]
 
     def _writers_to(self, folder: str) -> list[Job]:
-        return [job for job in self._jobs.with_output(basename(folder)) if job.writes_to(folder)]
+        return [job for job in self._jobs.with_output(folder) if job.writes_to(folder)]
 
-    def _namesakes(self, jobs: list[Job], subjects: frozenset[str]) -> list[Job]:
-        if same := [job for job in jobs if self._key != SHARED and self._key in job.keys]:
+    def _namesakes(self, jobs: Iterable[Job], subjects: frozenset[str]) -> list[Job]:
+        if same := [job for job in jobs if self._key != NO_KEY and self._key in job.log_keys]:
             return same
         return [job for job in jobs if subjects & self._jobs.subjects_of(job)] if subjects else []
 
-    def _without_rivals(self, jobs: list[Job], subjects: frozenset[str]) -> list[Job]:
-        """A rival's presence shows a sweep, in which being the last one left proves nothing."""
+    def _unless_rivals(self, jobs: list[Job], subjects: frozenset[str]) -> list[Job]:
+        """A rival shows that this is a sweep, in which being the last job left proves nothing."""
         rivals = (file_names.are_rivals(subjects, self._jobs.subjects_of(job)) for job in jobs)
         return [] if subjects and any(rivals) else jobs
 
     def _is_one_of_several(self) -> bool:
-        """`sgd.csv` beside `adam.csv`; or, with no log, one more dated folder in `runs/`."""
-        here, dated = self._jobs.at(self._folder), layout.is_dated(self._key)
-        if dated and any(job.keys for job in here):
+        """`sgd.csv` beside `adam.csv` is. So is one more dated folder in `runs/`, with no log."""
+        here, is_dated = self._jobs.at(self._folder), layout.is_dated(self._key)
+        if is_dated and any(job.log_keys for job in here):
             return False
-        others = {key for job in here for folder, key in job.shelves if folder == self._folder}
-        return any(layout.is_dated(key) == dated for key in others - {SHARED, self._key})
+        keys = {key for job in here for folder, key in job.artifact_sets if folder == self._folder}
+        return any(layout.is_dated(key) == is_dated for key in keys - {NO_KEY, self._key})
 
-    def _unclaimed(self, above: str) -> list[str]:
-        """Up to two folders with such artifacts that have no console log of their own."""
+    def _without_logs(self, above: str) -> list[str]:
+        """Up to two folders below it that hold artifacts like this one, and no console log."""
         found: list[str] = []
-        for folder in self._jobs.artifact_folders(above, self._artifact.sort):
-            nested = any(is_within(folder, f) or is_within(f, folder) for f in found)
-            if folder != above and not nested and not any(j.keys for j in self._jobs.at(folder)):
+        for folder in self._jobs.artifact_folders(above, self._artifact.kind):
+            is_nested = any(is_within(folder, each) or is_within(each, folder) for each in found)
+            has_log = any(job.log_keys for job in self._jobs.at(folder))
+            if folder != above and not is_nested and not has_log:
                 found.append(folder)
             if len(found) > 1:
                 break

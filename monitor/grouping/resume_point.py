@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from monitor.grouping import layout
 from monitor.grouping.loss_fingerprint import OPENING_LOSSES
-from monitor.model.events import Batch, Event, Launch, Progress, Unit
+from monitor.model.events import Batch, Event, Failure, Launch, Progress, Unit
 from monitor.model.values import LOSS
 
 
@@ -29,6 +29,11 @@ class ResumePoint(Struct, omit_defaults=True):
     def is_midway(self) -> bool:
         return self.step > 0 or self.epoch > 0
 
+    @property
+    def position(self) -> tuple[int, int]:
+        """Sorts the launches of one run."""
+        return self.epoch, self.step
+
     def absorb(self, events: Iterable[Event]) -> None:
         for event in events:
             if self.is_settled:
@@ -38,6 +43,8 @@ class ResumePoint(Struct, omit_defaults=True):
                 self.is_stated |= bool(event.checkpoint or (event.resumed_from and not event.leapt))
                 if event.checkpoint:
                     self.loaded = layout.output_folder(event.checkpoint)
+            elif isinstance(event, Failure):
+                self.is_settled = self.is_midway
             elif isinstance(event, Progress) and event.sure:
                 self._see_epoch(event.epoch, event.first_epoch)
                 if event.counter > self.step or self.epoch:

@@ -1,67 +1,164 @@
-"""Finds the run that a new one, which began at a checkpoint, goes on from."""
+"""Finds the run that a log goes on from, when the log begins at a checkpoint."""
 
-from collections.abc import Callable
-from itertools import product, starmap
+from collections.abc import Iterable
+from posixpath import isabs
+from typing import Protocol
 
 from monitor.grouping import file_names
+from monitor.grouping.file_names import Succession
 from monitor.grouping.job import Job
 from monitor.grouping.job_index import JobIndex
 from monitor.grouping.leftovers import FLUSH_SECONDS
+from monitor.grouping.loss_fingerprint import are_same
 from monitor.model.run import RunState
 
 
-def resumed_job(jobs: JobIndex, job: Job, state_of: Callable[[Job], RunState]) -> Job | None:
-    origin = job.origin
-    earlier = [
-        other
-        for other in jobs.below("/")
-        if other is not job
-        and not other.pinned
-        and (other.keys or not job.keys)
-        and other.origin.step <= origin.step
-    ]
-    # One that saves somewhere else is a branch, and a job of its own.
-    outputs = set(job.outputs or filter(None, [origin.loaded]))
-    found = [
-        other
-        for other in earlier
-        if outputs & set(other.outputs) and (job.is_in_line_with(other) or _is_beside(job, other))
-    ]
-    if len(found) != 1 and origin.is_settled:
-        found = found or [other for other in earlier if not (job.outputs and other.outputs)]
-        found = [other for other in found if _leads_up_to(other, state_of(other), job)]
+class Runs(Protocol):
+    """What tracking and the store know of a job's run."""
+
+    def state(self, job: Job) -> RunState: ...
+
+    def has_stopped(self, job: Job) -> bool:
+        """Its newest attempt has failed, has said that it stops, or is known to be gone."""
+
+    def losses(self, job: Job, from_step: int, to_step: int) -> list[float]: ...
+
+
+def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
+    """None unless just one run fits, since a wrong merge cannot be undone."""
+    resume = job.resume
+    if job.pinned or not resume.is_midway:
+        return None
+    outputs = set(job.outputs or filter(None, [resume.loaded]))
+    writers = (other for output in outputs for other in jobs.with_output(output))
+    found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
+    if len(found) == 1 or not (resume.is_settled or runs.has_stopped(job)):
+        return found[0] if len(found) == 1 else None
+    if not found:
+        # A job that saves somewhere else is a branch, and a run of its own.
+        beside = (other for folder in job.folders for other in jobs.beside(folder))
+        found = [other for other in _earlier(beside, job) if _is_beside(other, job)]
+    found = [other for other in found if leads_up_to(other, job, runs)]
+    if len(found) > 1:
+        found = [other for other in found if _is_repeated(other, job, runs)] or found
+        best = max(_succession(other, job) for other in found)
+        found = [other for other in found if _succession(other, job) is best]
+    if len(found) > 1:
+        found = [other for other in found if _is_level_with(other, job, runs)]
     return found[0] if len(found) == 1 else None
+
+
+def leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
+    """Whether the earlier run stopped about where this one begins."""
+    state, resume = runs.state(earlier), job.resume
+    attempt, plan = state.attempt, state.planned_steps(state.attempt)
+    if not resume.epoch and len({plan, resume.planned_steps} - {None}) > 1:
+        return False
+    if earlier.log_keys and not job.log_keys:
+        # The earlier run's log would have shown a relaunch.
+        return attempt.number > 1 and resume.step <= (attempt.step or 0)
+    is_newest = is_newest_launch(earlier, state, job)
+    if not (is_newest or _stopped_near(earlier, state, job)):
+        return False
+    succession = _succession(earlier, job)
+    if succession is Succession.UNRELATED:
+        # With nothing in the names, the losses must agree and the earlier run be surely over.
+        lines_missed = 2 * (state.seconds_per_step or 0) * _stride(job)
+        is_over = runs.has_stopped(earlier) or _is_quiet(earlier, job, lines_missed)
+        return is_over and _began_before(earlier, job) and _is_level_with(earlier, job, runs)
+    if succession is Succession.EXCLUDED:
+        return False
+    if is_newest or runs.has_stopped(earlier) or _is_quiet(earlier, job, 0):
+        return True
+    if succession is Succession.SEQUEL:
+        return earlier.is_written_with(job)
+    # Copied logs all have one time, but a job that still ran would not stand at the checkpoint.
+    stands_there = abs((attempt.step or 0) - resume.step) < _stride(job)
+    is_overtaken = resume.is_stated and job.last_counter > (attempt.step or 0)
+    is_silent = earlier.written <= job.first_written + FLUSH_SECONDS
+    return (stands_there or is_overtaken) and is_silent and _began_before(earlier, job)
 
 
 def is_newest_launch(earlier: Job, state: RunState, job: Job) -> bool:
     """The job keeps two logs, and the other one has shown this resume already."""
-    attempt, step = state.attempt, job.origin.step
+    attempt, step = state.attempt, job.resume.step
     is_same = attempt.number > 1 and (attempt.resumed_from or step) == step
     is_under_way = attempt.failure is None and earlier.is_written_with(job)
-    return earlier.has_both_sorts_of_log and is_same and is_under_way
+    return is_same and is_under_way and earlier.has_capture_and_own_log
 
 
-def _is_beside(job: Job, other: Job) -> bool:
-    theirs = other.folders if job.keys else [folder for folder, _ in other.shelves]
-    return any(starmap(file_names.are_of_successive_launches, product(job.folders, theirs)))
+def _earlier(others: Iterable[Job], job: Job) -> list[Job]:
+    return [
+        other
+        for other in dict.fromkeys(others)
+        if other is not job
+        and (other.log_keys or not job.log_keys)
+        and other.resume.position <= job.resume.position
+    ]
 
 
-def _leads_up_to(earlier: Job, state: RunState, job: Job) -> bool:
-    """With no output folder to go by: it stopped where this one begins, and is named alike."""
-    attempt, origin = state.attempt, job.origin
-    plans = {state.planned_steps(attempt), origin.planned_steps} - {None}
-    if len(plans) > 1 or not _is_beside(job, earlier):
+def _began_before(earlier: Job, job: Job) -> bool:
+    """Two jobs that begin at one checkpoint may be branches that run side by side."""
+    return earlier.resume.position < job.resume.position
+
+
+def _shares_output(earlier: Job, job: Job, outputs: set[str]) -> bool:
+    """A relative `out` is the same folder only for two jobs that were launched in one place."""
+    shared = outputs.intersection(earlier.outputs)
+    is_near = any(
+        file_names.undated(one) == file_names.undated(other)
+        for one in earlier.folders
+        for other in job.folders
+    )
+    is_telling = any(isabs(output) or "/" in output for output in shared)
+    return bool(shared) and (is_near or (is_telling and job.is_nested_with(earlier)))
+
+
+def _is_beside(earlier: Job, job: Job) -> bool:
+    own = earlier.folders if job.log_keys else [folder for folder, _ in earlier.artifact_sets]
+    is_near = not set(map(file_names.undated, own)).isdisjoint(map(file_names.undated, job.folders))
+    return is_near and not (job.outputs and earlier.outputs)
+
+
+def _stopped_near(earlier: Job, state: RunState, job: Job) -> bool:
+    """A run's last line may come a little before its last save, which is past half of its way."""
+    attempt, resume = state.attempt, job.resume
+    reached = attempt.step or attempt.resumed_from or max(each.step or 0 for each in state.attempts)
+    if attempt.finished and reached >= (state.planned_steps(attempt) or 0):
         return False
-    if earlier.keys and not job.keys:  # its log has shown the relaunch, if there was one
-        return attempt.number > 1 and origin.step <= (attempt.step or 0)
-    keys = earlier.keys or [earlier.first_key]
-    if not any(file_names.may_follow(key, job.first_key) for key in keys):
-        return False
-    if is_newest_launch(earlier, state, job):
+    if resume.epoch and resume.epoch - 1 <= earlier.last_epoch <= 2 * resume.epoch + 1:
+        return earlier.last_epoch > 0
+    has_saved_there = any(saved.step == resume.step for saved in state.checkpoints.values())
+    is_too_far = reached > 2 * resume.step and not has_saved_there
+    return 0 < reached >= min(0.9 * resume.step, resume.step - _stride(job)) and not is_too_far
+
+
+def _succession(earlier: Job, job: Job) -> Succession:
+    keys = earlier.log_keys or [earlier.first_key]
+    return max(file_names.succession(key, job.first_key) for key in keys)
+
+
+def _is_quiet(earlier: Job, job: Job, seconds: float) -> bool:
+    is_silent = earlier.written <= job.first_written + FLUSH_SECONDS
+    return is_silent and earlier.written + max(seconds, FLUSH_SECONDS) < job.written
+
+
+def _stride(job: Job) -> int:
+    return max(1, (job.resume.first_loss_step or 0) - job.resume.step)
+
+
+def _is_repeated(earlier: Job, job: Job, runs: Runs) -> bool:
+    """The steps after the checkpoint are taken again, and often give the very same losses."""
+    step, opening = job.resume.step, job.losses.opening[:1]
+    again = runs.losses(earlier, step + 1, step + max(_stride(job), step // 10))
+    return any(are_same(loss, first) for loss in again for first in opening)
+
+
+def _is_level_with(earlier: Job, job: Job, runs: Runs) -> bool:
+    """Whether the loss goes on at about its earlier level, as far as that is known."""
+    step, opening = job.resume.step, job.losses.opening
+    before = runs.losses(earlier, step - max(step // 5, 3 * _stride(job)), step) if step else []
+    if not (before and opening):
         return True
-    # Its last line may come a little before its last save, which is surely past half the way.
-    if attempt.finished or not 0.9 * origin.step <= (attempt.step or 0) <= 2 * origin.step:
-        return False
-    is_sequel = any(file_names.is_named_as_sequel(key, job.first_key) for key in keys)
-    is_quiet = earlier.written + FLUSH_SECONDS < job.written
-    return is_quiet or attempt.failure is not None or (is_sequel and earlier.is_written_with(job))
+    margin = max(max(before) - min(before), 0.2 * abs(before[-1]))
+    return any(min(before) - margin <= loss <= max(before) + margin for loss in opening)

@@ -14,8 +14,10 @@ HEAVY_BYTES = 8 * 2**20
 """A log with this much unread waits for all the lighter jobs."""
 
 Item = FollowedFile | CheckpointSeen
-_Entry = tuple[bool, int, int, list[str], int, int, Item]
-"""Heavy, turn, step resumed from, name, weight and serial number."""
+_Position = tuple[int, int]
+_Entry = tuple[bool, int, _Position, list[str], int, int, Item]
+"""Sorts by: is it heavy, its kind's turn, where it resumes, its name, its weight and a serial."""
+_START = (0, 0)
 _TURNS = {FileKind.METRICS: 3, FileKind.EVENTS: 4, FileKind.TABLE: 5}
 _STATE_FILES, _CONFIGS, _CHECKPOINTS = 2, 6, 7
 
@@ -32,7 +34,7 @@ class Backlog:
         self._serial = count()
         self._queued: set[FollowedFile] = set()
         self._heavy: dict[str, set[FollowedFile]] = {}
-        self._resumed_from: dict[str, int] = {}
+        self._resumed_from: dict[str, _Position] = {}
 
     def __bool__(self) -> bool:
         return bool(self._heap)
@@ -63,8 +65,8 @@ class Backlog:
             return
         heapq.heappush(self._heap, self._taken)
         file = self._taken[-1]
-        if isinstance(file, FollowedFile) and file.origin and file.origin.step:
-            self._postpone(_launch(file), file.origin.step)
+        if isinstance(file, FollowedFile) and file.resume and file.resume.is_midway:
+            self._postpone(_launch(file), file.resume.position)
 
     def done(self, item: Item) -> None:
         if isinstance(item, FollowedFile):
@@ -85,12 +87,12 @@ class Backlog:
         if file.kind is not FileKind.LOG or file.key in keys:
             return True
         resumes = _launch(file) in self._resumed_from
-        return resumes and any(file_names.may_follow(key, file.key) for key in keys)
+        return resumes and any(_may_follow(key, file.key) for key in keys)
 
-    def _postpone(self, launch: str, step: int) -> None:
+    def _postpone(self, launch: str, start: _Position) -> None:
         if launch in self._resumed_from:
             return
-        self._resumed_from[launch] = step
+        self._resumed_from[launch] = start
         name = _natural(launch)
         files = [entry[-1] for entry in self._heap if entry[3] == name]
         self._heap = [entry for entry in self._heap if entry[3] != name]
@@ -105,25 +107,35 @@ class Backlog:
             self._push(self.is_heavy(file.folder), turn, file.path, file)
             return
         launch = _launch(file)
-        step = self._resumed_from.get(launch, 0)
+        start = self._resumed_from.get(launch, _START)
         big = self._heavy.get(file.folder, set())
-        if step and any(file_names.may_follow(other.key, file.key) for other in big):
+        if start != _START and any(_may_follow(other.key, file.key) for other in big):
             big.add(file)
         heavy = self.is_heavy(file.folder, [file.key])
-        turn = 1 if layout.is_copy(file.key) or layout.is_a_chore(file.key) else 0
+        turn = 1 if layout.is_copy(file.key) or file_names.is_a_chore(file.key) else 0
         # Of `.out` and `.err`, the one with the bar, or else the bigger, tells the attempts.
         weight = sys.maxsize if file.has_bar else file.seen.size
-        self._push(heavy, turn, launch, file, step, weight)
+        self._push(heavy, turn, launch, file, start, weight)
 
     def _push(
-        self, heavy: bool, turn: int, name: str, item: Item, step: int = 0, weight: int = 0
+        self,
+        heavy: bool,
+        turn: int,
+        name: str,
+        item: Item,
+        start: _Position = _START,
+        weight: int = 0,
     ) -> None:
-        entry = (heavy, turn, step, _natural(name), -weight, next(self._serial), item)
+        entry = (heavy, turn, start, _natural(name), -weight, next(self._serial), item)
         heapq.heappush(self._heap, entry)
 
 
 def _launch(file: FollowedFile) -> str:
-    return f"{file.folder}/{layout.launch_of(file.path, file.key)}"
+    return f"{file.folder}/{layout.launch_of(file.key, file.path)}"
+
+
+def _may_follow(earlier_key: str, key: str) -> bool:
+    return file_names.succession(earlier_key, key) > file_names.Succession.UNRELATED
 
 
 def _natural(name: str) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from monitor.grouping import owners
-from monitor.grouping.job import Artifact, Sort
+from monitor.grouping.job import Artifact, ArtifactKind
 from monitor.model.files import CheckpointSeen, FileKind, FileSeen
 from monitor.model.stored import Place, Source
 from monitor.pipeline.backlog import Item
@@ -127,7 +127,7 @@ class Claims:
         return found
 
     def _is_output(self, place: Place) -> bool:
-        checkpoint = Artifact(place.folder, Sort.STATE)
+        checkpoint = Artifact(place.folder, ArtifactKind.STATE)
         return owners.owner_of_artifact(self._registry.jobs, checkpoint) is not None
 
     def _load(self, places: set[Place]) -> None:

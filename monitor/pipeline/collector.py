@@ -8,7 +8,7 @@ from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped,
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.admission import Admission
-from monitor.pipeline.backlog import Backlog, Item
+from monitor.pipeline.backlog import HEAVY_BYTES, Backlog, Item
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.moves import Moves
@@ -227,8 +227,18 @@ class Collector:
         elif self._read(item):
             self._backlog.put_back()
             return
+        elif item.seen.size > HEAVY_BYTES:
+            self._find_successors(item)
         self._backlog.done(item)
         self._unsettled = True
+
+    def _find_successors(self, file: FollowedFile) -> None:
+        """A big log is read last, so the launch that resumes it may be a run already."""
+        resumed = self.registry.jobs.resumed()
+        for job in [job for job in self.registry.jobs.beside(file.folder) if job in resumed]:
+            if run := self.registry.runs.get(job.run_id):
+                with self.transaction(run.place) as ingest:
+                    ingest.merge_with_earlier_launch(job)
 
     def _read(self, file: FollowedFile) -> bool:
         """Whether more is waiting."""
@@ -265,7 +275,7 @@ class Collector:
         self.registry.changed = self._unsettled = False
         for run_id in sorted(self.registry.runs.keys() - self._settled):
             run, files = self.registry.runs[run_id], self.files_of(run_id)
-            waits = self._backlog.is_heavy(run.job.folder, run.job.keys)
+            waits = self._backlog.is_heavy(run.job.folder, run.job.log_keys)
             if not waits and not any(file in self._backlog for file in files):
                 self._settled.add(run_id)
                 with self.transaction(run.place) as ingest:

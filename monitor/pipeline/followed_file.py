@@ -39,7 +39,7 @@ class FollowedFile:
     """What a config says, until some run turns out to be the one that it describes."""
     bytes_a_reading: int = 0
     """In the last chunk."""
-    origin: ResumePoint | None = field(default_factory=ResumePoint)
+    resume: ResumePoint | None = field(default_factory=ResumePoint)
     """Unknown if the file's start was read before a restart."""
     folder: str = field(init=False)
     key: str = field(init=False)
@@ -85,7 +85,7 @@ class FollowedFile:
         """From what was stored, as the kind of file that it was then taken for."""
         if source is not None:
             self.source, self.kind = source, source.kind
-            self.origin = None if source.cursor.offset else self.origin
+            self.resume = None if source.cursor.offset else self.resume
             self.__post_init__()
 
     def turn_into(self, kind: FileKind) -> None:
@@ -115,13 +115,13 @@ class FollowedFile:
 
     def proves_to_resume(self, events: Sequence[Event]) -> bool:
         """True once, of a log that was already there. The events are then to be parsed again."""
-        origin = self.origin
-        if origin is None or origin.step or self.kind is not FileKind.LOG or not self.is_backlog:
+        resume, is_old_log = self.resume, self.kind is FileKind.LOG and self.is_backlog
+        if resume is None or resume.is_midway or not is_old_log:
             return False
-        origin.absorb(events)
-        if origin.step:
+        resume.absorb(events)
+        if resume.is_midway:
             self._parser = None
-        return origin.step > 0
+        return resume.is_midway
 
     def forget(self) -> None:
         """It will be read again from its start."""

@@ -6,16 +6,18 @@ loses and doubles nothing.
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from monitor.grouping import layout, leftovers, resumes
-from monitor.grouping.mergers import mergers
+from monitor.grouping import layout, leftovers, merges
+from monitor.grouping.job import Job
+from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
+from monitor.grouping.merges import Merge, Reason
 from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
 from monitor.model.readings import batched
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.merging import KnownRuns, launch_name, merge_runs
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
@@ -58,10 +60,7 @@ class Ingest:
         events = list(batched(events))
         run = self._run_of(file, events)
         if run is not None:
-            self._learn(run, file, events)
-        if file in self.read_again:
-            return
-        if run is not None:
+            run = self._learn(run, file, events)
             self._feed(run, file, events, written, overwritten)
         if run is not None and events:
             self.writer.mark_moved(run.id, written)
@@ -126,7 +125,8 @@ class Ingest:
         source = self._source(file)
         source.run_id = self.touch(run).id
         self.attached.append(file)
-        run.tracker.join(source.id, file.kind, _launch(run, file), relaunch=relaunch)
+        launch = launch_name(run.job, file.folder, layout.launch_of(file.key, file.path))
+        run.tracker.join(source.id, file.kind, launch, relaunch=relaunch)
         self.writer.save_source(source)
 
     def _feed(
@@ -152,75 +152,52 @@ class Ingest:
         updates = tracker.feed(source_id, events, written, live=live)
         run.apply(updates, self.connection, self.writer)
 
-    def _learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> None:
-        """Notes what the events show of which job this is, and merges runs that prove to be one."""
-        job, jobs, runs = run.job, self._registry.jobs, self._registry.runs
-        news = file in self.attached or (bool(events) and not job.spoke)
-        job.spoke |= bool(events)
-        news |= job.likeness.absorb(self._source(file).id, events)
-        if file.kind is FileKind.LOG:
-            news |= job.learn_from_log(file.key, events)
-        has_resumed = False
-        if file.kind is FileKind.LOG or not job.keys:
-            job.written = max(job.written, file.seen.modified)
-            before = replace(job.origin)
-            job.origin.absorb(events)
-            has_resumed = job.origin.step > 0 and job.origin != before and not job.pinned
-        if news:
+    def _learn(self, run: WatchedRun, file: FollowedFile, events: Sequence[Event]) -> WatchedRun:
+        """Merges the runs that these events prove to be one, and returns the file's run."""
+        job, source = run.job, self._source(file)
+        log_key = file.key if file.kind is FileKind.LOG else None
+        has_news = job.learn(source.id, log_key, events, file.seen.modified)
+        if has_news or file in self.attached:
             self._registry.update(job)
-            for absorbed, survivor in list(mergers(jobs, job)):
-                if absorbed.run_id in runs and survivor.run_id in runs:
-                    self._merge(runs[absorbed.run_id], runs[survivor.run_id], relaunch=False)
-        if has_resumed and run.id in runs:
-            self._merge_into_earlier(run)
+            for merge in list(merges.of_one_launch(self._registry.jobs, job)):
+                # A new log does not continue what its artifacts showed of an earlier launch.
+                file.is_backlog &= not (file.is_new and merge.absorbed in self._caught_up)
+                self._merge(merge)
+        is_starting = job.written - job.first_written < SAME_LAUNCH_SECONDS
+        if is_starting and source.run_id == run.id and (log_key is not None or not job.log_keys):
+            self.merge_with_earlier_launch(job)
+        return self._registry.runs[source.run_id or run.id]
 
-    def _merge_into_earlier(self, run: WatchedRun) -> None:
+    def merge_with_earlier_launch(self, job: Job) -> None:
+        runs = KnownRuns(self.connection, self._registry)
+        if merge := merges.with_earlier_launch(self._registry.jobs, job, runs):
+            self._merge(merge)
+
+    def _merge(self, merge: Merge) -> None:
         runs = self._registry.runs
-        job = resumes.resumed_job(
-            self._registry.jobs, run.job, lambda each: runs[each.run_id].state
-        )
-        if job is None:
+        if merge.absorbed not in runs or merge.survivor not in runs:
             return
-        earlier, files = runs[job.run_id], self._all_files(run)
-        is_known = resumes.is_newest_launch(job, earlier.state, run.job)
-        self._merge(run, earlier, relaunch=not is_known)
-        for file in files if is_known else ():
-            file.is_backlog = False  # so that it joins the newest attempt
-
-    def _merge(self, absorbed: WatchedRun, survivor: WatchedRun, *, relaunch: bool) -> None:
-        """The absorbed run's files are read again as the survivor's; proof comes early."""
-        files, kept = self._all_files(absorbed), self._all_files(survivor)
+        absorbed, survivor = runs[merge.absorbed], self.touch(runs[merge.survivor])
+        moved, kept = self._all_files(absorbed), self._all_files(survivor)
+        sources = [
+            s for s in self._registry.sources.values() if s.run_id in (absorbed.id, survivor.id)
+        ]
         self._registry.drop(absorbed)
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
-        self.touch(survivor).store_findings(self.connection, self.writer)
-        self.writer.save_alerts(survivor.id, survivor.detectors.take_changes(), history=True)
-        self.writer.merge_runs(absorbed.id, survivor.id)
-        if not (absorbed.job.origin.step and survivor.id in self._caught_up):
-            self._placement.rename_merged(survivor, [*kept, *files], absorbed)
-        survivor.reload_alerts(self.connection)
-        survivor.job.take_over(absorbed.job)
+        merge_runs(self.connection, self.writer, absorbed, survivor, sources, merge.reason)
         self._registry.update(survivor.job)
-        launches = {file.path: _launch(survivor, file) for file in files}
-        for source in self._registry.sources.values():
-            if source.run_id == absorbed.id:
-                source.run_id = survivor.id
-                is_launch = relaunch and (source.kind is FileKind.LOG or not survivor.job.keys)
-                launch = launches.get(source.path, source.path)
-                survivor.tracker.join(source.id, source.kind, launch, relaunch=is_launch)
-        for file in files:
-            if absorbed.job.stands_in_for:
-                file.disown()
-            else:
-                file.forget()
+        if merge.reason is not Reason.PLACEHOLDER:
+            self._placement.rename_merged(self.writer, survivor, [*kept, *moved], absorbed)
+            self.attached += moved
+            return
+        for file in moved:
+            file.disown()
             self.writer.save_source(self._source(file))
             self.read_again.append(file)
-        for checkpoint in absorbed.state.checkpoints.values():
-            if checkpoint.path is not None:
-                survivor.tracker.see_checkpoint(checkpoint)
 
     def _all_files(self, run: WatchedRun) -> list[FollowedFile]:
-        joined = (file for file in (*self.attached, *self.read_again) if file.run_id == run.id)
+        joined = (file for file in self.attached if file.run_id == run.id)
         return list(dict.fromkeys([*self._files_of(run.id), *joined]))
 
 
@@ -230,9 +207,4 @@ def _is_left_over(run: WatchedRun, events: Sequence[Event], written: float) -> b
     if progress is None or not state.has_console():
         return False
     age, ran_for = progress - written, state.pace.seconds
-    return leftovers.is_left_over(run.state, run.job.likeness, events, age, ran_for)
-
-
-def _launch(run: WatchedRun, file: FollowedFile) -> str:
-    launch = layout.launch_of(file.path, file.key)
-    return f"{file.folder}/{launch}" if file.folder in run.job.annexes else launch
+    return leftovers.is_left_over(run.state, run.job.losses, events, age, ran_for)

@@ -21,7 +21,7 @@ from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import Settings
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.store import moves, recall, silences
+from monitor.store import moves, recall
 from monitor.store.database import Database
 from monitor.store.moves import KnownFile
 from monitor.store.text import plain
@@ -122,7 +122,7 @@ class Moves:
             moves.move_run(connection, run.id, place)
             if place != known.place:
                 run.state.name = move.of_name(name)
-                silences.follow_rename(connection, name, run.state.name, time.time())
+                writer.follow_rename(name, run.state.name)
             run.save(writer, is_history=True)
         log.info("%s: %s has moved to %s", name, dirname(known.path), dirname(file.path))
         return {known.place, place}

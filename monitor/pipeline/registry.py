@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from monitor.grouping.job import Job
 from monitor.grouping.job_index import JobIndex
 from monitor.model.stored import Place, Source
-from monitor.pipeline.watched_run import WatchedRun
+from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
 from monitor.store import recall
 from monitor.store.writer import Writer
@@ -48,7 +48,7 @@ class RunRegistry:
         return ids
 
     def home(self, path: str, folder: str) -> Place:
-        """Where a run founded by this path would live."""
+        """Where a run that began with this file would live."""
         named = self._settings.named_run(path)
         return self._place_of(named.folder if named else folder)
 
@@ -56,22 +56,30 @@ class RunRegistry:
         if not job.pinned:
             name = self._unused(name, job.folder)
         place = self._place_of(job.folder)
-        job.run_id = writer.add_run(place, job.key(name), name, self._settings.host_name)
+        job.run_id = writer.add_run(place, job.stored_key(name), name, self._settings.host_name)
         run = WatchedRun.new(place, job, name, self._settings.tuning_for(name))
         self._add(run)
         return run
 
     def update(self, job: Job) -> None:
-        """More is known of it."""
+        """Call it when more is known of the job."""
         self.jobs.add(job)
         self.changed = True
 
-    def rename(self, run: WatchedRun, name: str) -> None:
-        """Unless the name is taken."""
-        if name not in self._names:
+    def has_stopped(self, job: Job) -> bool:
+        run = self.runs[job.run_id]
+        attempt, files = run.state.attempt, run.memory.tracker.files.values()
+        # The errors in a `.err` are placed only once all that was there has been read.
+        has_error = any(f.undated_errors and f.current.number == attempt.number for f in files)
+        is_gone = run.memory.end is End.JOB_GONE
+        return bool(attempt.failure or attempt.stopped_early or has_error or is_gone)
+
+    def rename(self, run: WatchedRun, name: str, *, even_if_taken: bool = False) -> None:
+        if name != run.state.name and (even_if_taken or name not in self._names):
             self._names.discard(run.state.name)
+            run.state.name = name = self._unused(name, run.job.folder)
             self._names.add(name)
-            run.state.name, run.tuning = name, self._settings.tuning_for(name)
+            run.tuning = self._settings.tuning_for(name)
 
     def drop(self, run: WatchedRun) -> None:
         del self.runs[run.id]

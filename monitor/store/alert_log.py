@@ -92,11 +92,12 @@ class AlertLog:
             self._update(alert_id, acked_at=self._now)
             self._append(ChangeType.REVISED, found.run_id, alert_id, send=False)
 
-    def move(self, absorbed: int, into: int) -> None:
+    def move(self, absorbed: int, into: int, earlier_attempts: int) -> None:
         """Renumbers one run's alerts to follow another's."""
         last = select(func.max(alerts.c.number)).where(alerts.c.run_id == into)
         number = alerts.c.number + (self._connection.scalar(last) or 0)
-        for table, values in ((alerts, {"number": number}), (alert_changes, {})):
+        renumbered = {"number": number, "attempt": alerts.c.attempt + earlier_attempts}
+        for table, values in ((alerts, renumbered), (alert_changes, {})):
             moved = table.update().where(table.c.run_id == absorbed)
             self._connection.execute(moved.values(run_id=into, **values))
 

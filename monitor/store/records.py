@@ -72,6 +72,15 @@ def rewrite(
         _derive_again(connection, run_id)
 
 
+def move(connection: Connection, run_id: int, into: int, earlier_attempts: int) -> None:
+    for rows in _as_stored(connection, run_id):
+        moved = [from_row(row) for row in rows]
+        for record in moved:
+            record.attempt += earlier_attempts
+        add(connection, into, list(as_rows(moved)))
+    drop(connection, run_id)
+
+
 def drop(connection: Connection, run_id: int) -> None:
     metrics.drop(connection, run_id)
     connection.execute(records.delete().where(records.c.run_id == run_id))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam
+from sqlalchemy import Connection, bindparam, exists
 
 from monitor.model.alerts import AlertChange, ChangeType
 from monitor.model.columns import as_rows
@@ -15,7 +15,7 @@ from monitor.model.signals import Record, Rows
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, Source
 from monitor.model.values import MAX_STEP, dump_state, json_number, utc_text
 from monitor.model.views import JobView
-from monitor.store import job_settings, tables
+from monitor.store import job_settings, silences, tables
 from monitor.store import records as record_store
 from monitor.store.alert_log import AlertLog
 from monitor.store.bounds import finite, fit_integer
@@ -214,19 +214,31 @@ class Writer:
     ) -> None:
         record_store.rewrite(self._connection, run_id, edit, source_id)
 
-    def merge_runs(self, absorbed: int, into: int) -> None:
-        """Sources and alerts move, and the old id answers as the survivor from now on.
+    def merge_runs(self, absorbed: int, into: int, earlier_attempts: int = 0) -> None:
+        """Moves all that the run has but its checkpoints. Its id then answers as the survivor.
 
-        Its records, events and checkpoints are dropped: add them to the survivor first.
+        Its attempts are numbered on from the survivor's `earlier_attempts`.
         """
-        execute = self._connection.execute
-        self._alert_log().move(absorbed, into)
+        execute, events = self._connection.execute, tables.events
+        self._alert_log().move(absorbed, into, earlier_attempts)
         execute(sources.update().where(sources.c.run_id == absorbed).values(run_id=into))
-        record_store.drop(self._connection, absorbed)
-        for table in (tables.events, tables.checkpoints):
-            execute(table.delete().where(table.c.run_id == absorbed))
+        record_store.move(self._connection, absorbed, into, earlier_attempts)
+        # Two logs of one launch tell of the same events, and checkpoints are told anew.
+        kept, attempt = events.alias("kept"), events.c.attempt + earlier_attempts
+        is_told = exists().where(
+            kept.c.run_id == into, kept.c.attempt == attempt, kept.c.kind == events.c.kind
+        )
+        is_copy = is_told | (events.c.kind == EventKind.CHECKPOINT.value)
+        execute(events.delete().where(events.c.run_id == absorbed, is_copy))
+        execute(
+            events.update().where(events.c.run_id == absorbed).values(run_id=into, attempt=attempt)
+        )
+        execute(tables.checkpoints.delete().where(tables.checkpoints.c.run_id == absorbed))
         aliases = (runs.c.id == absorbed) | (runs.c.merged_into == absorbed)
         execute(runs.update().where(aliases).values(merged_into=into, collector_state=None))
+
+    def follow_rename(self, old: str, new: str) -> None:
+        silences.follow_rename(self._connection, old, new, self._now)
 
     def _alert_log(self) -> AlertLog:
         return AlertLog(self._connection, self._now)

@@ -192,3 +192,32 @@ def test_branches_from_one_checkpoint_are_jobs_of_their_own(tmp_path):
         for seed in (1, 2)
     }
     assert len(runs_of(tmp_path, files)) == 2
+
+
+def test_jobs_in_one_folder_give_what_each_gives_alone(tmp_path):
+    saving = "\nSaving model checkpoint to outputs/checkpoint-50\n"
+    jobs = {
+        "names-outputs": {"train.log": log() + saving},
+        "another-log": {"train.log": log(1)},
+        "same-losses": {"trainer_state.json": trainer_state(60, 200, seed=1)},
+        "events": {"events.out.tfevents.1.n1": events(2)},
+        "checkpoints": outputs("out", 3),
+        "not-started": {"args.json": CONFIG},
+    }
+    for name, files in jobs.items():
+        write_tree(tmp_path / "outputs" / name, files)
+
+    def facts(runs):
+        kept = ("name", "step", "loss", "config", "checkpoints")
+        return sorted(([run[field] for field in kept] for run in runs), key=lambda run: run[0])
+
+    alone = [run for name in jobs for run in scanned(tmp_path / "outputs" / name)]
+    assert facts(scanned(tmp_path / "outputs")) == facts(alone)
+
+
+def test_the_subfolders_of_one_summary_writer_are_one_run(tmp_path):
+    files = {
+        f"{folder}/events.out.tfevents.170000000{number}.n1.4242.{number}": events(number)
+        for number, folder in enumerate(("exp", "exp/Loss_generator", "exp/Loss_critic"))
+    }
+    assert [(run["name"], len(run["files"])) for run in runs_of(tmp_path, files)] == [("exp", 3)]

@@ -35,7 +35,9 @@ def fed(*chunks, live=False):
     """The run after these lists of events. It is saved and restored between two of them."""
     with closing(Database.open(":memory:")) as database, database.write() as connection:
         writer = Writer(connection, time.time())
-        job = Job.from_key(writer.add_run(PLACE, "log:train", "job", "host"), "/job", "log:train")
+        job = Job.from_stored_key(
+            writer.add_run(PLACE, "log:train", "job", "host"), "/job", "log:train"
+        )
         run = WatchedRun.new(PLACE, job, "job", Tuning())
         run.tracker.join(1, FileKind.LOG, "train")
         for events in chunks:
