@@ -22,7 +22,7 @@ def convert(old: dict[str, Any]) -> dict[str, Any]:
     # A launch that has yet to show where it begins is still looked for among the earlier ones.
     is_settled = job.get("resume", {}).get("is_settled")
     job["first_written"] = 1.0 if is_settled else job.get("written", 0.0)
-    return {"version": 1, "state": job}
+    return {"version": 2, "state": job}
 
 
 def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:

@@ -98,7 +98,8 @@ class LiveSupervisor(Supervisor):
         if moved:
             run.detectors.moved(now - watch.moved, run.state)
             watch.moved, watch.has_moved = now, True
-        if attempt.failure is None or watch.failed is None:
+        is_relaunched = watch.tracked is not None and watch.tracked[0] != attempt.number
+        if attempt.failure is None or watch.failed is None or is_relaunched:
             watch.failed = now if attempt.failure else None
         watch.due = math.inf
         self._keeping.review(run)
@@ -135,7 +136,7 @@ class LiveSupervisor(Supervisor):
             return
         job, silence = run.state.job, now - watch.moved
         # The queue also holds jobs that train nothing, which may be quiet for hours.
-        may_be_a_chore = self._jobs.follows_queue and not run.job.spoke
+        may_be_a_chore = self._jobs.follows_queue and not run.job.has_events
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
         paths = {file.path for file in files}
         live = Live(
@@ -160,7 +161,7 @@ class LiveSupervisor(Supervisor):
         if run.is_firing(Kind.CRASH) and watch.failed is not None:
             if now < (settled := watch.failed + LAST_SAVE_SECONDS):
                 self._look_again(watch, settled)
-            else:
+            elif not _is_saved_to_by_another(run):
                 run.tracker.abandon_saves()
         elif run.is_firing(Kind.STALL):
             run.tracker.abandon_saves()
@@ -277,6 +278,13 @@ class LiveSupervisor(Supervisor):
 
 def _logs(files: list[FollowedFile]) -> list[str]:
     return [file.path for file in files if file.kind is FileKind.LOG]
+
+
+def _is_saved_to_by_another(run: WatchedRun) -> bool:
+    """A dead job writes nothing, so a save that goes on is that of a job which we cannot see."""
+    saves = (c for c in run.state.checkpoints.values() if c.status is CheckpointStatus.WRITING)
+    died = max(run.job.written, run.memory.tracker.attempts[-1].ending.failure_written)
+    return any((save.modified or 0) > died + LAST_SAVE_SECONDS for save in saves)
 
 
 def _last_written(files: list[FollowedFile]) -> float:

@@ -155,18 +155,6 @@ class Job(Struct, eq=False):
             job.artifact_sets = [(folder, NO_KEY)]
         return job
 
-    @classmethod
-    def from_key(cls, run_id: int, folder: str, key: str) -> "Job":
-        return cls.from_stored_key(run_id, folder, key)
-
-    @property
-    def spoke(self) -> bool:
-        return self.has_events
-
-    @property
-    def likeness(self) -> LossFingerprint:
-        return self.losses
-
     def _note_progress(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event, Progress) and event.sure:

@@ -30,7 +30,7 @@ from monitor.tracking.tracker import Tracker
 from monitor.tracking.update import Update
 
 # Raise a version when that state changes its meaning, and convert the old state in a migration.
-GROUPING_VERSION = 1
+GROUPING_VERSION = 2
 TRACKER_VERSION = 2
 RUN_VERSION = 1
 
@@ -93,7 +93,7 @@ class WatchedRun:
         if saved.state and (job is None or tracker is None):
             log.warning("run %d: its saved state is damaged; rebuilding it", saved.id)
             own.file_notes[""] = [REBUILT]
-        job = job or Job.from_key(saved.id, saved.place.folder, saved.key)
+        job = job or Job.from_stored_key(saved.id, saved.place.folder, saved.key)
         job.run_id = saved.id
         memory = Memory(job, tracker or history.rebuild(connection, saved), own.end, own.file_notes)
         detectors = DetectorSet(
@@ -275,7 +275,7 @@ def renumber_sources(state: str, ids: Mapping[int, int]) -> str:
     """Gives a run's saved state the ids that its files have in another database."""
     parts = dict(_parts(state))
     if job := unpack(parts, "grouping", GROUPING_VERSION, Job):
-        job.likeness.source_id = ids.get(job.likeness.source_id or 0)
+        job.losses.source_id = ids.get(job.losses.source_id or 0)
         parts["grouping"] = pack(GROUPING_VERSION, job)
     if tracker := unpack(parts, "tracker", TRACKER_VERSION, TrackerState):
         merging.renumber_sources(tracker, ids)
