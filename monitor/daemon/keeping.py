@@ -1,23 +1,29 @@
 """Tells the keeper which checkpoints matter, and the runs what it has kept."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import structs
 
-from monitor.pipeline.watched_run import WatchedRun
-from monitor.sources.keeper import Keeper, Kept
+from monitor.model.run import Checkpoint
+from monitor.pipeline.watched_run import End, WatchedRun
+from monitor.sources.keeper import Keeper, Kept, keep, rescue
 from monitor.sources.keeper.settings import KeeperSettings
+
+RESCUE_SECONDS = 1.0
+"""An alert waits this long for the links, so that its message can tell of them."""
 
 
 class Keeping:
     def __init__(self, settings: KeeperSettings, wake: Callable[[], None]) -> None:
-        self._enabled = settings.enabled
-        self._keeper = Keeper(settings, wake=wake)
+        self._settings = settings
+        self._keeper = Keeper(wake)
         self._told: dict[int, object] = {}
+        self._rescued: dict[int, str | None] = {}
         self._kept: dict[int, Kept] = {}
 
     def start(self) -> None:
-        if self._enabled:
+        if self._settings.enabled is not False:
             self._keeper.start()
 
     def stop(self) -> None:
@@ -30,21 +36,47 @@ class Keeping:
         return list(news)
 
     def review(self, run: WatchedRun) -> None:
-        if not self._enabled:
+        if self._settings.enabled is False:
             return
-        if (kept := self._kept.get(run.id)) is not None:
-            run.memory.file_notes["keeper"] = [kept.note] if kept.note else []
-            run.tracker.update_checkpoints(
-                [
-                    structs.replace(checkpoint, kept_at=kept.paths.get(name))
-                    for name, checkpoint in run.state.checkpoints.items()
-                    if checkpoint.kept_at != kept.paths.get(name)
-                ]
-            )
+        self._note_copies(run)
         checkpoints, attempt = list(run.state.checkpoints.values()), run.state.attempt
-        last_good = run.detectors.last_good_checkpoint(run.state)
-        name = last_good.name if last_good else None
-        finished = attempt.finished and not attempt.failure
-        if checkpoints and self._told.get(run.id) != (checkpoints, name, finished):
-            self._told[run.id] = (checkpoints, name, finished)
-            self._keeper.update(run.id, checkpoints, name, finished=finished)
+        is_endangered = bool(run.detectors.grave_harms()) and run.memory.end is not End.AT_REST
+        has_copies = any(each.kept_at for each in checkpoints)
+        if not checkpoints or not (self._settings.enabled or is_endangered or has_copies):
+            run.memory.file_notes.pop("keeper", None)
+            return
+        good = run.detectors.last_good_checkpoint(run.state)
+        is_finished = attempt.finished and not attempt.failure
+        if self._settings.enabled:
+            name, recent = good and good.name, 0 if is_finished else self._settings.recent
+            task = partial(keep, checkpoints, name, recent)
+        else:
+            is_wanted = good and (good.kept_at or (is_endangered and not is_finished))
+            name = good.name if good and is_wanted and _can_be_linked(good) else None
+            task = partial(rescue, checkpoints, name)
+        if self._told.get(run.id) == task.args:
+            return
+        self._told[run.id] = task.args
+        wait = 0.0
+        if is_endangered and self._rescued.get(run.id) != name:
+            self._rescued[run.id], wait = name, RESCUE_SECONDS
+        if kept := self._keeper.ask(run.id, task, wait):
+            self._kept[run.id] = kept
+            self._note_copies(run)
+
+    def _note_copies(self, run: WatchedRun) -> None:
+        if (kept := self._kept.get(run.id)) is None:
+            return
+        run.memory.file_notes["keeper"] = [kept.note] if kept.note else []
+        run.tracker.update_checkpoints(
+            [
+                structs.replace(checkpoint, kept_at=kept.paths.get(name))
+                for name, checkpoint in run.state.checkpoints.items()
+                if checkpoint.kept_at != kept.paths.get(name)
+            ]
+        )
+
+
+def _can_be_linked(checkpoint: Checkpoint) -> bool:
+    """A name with no number, such as `ckpt.pt`, is written again, and its links change with it."""
+    return any(map(str.isdigit, checkpoint.name))

@@ -36,12 +36,33 @@ def spell_out(
     return " ".join(filter(None, sentences))
 
 
+def deletion_warning(good: Checkpoint, run: RunState) -> str:
+    """Says when a job that goes on saving will delete this checkpoint, unless it is kept."""
+    if good.kept_at:
+        return ""
+    if not any(map(str.isdigit, good.name)):
+        return "Copy it now: the trainer's next save may overwrite it."
+    saves = [each for each in run.checkpoints.values() if each.step is not None]
+    steps = sorted({0, *(each.step or 0 for each in saves)})
+    if good.step is None or len(steps) < 2:
+        return ""
+    every, limit = run.config.save_steps or steps[-1] - steps[-2], run.config.save_total_limit
+    if limit is None and any(each.status is CheckpointStatus.DELETED for each in saves):
+        limit = sum(each.status is CheckpointStatus.WHOLE for each in saves)
+    next_save = ((run.attempt.step or 0) // every + 1) * every
+    if not limit:
+        return f"Copy it now: a trainer that limits its saves may delete it from step {next_save}."
+    step = max(good.step + limit * every, min(next_save, steps[-1] + every))
+    is_safe = step > (run.planned_steps(run.attempt) or step)
+    return "" if is_safe else f"Copy it now: the trainer will delete it at step {step}."
+
+
 def _checkpoint(checkpoint: Checkpoint | None, run: RunState) -> str:
     if checkpoint is None:
         if run.checkpoints:
             return "No good checkpoint from before the trouble is left."
         return "No checkpoint of this run has been seen."
-    if checkpoint.status is CheckpointStatus.DELETED:
+    if checkpoint.kept_at:
         return f"The last good checkpoint is {checkpoint.name}, kept at {checkpoint.kept_at}."
     if checkpoint.status is CheckpointStatus.UNSEEN:
         return f"The last good checkpoint is {checkpoint.name}, if it is still there."

@@ -9,6 +9,7 @@ from monitor.detectors.columns import Gap, Readings
 from monitor.detectors.damping import Damper
 from monitor.detectors.frozen_rate import FrozenRate
 from monitor.detectors.incidents import Incidents, IncidentState
+from monitor.detectors.last_good import Harm
 from monitor.detectors.objective import Objective
 from monitor.detectors.reconcile import reconcile
 from monitor.detectors.registry import DETECTORS
@@ -154,6 +155,10 @@ class DetectorSet:
     def spoiled_checkpoints(self, run: RunState) -> set[str]:
         """The names of those that are complete, but that training should not resume from."""
         return self._incidents.state.lineage.spoiled(run, self._incidents.harms())
+
+    def grave_harms(self) -> list[Harm]:
+        """What the critical alerts that are firing have done to the weights."""
+        return self._incidents.grave_harms()
 
     def silent_skips(self) -> int | None:
         """Skipped steps that no line reported; None unless the schedule shows them."""

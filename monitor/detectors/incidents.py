@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field, structs
 
-from monitor.detectors.advice import Remedy, spell_out
+from monitor.detectors.advice import Remedy, deletion_warning, spell_out
 from monitor.detectors.base import LOSS_TROUBLE, Finding, Passed
 from monitor.detectors.last_good import Harm, Lineage
 from monitor.detectors.wording import at_step
@@ -50,8 +50,14 @@ class Incidents:
         return list(self._alerts.values())
 
     def take_changes(self) -> list[AlertChange]:
+        """Their advice is as it stands now, since trainmon may have acted on them meanwhile."""
         changes, self._changes = self._changes, []
-        return changes
+        return [
+            AlertChange(change.type, structs.replace(change.alert, advice=alert.advice))
+            if (alert := self.firing.get(change.alert.number))
+            else change
+            for change in changes
+        ]
 
     def enter(self, news: Finding | Passed, run: RunState) -> None:
         alike = [
@@ -96,10 +102,12 @@ class Incidents:
 
     def harms(self) -> list[Harm]:
         """What the firing alerts have done to the weights."""
-        harmful = [(a, harm) for a in self.firing.values() if (harm := self._harm(a))]
         # A mild warning from long before must not hide the checkpoints that a failure has spared.
-        grave = [harm for alert, harm in harmful if alert.severity is Severity.CRITICAL]
-        return grave or [harm for _, harm in harmful]
+        return self.grave_harms() or list(filter(None, map(self._harm, self.firing.values())))
+
+    def grave_harms(self, but: Kind | None = None) -> list[Harm]:
+        grave = (a for a in self.firing.values() if a.severity is Severity.CRITICAL)
+        return [harm for alert in grave if alert.kind is not but and (harm := self._harm(alert))]
 
     def refresh_advice(self, run: RunState) -> None:
         for alert in list(self.firing.values()):
@@ -113,13 +121,6 @@ class Incidents:
             return
         remedy.action, remedy.is_handled = sentence, alone
         self.refresh_advice(run)
-        advice = self._alerts[alert.number].advice
-        self._changes = [
-            AlertChange(change.type, structs.replace(change.alert, advice=advice))
-            if change.alert.number == alert.number
-            else change
-            for change in self._changes
-        ]
 
     def close(self, alert: Alert, reason: str) -> None:
         self.state.entries.pop(alert.number, None)
@@ -253,4 +254,8 @@ class Incidents:
         is_newest = alert.attempt == attempt.number
         has_ended = self.state.concluded or attempt.finished or attempt.failure is not None
         remedy = self.state.entries[alert.number]
-        return spell_out(remedy, last_good, run, is_newest=is_newest, has_ended=has_ended)
+        advice = spell_out(remedy, last_good, run, is_newest=is_newest, has_ended=has_ended)
+        is_spoiling = alert.severity is Severity.CRITICAL and remedy.sound_until is not None
+        if last_good and is_spoiling and is_newest and not (has_ended or remedy.is_handled):
+            return f"{advice} {deletion_warning(last_good, run)}".strip()
+        return advice

@@ -7,10 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from monitor.model.run import Checkpoint, CheckpointStatus
-from monitor.sources.keeper import Keeper, keep
+from monitor.sources.keeper import Keeper, keep, rescue
 from monitor.sources.keeper.links import FOLDER
-from monitor.sources.keeper.settings import KeeperSettings
-from tests.support.daemon import eventually
 from tests.support.following import Reader
 
 
@@ -154,12 +152,28 @@ def test_a_file_system_without_hard_links_gets_a_note_and_no_litter(trainer, mon
 def test_a_new_keeper_takes_over_the_copies_of_the_last(trainer):
     for step in (10, 20, 30):
         trainer.save(step)
-        keeper = Keeper(KeeperSettings(enabled=True, recent=1), wake=lambda: None)
+        keeper = Keeper(wake=lambda: None)
         keeper.start()
-        keeper.update(7, trainer.checkpoints, "checkpoint-10")
-        kept = eventually(keeper.take)[7]
+        kept = keeper.ask(7, lambda: trainer.keep(10, recent=1), wait=30)
         keeper.stop()
     assert sorted(kept.paths) == trainer.copies() == ["checkpoint-10", "checkpoint-30"]
+
+
+def test_a_rescue_holds_one_checkpoint_until_another_is_the_last_good_one(trainer):
+    trainer.save(10)
+    rescue(trainer.checkpoints, "checkpoint-10")
+    trainer.save(20)
+    assert list(rescue(trainer.checkpoints, "checkpoint-10").paths) == ["checkpoint-10"]
+    assert trainer.copies() == ["checkpoint-10"]
+    assert rescue(trainer.checkpoints, None).paths == {}
+    assert not trainer.home.exists()
+
+
+def test_a_rescue_leaves_a_nearly_full_disk_alone(trainer):
+    trainer.save(10)
+    huge = replace(trainer.checkpoints[0], size_bytes=shutil.disk_usage(trainer.folder).free // 2)
+    assert "no room to spare" in rescue([huge], "checkpoint-10").note.text
+    assert not trainer.home.exists()
 
 
 def uploaded(folder):

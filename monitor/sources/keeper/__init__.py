@@ -1,20 +1,22 @@
 """Keeps the last good checkpoint from the trainer's rotation, by hard links.
 
-Which one is the last good one may be known only after it is deleted. So each whole checkpoint is
-linked as it appears, and let go once newer ones have come and it is not the last good one.
+`rescue` links it once the trouble shows. That may be only after its deletion, so `keep` links each
+whole checkpoint as it appears, and lets it go once newer ones have come.
 """
 
+import shutil
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from monitor.model.files import Note
 from monitor.model.run import Checkpoint, CheckpointStatus
-from monitor.sources.keeper.links import Copy, kept_names
-from monitor.sources.keeper.settings import KeeperSettings
+from monitor.sources.keeper.links import Copy, kept_names, locked
 
+SPARE_CHECKPOINTS = 3
+"""A rescue needs free space for this many: the one it holds, the trainer's next, and one more."""
 _STOP_SECONDS = 5.0
 
 
@@ -27,11 +29,11 @@ class Kept(Struct, frozen=True):
 class Keeper:
     """Works in the background, so that a hung mount holds nobody up; calls `wake` on news."""
 
-    def __init__(self, settings: KeeperSettings, *, wake: Callable[[], None]) -> None:
-        self._recent = settings.recent
+    def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._changed = threading.Condition()
-        self._wanted: dict[int, tuple[list[Checkpoint], str | None, int]] = {}
+        self._tasks: dict[int, Callable[[], Kept]] = {}
+        self._at_work_on: int | None = None
         self._untaken: dict[int, Kept] = {}
         self._stopping = False
         self._thread = threading.Thread(target=self._work, name="keeper", daemon=True)
@@ -43,22 +45,20 @@ class Keeper:
         """Finishes what was asked for first, within a few seconds."""
         with self._changed:
             self._stopping = True
-            self._changed.notify()
+            self._changed.notify_all()
         if self._thread.is_alive():
             self._thread.join(_STOP_SECONDS)
 
-    def update(
-        self,
-        run_id: int,
-        checkpoints: Iterable[Checkpoint],
-        last_good: str | None,
-        *,
-        finished: bool = False,
-    ) -> None:
-        """Call it when any of these changes, once the run's logs have been read to their end."""
+    def ask(self, run_id: int, task: Callable[[], Kept], wait: float = 0) -> Kept | None:
+        """Replaces the run's waiting task. Returns the outcome if it comes within `wait` seconds."""
+
+        def is_done() -> bool:
+            return run_id not in self._tasks and self._at_work_on != run_id
+
         with self._changed:
-            self._wanted[run_id] = (list(checkpoints), last_good, 0 if finished else self._recent)
-            self._changed.notify()
+            self._tasks[run_id] = task
+            self._changed.notify_all()
+            return self._untaken.pop(run_id) if self._changed.wait_for(is_done, wait) else None
 
     def take(self) -> dict[int, Kept]:
         with self._changed:
@@ -68,14 +68,15 @@ class Keeper:
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._wanted or self._stopping)
-                if not self._wanted:
+                self._changed.wait_for(lambda: self._tasks or self._stopping)
+                if not self._tasks:
                     return
-                run_id = next(iter(self._wanted))
-                wanted = self._wanted.pop(run_id)
-            kept = keep(*wanted)
+                run_id = self._at_work_on = next(iter(self._tasks))
+                task = self._tasks.pop(run_id)
+            kept = task()
             with self._changed:
-                self._untaken[run_id] = kept
+                self._untaken[run_id], self._at_work_on = kept, None
+                self._changed.notify_all()
             self._wake()
 
 
@@ -84,33 +85,58 @@ def keep(checkpoints: Sequence[Checkpoint], last_good: str | None, recent: int) 
 
     With no `recent` the run is over, so only a last good one that was deleted is held.
     """
+    copied = _copied(checkpoints)
+    available = [each for each in checkpoints if each.name in copied or _is_on_disk(each)]
+    held = {each.name for each in sorted(available, key=_age, reverse=True)[:recent]}
+    held |= {c.name for c in available if c.name == last_good and (recent or not _is_on_disk(c))}
+    return _hold(checkpoints, held, copied)
+
+
+def rescue(checkpoints: Sequence[Checkpoint], last_good: str | None) -> Kept:
+    """Holds that one alone, if the disk has room to spare."""
+    held = [last_good] if last_good else []
+    return _hold(checkpoints, held, _copied(checkpoints), spare=SPARE_CHECKPOINTS)
+
+
+def _hold(
+    checkpoints: Sequence[Checkpoint], held: Collection[str], copied: set[str], spare: int = 0
+) -> Kept:
+    paths, note = {}, None
+    for checkpoint in checkpoints:
+        name, size = checkpoint.name, checkpoint.size_bytes or 0
+        is_linkable = name in held and _is_on_disk(checkpoint)
+        if checkpoint.path is None or not (is_linkable or name in copied):
+            continue
+        copy, folder = Copy(Path(checkpoint.path)), Path(checkpoint.path).parent
+        try:
+            if name not in copied and spare and shutil.disk_usage(folder).free < spare * size:
+                note = _not_kept(name, "the disk has no room to spare", "Copy it to another disk.")
+                continue
+            with locked(folder):
+                if is_linkable:
+                    copy.make(size)
+                if name in held and copy.is_sound():
+                    paths[name] = str(copy.path)
+                else:
+                    copy.remove()
+        except OSError as error:
+            fix = "Run trainmon as the job's user, on a file system that has hard links."
+            note = _not_kept(name, error.strerror or str(error), fix)
+    return Kept(paths, note)
+
+
+def _not_kept(name: str, reason: str, fix: str) -> Note:
+    return Note("checkpoint_not_kept", f"Could not keep {name}: {reason}.", fix)
+
+
+def _copied(checkpoints: Sequence[Checkpoint]) -> set[str]:
     places = {each.name: Path(each.path) for each in checkpoints if each.path}
     linked = {parent: kept_names(parent) for parent in {path.parent for path in places.values()}}
-    copied = {name for name, path in places.items() if path.name in linked[path.parent]}
-    candidates = [
-        each
-        for each in sorted(checkpoints, key=_age, reverse=True)
-        if each.name in copied or (each.path and each.status is CheckpointStatus.WHOLE)
-    ]
-    paths, note = {}, None
-    for rank, checkpoint in enumerate(candidates):
-        is_whole = checkpoint.status is CheckpointStatus.WHOLE
-        is_held = rank < recent or (checkpoint.name == last_good and bool(recent or not is_whole))
-        copy = Copy(places[checkpoint.name])
-        try:
-            if is_held and is_whole:
-                copy.make(checkpoint.size_bytes or 0)
-            if is_held and copy.is_sound():
-                paths[checkpoint.name] = str(copy.path)
-            elif checkpoint.name in copied:
-                copy.remove()
-        except OSError as error:
-            note = Note(
-                "checkpoint_not_kept",
-                f"Could not keep {checkpoint.name}: {error.strerror or error}.",
-                "Run trainmon as the job's user, on a file system that has hard links.",
-            )
-    return Kept(paths, note)
+    return {name for name, path in places.items() if path.name in linked[path.parent]}
+
+
+def _is_on_disk(checkpoint: Checkpoint) -> bool:
+    return checkpoint.path is not None and checkpoint.status is CheckpointStatus.WHOLE
 
 
 def _age(checkpoint: Checkpoint) -> tuple[int, float, int]:

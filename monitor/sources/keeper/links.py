@@ -1,7 +1,9 @@
 """One checkpoint's copy by hard links, with a list of what we made so that only that is removed."""
 
 import contextlib
+import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -30,6 +32,18 @@ def kept_names(parent: Path) -> set[str]:
         (parent / ".trainmon-kept").rename(parent / FOLDER)
     lists = (parent / FOLDER).glob(f"*{_LIST_SUFFIX}")
     return {path.name.removesuffix(_LIST_SUFFIX) for path in lists}
+
+
+@contextlib.contextmanager
+def locked(parent: Path) -> Iterator[None]:
+    """Two daemons may watch one job, and each would take the other's half-made copy for a wreck."""
+    folder = os.open(parent, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some shared file systems cannot lock a folder.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 class Copy:
