@@ -47,12 +47,12 @@ class Keeping:
             return
         good = run.detectors.last_good_checkpoint(run.state)
         is_finished = attempt.finished and not attempt.failure
+        name = good.name if good else None
         if self._settings.enabled:
-            name, recent = good and good.name, 0 if is_finished else self._settings.recent
-            task = partial(keep, checkpoints, name, recent)
+            task = partial(keep, checkpoints, name, 0 if is_finished else self._settings.recent)
         else:
             is_wanted = good and (good.kept_at or (is_endangered and not is_finished))
-            name = good.name if good and is_wanted and _can_be_linked(good) else None
+            name = name if good and is_wanted and _can_be_linked(good) else None
             task = partial(rescue, checkpoints, name)
         if self._told.get(run.id) == task.args:
             return

@@ -97,7 +97,8 @@ def test_advice_follows_the_checkpoints_as_they_come_and_go():
     run.losses([nan] * 10)
     run.save()
     assert run.last_good == "checkpoint-200"
-    assert run.alert.advice.endswith("The last good checkpoint is checkpoint-200.")
+    assert "The last good checkpoint is checkpoint-200. Copy it now" in run.alert.advice
+    assert run.alert.advice.endswith("may delete it from step 400.")
     run.change("checkpoint-100", status=Status.DELETED)
     run.change("checkpoint-200", status=Status.DELETED, kept_at="kept/checkpoint-200")
     assert run.alert.advice.endswith("checkpoint-200, kept at kept/checkpoint-200.")

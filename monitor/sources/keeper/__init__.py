@@ -50,7 +50,7 @@ class Keeper:
             self._thread.join(_STOP_SECONDS)
 
     def ask(self, run_id: int, task: Callable[[], Kept], wait: float = 0) -> Kept | None:
-        """Replaces the run's waiting task. Returns the outcome if it comes within `wait` seconds."""
+        """Replaces the run's waiting task. Returns its outcome if that takes under `wait` s."""
 
         def is_done() -> bool:
             return run_id not in self._tasks and self._at_work_on != run_id
