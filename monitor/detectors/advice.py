@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from monitor.detectors.base import Move
+from monitor.model.hosts import is_address
 from monitor.model.run import Checkpoint, CheckpointStatus, RunState
 
 
@@ -17,6 +18,8 @@ class Remedy(Struct, omit_defaults=True):
     """What trainmon itself is doing about it. This sentence leads the advice."""
     is_handled: bool = False
     """Trainmon's own action leaves nothing to advise."""
+    exclusion: str = ""
+    """It says so if the culprit's host has been to blame before."""
 
 
 def spell_out(
@@ -24,7 +27,7 @@ def spell_out(
 ) -> str:
     """`is_newest` says that the alert is of the newest attempt, which `has_ended` is about."""
     if remedy.is_handled:
-        return remedy.action
+        return f"{remedy.action} {remedy.exclusion}".strip()
     move, successor = "", run.attempt.successor
     if has_ended and successor:
         move = f"Job {successor} is queued to go on, so launch no other unless you cancel it."
@@ -32,8 +35,16 @@ def spell_out(
         move = "Stop the job."
     elif is_newest and remedy.move == "resume":
         move = "Resume it."
-    sentences = (remedy.action, move, remedy.advice, _checkpoint(last_good, run))
+    sentences = (remedy.action, remedy.exclusion, move, remedy.advice, _checkpoint(last_good, run))
     return " ".join(filter(None, sentences))
+
+
+def exclusion(host: str, failures: int) -> str:
+    if failures < 2:
+        return ""
+    again = "a second failure" if failures == 2 else f"{failures} failures"
+    how = "" if is_address(host) else f": sbatch --exclude={host}"
+    return f"Host {host} is now to blame for {again}. Unless the job is at fault, avoid it{how}."
 
 
 def deletion_warning(good: Checkpoint, run: RunState) -> str:

@@ -1,6 +1,6 @@
 """Runs every detector over one run, and turns what they find into alerts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, TypeVar
 
@@ -145,6 +145,10 @@ class DetectorSet:
     def annotate(self, alert: Alert, sentence: str, run: RunState, *, alone: bool = False) -> None:
         """Puts the sentence ahead of a firing alert's advice, or with `alone` in its place."""
         self._incidents.annotate(alert, sentence, run, alone=alone)
+
+    def recall_hosts(self, count: Callable[[str], int], run: RunState) -> None:
+        """`count` says how many failures of other runs a host was to blame for."""
+        self._incidents.recall_hosts(count, run)
 
     def take_changes(self) -> list[AlertChange]:
         return self._incidents.take_changes()

@@ -1,10 +1,10 @@
 """Turns findings into alerts, ties them into incidents, and keeps their advice true."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct, field, structs
 
-from monitor.detectors.advice import Remedy, deletion_warning, spell_out
+from monitor.detectors.advice import Remedy, deletion_warning, exclusion, spell_out
 from monitor.detectors.base import LOSS_TROUBLE, Finding, Passed
 from monitor.detectors.last_good import Harm, Lineage
 from monitor.detectors.wording import at_step
@@ -50,14 +50,15 @@ class Incidents:
         return list(self._alerts.values())
 
     def take_changes(self) -> list[AlertChange]:
-        """Their advice is as it stands now, since trainmon may have acted on them meanwhile."""
         changes, self._changes = self._changes, []
-        return [
-            AlertChange(change.type, structs.replace(change.alert, advice=alert.advice))
-            if (alert := self.firing.get(change.alert.number))
-            else change
-            for change in changes
-        ]
+        return [AlertChange(change.type, self._up_to_date(change.alert)) for change in changes]
+
+    def _up_to_date(self, told: Alert) -> Alert:
+        """Trainmon may have acted on it meanwhile, or have read on and found another culprit."""
+        alert = self.firing.get(told.number, told)
+        if alert.culprit != told.culprit:
+            return alert
+        return structs.replace(told, advice=alert.advice)
 
     def enter(self, news: Finding | Passed, run: RunState) -> None:
         alike = [
@@ -122,6 +123,15 @@ class Incidents:
         remedy.action, remedy.is_handled = sentence, alone
         self.refresh_advice(run)
 
+    def recall_hosts(self, count: Callable[[str], int], run: RunState) -> None:
+        for number in {change.alert.number for change in self._changes} & self.state.entries.keys():
+            alert, remedy = self._alerts[number], self.state.entries[number]
+            host = alert.culprit and alert.culprit.host
+            ours = {a.attempt for a in self.alerts if a.culprit and a.culprit.host == host}
+            remedy.exclusion = exclusion(host, len(ours) + count(host)) if host else ""
+            if (advice := self._advice(alert, run)) != alert.advice:
+                self.record(ChangeType.REVISED, structs.replace(alert, advice=advice))
+
     def close(self, alert: Alert, reason: str) -> None:
         self.state.entries.pop(alert.number, None)
         self.record(ChangeType.RESOLVED, structs.replace(alert, firing=False, resolution=reason))
@@ -181,6 +191,7 @@ class Incidents:
             alert,
             summary=finding.summary + self._story(alert),
             evidence=finding.evidence,
+            culprit=finding.culprit,
             step=finding.step,
             at=finding.at if alert.at is None else alert.at,
         )

@@ -8,7 +8,7 @@ it waits longer where one is likely (see `timetable.py`), and while the job read
 
 from collections.abc import Collection
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from monitor.detectors.base import Detector, Finding, Shown
 from monitor.detectors.columns import Gap, Readings
@@ -142,7 +142,10 @@ class Stall(Detector[StallSettings, StallState]):
             summary += ", and the job has yet to log a training step"
         else:
             summary += f", while {run.phase}" if run.phase else self._norm()
-        self.report(self._finding(f"{summary}.", step, state.line, None))
+        if live.culprit:
+            summary += f", because of {live.culprit.name}"
+        finding = self._finding(f"{summary}.", step, state.line, None)
+        self.report(structs.replace(finding, culprit=live.culprit))
 
     def patience(self, live: Live, run: RunState) -> float | None:
         attempt, told = run.attempt, self.state.told

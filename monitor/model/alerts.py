@@ -47,6 +47,12 @@ class Culprit(Struct, frozen=True):
     reason: str
     """A sentence that says what singles it out."""
 
+    @property
+    def name(self) -> str:
+        if self.rank is None:
+            return f"host {self.host}"
+        return f"rank {self.rank} ({self.host})" if self.host else f"rank {self.rank}"
+
 
 class Alert(Struct, frozen=True):
     """An alert as the detectors know it; the store adds its id and the daemon's times."""

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
 from monitor.model.events import Failure, Phase
 from monitor.model.jobs import JobFacts
@@ -80,7 +81,9 @@ class Attempt(Struct):
     checkpoint: str | None = None
     """The one that it tried to resume from, as its log writes the path."""
     failures: list[Failure] = []
-    """The headline and origin of each error of its death, kept for the last few attempts."""
+    """The headline and origin of each error of its death, to tell the next launch's from them."""
+    clues: dict[str, Clue] = {}
+    """What its logs show of each process. These two are kept only for the last few attempts."""
     stopped_early: bool = False
     """It said that it would stop on a signal or a timer, so its clean exit is no finish."""
     times: AttemptTimes = field(default_factory=AttemptTimes)

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from msgspec import Struct, structs
 
+from monitor.model.alerts import Culprit
 from monitor.model.events import Failure, Phase
 from monitor.model.run import Checkpoint
 
@@ -109,6 +110,10 @@ class Failed(Struct):
     step: int | None
 
 
+class CluesChanged(Struct):
+    """More is known of the processes of the newest attempt, which has a failure."""
+
+
 class Survived(Struct):
     """Training went on after the failure, so it was none."""
 
@@ -121,7 +126,18 @@ class CheckpointChanged(Struct):
     checkpoint: Checkpoint
 
 
-Signal = Rows | Ticks | Skip | Began | Miscounted | Failed | Survived | Finished | CheckpointChanged
+Signal = (
+    Rows
+    | Ticks
+    | Skip
+    | Began
+    | Miscounted
+    | Failed
+    | CluesChanged
+    | Survived
+    | Finished
+    | CheckpointChanged
+)
 
 
 class Live(Struct, frozen=True):
@@ -141,3 +157,5 @@ class Live(Struct, frozen=True):
     """Seconds since a file in the job's folder, other than its logs, last grew or appeared."""
     time_left: float | None = None
     """Seconds until the scheduler's time limit; None if there is none, or it is unknown."""
+    culprit: Culprit | None = None
+    """A rank on this machine whose process cannot run. It is sought only when an alert is due."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from monitor.model.alerts import ChangeType, Kind
+from monitor.model.alerts import ChangeType, Culprit, Kind
 from monitor.model.values import GRAD_NORM, LOSS, JsonNumber, number_text
 from monitor.model.views import AlertView, RunView
 from monitor.notify.notice import REMINDER, TEST, Envelope, Notice
@@ -110,7 +110,7 @@ def _compose_one(notice: Notice, link: str | None) -> Message:
     message = Message(
         tone=Tone.CRITICAL if alert["severity"] == "critical" else Tone.WARNING,
         title=title,
-        summary=one_line(alert["summary"]),
+        summary=one_line(f"{alert['summary']} {_blame(alert)}".strip()),
         link=link,
         facts=_facts(run, alert),
         evidence=[one_line(part) for line in alert["evidence"] for part in line.splitlines()],
@@ -142,6 +142,11 @@ def _what(alert: AlertView) -> str:
             if alert["summary"].startswith(opening):
                 return words
     return _KIND_WORDS.get(alert["kind"], alert["kind"].replace("_", " "))
+
+
+def _blame(alert: AlertView) -> str:
+    culprit = alert.get("culprit")  # A message that was queued before an upgrade has no such key.
+    return f"To blame: {Culprit(**culprit).name}. {culprit['reason']}" if culprit else ""
 
 
 def _earlier_kinds(run: RunView, alert: AlertView) -> list[str]:

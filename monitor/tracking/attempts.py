@@ -34,13 +34,15 @@ class Attempts:
         if attempts[-1].successor is None:
             self.record_restart(at, line)
         attempts.append(Attempt(len(attempts) + 1, times=AttemptTimes(began=at)))
+        attempts[-1].clues, state.next_clues = state.next_clues, {}
         state.attempts.append(AttemptState())
         state.earlier_pace = state.pace.seconds_per_step() or state.earlier_pace
         state.pace, state.judged, self._run.phase = Pace(began_at=at), Judged(), None
         self._context.update.stepped = True
         self._context.update.signals.append(Began(len(attempts), at))
         if len(attempts) > ATTEMPTS_WITH_ALL_ERRORS:
-            attempts[-ATTEMPTS_WITH_ALL_ERRORS - 1].failures = []
+            old = attempts[-ATTEMPTS_WITH_ALL_ERRORS - 1]
+            old.failures, old.clues = [], {}
         if len(attempts) > REMEMBERED_ATTEMPTS:
             old = attempts[-REMEMBERED_ATTEMPTS - 1]
             old.failure = old.failure and structs.replace(old.failure, line="", lines=())

@@ -6,6 +6,7 @@ job's files get their last bytes in any order, so it takes more to show that the
 
 from msgspec import structs
 
+from monitor.model.clues import Sign
 from monitor.model.events import Cause, Chatter, Failure, Finish, Stopping
 from monitor.model.run import Attempt
 from monitor.model.signals import Failed, Finished, Survived
@@ -37,7 +38,7 @@ class Endings:
 
     def fail(self, source_id: int, attempt: Attempt, failure: Failure, written: float) -> None:
         ending, known = self._of(attempt), attempt.failure
-        _keep_for_blame(attempt, failure)
+        _keep_headline(attempt, failure)
         if known is None:
             attempt.failure_step = attempt.step if attempt.trained else None
             ending.failure_source, ending.failure_written = source_id, written
@@ -138,6 +139,7 @@ class Endings:
     def survive(self, attempt: Attempt) -> None:
         if attempt.failure is not None and not attempt.failure.final:
             attempt.failure, attempt.failure_step, attempt.failures = None, None, []
+            attempt.clues = {k: c for k, c in attempt.clues.items() if c.sign is Sign.STARTED}
             self._context.signal(attempt, Survived())
 
     def may_be_buffered(self, source_id: int, attempt: Attempt) -> bool:
@@ -201,14 +203,7 @@ def outlives(output: Chatter, failure: Failure, *, is_long: bool = False) -> boo
     return is_long or output.lines >= TEARDOWN_LINES
 
 
-def _keep_for_blame(attempt: Attempt, failure: Failure) -> None:
+def _keep_headline(attempt: Attempt, failure: Failure) -> None:
     brief = structs.replace(failure, lines=(), line=failure.line[:300])
-    if brief in attempt.failures:
-        return
-    if len(attempt.failures) < MAX_FAILURES:
+    if len(attempt.failures) < MAX_FAILURES and brief not in attempt.failures:
         attempt.failures.append(brief)
-    elif is_own_error(failure):
-        # One rank's own error may come after hundreds of its victims' time-outs.
-        victims = (i for i, kept in enumerate(attempt.failures) if not is_own_error(kept))
-        if (victim := max(victims, default=None)) is not None:
-            attempt.failures[victim] = brief

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from msgspec import Struct, field
 
+from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
 from monitor.model.events import Batch, Failure
 from monitor.model.files import FileKind
@@ -73,6 +74,8 @@ class FileState(Struct, omit_defaults=True):
     """A name that the files of one launch share, such as a job's `.out` and `.err`."""
     first_attempt: int = 1
     current: FileAttempt = field(default_factory=FileAttempt)
+    rank: int | None = None
+    """The number in a name such as `rank3.log`."""
     has_steps: bool = False
     counts_other_units: bool = False
     """Its counter is not the run's, so its readings have no step."""
@@ -85,6 +88,8 @@ class FileState(Struct, omit_defaults=True):
     first_loss: tuple[int, float] | None = None
     undated_errors: list[Failure] = []
     """Errors in a file with no steps, which wait until the other files have been read."""
+    undated_clues: dict[str, Clue] = {}
+    """Those of the last death among these errors."""
     errors_written: float = 0.0
     output_after_errors: bool = False
     """More has been printed below them than a dying job prints."""
@@ -174,6 +179,8 @@ class TrackerState(Struct):
     earlier_pace: float | None = None
     """The seconds a step of the attempt before, at which repeated steps are reckoned as lost."""
     judged: Judged = field(default_factory=Judged)
+    next_clues: dict[str, Clue] = {}
+    """Where the processes of a launch run that has yet to show itself as an attempt."""
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
     has_duplicates: bool = False

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
+from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
 from monitor.model.events import (
     Activity,
@@ -32,6 +33,7 @@ from monitor.tracking import checkpoints, state_files
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.bars import Bars
 from monitor.tracking.causes import is_own_error
+from monitor.tracking.clues import Clues
 from monitor.tracking.context import Context
 from monitor.tracking.corrections import Corrections
 from monitor.tracking.counters import CountedRows
@@ -54,7 +56,8 @@ class Tracker:
         context = self._context = Context(state)
         endings = self._endings = Endings(context)
         attempts = self._attempts = Attempts(context, endings)
-        self._undated = UndatedErrors(context, endings)
+        self._clues = Clues(context)
+        self._undated = UndatedErrors(context, endings, self._clues)
         self._duplicates = Duplicates(context, attempts)
         recorder = Recorder(context, attempts, self._duplicates)
         self._corrections = Corrections(context, attempts)
@@ -67,7 +70,15 @@ class Tracker:
         update, self._context.update = self._context.update, Update()
         return update
 
-    def join(self, source_id: int, kind: FileKind, launch: str, *, relaunch: bool = False) -> None:
+    def join(
+        self,
+        source_id: int,
+        kind: FileKind,
+        launch: str,
+        *,
+        relaunch: bool = False,
+        rank: int | None = None,
+    ) -> None:
         """With `relaunch`, a file that is no partner of a known one is a later launch's log."""
         files = self.state.files
         if source_id in files or kind is FileKind.DOCUMENT:
@@ -81,7 +92,7 @@ class Tracker:
                 self._attempts.begin(None)
             first = self.run.attempt.number
             current = next((file.current for file in reversed(alike) if file.has_steps), current)
-        files[source_id] = FileState(source_id, kind, launch, first, current)
+        files[source_id] = FileState(source_id, kind, launch, first, current, rank)
         files[source_id].enter(first)
 
     def rewind(self, source_id: int, written: float) -> None:
@@ -134,6 +145,7 @@ class Tracker:
         for file in state.files.values():
             if file.undated_errors:
                 self._undated.place(file, last_lines.get(file.source_id, ()))
+        self._clues.tell()
         if self._duplicates.review():
             update.corrections.append(Correction(self._duplicates.without_duplicates))
             update.replay = True
@@ -165,7 +177,7 @@ class Tracker:
         """The job is about to be launched again, so what any file says next is that launch's."""
         self._attempts.begin(None, line)
         for file in self.state.files.values():
-            file.undated_errors = []
+            file.undated_errors, file.undated_clues = [], {}
             file.enter(self.run.attempt.number)
 
     def see_checkpoint(self, checkpoint: Checkpoint) -> None:
@@ -201,6 +213,9 @@ class Tracker:
         self, file: FileState, events: Iterable[Event], source: ConfigSource
     ) -> Iterator[Update]:
         for event in events:
+            if isinstance(event, Clue):
+                self._clues.note(file, event)
+                continue
             if file.undated_errors and isinstance(event, Batch | Progress | Launch | Finish):
                 self._undated.release(file)
                 yield self.take()
@@ -214,6 +229,7 @@ class Tracker:
                 self._attempts.finish_if_done(file, event.at)
         self.dicts.revise(*self._context.attempt_of(file))
         self._corrections.end()
+        self._clues.tell()
         self.run.seconds_per_step = self.state.pace.seconds_per_step()
         yield self.take()
 

@@ -8,6 +8,7 @@ from monitor.model.events import Cause, Chatter, Failure
 from monitor.model.run import Attempt
 from monitor.model.signals import Failed, Survived
 from monitor.tracking.causes import ROUTINE, split_into_deaths
+from monitor.tracking.clues import Clues
 from monitor.tracking.context import Context
 from monitor.tracking.endings import (
     MAX_FAILURES,
@@ -20,14 +21,16 @@ from monitor.tracking.state import FileState
 
 
 class UndatedErrors:
-    def __init__(self, context: Context, endings: Endings) -> None:
-        self._context, self._endings = context, endings
+    def __init__(self, context: Context, endings: Endings, clues: Clues) -> None:
+        self._context, self._endings, self._clues = context, endings, clues
         self._state, self._run = context.state, context.run
 
     def hold(self, file: FileState, failure: Failure) -> None:
         if len(file.undated_errors) >= MAX_FAILURES:
             del file.undated_errors[MAX_FAILURES // 2]
         file.undated_errors.append(failure)
+        if len(deaths := split_into_deaths(file.undated_errors)) > 1 and len(deaths[-1]) == 1:
+            file.undated_clues = {}
         file.errors_written, file.output_after_errors = self._context.written, False
 
     def chatter(self, file: FileState, event: Chatter) -> None:
@@ -37,6 +40,7 @@ class UndatedErrors:
         """The file goes on to tell of training, so its own order places its errors."""
         errors, file.undated_errors = file.undated_errors, []
         attempt = self._context.attempt_of(file)[0]
+        self._clues.place_undated(file, attempt)
         self._fail(file, attempt, errors)
         if errors and file.output_after_errors and self._endings.is_idle(attempt):
             self._endings.survive(attempt)
@@ -62,6 +66,7 @@ class UndatedErrors:
             self._fail(file, attempt, death)
             if is_news:
                 self._tell_as_cured(attempt)
+        self._clues.place_undated(file, newest if last else None)
         self._fail(file, newest, last)
         for death in deaths[len(broken_off) :]:
             self._endings.record_error(newest, death[0])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from monitor.cli.display import words
 from monitor.cli.display.page import Page, Part
-from monitor.model.alerts import Kind, Severity
+from monitor.model.alerts import Culprit, Kind, Severity
 from monitor.model.views import ActionView, AlertView, DeliveryView, NoteView
 
 SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow"}
@@ -46,6 +46,9 @@ def add_headline(
 
 def add_explanation(page: Page, alert: AlertView, advice: str) -> None:
     page.quote(alert["evidence"], INDENT)
+    if view := alert["culprit"]:
+        culprit = Culprit(**view)
+        page.say((f"To blame: {culprit.name}. ", "bold"), culprit.reason, lead=_MARGIN)
     if advice:
         page.say(advice, lead=(f"{_MARGIN}→ ", "bold"))
 

@@ -53,6 +53,11 @@ function onset({ step, at }) {
     .join(" · ");
 }
 
+function blame({ rank, host, reason }) {
+  const name = rank === null ? `host ${host}` : `rank ${rank}${host ? ` (${host})` : ""}`;
+  return h("p.advice", null, h("strong", null, `To blame: ${name}. `), reason);
+}
+
 function alertEntry(alert, onChange, onShow) {
   const acknowledge = () => post(`alerts/${alert.id}/ack`);
   const logAddress = `#/runs/${alert.run_id}?step=${alert.step}&attempt=${alert.attempt}`;
@@ -66,6 +71,7 @@ function alertEntry(alert, onChange, onShow) {
     h("p.headline", null, alert.summary),
     alert.evidence.length > 0 &&
       h("pre", { tabindex: 0, "aria-label": "Evidence" }, alert.evidence.join("\n")),
+    alert.culprit && blame(alert.culprit),
     alert.advice && h("p.advice", null, h("strong", null, "What to do. "), prose(alert.advice)),
     alert.resolution && h("p.advice", null, h("strong", null, "Resolved. "), alert.resolution),
     alert.actions.map(actionOutput),
