@@ -88,8 +88,9 @@ class Collecting:
             settings.slurm, pid=target.pid, relayed=target.job, wake=self._wake.set
         )
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
-        self._supervisor = LiveSupervisor(self._follower, self._jobs, self._keeping, self._clock)
-        self._supervisor.started_the_job = target.launched is not None
+        self._supervisor = LiveSupervisor(
+            self._follower, self._jobs, self._keeping, self._clock, started_the_job=bool(target.job)
+        )
         self.restarter = None
         if target.job and target.restart:
             self.restarter = Restarter(target.job, target.restart, self._wake.set)

@@ -2,6 +2,8 @@
 
 import signal
 
+from msgspec import structs
+
 from monitor.model.alerts import Kind
 from monitor.model.events import Cause, Failure, Finish
 from monitor.model.jobs import JobReport, Liveness
@@ -23,6 +25,8 @@ def note_job(run: WatchedRun, report: JobReport) -> None:
         run.tracker.begin_attempt(f"SLURM: job {job.id} has started")
     if known is None or is_another or report.liveness is not Liveness.GONE:
         run.state.attempt.job = job
+    else:
+        attempt.job = structs.replace(known, ended_at=job.ended_at)
     failure = run.state.attempt.failure
     if report.successor and failure and (failure.final or failure.uncaught):
         run.tracker.expect_restart(report.successor, failure.line)

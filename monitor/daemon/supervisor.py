@@ -46,6 +46,7 @@ class Watch:
     tracked: tuple[int, list[str], bool] | None = None
     has_moved: bool = False
     """Since the daemon started."""
+    has_history_to_tell: bool = False
     awaits_successor: bool = False
     deference: Deference = field(default_factory=Deference)
     free_bytes: int | None = None
@@ -58,19 +59,22 @@ class LiveSupervisor(Supervisor):
     at_rest = False
 
     def __init__(
-        self, follower: Follower, jobs: JobWatcher, keeping: Keeping, clock: AwakeClock
+        self,
+        follower: Follower,
+        jobs: JobWatcher,
+        keeping: Keeping,
+        clock: AwakeClock,
+        *,
+        started_the_job: bool,
     ) -> None:
         super().__init__()
         self._follower, self._jobs, self._clock = follower, jobs, clock
         self._keeping, self._growth = keeping, FolderGrowth()
-        self.began = time.time()
+        self.began = -math.inf if started_the_job else time.time()
         self._watches: dict[int, Watch] = {}
         self.next_due = math.inf
-        self.started_the_job = False
+        self.started_the_job = started_the_job
         self.restarter: Restarter | None = None
-
-    def is_history(self, run_id: int) -> bool:
-        return not self.started_the_job and super().is_history(run_id)
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
         wall, notes = time.time(), run.memory.tracker.attempts[-1]
@@ -80,7 +84,7 @@ class LiveSupervisor(Supervisor):
         else:
             if run.memory.end is End.AT_REST:
                 run.memory.end = None
-            run.announce_history = True
+            run.is_own_job = self.started_the_job
             run.is_newborn = self.is_history(run.id) and all(file.is_new for file in files)
         now, known = self._clock(), self._watches.get(run.id)
         moved = now - max(0.0, wall - (notes.progress_written or newest))
@@ -88,6 +92,7 @@ class LiveSupervisor(Supervisor):
             moved = now - max(0.0, wall - newest)
         watch = self._watches[run.id] = known or Watch(moved)
         watch.moved = max(watch.moved, moved)
+        watch.has_history_to_tell = wall - newest <= AT_REST_SECONDS
         # The time of an error in a file with no steps is unknown, so its grace starts now.
         file = run.memory.tracker.files.get(notes.ending.failure_source or 0)
         if run.state.attempt.failure and watch.failed is None and file and file.has_steps:
@@ -107,10 +112,20 @@ class LiveSupervisor(Supervisor):
             self._judge(run, watch, files, moved=moved)
         if self.restarter:
             self.restarter.review(run)
+        if watch.has_history_to_tell:
+            self._tell_history(run, watch)
         if not self.started_the_job:
             watch.deference.review(run, _logs(files), _last_written(files), now)
             if watch.deference.is_pending:
                 self._look_again(watch, watch.deference.due)
+
+    def _tell_history(self, run: WatchedRun, watch: Watch) -> None:
+        """What is still firing waits for SLURM's first answer, so that it can name the job."""
+        is_firing = any(alert.firing for alert in run.detectors.alerts)
+        if is_firing and run.state.job is None and self._jobs.refresh(run.id, AT_REST_SECONDS):
+            self._look_again(watch, self._clock() + REPORT_SECONDS)
+        else:
+            run.announce_history, watch.has_history_to_tell = True, False
 
     def _is_under_way(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> bool:
         """Brings the attempt's job up to date, and says whether there is anything to judge."""

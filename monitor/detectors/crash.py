@@ -93,9 +93,12 @@ class Crash(Detector[CrashSettings, CrashState]):
             self.state.waiting, failure = signal, signal.failure
             if failure.cause is Cause.CANCELLED and self.state.told:
                 self.clear("The job was cancelled.")
-            if self.state.told or (failure.final and not self._awaits_the_scheduler()):
+            # Even a final error waits for `watch`, since the job may have been stopped on purpose.
+            if self.state.told:
                 self._tell()
         elif isinstance(signal, Survived):
+            if self.state.waiting and self.state.waiting.failure.final and not self._is_scheduled():
+                self._tell()
             self.state = CrashState()
             self.clear("Training went on after the error.")
 
@@ -113,6 +116,8 @@ class Crash(Detector[CrashSettings, CrashState]):
     def patience(self, live: Live, run: RunState) -> float | None:
         if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
             return None
+        if self.state.waiting.failure.final and not self._awaits_the_scheduler():
+            return 0.0
         steps = 0 if self._awaits_the_scheduler() else self.settings.grace_steps
         grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
         return grace - live.failure_age

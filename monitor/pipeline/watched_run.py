@@ -76,6 +76,8 @@ class WatchedRun:
         """The next save sends what was found at start-up and is still firing."""
         self.is_newborn = False
         """All its files appeared under our eyes, so its start is news even if it is past."""
+        self.is_own_job = False
+        """`trainmon run` started it, so what was found at start-up calls for actions too."""
         self.is_told_elsewhere = False
         """The job's own `trainmon run` sends its messages, so ours are only stored."""
         self._saved_status = Status.STARTING
@@ -202,15 +204,16 @@ class WatchedRun:
             is_history, is_news, self.announce_history = True, False, False
         if is_news and before is Status.STARTING is not summary.status:
             writer.announce_run(self.id, ChangeType.RUN_STARTED)
-        for change in () if is_history else changes:
+        shown = () if is_history else changes
+        for change in shown:
             _tell_the_terminal(summary.name, change.type, change.alert)
         if changes:
             writer.save_alerts(self.id, changes, history=is_history)
         if self.announce_history:
             self.announce_history = False
-            writer.announce_firing(self.id)
+            writer.announce_firing(self.id, history=not self.is_own_job)
             for alert in self.detectors.alerts:
-                if alert.firing and is_history:
+                if alert.firing and all(each.alert.number != alert.number for each in shown):
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
         if is_news and summary.status is Status.FINISHED is not before:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)

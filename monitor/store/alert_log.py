@@ -70,7 +70,7 @@ class AlertLog:
             alert_id = self._insert(run_id=run_id, number=alert.number, **values)
         self._append(change_type, run_id, alert_id, send=send, history=history)
 
-    def announce_firing(self, run_id: int) -> None:
+    def announce_firing(self, run_id: int, *, history: bool) -> None:
         unheard = select(alerts.c.id).where(
             alerts.c.run_id == run_id,
             alerts.c.state == "firing",
@@ -79,7 +79,7 @@ class AlertLog:
         )
         for alert_id in self._connection.scalars(unheard.order_by(alerts.c.number)).all():
             self._update(alert_id, announced=True)
-            self._append(ChangeType.FIRING, run_id, alert_id, send=True, history=True)
+            self._append(ChangeType.FIRING, run_id, alert_id, send=True, history=history)
 
     def announce_run(self, run_id: int, change_type: ChangeType) -> None:
         self._append(change_type, run_id, None, send=True)

@@ -198,9 +198,9 @@ class Writer:
             for change in changes:
                 log.save(run_id, change, history=history)
 
-    def announce_firing(self, run_id: int) -> None:
+    def announce_firing(self, run_id: int, *, history: bool = True) -> None:
         """Once history is read: sends what is still firing and was never announced."""
-        self._alert_log().announce_firing(run_id)
+        self._alert_log().announce_firing(run_id, history=history)
 
     def announce_run(self, run_id: int, type: ChangeType) -> None:
         self._alert_log().announce_run(run_id, type)

@@ -1,4 +1,7 @@
-"""A real one-node SLURM with accounting, on loopback. It needs root, but no systemd or cgroups."""
+"""A real SLURM with accounting, on loopback. It needs root, but no systemd or cgroups.
+
+The components of a heterogeneous job cannot share a node, so this machine plays two.
+"""
 
 import os
 import shutil
@@ -25,11 +28,10 @@ CONTROLLER = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/%n.pid
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool/%n
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
@@ -46,9 +48,11 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePort={ports[2]}
 AccountingStoragePass={folder}/munge
-NodeName={host} NodeAddr=127.0.0.1 CPUs=400
-PartitionName=main Nodes={host} Default=YES PriorityTier=2 PreemptMode=OFF
-PartitionName=spare Nodes={host} PriorityTier=1
+NodeName=first NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=400
+NodeName=second NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[3]} CPUs=1
+PartitionName=main Nodes=first Default=YES PriorityTier=2 PreemptMode=OFF
+PartitionName=spare Nodes=first PriorityTier=1
+PartitionName=other Nodes=second
 """
 ACCOUNTS = """
 DbdHost=localhost
@@ -102,7 +106,7 @@ class Cluster:
 
     def _configure(self):
         with ExitStack() as probes:
-            servers = [probes.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "123"]
+            servers = [probes.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "1234"]
             values = {"ports": [server.getsockname()[1] for server in servers], **vars(self)}
         (self.folder / "slurm.conf").write_text((COMMON + CONTROLLER).format(**values))
         (self.folder / "slurmdbd.conf").write_text((COMMON + ACCOUNTS).format(**values))
@@ -124,12 +128,13 @@ class Cluster:
         self._start("slurmdbd", "-D")
         self._await("sacctmgr", "list", "cluster")
         self._start("slurmctld", "-D")
-        self._start("slurmd", "-D")
-        self._await("sinfo", "--noheader", "--responding", "--states=idle", "--Node")
+        for node in ("first", "second"):
+            self._start("slurmd", "-D", "-N", node)
+        self._await("sinfo", "--noheader", "--responding", "--states=idle", "--nodes=first")
 
     def _start(self, *command):
         env = os.environ | self.variables | {"MYSQL_UNIX_PORT": f"{self.folder}/sql"}
-        with (self.folder / f"{command[0]}.log").open("w") as log:
+        with (self.folder / f"{command[0]}.log").open("a") as log:
             daemon = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=self.folder)
         self._stack.callback(daemon.wait)
         self._stack.callback(daemon.kill)
@@ -141,6 +146,6 @@ class Cluster:
         eventually(lambda: self.call(*command, check=False), logs, pause=0.25)
 
     def _cancel_jobs(self):
-        for partition in ("main", "spare"):
+        for partition in ("main", "spare", "other"):
             self.call("scancel", f"--partition={partition}")
         eventually(lambda: not self.call("squeue", "--noheader"), pause=0.25)

@@ -118,6 +118,8 @@ class Timeline:
     def fail(self, cause=Cause.EXCEPTION, line="ValueError: bad batch", **fields):
         self.run.attempt.failure = Failure(cause, line=line, **fields)
         self.send(Failed(self.run.attempt.failure, self.run.attempt.step))
+        if self.run.attempt.failure.final:
+            self.watch(0, failure_age=0)
 
     def relaunch(self, resumed_from=None, **fields):
         self.run.attempts.append(Attempt(len(self.run.attempts) + 1, resumed_from, **fields))

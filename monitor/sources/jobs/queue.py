@@ -128,6 +128,8 @@ class Queue:
         limit = job.ends if job.state in _RUNNING | _PAUSED | {"TIMEOUT"} else None
         launch = job.restarts - is_requeued
         facts = JobFacts(job.id, job.name, job.nodes, job.gpus, limit, max(launch, 0))
+        ended = job.ends if job.state in _ENDED else None
+        facts = structs.replace(facts, started_at=job.started, ended_at=ended)
         if job.state in _RUNNING | _PAUSED:
             liveness = Liveness.ALIVE if job.state in _RUNNING else Liveness.WAITING
             report = JobReport(liveness, job=facts)
