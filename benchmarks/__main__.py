@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import idle, latency, scanning, series
+from benchmarks.speed import history, idle, latency, scanning, series
 from benchmarks.speed.bench import Bench, BenchError, say
 from benchmarks.speed.table import Row, report
 
@@ -20,6 +20,8 @@ MEASURES = {
     "idle": idle.cpu,
     "latency": latency.at_ease,
     "backfill": latency.during_backfill,
+    "first-start": history.first_start,
+    "passing": history.passing_runs,
     "series": series.thinning,
 }
 KIT = Path(__file__).parents[2] / "shared" / "bench"

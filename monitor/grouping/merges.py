@@ -51,7 +51,8 @@ def of_one_launch(jobs: JobIndex, job: Job) -> Iterator[Merge]:
 
 def with_earlier_launch(jobs: JobIndex, job: Job, runs: Runs) -> Merge | None:
     earlier = resumes.predecessor(jobs, job, runs)
-    if earlier is None:
+    # A launch that lies between the two may be among the logs that still wait.
+    if earlier is None or (runs.was_read_early(job) and not runs.was_read_early(earlier)):
         return None
     is_known = resumes.is_newest_launch(earlier, runs.state(earlier), job)
     return Merge(

@@ -21,6 +21,9 @@ class Runs(Protocol):
     def has_stopped(self, job: Job) -> bool:
         """Its newest attempt has failed, has said that it stops, or is known to be gone."""
 
+    def was_read_early(self, job: Job) -> bool:
+        """It is live, so it was read while older logs still wait."""
+
     def losses(self, job: Job, from_step: int, to_step: int) -> list[float]: ...
 
 

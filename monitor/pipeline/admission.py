@@ -1,7 +1,7 @@
 """From a sighting to something that can be read: what is it, and is it ours."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import islice
 
 from monitor.formats.sniffing import HEAD_BYTES, Unrecognised, sniff, sniff_end
@@ -85,13 +85,22 @@ class Admission:
             if not self._was_just_refused(path):
                 self._waiting.setdefault(path, self._grown_since_refused.pop(path))
 
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._identified)
+
     def work(self) -> list[Item]:
         """Nothing is read until all that was sighted has been given, and so put in order."""
         if self._waiting:
             self._look_at([self._waiting.pop(p) for p in list(islice(self._waiting, AT_ONCE))])
-        if self._waiting:
-            return []
-        files, self._identified = list(self._identified.values()), {}
+        return [] if self._waiting else self._admit(list(self._identified))
+
+    def admit_now(self, paths: Collection[str]) -> list[Item]:
+        """These go ahead of all others that wait."""
+        self._look_at([self._waiting.pop(path) for path in sorted(paths) if path in self._waiting])
+        return self._admit(paths)
+
+    def _admit(self, paths: Collection[str]) -> list[Item]:
+        files = [self._identified.pop(path) for path in paths if path in self._identified]
         self._follow_moves(files)
         for start in range(0, len(files), AT_ONCE):
             self.claims.add_files(files[start : start + AT_ONCE])

@@ -36,8 +36,8 @@ class Backlog:
         self._heavy: dict[str, set[FollowedFile]] = {}
         self._resumed_from: dict[str, _Position] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._heap)
+    def __len__(self) -> int:
+        return len(self._heap)
 
     def __contains__(self, file: FollowedFile) -> bool:
         return file in self._queued
@@ -72,6 +72,8 @@ class Backlog:
         if isinstance(item, FollowedFile):
             self._queued.discard(item)
             self._heavy.get(item.folder, set()).discard(item)
+        if not self._heap:
+            self._resumed_from.clear()
 
     def only_heavy(self) -> bool:
         return not self._heap or self._heap[0][0]

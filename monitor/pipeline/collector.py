@@ -4,13 +4,16 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from monitor.grouping.job import Job
 from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped, Sighting
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import HEAVY_BYTES, Backlog, Item
+from monitor.pipeline.ended_runs import KEPT_IN_MEMORY, EndedRuns, to_unload
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
+from monitor.pipeline.live_first import CROWD, live_files
 from monitor.pipeline.moves import Moves
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
@@ -81,23 +84,33 @@ class Collector:
         self._moves = Moves(database, follower, settings, ownership, self.sightings)
         self.files: dict[str, FollowedFile] = {}
         self._files_by_run: dict[int, dict[str, FollowedFile]] = {}
-        self._backlog = Backlog()
+        self._backlog, self._live_backlog = Backlog(), Backlog()
+        self._live_paths: set[str] = set()
+        """The files of live jobs that go ahead while many others wait."""
+        self._to_put_first: set[str] = set()
+        self._live_runs: set[int] = set()
+        """Their runs, until they are settled."""
+        self._ended, self._unload_at = EndedRuns(), 2 * KEPT_IN_MEMORY
         self._grown: dict[FollowedFile, None] = {}
         self._unowned: dict[str, Item] = {}
         self._settled: set[int] = set()
         self._unsettled = False
 
     def notice(self, sightings: Iterable[Sighting]) -> None:
+        changed = []
         for seen in sightings:
+            if isinstance(seen, FileSeen) and seen.path not in self._live_paths:
+                changed.append(seen)
             match seen:
                 case FileSeen(path=path) if path in self.files:
                     file = self.files[path]
                     self.sightings[path] = file.seen = seen
                     file.is_gone = False
-                    if file not in self._backlog:
+                    if not self._is_waiting(file):
                         self._grown[file] = None
                 case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
                     self.sightings[path] = seen
+                    self._load_runs_near(path)
                     self.admission.add(path, seen)
                 case FileGone(path=path):
                     self.sightings.pop(path, None)
@@ -105,24 +118,33 @@ class Collector:
                         self.files[path].is_gone = True
                     self.admission.discard(path)
                     self.skips.remove(path)
+                    self._ended.file_is_gone(path)
                 case FileSkipped():
                     self.skips.notice(seen)
+        if changed and self._is_crowded():
+            self._to_put_first |= live_files(changed, self.sightings) - self._live_paths
 
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""
         self.read_growth()
-        if self.admission:
+        if self._has_live_work():
+            self._work_on_live_jobs()
+        elif self.admission:
             self._enqueue(self.admission.work())
-            self._supervisor.caught_up |= self.admission.claims.inherited
+        elif self.registry.read_early and self._backlog.only_heavy():
+            self._find_predecessors()
         elif self._unsettled and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
-            self._read_backlog()
-        return bool(self._grown or self.admission or self._backlog or self._unsettled)
+            self._read_backlog(self._backlog)
+        elif len(self.registry.runs) >= self._unload_at and not self._supervisor.at_rest:
+            self._unload_ended_runs()
+        return bool(self._grown or self._backlog or self.has_light_work())
 
     def has_light_work(self) -> bool:
         """Besides growth and big files."""
-        return bool(self.admission or self._unsettled) or not self._backlog.only_heavy()
+        is_reading = self._has_live_work() or not self._backlog.only_heavy()
+        return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
     def read_growth(self) -> None:
         grown, self._grown = self._grown, {}
@@ -132,15 +154,16 @@ class Collector:
                 self._grown[file] = None
 
     def read_all_but_big_files(self) -> None:
+        """Nor does it wait for a crowd of old files."""
         self.read_growth()
-        while self.admission or not self._backlog.only_heavy():
+        while not self._is_crowded() and (self.admission or not self._backlog.only_heavy()):
             self.work()
 
     def files_of(self, run_id: int) -> list[FollowedFile]:
         return [f for f in self._files_by_run.get(run_id, {}).values() if f.run_id is not None]
 
     def is_up_to_date(self, run: WatchedRun) -> bool:
-        unread = (file in self._grown or file in self._backlog for file in self.files_of(run.id))
+        unread = (file in self._grown or self._is_waiting(file) for file in self.files_of(run.id))
         return run.id in self._settled and not any(unread)
 
     @contextmanager
@@ -177,18 +200,77 @@ class Collector:
         places = self._moves.follow(files)
         if not places:
             return
-        for run_id in self.registry.unload(places):
-            self._settled.discard(run_id)
-            for path in self._files_by_run.pop(run_id, {}):
-                self.files.pop(path, None)
-                self.admission.discard(path)
-                if path in self.sightings:
-                    self.admission.add(path, self.sightings[path])
+        moved = {run.id for run in self.registry.runs.values() if run.place in places}
+        self.registry.places -= places
+        for path in self._unload(moved, keep_names=False):
+            self.admission.add(path, self.sightings[path])
         self.admission.claims.add_places(places)
+
+    def _unload(self, run_ids: set[int], *, keep_names: bool) -> list[str]:
+        """Returns the paths of those of their files that still exist."""
+        self.registry.unload(run_ids, keep_names=keep_names)
+        self._settled -= run_ids
+        paths = [path for run_id in run_ids for path in self._files_by_run.pop(run_id, {})]
+        for path in paths:
+            self.files.pop(path, None)
+            self.admission.discard(path)
+        return [path for path in paths if path in self.sightings]
+
+    def _unload_ended_runs(self) -> None:
+        runs = (run for run in self.registry.runs.values() if self.is_up_to_date(run))
+        ended = to_unload((run, self.files_of(run.id)) for run in runs)
+        for run in ended:
+            self._ended.add(run, (file.path for file in self.files_of(run.id) if not file.is_gone))
+            self._supervisor.drop(run.id)
+        self._unload({run.id for run in ended}, keep_names=True)
+        self._unload_at = len(self.registry.runs) + KEPT_IN_MEMORY
+
+    def _load_runs_near(self, path: str) -> None:
+        for run in self._ended.take_near(path):
+            with self._database.read() as connection:
+                self.registry.load(connection, run.place, run.run_id)
+            for own in run.paths & self.sightings.keys():
+                self.admission.add(own, self.sightings[own])
+
+    def _is_waiting(self, file: FollowedFile) -> bool:
+        return file in self._backlog or file in self._live_backlog
+
+    def _is_crowded(self) -> bool:
+        waiting = len(self.admission) + len(self._backlog)
+        unsettled = len(self.registry.runs) - len(self._settled)
+        return not self._supervisor.at_rest and waiting + unsettled > CROWD
+
+    def _has_live_work(self) -> bool:
+        return bool(self._to_put_first or self._live_backlog or self._live_runs)
+
+    def _work_on_live_jobs(self) -> None:
+        if self._to_put_first:
+            paths, self._to_put_first = self._to_put_first, set()
+            self._live_paths |= paths
+            self._enqueue(self.admission.admit_now(paths))
+            for file in filter(None, map(self.files.get, paths)):
+                self._backlog.done(file)
+                self._live_backlog.add_all([file])
+        elif self._live_runs and self._live_backlog.only_heavy():
+            run = self.registry.runs.get(self._live_runs.pop())
+            if run is not None and run.id not in self._settled:
+                self._settle_run(run)
+        else:
+            self.registry.is_reading_early = True
+            item = self._read_backlog(self._live_backlog)
+            self.registry.is_reading_early = False
+            if isinstance(item, FollowedFile) and item.run_id is not None:
+                self._live_runs.add(item.run_id)
+
+    def _find_predecessors(self) -> None:
+        """The old logs are read, so a live job may now prove to go on from one of them."""
+        early, self.registry.read_early = self.registry.read_early, set()
+        self._merge_resumes(job for job in self.registry.jobs.resumed() if job.run_id in early)
 
     def _index(self, ingest: Ingest) -> None:
         for run_id in ingest.absorbed:
             self._files_by_run.pop(run_id, None)
+            self._settled.discard(run_id)
             self._supervisor.drop(run_id)
         for file in (*ingest.attached, *ingest.read_again):
             self._files_by_run.setdefault(file.run_id or 0, {})[file.path] = file
@@ -206,7 +288,10 @@ class Collector:
                 item.is_new = item.source is None and item.seen.modified > self._supervisor.began
                 if item.run_id is not None:
                     self._files_by_run.setdefault(item.run_id, {})[item.path] = item
-        self._backlog.add_all(items)
+        live = {i for i in items if isinstance(i, FollowedFile) and i.path in self._live_paths}
+        self._live_backlog.add_all(list(live))
+        self._backlog.add_all([i for i in items if isinstance(i, CheckpointSeen) or i not in live])
+        self._supervisor.caught_up |= self.admission.claims.inherited
         self._unsettled |= bool(items) or self.registry.changed
 
     def _is_past_retention(self, item: Item) -> bool:
@@ -219,23 +304,25 @@ class Collector:
             modified = None if item.source else item.seen.modified
         return modified is not None and time.time() - modified > self._retention_days * 86400
 
-    def _read_backlog(self) -> None:
-        item = self._backlog.take()
+    def _read_backlog(self, backlog: Backlog) -> Item | None:
+        """Reads one piece. Returns its file or checkpoint if that is all of it."""
+        item = backlog.take()
         if isinstance(item, CheckpointSeen):
             with self.transaction(None) as ingest:
                 self._find_owner(ingest, item)
-        elif self._read(item):
-            self._backlog.put_back()
-            return
+        elif item in backlog and self._read(item):
+            backlog.put_back()
+            return None
         elif item.seen.size > HEAVY_BYTES:
-            self._find_successors(item)
-        self._backlog.done(item)
+            # A big log is read last, so the launch that resumes it may be a run already.
+            jobs = self.registry.jobs
+            self._merge_resumes(job for job in jobs.beside(item.folder) if job in jobs.resumed())
+        backlog.done(item)
         self._unsettled = True
+        return item
 
-    def _find_successors(self, file: FollowedFile) -> None:
-        """A big log is read last, so the launch that resumes it may be a run already."""
-        resumed = self.registry.jobs.resumed()
-        for job in [job for job in self.registry.jobs.beside(file.folder) if job in resumed]:
+    def _merge_resumes(self, jobs: Iterable[Job]) -> None:
+        for job in sorted(jobs, key=lambda job: job.resume.position):
             if run := self.registry.runs.get(job.run_id):
                 with self.transaction(run.place) as ingest:
                     ingest.merge_with_earlier_launch(job)
@@ -260,6 +347,8 @@ class Collector:
             ingest.unowned_file(item)
         elif ingest.checkpoint(item) or item.checkpoint.status is CheckpointStatus.DELETED:
             self._unowned.pop(item.checkpoint.path or "", None)
+            if item.checkpoint.status is CheckpointStatus.DELETED:
+                self.sightings.pop(item.checkpoint.path or "", None)
         else:
             self._unowned[item.checkpoint.path or ""] = item
 
@@ -269,20 +358,28 @@ class Collector:
             self.registry.changed = False
             with self.transaction(None) as ingest:
                 for item in list(self._unowned.values()):
-                    if not (isinstance(item, FollowedFile) and item in self._backlog):
+                    if not (isinstance(item, FollowedFile) and self._is_waiting(item)):
                         self._find_owner(ingest, item)
             return
         self.registry.changed = self._unsettled = False
         for run_id in sorted(self.registry.runs.keys() - self._settled):
-            run, files = self.registry.runs[run_id], self.files_of(run_id)
+            run = self.registry.runs[run_id]
             waits = self._backlog.is_heavy(run.job.folder, run.job.log_keys)
-            if not waits and not any(file in self._backlog for file in files):
-                self._settled.add(run_id)
-                with self.transaction(run.place) as ingest:
-                    ingest.touch(run).settle(files)
-                    run.store_findings(ingest.connection, ingest.writer)
-                    self._supervisor.catch_up(run, files)
-                if not self._supervisor.at_rest:
-                    self._supervisor.caught_up.add(run_id)
+            if not waits and self._settle_run(run):
                 self._unsettled = True
                 return
+        self._live_paths.clear()
+
+    def _settle_run(self, run: WatchedRun) -> bool:
+        """Returns False if one of its files is still to be read."""
+        files = self.files_of(run.id)
+        if any(map(self._is_waiting, files)):
+            return False
+        self._settled.add(run.id)
+        with self.transaction(run.place) as ingest:
+            ingest.touch(run).settle(files)
+            run.store_findings(ingest.connection, ingest.writer)
+            self._supervisor.catch_up(run, files)
+        if not self._supervisor.at_rest:
+            self._supervisor.caught_up.add(run.id)
+        return True

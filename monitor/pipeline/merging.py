@@ -32,6 +32,9 @@ class KnownRuns:
     def has_stopped(self, job: Job) -> bool:
         return self._registry.has_stopped(job)
 
+    def was_read_early(self, job: Job) -> bool:
+        return job.run_id in self._registry.read_early
+
     def losses(self, job: Job, from_step: int, to_step: int) -> list[float]:
         steps = {"from_step": from_step, "to_step": to_step, "max_points": _LOSSES_COMPARED}
         found = series.series(self._connection, job.run_id, LOSS, kept_only=False, **steps)

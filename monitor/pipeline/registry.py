@@ -25,27 +25,31 @@ class RunRegistry:
         """By the name that the user gave."""
         self.changed = False
         """A job or one of its folders is new, so what nobody owned may have an owner now."""
+        self.is_reading_early = False
+        self.read_early: set[int] = set()
+        """The runs that live files made while older files still waited."""
         self._names: set[str] = set()
 
-    def load(self, connection: Connection, place: Place) -> list[Source]:
+    def load(self, connection: Connection, place: Place, run_id: int | None = None) -> list[Source]:
+        """Loads the place's runs that are not in memory, or just that one."""
         self.places.add(place)
         for saved in recall.saved_runs(connection, place):
-            name = saved.summary.name if saved.summary else saved.key
-            self._add(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
-        sources = recall.sources(connection, place)
+            if saved.id not in self.runs and run_id in (None, saved.id):
+                name = saved.summary.name if saved.summary else saved.key
+                self._add(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
+        sources = [s for s in recall.sources(connection, place) if run_id in (None, s.run_id)]
         # Of two rows for one path the later counts, and a file that is being read keeps its own.
         for source in reversed(sources):
             self.sources.setdefault(source.path, source)
         return sources
 
-    def unload(self, places: set[Place]) -> set[int]:
-        """Returns the ids of the runs that were there. They can be loaded again."""
-        self.places -= places
-        ids = {run.id for run in self.runs.values() if run.place in places}
-        for run_id in ids:
-            self.drop(self.runs[run_id])
-        self.sources = {path: s for path, s in self.sources.items() if s.run_id not in ids}
-        return ids
+    def unload(self, run_ids: set[int], *, keep_names: bool) -> None:
+        """The runs stay in the store, and can be loaded again."""
+        for run in [self.runs[run_id] for run_id in run_ids]:
+            self.drop(run)
+            if keep_names:
+                self._names.add(run.state.name)
+        self.sources = {path: s for path, s in self.sources.items() if s.run_id not in run_ids}
 
     def home(self, path: str, folder: str) -> Place:
         """Where a run that began with this file would live."""
@@ -59,6 +63,8 @@ class RunRegistry:
         job.run_id = writer.add_run(place, job.stored_key(name), name, self._settings.host_name)
         run = WatchedRun.new(place, job, name, self._settings.tuning_for(name))
         self._add(run)
+        if self.is_reading_early:
+            self.read_early.add(run.id)
         return run
 
     def update(self, job: Job) -> None:

@@ -70,6 +70,9 @@ class Stage:
         with self.database.read() as connection:
             return queries.runs(connection, state=None, limit=100, after=None)[0]
 
+    def loaded(self):
+        return list(self._loop._collector.registry.runs.values())
+
     def outcome(self):
         [run] = self.runs()
         return run["state"], run["attempt"], run["step"]
