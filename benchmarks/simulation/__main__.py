@@ -5,12 +5,14 @@ python -m benchmarks.simulation [--seed N] [--healthy RUNS] [--faulty RUNS]
 
 import argparse
 import random
+import re
 from collections import Counter
 from statistics import median, quantiles
 
+from benchmarks.simulation import healthy
 from benchmarks.simulation.faults import FAULTS, Fault
-from benchmarks.simulation.healthy import Recipe, lines
 from benchmarks.simulation.player import Player
+from benchmarks.simulation.recipe import Recipe
 from monitor.detectors.tuning import Tuning
 from monitor.detectors.wording import duration
 
@@ -22,8 +24,9 @@ def report_healthy(seed: int, runs: int, *, verbose: bool) -> None:
     for index in range(runs):
         recipe = Recipe(random.Random(f"{seed} healthy {index}"))
         player = Player(recipe, TUNING)
-        for line in lines(recipe):
+        for line in healthy.script(recipe):
             player.play(line)
+        player.conclude()
         hours += player.seconds / 3600
         for page in player.pages:
             alarms[page.alert.kind] += 1
@@ -41,27 +44,29 @@ def delay(fault: Fault, rng: random.Random) -> tuple[int, float] | None:
     recipe = Recipe(rng)
     while not fault.suits(recipe):
         recipe = Recipe(rng)
-    recipe.resume_at = None
-    script = list(lines(recipe))
-    onset = int(len(script) * rng.uniform(0.3, 0.6))
-    fault.strike(recipe, script[onset:])
+    script = list(healthy.lines(recipe))
+    onset = 0 if fault.from_the_start else int(len(script) * rng.uniform(0.3, 0.6))
+    struck = script[onset:]
+    fault.strike(recipe, struck)
     player = Player(recipe, TUNING)
     for line in script[:onset]:
         player.play(line)
     player.pages.clear()
-    began = player.seconds + (0 if fault.at_once else script[onset].pause + script[onset].seconds)
-    for line in script[onset:]:
+    began = player.seconds + (0 if fault.at_once else struck[0].pause + struck[0].seconds)
+    for line in struck:
         player.play(line)
+        if fault.ends_the_log and line is struck[-1]:
+            player.conclude()
         for page in player.pages:
             if page.alert.kind is fault.kind:
                 return max(page.readings - onset - 1, 0), max(page.seconds - began, 0)
     return None
 
 
-def report_faults(seed: int, runs: int) -> None:
+def report_faults(seed: int, runs: int, only: str) -> None:
     print("| fault | caught | readings later: median | 90% | time later: median | 90% |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for fault in FAULTS:
+    for fault in (each for each in FAULTS if re.search(only, each.name)):
         tries = (delay(fault, random.Random(f"{seed} {fault.name} {n}")) for n in range(runs))
         caught = [found for found in tries if found]
         cells = [fault.name, f"{len(caught)}/{runs}"]
@@ -77,12 +82,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--healthy", type=int, default=1000, help="healthy runs")
     parser.add_argument("--faulty", type=int, default=100, help="runs of each fault")
+    parser.add_argument("--only", default="", help="a regex for the faults to play")
     parser.add_argument("--verbose", action="store_true", help="print each false alarm")
     args = parser.parse_args()
     if args.healthy:
         report_healthy(args.seed, args.healthy, verbose=args.verbose)
     if args.faulty:
-        report_faults(args.seed, args.faulty)
+        report_faults(args.seed, args.faulty, args.only)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,26 @@
 """Healthy runs, with as many of the things that fool a monitor as we could think of."""
 
+import copy
 import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from monitor.model.events import Phase
+from benchmarks.simulation.recipe import Recipe, log_uniform
+from monitor.model.events import Cause, Phase
 
-OBJECTIVES = {"pretraining": 4, "fine-tuning": 4, "memorising": 2, "dpo": 1, "grpo": 1, "gan": 1}
+GPU_GIB = 80
+
+
+@dataclass
+class Relaunch:
+    """The job ends for this cause, or in silence, and is launched again."""
+
+    cause: Cause | None
+    resumed_from: int | None
+    dataset: str = "web"
+    failed_loads: int = 0
+    """This many launches die while loading before one trains."""
 
 
 @dataclass
@@ -20,84 +33,18 @@ class Line:
     metrics: dict[str, float]
     eval_loss: float | None = None
     pause: float = 0.0
-    """Spent before these steps, announced as `phase` if that is set."""
+    """It is spent before these steps, and announced as `phase` if that is set."""
     phase: Phase | None = None
+    is_busy: bool = False
+    """The daemon can see the job read or write during the pause."""
     overflows: list[tuple[int, float, float]] = field(default_factory=list)
     saved: bool = False
     cut_save: bool = False
-    resumed: bool = False
-    error: bool = False
+    nan_weights: bool = False
+    relaunch: Relaunch | None = None
+    error: Cause | None = None
     free_bytes: int = 10**12
-
-
-def log_uniform(rng: random.Random, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
-
-
-class Recipe:
-    """A run's fixed traits, drawn from the generator."""
-
-    def __init__(self, rng: random.Random) -> None:
-        self.rng = rng
-        self.objective = rng.choices(list(OBJECTIVES), list(OBJECTIVES.values()))[0]
-        self.every = rng.choice([1, 1, 5, 10, 10, 20, 50, 100])
-        self.readings = int(log_uniform(rng, 60, 3000))
-        self.total = self.every * self.readings
-        self.step_seconds = log_uniform(rng, 0.3, 30)
-        self.epoch = max(self.every * 10, self.total // rng.choice([1, 1, 2, 3, 5, 20]))
-        self.warmup = int(self.total * rng.choice([0, 0.01, 0.03, 0.1]))
-        self.schedule = rng.choice(["cosine", "linear", "constant", "floor", "steps", "restarts"])
-        self.batch_noise = log_uniform(rng, 0.005, 0.1 if self.objective == "pretraining" else 0.5)
-        self.heavy_tails = rng.random() < 0.4
-        self.drift = rng.choice([0, 0, 0.01, 0.04])
-        self.running_mean = rng.random() < 0.1
-        self.curriculum = rng.random() < 0.1
-        self.batch_ramp = rng.random() < 0.1
-        self.pace_noise = log_uniform(rng, 0.005, 0.25)
-        self.eval_every = self.every * max(1, self.readings // rng.choice([5, 10, 20, 60]))
-        self.eval_noise = log_uniform(rng, 0.001, 0.04)
-        self.announces = rng.random() < 0.75
-        self.eval_seconds = log_uniform(rng, 3, 1200 if self.announces else 240)
-        self.save_every = self.every * max(1, self.readings // rng.choice([8, 12, 30]))
-        self.fp16 = rng.random() < 0.4
-        self.shows_scale = self.fp16 and rng.random() < 0.6
-        self.resume_at = self.save_every * 2 if rng.random() < 0.15 else None
-        self.start = rng.uniform(8, 12) if self.objective == "pretraining" else rng.uniform(1, 4)
-        self.end = self.start * rng.uniform(0.15, 0.4 if self.objective == "pretraining" else 0.9)
-
-    def rate(self, step: int) -> float:
-        if step < self.warmup:
-            return step / self.warmup
-        done = (step - self.warmup) / (self.total - self.warmup)
-        return {
-            "cosine": (1 + math.cos(math.pi * done)) / 2,
-            "linear": 1 - done,
-            "constant": 1.0,
-            "floor": max(0.1, 1 - 1.5 * done),
-            "steps": 0.1 ** int(done * 2.9),
-            "restarts": (1 + math.cos(math.pi * (done * 2.999 % 1))) / 2,
-        }[self.schedule]
-
-    def curve(self, step: int) -> float:
-        """The loss with no noise."""
-        done = step / self.total
-        if self.objective == "dpo":
-            return 0.05 + 0.643 * math.exp(-3 * done)
-        level = self.end + (self.start - self.end) / math.sqrt(1 + 300 * done)
-        if self.objective == "memorising":
-            level *= 0.3 ** min(step // self.epoch, 5)
-        if self.curriculum:
-            level *= 1 + 0.1 * min(int(done * 3), 2)
-        return level * (1 + 0.3 * self.rate(step) if self.schedule == "restarts" else 1)
-
-    def wobble(self) -> float:
-        """The factor by which one reading, a mean of `every` batches, is off the curve."""
-        draw = self.rng.gauss(0, 1)
-        if self.heavy_tails:
-            # Student's t with four degrees of freedom.
-            draw /= math.sqrt(self.rng.gammavariate(2, 2) / 4)
-        spread = self.batch_noise / math.sqrt(self.every)
-        return 1 + spread * draw if draw > 0 else math.exp(spread * draw)
+    time_left: float | None = None
 
 
 class Scaler:
@@ -122,6 +69,52 @@ class Scaler:
         return overflows
 
 
+def script(recipe: Recipe) -> list[Line]:
+    """The lines of all the run's launches."""
+    whole, rng = list(lines(recipe)), recipe.rng
+    interval = recipe.save_every // recipe.every
+    if recipe.story == "resumed":
+        whole[2 * interval].relaunch = Relaunch(None, 2 * recipe.save_every)
+    elif recipe.story == "new data":
+        whole[4 * interval].relaunch = Relaunch(None, 4 * recipe.save_every, "code")
+        for line in whole[4 * interval :]:
+            line.metrics["loss"] *= 2
+    elif recipe.story == "preempted":
+        slots = (interval + rng.randrange(2 * interval) for _ in whole)
+        whole = _cut_into_jobs(whole, slots, interval, Cause.PREEMPTED)
+    elif recipe.story == "chained":
+        whole = _chain(whole, interval)
+    if recipe.ends_by_hand:
+        whole[-1].error = Cause.CANCELLED
+    return whole
+
+
+def _cut_into_jobs(
+    whole: list[Line], slots: Iterator[int], interval: int, cause: Cause
+) -> list[Line]:
+    """Each job runs for a slot of lines, and the next repeats those after its last save."""
+    played: list[Line] = []
+    start = 0
+    while True:
+        stop = start + next(slots)
+        job = [copy.copy(line) for line in whole[start:stop]]
+        job[0].relaunch = Relaunch(cause, whole[start - 1].step) if start else None
+        played += job
+        if stop >= len(whole):
+            return played
+        start = stop - stop % interval
+
+
+def _chain(whole: list[Line], interval: int) -> list[Line]:
+    """Each job's time limit comes soon after a save."""
+    played = _cut_into_jobs(whole, (3 * interval + 1 for _ in whole), interval, Cause.TIME_LIMIT)
+    left = 0.0
+    for line in reversed(played):
+        line.time_left = left + 60
+        left = 0.0 if line.relaunch else left + line.pause + line.seconds
+    return played
+
+
 def lines(recipe: Recipe) -> Iterator[Line]:
     rng, every = recipe.rng, recipe.every
     scaler = Scaler(rng) if recipe.fp16 else None
@@ -129,7 +122,7 @@ def lines(recipe: Recipe) -> Iterator[Line]:
     previous = Line(0, 0, 0, {})
     for step in range(every, recipe.total + 1, every):
         drift = 0.97 * drift + rng.gauss(0, recipe.drift / 4)
-        metrics = _losses(recipe, step, drift)
+        metrics = _losses(recipe, step, drift) | _memory(recipe, step, previous.metrics)
         if recipe.running_mean:
             new_epoch = (step - 1) % recipe.epoch < every
             epoch_losses = [*([] if new_epoch else epoch_losses), metrics["loss"]]
@@ -137,43 +130,75 @@ def lines(recipe: Recipe) -> Iterator[Line]:
         overflows = scaler.advance(step - every + 1, step) if scaler else []
         skipped += len(overflows)
         overflowed_last = bool(overflows) and overflows[-1][0] == step
-        metrics["grad_norm"] = math.inf if overflowed_last else rng.lognormvariate(0, 0.3)
-        metrics["learning_rate"] = float(f"{2e-4 * recipe.rate(step - skipped):.4g}")
+        metrics["grad_norm"] = math.inf if overflowed_last else _gradient_norm(recipe, step)
+        rate = float(f"{2e-4 * recipe.rate(step - skipped):.4g}")
+        metrics["learning_rate"] = round(rate, 3) if recipe.rounds_rate else rate
+        if recipe.prints_epoch:
+            whole = float((step - 1) // recipe.epoch)
+            metrics["epoch"] = whole if recipe.whole_epochs else round(step / recipe.epoch, 2)
         pace = recipe.step_seconds * rng.lognormvariate(0, recipe.pace_noise)
         if recipe.batch_ramp:
             metrics["batch_size"] = size = 2.0 ** min(int(8 * step / recipe.total), 3)
             pace *= size / 8
         line = Line(step, every, pace * every, metrics)
         line.overflows = overflows if recipe.shows_scale else []
-        _add_chores(recipe, line, previous)
+        _add_pauses(recipe, line, previous)
         previous = line
         yield line
 
 
 def _losses(recipe: Recipe, step: int, drift: float) -> dict[str, float]:
     rng, done = recipe.rng, step / recipe.total
-    if recipe.objective == "grpo":
+    if recipe.is_reinforcement:
+        reward = recipe.reward(step) * (1 + drift) + rng.gauss(0, recipe.reward_noise)
+        if recipe.objective == "ppo":
+            # The value loss grows with the square of the return.
+            loss = 50 * (0.1 + recipe.reward(step)) ** 2 * rng.lognormvariate(0, 0.7) - 0.1
+            return {"loss": loss, "reward": 500 * reward - 200}
         loss = 0.0 if done < 0.2 else round(0.04 * done * rng.lognormvariate(0, 1), 4)
-        return {"loss": loss + rng.choice([0, rng.gauss(0, 0.05)]), "reward": done}
+        spread = rng.choice([0, 0.2, 0.4])
+        loss += rng.choice([0, rng.gauss(0, 0.05)])
+        return {"loss": loss, "reward": reward, "reward_std": spread}
     if recipe.objective == "gan":
         return {"loss": (0.7 + 4 * done) * rng.lognormvariate(0, 0.4), "d_loss": 0.5}
-    return {"loss": round(recipe.curve(step) * recipe.wobble() * (1 + drift), 4)}
+    loss = round(recipe.curve(step) * recipe.wobble() * (1 + drift), 4)
+    return {"loss": loss} | ({"rewards/chosen": -5 * done} if recipe.objective == "dpo" else {})
 
 
-def _add_chores(recipe: Recipe, line: Line, previous: Line) -> None:
+def _gradient_norm(recipe: Recipe, step: int) -> float:
+    rng = recipe.rng
+    opening = 1 + recipe.opening_norm * math.exp(-step / 20)
+    spike = 500 if rng.random() < recipe.norm_spikes else 1
+    return (
+        opening * spike * recipe.norm_growth ** (step / recipe.total) * rng.lognormvariate(0, 0.3)
+    )
+
+
+def _memory(recipe: Recipe, step: int, before: dict[str, float]) -> dict[str, float]:
+    rng = recipe.rng
+    if recipe.memory == "cache":
+        return {"cpu_memory_used_gb": 300 - 100 * math.exp(-step / 30) + rng.gauss(0, 3)}
+    if recipe.memory == "peak":
+        largest = max(rng.lognormvariate(0, 0.4) for _ in range(min(recipe.every, 10)))
+        used = max(before.get("memory", 0), min(30 + 8 * largest, GPU_GIB))
+    elif recipe.memory == "steady":
+        used = 40 + rng.gauss(0, 1)
+    else:
+        return {}
+    return {"memory": used, "memory_percent": 100 * used / GPU_GIB}
+
+
+def _add_pauses(recipe: Recipe, line: Line, previous: Line) -> None:
     rng = recipe.rng
     if line.step % recipe.eval_every == 0:
-        level = recipe.end + (recipe.start - recipe.end) / math.sqrt(
-            1 + 300 * line.step / recipe.total
-        )
-        line.eval_loss = level * rng.lognormvariate(0, recipe.eval_noise)
+        line.eval_loss = recipe.eval_curve(line.step) * rng.lognormvariate(0, recipe.eval_noise)
     line.saved = line.step % recipe.save_every == 0
-    line.resumed = previous.step == recipe.resume_at
     if previous.eval_loss is not None:
         line.pause = recipe.eval_seconds * rng.lognormvariate(0, 0.15)
         line.phase = Phase.EVALUATING if recipe.announces else None
+        line.is_busy = recipe.shows_work
     elif previous.saved:
         line.pause = log_uniform(rng, 2, 60)
         line.phase = Phase.SAVING if recipe.announces else None
     elif rng.random() < 0.002:
-        line.pause = log_uniform(rng, 2, 90)  # a hiccup of the file system
+        line.pause = log_uniform(rng, 2, 90)  # The file system has a hiccup.

@@ -20,7 +20,7 @@ from monitor.model.values import GRAD_NORM
 
 _SETTLED_READINGS = 10
 _WINDOW = 9
-_MIN_READINGS = 5
+_MIN_READINGS = 6
 # A norm under this share of the limit is back to normal, or had not yet begun to climb.
 _CALM = 0.2
 # Norms that vary widely must also leave their upper quartile this far behind.
@@ -105,7 +105,7 @@ class GradientExplosion(Detector[GradientSettings, GradientState]):
             climb.high_since, climb.high_readings = None, 0
         elif not climb.told:
             climb.high_since = climb.high_since or row.step
-            climb.high_readings += 1
+            climb.high_readings += norm > _CALM * limit
             steps = climb.high_readings if row.step is None else row.step - (climb.high_since or 0)
             lasts = climb.high_readings >= _MIN_READINGS and steps >= self.settings.steps
             if lasts and norm > _CALM * limit:

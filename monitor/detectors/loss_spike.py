@@ -26,7 +26,7 @@ _SURE_READINGS = 24
 _DWARF = 2
 _LONE = 2
 # A lone reading this many times further out of the noise than a spike must be is no hard batch.
-_STARK = 4
+_STARK = 8
 # Batches grouped by length make a saw-tooth with teeth this many steps long.
 _TOOTH_STEPS = 50
 # What is left of the memory of a jump after each reading: half of it lasts 1400 of them.

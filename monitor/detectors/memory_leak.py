@@ -28,6 +28,8 @@ _HOST = re.compile(r"cpu|host|rss|sys|(?<!v)ram", re.I)
 _MAX_METRICS = 4
 _MIN_READINGS = 24
 _MIN_STEPS = 40
+# Over fewer steps than this, memory must have grown more, since it may still be warming up.
+_SURE_STEPS = 150
 # Memory is judged by the medians of this many groups of samples, which smooths a saw-tooth.
 _GROUPS = 8
 # Allocators and caches fill in this first share of the samples.
@@ -161,9 +163,9 @@ def _leak(samples: Samples, growth: float) -> list[Point] | None:
     if samples.readings < _MIN_READINGS:
         return None
     for stretch in (points[round(_WARM_UP * len(points)) :], points[-2 * _GROUPS :]):
-        if stretch[-1].value > stretch[0].value and samples.span(stretch) >= _MIN_STEPS:
-            levels = _levels(stretch)
-            if levels[-1].value >= (1 + growth) * levels[0].value and _grows_steadily(levels):
+        if stretch[-1].value > stretch[0].value and (steps := samples.span(stretch)) >= _MIN_STEPS:
+            levels, needed = _levels(stretch), growth * max(1, _SURE_STEPS / steps)
+            if levels[-1].value >= (1 + needed) * levels[0].value and _grows_steadily(levels):
                 return levels
     return None
 

@@ -43,6 +43,7 @@ _CHANCE_PATIENCE = 10
 # or, in a long run, for this share of the plan, up to ten times longer still.
 _SHARE_OF_PLAN = 0.05
 _WARM_UPS = 3
+_LARGE_LOSS = 0.1
 # The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
 _CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
 _VOCABULARIES = (log(30_000), log(300_000))
@@ -177,6 +178,10 @@ class _Look(Struct):
         needed = self.detector.settings.steps * patience
         return steps >= (needed if len(points) >= _READINGS else max(needed, _SPARSE_STEPS))
 
+    def is_from_the_start(self) -> bool:
+        points = self.samples.points
+        return (points[0].step or 0) <= self.samples.span(points) / 4
+
     def is_warm(self, warm_ups: float) -> bool:
         _, warm_at = self.detector.warm_up(self.readings, self.row.index + 1)
         warm_at = max(warm_at, self.run.config.warmup_steps or 0)
@@ -227,7 +232,8 @@ def _stuck_loss(look: _Look) -> _Sign | None:
         return None
     since = look.stuck_since(patience=_LOSS_PATIENCE)
     # A loss that has fallen far may be constant only by rounding, or may hide a NaN as 0.
-    if since and (since is points[0] or value >= points[0].value / 4) and look.is_warm(1):
+    is_large = value >= _LARGE_LOSS or (look.is_from_the_start() and value >= points[0].value / 4)
+    if since and is_large and look.is_warm(1):
         return _Sign(f"the loss has been {number(value)}", since, value)
     return _loss_at_chance(look)
 
@@ -249,8 +255,7 @@ def _loss_at_chance(look: _Look) -> _Sign | None:
     patience = _SHARE_OF_PLAN * planned / look.detector.settings.steps
     patience = min(max(patience, _CHANCE_PATIENCE), _CHANCE_PATIENCE**2)
     # An attempt that resumed late may be on a plateau that is at chance by coincidence.
-    is_from_the_start = (first.step or 0) <= look.samples.span(points) / 4
-    if is_from_the_start and look.is_long(points, patience) and look.is_warm(_WARM_UPS):
+    if look.is_from_the_start() and look.is_long(points, patience) and look.is_warm(_WARM_UPS):
         guess = f"a guess among {classes or 'all tokens'}"
         return _Sign(f"the loss has stayed at {number(level)}, as for {guess},", first, level)
     return None

@@ -5,6 +5,7 @@ new stage on other data, which is told apart only if the log names the data or t
 """
 
 from itertools import pairwise
+from math import inf
 from statistics import fmean, median
 
 from msgspec import Struct, field
@@ -74,9 +75,15 @@ class _Trace(Struct, omit_defaults=True):
 
 class _Regression(Struct):
     metric: str
-    low: float | None
-    high: float | None
-    """It is over once the metric is between these."""
+    low: float | None = None
+    high: float | None = None
+    step: int | None = None
+    """It is over once the metric is between `low` and `high`, or else at this step."""
+
+    def is_over(self, value: float, step: int | None) -> bool:
+        if self.step is not None:
+            return (step or 0) >= self.step
+        return (self.low or 0) < value <= (self.high or value)
 
 
 class ResumeState(Struct, omit_defaults=True):
@@ -85,7 +92,7 @@ class ResumeState(Struct, omit_defaults=True):
     rate: _Trace = field(default_factory=_Trace)
     line: str = ""
     """The attempt's first loss was printed so."""
-    from_scratch: _Regression | None = None
+    from_scratch: bool = False
     """It is told once a checkpoint of an earlier attempt shows."""
     told: _Regression | None = None
 
@@ -121,7 +128,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
 
     def settle(self, run: RunState) -> None:
         if len(self.state.loss.opening) > 1 and not self.state.loss.judged:
-            self._decide(None, run)
+            self._tell_of_lost_weights(None, run)
 
     def is_undecided(self, run: RunState) -> bool:
         """The attempt's first losses are about to show whether it resumed well."""
@@ -135,56 +142,59 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         state, loss = self.state, self.state.loss
         loss.opening.append(Point(row.step, value))
         state.line = state.line or quote(row)
-        bounds = None if moving_target else self._level_and_limit(run)
-        if bounds is None or not sum(bounds) < value < float("inf"):
-            loss.judged = True
-            self.news.append((row, UnderWay()))
-        elif len(loss.opening) >= _OPENING_READINGS:
-            self._decide(row, run)
-
-    def _decide(self, row: Row | None, run: RunState) -> None:
-        """The opening losses are all far above where the loss was."""
-        state, loss = self.state, self.state.loss
+        resumed, before = self._resumed_at(loss, run), self._predecessor(run)
+        if before is None or row.step is None or not loss.earlier:
+            regressed = False
+        elif resumed is None:
+            regressed = self._starts_from_scratch(value, before, run)
+        else:
+            bounds = None if moving_target else self._level_and_limit(loss.until(resumed))
+            regressed = bounds is not None and sum(bounds) < value < inf
+            if regressed:
+                if len(loss.opening) >= _OPENING_READINGS:
+                    self._tell_of_lost_weights(row, run)
+                return
         loss.judged = True
-        level, limit = self._level_and_limit(run) or (0.0, 0.0)
-        regression, resumed = (
-            _Regression(LOSS, None, level + limit / 4),
-            self._resumed_at(loss, run),
-        )
-        if resumed is None:
-            state.from_scratch = regression
-        self.news.append((row, UnderWay(regressed=True)))
-        if resumed is not None:
-            summary = (
-                f"After the resume at step {resumed} the loss is {number(loss.opening[0].value)}, "
-                f"where it was {number(level)} before."
-            )
-            self._tell(regression, summary, _LOST_WEIGHTS, loss, resumed, row)
+        self.news.append((row, UnderWay(regressed)))
+        state.from_scratch = regressed
         self._tell_if_work_is_lost(row, run)
+
+    def _starts_from_scratch(self, value: float, before: Attempt, run: RunState) -> bool:
+        """The steps begin again after a requeue. The loss may show that only the counter does."""
+        if before.failure is None or before.failure.cause not in _REQUEUES:
+            return False
+        values = [point.value for point in self.state.loss.earlier]
+        level, limit = self._level_and_limit(values) or (values[0], inf)
+        if values[0] - level > limit:
+            return value > (values[0] + level) / 2
+        return run.attempts[: self.state.attempt][-1].checkpoint is None
+
+    def _tell_of_lost_weights(self, row: Row | None, run: RunState) -> None:
+        loss = self.state.loss
+        loss.judged, resumed = True, self._resumed_at(loss, run) or 0
+        level, limit = self._level_and_limit(loss.until(resumed)) or (0.0, 0.0)
+        self.news.append((row, UnderWay(regressed=True)))
+        summary = (
+            f"After the resume at step {resumed} the loss is {number(loss.opening[0].value)}, "
+            f"where it was {number(level)} before."
+        )
+        regression = _Regression(LOSS, high=level + limit / 4)
+        self._tell(regression, summary, _LOST_WEIGHTS, loss, resumed, row)
 
     def _tell_if_work_is_lost(self, row: Row | None, run: RunState) -> None:
         state = self.state
-        if state.from_scratch is None:
+        if not state.from_scratch:
             return
         if any(c.attempt < state.attempt and is_complete(c) for c in run.checkpoints.values()):
-            regression, state.from_scratch = state.from_scratch, None
+            state.from_scratch, reached = False, state.loss.earlier[-1].step
             summary = (
                 "The requeued job has started from scratch beside its checkpoints, though it had "
-                f"reached step {state.loss.earlier[-1].step}."
+                f"reached step {reached}."
             )
-            self._tell(regression, summary, _LOST_ALL, state.loss, 0, row)
+            self._tell(_Regression(LOSS, step=reached), summary, _LOST_ALL, state.loss, 0, row)
 
-    def _level_and_limit(self, run: RunState) -> tuple[float, float] | None:
-        """Where the loss should be, and the rise above that which counts; None if it may differ."""
-        loss, before = self.state.loss, self._predecessor(run)
-        if before is None or not loss.earlier or loss.opening[0].step is None:
-            return None
-        if (resumed := self._resumed_at(loss, run)) is not None:
-            values = loss.until(resumed)
-        elif before.failure and before.failure.cause in _REQUEUES:
-            values = [point.value for point in loss.earlier]
-        else:
-            return None
+    def _level_and_limit(self, values: list[float]) -> tuple[float, float] | None:
+        """Where these losses end, and the rise above that which counts."""
         if len(values) < _OPENING_READINGS or min(values) < 0:
             return None
         level = max(median(values[-_LEVEL_POINTS:]), values[-1])
@@ -214,9 +224,9 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
                 f"the rate is {number(first)}, where it was {number(old)} before."
             )
             # A rate that only passes through its old value on the way up has not recovered.
-            regression = _Regression(LEARNING_RATE, (1 - _NEAR) * peak, None)
-            if not warms_up:
-                regression = _Regression(LEARNING_RATE, None, old)
+            regression = _Regression(LEARNING_RATE, high=old)
+            if warms_up:
+                regression = _Regression(LEARNING_RATE, low=(1 - _NEAR) * peak)
             self._tell(regression, summary, _LOST_SCHEDULE, rate, resumed, row)
 
     def _predecessor(self, run: RunState) -> Attempt | None:
@@ -242,7 +252,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         if told is None or told.metric not in readings.metrics:
             return
         for index, value in enumerate(readings.metrics[told.metric][start:stop], start):
-            if (told.low or 0) < value <= (told.high or value):
+            if told.is_over(value, readings.steps[index]):
                 self.state.told, row = None, readings.row(index)
                 name = "The loss" if told.metric == LOSS else "The learning rate"
                 self.clear(f"{name} is back at {number(value)}{at_step(row.step)}.", row)

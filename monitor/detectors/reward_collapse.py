@@ -120,7 +120,7 @@ class RewardCollapse(Detector[RewardSettings, RewardState]):
         collapse, half = self._collapse(best), _WINDOW // 2
         # One block of the window may be up by luck.
         is_down = best - sorted(means)[-2] > collapse > 0
-        regained = fmean(means[half:]) - fmean(means[:half])
+        regained = fmean(means[half:]) - fmean(means[1:half])
         if is_down and regained < _RECOVERING * (best - level) and not self._is_calm(means[-1]):
             state.told = True
             self._tell(best, level, row)

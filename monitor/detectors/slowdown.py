@@ -188,6 +188,8 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             state.size, state.best_norm = state.newest_size, None
             state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
             self._end_spell(pace, ticks, index)
+            if resized:
+                return  # This lap may hold steps of both sizes.
         factor = self.settings.factor * (_YOUNG_MARGIN if young else 1)
         known = state.samples and state.steps >= _MIN_STEPS
         if known and pace >= factor * state.norm:

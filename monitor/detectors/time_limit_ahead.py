@@ -19,8 +19,9 @@ from monitor.model.signals import CheckpointChanged, Live, Miscounted, Signal, T
 _MIN_STEPS = 10
 # The pace is rough until it has been measured over this share of the time that is left.
 _SHARE_TO_MEASURE = 0.05
-# The pace is taken to be this much better than measured before the alert fires, and worse after.
-_MARGIN = 0.03
+# The forecast may be off by this share of the time that is left, and by the longest pause,
+# both in the time measured and in the time to come.
+_MARGIN = 0.08
 # In a short job, losing this share of its time is much, however few seconds that is.
 _SHARE_OF_JOB = 0.5
 _ADVICE = (
@@ -39,6 +40,7 @@ class TimeLimitState(Struct, omit_defaults=True):
     steps: int = 0
     seconds: float = 0.0
     """These two are of the attempt's ticks, evaluations and saves included."""
+    longest: float = 0.0
     at: float | None = None
     first_seen: tuple[int, float] | None = None
     """The step and the time left at the first live look, which time a log that has no clock."""
@@ -57,6 +59,7 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
         state = self.state
         state.steps += sum(ticks.steps)
         state.seconds = sum(ticks.seconds, state.seconds)
+        state.longest = max(state.longest, max(ticks.seconds))
         state.at = ticks.at[-1] if ticks.at else None
 
     def notice(self, signal: Signal, run: RunState) -> None:
@@ -99,7 +102,8 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
             return
         pace = seconds / steps
         reach = attempt.step + left / pace
-        loss = self._saves_around(attempt.step, reach, _MARGIN * left / pace, run)
+        margin = (_MARGIN * left + state.longest * (1 + left / seconds)) / pace
+        loss = self._saves_around(attempt.step, reach, margin, run)
         much = min(self.settings.lost_seconds, _SHARE_OF_JOB * (seconds + left))
         if state.told:
             if loss is None or (reach - loss[0]) * pace < much / 2:

@@ -17,7 +17,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 _LINES_IN_A_LONG_EPOCH = 8
 # A fractional epoch is usually printed with two decimals.
 _EPOCH_ROUNDING = 0.005
-_MIN_INTERVAL = 50
+_MIN_INTERVAL = 10
 # A round step is at least this many lines into the run.
 _LINES_TO_A_ROUND_STEP = 4
 # The leading digits of the intervals that people pick most often, and of those that they also pick.
@@ -60,18 +60,20 @@ class Timetable(Struct, omit_defaults=True):
         if not self.evaluations:
             return False
         before, newest = [0, *self.evaluations][-2:]
-        return first <= 2 * newest - before <= last
+        return any(first <= step <= last for step in (newest, 2 * newest - before))
 
     def may_be_first(self, first: int, last: int, run: RunState) -> bool:
         """A pause of a kind that has not yet been seen may begin after one of these steps."""
-        has_evaluated = bool(self.evaluations or run.config.eval_steps)
+        has_evaluated = bool(run.config.eval_steps) or any(
+            step < first for step in self.evaluations
+        )
         if epoch := self._epoch_ending(first, last, run):
             number, is_long = epoch
             if number == 1 or (not has_evaluated and (is_long or _leads_with(number, _FAVOURITES))):
                 return True
         least = max(_MIN_INTERVAL, _LINES_TO_A_ROUND_STEP * (last - first))
         if has_evaluated:
-            return first >= least and _leads_with(first, _FAVOURITES)
+            return first >= max(least, 100) and _leads_with(first, _FAVOURITES)
         # A loop that counts from 0 evaluates before it prints the round step.
         return any(step >= least and _is_round(step, last - first) for step in (first, last))
 
@@ -105,8 +107,10 @@ def _leads_with(number: int, digits: tuple[str, ...]) -> bool:
 
 
 def _is_round(step: int, stride: int) -> bool:
-    if step.bit_count() == 1 or _leads_with(step, _PLAUSIBLE if step >= 100 else _FAVOURITES):
+    if step < 100:
+        return _leads_with(step, (*_FAVOURITES, "25"))
+    if step.bit_count() == 1 or _leads_with(step, _PLAUSIBLE):
         return True
     # Such a step as 1200 stands out only among lines that are much closer together.
     digits = str(step).rstrip("0")
-    return len(digits) == 2 and step // int(digits) >= max(2 * _MIN_INTERVAL, 20 * stride)
+    return len(digits) == 2 and step // int(digits) >= max(100, 20 * stride)
