@@ -15,7 +15,7 @@ from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.values import LOSS
+from monitor.model.values import LOSS, REWARD
 
 _MIN_READINGS = 8
 _MIN_STEPS = 30
@@ -25,6 +25,8 @@ _SHARE_OF_RUN = 0.2
 # whatever the objective.
 _EXPLOSION = 50
 _FEW_BLOCKS = 3
+# The loss of the first few steps may be this many times lower than its true level.
+_LUCK = 3
 # It is healing if, in the later half of its time up, it has shed this share of its rise.
 _HEALING = 0.15
 _SETTLING_BLOCKS = 4
@@ -81,6 +83,7 @@ class DivergenceState(Struct, omit_defaults=True):
     best: float | None = None
     best_block: int = 1
     """The readings in a block then. The fewer, the more of the best was luck."""
+    best_reward: float | None = None
     best_rate: float = 0.0
     best_peak_rate: float = 0.0
     level_at_peak_rate: float = 0.0
@@ -172,8 +175,7 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
             state.settling = _SETTLING_BLOCKS
         if state.settling and loss.medians[-1] > self._restart_ceiling():
             state.settling = 0
-        # The first reading or two may be low by luck alone.
-        unproven = loss.readings <= _FEW_BLOCKS
+        unproven = self._is_unproven(row) or (moving_target and self._earns_more(row))
         if state.best is None or loss.level < state.best or state.settling or unproven:
             state.best = max(loss.level, loss.medians[-1]) if state.settling else loss.level
             state.best_block = count
@@ -195,6 +197,20 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
             self.clear(f"Loss is back at {number(loss.level)}{at_step(row.step)}.", row)
         if not (state.climb or state.settling) and loss.rate >= _NEAR_PEAK * loss.peak_rate:
             state.level_at_peak_rate = loss.level
+
+    def _is_unproven(self, row: Row) -> bool:
+        """The first few readings may be low by luck alone."""
+        loss = self.state.loss
+        is_near = loss.level < _LUCK * (self.state.best or 0)
+        return loss.readings <= _FEW_BLOCKS or (is_near and (row.step or inf) <= _MOMENTUM_STEPS)
+
+    def _earns_more(self, row: Row) -> bool:
+        """A value loss grows with the returns, which is no trouble while the reward rises."""
+        state, reward = self.state, row.get(REWARD)
+        if reward is None or (state.best_reward is not None and not reward > state.best_reward):
+            return False
+        state.best_reward = reward
+        return state.climb is None and state.far is None
 
     def _restart_ceiling(self) -> float:
         state, best = self.state, self.state.best or 0

@@ -14,6 +14,7 @@ from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
+from monitor.model.signals import Began
 from monitor.model.values import EVAL_LOSS
 
 _NOISE_EVALUATIONS = 100
@@ -47,6 +48,8 @@ class EvalState(Struct, omit_defaults=True):
     """The last few."""
     count: int = 0
     noise: float = 0.0
+    earlier_noise: float = 0.0
+    """The noise of the attempt before, as a share of its best."""
     best: float | None = None
     best_mean: float | None = None
     """Of `values`."""
@@ -67,6 +70,12 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
     metrics = frozenset({EVAL_LOSS})
     replayable = True
 
+    def restart(self, began: Began, run: RunState) -> None:
+        """An attempt may have too few evaluations to show their noise, so that is handed on."""
+        old = self.state
+        share = old.noise / abs(old.best) if old.best else old.earlier_noise
+        self.state = EvalState(count=min(old.count, _SURE_EVALUATIONS), earlier_noise=share)
+
     def read(self, readings: Readings, run: RunState) -> None:
         series = readings.measured(EVAL_LOSS)
         for index, value in enumerate(() if readings.moving_target else series.values):
@@ -75,6 +84,8 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
     def _judge(self, value: float, row: Row) -> None:
         state, settings = self.state, self.settings
         state.values = [*state.values, value][-max(3, settings.evaluations) :]
+        if state.best is None:
+            state.noise = state.earlier_noise * abs(value)
         if state.best is None or value < state.best:
             state.best, state.best_step, state.best_line = value, row.step, quote(row)
         rise, limit = value - state.best, settings.rise * abs(state.best)

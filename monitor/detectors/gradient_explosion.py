@@ -20,7 +20,7 @@ from monitor.model.values import GRAD_NORM
 
 _SETTLED_READINGS = 10
 _WINDOW = 9
-_MIN_READINGS = 6
+_MIN_READINGS = 8
 # A norm under this share of the limit is back to normal, or had not yet begun to climb.
 _CALM = 0.2
 # Norms that vary widely must also leave their upper quartile this far behind.
@@ -70,6 +70,13 @@ class GradientExplosion(Detector[GradientSettings, GradientState]):
             start = index + 1
         self._follow(series, start, len(series.values))
 
+    def settle(self, run: RunState) -> None:
+        climb = self.state.climb
+        if climb and not climb.told and climb.high_readings >= _MIN_READINGS / 2:
+            last = climb.norms[-_MIN_READINGS // 2 :]
+            if min(last) >= (self.state.limit or inf):
+                self._tell(climb, median(last), None)
+
     def _learn(self) -> None:
         state = self.state
         if state.samples.readings >= _SETTLED_READINGS and not (state.climb and state.climb.told):
@@ -109,10 +116,10 @@ class GradientExplosion(Detector[GradientSettings, GradientState]):
             steps = climb.high_readings if row.step is None else row.step - (climb.high_since or 0)
             lasts = climb.high_readings >= _MIN_READINGS and steps >= self.settings.steps
             if lasts and norm > _CALM * limit:
-                climb.told = True
                 self._tell(climb, level, row)
 
-    def _tell(self, climb: _Climb, level: float, row: Row) -> None:
+    def _tell(self, climb: _Climb, level: float, row: Row | None) -> None:
+        climb.told = True
         finding = Finding(
             kind=self.kind,
             severity=Severity.WARNING,
@@ -121,9 +128,9 @@ class GradientExplosion(Detector[GradientSettings, GradientState]):
                 f"{number(level)}{at_step(climb.step, 'since')}, and stays there."
             ),
             advice=_ADVICE,
-            evidence=evidence(climb.line, quote(row)),
+            evidence=evidence(climb.line, quote(row) if row else ""),
             step=climb.step,
-            at=row.at,
+            at=row.at if row else None,
             harms_weights=True,
             sound_until=self.state.calm_step,
             follows=LOSS_TROUBLE,

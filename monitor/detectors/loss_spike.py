@@ -15,6 +15,7 @@ from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
+from monitor.model.signals import Began
 from monitor.model.values import LOSS
 
 _MIN_READINGS = 3
@@ -56,6 +57,8 @@ class SpikeState(Struct, omit_defaults=True):
     rough: bool = False
     """Only a huge reading passes the ceiling, so one is enough."""
     highest_jump: float = 0.0
+    earlier: tuple[float, float] | None = None
+    """The level and the highest jump of the attempt before, until this one's level is known."""
     tooth: int = 0
     tops: tuple[float, float] = (0.0, 0.0)
     """The highest readings of the last `_TOOTH_STEPS`, and of those that are still filling."""
@@ -70,6 +73,10 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
     metrics = frozenset({LOSS})
     replayable = True
     version = 2
+
+    def restart(self, began: Began, run: RunState) -> None:
+        old = self.state
+        self.state = SpikeState(earlier=old.earlier or (old.loss.level, old.highest_jump))
 
     def read(self, readings: Readings, run: RunState) -> None:
         state, moving = self.state, readings.moving_target
@@ -103,6 +110,11 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
         if row.step is not None:
             self._note_top(top, row.step // _TOOTH_STEPS)
         loss.close_block(row)
+        if state.earlier and loss.readings >= _MIN_READINGS:
+            (level, jump), state.earlier = state.earlier, None
+            # A loss that goes on at the same level has the same hard batches.
+            if abs(loss.level - level) <= self.settings.rise * abs(level):
+                state.highest_jump = max(state.highest_jump, jump)
         early = row.step is not None and row.step < _MIN_STEP
         state.rough = loss.readings < _MIN_READINGS or loss.signed or early or moving_target
         if state.rough:

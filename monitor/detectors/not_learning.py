@@ -49,7 +49,7 @@ _CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.
 _VOCABULARIES = (log(30_000), log(300_000))
 # A model that only guesses scores about the same on every batch.
 _CHANCE_SPREAD = 0.03
-_FLAT = 0.008
+_FLAT = 0.01
 # A value has moved once this many samples on end differ from where it stuck by this share.
 _MOVED_SAMPLES = 3
 _MOVED = 0.03
@@ -247,8 +247,9 @@ def _loss_at_chance(look: _Look) -> _Sign | None:
     )
     if classes is None and not _VOCABULARIES[0] < level < _VOCABULARIES[1]:
         return None
-    spread, half = pstdev(values) / level, len(values) // 2
-    fall = (fmean(values[:half]) - fmean(values[half:])) / level
+    spread, third = pstdev(values) / level, len(values) // 3
+    early, middle, late = map(fmean, (values[:third], values[third:-third], values[-third:]))
+    fall = (early - min(middle, late)) / level
     if spread > _CHANCE_SPREAD or fall + 2 * spread / sqrt(len(values)) > _FLAT:
         return None
     planned = look.run.planned_steps(look.run.attempt) or 0

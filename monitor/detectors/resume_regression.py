@@ -142,7 +142,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         state, loss = self.state, self.state.loss
         loss.opening.append(Point(row.step, value))
         state.line = state.line or quote(row)
-        resumed, before = self._resumed_at(loss, run), self._predecessor(run)
+        resumed, before = self._resumed_at(loss, run), predecessor(run, self.state.attempt)
         if before is None or row.step is None or not loss.earlier:
             regressed = False
         elif resumed is None:
@@ -206,7 +206,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         rate = self.state.rate
         rate.opening.append(Point(row.step, value))
         rate.judged = len(rate.opening) >= _OPENING_READINGS
-        if not rate.judged or self.state.told or not self._predecessor(run):
+        if not rate.judged or self.state.told or not predecessor(run, self.state.attempt):
             return
         resumed = self._resumed_at(rate, run)
         if resumed is None or len(values := rate.until(resumed)) < _OPENING_READINGS:
@@ -228,15 +228,6 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             if warms_up:
                 regression = _Regression(LEARNING_RATE, low=(1 - _NEAR) * peak)
             self._tell(regression, summary, _LOST_SCHEDULE, rate, resumed, row)
-
-    def _predecessor(self, run: RunState) -> Attempt | None:
-        """The last attempt that trained, unless this one is a new stage after it."""
-        *earlier, attempt = run.attempts[: self.state.attempt]
-        before = next((each for each in reversed(earlier) if each.trained), None)
-        if before is None or before.dataset != attempt.dataset:
-            return None
-        has_steps_left = (before.step or 0) < (before.total_steps or 0)
-        return before if has_steps_left or not before.finished else None
 
     def _resumed_at(self, trace: _Trace, run: RunState) -> int | None:
         """The step that the attempt went on from, or None if its steps begin again."""
@@ -281,3 +272,13 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             sound_until=resumed,
         )
         self.report(finding, row)
+
+
+def predecessor(run: RunState, number: int) -> Attempt | None:
+    """The last attempt that trained before this one, unless this one is a new stage after it."""
+    *earlier, attempt = run.attempts[:number]
+    before = next((each for each in reversed(earlier) if each.trained), None)
+    if before is None or before.dataset != attempt.dataset:
+        return None
+    has_steps_left = (before.step or 0) < (before.total_steps or 0)
+    return before if has_steps_left or not before.finished else None

@@ -11,15 +11,17 @@ from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, Finding, Switch
 from monitor.detectors.columns import Readings, Row
+from monitor.detectors.resume_regression import predecessor
 from monitor.detectors.samples import Point
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
+from monitor.model.signals import Began
 from monitor.model.values import REWARD
 
-# The window has this many blocks, which lengthen until it covers about a sixth of the run.
+# The window has this many blocks, which lengthen until it covers about a fifth of the run.
 _WINDOW = 8
-_READINGS_PER_BLOCK_SIZE = 48
+_READINGS_PER_BLOCK_SIZE = 36
 _MAX_BLOCK = 64
 _START_BLOCKS = 3
 _NOISE_BLOCKS = 32
@@ -54,7 +56,10 @@ class RewardState(Struct, omit_defaults=True):
     noise: float = 0.0
     best: float | None = None
     calm_step: int | None = None
+    line: str = ""
     told: bool = False
+    relaunched_as: int | None = None
+    """The number of a new attempt, until its first reward shows whether it goes on from here."""
 
 
 class RewardCollapse(Detector[RewardSettings, RewardState]):
@@ -64,7 +69,24 @@ class RewardCollapse(Detector[RewardSettings, RewardState]):
     metrics = frozenset({REWARD})
     replayable = True
 
+    def restart(self, began: Began, run: RunState) -> None:
+        """The gain is kept, since a chain of short jobs would otherwise never have one to lose."""
+        self.state = RewardState() if self.state.told else self.state
+        self.state.relaunched_as = began.attempt
+
+    def settle(self, run: RunState) -> None:
+        """With no more to come, half a window that is down and flat is enough."""
+        state = self.state
+        last = [point.value for point in state.window[_WINDOW // 2 :]]
+        if state.best is not None and not state.told and self._stays_down(state.best, last):
+            self._tell(state.best, median(last), None)
+
     def read(self, readings: Readings, run: RunState) -> None:
+        if (number := self.state.relaunched_as) is not None:
+            self.state.relaunched_as, attempt = None, run.attempts[:number][-1]
+            is_far_back = (attempt.resumed_from or 0) <= (self.state.calm_step or 0) / 2
+            if is_far_back or predecessor(run, number) is None:
+                self.state = RewardState()
         state, series = self.state, readings.finite(REWARD)
         start = 0
         while start < len(series.values):
@@ -95,6 +117,8 @@ class RewardCollapse(Detector[RewardSettings, RewardState]):
         state.best = level if state.best is None else max(state.best, level)
         if self._is_calm(mean) and self._is_calm(level):
             state.calm_step = row.step
+        else:
+            state.line = quote(row)
         self._judge(state.best, means, row)
 
     def _collapse(self, best: float) -> float:
@@ -117,16 +141,19 @@ class RewardCollapse(Detector[RewardSettings, RewardState]):
                 state.told = False
                 self.clear(f"The reward is back at {number(level)}{at_step(row.step)}.", row)
             return
-        collapse, half = self._collapse(best), _WINDOW // 2
-        # One block of the window may be up by luck.
-        is_down = best - sorted(means)[-2] > collapse > 0
-        regained = fmean(means[half:]) - fmean(means[1:half])
-        if is_down and regained < _RECOVERING * (best - level) and not self._is_calm(means[-1]):
-            state.told = True
+        # The oldest block of the window may be from before the fall.
+        if self._stays_down(best, means[1:]):
             self._tell(best, level, row)
 
-    def _tell(self, best: float, level: float, row: Row) -> None:
-        calm_step = self.state.calm_step
+    def _stays_down(self, best: float, means: list[float]) -> bool:
+        level, half, collapse = median(means), len(means) // 2, self._collapse(best)
+        regained = fmean(means[-half:]) - fmean(means[:half])
+        # One block may be a little higher by luck.
+        is_down = best - sorted(means)[-2] > collapse > 0 and not self._is_calm(max(means))
+        return is_down and regained < _RECOVERING * (best - level)
+
+    def _tell(self, best: float, level: float, row: Row | None) -> None:
+        self.state.told, calm_step = True, self.state.calm_step
         finding = Finding(
             kind=self.kind,
             severity=Severity.CRITICAL,
@@ -137,10 +164,10 @@ class RewardCollapse(Detector[RewardSettings, RewardState]):
             advice=_ADVICE,
             move="stop",
             evidence=evidence(
-                f"reward about {number(best)}{at_step(calm_step, 'until')}", quote(row)
+                f"reward about {number(best)}{at_step(calm_step, 'until')}", self.state.line
             ),
             step=calm_step,
-            at=row.at,
+            at=row.at if row else None,
             harms_weights=True,
             sound_until=calm_step,
             follows=LOSS_TROUBLE,

@@ -19,8 +19,7 @@ from monitor.model.signals import CheckpointChanged, Live, Miscounted, Signal, T
 _MIN_STEPS = 10
 # The pace is rough until it has been measured over this share of the time that is left.
 _SHARE_TO_MEASURE = 0.05
-# The forecast may be off by this share of the time that is left, and by the longest pause,
-# both in the time measured and in the time to come.
+# The forecast may be off by this share of the time that is left, and by the longest pause.
 _MARGIN = 0.08
 # In a short job, losing this share of its time is much, however few seconds that is.
 _SHARE_OF_JOB = 0.5
@@ -40,6 +39,7 @@ class TimeLimitState(Struct, omit_defaults=True):
     steps: int = 0
     seconds: float = 0.0
     """These two are of the attempt's ticks, evaluations and saves included."""
+    ticks: int = 0
     longest: float = 0.0
     at: float | None = None
     first_seen: tuple[int, float] | None = None
@@ -57,6 +57,7 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
 
     def time(self, ticks: Ticks, run: RunState) -> None:
         state = self.state
+        state.ticks += len(ticks.steps)
         state.steps += sum(ticks.steps)
         state.seconds = sum(ticks.seconds, state.seconds)
         state.longest = max(state.longest, max(ticks.seconds))
@@ -101,8 +102,11 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
         if steps < _MIN_STEPS or seconds < _SHARE_TO_MEASURE * left:
             return
         pace = seconds / steps
+        if state.ticks > 1 and seconds > state.longest:
+            # One long pause may not come again.
+            pace *= (1 - state.longest / seconds) / (1 - 1 / state.ticks)
         reach = attempt.step + left / pace
-        margin = (_MARGIN * left + state.longest * (1 + left / seconds)) / pace
+        margin = (_MARGIN * left + state.longest) / pace
         loss = self._saves_around(attempt.step, reach, margin, run)
         much = min(self.settings.lost_seconds, _SHARE_OF_JOB * (seconds + left))
         if state.told:

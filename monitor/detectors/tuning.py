@@ -32,11 +32,12 @@ class DetectorSettings(KindTables):
     )
 
     def for_run(self, name: str, rules: tuple[Rule, ...] = ()) -> Tuning:
-        tables = self.model_dump(exclude={"runs"})
+        """Runs share each table that no glob changes for them."""
+        tables = {kind: getattr(self, kind) for kind in _TABLES}
         for glob, changes in self.runs.items():
             if matches(glob, name):
                 for kind, keys in changes.model_dump(exclude_unset=True).items():
-                    tables[kind] |= keys
+                    tables[kind] = tables[kind].model_copy(update=keys)
         return Tuning(**tables, rules=tuple(rule for rule in rules if rule.covers(name)))
 
     def with_stall_after(self, seconds: float) -> Self:
