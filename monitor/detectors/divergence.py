@@ -15,6 +15,7 @@ from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
+from monitor.model.signals import Began
 from monitor.model.values import LOSS, REWARD
 
 _MIN_READINGS = 8
@@ -107,6 +108,10 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
     state_type = DivergenceState
     metrics = frozenset({LOSS})
     replayable = True
+
+    def restart(self, began: Began, run: RunState) -> None:
+        """The schedule's peak is kept, so that a later return to it is known for a restart."""
+        self.state = DivergenceState(LossLevel(peak_rate=self.state.loss.peak_rate))
 
     def read(self, readings: Readings, run: RunState) -> None:
         series, loss, start = readings.measured(), self.state.loss, 0

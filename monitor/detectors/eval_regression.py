@@ -46,6 +46,9 @@ class EvalSettings(Switch):
 class EvalState(Struct, omit_defaults=True):
     values: list[float] = []
     """The last few."""
+    step: int | None = None
+    line: str = ""
+    """These two are of the newest."""
     count: int = 0
     noise: float = 0.0
     earlier_noise: float = 0.0
@@ -81,13 +84,22 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
         for index, value in enumerate(() if readings.moving_target else series.values):
             self._judge(value, series.row(index))
 
+    def settle(self, run: RunState) -> None:
+        state = self.state
+        if state.told or state.best is None or state.values != sorted(state.values):
+            return
+        if self._has_regressed(state.best, self.settings.rise * abs(state.best), is_last=True):
+            state.told = True
+            self._tell(state.values[-1], state.best, None)
+
     def _judge(self, value: float, row: Row) -> None:
         state, settings = self.state, self.settings
         state.values = [*state.values, value][-max(3, settings.evaluations) :]
+        state.step, state.line = row.step, quote(row)
         if state.best is None:
             state.noise = state.earlier_noise * abs(value)
         if state.best is None or value < state.best:
-            state.best, state.best_step, state.best_line = value, row.step, quote(row)
+            state.best, state.best_step, state.best_line = value, row.step, state.line
         rise, limit = value - state.best, settings.rise * abs(state.best)
         self._learn_noise(limit)
         if rise <= limit / 5:
@@ -102,7 +114,7 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
                 self.clear(f"Evaluation loss is back at {number(value)}.", row)
             elif value == max(state.values):
                 self._tell(value, state.best, row)
-        elif self._has_regressed(state.best, limit):
+        elif self._has_regressed(state.best, limit, is_last=False):
             state.told = True
             self._tell(value, state.best, row)
 
@@ -118,14 +130,16 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
         sigma = min(overshoot / _OVERSHOOT_PER_SIGMA, 4 * (state.noise + limit))
         state.noise += (sigma - state.noise) / min(state.count, _NOISE_EVALUATIONS)
 
-    def _has_regressed(self, best: float, limit: float) -> bool:
+    def _has_regressed(self, best: float, limit: float, *, is_last: bool) -> bool:
         state, settings = self.state, self.settings
         rises = [value - best for value in state.values[-min(state.worse, settings.evaluations) :]]
         steep = rises[-1] >= _STEEP * limit and rises == sorted(rises)
         if state.worse < max(2, settings.evaluations - steep):
             return False
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
-        return rises[-1] >= limit and not healing and self._is_beyond_noise(_mean(rises), limit)
+        # One high evaluation may be luck, so the next must bear it out if there can be one.
+        is_high = rises[-1] >= limit and (steep or is_last or rises[-2] >= limit)
+        return is_high and not healing and self._is_beyond_noise(_mean(rises), limit)
 
     def _is_beyond_noise(self, rise: float, limit: float) -> bool:
         state = self.state
@@ -137,7 +151,7 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
             return False
         return _mean(state.values) - state.best_mean >= needed / sqrt(len(state.values))
 
-    def _tell(self, value: float, best: float, row: Row) -> None:
+    def _tell(self, value: float, best: float, row: Row | None) -> None:
         state = self.state
         finding = Finding(
             kind=self.kind,
@@ -145,12 +159,12 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
             summary=(
                 f"Evaluation loss has risen {(value - best) / abs(best):.0%} over {state.worse} "
                 f"evaluations, from {number(best)}{at_step(state.best_step)} to "
-                f"{number(value)}{at_step(row.step)}."
+                f"{number(value)}{at_step(state.step)}."
             ),
             advice=_ADVICE,
-            evidence=evidence(state.best_line, quote(row)),
+            evidence=evidence(state.best_line, state.line),
             step=state.onset,
-            at=row.at,
+            at=row.at if row else None,
             harms_weights=True,
             sound_until=state.sound_until,
             follows=LOSS_TROUBLE,

@@ -76,7 +76,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
 
     def restart(self, began: Began, run: RunState) -> None:
         old = self.state
-        self.state = SpikeState(earlier=old.earlier or (old.loss.level, old.highest_jump))
+        earlier = old.earlier or (old.loss.level, old.highest_jump)
+        self.state = SpikeState(LossLevel(peak_rate=old.loss.peak_rate), earlier=earlier)
 
     def read(self, readings: Readings, run: RunState) -> None:
         state, moving = self.state, readings.moving_target
@@ -151,7 +152,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             return False
         if jump is None:
             if not state.rough and is_restart(row, loss.rate, loss.peak_rate):
-                state.ceiling = None
+                state.ceiling, loss.block, loss.medians = None, [], []
                 return False
             jump = state.jump = _Jump(row.step, quote(row), state.step, value)
         jump.readings += 1

@@ -6,7 +6,7 @@ scheduler's signal or on its own timer, until an earlier attempt has shown that 
 
 from itertools import pairwise
 
-from msgspec import Struct
+from msgspec import Struct, field
 from pydantic import Field
 
 from monitor.detectors.base import Detector, Finding, Switch
@@ -19,7 +19,7 @@ from monitor.model.signals import CheckpointChanged, Live, Miscounted, Signal, T
 _MIN_STEPS = 10
 # The pace is rough until it has been measured over this share of the time that is left.
 _SHARE_TO_MEASURE = 0.05
-# The forecast may be off by this share of the time that is left, and by the longest pause.
+# The forecast may be off by this share of the time that is left, or at first by twice that.
 _MARGIN = 0.08
 # In a short job, losing this share of its time is much, however few seconds that is.
 _SHARE_OF_JOB = 0.5
@@ -35,17 +35,24 @@ class TimeLimitSettings(Switch):
     )
 
 
-class TimeLimitState(Struct, omit_defaults=True):
+class _Work(Struct):
     steps: int = 0
     seconds: float = 0.0
-    """These two are of the attempt's ticks, evaluations and saves included."""
-    ticks: int = 0
-    longest: float = 0.0
+
+
+class TimeLimitState(Struct, omit_defaults=True):
+    plain: _Work = field(default_factory=_Work)
+    paused: _Work = field(default_factory=_Work)
+    """These are the ticks with no evaluation or save in them, and the rest."""
     at: float | None = None
     first_seen: tuple[int, float] | None = None
     """The step and the time left at the first live look, which time a log that has no clock."""
     stepless_saves: list[int] = []
     told: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.plain.seconds + self.paused.seconds
 
 
 class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
@@ -57,10 +64,9 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
 
     def time(self, ticks: Ticks, run: RunState) -> None:
         state = self.state
-        state.ticks += len(ticks.steps)
-        state.steps += sum(ticks.steps)
-        state.seconds = sum(ticks.seconds, state.seconds)
-        state.longest = max(state.longest, max(ticks.seconds))
+        work = state.paused if ticks.pause else state.plain
+        work.steps += sum(ticks.steps)
+        work.seconds = sum(ticks.seconds, work.seconds)
         state.at = ticks.at[-1] if ticks.at else None
 
     def notice(self, signal: Signal, run: RunState) -> None:
@@ -96,19 +102,19 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
         state, attempt = self.state, run.attempt
         if left is None or left <= 0 or attempt.finished or attempt.failure or not attempt.step:
             return
-        steps, seconds = state.steps, state.seconds
+        # Pauses are left out of the pace if they can be, since they may not come again.
+        work = state.plain if state.plain.steps >= state.paused.steps else state.paused
+        steps, seconds = work.steps, work.seconds
         if not steps and state.first_seen:
             steps, seconds = attempt.step - state.first_seen[0], state.first_seen[1] - left
         if steps < _MIN_STEPS or seconds < _SHARE_TO_MEASURE * left:
             return
         pace = seconds / steps
-        if state.ticks > 1 and seconds > state.longest:
-            # One long pause may not come again.
-            pace *= (1 - state.longest / seconds) / (1 - 1 / state.ticks)
         reach = attempt.step + left / pace
-        margin = (_MARGIN * left + state.longest) / pace
+        # A young attempt's pace is less sure.
+        margin = _MARGIN * (1 + left / (left + seconds)) * left / pace
         loss = self._saves_around(attempt.step, reach, margin, run)
-        much = min(self.settings.lost_seconds, _SHARE_OF_JOB * (seconds + left))
+        much = min(self.settings.lost_seconds, _SHARE_OF_JOB * (max(seconds, state.seconds) + left))
         if state.told:
             if loss is None or (reach - loss[0]) * pace < much / 2:
                 state.told = False

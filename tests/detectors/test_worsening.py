@@ -45,7 +45,8 @@ def test_a_divergence_gives_the_newest_level_and_keeps_its_onset():
     run.losses([9.0] * 100)
     after = next(alert for alert in run.alerts if alert.kind == "divergence")
     assert " to 9 " in after.summary
-    assert (after.number, after.step, after.advice) == (before.number, before.step, before.advice)
+    assert (after.number, after.step) == (before.number, before.step)
+    assert "The last good checkpoint is checkpoint-2001." in after.advice
     assert ("firing", "divergence") not in run.sent()
 
 

@@ -142,7 +142,8 @@ def test_launches_alerts_checkpoints_and_ranks_have_no_limit(tmp_path):
         **{f"wide/rank{n}.log": megatron_log(1, 3, seed=3) for n in range(256)},
     }
     runs, _ = scan(tmp_path, files)
-    assert runs["crashing"]["attempt"] == len(runs["crashing"]["alerts"]) == 1000
+    assert runs["crashing"]["attempt"] == 1000
+    assert "1000 launches" in str(runs["crashing"]["alerts"])
     assert len(runs["saving"]["checkpoints"]) == 2000
     assert len(runs["wide"]["files"]) == 256
 
