@@ -16,9 +16,7 @@ from state_0001 import detectors, grouping, metric_files, parser, tracker
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
 _RUNS = sa.table("runs", sa.column("id"), sa.column("collector_state"))
-_SOURCES = sa.table(
-    "sources", sa.column("id"), sa.column("run_id"), sa.column("kind"), sa.column("parser_state")
-)
+_SOURCES = sa.table("sources", *map(sa.column, ("id", "run_id", "kind", "cursor", "parser_state")))
 
 
 def convert_saved_state() -> None:
@@ -33,7 +31,7 @@ def convert_saved_state() -> None:
     for file in connection.execute(_SOURCES.select().where(_SOURCES.c.parser_state != "")).all():
         with contextlib.suppress(*_DAMAGE):
             old = file.parser_state
-            state = metric_files.convert(file.kind, old) or parser.convert(file.kind, old)
+            state = metric_files.convert(file.kind, old) or parser.convert(old, file.cursor)
             change = _SOURCES.update().where(_SOURCES.c.id == file.id)
             connection.execute(change.values(parser_state=state))
 

@@ -22,16 +22,26 @@ _LINE_END = re.compile(rb"[\r\n]")
 
 
 def open_parser(
-    kind: FileKind, name: str, patterns: Sequence["UserPattern"], saved: str = ""
+    kind: FileKind,
+    name: str,
+    patterns: Sequence["UserPattern"],
+    saved: str = "",
+    *,
+    year: int | None = None,
+    rotated: bool = False,
 ) -> Parser:
-    """`name` is best given with its folders. Raises ValueError if `saved` is stale."""
+    """`name` is best given with its folders. Raises ValueError if `saved` is stale.
+
+    `year` is assumed for timestamps that give none. `rotated` says that the lines go on in a new
+    file, from its first byte.
+    """
     if kind is FileKind.DOCUMENT:
         raise TypeError("a document is read whole, by parse_document")
     if kind is FileKind.EVENTS:
         from monitor.formats.tensorboard import EventFileParser
 
         return EventFileParser(name, saved)
-    return _TextFile(kind, name, patterns, saved)
+    return _TextFile(kind, name, patterns, saved, year, rotated=rotated)
 
 
 class _Front(Struct, omit_defaults=True):
@@ -46,7 +56,14 @@ class _TextFile:
     Keras's CSVLogger is often given `training.log`."""
 
     def __init__(
-        self, kind: FileKind, name: str, patterns: Sequence["UserPattern"], saved: str
+        self,
+        kind: FileKind,
+        name: str,
+        patterns: Sequence["UserPattern"],
+        saved: str,
+        year: int | None,
+        *,
+        rotated: bool,
     ) -> None:
         self._name = name
         # The inner state follows on a line of its own, to save escaping it on every chunk.
@@ -62,7 +79,9 @@ class _TextFile:
         else:
             from monitor.formats.text import TextParser
 
-            self._inner = TextParser(patterns, inner)
+            self._inner = TextParser(patterns, inner, year)
+            if rotated:
+                self._inner.rotate()
 
     def feed(self, data: bytes) -> list[Event]:
         return self._pass_on(self._front.recoder.feed(data))

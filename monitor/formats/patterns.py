@@ -23,7 +23,7 @@ class UserPattern(BaseModel):
 
     @model_validator(mode="after")
     def _check_regex(self) -> Self:
-        from monitor.formats.text.readers.user import compile_pattern
+        from monitor.formats.text.cues import compile_pattern
 
         groups = compile_pattern(self.regex).groupindex
         if self.means == "reading" and not groups:

@@ -135,21 +135,6 @@ class Renaming(Event):
     """From old name to new, all applied at once, so two names may swap."""
 
 
-class Reading(Event):
-    """One row whose step its format has worked out. `Batch` is taking its place."""
-
-    metrics: dict[str, float]
-    step: int | None = None
-    """The global step, only if the file states it. Per-epoch counters are already added up."""
-    total_steps: int | None = None
-    step_seconds: float | None = None
-    """The mean length of a step since the last reading, if the trainer reports it."""
-    elapsed: float | None = None
-    """Seconds since this launch began, if the trainer counts them."""
-    counted: bool = False
-    """A Trainer dict: it states no step, but comes every `logging_steps` and holds the epoch."""
-
-
 class Progress(Event):
     """A drawing of the training bar. The fields that `Batch` also has mean the same here."""
 
@@ -168,14 +153,6 @@ class Progress(Event):
     epoch: int | None = None
     planned_epochs: int | None = None
     first_epoch: int | None = None
-
-    @property
-    def step(self) -> int:
-        return self.counter
-
-    @property
-    def total_steps(self) -> int | None:
-        return self.size
 
 
 class Overflow(Event):
@@ -240,7 +217,6 @@ class Failure(Event):
     cause: Cause
     lines: tuple[str, ...] = ()
     """The few lines that explain it, from the failing rank alone."""
-    rank: int | None = None
     final: bool = False
     """The job is going down even if more steps show: a scheduler or launcher said so."""
     echo: bool = False

@@ -1,6 +1,7 @@
 """One file in memory: what it is, whose it is, and its parser."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from monitor.grouping.resume_point import ResumePoint
 from monitor.model.doubt import loss_guessed
 from monitor.model.events import Batch, Event
 from monitor.model.files import Chunk, Cursor, FileKind, FileSeen, Note
-from monitor.model.readings import batched
 from monitor.model.stored import Source
 
 log = logging.getLogger(__name__)
@@ -74,12 +74,16 @@ class FollowedFile:
         if self._parser is None:
             saved = self.source.state if self.source else ""
             try:
-                self._parser = open_parser(self.kind, self.path, self.patterns, saved)
+                self._parser = self._open(saved)
             except ValueError:
                 log.warning("%s: its saved state is damaged; going on without it", self.path)
                 self.lost_state = True
-                self._parser = open_parser(self.kind, self.path, self.patterns)
+                self._parser = self._open()
         return self._parser
+
+    def _open(self, saved: str = "", *, rotated: bool = False) -> Parser:
+        year = time.gmtime(self.seen.modified).tm_year
+        return open_parser(self.kind, self.path, self.patterns, saved, year=year, rotated=rotated)
 
     def go_on_from(self, source: Source | None) -> None:
         """From what was stored, as the kind of file that it was then taken for."""
@@ -106,9 +110,11 @@ class FollowedFile:
 
     def parse(self, chunk: Chunk) -> list[Event]:
         if self.starts_afresh(chunk):
-            self._parser = open_parser(self.kind, self.path, self.patterns)
+            self._parser = self._open()
             self.is_outdated = False
-        events = list(batched(self.parser.feed(chunk.data)))
+        elif chunk.rewound:
+            self._parser = self._open(self.parser.dump(), rotated=True)
+        events = self.parser.feed(chunk.data)
         rows = sum(len(event) for event in events if isinstance(event, Batch))
         self.bytes_a_reading = len(chunk.data) // (rows or 1)
         return events

@@ -14,7 +14,6 @@ from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
 from monitor.grouping.merges import Merge, Reason
 from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
-from monitor.model.readings import batched
 from monitor.model.stored import Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.merging import KnownRuns, launch_name, merge_runs
@@ -57,7 +56,6 @@ class Ingest:
         overwritten: bool = False,
     ) -> None:
         source = self._source(file)
-        events = list(batched(events))
         run = self._run_of(file, events)
         if run is not None:
             run = self._learn(run, file, events)

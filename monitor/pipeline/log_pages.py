@@ -10,7 +10,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from monitor.formats.text.line import CURSOR_UP, decode
+from monitor.formats.text.line import CURSOR_UP, clean
 from monitor.model.errors import TrainmonError
 from monitor.model.files import Cursor
 from monitor.model.log_pages import LogPage, LogRequest
@@ -159,7 +159,7 @@ class _Log:
 
     def _text(self, raw: bytes) -> str:
         utf8 = raw.decode(self._codec, "replace").encode() if self._codec else raw
-        return decode(utf8).replace(CURSOR_UP, "").rstrip()
+        return clean(utf8).replace(CURSOR_UP, "").rstrip()
 
 
 def _are_redraws(one: Line, other: Line) -> bool:

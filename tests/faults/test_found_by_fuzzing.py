@@ -13,7 +13,7 @@ from monitor.formats import sniff
 from monitor.formats.numbers import parse_number
 from monitor.formats.patterns import UserPattern
 from monitor.formats.text import TextParser
-from monitor.formats.text.readers.megatron import Megatron
+from monitor.formats.text.reader import Reader
 from monitor.model.files import FileKind
 from tests.support.logs import megatron_line, megatron_log
 from tests.support.parsing import parse
@@ -30,7 +30,7 @@ def test_a_harness_finds_nothing_in_its_seeds(target):
 
 
 def test_an_error_that_the_text_engine_swallows_is_a_finding(monkeypatch):
-    monkeypatch.setattr(Megatron, "read", lambda *_: 1 / 0)
+    monkeypatch.setattr(Reader, "take", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError), nothing_swallowed():
         TextParser().feed(megatron_line(1).encode())
 
@@ -61,10 +61,10 @@ def test_a_pattern_in_re2s_own_syntax_identifies_a_file():
 
 
 def test_epochs_that_add_up_past_any_step_keep_their_losses():
-    epochs = (0, 1, 999_999)
-    log = "".join(bar(n, 2**53, f"Epoch {e}", f"loss=1.{n}") for e in epochs for n in (1, 2, 3))
+    drawn = [(0, 1), (0, 2), (0, 3), (1, 1), (1, 2), (999_999, 1), (999_999, 2)]
+    log = "".join(bar(n, 2**53, f"Epoch {epoch}", f"loss=1.{n}") for epoch, n in drawn)
     [run] = check_files({"train.log": log}).runs
-    assert run["metrics"]["loss"]["count"] == 9
+    assert run["metrics"]["loss"]["count"] == 7
 
 
 def test_a_long_line_does_not_stay_in_the_saved_state():

@@ -9,11 +9,10 @@ SABOTAGED = """
 from {module} import {owner} as owner
 sound = owner.{method}
 def sabotaged(self, *arguments):
-    if "7.777" in repr(arguments) or any("7.777" in getattr(a, "text", "") for a in arguments):
+    if "7.777" in repr(arguments):
         raise ZeroDivisionError
     return sound(self, *arguments)
 owner.{method} = sabotaged
-owner.skim = lambda self, data, start, end, log: start
 from monitor.cli import main
 main()
 """
@@ -34,8 +33,8 @@ def run_after_sabotage(tmp_path, **target):
 
 
 def test_a_parser_that_raises_costs_one_record_and_is_counted(tmp_path):
-    target = {"module": "monitor.formats.text.readers.megatron", "owner": "Megatron"}
-    assert run_after_sabotage(tmp_path, **target, method="read") == (39, ["skipped_records"])
+    target = {"module": "monitor.formats.text.reader", "owner": "Reader"}
+    assert run_after_sabotage(tmp_path, **target, method="take") == (39, ["skipped_records"])
 
 
 def test_a_detector_that_raises_costs_one_piece_and_is_noted(tmp_path):

@@ -1,34 +1,100 @@
 """Reading a log written inside a test."""
 
+from itertools import pairwise
+
+from msgspec import structs
+
 from monitor.formats.text import TextParser
-from monitor.model.events import Progress, Reading
+from monitor.model.events import Batch, Progress, Unit
+from monitor.model.files import FileKind
+from monitor.model.run import RunState
+from monitor.model.signals import Record
+from monitor.tracking.state import TrackerState
+from monitor.tracking.tracker import Tracker
 
 
 def settled(events):
-    return [event for event in events if not getattr(event, "provisional", False)]
+    """The events in a form that does not depend on the cuts: one row a batch, no provisional."""
+    return [
+        each
+        for event in events
+        if not getattr(event, "provisional", False)
+        for each in (_rows(event) if isinstance(event, Batch) else [_plain(event)])
+    ]
 
 
-def read(text, patterns=()):
-    parser = TextParser(patterns)
+def _plain(event):
+    if not isinstance(event, Progress):
+        return event
+    return structs.replace(event, line="", at=None, elapsed=None if event.logged else event.elapsed)
+
+
+def _rows(batch):
+    for row in range(len(batch)):
+        one = structs.replace(batch.part(row, row + 1), lines=[batch.lines[row]])
+        if one.unit is Unit.LOGGING_INTERVAL and one.counters:
+            yield Progress(one.counters[0], one.size, one.elapsed[0])
+            yield structs.replace(one, counters=None, size=None, elapsed=None)
+            yield Progress(one.counters[0], one.size, logged=True)
+        else:
+            yield one
+
+
+def read(text, patterns=(), cuts=(), restore=False):
     data = text if isinstance(text, bytes) else text.encode()
-    events = settled(parser.feed(data) + parser.flush())
+    parser, events = TextParser(patterns), []
+    for start, end in pairwise([0, *sorted(cuts), len(data)]):
+        events += parser.feed(data[start:end])
+        if restore:
+            parser = TextParser(patterns, parser.dump())
+    events += parser.flush()
     assert not parser.report().skipped
-    return events
+    return settled(events)
+
+
+def report_on(text):
+    parser = TextParser()
+    parser.feed(text.encode())
+    parser.flush()
+    return parser.report()
 
 
 def of_type(events, kind):
     return [event for event in events if isinstance(event, kind)]
 
 
+def metrics(events):
+    return [{name: values[0] for name, values in b.metrics.items()} for b in of_type(events, Batch)]
+
+
+def tracked(events):
+    """The run that tracking makes of the events, and its records as they stand corrected."""
+    tracker, records = Tracker(TrackerState(RunState("run"))), []
+    tracker.join(1, FileKind.LOG, "")
+    for update in tracker.feed(1, events, 0.0, live=False):
+        records += [_record(rows, n) for rows in update.rows for n in range(len(rows.steps))]
+        for correction in update.corrections:
+            records = list(map(correction.edit, records))
+    return tracker.run, records
+
+
+def _record(rows, row):
+    values = {name: column[row] for name, column in rows.metrics.items()}
+    offset = rows.offsets and rows.offsets[row]
+    step, template = rows.steps[row], rows.template
+    return Record(values, step, rows.attempt, 1, rows.fidelity, offset=offset, template=template)
+
+
 def series(events, name="loss"):
-    readings = of_type(events, Reading)
-    return [
-        (reading.step, reading.metrics[name]) for reading in readings if name in reading.metrics
-    ]
+    return [(each.step, each.metrics[name]) for each in tracked(events)[1] if name in each.metrics]
+
+
+def attempt(events):
+    return tracked(events)[0].attempt
 
 
 def steps(events):
-    return [event.step for event in of_type(events, Progress)]
+    return [event.counter for event in of_type(events, Progress)]
 
 
 def bar(count, total, label="", postfix="", seconds=None):

@@ -43,6 +43,10 @@ def essence(run):
     told = [a for a in run["alerts"] if a["state"] == "firing" or "time limit" not in a["summary"]]
     alerts = sorted((a["kind"], a["attempt"], a["state"], a["step"] or 0) for a in told)
     notes = [note["code"] for note in run["notes"] if note["code"] == "state_rebuilt"]
+    if isinstance(run["loss"], dict):
+        # The release read a NaN that stayed in a bar only once, and today it counts at each step.
+        nans = [step for step, loss in run["loss"].items() if loss == "nan"]
+        run["loss"] = {step: loss for step, loss in run["loss"].items() if step not in nans[1:]}
     return {key: run[key] for key in kept} | {"alerts": alerts, "notes": notes}
 
 

@@ -18,9 +18,10 @@ _CAUSES = {
     Cause.HARDWARE: r"uncorrectable (?:ecc|nvlink)|ecc error|fallen off the bus|gpu is lost"
     r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink"
     r"|hw exception by gpu",
-    Cause.KILLED: r"^keyboardinterrupt|signalexception|sigtermexception|interrupted by user"
-    r"|killed by signal: (?:killed|terminated|interrupt|hangup)"
-    r"|signals?[ .]sig(?:kill|term|int|hup)",
+    Cause.CANCELLED: r"^keyboardinterrupt|interrupted by user|got signal: 2\b"
+    r"|killed by signal: interrupt|signals?[ .]sigint",
+    Cause.KILLED: r"signalexception|sigtermexception|killed by signal: (?:killed|terminated|hangup)"
+    r"|signals?[ .]sig(?:kill|term|hup)",
     Cause.EXCEPTION: r"cuda error: (?:an illegal|device-side|unspecified launch|misaligned)",
     Cause.NCCL: r"(?<![/\w'-])nccl(?![\w-]{0,80}[./]\w)|groupnccl|worknccl|distbackenderror"
     r"|collective operation timeout|watchdog got stuck|heartbeat monitor timed out"

@@ -5,6 +5,14 @@ from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[-+]?\d(?:,?\d)*+(\.\d*+)?+([eE][-+]?\d*+)?+|\b(?:nan|inf)\b")
 _ENOUGH_DIGITS = 3
+_HALVED = re.compile(r"Attempted loss scale: (\d++)(\.0)?, reducing to (\d++)(?(2)\.0)$")
+
+
+def is_whole(text: str) -> bool:
+    """Whether a line with no end yet is provably complete, so that it may be read at once."""
+    if found := _HALVED.search(text[-200:]):
+        return int(found[1]) == 2 * int(found[3])
+    return text.endswith("}") and "'epoch': " in text and text.count("{") == 1
 
 
 def without_cut_number(text: str, earlier: Sequence[str]) -> str:

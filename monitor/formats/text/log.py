@@ -1,77 +1,195 @@
-"""What the formats in one file share: who counts the steps, and where their events go."""
+"""What the readers of one file share: whose counter leads, and where their events go."""
 
-from msgspec import Struct, field
+from enum import IntEnum
 
-from monitor.formats.text.counter import Authority, EpochCounter, Position
+from msgspec import Struct, field, structs
+
+from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.line import Line
-from monitor.formats.text.skips import SkipFilter
-from monitor.formats.text.training_bar import TrainingBar
+from monitor.formats.text.rows import Evidence, Rows
+from monitor.formats.text.template import Role
 from monitor.model.config import RunConfig
 from monitor.model.events import (
     Activity,
+    Batch,
     Configured,
     Event,
     Failure,
     Finish,
     Launch,
-    Overflow,
     Phase,
     Progress,
-    Reading,
-    Saved,
+    Unit,
 )
-from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+
+_COLUMNS = ("offsets", "counters", "epochs", "times", "elapsed", "step_seconds")
+
+
+class Authority(IntEnum):
+    """Of two counters in one log, the higher is followed."""
+
+    NONE = 0
+    GUESS = 1
+    """A bar that might be counting anything."""
+    HINT = 2
+    """Lines with a counter and no loss."""
+    BAR = 3
+    LOSS = 4
+    """Lines, or a bar, with a counter and the loss."""
+    FRAMEWORK = 5
+    USER = 6
+
+
+class Position(Struct, omit_defaults=True, gc=False):
+    """Where a line says that training stands: at `counter` of `size`, in `epoch` of `epochs`."""
+
+    counter: int | None = None
+    size: int | None = None
+    epoch: int | None = None
+    epochs: int | None = None
+    unit: Unit = Unit.STEP_OR_BATCH
+    first_epoch: int | None = None
+    rounded_to: int = 1
+
+
+def batch_of(
+    rows: Rows, slots: dict[str, int], at: Position, template: int, *, leads: bool = True
+) -> Batch:
+    """All the rows are given `at`. Where the counter or the epoch varies, set its column after."""
+    count, others = len(rows), rows.template.others
+    metrics = {name: rows.numbers(slot) for name, slot in slots.items()}
+    if at.epoch is not None and LOSS in metrics and EPOCH not in metrics:
+        metrics[EPOCH] = [float(at.epoch)] * count
+    batch = Batch(
+        metrics=metrics,
+        lines=rows.evidence(),
+        template=template,
+        offsets=list(rows.offsets),
+        counters=None if at.counter is None else [at.counter] * count,
+        unit=at.unit,
+        size=at.size,
+        rounded_to=at.rounded_to,
+        epochs=None if at.epoch is None else [at.epoch] * count,
+        planned_epochs=at.epochs,
+        first_epoch=at.first_epoch,
+        leads=leads,
+        times=rows.times and list(rows.times),
+        origin=rows.origin(),
+    )
+    if (slot := others.get(Role.STEP_SECONDS)) is not None and leads:
+        unit = rows.template.slots[slot].seconds
+        batch.step_seconds = [length * unit for length in rows.numbers(slot)]
+    if (slot := others.get(Role.ELAPSED)) is not None:
+        batch.elapsed = [duration(text) or 0.0 for text in rows.texts(slot)]
+    return batch
+
+
+def _kind(batch: Batch) -> tuple[object, ...]:
+    scalars = (batch.unit, batch.size, batch.rounded_to, batch.planned_epochs, batch.first_epoch)
+    present = [getattr(batch, name) is None for name in _COLUMNS]
+    return *scalars, batch.leads, batch.origin, list(batch.metrics), present
+
+
+def _extend(batch: Batch, more: Batch) -> bool:
+    if not (isinstance(batch.lines, Evidence) and isinstance(more.lines, Evidence)):
+        return False
+    if batch.template != more.template or _kind(batch) != _kind(more):
+        return False
+    batch.lines.lines += more.lines.lines
+    for name, column in batch.metrics.items():
+        column += more.metrics[name]
+    for name in _COLUMNS:
+        if (column := getattr(batch, name)) is not None:
+            column += getattr(more, name)
+    return True
 
 
 class Log(Struct, omit_defaults=True):
     events: list[Event] = []
-    held: Reading | None = None
-    """A reading that the next lines may still add to or correct."""
-    rest: str = ""
-    """Text that was glued to the line just read, and is to be read as a line of its own."""
-    listening: list[str] = []
-    """Formats that are inside a block, and so are given every line."""
-    skimmer: str = ""
-    """The format whose `skim` is tried first."""
-    formats: list[str] = []
-    config: RunConfig = field(default_factory=RunConfig)
-
-    bar: TrainingBar = field(default_factory=TrainingBar)
-    trainer: bool = False
-    """The Hugging Face Trainer writes here, so any other loss is some script's own print."""
-    resumed: bool = False
-    leader: str = ""
-    authority: Authority = Authority.NONE
-    counter: EpochCounter = field(default_factory=EpochCounter)
-    epoch: int | None = None
-    """From a heading such as `Epoch 3/10`, for the lines below it."""
-    epochs: int | None = None
-    step: int | None = None
-    rank: int | None = None
-    rank_step: int = 0
-    moves: int = 0
-    losses: int = 0
-    """How many lines have given a training or an evaluation loss."""
-    step_losses: bool = False
-    phase: Phase | None = None
-    failed: bool = False
-    failed_at_move: int = 0
-    finished: bool = False
-    skips: SkipFilter = field(default_factory=SkipFilter)
+    held_bar: Progress | None = None
+    held_row: Batch | None = None
+    """The newest drawing of the bar, which the next may replace. Any other event sends it."""
+    gathered: list[Line] = []
+    """What blocks have put together from several lines, to be read as one."""
     stirred: Activity | None = None
     """Another bar has moved, and nothing has happened since."""
 
+    clock: Clock = field(default_factory=Clock)
+    formats: list[str] = []
+    config: RunConfig = field(default_factory=RunConfig)
+    trainer: bool = False
+    """The Hugging Face Trainer writes here, so any other loss is some script's own print."""
+    loss_subject: str = "-"
+    """What the training loss measures, such as `rmse`."""
+    has_users_loss: bool = False
+    header: tuple[str, ...] = ()
+    """The columns of the last table."""
+    evaluation_heading: int | None = None
+    """The offset of a line such as `Validation:`, which waits for its loss."""
+    epoch: int | None = None
+    """From a heading such as `Epoch 3/10`, for the lines below it."""
+    epochs: int | None = None
+
+    leader: str = ""
+    authority: Authority = Authority.NONE
+    at: Position = field(default_factory=Position)
+    """Where the leading counter stands."""
+    began: bool = False
+    """That counter has left 0 since the launch."""
+    launches: int = 0
+    resumed: bool = False
+    moves: int = 0
+    """How many steps and readings there have been."""
+    steps: int = 0
+    """How many of those were training's own."""
+    losses: int = 0
+    """How many lines have given a training or an evaluation loss."""
+    phase: Phase | None = None
+    failed: bool = False
+    failed_at_move: int = 0
+    lines_after_error: int | None = None
+    """Counts ordinary output below an error, which shows that the job outlived it."""
+    finished: bool = False
+
     @property
     def just_failed(self) -> bool:
-        """No step or reading has come since the last error."""
         return self.failed and self.moves == self.failed_at_move
 
+    @property
+    def ended(self) -> bool:
+        return self.failed or self.finished
+
     def recognise(self, name: str) -> None:
-        if name not in self.formats:
+        if name and name not in self.formats:
             self.formats.append(name)
 
-    def listen(self, name: str, wanted: bool) -> None:
-        self.listening = [other for other in self.listening if other != name] + [name] * wanted
+    def send(self, event: Event) -> None:
+        self.release()
+        if event.at is not None and not (self.clock.dated or self.clock.relied_on):
+            # A later stamp may yet give the year, and this time would then be decades off.
+            event.at = event.at if isinstance(event, Failure) else None
+        self.events.append(event)
+
+    def send_rows(self, batch: Batch) -> None:
+        self.release()
+        self.moves += len(batch)
+        if LOSS in batch.metrics or EVAL_LOSS in batch.metrics:
+            self.losses += len(batch)
+        self.clock.relied_on |= bool(batch.times and batch.leads and not self.clock.dated)
+        last = self.events[-1] if self.events else None
+        if not (isinstance(last, Batch) and _extend(last, batch)):
+            self.events.append(batch)
+
+    def release(self) -> None:
+        if self.held_bar is not None:
+            bar, self.held_bar = self.held_bar, None
+            self.events.append(bar)
+        if self.held_row is not None:
+            row, self.held_row = self.held_row, None
+            if not isinstance(row.lines, Evidence):
+                row = structs.replace(row, lines=Evidence([row.lines[0].encode()]))
+            self.send_rows(row)
 
     def leads(self, name: str, authority: Authority) -> bool:
         """Whether this counter is the one to follow. It takes over from a lower one."""
@@ -80,121 +198,59 @@ class Log(Struct, omit_defaults=True):
             return True
         if authority <= self.authority:
             return False
-        self.release()
         if self.authority is Authority.GUESS:
-            self.events.append(Launch())
-            self.step = None
+            self.forget_bar()
         self.leader, self.authority = name, authority
-        self.counter, self.rank = EpochCounter(), None
         return True
 
-    def is_copy(self, step: int, rank: int) -> bool:
-        """Whether this is a slower rank telling of a step that the log has passed."""
-        own_last = -1
-        if self.rank is None or rank == self.rank:
-            self.rank, own_last, self.rank_step = rank, self.rank_step, step
-        return own_last <= step < (self.step or 0) and not (self.failed or self.finished)
+    def forget_bar(self) -> None:
+        """A launch with no line tells tracking that the doubtful bar counted something else."""
+        self.send(Launch())
+        self.at, self.began = Position(), False
 
-    def moved_to(self, step: int) -> None:
-        if step != self.step:
-            self.step, self.phase, self.failed = step, None, False
-            self.moves += 1
-
-    def take_step(
-        self,
-        line: Line,
-        step: int,
-        total: int | None,
-        metrics: dict[str, float],
-        *,
-        step_seconds: float | None = None,
-        elapsed: float | None = None,
-    ) -> None:
-        """A line of the leading counter."""
-        if step > MAX_STEP or (line.rank is not None and self.is_copy(step, line.rank)):
-            return
-        self.release()
-        if LOSS not in metrics and step < (self.step or 0) // 2:
-            self.events.append(Launch(at=line.at, line=line.text))
-        self.moved_to(step)
-        total = total if total and step <= total <= MAX_STEP else None
-        if not metrics:
-            self.events.append(Progress(step, total, elapsed, at=line.at, line=line.text))
-            return
-        self.step_losses = self.step_losses or LOSS in metrics
-        self.losses += LOSS in metrics or EVAL_LOSS in metrics
-        self.events.append(
-            Reading(metrics, step, total, step_seconds, elapsed, at=line.at, line=line.text)
-        )
-
-    def take_position(
-        self,
-        line: Line,
-        position: Position,
-        metrics: dict[str, float],
-        step_seconds: float | None = None,
-    ) -> None:
-        """A line of the leading counter, which may start again with each epoch."""
-        self.take_step(line, *self.counter.place(position), metrics, step_seconds=step_seconds)
-
-    def note(self, line: Line, metrics: dict[str, float], step: int | None = None) -> None:
-        """A reading that moves no counter: an evaluation, say."""
-        if metrics:
-            self.release()
-            self.moves += 1
-            self.losses += LOSS in metrics or EVAL_LOSS in metrics
-            self.events.append(Reading(metrics, step, at=line.at, line=line.text))
-
-    def release(self) -> None:
-        if self.held is not None:
-            self.events.append(self.held)
-            self.held = None
-
-    def overflow(
-        self, line: Line, before: float | None, after: float | None, *, single: bool = False
-    ) -> None:
-        if self.skips.is_new(before, after, line.at, self.moves, single):
-            self.events.append(Overflow(before, after, at=line.at, line=line.text))
+    def move_to(self, at: Position) -> None:
+        if at.counter != self.at.counter or at.epoch != self.at.epoch:
+            self.phase, self.failed, self.lines_after_error, self.stirred = None, False, None, None
+            self.began = self.began or bool(at.counter)
+        self.at = at
 
     def activity(self, line: Line, phase: Phase, *, done: bool = False) -> None:
         self.phase = None if done else phase
-        self.events.append(Activity(phase, done, at=line.at, line=line.text))
+        self.send(Activity(phase, done, at=line.at, line=line.evidence))
 
-    def saved(
-        self, line: Line, path: str, step: int | None = None, *, deleted: bool = False
+    def evaluating(self, line: Line) -> None:
+        if self.phase is Phase.EVALUATING:
+            self.stirred = Activity(Phase.EVALUATING, provisional=True, line=line.evidence)
+        elif self.at.counter is not None:
+            self.activity(line, Phase.EVALUATING)
+
+    def configure(
+        self, line: Line, config: RunConfig, settings: dict[str, object] | None = None
     ) -> None:
-        self.release()
-        self.events.append(Saved(path, step, deleted, at=line.at, line=line.text))
-
-    def configure(self, line: Line, config: RunConfig) -> None:
-        if config != RunConfig():
+        if settings or config != RunConfig():
             self.config = self.config.updated(config)
-            self.events.append(Configured(config, at=line.at, line=line.text))
+            self.send(Configured(config, settings or {}, at=line.at, line=line.evidence))
 
     def launch(
         self, line: Line, resumed_from: int | None = None, checkpoint: str | None = None
     ) -> None:
-        self.release()
-        self.events.append(Launch(resumed_from, checkpoint, at=line.at, line=line.text))
-        self.bar, self.resumed = TrainingBar(), self.resumed or resumed_from is not None
-        self.leader, self.authority = "", Authority.NONE
-        self.step = self.epoch = self.epochs = self.phase = None
-        self.failed = self.finished = False
-        self.skips.recent = []
+        self.send(Launch(resumed_from, checkpoint, at=line.at, line=line.evidence))
+        self.launches += 1
+        self.resumed = self.resumed or resumed_from is not None
+        self.leader, self.authority, self.at = "", Authority.NONE, Position()
+        self.epoch = self.epochs = self.phase = self.lines_after_error = None
+        self.began = self.failed = self.finished = False
 
-    def may_launch(
-        self, line: Line, resumed_from: int | None = None, checkpoint: str | None = None
-    ) -> None:
-        """For words that are also printed during a run or after it, and then mean no launch."""
-        if self.failed or not (self.finished or self.step or self.authority > Authority.GUESS):
-            self.launch(line, resumed_from, checkpoint)
+    @property
+    def is_idle(self) -> bool:
+        """No run is under way, so words that scripts also print in mid-run mean a launch."""
+        return self.failed or not (self.finished or self.began or self.authority > Authority.GUESS)
 
     def finish(self, line: Line, step: int | None = None) -> None:
-        self.release()
         self.finished = True
-        self.events.append(Finish(step, at=line.at, line=line.text))
+        self.send(Finish(step, at=line.at, line=line.evidence))
 
     def fail(self, failure: Failure) -> None:
-        self.release()
+        self.send(failure)
         self.failed, self.failed_at_move = True, self.moves
-        self.events.append(failure)
+        self.lines_after_error = None if failure.final or failure.uncaught else 0

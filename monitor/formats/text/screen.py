@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from monitor.formats.text.line import CURSOR_UP, decode
+from monitor.formats.text.line import CURSOR_UP, clean
 from monitor.model.secrets import mask
 
 _LINES = 30
@@ -23,7 +23,7 @@ def _drawn_last(raw: bytes) -> bytes:
 
 @lru_cache(maxsize=256 * _LINES)
 def _shown(raw: bytes) -> str:
-    return decode(raw).replace(CURSOR_UP, "").rstrip()[:_LINE_CHARS]
+    return clean(raw).replace(CURSOR_UP, "").rstrip()[:_LINE_CHARS]
 
 
 @lru_cache(maxsize=256 * _SAVED_LINES)

@@ -1,44 +1,112 @@
-"""Picks the training bar out of the many that a job draws, and follows it."""
+"""The bar that is followed as the training's: its steps, and the numbers in its postfix."""
 
-from typing import TYPE_CHECKING
+import math
+from itertools import groupby
+from operator import itemgetter
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
-from monitor.formats.text.bar import Bar, Role
-from monitor.formats.text.counter import Authority, EpochCounter, Position
+from monitor.formats.names import is_evaluation, subject_of
+from monitor.formats.text.clock import duration
+from monitor.formats.text.drawing import Counts
 from monitor.formats.text.line import Line
-from monitor.formats.text.side_bar import SideBar, phase_of
-from monitor.model.events import Activity, Launch, Phase, Progress
+from monitor.formats.text.log import Authority, Log, Position, batch_of
+from monitor.formats.text.roles import roles_of
+from monitor.formats.text.rows import Rows, number
+from monitor.model.events import Progress, Unit
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
-if TYPE_CHECKING:
-    from monitor.formats.text.log import Log
+TEMPLATE = -1
+"""The template number of the readings in a bar."""
+_UNTOLD_SECONDS = 30
+_UNTOLD_SECONDS_BETWEEN_DICTS = 120
+_EMPTY_MEAN_BATCHES = 256
 
-LEADER = "bar"
-_LAGGING_RANK_STEPS = 2
-_LAGGING_RANK_SECONDS = 1
-_LEAP_OF_A_RESUME = 10
-_PATIENCE_WITH_RIVAL = 50
-_QUICK_STEP_SECONDS = 0.5
-"""Under this, tqdm may leave steps undrawn until the bar is closed."""
+
+class Drawing(Struct, gc=False):
+    counts: Counts = Counts.OTHER
+    count: int = 0
+    total: int | None = None
+    elapsed: float | None = None
+    label: str = ""
+    epoch: int | None = None
+    epochs: int | None = None
+    nested: bool = False
+    has_loss: bool = False
+    has_values: bool = False
+
+    @classmethod
+    def of(cls, rows: Rows, row: int = 0) -> "Drawing":
+        bar, roles = rows.template.bar, roles_of(rows.template)
+        assert bar is not None
+        drawing = cls(bar.counts, rows.count(bar.count, row) or 0, rows.count(bar.total, row))
+        is_a_count = rows.text(bar.count, row).replace(b",", b"").isdigit()
+        if not is_a_count and bar.counts in (Counts.UNLABELLED, Counts.TRAINING):
+            drawing.counts = Counts.OTHER  # It counts bytes or the like, as in `1.2M/5.0M`.
+        if bar.elapsed is not None:
+            drawing.elapsed = duration(rows.text(bar.elapsed, row))
+        if roles.epoch is not None and rows.text(roles.epoch, row).isdigit():
+            drawing.epoch = rows.count(roles.epoch, row)
+            drawing.epochs = rows.count(roles.epochs, row)
+        drawing.label, drawing.nested = bar.label[:16], rows.nested
+        drawing.has_loss = LOSS in roles.metrics
+        drawing.has_values = len(roles.metrics) > (EPOCH in roles.metrics)
+        return drawing
+
+    @property
+    def complete(self) -> bool:
+        return self.total is not None and self.count >= self.total
+
+
+def is_same(value: float, before: float | None) -> bool:
+    return value == before or (before is not None and math.isnan(value) and math.isnan(before))
+
+
+class Postfix(Struct, omit_defaults=True):
+    """The numbers in the training bar. They stay on show until they are set again."""
+
+    sample: str = ""
+    """The first drawing that gave a loss."""
+    loss: float | None = None
+    rest: bytes = b""
+    """The numbers that are set together with it, which show when the same loss is a new one."""
+    at: tuple[int, int] | None = None
+    """The round and the count at which that loss was last drawn."""
+    told: bool = False
+    by_epoch: bool = False
+    """The loss has only changed as an epoch ended, so its redraws are no readings."""
+    evaluation: float | None = None
+    evaluated: bool = False
+
+    def is_news(self, loss: float, rest: bytes, at: tuple[int, int], *, complete: bool) -> bool:
+        """Lightning draws a step twice, first with the old loss, so a redraw may be the reading."""
+        again, changed = at == self.at, loss != self.loss and not is_same(loss, self.loss)
+        changed, self.rest, self.told = changed or rest != self.rest, rest, self.told and again
+        if changed:
+            self.by_epoch = complete and (self.by_epoch or self.loss is None)
+        self.at, self.loss = at, loss
+        if self.told or changed:
+            return not self.told
+        # Only a NaN is worth hearing of again.
+        return not math.isfinite(loss) or (again and not self.by_epoch)
 
 
 class TrainingBar(Struct, omit_defaults=True):
+    """It is made anew with each launch."""
+
+    last: Drawing = field(default_factory=Drawing)
     authority: Authority = Authority.NONE
-    count: int = 0
-    total: int | None = None
-    epoch: int | None = None
-    elapsed: float | None = None
-    nested: bool = False
     labelled: bool = False
-    step: int = 0
-    planned: int | None = None
-    counter: EpochCounter = field(default_factory=EpochCounter)
+    nested: bool = False
+    unit: Unit = Unit.STEP
+    first_epoch: int | None = None
+    heading: int | None = None
+    """The epoch of the heading below which it was opened."""
     moves: int = 0
-    side: SideBar | None = None
-    """The other bar that was drawn last."""
-    side_is_last: bool = False
-    wiped: bool = False
-    logged_step: int = 0
+    rounds: int = 0
+    told_at: float = 0
+    """Its elapsed seconds when it was last reported."""
+    logged_count: int = 0
     longest_done: int = 0
     """The longest unlabelled bar that ran to its end before this one."""
     shares_steps: bool = False
@@ -49,256 +117,130 @@ class TrainingBar(Struct, omit_defaults=True):
     parted: bool = False
     """It has moved once since an error."""
 
-    @property
-    def complete(self) -> bool:
-        return self.total is not None and self.count >= self.total
+    def position(self, log: Log) -> Position:
+        last = self.last
+        epoch = self.heading if last.epoch is None and self.unit is not Unit.STEP else last.epoch
+        epochs = last.epochs or log.epochs
+        return Position(last.count, last.total, epoch, epochs, self.unit, self.first_epoch)
 
-    def see(self, bar: Bar, line: Line, log: "Log", claim: Authority) -> bool:
-        """`claim` is how much the bar looks like training. True if its steps are the log's."""
-        wiped, self.wiped = self.wiped, False
-        if claim and self._continues(bar, log):
-            if self._went_back(bar):
-                return self._start_over(bar, line, log, claim)
-            self.authority = max(self.authority, claim)
-            return self.advance(bar, line, log, wiped=wiped)
-        if claim and self._yields_to(bar, log, claim, wiped):
-            return self._replace(bar, line, log, claim, wiped=wiped)
-        self._note_side(bar, line, log, rival=bool(claim))
-        return False
+    def progress(self, line: Line, log: Log) -> Progress:
+        at = self.position(log)
+        return Progress(
+            self.last.count,
+            at.size,
+            self.last.elapsed,
+            sure=self.authority > Authority.GUESS,
+            unit=at.unit,
+            epoch=at.epoch,
+            planned_epochs=at.epochs,
+            first_epoch=at.first_epoch,
+            at=line.at,
+            line=line.evidence,
+        )
 
-    def advance(self, bar: Bar, line: Line, log: "Log", *, wiped: bool = False) -> bool:
-        parting = self._may_be_parting(bar, log)
-        self.parted = parting or (self.parted and bar.count == self.count)
-        logged = wiped and not self.side_is_last and not self.labelled and bar.count > 0
-        if self.moves == 0 and bar.count > 0:
-            self._note_first_move(bar, line, log)
-        self.count, self.total, self.elapsed = bar.count, bar.total, bar.elapsed
-        self.side_is_last = False
-        if bar.epoch is not None or self.counter.per_epoch:
-            self.epoch = bar.epoch
-            first = (1 if bar.epoch else 0) if "Lightning" not in log.formats else 0
-            known = first if self.counter.epoch is None and bar.epoch in (0, 1) else None
-            position = Position(bar.count, bar.total, bar.epoch, bar.epochs or log.epochs, known)
-            step, self.planned = self.counter.place(position)
-            if bar.epoch is None and bar.total and log.epochs:
-                self.planned = bar.total * log.epochs
-        else:
-            # Lightning first draws one epoch's bar under this label.
-            is_opening = bar.label == "Training" and "Lightning" in log.formats
-            step, self.planned = bar.count, None if is_opening else bar.total
-        moved = step > self.step
-        self.step = step
-        self.moves += moved
-        if parting:
-            log.step = step
-            log.events.append(Progress(step, self.planned, parting=True, line=line.text))
-            return True
-        return self._tell(line, log, moved=moved, logged=logged)
+    def is_due(self, elapsed: float | None) -> bool:
+        """Most drawings of a quick bar go unreported, the more so the longer it has run."""
+        most = _UNTOLD_SECONDS_BETWEEN_DICTS if self.printed else _UNTOLD_SECONDS
+        return elapsed is None or elapsed - self.told_at >= min(max(self.told_at / 20, 1), most)
 
-    def _may_be_parting(self, bar: Bar, log: "Log") -> bool:
-        """A dying job closes its bar, which draws it once more."""
-        if not (log.failed and log.leader == LEADER and self.moves) or self.parted:
-            return False
-        is_quick = (self.elapsed or 0) < _QUICK_STEP_SECONDS * self.count
-        return is_quick and bar.count > self.count and bar.epoch == self.epoch
+    def follow(
+        self,
+        rows: Rows,
+        drawn: list[tuple[int, float | None]],
+        before: int,
+        postfix: Postfix,
+        log: Log,
+    ) -> None:
+        """Reports the counts and elapsed times that were `drawn` after the count `before`.
 
-    def _tell(self, line: Line, log: "Log", *, moved: bool, logged: bool) -> bool:
-        step = self.step
-        logged = logged and step != self.logged_step
-        if logged:
-            self.logged_step, self.authority = step, max(self.authority, Authority.BAR)
-        if not log.leads(LEADER, self.authority):
-            log.stirred = Activity(log.phase or Phase.PREPARING, provisional=True)
-            return False
-        if moved or logged or log.step is None:
-            if log.held is not None and log.held.step != step:
+        The last step is held back, since a second drawing of it may bring its loss.
+        """
+        loss = roles_of(rows.template).metrics.get(LOSS)
+        losses = [] if loss is None or self._is_placeholder(rows, postfix) else rows.numbers(loss)
+        # Lightning sets each of its numbers at its own time.
+        others = [slot for slot in roles_of(rows.template).metrics.values() if slot > (loss or 0)]
+        is_joint = losses and others and self.first_epoch is None
+        rests = rows.texts(others[0]) if is_joint else [b""] * len(drawn)
+        sent: list[tuple[int, bool]] = []
+        waiting, is_reading, total = None, False, self.last.total
+        for row, (count, _) in enumerate(drawn):
+            if count > before:
+                if waiting is None:
+                    self._settle(log)
+                    log.held_bar = None
+                elif is_reading or self._tells(drawn[waiting][1]):
+                    sent.append((waiting, is_reading))
+                waiting, is_reading, before = row, False, count
+            at = (self.rounds, count)
+            if losses and postfix.is_news(losses[row], rests[row], at, complete=count == total):
+                if waiting is None:
+                    log.held_bar = log.held_row = None
+                waiting, is_reading = row, True
+        if waiting is not None:
+            self._hold(rows, drawn, [*sent, (waiting, is_reading)], log)
+        if log.held_row is not None:
+            postfix.sample = postfix.sample or rows.line().evidence
+            log.loss_subject = subject_of(rows.template.loss or "")
+        if not losses:
+            self._settle(log)
+        elif not math.isfinite(losses[-1]):
+            log.release()
+            postfix.told = True
+
+    def _tells(self, elapsed: float | None) -> bool:
+        if is_due := self.is_due(elapsed):
+            self.told_at = elapsed or 0
+        return is_due
+
+    def _settle(self, log: Log) -> None:
+        if log.held_bar is None or self._tells(log.held_bar.elapsed):
+            log.release()
+
+    def _hold(
+        self,
+        rows: Rows,
+        drawn: list[tuple[int, float | None]],
+        steps: list[tuple[int, bool]],
+        log: Log,
+    ) -> None:
+        """Sends all but the last of some rows, each of which is a reading or else only a step."""
+        metrics = roles_of(rows.template).metrics
+        metrics = {name: slot for name, slot in metrics.items() if not is_evaluation(name)}
+        for is_reading, group in groupby(steps, itemgetter(1)):
+            picked = [row for row, _ in group]
+            for row in () if is_reading else picked:
                 log.release()
-            log.moved_to(step)
-            log.stirred = None
-            sure = self.authority > Authority.GUESS
-            log.events.append(
-                Progress(step, self.planned, self.elapsed, sure, logged, at=line.at, line=line.text)
-            )
-        return True
+                log.held_bar = self.progress(rows.line(row), log)
+                log.held_bar.counter, log.held_bar.elapsed = drawn[row]
+            if is_reading:
+                log.release()
+                batch = batch_of(rows.pick(picked), metrics, self.position(log), TEMPLATE)
+                # A bar that never counts gives its loss no step.
+                is_counting = self.last.total is not None or drawn[picked[0]][0] > 0
+                batch.counters = [drawn[row][0] for row in picked] if is_counting else None
+                if self.last.elapsed is not None:
+                    batch.elapsed = [drawn[row][1] or 0.0 for row in picked]
+                if len(picked) > 1:
+                    log.send_rows(batch.part(0, len(picked) - 1))
+                log.held_row = batch.part(len(picked) - 1, len(picked))
 
-    def confirm(self, line: Line, log: "Log", *, relaunched: bool) -> None:
-        """The Trainer has printed a loss, so the bar that it was drawing is the training bar."""
-        side = self.side
-        if side and side.rival and self.side_is_last and (self.wiped or relaunched):
-            bar = Bar(Role.UNLABELLED, side.count, side.total, side.elapsed)
-            wiped = self.wiped
-            self._replace(bar, line, log, Authority.FRAMEWORK)
-            log.bar.wiped = wiped
-        elif self.authority and (self.wiped or self.labelled or not self.complete):
-            self.authority = Authority.FRAMEWORK
-            log.leads(LEADER, self.authority)
-
-    def confirm_by_epoch(self, line: Line, log: "Log", *, numbered: bool) -> None:
-        """A loss with no step: an unlabelled bar counts epochs, or else one epoch's batches."""
-        if self.authority is not Authority.GUESS or not self.count:
-            return
-        if self.complete and (numbered or self.longest_done > self.count):
-            # It was one epoch's, or it prepared the data: either way its end is not the run's.
-            size = max(self.longest_done, self.count)
-            self._replace(Bar(Role.UNLABELLED, size, None, None), line, log, Authority.BAR)
-            log.bar.total = size
-        log.bar.authority, log.bar.may_repeat = Authority.BAR, True
-        log.bar.counter.per_epoch = log.bar.complete or None
-        log.bar.counter.index = log.bar.count
-
-    def spans_first_of(self, epochs: int, line: Line, log: "Log") -> None:
-        """A bar that is full as the first epoch ends did not show the whole plan."""
-        if not self.complete or log.leader != LEADER:
-            return
-        log.epochs = epochs
-        if self.step == self.planned:
-            self.planned = self.step * epochs
-            log.events.append(Progress(self.step, self.planned, at=line.at, line=line.text))
-
-    def is_glimpsed_by(self, bar: Bar, log: "Log") -> bool:
-        """A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it."""
-        unknown = self.authority <= Authority.GUESS and not (
-            self.side and self.side.total == bar.total
-        )
-        return self.printed and unknown and bar.count > 0 and (log.finished or not bar.complete)
-
-    def evaluated(self) -> None:
-        if self.side:
-            self.side.rival = False
-
-    def step_for(self, index: int, log: "Log") -> int | None:
-        """The global step of a line, if its counter is the one that the bar shows."""
-        if log.leader != LEADER or self.authority >= Authority.LOOP:
-            return None
-        gap, step = min(
-            (abs(index - self.count), self.step - self.count + index),
-            (abs(index - self.step), index),
-        )
-        if not self.shares_steps and (gap > max(2, index // 10) or self.side_is_last or not index):
-            return None
-        self.shares_steps, self.authority = True, Authority.BAR
-        log.leads(LEADER, self.authority)
-        return step
-
-    def peek(
-        self, bar: Bar, line: Line, log: "Log", claim: Authority
-    ) -> Progress | Activity | None:
-        """What a drawing that is not yet ended shows, with nothing changed."""
-        ours = log.leader == LEADER and claim and self._continues(bar, log)
-        if ours and self._may_be_parting(bar, log):
-            return None
-        if ours and bar.epoch == self.epoch and bar.count >= self.count:
-            step = self.step - self.count + bar.count
-            sure = max(self.authority, claim) > Authority.GUESS
-            return Progress(step, self.planned, bar.elapsed, sure, False, True, line=line.text)
-        if ours or (log.finished and not claim):
-            return None
-        phase = phase_of(bar, training_began=bool(log.step))
-        return Activity(phase, provisional=True, line=line.text)
-
-    def _continues(self, bar: Bar, log: "Log") -> bool:
-        if not self.authority or (bar.nested and not self.nested and bar.role is Role.UNLABELLED):
+    def _is_placeholder(self, rows: Rows, postfix: Postfix) -> bool:
+        """Lightning opens an epoch with the last one's loss, and version 1 opens a run with nan."""
+        last, loss = self.last, number(rows.text(roles_of(rows.template).metrics[LOSS]))
+        if "v_num" not in rows.template.mask and self.first_epoch is None:
             return False
-        if bar.epoch is not None and self.epoch is not None and bar.epoch != self.epoch:
-            return True
-        if bar.total != self.total:
-            # Lightning resizes its bar to take in validation, and so may a data loader.
-            return bar.epoch is not None and bar.epoch == self.epoch and bar.count > self.count > 0
-        evaluating = log.phase is Phase.EVALUATING and bar.role is Role.UNLABELLED
-        return not (evaluating and bar.count < self.count and not log.failed)
+        is_unset = postfix.loss is None and math.isnan(loss) and last.count <= _EMPTY_MEAN_BATCHES
+        return (is_unset and rows.template.loss == LOSS) or (last.count == 0 and bool(last.total))
 
-    def _went_back(self, bar: Bar) -> bool:
-        if bar.epoch is not None and self.epoch is not None and bar.epoch != self.epoch:
-            return bar.epoch < self.epoch or bar.count == 0
-        return bar.count < self.count
-
-    def _start_over(self, bar: Bar, line: Line, log: "Log", claim: Authority) -> bool:
-        """A bar like the training bar is behind it: a new epoch, a new launch or a slow rank."""
-        ended = log.failed or log.finished
-        if self.epoch is not None and bar.epoch is not None:
-            # A new epoch's bar is first drawn with the old label and the old numbers.
-            stale = bar.count == 0 and (bar.epoch > self.epoch or self.complete)
-            if stale and not (ended and bar.epoch < self.epoch):
-                return False
-        elif self._rolls_over() and not log.trainer and not ended:
-            if bar.count == 0:
-                return False
-            self.counter.size = self.total or self.count
-            self.counter.next_epoch()
-            return self.advance(bar, line, log)
-        restarted = bar.count == 0 or (bar.elapsed or 0) < (self.elapsed or 0) / 2
-        if bar.epoch != self.epoch:
-            restarted = restarted or bar.count < (bar.total or 0) / 2
-        if ended or (restarted and not self._is_a_slower_ranks(bar)):
-            return self._replace(bar, line, log, claim)
-        return False
-
-    def _is_a_slower_ranks(self, bar: Bar) -> bool:
-        soon = self.labelled and (self.elapsed or 0) - (bar.elapsed or 0) <= _LAGGING_RANK_SECONDS
-        return bar.epoch == self.epoch and (soon or self.count - bar.count <= _LAGGING_RANK_STEPS)
-
-    def _rolls_over(self) -> bool:
-        by_epoch = self.labelled or self.may_repeat or self.shares_steps
-        # A quick bar that clears itself may never be drawn near its end.
-        nearly_done = self.count >= 0.9 * (self.total or 0) - 1 or (self.elapsed or 0) < 2
-        return nearly_done and (by_epoch or self.authority is Authority.LOOP)
-
-    def _yields_to(self, bar: Bar, log: "Log", claim: Authority, wiped: bool) -> bool:
-        side = self.side if self.side and self.side.total == bar.total else None
-        if self.printed and max(claim, self.authority) is Authority.GUESS:
-            return log.failed or (wiped and side is not None and side.rival and bar.count > 0)
-        if not self.authority or claim > self.authority:
-            evaluates = self.labelled and self.moves and bar.role is not Role.TRAINING
-            return not evaluates and not (log.finished and claim is Authority.GUESS)
-        if (bar.nested and not self.nested) or (side and not side.rival and self.side_is_last):
-            return False
-        if self.authority is Authority.GUESS:
-            return not log.finished and log.phase is not Phase.EVALUATING
-        if bar.role is Role.TRAINING:
-            return not self.moves or log.failed or log.finished
-        if side is None or not self.side_is_last or not bar.count:
-            return False
-        outlasts = claim is Authority.LOOP and bar.count > _PATIENCE_WITH_RIVAL
-        return wiped or (outlasts and not self.complete) or (claim is Authority.LOOP and log.failed)
-
-    def _replace(
-        self, bar: Bar, line: Line, log: "Log", claim: Authority, *, wiped: bool = False
-    ) -> bool:
-        doubtful = self.authority is Authority.GUESS
-        if self.authority > Authority.GUESS and log.leader == LEADER:
-            log.launch(line)
-        elif doubtful and log.leader == LEADER and not (log.failed or self.printed):
-            log.events.append(Launch())
-            log.step = None
-        done = max(self.longest_done, self.count if doubtful and self.complete else 0)
-        labelled = bar.role is Role.TRAINING
-        log.bar = TrainingBar(claim, nested=bar.nested, labelled=labelled, longest_done=done)
-        if bar.epoch is not None and "Lightning" in log.formats:
-            log.bar.counter = EpochCounter(per_epoch=True, first_epoch=0)
-        elif labelled and bar.epoch is None and log.epochs and "step" not in bar.label.lower():
-            # It was opened below a heading such as `Epoch 1/10`.
-            log.bar.counter.per_epoch = bar.total != log.config.total_steps or None
-        return log.bar.advance(bar, line, log, wiped=wiped)
-
-    def _note_first_move(self, bar: Bar, line: Line, log: "Log") -> None:
-        if log.authority > self.authority and log.leader != LEADER:
+    def take_evaluation(self, row: Rows, postfix: Postfix, log: Log) -> None:
+        metrics = roles_of(row.template).metrics
+        if EVAL_LOSS not in metrics:
             return
-        watched_from_zero = log.leader == LEADER and log.step == 0 and not self.printed
-        leapt = watched_from_zero and bar.count > _LEAP_OF_A_RESUME and not bar.values
-        if leapt and not (log.resumed or bar.complete) and bar.epoch is None:
-            log.events.append(Launch(bar.count - 1, leapt=True, at=line.at, line=line.text))
-        elif (log.failed and self.authority > Authority.GUESS) or (log.failed and log.step == 0):
-            log.events.append(Launch(at=line.at, line=line.text))
-        log.resumed = False
-
-    def _note_side(self, bar: Bar, line: Line, log: "Log", *, rival: bool) -> None:
-        earlier, side = self.side, SideBar.of(bar, rival=rival)
-        phase = phase_of(bar, training_began=bool(log.step))
-        if earlier and side.redraws(earlier):
-            side.rival = side.rival and earlier.rival
-            if side.count > earlier.count:
-                log.stirred = Activity(phase, provisional=True, line=line.text)
-        else:
-            log.events.append(Activity(phase, at=line.at, line=line.text))
-            log.stirred = None
-        self.side, self.side_is_last = side, True
+        value = number(row.text(metrics[EVAL_LOSS]))
+        is_new = not is_same(value, postfix.evaluation) or (postfix.evaluated and math.isnan(value))
+        postfix.evaluation, postfix.evaluated = value, False
+        if is_new:
+            postfix.told |= log.held_row is not None
+            scores = {name: slot for name, slot in metrics.items() if is_evaluation(name)}
+            at = structs.replace(self.position(log), counter=None, epoch=None)
+            log.send_rows(batch_of(row, scores, at, TEMPLATE, leads=False))

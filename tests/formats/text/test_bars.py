@@ -3,32 +3,52 @@
 import pytest
 
 from monitor.formats.text import TextParser
-from monitor.model.events import Activity, Failure, Finish, Launch, Phase, Progress, Reading, Saved
-from tests.support.text_logs import WIPE, bar, of_type, read, series, steps, traceback, trainer_log
+from monitor.model.events import (
+    Activity,
+    Batch,
+    Failure,
+    Finish,
+    Launch,
+    Phase,
+    Progress,
+    Saved,
+    Unit,
+)
+from tests.support.text_logs import (
+    WIPE,
+    attempt,
+    bar,
+    of_type,
+    read,
+    series,
+    steps,
+    traceback,
+    trainer_log,
+)
 
 CLOSING = "{'train_runtime': 40.0, 'train_loss': 0.5, 'epoch': 1.0}\n"
 
 
 def logged_steps(events):
-    return [event.step for event in of_type(events, Progress) if event.logged]
+    return [event.counter for event in of_type(events, Progress) if event.logged]
 
 
 def launches_after_training(events):
-    first = next(i for i, event in enumerate(events) if isinstance(event, Reading))
+    first = next(i for i, event in enumerate(events) if isinstance(event, Batch))
     return of_type(events[first:], Launch)
 
 
 @pytest.mark.parametrize("quote", ["", "'"])
 def test_dicts_are_counted_and_their_redraws_marked(quote):
     events = read(trainer_log(quote=quote) + WIPE + CLOSING)
-    assert series(events) == [(None, 1 / step) for step in (10, 20, 30, 40)]
-    assert all(reading.counted for reading in of_type(events, Reading))
+    assert series(events) == [(step, 1 / step) for step in (10, 20, 30, 40)]
+    assert all(batch.unit is Unit.LOGGING_INTERVAL for batch in of_type(events, Batch))
     assert logged_steps(events) == [10, 20, 30, 40]
     assert isinstance(events[-1], Finish)
 
 
 def test_an_unlabelled_bar_is_doubtful_until_something_shows_it_to_train():
-    by_step = {event.step: event.sure for event in of_type(read(trainer_log()), Progress)}
+    by_step = {event.counter: event.sure for event in of_type(read(trainer_log()), Progress)}
     assert (by_step[1], by_step[20]) == (False, True)
     announced = read("  Total optimization steps = 40\n" + bar(0, 40) + bar(1, 40))
     assert announced[-1].sure
@@ -58,7 +78,7 @@ def test_an_evaluation_bar_moves_no_step(total):
     events = read(trainer_log(stop=25) + evaluation + result + bar(25, 40) + bar(26, 40))
     assert steps(events) == sorted(steps(events))
     assert logged_steps(events) == [10, 20]
-    assert series(events, "eval_loss") == [(None, 0.7)]
+    assert [loss for _, loss in series(events, "eval_loss")] == [0.7]
     assert not launches_after_training(events)
 
 
@@ -88,8 +108,8 @@ def test_the_redraw_after_a_crash_is_no_step():
 def test_a_bar_counts_at_once_though_it_has_no_line_end():
     parser = TextParser()
     parser.feed(trainer_log(stop=21).encode())
-    (event,) = parser.feed(bar(22, 40).encode())
-    assert (event.step, event.provisional) == (22, True)
+    event = parser.feed(bar(22, 40).encode())[-1]
+    assert (event.counter, event.provisional) == (22, True)
 
 
 def test_slow_bars_are_not_thinned():
@@ -173,7 +193,7 @@ def test_a_terminals_copy_shows_the_training_bar_only_at_the_end():
 def test_bare_losses_between_unlabelled_bars_are_one_launch():
     epoch = "".join(bar(n, total) for total in (30, 5) for n in range(total + 1))
     events = read("".join(f"{epoch}\nTrain loss: 0.{n}\n" for n in (9, 8, 7)))
-    assert steps(events)[-1] == 90
+    assert attempt(events).step == 90
     assert not launches_after_training(events)
 
 

@@ -4,8 +4,13 @@
 
 import pytest
 
-from monitor.model.events import Cause, Failure, Finish, Launch, Reading, Saved
-from tests.support.text_logs import bar, of_type, read, traceback
+from monitor.model.events import Batch, Cause, Failure, Finish, Launch, Saved
+from tests.support.text_logs import (
+    bar,
+    of_type,
+    read,
+    traceback,
+)
 
 STEP = "step 100 loss 0.5\n"
 
@@ -25,7 +30,7 @@ STEP = "step 100 loss 0.5\n"
         ("OSError: [Errno 122] Disk quota exceeded", Cause.DISK_FULL),
         ("Exception: Current loss scale already at minimum - cannot", Cause.LOSS_SCALE_MINIMUM),
         ("FloatingPointError: Minimum loss scale reached (0.0001).", Cause.LOSS_SCALE_MINIMUM),
-        ("KeyboardInterrupt", Cause.KILLED),
+        ("KeyboardInterrupt", Cause.CANCELLED),
         ("AssertionError", Cause.EXCEPTION),
         ("mylib.BadBatch: empty", Cause.EXCEPTION),
         ("_queue.Empty", Cause.EXCEPTION),
@@ -36,7 +41,7 @@ STEP = "step 100 loss 0.5\n"
 def test_a_traceback_gives_its_cause(error, cause, prefix):
     (failure,) = of_type(read(bar(3, 9) + "\n" * bool(prefix) + traceback(error, prefix)), Failure)
     assert failure.cause is cause
-    assert failure.rank == (3 if prefix else None)
+    assert failure.origin.rank == (3 if prefix else None)
     assert failure.lines[-1] == error
 
 
@@ -46,7 +51,7 @@ def test_a_traceback_gives_its_cause(error, cause, prefix):
         ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO TIME LIMIT ***", Cause.TIME_LIMIT, True),
         ("[2026-03-01T10:00:00.001] error: *** STEP 1.0 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO PREEMPTION ***", Cause.PREEMPTED, True),
         ("slurmstepd-n1: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:00:00 DUE TO NODE FAILURE, SEE ***", Cause.HARDWARE, True),
-        ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:00:00 ***", Cause.KILLED, True),
+        ("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-03-01T10:00:00 ***", Cause.CANCELLED, True),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=1.0.", Cause.OUT_OF_MEMORY, True),
         ("srun: error: n1: task 3: Out Of Memory", Cause.OUT_OF_MEMORY, True),
         ("=>> PBS: job killed: walltime 3610 exceeded limit 3600", Cause.TIME_LIMIT, True),
@@ -55,7 +60,7 @@ def test_a_traceback_gives_its_cause(error, cause, prefix):
         ("job.sh: line 4: 23833 Killed                  python train.py", Cause.KILLED, False),
         ("job.sh: line 4: 23833 Segmentation fault      (core dumped) python a.py", Cause.EXCEPTION, False),
         ("Killed", Cause.KILLED, False),
-        ("^C", Cause.KILLED, False),
+        ("^C", Cause.CANCELLED, False),
         ("[rank: 0] Received SIGTERM: 15", Cause.KILLED, False),
         ("[rank: 1] Child process with PID 12 terminated with code -9. Forcefully terminating", Cause.KILLED, True),
         ("ERROR:composer.cli.launcher:Rank 1 crashed with exit code 1.", Cause.EXCEPTION, True),
@@ -83,7 +88,7 @@ def test_interleaved_ranks_keep_their_own_lines():
     second = traceback("RuntimeError: Connection closed by peer", "[rank0]: ", "other")
     pairs = zip(first, second.splitlines(keepends=True), strict=True)
     cause, echo = read("".join(line for pair in pairs for line in pair))
-    assert (cause.rank, cause.echo, echo.rank, echo.echo) == (1, False, 0, True)
+    assert (cause.origin.rank, cause.echo, echo.origin.rank, echo.echo) == (1, False, 0, True)
     assert "other" not in " ".join(cause.lines)
 
 
@@ -109,7 +114,7 @@ def test_an_error_from_a_worker_gives_way_to_the_one_it_wraps():
     ],
 )
 def test_what_is_shrugged_off_or_quoted_is_no_failure(text):
-    assert not of_type(read(text), Failure | Reading)
+    assert not of_type(read(text), Failure | Batch)
 
 
 def test_a_real_error_after_a_harmless_one_counts():

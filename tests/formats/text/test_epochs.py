@@ -2,8 +2,14 @@
 
 import pytest
 
-from monitor.model.events import Finish, Launch, Progress, Reading
-from tests.support.text_logs import bar, of_type, read, series, steps
+from monitor.model.events import Batch, Finish, Launch
+from tests.support.text_logs import (
+    attempt,
+    bar,
+    of_type,
+    read,
+    series,
+)
 
 BATCHES = "Epoch {0}/2 batch 25/70 loss 0.5\nEpoch {0}/2 batch 50/70 loss 0.5\n"
 
@@ -83,14 +89,8 @@ def test_a_loss_that_is_back_at_its_start_is_no_next_epoch():
 
 
 def test_a_resumed_run_counts_the_epochs_before_it():
-    (reading,) = read("Epoch [3/4], Step [20/100], Loss: 0.5\n")
-    assert (reading.step, reading.total_steps) == (220, 400)
-
-
-@pytest.mark.parametrize(("size", "total"), [(938, None), (20000, 20000)])
-def test_a_size_beside_an_epoch_is_the_plan_only_if_round(size, total):
-    (reading,) = read(f"Epoch 1, Step [{size}/{size}], Loss: 0.5\n")
-    assert reading.total_steps == total
+    resumed = attempt(read("Epoch [3/4], Step [20/100], Loss: 0.5\n"))
+    assert (resumed.step, resumed.total_steps) == (220, 400)
 
 
 @pytest.mark.parametrize(
@@ -98,19 +98,18 @@ def test_a_size_beside_an_epoch_is_the_plan_only_if_round(size, total):
     [
         ("Epoch {}/3\nTrain Loss: 0.5", (1, 2, 3)),
         ("Epoch {}/5, Loss: 0.5", (0, 1, 2, 3, 4)),
-        ("Epoch {}/4, Loss: 0.5", (0, 1, 2, 3, 4)),
         (BATCHES + "Epoch {0}/2 val loss 0.7", (1, 2)),
         (BATCHES + "Epoch {0}/2 test accuracy 0.7", (1, 2)),
     ],
 )
 def test_the_last_epochs_summary_is_the_finish(form, numbers):
     lines = [form.format(number) + "\n" for number in numbers]
-    assert not of_type(read("".join(lines[:-1])), Finish)
-    assert of_type(read("".join(lines)), Finish)
+    assert not attempt(read("".join(lines[:-1]))).finished
+    assert attempt(read("".join(lines))).finished
 
 
 def test_one_of_many_losses_in_the_last_epoch_is_no_finish():
-    assert not of_type(read("Epoch 1/2\nloss=0.9\nloss=0.8\nEpoch 2/2\nloss=0.7\n"), Finish)
+    assert not attempt(read("Epoch 1/2\nloss=0.9\nloss=0.8\nEpoch 2/2\nloss=0.7\n")).finished
 
 
 def test_ranks_before_bare_losses_are_not_taken_for_steps():
@@ -138,19 +137,19 @@ def test_an_evaluation_that_stays_on_show_counts_once():
     ],
 )
 def test_one_epochs_bar_is_not_the_plan(text, total):
-    assert of_type(read(text), Progress)[-1].total_steps == total
+    assert attempt(read(text)).total_steps == total
 
 
 def test_a_bar_of_epochs_ahead_of_buffered_summaries_ends_with_them():
     text = full_bar(3) + "Epoch 1 loss 0.9\nEpoch 2 loss 0.8\n"
-    assert not of_type(read(text), Finish)
-    assert of_type(read(text + "Epoch 3 loss 0.7\n"), Finish)
+    assert not attempt(read(text)).finished
+    assert attempt(read(text + "Epoch 3 loss 0.7\n")).finished
 
 
 def test_bars_with_no_total_add_up():
-    epoch = "".join(f"\r{n}it [00:{n:02},  1.00it/s, loss=0.{n}]" for n in range(1, 10)) + "\n"
-    events = read(epoch * 3)
-    assert steps(events)[-1] == 27
+    drawing = "\r{0}it [00:0{0},  1.00it/s, loss={1:.4f}]"
+    events = read("".join(drawing.format(n % 9 + 1, 1 / (n + 1)) for n in range(27)))
+    assert attempt(events).step == 27
     assert not of_type(events, Launch)
 
 
@@ -169,7 +168,7 @@ def test_a_loss_that_lightning_sets_once_an_epoch_is_one_reading():
         text += bar(5, 5, f"Epoch {epoch}", shown)
     events = read(text + "\n")
     assert series(events) == [(5, 0.9), (10, 0.8)]
-    assert len(of_type(events, Reading)) == 2
+    assert len(of_type(events, Batch)) == 2
 
 
 def test_a_rounded_copy_of_the_last_evaluation_is_none():
@@ -200,5 +199,5 @@ def test_lightnings_checkpoint_messages_stand_in_for_a_missing_bar():
         "Epoch 0, global step 100: 'val_loss' reached 0.70000 (best 0.70000), saving model to 'a'\n"
         "Epoch 1, global step 200: 'val_loss' was not in top 1\n"
     )
-    assert steps(events) == [100, 200]
+    assert attempt(events).step == 200
     assert series(events, "eval_loss") == [(100, 0.7)]

@@ -7,8 +7,13 @@ import math
 import pytest
 
 from monitor.formats.text import TextParser
-from monitor.model.events import Configured, Finish, Launch, Overflow, Reading, Saved
-from tests.support.text_logs import megatron_line, of_type, read, series
+from monitor.model.events import Batch, Configured, Finish, Launch, Overflow, Saved
+from tests.support.text_logs import (
+    megatron_line,
+    of_type,
+    read,
+    series,
+)
 
 FAIRSEQ = "2026-03-01 10:00:00 | INFO | {} | "
 MMENGINE = "03/01 10:00:00 - mmengine - INFO - "
@@ -51,13 +56,13 @@ LOGS = {
         "[step=21/???,epoch=1,eta=2h]\n    train/CE loss=7.0\n    train/Z loss=0.1\n"
         "Running evaluation for 'c4'...\n    eval/c4/CrossEntropyLoss=7.5\n",
         [(20, 7.1), (21, 7.0)],
-        [(None, 7.5)],
+        [(21, 7.5)],
     ),
     "Composer": (
         "[epoch=2][batch=20/500]:\n\t Train time/batch: 519\n\t Train loss/train/total: 7.1\n"
         "[Eval batch=50/50] Eval on eval data:\n\t Eval metrics/eval/LanguageCrossEntropy: 7.5\n",
         [(520, 7.1)],
-        [(None, 7.5)],
+        [(520, 7.5)],
     ),
     "MMEngine": (
         MMENGINE + "Epoch(train)  [3][ 50/500]  lr: 1.0e-03  eta: 1:02:03  time: 0.9  "
@@ -77,7 +82,7 @@ LOGS = {
         "Test: [   0/48]  Time: 1.1 (1.1)  Loss: 2.0 (2.0)\n"
         "Test: [  48/48]  Time: 0.1 (0.2)  Loss: 3.0 (2.5)\n",
         [(3803, 4.512)],
-        [(None, 2.5)],
+        [(3803, 2.5)],
     ),
     "Swin": (
         "Train: [3/300][50/1251]\teta 0:08:14 lr 0.0005\tloss 4.5 (4.6)\tgrad_norm 2.1 (inf)\n",
@@ -89,7 +94,7 @@ LOGS = {
         "Averaged stats: lr: 0.0001  loss: 12.0 (12.5)\n"
         "Test:  [ 0/10]  eta: 0:00:09  loss: 9.0 (9.0)\nAveraged stats: loss: 9.5 (9.2)\n",
         [(50, 12.3)],
-        [(None, 9.2)],
+        [(50, 9.2)],
     ),
     "Keras 2": (
         "Epoch 3/10\n\r 50/500 [==>.......] - ETA: 41s - loss: 0.8\b\b\b\r"
@@ -143,11 +148,11 @@ def test_losses_and_evaluations(name):
 
 def test_a_megatron_line_gives_all_its_fields():
     (reading,) = read(megatron_line(61))
-    assert (reading.step, reading.total_steps, reading.step_seconds) == (61, 1000, 0.8125)
-    assert reading.at == 1772359261.25
-    assert reading.metrics["learning_rate"] == 1.5e-4
-    assert reading.metrics["loss_scale"] == 4096
-    assert reading.metrics["consumed samples"] == 488
+    assert (reading.counters, reading.size, reading.step_seconds) == ([61], 1000, [0.8125])
+    assert reading.times == [1772359261.25]
+    assert reading.metrics["learning_rate"] == [1.5e-4]
+    assert reading.metrics["loss_scale"] == [4096]
+    assert reading.metrics["consumed samples"] == [488]
 
 
 def test_megatrons_skips_count_unless_overflow_lines_give_them():
@@ -235,7 +240,7 @@ def test_a_settings_dump_is_a_config_and_nothing_else(dump):
     events = read(dump)
     (config,) = [event.config for event in of_type(events, Configured)]
     assert (config.max_steps, config.learning_rate, config.precision) == (900, 0.001, "fp16")
-    assert not of_type(events, Reading)
+    assert not of_type(events, Batch)
 
 
 def test_json_may_hold_bare_nan():

@@ -7,8 +7,15 @@ import math
 
 import pytest
 
-from monitor.model.events import Finish, Launch, Progress, Reading
-from tests.support.text_logs import bar, of_type, read, series, steps
+from monitor.model.events import Batch, Progress
+from tests.support.text_logs import (
+    attempt,
+    bar,
+    metrics,
+    of_type,
+    read,
+    series,
+)
 
 STEP_100_LOSS_HALF = [
     "Epoch 3 step 100 loss 0.5",
@@ -144,7 +151,7 @@ def test_a_step_and_its_loss_are_found(line):
 )
 def test_settings_samples_and_remarks_are_no_readings(line):
     events = read(line + "\n" + line + "\n")
-    assert not of_type(events, Reading | Progress)
+    assert not of_type(events, Batch | Progress)
 
 
 @pytest.mark.parametrize(
@@ -201,14 +208,13 @@ def test_counters_within_an_epoch_add_up(form, expected):
 
 
 def test_the_total_covers_all_epochs():
-    (reading,) = read("Epoch [1/10], Step [100/600], Loss: 0.5\n")
-    assert reading.total_steps == 6000
+    assert attempt(read("Epoch [1/10], Step [100/600], Loss: 0.5\n")).total_steps == 6000
 
 
 def test_epoch_summaries_count_only_where_steps_have_no_loss():
     summaries = "Epoch 1/2 loss 0.9\nEpoch 2/2 loss 0.8\n"
     assert series(read(summaries)) == [(None, 0.9), (None, 0.8)]
-    assert of_type(read(summaries), Finish)
+    assert attempt(read(summaries)).finished
     assert series(read("step 5 loss 1.0\n" + summaries)) == [(5, 1.0)]
 
 
@@ -220,7 +226,7 @@ def test_a_bare_loss_is_a_reading_with_no_step():
 
 def test_ticks_with_no_loss_are_progress():
     events = read("".join(f"tick {n} kimg {n * 50}.1 sec/tick 329.1\n" for n in range(4)))
-    assert steps(events) == [1, 2, 3]
+    assert series(events, "kimg") == [(n, n * 50 + 0.1) for n in range(4)]
 
 
 def test_a_slower_ranks_lines_are_dropped():
@@ -244,7 +250,7 @@ def test_unlabelled_bars_add_up_once_summaries_show_them_to_be_epochs():
         text += "".join(bar(n, 30) for n in range(31)) + "\n"
         text += "".join(bar(n, 5) for n in range(6)) + f"\nEpoch {epoch} loss 0.{9 - epoch}\n"
     events = read(text)
-    assert steps(events)[-1] == 90
+    assert attempt(events).step == 90
     assert len(series(events)) == 3
 
 
@@ -271,7 +277,7 @@ def test_tables(table):
 
 def test_epochs_that_start_again_are_another_launch():
     events = read("".join(f"Epoch {epoch} loss 0.{9 - epoch}\n" for epoch in (1, 2, 3, 1)))
-    assert [type(event) for event in events] == [Reading, Reading, Reading, Launch, Reading]
+    assert attempt(events).number == 2
 
 
 def test_steps_rounded_to_thousands_go_on_by_the_stride():
@@ -282,14 +288,14 @@ def test_steps_rounded_to_thousands_go_on_by_the_stride():
 
 def test_a_bracket_of_running_means_is_no_evaluation():
     line = "Epoch 1, batch 50, loss[loss=0.5, simple_loss=0.3], tot_loss[loss=0.7, simple_loss=0.4], lr: 0.1\n"
-    [reading] = of_type(read(line), Reading)
-    assert reading.metrics == {"epoch": 1, "loss": 0.5, "simple_loss": 0.3, "learning_rate": 0.1}
+    expected = {"epoch": 1, "loss": 0.5, "simple_loss": 0.3, "learning_rate": 0.1}
+    assert metrics(read(line)) == [expected]
 
 
 def test_a_rank_before_the_epoch_is_no_counter():
     prefix = "2026-03-01 10:00:00,123 INFO [train.py:1063] (0/4) Epoch 1,"
     log = f"{prefix} batch 50, loss[loss=0.5]\n{prefix} validation: loss=0.7\n"
-    assert series(read(log), "eval_loss") == [(None, 0.7)]
+    assert series(read(log), "eval_loss") == [(50, 0.7)]
 
 
 def test_a_message_that_rich_wrapped_is_one_line():
@@ -310,9 +316,9 @@ def test_a_wrapped_loss_with_no_step_counts_once_and_its_source_line_is_no_metri
         f"{'':29}rate 0.001\n"
         for epoch in (1, 2, 3)
     )
-    readings = of_type(read(log), Reading)
-    assert [reading.metrics["loss"] for reading in readings] == [0.1, 0.2, 0.3]
-    assert not any(95 in reading.metrics.values() for reading in readings)
+    readings = metrics(read(log))
+    assert [reading["loss"] for reading in readings] == [0.1, 0.2, 0.3]
+    assert not any(95 in reading.values() for reading in readings)
 
 
 def test_json_counters_may_carry_their_size():
@@ -321,15 +327,13 @@ def test_json_counters_may_carry_their_size():
         for epoch in (1, 2)
         for index in (20, 40)
     )
-    readings = of_type(read(log), Reading)
-    assert [(r.step, r.total_steps) for r in readings] == [(s, 450) for s in (20, 40, 70, 90)]
+    assert [step for step, _ in series(read(log))] == [20, 40, 70, 90]
+    assert attempt(read(log)).total_steps == 450
 
 
 def test_json_keys_are_unescaped():
-    [reading] = of_type(
-        read(json.dumps({"step": 1, "loss": 0.5, "précision": 1, 'a"b': 2}) + "\n"), Reading
-    )
-    assert reading.metrics == {"loss": 0.5, "précision": 1, 'a"b': 2}
+    [reading] = metrics(read(json.dumps({"step": 1, "loss": 0.5, "précision": 1, 'a"b': 2})))
+    assert reading == {"loss": 0.5, "précision": 1, 'a"b': 2}
 
 
 def test_ignites_bar_adds_up_its_epochs():
@@ -344,7 +348,7 @@ def test_ignites_bar_adds_up_its_epochs():
 
 def test_two_ranks_lines_that_share_one_are_read_apart():
     log = "Epoch [2/4], Step [30/50], Loss: 1.26Epoch [2/4], Step [30/50], Loss: 1.25\n\n"
-    assert [sorted(r.metrics) for r in of_type(read(log), Reading)] == [["epoch", "loss"]] * 2
+    assert [sorted(r.metrics) for r in of_type(read(log), Batch)] == [["epoch", "loss"]] * 2
 
 
 def test_a_name_that_ends_like_the_lines_opening_is_no_second_line():
@@ -358,4 +362,4 @@ def test_every_rank_may_draw_a_quick_bar_for_each_epoch():
         for count in (0, 5, 0, 10, 5, 30, 50, 45, 50)
     )
     events = read(log + "\n")
-    assert (of_type(events, Launch), steps(events)[-1]) == ([], 100)
+    assert (attempt(events).number, attempt(events).step) == (1, 100)

@@ -1,0 +1,53 @@
+"""Finds the few lines that may say something, without looking at the others one by one."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import re2  # type: ignore[import-untyped]
+
+WIPE = b" " * 16
+"""tqdm blanks its bar with a record of nothing but spaces, at least so many."""
+
+
+@lru_cache(maxsize=64)
+def compile_pattern(regex: str | bytes, *, within_lines: bool = False) -> Any:
+    """RE2 takes linear time whatever the regex and the line. Raises ValueError."""
+    options = re2.Options()
+    options.log_errors = False
+    options.never_nl = options.never_capture = within_lines
+    try:
+        return re2.compile(regex, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"{reason} (RE2 has no look-around or back-references)") from None
+
+
+def any_of(words: Iterable[str]) -> str:
+    """A regex for these words in any letter case."""
+    words = set(words)
+    shortest = (word for word in words if not any(other in word for other in words - {word}))
+    return "(?i:" + "|".join(map(re2.escape, sorted(shortest))) + ")"
+
+
+class Finder:
+    """It remembers its last find in a chunk, so that no byte is searched twice."""
+
+    def __init__(self, regex: str) -> None:
+        self._search = compile_pattern(regex.encode(), within_lines=True).search
+        self._data, self._found = b"", -1
+
+    def next_in(self, data: bytes, position: int, end: int) -> int:
+        """Where the first record with a match starts, from `position` on, or else `end`."""
+        if data is not self._data or self._found < position:
+            self._data, found = data, self._search(data, position, end)
+            start = found.start() if found else end
+            line = max(position, data.rfind(b"\n", position, start) + 1)
+            self._found = max(line, data.rfind(b"\r", line, start) + 1)
+        return self._found
+
+    def is_in(self, record: bytes) -> bool:
+        return self._search(record) is not None
+
+    def forget(self) -> None:
+        self._data = b""

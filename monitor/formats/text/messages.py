@@ -1,0 +1,181 @@
+"""Turns a declared message, such as a save, a launch or a death, into its event."""
+
+import re
+
+from msgspec import structs
+
+from monitor.formats.numbers import parse_count, parse_number
+from monitor.formats.settings_keys import config_from
+from monitor.formats.text.causes import both_ends, cause_of, is_echo
+from monitor.formats.text.clock import Clock, duration
+from monitor.formats.text.declarations import Declaration, cued_by
+from monitor.formats.text.learner import Context
+from monitor.formats.text.line import Line
+from monitor.formats.text.log import Log
+from monitor.formats.text.overflows import Groups
+from monitor.model.config import RunConfig
+from monitor.model.events import Cause, Failure, Origin, Phase, Saved, Stopping
+
+_PATH = re.compile(
+    r"(?i)(?<![^\s'\"(\[])[^\s'\"(\[]{0,400}?"
+    r"(?:\.(?:pt|pth|ckpt|pth\.tar|bin|h5|keras)|(?:checkpoint|step|iter)[-_]?\d+)"
+    r"(?=/?(?:[\s'\",)\]]|\.+(?:\s|$)|$))"
+)
+_STEP = re.compile(r"(?i)(?:checkpoint-|(?:step|iter(?:ation)?)[-_ =:]{0,2}|-ba)(\d{1,15})")
+_TRAINERS_FOLDER = re.compile(r"(.*?)(?:tmp-)?(checkpoint-(\d{1,15}))(?:/global_step\d+)?/?")
+# A shell adds 128 to the number of a signal, and a second launcher may wrap it round.
+_SIGNAL_IN_CODE = {137: 9, 247: 9, 143: 15, 241: 15, 130: 2, 254: 2}
+_CAUSE_OF_SIGNAL = {2: Cause.CANCELLED, 9: Cause.KILLED, 15: Cause.KILLED}
+
+
+def find_message(line: Line) -> tuple[Declaration, Groups] | None:
+    """A message is looked for with its logger's prefix too, since some look like a part of one."""
+    body, inner = both_ends(line.body), both_ends(line.inner).strip()
+    for declared in cued_by(inner, templates=False):
+        found = declared.search(body) or (declared.search(inner) if inner != body else None)
+        if found and not (declared.unless and re.search(declared.unless, inner, re.IGNORECASE)):
+            return declared, found.groupdict()
+    return None
+
+
+def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) -> None:
+    log = context.log
+    log.recognise(declared.format)
+    context.overflows.visible |= "shows overflows" in declared.flags
+    if not _applies(declared, log):
+        return
+    match declared.means:
+        case "overflow" | "overflowed" | "rescale" | "scale kept":
+            context.overflows.read(declared, groups, line, log)
+        case "save" | "saving" | "saved" | "deletion":
+            _save(declared, groups, line, log)
+        case "launch":
+            _launch(declared, groups, line, log)
+            log.configure(line, _config(groups))
+        case "finish":
+            if declared.format == "Hugging Face Trainer":
+                context.bars.confirm_by_dict(line, log, relaunched=False)
+            log.finish(line, parse_count(groups.get("step")))
+        case "failure":
+            log.fail(failure_of(declared, groups, line, log))
+        case "settings":
+            log.configure(line, _config(groups))
+        case _:
+            _note(declared, line, log)
+
+
+def _applies(declared: Declaration, log: Log) -> bool:
+    match declared.when:
+        case "idle":
+            return log.is_idle
+        case "failed":
+            return log.failed
+        case "not failed":
+            return not log.failed
+        case "not finished":
+            return not log.finished
+        case "not just failed":
+            return not log.just_failed
+        case "not begun":
+            return log.at.counter is None or log.failed
+        case "plausible":
+            # A job script prints its closing words even if the trainer died, and some loops do
+            # after every epoch.
+            epoch, epochs = log.epoch or log.at.epoch, log.epochs or log.at.epochs
+            return not log.just_failed and not (epoch and epochs and epoch < epochs - 1)
+    return True
+
+
+def _note(declared: Declaration, line: Line, log: Log) -> None:
+    if declared.means == "stopping":
+        log.send(Stopping(declared.cause, at=line.at, line=line.evidence))
+        if "exits" in declared.flags:
+            log.finish(line)
+    elif declared.means == "evaluating":
+        log.activity(line, Phase.EVALUATING)
+    elif declared.means == "evaluation heading":
+        log.evaluation_heading = line.offset
+        log.evaluating(line)
+    elif declared.means == "training heading":
+        log.evaluation_heading = None
+
+
+def _launch(declared: Declaration, groups: Groups, line: Line, log: Log) -> None:
+    step, path = parse_count(groups.get("step")), groups.get("path")
+    if first := parse_count(groups.get("first_step")):
+        step = first - 1 or None
+    elif "resumes" in declared.flags:
+        path = path or (found[0] if (found := _PATH.search(line.body[:1000])) else None)
+        step = int(found[1]) if (found := _STEP.search(line.body[:1000])) else None
+    log.launch(line, step, path)
+    # Dicts will follow, so a loss that the script prints before them is no reading.
+    log.trainer |= "|trainer.py:" in line.text
+
+
+def _save(declared: Declaration, groups: Groups, line: Line, log: Log) -> None:
+    step, path = parse_count(groups.get("step")), groups.get("path")
+    if declared.path:
+        path = declared.path.format_map(groups | {"step": step, "path": (path or "").rstrip("/")})
+    elif (
+        not declared.format
+        and not (log.trainer or log.finished)
+        and (found := _PATH.search(line.body[:1000]))
+    ):
+        path = found[0]
+        step = int(found[1]) if (found := _STEP.search(path.rpartition("/")[2])) else None
+    if path and (folder := _TRAINERS_FOLDER.fullmatch(path)):
+        path, step = folder[1] + folder[2], int(folder[3])
+    if path:
+        log.send(Saved(path, step, declared.means == "deletion", at=line.at, line=line.evidence))
+    done = declared.means == "saved" and not (log.trainer and declared.format)
+    if declared.means != "deletion" and (done or not path):
+        log.activity(line, Phase.SAVING, done=done)
+    if (epoch := parse_count(groups.get("epoch"))) and epoch == log.config.epochs:
+        log.finish(line)
+
+
+def failure_of(declared: Declaration, groups: Groups, line: Line, log: Log) -> Failure:
+    flags, cause = declared.flags, declared.cause or cause_of(line.body)
+    echo = "echo" in flags or (declared.cause is None and is_echo(line.body))
+    code, signal = groups.get("code"), parse_count(groups.get("signal"))
+    if code is not None:
+        signal = -int(code) if int(code) < 0 else _SIGNAL_IN_CODE.get(int(code))
+    if code is not None or signal is not None:
+        cause, echo = _CAUSE_OF_SIGNAL.get(signal or 0, Cause.EXCEPTION), signal != 9
+    if "*** STEP" in line.text and cause is Cause.CANCELLED and log.failed:
+        cause, echo = Cause.EXCEPTION, True  # srun cancels a step itself once a task has failed.
+    rank = parse_count(groups.get("rank"))
+    origin = Origin(
+        groups.get("host") or line.origin.host,
+        line.origin.rank if rank is None else rank,
+        parse_count(groups.get("pid")) or line.origin.pid,
+    )
+    return Failure(
+        cause=cause,
+        lines=(line.evidence,),
+        final="final" in flags,
+        echo=echo,
+        uncaught="uncaught" in flags,
+        origin=origin,
+        at=line.at,
+        line=line.evidence,
+    )
+
+
+def _config(groups: Groups) -> RunConfig:
+    """A group is named for a field of `RunConfig`, or else `key` and `value` give a setting."""
+    if key := groups.get("key"):
+        return config_from({key: groups["value"]})
+    ends_at = groups.get("ends_at") or ""
+    config = RunConfig(
+        total_steps=parse_count(groups.get("total_steps")) or None,
+        epochs=parse_number(groups.get("epochs")),
+        gpus=parse_count(groups.get("gpus")) or None,
+        dataset=groups.get("dataset"),
+        time_limit=duration((groups.get("time_limit") or "").encode()),
+        ends_at=parse_number(ends_at) or Clock().read(ends_at),
+    )
+    half = groups.get("precision")
+    return (
+        structs.replace(config, precision="fp16" if half == "fp16" else "bf16") if half else config
+    )

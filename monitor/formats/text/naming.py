@@ -1,0 +1,225 @@
+"""Finds the name that a line prints for each of its slots, however it is punctuated."""
+
+import re
+
+import msgspec
+from msgspec import Struct
+
+from monitor.formats.names import in_english, is_evaluation, is_training, sureness
+from monitor.formats.text.masking import SLOT, TEXT, VALUE
+
+_KEY_CHARS = 120
+_WIDE_PUNCTUATION = str.maketrans("，：；（）│【】＝", ",:;()|[]=")
+_WRAPPER = re.compile(r"(?:tensor|(?:tf\.)?Tensor|array|Array|np\.float\d\d)\(\[?")
+_WRAPPER_END = re.compile(r"\]?, (?:shape=\([^)]{0,9}\), )?(?:device|dtype|grad_fn)=[^)]{0,80}\)")
+_SEPARATOR = re.compile(r"[|,;\t{}\[\]=:<>~]|\s[-–/*•·]+\s|^\W+|\.\s|--")
+_UNIT = re.compile(
+    r"%|[A-Za-zµ][\w/]*+(?![:=])"
+    r"| (?:%|ms|us|s|secs?|seconds|mins?|minutes|h|hours?|days?|[KMG]i?B)\b(?![:=/]| [=:])"
+    r"| [A-Za-z]++/(?:s|sec|it|step|iter|batch)\b(?![:=]| [=:]| ?\0)"
+)
+_NAME_AFTER = re.compile(r"%? ?([A-Za-z][\w/ ]{0,24}?)(?:\(s\))? ?(?:[|,;)\]]|$| - )")
+_COUNTER_AFTER = re.compile(r"(epoch|batch|step|iter)s?\b")
+_NO_NAME = re.compile(r"(?i)(?:to|of|out of|from|in|at|and|is|for|over|with|by|after|x|vs)$")
+_OUT_OF = re.compile(r"\]? ?/ ?\[?| (?:out )?of ")
+_WORD = re.compile(r"[^\W\d][\w./@-]*")
+_SPLIT = re.compile(
+    r"(?i)(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ed|ion|ing)"
+    r"|test(?:ing)?|dev|cv|hold-?out|held[- ]?out)(?:_set|_results?)?(?![\w/])"
+)
+_LOSS_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost))\b.*(?:step|iter\w*|epoch|batch)$")
+_TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
+_FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
+_HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
+_SPLIT_LAST = re.compile(r"(?i)[(\[](?:e?val|test)[a-z]{0,8}[)\]]$")
+
+DICT_OPENS = re.compile(r"\{ ?['\"]")
+_DICT_PART = re.compile(
+    r"""(?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')(?P<colon> ?:)?|[{}\[\],\0-\2]"""
+)
+_ONLY_SLOTS = re.compile(r"[\0-\2](?:/\0|%|Z|[-+]\x01)?")
+_WRAPPING_KEY = re.compile(r"^(?:metrics|data|logs?|values|scalars|extra)/")
+_MODES = ("mode", "split", "phase", "stage", "type", "event", "prefix")
+_TAGS = ("tag", "name", "key", "metric")
+_MESSAGES = ("message", "msg", "event")
+_MAX_DEPTH = 8
+
+
+class Named(Struct):
+    """One slot, and what the words around it say."""
+
+    kind: str
+    name: str = ""
+    unit: str = ""
+    gap: str = ""
+    """The text between the slot before and this one."""
+    out_of: int | None = None
+    """The slot that holds the 500 of `50/500`."""
+    mean: int | None = None
+    """The slot that holds the 4.6 of `4.5 (4.6)`."""
+    attached: bool = False
+    """It is the `out_of` or the `mean` of another slot."""
+    evaluation: bool = False
+    """A word such as `Validation` heads it."""
+    in_dict: bool = False
+
+    @property
+    def words(self) -> int:
+        return len(_WORD.findall(self.gap))
+
+
+def name_slots(mask: str) -> list[Named]:
+    opening = DICT_OPENS.search(mask)
+    head = _name_in_text(mask[: opening.start()] if opening else mask)
+    if not opening:
+        return head
+    rest = _name_in_dict(mask[opening.start() :], len(head))
+    splits = _SPLIT.findall(mask, 0, opening.start())
+    for slot in rest:
+        slot.evaluation |= bool(splits) and not any(map(is_training, splits))
+    return head + rest
+
+
+def _name_in_text(mask: str, first: int = 0) -> list[Named]:
+    if "(" in mask:
+        mask = _WRAPPER.sub("", _WRAPPER_END.sub(_slots_only, mask))
+    if mask.startswith("('"):
+        mask = mask.replace("',", "").replace("'", "")  # This is Python 2's `print(a, b)`.
+    mask = re.sub("  +", " ", in_english(mask.translate(_WIDE_PUNCTUATION)))
+    gaps = SLOT.split(mask)
+    slots = [Named(kind) for kind in SLOT.findall(mask)]
+    head = 0
+    for index, slot in enumerate(slots):
+        slot.gap, after = gaps[index], gaps[index + 1]
+        if index and slot.kind == slots[head].kind == VALUE and _attach(slots, head, index, first):
+            named = slots[head] if slots[head].mean is None else slot
+        else:
+            head, named, slot.name = index, slot, _name_in(slot.gap[-_KEY_CHARS:])
+        gaps[index + 1] = _take_unit(named, after, is_last=index + 1 == len(slots))
+    _share_names(slots, first)
+    _mark_evaluation(slots, all_=bool(_SPLIT_LAST.search(mask)))
+    return slots
+
+
+def _slots_only(found: re.Match[str]) -> str:
+    """The 0 of a tensor's `device='cuda:0'` is a slot, but no number of the job's."""
+    return TEXT * len(SLOT.findall(found[0]))
+
+
+def _attach(slots: list[Named], head: int, index: int, first: int) -> bool:
+    slot, owner = slots[index], slots[head]
+    if _OUT_OF.fullmatch(slot.gap):
+        owner.out_of = owner.out_of or first + index
+    elif slot.gap in ("(", " (") and index == head + 1:
+        owner.mean = first + index
+    else:
+        return False
+    slot.attached = True
+    return True
+
+
+def _name_in(gap: str) -> str:
+    if _HOST_GOES_ON.search(gap):
+        return ""
+    words = gap.rstrip(" \t:=[(#'\"~>≈→")
+    name = _FRAME.sub("", _SEPARATOR.split(words.rstrip("-_. "))[-1].strip(" '\"*"))
+    if name.count("(") != name.count(")"):
+        name = re.split(r"[()]", name)[-1].strip()
+    return name if any(map(str.isalpha, name)) and not _NO_NAME.match(name) else ""
+
+
+def _take_unit(slot: Named, after: str, *, is_last: bool) -> str:
+    """Returns what is left for the next slot. In `0.1 rate,` the name follows its number."""
+    text = after if is_last else after + VALUE
+    named = (
+        None
+        if slot.name or slot.attached
+        else _NAME_AFTER.match(text) or _COUNTER_AFTER.match(text)
+    )
+    unit = _UNIT.match(text)
+    if unit and not _COUNTER_AFTER.match(text):
+        slot.unit = unit[0].strip()
+    if named and (named[1] != slot.unit or "/" in slot.unit):
+        slot.name = named[1]
+        return after[named.end(1) :]
+    return after[unit.end() :] if unit else after
+
+
+def _share_names(slots: list[Named], first: int) -> None:
+    """Some words name several numbers, or stand apart from the one that they name."""
+    subject = ""
+    for index, slot in enumerate(slots):
+        words = _WORD.findall(_SPLIT.sub("", slot.gap))
+        subject = (words[-1] if _SPLIT.search(slot.gap) else "") if words else subject
+        if subject and _SPLIT.fullmatch(slot.name) and slot.out_of is None:
+            slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
+        elif not slot.name and index and not slot.attached:
+            early = _LOSS_BEFORE_COUNTER.match(slots[index - 1].name)
+            slot.name = early[1] if early else ""  # As in `Average loss at step 100: 0.5`.
+        if slot.out_of is not None and (pair := re.search(r"(\w+) ?/ ?(\w+)", slot.name)):
+            # As in `train/val loss: 0.6/0.7`.
+            other, name = slots[slot.out_of - first], slot.name
+            slot.name, other.name = (name.replace(pair[0], half) for half in pair.groups())
+            slot.out_of, other.attached = None, False
+
+
+def _mark_evaluation(slots: list[Named], *, all_: bool) -> None:
+    """A split that stands alone heads the rest of the line, and one in a name only its field."""
+    evaluation, heads = all_, all_
+    for index, slot in enumerate(slots):
+        if splits := _SPLIT.findall(_TRAINING_COUNTER.sub("", slot.gap)) or _SPLIT.findall(
+            slot.gap
+        ):
+            evaluation = not is_training(splits[-1])
+            in_a_metric = splits[-1] in slot.name and (index > 0 or sureness(slot.name) is not None)
+            heads = not in_a_metric
+        elif not heads and "|" in slot.gap:
+            evaluation = False
+        slot.evaluation = evaluation and (heads or sureness(slot.name) is not None)
+
+
+def _name_in_dict(mask: str, first: int) -> list[Named]:
+    """Nested keys are joined with `/`. Of a list, only the first number has a name."""
+    slots: list[Named] = []
+    strings: dict[str, str] = {}
+    sections: list[str] = []
+    key = ""
+    for part in _DICT_PART.finditer(mask):
+        text, string = part[0], (part["string"] or "")[1:-1]
+        if part["colon"] and not SLOT.search(string):
+            key = _WRAPPING_KEY.sub("", "".join(sections) + _unescaped(string))
+        elif SLOT.search(text):
+            name = key if len(sections) <= _MAX_DEPTH else ""
+            slots += _name_value(name, string or text, first + len(slots))
+            key = ""
+        elif text == "{":
+            sections.append(key.removeprefix("".join(sections)) + "/" * bool(key))
+        elif text == "}":
+            del sections[-1:]
+        elif string:
+            strings[key], key = string, ""
+    tag = next((strings[key] for key in _TAGS if key in strings), "value")
+    evaluation = any(is_evaluation(strings.get(key, "")[:40]) for key in _MODES)
+    for slot in slots:
+        slot.name = tag if slot.name == "value" else slot.name
+        slot.evaluation |= evaluation
+    return slots
+
+
+def _name_value(key: str, text: str, first: int) -> list[Named]:
+    if key in _MESSAGES and not _ONLY_SLOTS.fullmatch(text):
+        return _name_in_text(text, first)
+    slots = [Named(kind, in_dict=True) for kind in SLOT.findall(text)]
+    if _ONLY_SLOTS.fullmatch(text):
+        slots[0].name = key
+        if text == "\0/\0":
+            slots[0].name = key.removesuffix("/max_steps")
+            slots[0].out_of, slots[1].attached = first + 1, True
+    return slots
+
+
+def _unescaped(key: str) -> str:
+    try:
+        return msgspec.json.decode(f'"{key}"', type=str) if "\\" in key else key
+    except ValueError:
+        return key

@@ -1,0 +1,112 @@
+"""Reads one line, or the rows of one template, by handing them to whichever reader knows them."""
+
+from msgspec import Struct, field, structs
+
+from monitor.formats.text.bars import Bars
+from monitor.formats.text.blocks import Blocks
+from monitor.formats.text.learner import Context, Learner
+from monitor.formats.text.line import OWN_PREFIX, Line
+from monitor.formats.text.log import Log
+from monitor.formats.text.masking import Token
+from monitor.formats.text.messages import act_on, find_message
+from monitor.formats.text.overflows import Overflows
+from monitor.formats.text.rows import Rows, row_of
+from monitor.formats.text.template import Role, Template
+from monitor.formats.text.trainer import TrainerDicts
+from monitor.formats.text.user_patterns import UserPatterns
+from monitor.model.events import Chatter
+
+_FIRST_CHATTER = 16
+_LAST_CHATTER = 4096
+_UNIX_SECONDS = (1e9, 1e10)
+
+Plain = tuple[Template | None, list[Token]]
+"""The template and the slots of a line that needed nothing but its template to be read."""
+
+
+class Reader(Struct, omit_defaults=True, dict=True):
+    """All that is known of one file. It is its own saved state."""
+
+    log: Log = field(default_factory=Log)
+    blocks: Blocks = field(default_factory=Blocks)
+    bars: Bars = field(default_factory=Bars)
+    dicts: TrainerDicts = field(default_factory=TrainerDicts)
+    overflows: Overflows = field(default_factory=Overflows)
+    learner: Learner = field(default_factory=Learner)
+
+    @property
+    def context(self) -> Context:
+        self.bars.catch_up(self.log)
+        return Context(self.log, self.bars, self.overflows)
+
+    @property
+    def wants_every_line(self) -> bool:
+        return self.blocks.is_open or self.log.lines_after_error is not None
+
+    def read_line(self, line: Line, patterns: UserPatterns | None) -> Plain | None:
+        """Users' patterns come first, then blocks of several lines, then declarations."""
+        log = self.log
+        if not line.body or line.inner.startswith(OWN_PREFIX):
+            return None
+        line.at = log.clock.read(line.stamp) if line.stamp else None
+        if patterns is not None and patterns.read(line, self.context):
+            return None
+        is_taken, is_of_interest = self.blocks.read(line, log)
+        self.read_gathered()
+        plain = None if is_taken else self._read_alone(line)
+        return None if is_of_interest else plain
+
+    def read_gathered(self) -> None:
+        gathered, self.log.gathered = self.log.gathered, []
+        for line in gathered:
+            self._read_alone(line)
+
+    def _read_alone(self, line: Line) -> Plain | None:
+        log, message = self.log, None if "%|" in line.body else find_message(line)
+        if message is not None:
+            act_on(*message, line, self.context)
+            if "has reading" not in message[0].flags:
+                return None
+        rows, tokens = row_of(line, log.header)
+        if log.lines_after_error is not None and not (message or (rows and rows.template.bar)):
+            self._count_chatter(line)
+        if rows is not None:
+            self.take(rows)
+        return None if message else (rows.template if rows else None, tokens)
+
+    def _count_chatter(self, line: Line) -> None:
+        log = self.log
+        lines = (log.lines_after_error or 0) + 1
+        if lines >= _FIRST_CHATTER and lines.bit_count() == 1:
+            log.send(Chatter(lines, at=line.at, line=line.evidence))
+        log.lines_after_error = lines if lines < _LAST_CHATTER else None
+
+    def take(self, rows: Rows) -> None:
+        log, template, context = self.log, rows.template, self.context
+        if template.bar is not None:
+            self.bars.take(rows, log)
+            return
+        if template.is_dict:
+            rows = self._with_own_times(rows)
+            if self.dicts.take(rows, log, self.bars):
+                return
+        if template.is_dict or not log.trainer:
+            before = log.moves
+            self.learner.take(rows, context)
+            if template.declared or log.moves > before:
+                log.recognise(template.format)
+
+    def _with_own_times(self, rows: Rows) -> Rows:
+        """A JSON record may give its time in ISO form, or as Unix seconds."""
+        slot = rows.template.others.get(Role.TIMESTAMP)
+        if slot is None:
+            return rows
+        if not rows.template.slots[slot].is_number:
+            times = self.log.clock.read_all(rows.texts(slot)) if b"-" in rows.text(slot) else None
+        else:
+            times = rows.numbers(slot)
+            times = [time / 1000 for time in times] if times[0] > 1e12 else times
+            times = (
+                times if _UNIX_SECONDS[0] < min(times) <= max(times) < _UNIX_SECONDS[1] else None
+            )
+        return structs.replace(rows, times=times) if times else rows

@@ -1,0 +1,104 @@
+"""Says what was made of a file's lines, and what the file cannot show."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from monitor.formats.names import Sureness
+from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
+from monitor.formats.text.line import split_line
+from monitor.formats.text.reader import Reader
+from monitor.formats.text.roles import Roles
+from monitor.formats.text.series import Series, parsed
+from monitor.formats.text.template import Role, Template, slot_words
+from monitor.model.files import Note
+from monitor.model.values import EVAL_LOSS, LOSS
+
+_TIMES = (Role.TIMESTAMP, Role.ELAPSED, Role.STEP_SECONDS)
+
+
+def report_on(reader: Reader, skipped: dict[str, int]) -> ParseReport:
+    log, learner = reader.log, reader.learner
+    report = ParseReport(list(log.formats), skipped, list(_notes(reader)), "missing")
+    report.templates = partial(_templates, reader)
+    series = learner.series.get(learner.loss_series)
+    if log.trainer or log.has_users_loss:
+        report.loss, report.loss_name = "named", LOSS
+    elif reader.bars.has_loss and (row := parsed(reader.bars.postfix.sample, log.header)):
+        is_guess = (row.template.sureness or 0) > Sureness.FORMULA
+        report.loss, report.loss_name = "guessed" if is_guess else "named", row.template.loss or ""
+    elif series is not None:
+        is_guess = (series.sureness or 0) > Sureness.FORMULA
+        report.loss, report.loss_name = "guessed" if is_guess else "named", series.choice.loss or ""
+    if report.loss != "named":
+        ranked = sorted(learner.series.values(), key=lambda each: (each is not series, -each.rows))
+        names = (name for each in ranked for name in each.candidates if name != report.loss_name)
+        report.candidates = list(dict.fromkeys(names))
+    return report
+
+
+def _templates(reader: Reader) -> list[TemplateReport]:
+    learner, reports = reader.learner, []
+    others = [
+        Series(0, sample, reader.log.header)
+        for sample in (reader.dicts.sample, reader.bars.postfix.sample)
+    ]
+    for series in (*others, *learner.series.values()):
+        row = parsed(series.sample, series.header)
+        if row is None or not (series.sent or series.rows != 1):
+            continue
+        template = row.template
+        roles = series.roles(template, reader.log)
+        is_training = template.key == learner.loss_series or not series.number
+        if not is_training:
+            metrics = {
+                name: slot for name, slot in roles.metrics.items() if name != LOSS and series.sent
+            }
+            roles = Roles(metrics, roles.counter, roles.size, roles.epoch, roles.epochs)
+        reports.append(
+            TemplateReport(
+                slot_words(template),
+                [_slot(template, roles, index) for index in range(len(template.slots))],
+                split_line(series.sample).body,
+                series.rows or reader.log.losses,
+                "training" if is_training
+                else "evaluation" if EVAL_LOSS in roles.metrics
+                else "progress" if template.key == learner.side.pacer
+                else "other",
+                template.declared.format if template.declared else "",
+            )
+        )  # fmt: skip
+    return sorted(reports, key=lambda report: (report.kind == "other", -report.rows))
+
+
+def _slot(template: Template, roles: Roles, index: int) -> SlotReport:
+    slot, bar = template.slots[index], template.bar
+    if index == (bar.count if bar else roles.counter):
+        return SlotReport(slot.name, "step")
+    if index == roles.epoch:
+        return SlotReport(slot.name, "epoch")
+    if index in (bar.total if bar else roles.size, roles.epochs):
+        return SlotReport(slot.name, "total")
+    if names := [name for name, each in roles.metrics.items() if each == index]:
+        return SlotReport(slot.name, "metric", names[-1])
+    return SlotReport(slot.name, "time" if slot.role in _TIMES else "ignored")
+
+
+def _notes(reader: Reader) -> Iterator[Note]:
+    log, overflows = reader.log, reader.overflows
+    formats, precision = log.formats, log.config.precision
+    if log.trainer and precision == "fp16" and not overflows.seen and "DeepSpeed" not in formats:
+        text = "The Trainer never prints its fp16 loss scale, so a collapse shows late."
+        yield Note("loss_scale_unlogged", text, "Log `accelerator.scaler.get_scale()`.")
+    is_hidden = "DeepSpeed" in formats and not (overflows.visible or overflows.seen)
+    if is_hidden and log.moves and precision not in ("bf16", "fp32"):
+        yield Note(
+            "overflows_hidden",
+            "DeepSpeed's INFO lines are missing, so fp16 overflows cannot be seen.",
+            'Set "log_level": "info" in the DeepSpeed config; before 0.17.6, --log_level info.',
+        )
+    if "Lightning" in formats and not log.moves:
+        yield Note(
+            "bar_not_written",
+            "Lightning has drawn no bar here. Its Rich bar writes nothing to a file.",
+            "Pass callbacks=[TQDMProgressBar()] or logger=CSVLogger(…) to the Trainer.",
+        )

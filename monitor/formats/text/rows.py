@@ -1,0 +1,165 @@
+"""Consecutive lines of one template, from which columns are taken."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import itemgetter
+from typing import overload
+
+from msgspec import Struct
+
+from monitor.formats.numbers import parse_count, value_of
+from monitor.formats.text.line import CURSOR_UP, EVIDENCE_CHARS, NO_ORIGIN, Line, clean
+from monitor.formats.text.masking import Token, masked
+from monitor.formats.text.template import Template, template_of
+from monitor.model.events import Origin
+from monitor.model.values import MAX_STEP
+
+_MAX_TEXT_CHARS = 20_000
+_FACTORS = {"K": 1e3, "k": 1e3, "M": 1e6, "B": 1e9}
+_ROUNDED = re.compile(rb"\d+(?:\.(\d*))?(?:[eE]\+?(\d{1,2})|([KkMB]))")
+
+Record = tuple[bytes, ...]
+"""A line, and then the text of each of its slots."""
+
+
+def number(text: bytes) -> float:
+    """Also reads `1,234` and `1.97K`."""
+    try:
+        return float(text)
+    except ValueError:
+        spelt = text.decode()
+        factor = _FACTORS.get(spelt[-1])
+        return value_of(spelt) if factor is None else round(value_of(spelt[:-1]) * factor, 6)
+
+
+def count(text: bytes) -> int | None:
+    return int(text) if text.isdigit() and len(text) < 16 else parse_count(number(text))
+
+
+def rounded_to(text: bytes) -> int:
+    """1000 for `12K`, and 100 for `2.06e+04`."""
+    found = _ROUNDED.fullmatch(text)
+    if not found:
+        return 1
+    power = int(found[2]) if found[2] else round(math.log10(_FACTORS[found[3].decode()]))
+    return int(10 ** max(0, power - len(found[1] or "")))
+
+
+class Evidence(Sequence[str]):
+    """Lines that are decoded only if an alert quotes them."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Evidence": ...
+    def __getitem__(self, index: int | slice) -> "str | Evidence":
+        if isinstance(index, slice):
+            return Evidence(self.lines[index])
+        return clean(self.lines[index]).replace(CURSOR_UP, "").strip()[:EVIDENCE_CHARS]
+
+
+class Rows(Struct):
+    template: Template
+    records: list[Record]
+    offsets: list[int]
+    times: list[float] | None = None
+    origins: list[Origin] | None = None
+    first: int = 1
+    """Where in a record the slots begin."""
+    indented: bool = False
+    nested: bool = False
+    known_counts: dict[int, list[int]] = {}
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def pick(self, rows: Sequence[int]) -> "Rows":
+        """`rows` must rise."""
+        if len(rows) == len(self.records):
+            return self
+        start, stop = rows[0], rows[-1] + 1
+        take = itemgetter(slice(start, stop)) if stop - start == len(rows) else itemgetter(*rows)
+        return Rows(
+            self.template,
+            list(take(self.records)),
+            list(take(self.offsets)),
+            self.times and list(take(self.times)),
+            self.origins and list(take(self.origins)),
+            self.first,
+            self.indented,
+            self.nested,
+        )
+
+    def texts(self, slot: int) -> list[bytes]:
+        return list(map(itemgetter(self.first + slot), self.records))
+
+    def numbers(self, slot: int) -> list[float]:
+        try:
+            return list(map(float, map(itemgetter(self.first + slot), self.records)))
+        except ValueError:
+            return list(map(number, self.texts(slot)))
+
+    def counts(self, slot: int) -> list[int]:
+        """A text that is no plain count gives -1, so that its row is looked at by itself."""
+        if slot not in self.known_counts:
+            self.known_counts[slot] = self._counts(slot)
+        return self.known_counts[slot]
+
+    def _counts(self, slot: int) -> list[int]:
+        with suppress(ValueError):
+            counts = list(map(int, map(itemgetter(self.first + slot), self.records)))
+            if max(counts) <= MAX_STEP:
+                return counts
+        plain = (text.replace(b",", b"") for text in self.texts(slot))
+        return [int(text) if text.isdigit() and len(text) < 16 else -1 for text in plain]
+
+    def text(self, slot: int, row: int = 0) -> bytes:
+        return self.records[row][self.first + slot]
+
+    def count(self, slot: int | None, row: int = 0) -> int | None:
+        return None if slot is None else count(self.records[row][self.first + slot])
+
+    def getter(self, slots: list[int | None]) -> Callable[[Record], object]:
+        """Takes the texts of these slots from a record, to compare them with another's."""
+        places = [self.first + slot for slot in slots if slot is not None]
+        return itemgetter(*places) if places else len
+
+    def values(self, row: int = 0) -> bytes:
+        """Enough of a row to know a second print of it."""
+        return b" ".join(self.records[row][self.first : self.first + 12])
+
+    def origin(self, row: int = 0) -> Origin:
+        return self.origins[row] if self.origins else NO_ORIGIN
+
+    def evidence(self) -> Evidence:
+        return Evidence(list(map(itemgetter(0), self.records)))
+
+    def line(self, row: int = 0) -> Line:
+        """Enough of it to send as an event's evidence, or to read again."""
+        text = clean(self.records[row][0]).replace(CURSOR_UP, "").rstrip()
+        at = self.times[row] if self.times else None
+        return Line(text, "", "", "", self.origin(row), self.nested, at, self.offsets[row])
+
+
+def row_of(line: Line, header: tuple[str, ...] = ()) -> tuple[Rows | None, list[Token]]:
+    is_a_record = line.body.startswith('{"') and line.body.endswith("}")
+    if len(line.body) > _MAX_TEXT_CHARS and not is_a_record:
+        return None, []
+    mask, tokens = masked(line.body)
+    template = template_of(mask, header)
+    if template is None:
+        return None, tokens
+    record = (line.text.encode(), *(line.body[start:end].encode() for _, start, end in tokens))
+    times = None if line.at is None else [line.at]
+    origins = None if line.origin == NO_ORIGIN else [line.origin]
+    return Rows(
+        template, [record], [line.offset], times, origins, 1, line.indented, line.nested
+    ), tokens

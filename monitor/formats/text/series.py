@@ -1,0 +1,206 @@
+"""The lines of one template and its variants, and what they have shown so far."""
+
+import math
+from functools import lru_cache
+
+from msgspec import Struct, field, structs
+
+from monitor.formats.names import Sureness, is_training
+from monitor.formats.text import evidence
+from monitor.formats.text.line import split_line
+from monitor.formats.text.log import Log, Position
+from monitor.formats.text.roles import Choice, Roles, roles_of
+from monitor.formats.text.rows import Rows, count, number, rounded_to, row_of
+from monitor.formats.text.template import Template, Trust
+from monitor.model.events import Unit
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+
+EARLY_ROWS = 32
+_REVIEWS = (2, 3, 4, 6, 8, 12, 16, 24, EARLY_ROWS)
+_MAX_KEPT_CHARS = 4000
+_LEAST_FIRST_SCALE = 256
+_STAGES_OF_A_SCRIPT = 20
+
+
+class Early(Struct, array_like=True):
+    """One of a series' first rows, kept so that it can be read again with other roles."""
+
+    text: str
+    offset: int
+    at: float | None
+    above: Position
+    """What the headings above it said."""
+
+    def row(self, header: tuple[str, ...]) -> Rows | None:
+        row = parsed(self.text, header)
+        times = None if self.at is None else [self.at]
+        return row and structs.replace(row, offsets=[self.offset], times=times)
+
+
+@lru_cache(maxsize=512)
+def parsed(text: str, header: tuple[str, ...]) -> Rows | None:
+    return row_of(split_line(text), header)[0]
+
+
+class Series(Struct, omit_defaults=True):
+    number: int
+    sample: str
+    header: tuple[str, ...] = ()
+    rows: int = 0
+    early: list[Early] | None = None
+    """None once its roles are settled."""
+    choice: Choice = field(default_factory=Choice)
+    sureness: Sureness | None = None
+    believed: bool = False
+    """Its loss is plainly a measured one, or else its counter has plainly counted."""
+    candidates: list[str] = []
+    """The names of the numbers that might be a loss, where none is plainly called one."""
+    sent: bool = False
+    at: Position = field(default_factory=Position)
+    values: bytes = b""
+    """Of its last row, by which a second print of that row is known."""
+    fractional: bool = False
+    """It counts epochs in fractions, so its counter cannot start again with each."""
+    first_epoch: int | None = None
+    rounds: int = 0
+    streak: int = 0
+    """Its rows since the leading series last had one, when the log stood at `streak_began`."""
+    streak_began: int = 0
+    beside: bool = False
+    """It repeats the leading series' steps, or interrupts them with a count of its own."""
+    in_bursts: bool = False
+
+    def roles(self, template: Template, log: Log) -> Roles:
+        return roles_of(template, self.choice, log.loss_subject)
+
+    def early_rows(self) -> list[Rows]:
+        return [row for early in self.early or () if (row := early.row(self.header))]
+
+    def keep(self, row: Rows, above: Position) -> None:
+        if self.early is None:
+            return
+        line = row.line()
+        if len(self.early) + 1 >= EARLY_ROWS or len(line.text) > _MAX_KEPT_CHARS:
+            self.early = None
+        else:
+            self.early.append(Early(line.text, line.offset, line.at, above))
+
+    def learn(self, row: Rows, above: Position, *, may_guess: bool) -> bool:
+        """Weighs one more row. True if the rows before it have to be read again."""
+        before, template = (self.choice, self.believed), row.template
+        rank, is_open = template.sureness, self.early is not None
+        if rank is not None and (self.sureness is None or (rank < self.sureness and is_open)):
+            if self.sureness is None:
+                self.believed, self.sample = False, row.line().text[:_MAX_KEPT_CHARS]
+                self.early = [] if is_open else None
+            self.choice, self.sureness = structs.replace(self.choice, loss=template.loss), rank
+        if not self.choice.has_scale and "cale" in template.mask and _has_loss_scale(row):
+            self.choice = structs.replace(self.choice, has_scale=True)
+        rows = [row]
+        if self.early and (len(self.early) + 1 in _REVIEWS or not self.believed or may_guess):
+            rows = [each for each in self.early_rows() if self._is_like(each, row)] + rows
+        if len(rows) > 1 and not template.declared:
+            self._review(rows, is_due=len(self.early or ()) + 1 in _REVIEWS, may_guess=may_guess)
+        self.believed = self.believed or self._is_believable(rows, above)
+        return (self.choice, self.believed) != before
+
+    def _is_like(self, row: Rows, other: Rows) -> bool:
+        return (row.template.loss is None) == (other.template.loss is None)
+
+    def _review(self, rows: list[Rows], *, is_due: bool, may_guess: bool) -> None:
+        with_loss = rows[-1].template.loss is not None
+        if is_due and (with_loss or self.sureness in (None, Sureness.BEHAVIOUR)):
+            self.choice = evidence.with_counters_judged(self.choice, rows)
+        if is_due and (self.sureness is None or self.sureness > Sureness.FORMULA):
+            self.candidates = [column.slot.label for column in evidence.loss_candidates(rows)][:8]
+        loss = None
+        if is_due and self.sureness and self.choice.loss and with_loss:
+            loss = evidence.total_among(rows, self.choice.loss)
+        elif self.sureness is None and may_guess:
+            roles = roles_of(rows[-1].template, self.choice)
+            counts = roles.counter is not None or roles.epoch is not None
+            if counts and roles.reward_rank is None and (loss := evidence.guess_loss(rows)):
+                self.sureness, self.believed = Sureness.BEHAVIOUR, True
+        if loss:
+            self.choice = structs.replace(self.choice, loss=loss)
+
+    def _is_believable(self, rows: list[Rows], above: Position) -> bool:
+        """Settings and prose have the words of a reading too, but their numbers do not move."""
+        row = rows[-1]
+        template, roles = row.template, roles_of(row.template, self.choice)
+        if LOSS not in roles.metrics:
+            return self.sureness is None and _counts(rows, roles)
+        text = row.text(roles.metrics[LOSS])
+        is_decimal = not text.lstrip(b"-").isdigit()
+        if template.declared or (roles.counter, roles.epoch) != (None, None):
+            is_plain = (self.sureness or 0) <= Sureness.PART and not template.is_wordy
+            return is_decimal or is_plain
+        is_headed = above.counter is not None or above.epoch is not None
+        is_named = self.sureness is Sureness.WHOLE or (
+            self.sureness is Sureness.PART and (is_headed or not math.isfinite(number(text)))
+        )
+        if is_decimal and is_named and (is_headed or not row.indented) and not template.is_list:
+            return True
+        losses = evidence.columns_of(rows).get(self.choice.loss or "")
+        return is_decimal and losses is not None and len(set(losses.texts)) > 2
+
+    def position(self, rows: Rows, roles: Roles, above: Position, row: int = 0) -> Position:
+        """`above` fills in what the line leaves out."""
+        at = Position(unit=roles.unit)
+        if roles.epoch is None:
+            at.epoch, at.epochs = above.epoch, above.epochs
+        elif self.fractional or not (text := rows.text(roles.epoch, row)).isdigit():
+            self.fractional, at.unit = True, Unit.STEP
+        else:
+            at.epoch, at.epochs = count(text), rows.count(roles.epochs, row) or above.epochs
+        if (declared := rows.template.declared) and declared.first_epoch is not None:
+            # Copies of a script that counts from 0 are often changed to count from 1.
+            if self.first_epoch is None:
+                self.first_epoch = int(at.epoch == 1) or declared.first_epoch
+            at.first_epoch = self.first_epoch
+        if roles.counter is not None:
+            text = rows.text(roles.counter, row)
+            at.counter, at.size = count(text), rows.count(roles.size, row) or None
+            at.rounded_to = 1 if text.isdigit() else rounded_to(text)
+            if roles.trust is Trust.BATCH and at.size and at.epoch is None:
+                at.unit = Unit.BATCH
+        elif above.counter is not None and LOSS in roles.metrics:
+            at.counter, at.size, at.unit = above.counter, above.size, above.unit
+        return at
+
+    def standing(self, template: Template, roles: Roles, at: Position) -> tuple[int, ...]:
+        """Of two series with a loss, the higher is more like the training curve."""
+        rank = self.sureness or 0
+        if at.counter is None:
+            traits = (at.epoch is not None, is_training(template.key))
+        else:
+            traits = (not template.sums_up, EVAL_LOSS not in roles.metrics)
+        return tuple(map(int, (rank != Sureness.BEHAVIOUR, at.counter is not None, -rank, *traits)))
+
+
+def _has_loss_scale(row: Rows) -> bool:
+    """A plain `scale` is a loss scale if it begins as one does."""
+    slots = enumerate(row.template.slots)
+    scales = [
+        number(row.text(n)) for n, slot in slots if slot.is_number and slot.name.lower() == "scale"
+    ]
+    return any(scale >= _LEAST_FIRST_SCALE and math.frexp(scale)[0] == 0.5 for scale in scales)
+
+
+def _counts(rows: list[Rows], roles: Roles) -> bool:
+    """Whether lines with no loss count the steps of training."""
+    row, measures = rows[-1], bool(roles.metrics.keys() - {EPOCH})
+    template = row.template
+    if roles.counter is None:
+        return False
+    if template.declared or (
+        template.mask.startswith('{"') and measures and roles.trust <= Trust.PLURAL
+    ):
+        return True
+    column = evidence.columns_of(rows).get(template.slots[roles.counter].label)
+    counts = column and column.counts
+    if not counts or not evidence.Course.of(counts).counts:
+        return False
+    if roles.trust > Trust.BATCH and roles.reward_rank is None:
+        return len(rows) >= evidence.ROWS_FOR_A_GUESS and len(evidence.loss_candidates(rows)) > 1
+    return measures or (row.count(roles.size) or 0) > _STAGES_OF_A_SCRIPT

@@ -1,0 +1,102 @@
+"""The dicts of the Hugging Face Trainer, and of TRL, Axolotl and the rest that build on it.
+
+They print no step. Tracking counts them, with the help of the bar that stood beside each.
+"""
+
+from functools import lru_cache
+
+from msgspec import Struct, field, structs
+
+from monitor.formats.names import FirstEvaluation
+from monitor.formats.text.bars import Bars
+from monitor.formats.text.log import Log, Position, batch_of
+from monitor.formats.text.roles import Choice, roles_of
+from monitor.formats.text.rows import Rows
+from monitor.formats.text.template import Template
+from monitor.model.events import Batch, Unit
+from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
+
+NAME = "Hugging Face Trainer"
+TEMPLATE = -3
+_WHOLE = frozenset({"train_loss", "total_loss", "lr", LEARNING_RATE})
+_COUNTED = Position(unit=Unit.LOGGING_INTERVAL)
+
+
+@lru_cache(maxsize=256)
+def _keys(template: Template) -> frozenset[str]:
+    """Empty unless this is a Python dict with no step in it."""
+    is_candidate = template.is_dict and "{'" in template.mask and not template.declared
+    if not is_candidate or roles_of(template).counter is not None:
+        return frozenset()
+    return frozenset(slot.name for slot in template.slots if slot.is_number)
+
+
+def is_loss_dict(template: Template) -> bool:
+    return {LOSS, LEARNING_RATE, EPOCH} <= _keys(template)
+
+
+def loss_dicts(rows: Rows) -> Batch:
+    return batch_of(rows, roles_of(rows.template, Choice(loss=LOSS)).metrics, _COUNTED, TEMPLATE)
+
+
+class TrainerDicts(Struct, omit_defaults=True):
+    evaluation: FirstEvaluation = field(default_factory=FirstEvaluation)
+    launches: int = 0
+    sample: str = ""
+
+    def take(self, rows: Rows, log: Log, bars: Bars) -> bool:
+        """False if the rows are some other program's."""
+        keys, roles = _keys(rows.template), roles_of(rows.template)
+        evaluates = any(key.startswith("eval_") for key in keys) and LEARNING_RATE not in keys
+        has_epoch = EPOCH in keys and roles.epoch is not None
+        # Its epochs are floats, or text from Transformers 5 on. A hand-written loop's are whole.
+        is_fraction = has_epoch and (
+            b"." in rows.text(roles.epoch or 0) or "'epoch': '" in rows.template.mask
+        )
+        if not (is_fraction or (log.trainer and has_epoch) or (evaluates and not has_epoch)):
+            return False
+        if self.launches != log.launches:
+            self.launches, self.evaluation = log.launches, FirstEvaluation()
+        if evaluates:
+            self._take_evaluation(rows, log, bars)
+        elif LOSS in keys:
+            log.trainer, self.sample = True, self.sample or rows.line().evidence
+            bars.confirm_by_dict(rows.line(), log, relaunched=log.ended)
+            bars.bar.printed, log.lines_after_error = True, None
+            log.send_rows(loss_dicts(rows))
+        elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
+            # A subclass may log on its own, as it does the parts of its loss.
+            printed = _printed(rows.template)
+            log.send_rows(
+                batch_of(
+                    rows,
+                    {k: v for k, v in printed.items() if k != EPOCH},
+                    Position(),
+                    TEMPLATE,
+                    leads=False,
+                )
+            )
+        else:
+            return False
+        log.recognise(NAME)
+        return True
+
+    def _take_evaluation(self, rows: Rows, log: Log, bars: Bars) -> None:
+        batch = batch_of(rows, _printed(rows.template), _COUNTED, TEMPLATE, leads=False)
+        names = self.evaluation.named(dict.fromkeys(batch.metrics, 0.0))
+        metrics = dict(zip(names, batch.metrics.values(), strict=True))
+        metrics.pop(LOSS, None)
+        if EVAL_LOSS in metrics:
+            log.phase, bars.side_is_rival = None, False
+        else:
+            metrics.pop(EPOCH, None)
+            batch.unit = Unit.STEP
+        log.send_rows(structs.replace(batch, metrics=metrics))
+
+
+def _printed(template: Template) -> dict[str, int]:
+    return {
+        slot.name: index
+        for index, slot in enumerate(template.slots)
+        if slot.name and slot.is_number
+    }
