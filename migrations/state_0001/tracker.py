@@ -32,7 +32,7 @@ _ATTEMPT = (
     "adrift:losses_are_buffered overflows stepless state_step:state_file_step "
     "tellers:metric_sources first_with_nan:stepless_nan_source nan_has_step:last_loss_is_nan"
 )
-_TRACKER = "run configs pace earlier_pace replay_due told_twice:has_duplicates counts_batches"
+_TRACKER = "run configs pace replay_due told_twice:has_duplicates counts_batches"
 
 
 def convert(old: _Json, parser_states: dict[int, str]) -> _Json:

@@ -10,7 +10,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    from state_0001 import convert_saved_state
+    from state_0001 import convert_saved_state, time_spent
 
     op.add_column("records", sa.Column("log_offset", sa.BigInteger()))
     op.add_column("records", sa.Column("template", sa.Integer()))
@@ -35,6 +35,7 @@ def upgrade() -> None:
     _add_job_settings()
     _say_where_restarts_resumed()
     convert_saved_state()
+    time_spent.convert()
 
 
 def _add_moved_at() -> None:

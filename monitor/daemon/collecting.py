@@ -89,7 +89,7 @@ class Collecting:
         )
         self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
         self._supervisor = LiveSupervisor(
-            self._follower, self._jobs, self._keeping, self._clock, started_the_job=bool(target.job)
+            self._follower, self._jobs, self._keeping, self._clock, target.launched
         )
         self.restarter = None
         if target.job and target.restart:

@@ -1,6 +1,7 @@
 """What the word of the scheduler or the operating system means for a run."""
 
 import signal
+import time
 
 from msgspec import structs
 
@@ -8,7 +9,7 @@ from monitor.model.alerts import Kind
 from monitor.model.events import Cause, Failure, Finish
 from monitor.model.jobs import JobReport, Liveness
 from monitor.pipeline.watched_run import WatchedRun
-from monitor.tracking import overview
+from monitor.tracking import overview, wall_clock
 from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 
@@ -27,9 +28,20 @@ def note_job(run: WatchedRun, report: JobReport) -> None:
         run.state.attempt.job = job
     else:
         attempt.job = structs.replace(known, ended_at=job.ended_at)
+    if report.is_output and job.started_at:
+        wall_clock.see_launch(run.memory.tracker, job.started_at)
     failure = run.state.attempt.failure
     if report.successor and failure and (failure.final or failure.uncaught):
         run.tracker.expect_restart(report.successor, failure.line)
+
+
+def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:
+    """`is_witnessed` says that the daemon saw the job at work, so it has only just gone."""
+    ended = report.job.ended_at if report.job else None
+    if ended is None and is_witnessed and run.state.attempt.successor is None:
+        ended = time.time()
+    if ended is not None:
+        wall_clock.see_end(run.memory.tracker, ended, is_whole_job=report.is_output)
 
 
 def end_attempt(run: WatchedRun, report: JobReport) -> bool:

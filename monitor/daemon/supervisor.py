@@ -7,7 +7,7 @@ from posixpath import dirname
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.deference import Deference
-from monitor.daemon.endings import end_attempt, note_job
+from monitor.daemon.endings import end_attempt, note_end, note_job
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.restarts import Restarter
 from monitor.grouping.layout import STATE_KEY
@@ -24,6 +24,7 @@ from monitor.sources.folder_growth import FolderGrowth
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.queue import Clues
+from monitor.tracking import wall_clock
 
 DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0
@@ -64,16 +65,16 @@ class LiveSupervisor(Supervisor):
         jobs: JobWatcher,
         keeping: Keeping,
         clock: AwakeClock,
-        *,
-        started_the_job: bool,
+        launched: float | None,
     ) -> None:
+        """`launched` is when `trainmon run` started the job, if it did."""
         super().__init__()
         self._follower, self._jobs, self._clock = follower, jobs, clock
         self._keeping, self._growth = keeping, FolderGrowth()
-        self.began = -math.inf if started_the_job else time.time()
+        self.launched, self.started_the_job = launched, launched is not None
+        self.began = -math.inf if self.started_the_job else time.time()
         self._watches: dict[int, Watch] = {}
         self.next_due = math.inf
-        self.started_the_job = started_the_job
         self.restarter: Restarter | None = None
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
@@ -108,6 +109,9 @@ class LiveSupervisor(Supervisor):
             watch.failed = now if attempt.failure else None
         watch.due = math.inf
         self._keeping.review(run)
+        if self.launched is not None and run.memory.end is None:
+            launched = self.launched if attempt.number == 1 else time.time()
+            wall_clock.see_launch(run.memory.tracker, launched)
         if run.memory.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
         if self.restarter:
@@ -167,6 +171,8 @@ class LiveSupervisor(Supervisor):
             self._look_again(watch, now + REPORT_SECONDS)
             return
         run.detectors.watch(live, run.state)
+        if run.is_firing(Kind.STALL):
+            wall_clock.see_hang(run.memory.tracker, time.time())
         self._give_up_on_saves(run, watch, now)
         patience = run.detectors.patience(live, run.state)
         rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
@@ -251,6 +257,7 @@ class LiveSupervisor(Supervisor):
         """The job is gone, and all that it wrote has been read."""
         watch, report = self._watches[run.id], self._report(run)
         if report.liveness is Liveness.GONE:
+            note_end(run, report, is_witnessed=watch.has_moved or self.started_the_job)
             watch.awaits_successor = end_attempt(run, report) and not self.started_the_job
             if not watch.awaits_successor:
                 self._let_go(run, End.JOB_GONE)

@@ -16,7 +16,6 @@ from monitor.detectors.registry import DETECTORS
 from monitor.detectors.restart_loop import RestartLoop
 from monitor.detectors.resume_regression import ResumeRegression
 from monitor.detectors.rule import UserRule
-from monitor.detectors.stall import Stall
 from monitor.detectors.tuning import Tuning
 from monitor.model.alerts import Alert, AlertChange, Kind
 from monitor.model.run import Checkpoint, RunState
@@ -168,9 +167,12 @@ class DetectorSet:
         """Skipped steps that no line reported; None unless the schedule shows them."""
         return self._detector(FrozenRate).state.lag.silent_skips
 
-    def stalled_seconds(self) -> float:
-        """They are counted by the log's own clock."""
-        return self._detector(Stall).state.stalled_seconds
+    def sound_until(self) -> dict[int, int]:
+        """For each attempt whose weights were spoiled, the last step before that."""
+        # After a bad resume it is the earlier attempt's work that is lost, not this one's.
+        present = self._incidents.grave_harms(but=Kind.RESUME_REGRESSION)
+        harms = [*self._incidents.state.lineage.past_harms, *present]
+        return {h.attempt: h.sound_until for h in sorted(harms, key=lambda h: -h.sound_until)}
 
     def dump(self) -> Parts:
         shared = (self._incidents.state, self._damper, self._objective)

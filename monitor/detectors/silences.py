@@ -108,7 +108,7 @@ class Allowance(Struct, omit_defaults=True):
 
     def learn_opening(self, silence: float, run: RunState) -> None:
         # Buffered output comes as one burst, whose own clock says how long it took to fill.
-        self.opening = min(silence, run.time_spent.steps) if self.logged.known else silence
+        self.opening = min(silence, run.seconds_timed) if self.logged.known else silence
 
     def learn_silence(
         self, silence: float, phase: Phase | None, settings: StallSettings, *, stalled: bool

@@ -59,7 +59,6 @@ class StallState(Struct, omit_defaults=True):
     """A long gap that will be a stall unless another like it shows it to be routine."""
     last_gap: float = 0.0
     """The last one that was told."""
-    stalled_seconds: float = 0.0
 
 
 class Stall(Detector[StallSettings, StallState]):
@@ -187,7 +186,6 @@ class Stall(Detector[StallSettings, StallState]):
         # A scheduler's clock may be in another zone, which adds a whole number of half hours.
         beyond_zones = silence % _ZONE_SECONDS > settings.factor * state.allowance.logged.usual + 60
         if beyond_zones and silence > state.allowance.past(1, settings):
-            state.stalled_seconds += silence
             summary = f"No progress for {duration(silence)}{at_step(failed.step, 'after')}"
             self.report(self._finding(f"{summary}{self._norm()}.", failed.step, state.line, ended))
 
@@ -208,7 +206,6 @@ class Stall(Detector[StallSettings, StallState]):
             return True
         recurs = _are_alike(tick.seconds, state.last_gap)
         if state.told and start <= (state.told.step or 0) <= tick.step:
-            state.stalled_seconds += tick.seconds
             state.last_gap = tick.seconds
         elif settings.after or certain:
             self._tell_gap(tick, tick)
@@ -234,7 +231,6 @@ class Stall(Detector[StallSettings, StallState]):
             self._tell_gap(suspect, shown_by)
 
     def _tell_gap(self, tick: Gap, shown_by: Shown) -> None:
-        self.state.stalled_seconds += tick.seconds
         self.state.last_gap = tick.seconds
         step = tick.step - tick.steps
         summary = f"No progress for {duration(tick.seconds)} after step {step}{self._norm()}."

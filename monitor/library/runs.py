@@ -78,6 +78,8 @@ class Run(_Fields):
     last_good_checkpoint: str | None
     alerts: list[Alert]
     time_spent: dict[str, float]
+    goodput: float | None
+    gpu_hours_lost: float | None
     notes: list[views.NoteView]
     doubt: str | None
     updated_at: str

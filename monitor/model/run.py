@@ -94,15 +94,7 @@ class Attempt(Struct):
 
 
 class TimeSpent(Struct):
-    """Seconds by the log's own clock."""
-
-    startup: float = 0.0
-    steps: float = 0.0
-    evaluation: float = 0.0
-    saves: float = 0.0
-    stalls: float = 0.0
     lost: float = 0.0
-    """Spent on steps that a later attempt took again."""
 
 
 class RestartStage(StrEnum):
@@ -133,6 +125,8 @@ class RunState(Struct):
     phase: Phase | None = None
     """What the job said it was doing since its last step."""
     time_spent: TimeSpent = field(default_factory=TimeSpent)
+    seconds_timed: float = 0.0
+    """How long the newest attempt has trained, by the log's own clock."""
     restarts: Restarts = field(default_factory=Restarts)
 
     @property

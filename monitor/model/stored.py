@@ -8,7 +8,8 @@ from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.jobs import JobFacts
-from monitor.model.run import Status, TimeSpent
+from monitor.model.run import Status
+from monitor.model.timeline import Timeline
 
 
 class Place(Struct, frozen=True):
@@ -32,7 +33,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     loss_scale: float | None
     config: RunConfig
     last_good_checkpoint: str | None
-    time_spent: TimeSpent
+    timeline: Timeline
     notes: tuple[Note, ...]
     job: JobFacts | None = None
 

@@ -110,6 +110,8 @@ class RunView(TypedDict):
     last_good_checkpoint: str | None
     alerts: list[AlertView]
     time_spent: dict[str, float]
+    goodput: float | None
+    gpu_hours_lost: float | None
     notes: list[NoteView]
     doubt: str | None
     """The code of a note which says that silence is no sign of health, if there is one."""

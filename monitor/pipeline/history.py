@@ -44,8 +44,8 @@ def rebuild(connection: Connection, saved: SavedRun) -> TrackerState:
     if cause := Cause.CANCELLED if summary.status is Status.CANCELLED else summary.cause:
         newest.failure, newest.failure_step = Failure(cause), summary.step
     run = RunState(summary.name, attempts, summary.config, {}, summary.overflows)
-    run.loss_scale, run.time_spent = summary.loss_scale, summary.time_spent
-    state = TrackerState(run, notes)
+    run.loss_scale = summary.loss_scale
+    state = TrackerState(run, notes, earlier_time=summary.timeline.spans)
     state.configs[ConfigSource.LOG] = summary.config
     for source in recall.sources(connection, saved.place):
         if source.run_id == saved.id:

@@ -23,7 +23,7 @@ from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
 from monitor.store.writer import Writer
-from monitor.tracking import merging, overview
+from monitor.tracking import accounting, merging, overview
 from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
@@ -269,7 +269,9 @@ class WatchedRun:
             loss_scale=state.loss_scale,
             config=state.config,
             last_good_checkpoint=last_good.name if last_good else None,
-            time_spent=overview.time_spent(state, self.detectors.stalled_seconds()),
+            timeline=accounting.timeline(
+                self.memory.tracker, self.detectors.alerts, self.detectors.sound_until()
+            ),
             notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
         )
 

@@ -13,9 +13,10 @@ from monitor.model.alerts import Alert, Culprit, Kind, Severity
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
-from monitor.model.run import Checkpoint, Status, TimeSpent
+from monitor.model.run import Checkpoint, Status
 from monitor.model.signals import Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
+from monitor.model.timeline import Timeline
 from monitor.model.values import LOSS, load_state
 from monitor.store import tables
 from monitor.store.alert_views import culprit_view
@@ -199,6 +200,6 @@ def _summary(row: AnyRow) -> RunSummary | None:
         loss_scale=row.loss_scale,
         config=load_state(row.config, RunConfig),
         last_good_checkpoint=row.last_good_checkpoint,
-        time_spent=load_state(row.time_spent, TimeSpent),
+        timeline=load_state(row.time_spent, Timeline),
         notes=load_state(row.notes, tuple[Note, ...]),
     )

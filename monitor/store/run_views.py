@@ -1,9 +1,9 @@
 """Rows of `runs` as the public JSON, with the same few statements for one run or a page."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from math import isfinite
 from typing import Any
 
 import msgspec
@@ -11,7 +11,8 @@ from sqlalchemy import Connection, select
 
 from monitor.model.doubt import NO_LOSS, doubt_among
 from monitor.model.run import Status
-from monitor.model.values import COMMON_METRICS, LOSS, json_number, utc_text
+from monitor.model.timeline import Timeline
+from monitor.model.values import COMMON_METRICS, LOSS, json_number, load_state, utc_text
 from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
 from monitor.store.actions import action_views
 from monitor.store.alert_views import NAMED_ALERTS, bare_view
@@ -77,12 +78,16 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
             "checkpoints": [_checkpoint(save) for save in saves[row.id]],
             "last_good_checkpoint": row.last_good_checkpoint and plain(row.last_good_checkpoint),
             "alerts": alerts_of[row.id],
-            "time_spent": _time_spent(row.time_spent),
+            "time_spent": spent.by_part(),
+            "goodput": spent.goodput,
+            "gpu_hours_lost": timeline.gpu_hours_lost(spent),
             "notes": notes[row.id],
             "doubt": doubt_among(notes[row.id]),
             "updated_at": utc_text(row.moved_at or row.created_at),
         }
         for row in rows
+        for timeline in [timeline_of(row)]
+        for spent in [timeline.total()]
     ]
 
 
@@ -118,9 +123,9 @@ def _public_values(config: str) -> dict[str, Any]:
     return dict(shown)
 
 
-def _time_spent(stored: str) -> dict[str, float]:
-    parts = json.loads(stored).items()
-    return {part: round(seconds, 3) if isfinite(seconds) else 0.0 for part, seconds in parts}
+def timeline_of(run: AnyRow) -> Timeline:
+    timeline = load_state(run.time_spent, Timeline)
+    return timeline.stalled_until(time.time()) if run.state == Status.STALLED else timeline
 
 
 def _checkpoint(row: AnyRow) -> CheckpointView:

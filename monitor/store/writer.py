@@ -10,7 +10,7 @@ from monitor.model.alerts import AlertChange, ChangeType
 from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.jobs import JobFacts
-from monitor.model.run import Checkpoint, Status, TimeSpent
+from monitor.model.run import Checkpoint, Status
 from monitor.model.signals import Record, Rows
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, Source
 from monitor.model.values import MAX_STEP, dump_state, json_number, utc_text
@@ -68,7 +68,7 @@ class Writer:
                 "created_at": self._now,
                 "updated_at": self._now,
                 "config": "{}",
-                "time_spent": dump_state(TimeSpent()),
+                "time_spent": "{}",
                 "notes": "[]",
             },
         )
@@ -91,7 +91,7 @@ class Writer:
             last_good_checkpoint=good and quote_path(good),
             updated_at=self._now,
             config=dump_state(summary.config),
-            time_spent=dump_state(summary.time_spent),
+            time_spent=dump_state(summary.timeline),
             notes=_json([_public_note(note) for note in summary.notes]),
             collector_state=masked_state(state),
             job=summary.job and _json(_public_job(summary.job)),

@@ -35,8 +35,8 @@ class Attempts:
             self.record_restart(at, line)
         attempts.append(Attempt(len(attempts) + 1, times=AttemptTimes(began=at)))
         attempts[-1].clues, state.next_clues = state.next_clues, {}
+        state.attempts[-1].timesheet.last_phase = self._run.phase
         state.attempts.append(AttemptState())
-        state.earlier_pace = state.pace.seconds_per_step() or state.earlier_pace
         state.pace, state.judged, self._run.phase = Pace(began_at=at), Judged(), None
         self._context.update.stepped = True
         self._context.update.signals.append(Began(len(attempts), at))
@@ -137,14 +137,11 @@ class Attempts:
 
     def confirm_training(self, attempt: Attempt, first_step: int | None) -> None:
         attempt.trained, attempt.dataset = True, self._run.config.dataset
-        if attempt.number == 1 or first_step is None:
-            return
-        before = self._run.attempts[attempt.number - 2]
-        origin = attempt.resumed_from or max(first_step - 1, 0)
-        self._context.update.resumed_from[attempt.number] = origin
-        redone = (before.step or 0) - origin
-        if redone > 0 and self._state.earlier_pace and not before.finished:
-            self._run.time_spent.lost += redone * self._state.earlier_pace
+        origin = attempt.resumed_from or max((first_step or 0) - 1, 0)
+        if first_step is not None or attempt.resumed_from is not None:
+            self._state.attempts[attempt.number - 1].timesheet.origin = origin
+        if attempt.number > 1 and first_step is not None:
+            self._context.update.resumed_from[attempt.number] = origin
 
     def advance(self, file: FileState, step: int | None, line: str) -> None:
         """The attempt has got further than any file had shown."""
@@ -201,6 +198,7 @@ class Attempts:
 
     def _forget_pace(self) -> None:
         self._state.pace = Pace(began_at=self._state.pace.began_at)
+        self._state.attempts[-1].timesheet.forget_steps()
         self._context.update.signals.append(Miscounted())
 
     def _is_buffered_opening(self, file: FileState, event: Launch) -> bool:

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from msgspec import structs
-
 from monitor.model.files import Note
-from monitor.model.run import RunState, TimeSpent
+from monitor.model.run import RunState
 from monitor.tracking.state import TrackerState
 
 NO_STEPS = Note(
@@ -42,13 +40,6 @@ def steps_left(state: TrackerState) -> int | None:
     stride = max(1, min(filter(None, gaps), default=run.config.logging_steps or 1))
     left = total - (run.attempt.step or run.attempt.resumed_from or 0)
     return 0 if left <= stride else left
-
-
-def time_spent(run: RunState, stalled_seconds: float) -> TimeSpent:
-    """Stalls and lost work were first counted as steps."""
-    spent = run.time_spent
-    stepping = max(0.0, spent.steps - stalled_seconds - spent.lost)
-    return structs.replace(spent, steps=stepping, stalls=stalled_seconds)
 
 
 def notes(state: TrackerState) -> Iterator[Note]:

@@ -1,4 +1,4 @@
-"""Times the steps by the log's own clocks, and accounts for where the time went."""
+"""Times the steps by the log's own clocks."""
 
 import math
 import statistics
@@ -12,12 +12,13 @@ from msgspec import Struct
 
 from monitor.model.columns import Picked
 from monitor.model.events import Batch, Phase
-from monitor.model.run import TimeSpent
 from monitor.model.signals import Ticks
+from monitor.tracking.timesheet import Timesheet
 
 WINDOW = 15
 HOUR = 3600.0
 LONGEST_TICK = 1e9
+LONGEST_STARTUP = 86400.0
 MISSES_IN_A_FILE = 3
 MISSES_ACROSS_FILES = 50
 """Files are flushed at different times, so another file may run ahead for this many steps."""
@@ -53,18 +54,22 @@ class Pace(Struct):
         # The bar may not have drawn the step after which the pause comes, hence the 1.
         self.pause, self.pause_step = phase, (step or 0) + 1
 
+    def pause_at(self, step: int) -> Phase | None:
+        """What was announced for the time after that step."""
+        return self.pause if step <= self.pause_step else None
+
     def see_time(self, at: float) -> None:
         if self.source_id is None:
             self.began_at, self.ready_at = self.began_at or at, at
 
     def advance(
-        self, source_id: int, steps: list[int], batch: Batch, start: int, spent: TimeSpent
+        self, source_id: int, steps: list[int], batch: Batch, start: int, sheet: Timesheet
     ) -> list[Ticks]:
         """Times the batch's rows from `start` on, whose `steps` rise."""
         clock, times = self._read_clock(steps, batch)
         start = max(start, bisect_right(steps, self.step))
         while start < len(times) and (source_id != self.source_id or clock is not self.clock):
-            self._consider(source_id, clock, steps[start], times[start], spent)
+            self._consider(source_id, clock, steps[start], times[start], sheet)
             start += 1
         if start >= len(times):
             return []
@@ -74,6 +79,8 @@ class Pace(Struct):
             # Under a clock of whole seconds, a step that shows no time goes into the next tick.
             if seconds := times[row] - last_time:
                 count, before = steps[row] - last_step, last_step
+                if clock is Clock.ELAPSED and times[row] < last_time / 2:
+                    seconds = times[row]  # Each epoch has a bar of its own.
                 last_step, last_time = steps[row], times[row]
                 if not 0 < seconds < HOUR:
                     seconds = _without_clock_changes(seconds, count, batch, row)
@@ -89,7 +96,7 @@ class Pace(Struct):
                 at = batch.times and Picked(batch.times, chosen)
                 ends, lines = [steps[row] for row in chosen], Picked(batch.lines, chosen)
                 ticks.append(Ticks(ends, counts[part], durations[part], pause, at, lines))
-                self._account(counts[part], durations[part], pause, spent)
+                self._remember(counts[part], durations[part], pause)
         return ticks
 
     def step_lengths(
@@ -127,39 +134,31 @@ class Pace(Struct):
         return Clock.STEP_LENGTH, list(times)[1:]
 
     def _consider(
-        self, source_id: int, clock: Clock, step: int, time: float, spent: TimeSpent
+        self, source_id: int, clock: Clock, step: int, time: float, sheet: Timesheet
     ) -> None:
         """Changes to this clock if it is the first, or if the one followed has fallen silent."""
         self.misses += 1
         patience = MISSES_IN_A_FILE if source_id == self.source_id else MISSES_ACROSS_FILES
         if self.source_id is None:
+            began, startup = self.began_at, 0.0
             if clock is Clock.ELAPSED:
-                spent.startup += time + max(0.0, (self.ready_at or 0) - (self.began_at or math.inf))
-            elif clock is Clock.TIMESTAMP and self.began_at is not None:
-                spent.startup += max(0.0, time - self.began_at)
+                startup = time + max(0.0, (self.ready_at or 0) - (began or math.inf))
+            elif clock is Clock.TIMESTAMP:
+                began = began if began and 0 < time - began < LONGEST_STARTUP else time
+                startup = time - began
+            sheet.start(step, startup, began)
         elif self.misses < patience:
             return
         self.source_id, self.clock, self.step, self.time = source_id, clock, step, time
         self.misses = 0
 
-    def _account(
-        self, counts: list[int], durations: list[float], pause: Phase | None, spent: TimeSpent
-    ) -> None:
+    def _remember(self, counts: list[int], durations: list[float], pause: Phase | None) -> None:
         steps, seconds = sum(counts), sum(durations)
         self.seconds += seconds
         if pause is None:
-            spent.steps += seconds
             self.unreported = (self.unreported[0] + steps, self.unreported[1] + seconds)
             newest = zip(counts[-WINDOW:], durations[-WINDOW:], strict=True)
             self.recent = [*self.recent, *newest][-WINDOW:]
-            return
-        usual = self.seconds_per_step()
-        stepping = seconds if usual is None else min(seconds, steps * usual)
-        spent.steps += stepping
-        if pause is Phase.SAVING:
-            spent.saves += seconds - stepping
-        else:
-            spent.evaluation += seconds - stepping
 
 
 def _without_clock_changes(seconds: float, steps: int, batch: Batch, row: int) -> float:

@@ -38,7 +38,9 @@ class Recorder:
         if not timed or attempt is not self._run.attempt:
             return []
         start = bisect_right(steps, attempt.resumed_from or 0)
-        ticks = self._state.pace.advance(file.source_id, steps, batch, start, self._run.time_spent)
+        ticks = self._state.pace.advance(file.source_id, steps, batch, start, details.timesheet)
+        for each in ticks:
+            details.timesheet.add(each.step, each.steps, each.seconds, each.pause, self._run)
         self._context.update.signals += ticks
         return ticks
 

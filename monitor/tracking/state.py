@@ -13,9 +13,11 @@ from monitor.model.config import RunConfig
 from monitor.model.events import Batch, Failure
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
+from monitor.model.timeline import Span
 from monitor.tracking.logging_interval import IntervalEvidence
 from monitor.tracking.pace import Pace
 from monitor.tracking.steps import DictStepMap, StepMap
+from monitor.tracking.timesheet import Timesheet
 from monitor.tracking.units import EpochLength, LossProfile
 
 
@@ -82,6 +84,10 @@ class FileState(Struct, omit_defaults=True):
     offset: int = -1
     """Where its last row began, in bytes."""
     last_at: float | None = None
+    written: float | None = None
+    """When it was last written, until its attempt's timesheet has that."""
+    ending_written: float = 0.0
+    """When it last showed an error or a finish."""
     reread_to: int | None = None
     """A table was rewritten in place. If it is the same table, its rows to this step are known."""
     reread_written: float = 0.0
@@ -126,6 +132,7 @@ class AttemptState(Struct, omit_defaults=True):
     progress_source: int | None = None
     progress_written: float | None = None
     ending: Ending = field(default_factory=Ending)
+    timesheet: Timesheet = field(default_factory=Timesheet)
 
     doubtful_bar_source: int | None = None
     """The file whose unlabelled bar gave `stated_step`, and might be counting anything."""
@@ -150,7 +157,9 @@ class AttemptState(Struct, omit_defaults=True):
     def outline(self) -> "AttemptState":
         """Just enough that nothing is counted twice."""
         interval = IntervalEvidence(dicts=self.interval.dicts, evals=self.interval.evals)
-        return AttemptState(self.stated_step, interval=interval, overflows=self.overflows)
+        outline = AttemptState(self.stated_step, interval=interval, overflows=self.overflows)
+        outline.timesheet = self.timesheet.outline()
+        return outline
 
 
 class Judged(Struct, omit_defaults=True):
@@ -177,7 +186,8 @@ class TrackerState(Struct):
     configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in ConfigSource])
     pace: Pace = field(default_factory=Pace)
     earlier_pace: float | None = None
-    """The seconds a step of the attempt before, at which repeated steps are reckoned as lost."""
+    earlier_time: tuple[Span, ...] = ()
+    """Time that no attempt's timesheet has: from before an upgrade, or a rebuild of this state."""
     judged: Judged = field(default_factory=Judged)
     next_clues: dict[str, Clue] = {}
     """Where the processes of a launch run that has yet to show itself as an attempt."""

@@ -29,7 +29,7 @@ from monitor.model.run import Checkpoint
 from monitor.model.signals import CheckpointChanged, Rows, Signal
 from monitor.model.stored import EventKind
 from monitor.model.values import LOSS
-from monitor.tracking import checkpoints, state_files
+from monitor.tracking import checkpoints, state_files, wall_clock
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.bars import Bars
 from monitor.tracking.causes import is_own_error
@@ -121,6 +121,7 @@ class Tracker:
     ) -> Iterator[Update]:
         """While the caller holds an update, the run is just as that update left it."""
         self._context.written, self._context.live = written, live
+        self.state.files[source_id].written = written
         yield from self._apply(self.state.files[source_id], events, ConfigSource.LOG)
 
     def feed_document(
@@ -150,6 +151,7 @@ class Tracker:
             update.corrections.append(Correction(self._duplicates.without_duplicates))
             update.replay = True
         self.update_checkpoints(checkpoints.in_batches(state))
+        wall_clock.see_files(state, live=self._context.live)
         update.replay, state.replay_due = update.replay or state.replay_due, False
 
     def conclude(self) -> None:
@@ -231,6 +233,7 @@ class Tracker:
         self._corrections.end()
         self._clues.tell()
         self.run.seconds_per_step = self.state.pace.seconds_per_step()
+        self.run.seconds_timed = self.state.pace.seconds
         yield self.take()
 
     def _apply_batch(self, file: FileState, batch: Batch) -> Iterator[Update]:
@@ -301,6 +304,7 @@ class Tracker:
             self._undated.chatter(file, event)
             self._endings.chatter(source_id, context.attempt_of(file)[0], event)
             return
+        file.ending_written = context.written
         if isinstance(event, Finish):
             self._attempts.catch_up(file, event.step)
         elif context.live and file.current.number != self.run.attempt.number:

@@ -28,7 +28,7 @@ def test_time_lost_to_a_restart_is_shown(trainmon, tmp_path):
     lines = [f"2026-03-01 10:{n:02}:00 step {step} loss 1.5\n" for n, step in enumerate(steps)]
     (tmp_path / "train.log").write_text("".join(lines))
     report = trainmon("scan", tmp_path / "train.log").stdout
-    assert re.search(r"lost to restarts +10 min", report)
+    assert re.search(r"spoiled or repeated steps +10 min", report)
     assert "attempt 2" in report
 
 

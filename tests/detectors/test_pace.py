@@ -22,7 +22,6 @@ def test_a_steady_run_stalls_within_three_minutes_and_resolves_with_a_step():
     run.ticks(1, 7200, live=True)
     run.conclude()
     assert run.sent() == [("firing", "stall"), ("resolved", "stall")]
-    assert run.detectors.stalled_seconds() == 7200
 
 
 def test_a_long_hang_does_not_teach_patience():
@@ -61,7 +60,7 @@ def test_output_that_arrives_in_bursts_sets_the_rhythm():
     run = Timeline()
     for _ in range(5):
         run.ticks(300, 1.0)
-        run.run.time_spent.steps += 300
+        run.run.seconds_timed += 300
         run.detectors.moved(300, run.run)
         run.watch(0)
         assert run.patience() > 500

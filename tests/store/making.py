@@ -4,9 +4,10 @@ from contextlib import contextmanager
 
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
 from monitor.model.config import RunConfig
-from monitor.model.run import Status, TimeSpent
+from monitor.model.run import Status
 from monitor.model.signals import Fidelity, Record
 from monitor.model.stored import Place, RunSummary
+from monitor.model.timeline import Timeline
 from monitor.store.writer import Writer
 
 NOW = 1_800_000_000.0
@@ -43,7 +44,7 @@ def summary(**changes):
         "loss_scale": None,
         "config": RunConfig(),
         "last_good_checkpoint": None,
-        "time_spent": TimeSpent(),
+        "timeline": Timeline(),
         "notes": (),
     }
     return RunSummary(**values | changes)

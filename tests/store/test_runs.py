@@ -11,8 +11,9 @@ from sqlalchemy import event, select
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
-from monitor.model.run import Checkpoint, CheckpointStatus, Status, TimeSpent
+from monitor.model.run import Checkpoint, CheckpointStatus, Status
 from monitor.model.stored import EventKind, Place, RunEvent, SavedRun
+from monitor.model.timeline import Span, Timeline
 from monitor.store import overview, queries, recall, schema
 from monitor.store.database import Database
 from monitor.store.logs import of_run
@@ -32,7 +33,7 @@ def test_a_saved_run_comes_back(database):
         loss_scale=math.inf,
         config=RunConfig(max_steps=2**40, precision="fp16", output_dir="out"),
         last_good_checkpoint="checkpoint-20",
-        time_spent=TimeSpent(steps=12.5),
+        timeline=Timeline((Span(steps=12.5),)),
         notes=(Note("buffered", "Its stdout is buffered.", "Set PYTHONUNBUFFERED=1."),),
     )
     with writing(database) as writer:

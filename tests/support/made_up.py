@@ -5,9 +5,10 @@ import time
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
 from monitor.model.config import RunConfig
 from monitor.model.files import FileKind
-from monitor.model.run import Status, TimeSpent
+from monitor.model.run import Status
 from monitor.model.signals import Fidelity, Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary
+from monitor.model.timeline import Timeline
 from monitor.store.writer import Writer
 
 SUMMARY = {
@@ -22,7 +23,7 @@ SUMMARY = {
     "loss_scale": None,
     "config": RunConfig(),
     "last_good_checkpoint": None,
-    "time_spent": TimeSpent(),
+    "timeline": Timeline(),
     "notes": (),
 }
 

@@ -9,6 +9,7 @@ from monitor.cli.display import words
 from monitor.cli.display.alerts import add_explanation, add_headline, add_notes, add_resolution
 from monitor.cli.display.page import Page
 from monitor.cli.display.runs import state_of
+from monitor.cli.display.time_spent import add_time
 from monitor.cli.postmortem.curves import add_curves
 from monitor.model.doubt import DOUBTS
 from monitor.model.run import CheckpointStatus, Status
@@ -16,15 +17,6 @@ from monitor.model.views import AlertView, CheckpointView, RunView
 
 MAX_ALERTS = 12
 MAX_FILES = 2
-_TIME_BAR_WIDTH = 24
-_TIME_PARTS = {
-    "startup": ("start-up", "blue"),
-    "steps": ("steps", "green"),
-    "evaluation": ("evaluation", "blue"),
-    "saves": ("saves", "blue"),
-    "stalls": ("stalls", "red"),
-    "lost": ("lost to restarts", "red"),
-}
 
 
 def add_report(page: Page, run: RunView, connection: Connection, *, ruled: bool) -> None:
@@ -34,7 +26,7 @@ def add_report(page: Page, run: RunView, connection: Connection, *, ruled: bool)
     _add_title(page, run)
     add_curves(page, run, connection)
     _add_incidents(page, run)
-    _add_time(page, run["time_spent"])
+    _add_time(page, run)
     _add_checkpoints(page, run)
     if run["notes"]:
         page.heading("Notes")
@@ -108,17 +100,9 @@ def _unsaid(advice: str, said: set[str]) -> str:
     return " ".join(new)
 
 
-def _add_time(page: Page, spent: dict[str, float]) -> None:
-    total = sum(spent.values())
-    if total <= 0:
-        return
-    page.heading(f"Where {words.duration(total)} went")
-    for part, (title, style) in _TIME_PARTS.items():
-        if (seconds := spent.get(part, 0)) > 0:
-            share = seconds / total
-            figures = f"  {title:<16}{words.duration(seconds):>12}{share:>6.0%}  "
-            room = min(_TIME_BAR_WIDTH, page.width - len(figures))
-            page.say(figures.rstrip(), "  ", ("▄" * round(share * room), style))
+def _add_time(page: Page, run: RunView) -> None:
+    if run["goodput"] is not None:
+        add_time(page, run["time_spent"], run["gpu_hours_lost"])
 
 
 def _add_checkpoints(page: Page, run: RunView) -> None:

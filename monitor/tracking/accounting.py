@@ -1,0 +1,260 @@
+"""Gives every second of a run to one part of its timeline. This is done anew at each save, since a
+later NaN or restart changes what earlier steps were worth.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec import structs
+
+from monitor.model.alerts import Alert, Kind
+from monitor.model.events import Cause, Phase
+from monitor.model.run import Attempt, RunState
+from monitor.model.timeline import Span, Timeline, added
+from monitor.tracking.state import TrackerState
+from monitor.tracking.timesheet import Pause, Timesheet, is_stall
+
+_LONGEST_GAP = 90 * 86400.0
+"""Timestamps further apart are of two clocks, such as one that leaves out the year."""
+_LONGEST_STARTUP = 1800.0
+_ZONE_SECONDS = 1800
+_SHORTEST_BY_FILES = 10.0
+"""Files' times say little of a log with no clock until it has been watched this long."""
+_WALL_NOISE = 1.0
+_MAX_RESTARTS = 100
+_SPAN_SHARE = 0.1
+"""Neighbouring spans are merged while they are shorter than this share of their age."""
+
+
+def timeline(
+    state: TrackerState, alerts: Iterable[Alert], sound_until: Mapping[int, int]
+) -> Timeline:
+    """`sound_until` gives, by attempt, the last step before its weights were spoiled."""
+    run, stalls = state.run, [alert for alert in alerts if alert.kind is Kind.STALL]
+    accounts, redone_from = [], math.inf
+    for attempt, details in zip(reversed(run.attempts), reversed(state.attempts), strict=True):
+        if attempt.finished and not redone_from:
+            redone_from = math.inf  # What starts from scratch after a finish is new work.
+        kept_until = min(redone_from, sound_until.get(attempt.number, math.inf))
+        stalled_at = {alert.step for alert in stalls if alert.attempt == attempt.number}
+        accounts.append(_Account(run, attempt, details.timesheet, kept_until, stalled_at))
+        if (origin := accounts[-1].origin) is not None:
+            redone_from = min(redone_from, origin)
+    accounts.reverse()
+    trained = [account for account in accounts if account.attempt.trained]
+    spans, first_spans, gpus = list(state.earlier_time), [], run.config.gpus
+    for before, account in zip([None, *accounts], accounts, strict=False):
+        attempt = account.attempt
+        gpus = (attempt.job and attempt.job.gpus) or gpus
+        if before is not None:
+            gap = account.gap_after(before)
+            is_held = gap.stalls or _is_one_job(before.attempt, attempt) or run.restarts.count
+            spans.append(_charged(gap, gap.seconds if is_held else 0, gpus))
+        first_spans.append(len(spans))
+        is_restart = before is not None or bool(attempt.failure and not attempt.trained)
+        spans += (
+            _charged(span, span.stalls + span.lost + span.startup * is_restart, gpus)
+            for span in account.spans
+        )
+    has_clock = state.earlier_time or not trained or any(each.has_clock for each in trained)
+    until = next(filter(None, (account.sheet.closed for account in reversed(accounts))), None)
+    restarts = (
+        account.sheet.opened or until - sum(span.seconds for span in spans[first:])
+        for account, first in list(zip(accounts, first_spans, strict=True))[1:][-_MAX_RESTARTS:]
+        if until
+    )
+    return Timeline(_merged(spans) if has_clock else (), until, gpus, tuple(restarts))
+
+
+class _Account:
+    """One attempt's spans: its start-up, its steps and pauses, and what followed the last step."""
+
+    def __init__(
+        self,
+        run: RunState,
+        attempt: Attempt,
+        sheet: Timesheet,
+        kept_until: float,
+        stalled_at: Collection[int | None],
+    ) -> None:
+        self.attempt, self.sheet, self._run = attempt, sheet, run
+        self._kept_until, self._stalled_at = kept_until, stalled_at
+        self._ends_stalled = (attempt.step if attempt.trained else None) in stalled_at
+        self.origin, self.has_clock = sheet.origin, False
+        if attempt.trained:
+            self.spans = list(self._training())
+        else:
+            seconds = max(_gap(attempt.times.began, attempt.times.ended), self._on_the_wall())
+            self.spans = [Span(stalls=seconds) if stalled_at else Span(startup=seconds)]
+        self.seconds = added(self.spans).seconds
+
+    def gap_after(self, before: "_Account") -> Span:
+        if self.attempt.trained and not self.has_clock:
+            return Span()
+        start, start_before = self._start(), before._start()
+        seconds = _gap(start_before, start) - before.seconds
+        is_logged = bool(_gap(start_before, start)) and not self.sheet.is_launch_known
+        if not is_logged and self.sheet.closed and before.sheet.closed:
+            seconds = _significant(self.sheet.closed - self.seconds - before.sheet.closed)
+        # Nothing has shown when a hung job ended, so it is taken to have hung until the next began.
+        is_hung = before._ends_stalled and before.attempt.failure is None
+        return Span(**{"stalls" if is_hung else "waiting": max(seconds, 0.0)})
+
+    def _start(self) -> float | None:
+        """In log time."""
+        ended = self.attempt.times.ended
+        return self.sheet.began or (ended and ended - self.seconds)
+
+    def _on_the_wall(self) -> float:
+        return _significant(_gap(self.sheet.opened, self.sheet.closed))
+
+    def _training(self) -> Iterator[Span]:
+        sheet, times, timed = self.sheet, self.attempt.times, self.sheet.seconds_timed
+        startup, tail = sheet.startup, self._logged_tail()
+        untimed = max(0.0, _gap(times.began, times.last_step) - startup - timed)
+        loading = min(untimed, max(0.0, _gap(times.began, times.first_step) - startup))
+        startup, untimed = startup + loading, max(untimed - loading, _significant(sheet.lag))
+        is_logged = bool(timed and not sheet.is_timed_by_files) or untimed > sheet.lag
+        self.has_clock = is_logged or timed + untimed >= _SHORTEST_BY_FILES
+        if sheet.first_tick and sheet.closed:
+            tail = max(tail, _significant(sheet.closed - sheet.first_tick - timed - untimed))
+            startup = max(startup, _significant(self._on_the_wall() - timed - untimed - tail))
+        if times.last_step is None:
+            # The steps have no timestamps, so these seconds may lie before them or after.
+            unplaced = self._without_zones(_gap(times.began, times.ended) - startup - timed - tail)
+            unplaced = max(0.0, unplaced - untimed)
+            if self._has_hung() or unplaced > _LONGEST_STARTUP:
+                tail += unplaced
+            else:
+                startup += unplaced
+        yield from self._opening(startup)
+        yield from self._steps(untimed)
+        yield Span(**{self._part_of_tail(tail): tail})
+
+    def _opening(self, seconds: float) -> Iterator[Span]:
+        """The first line that has a time may come only after many steps."""
+        sheet, stepping = self.sheet, 0.0
+        if sheet.curve and sheet.stride:
+            first = sheet.curve[0][0]
+            pace = sheet.curve[-1][1] / max(1, sheet.curve[-1][0] - first)
+            origin = self.attempt.resumed_from or 0
+            if self.attempt.resumed_from is None and (first * pace > 2 * seconds):
+                origin = max(0, first - sheet.stride)
+            self.origin = origin
+            stepping = min(seconds, max(0, first - origin) * pace)
+            yield Span(startup=seconds - stepping)
+            yield from self._judged(origin, first, stepping)
+        else:
+            yield Span(startup=seconds)
+
+    def _steps(self, untimed: float) -> Iterator[Span]:
+        sheet, reached = self.sheet, self.attempt.step or 0
+        if not sheet.curve or not (stepping := sheet.curve[-1][1]):
+            yield from self._judged(self.origin or 0, reached, untimed)
+            return
+        first, last = sheet.curve[0][0], sheet.curve[-1][0]
+        newest = min(untimed, max(0, reached - last) * sheet.step_seconds)
+        others = sheet.other_pauses + Span(**{self._part_of_untimed(): untimed - newest})
+        stops = {pause.after: pause for pause in sheet.pauses}
+        kept_until = [self._kept_until] if first < self._kept_until < last else []
+        start: float = first
+        for stop in sorted({*stops, *kept_until, last}):
+            share = (sheet.seconds_to(stop) - sheet.seconds_to(start)) / stepping
+            span = (others + Span(steps=stepping)) * share
+            yield span if stop <= self._kept_until else _as_lost(span)
+            if pause := stops.get(int(stop)):
+                span = Span(**{self._part_of(pause): pause.seconds})
+                yield span if stop < self._kept_until else _as_lost(span)
+            start = stop
+        yield from self._judged(last, reached, newest)
+
+    def _judged(self, start: int, stop: int, seconds: float) -> Iterator[Span]:
+        """Steps that took even times, parted into the kept and the lost."""
+        kept = (self._kept_until - start) / (stop - start) if stop > start else None
+        share = float(stop <= self._kept_until) if kept is None else min(max(kept, 0.0), 1.0)
+        yield Span(steps=seconds * share)
+        yield Span(lost=seconds * (1 - share))
+
+    def _part_of(self, pause: Pause) -> str:
+        if self._was_told(pause):
+            return "stalls"
+        part = pause.part(self._run, self.sheet.step_seconds)
+        if part in ("steps", "stalls"):
+            saves = (each.step for each in self._run.checkpoints.values())
+            if any(step is not None and pause.after <= step < pause.before for step in saves):
+                return "saves"
+        return part
+
+    def _was_told(self, pause: Pause) -> bool:
+        steps = (step for step in self._stalled_at if step is not None)
+        return any(pause.after <= step < pause.before for step in steps)
+
+    def _part_of_untimed(self) -> str:
+        told = len(self._stalled_at) - self._ends_stalled - (None in self._stalled_at)
+        if told > sum(map(self._was_told, self.sheet.pauses)):
+            return "stalls"
+        return "evaluation" if self.sheet.evaluates else "steps"
+
+    def _part_of_tail(self, seconds: float) -> str:
+        attempt, is_newest = self.attempt, self.attempt is self._run.attempt
+        phase = self._run.phase if is_newest else self.sheet.last_phase
+        if self._has_hung() and not attempt.finished:
+            return "stalls"
+        if phase is Phase.EVALUATING:
+            return "evaluation"
+        if phase is Phase.SAVING or attempt.finished or attempt.stopped_early:
+            return "saves"
+        if is_newest and attempt.failure is None:
+            return "steps" if self._kept_until == math.inf else "lost"
+        step_seconds = self.sheet.step_seconds
+        # The steps since its last line were never logged, and went down with the job.
+        is_long = is_stall(seconds - self.sheet.stride * step_seconds, step_seconds)
+        return "stalls" if is_long else "lost"
+
+    def _has_hung(self) -> bool:
+        failure = self.attempt.failure
+        return self._ends_stalled or (failure is not None and failure.cause is Cause.NCCL)
+
+    def _logged_tail(self) -> float:
+        return self._without_zones(_gap(self.attempt.times.last_step, self.attempt.times.ended))
+
+    def _without_zones(self, seconds: float) -> float:
+        """A scheduler's last line may be in another zone, which adds whole half hours."""
+        rest = seconds % _ZONE_SECONDS
+        is_zone = seconds > 0 and not is_stall(rest, self.sheet.step_seconds * self.sheet.stride)
+        return rest if is_zone and not self._has_hung() else seconds
+
+
+def _gap(start: float | None, end: float | None) -> float:
+    return end - start if start is not None and end and 0 < end - start < _LONGEST_GAP else 0.0
+
+
+def _significant(seconds: float) -> float:
+    return seconds if _WALL_NOISE <= seconds < _LONGEST_GAP else 0.0
+
+
+def _as_lost(span: Span) -> Span:
+    return structs.replace(span, steps=0.0, lost=span.lost + span.steps)
+
+
+def _is_one_job(before: Attempt, attempt: Attempt) -> bool:
+    old, new = before.job, attempt.job
+    return bool(old and new and (old.id, old.restarts) == (new.id, new.restarts))
+
+
+def _charged(span: Span, wasted_seconds: float, gpus: int | None) -> Span:
+    return structs.replace(span, gpu_seconds_lost=wasted_seconds * gpus) if gpus else span
+
+
+def _merged(spans: list[Span]) -> tuple[Span, ...]:
+    merged: list[Span] = []
+    age = 0.0
+    for span in reversed(spans):
+        if not 0 < span.seconds < math.inf:
+            continue
+        age += span.seconds
+        if merged and merged[-1].seconds + span.seconds < _SPAN_SHARE * age:
+            merged[-1] += span
+        else:
+            merged.append(span)
+    return tuple(reversed(merged))
