@@ -5,7 +5,7 @@ losses are too. Resembles a task that takes very long to leave chance, and a rew
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import log, sqrt
 from statistics import fmean, pstdev
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, Finding, Switch
-from monitor.detectors.columns import Readings, Row
+from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
@@ -44,6 +44,8 @@ _CHANCE_PATIENCE = 10
 _SHARE_OF_PLAN = 0.05
 _WARM_UPS = 3
 _LARGE_LOSS = 0.1
+# Gradient norms of 0 must go on this many times longer than they ever have before.
+_LONGER = 1.5
 # The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
 _CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
 _VOCABULARIES = (log(30_000), log(300_000))
@@ -77,11 +79,19 @@ class _Sign(Struct):
     level: float
 
 
+_Verdict = tuple[Row, str, _Sign | None, list[Point]]
+"""A row, a metric, what that shows there, and its newest values."""
+
+
 class LearningState(Struct, omit_defaults=True):
     samples: dict[str, Samples] = {}
     peak_rate: float = 0.0
     warm_at: int = 0
     """The step at which the learning rate last rose to a new peak."""
+    zeros: int = 0
+    zeros_since: int | None = None
+    """These two are of the gradient norms of 0 on end."""
+    longest_zeros: int = 0
     stuck: dict[str, float] = {}
     """The metrics that show no learning, and the value at which each is stuck."""
 
@@ -94,7 +104,7 @@ class NotLearning(Detector[LearningSettings, LearningState]):
     replayable = True
 
     def read(self, readings: Readings, run: RunState) -> None:
-        due = []
+        due: list[_Verdict] = []
         for name, find in _SIGNS.items():
             if name in readings.metrics:
                 series, samples = (
@@ -105,10 +115,31 @@ class NotLearning(Detector[LearningSettings, LearningState]):
                     row = series.row(index)
                     sign = find(_Look(samples, row, readings, run, self))
                     due.append((row, name, sign, samples.points[-_MOVED_SAMPLES:]))
+        due += self._follow_gradient(readings.finite(GRAD_NORM))
         # The metrics are listed from cause to effect, so on one row the cause speaks first.
         for row, name, sign, newest in sorted(due, key=lambda each: each[0].index):
             self._judge(name, sign, newest, row)
         self.state.peak_rate, self.state.warm_at = self.warm_up(readings, len(readings.steps))
+
+    def _follow_gradient(self, series: Series) -> Iterator[_Verdict]:
+        """Every norm counts, since a loop that accumulates gradients may log 0 at most steps."""
+        state = self.state
+        for index, norm in enumerate(
+            series.values if state.zeros or not all(series.values) else ()
+        ):
+            step = series.step(index)
+            if norm and state.zeros:
+                state.longest_zeros, state.zeros = max(state.longest_zeros, state.zeros), 0
+                yield series.row(index), GRAD_NORM, None, [Point(step, norm)]
+            elif not norm:
+                state.zeros_since = state.zeros_since if state.zeros else step
+                state.zeros += 1
+                steps = state.zeros if step is None else step - (state.zeros_since or 0)
+                is_unusual = state.zeros > _LONGER * state.longest_zeros
+                if is_unusual and _lasts(state.zeros, steps, self.settings.steps):
+                    zero = Point(state.zeros_since, 0)
+                    sign = _Sign("the gradient norm has been 0", zero, 0)
+                    yield series.row(index), GRAD_NORM, sign, [zero]
 
     def warm_up(self, readings: Readings, stop: int) -> tuple[float, int]:
         """The highest rate before that row, and the step at which it was reached."""
@@ -154,14 +185,11 @@ class _Look(Struct):
     run: RunState
     detector: NotLearning
 
-    def stuck_since(self, *, misses: int = 0, patience: float = 1) -> Point | None:
+    def stuck_since(self, patience: float = 1) -> Point | None:
         """The first of the last samples that all equal the newest, if they cover long enough."""
         points, first = self.samples.points, len(self.samples.points) - 1
-        for index in reversed(range(first)):
-            if points[index].value == points[-1].value:
-                first = index
-            elif (misses := misses - 1) < 0:
-                break
+        while first and points[first - 1].value == points[-1].value:
+            first -= 1
         return points[first] if self.is_long(points[first:], patience) else None
 
     def has_always_been_zero(self) -> bool:
@@ -173,10 +201,8 @@ class _Look(Struct):
             return False
         steps = self.samples.span(points)
         epochs = (self.row.get(EPOCH) or 0) * steps / max(self.row.step or steps, 1)
-        if epochs >= _SPARSE_EPOCHS:
-            return True
         needed = self.detector.settings.steps * patience
-        return steps >= (needed if len(points) >= _READINGS else max(needed, _SPARSE_STEPS))
+        return epochs >= _SPARSE_EPOCHS or _lasts(len(points), steps, needed)
 
     def is_from_the_start(self) -> bool:
         points = self.samples.points
@@ -187,6 +213,12 @@ class _Look(Struct):
         warm_at = max(warm_at, self.run.config.warmup_steps or 0)
         first = self.samples.points[0].step or 0
         return warm_at <= first or (self.row.step or 0) >= warm_ups * warm_at
+
+
+def _lasts(readings: int, steps: int, needed: float) -> bool:
+    if readings < _READINGS:
+        return readings >= _SPARSE_READINGS and steps >= max(needed, _SPARSE_STEPS)
+    return steps >= needed
 
 
 def _zero_rate(look: _Look) -> _Sign | None:
@@ -201,11 +233,6 @@ def _equal_rewards(look: _Look) -> _Sign | None:
     if look.has_always_been_zero() and look.is_warm(1):
         return _Sign("every answer has scored alike", look.samples.points[0], 0)
     return None
-
-
-def _zero_gradient(look: _Look) -> _Sign | None:
-    since = None if look.samples.points[-1].value else look.stuck_since(misses=1)
-    return _Sign("the gradient norm has been 0", since, 0) if since else None
 
 
 def _constant_reward(look: _Look) -> _Sign | None:
@@ -266,7 +293,6 @@ _SIGNS: dict[str, Callable[[_Look], _Sign | None]] = {
     LEARNING_RATE: _zero_rate,
     REWARD_STD: _equal_rewards,
     REWARD: _constant_reward,
-    GRAD_NORM: _zero_gradient,
     EVAL_LOSS: _frozen_weights,
     LOSS: _stuck_loss,
 }

@@ -143,7 +143,7 @@ def _gets_further(attempt: Attempt, deaths: list[Attempt]) -> bool:
     was_routine = before.failure is None or before.failure.cause in _SCHEDULED
     is_routine = attempt.failure is not None and attempt.failure.cause in _SCHEDULED
     further = (attempt.resumed_from or 0) > (before.resumed_from or 0)
-    return further and was_routine and is_routine
+    return further and was_routine and is_routine and len(deaths) > 1
 
 
 def _reach(attempt: Attempt) -> int:

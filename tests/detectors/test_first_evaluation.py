@@ -1,0 +1,77 @@
+"""An evaluation that the log does not announce is no stall, and a hang elsewhere still is."""
+
+import pytest
+
+from tests.support.timeline import Timeline
+
+QUICK, PATIENT = 150, 1800
+
+
+def trained_to(step, *, every=10, epoch_steps=None, **options):
+    run = Timeline(every=every, **options)
+    while run.step < step:
+        run.ticks(1, 5.0, steps=every, live=True)
+        epoch = {"epoch": round(run.step / epoch_steps, 2)} if epoch_steps else {}
+        run.also(loss=9 - run.step / 2000, **epoch)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("step", "every", "limit"),
+    [
+        (500, 10, PATIENT),
+        (990, 10, PATIENT),
+        (250, 1, PATIENT),
+        (1024, 16, PATIENT),
+        (730, 10, QUICK),
+        (137, 1, QUICK),
+        (1300, 100, QUICK),
+    ],
+)
+def test_a_pause_may_begin_on_a_rounder_step_than_the_usual_ones(step, every, limit):
+    assert trained_to(step, every=every).patience() == limit
+
+
+@pytest.mark.parametrize(("step", "limit"), [(730, PATIENT), (420, QUICK)])
+def test_a_pause_may_begin_at_the_end_of_an_epoch(step, limit):
+    assert trained_to(step, epoch_steps=734).patience() == limit
+    counted = trained_to(step)
+    counted.run.attempt.epoch_steps = 734
+    assert counted.patience() == limit
+
+
+def test_a_save_that_is_known_to_be_quick_does_not_hurry_the_first_evaluation():
+    run = trained_to(1000, save_steps=100)
+    assert run.patience() == PATIENT
+
+
+def test_once_an_evaluation_is_known_only_its_own_steps_are_spared():
+    run = trained_to(370)
+    run.also(eval_loss=2.0)
+    limits = {}
+    while run.step < 800:
+        run.ticks(1, 5.0, steps=10, live=True)
+        limits[run.step] = run.patience()
+    assert (limits[600], limits[740]) == (QUICK, PATIENT)
+
+
+@pytest.mark.parametrize("sign", ["io_age", "files_age"])
+def test_a_job_that_reads_or_writes_is_given_up_to_an_hour(sign):
+    run = trained_to(730)
+    run.watch(1000, **{sign: 20})
+    assert not run.alerts
+    assert run.patience(1000, **{sign: 200}) == run.patience(3600, **{sign: 20}) == 0
+
+
+def test_a_fixed_limit_spares_nothing():
+    assert trained_to(500, tuning={"stall": {"after": 20}}).patience(io_age=0) == 20
+
+
+@pytest.mark.parametrize(
+    ("step", "gap", "kinds"), [(500, 1500, []), (730, 1500, ["stall"]), (500, 3000, ["stall"])]
+)
+def test_the_same_holds_for_a_gap_in_a_log_s_past(step, gap, kinds):
+    run = trained_to(step)
+    run.ticks(1, gap, steps=10)
+    run.conclude()
+    assert run.kinds == kinds
