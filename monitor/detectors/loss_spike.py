@@ -16,12 +16,13 @@ from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.signals import Began
-from monitor.model.values import LOSS
+from monitor.model.values import EPOCH, LOSS
 
 _MIN_READINGS = 3
 # The first steps of training are wild, and show too little of the hard batches.
 _MIN_STEP = 30
-_FEW_READINGS = 8
+_MIN_EPOCH = 3
+_FEW_READINGS = 6
 # With fewer readings than this the noise is roughly known, and the limit is higher in step.
 _SURE_READINGS = 24
 _DWARF = 2
@@ -36,6 +37,8 @@ _MEMORY = 0.9995
 _HUGE = 10
 # or at this many in a loss that need not fall. It must also be over 1, since such a loss may be ~0.
 _HUGE_IF_MOVING = 50
+# Past the first steps this many times is enough, however roughly the noise is known.
+_HUGE_LATER = 3
 _ADVICE = (
     "Often a bad batch, or a learning rate near its limit. Watch the gradient norm; if the loss "
     "stays up, resume from before the spike with other data or a lower rate."
@@ -116,8 +119,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             # A loss that goes on at the same level has the same hard batches.
             if abs(loss.level - level) <= self.settings.rise * abs(level):
                 state.highest_jump = max(state.highest_jump, jump)
-        early = row.step is not None and row.step < _MIN_STEP
-        state.rough = loss.readings < _MIN_READINGS or loss.signed or early or moving_target
+        is_late = row.step is None or row.step >= _MIN_STEP or (row.get(EPOCH) or 0) >= _MIN_EPOCH
+        state.rough = loss.readings < _MIN_READINGS or loss.signed or not is_late or moving_target
         if state.rough:
             huge = _HUGE_IF_MOVING if moving_target or loss.signed else _HUGE
             needed = _MIN_READINGS if moving_target else _MIN_READINGS - 1
@@ -128,6 +131,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             unusual = max(1, _SURE_READINGS / loss.readings) * self.settings.noise * noise
             limit = max(rise, unusual, _DWARF * state.highest_jump)
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
+            state.ceiling = min(state.ceiling, _beyond_all(loss))
 
     def _note_top(self, top: float, tooth: int) -> None:
         state = self.state
@@ -166,7 +170,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
     def _is_stark(self, rise: float) -> bool:
         loss = self.state.loss
         usual = max(self.settings.noise * loss.unrest, self.state.highest_jump)
-        return loss.readings >= _SURE_READINGS and rise > _STARK * usual
+        is_unheard_of = loss.level + rise > _beyond_all(loss)
+        return is_unheard_of or (loss.readings >= _SURE_READINGS and rise > _STARK * usual)
 
     def _tell(self, jump: _Jump, row: Row) -> None:
         level = number(self.state.loss.level)
@@ -184,3 +189,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             symptom_of=(Kind.DIVERGENCE, Kind.NAN, Kind.REWARD_COLLAPSE, Kind.RESUME_REGRESSION),
         )
         self.report(finding, row)
+
+
+def _beyond_all(loss: LossLevel) -> float:
+    return max(_HUGE_LATER * loss.largest, 1) if loss.readings > _MIN_READINGS else inf

@@ -250,3 +250,10 @@ def test_one_huge_reading_is_a_spike_even_where_no_usual_level_is_known(before, 
     run.losses([*before, 140, *before], **beside)
     assert (run.alert.kind, run.alert.step) == ("loss_spike", len(before) + 1)
     assert not run.alert.firing
+
+
+def test_a_spike_shows_in_a_log_of_one_line_an_epoch():
+    run = Timeline(every=1)
+    for epoch, loss in enumerate([2.1, 1.6, 1.3, 1.2, 7.4, 1.1], 1):
+        run.log(loss=loss, epoch=epoch)
+    assert (run.alert.kind, run.alert.step) == ("loss_spike", 5)
