@@ -163,13 +163,13 @@ class Stall(Detector[StallSettings, StallState]):
         """The seconds of silence that make a stall at this step."""
         state, settings, step = self.state, self.settings, run.attempt.step
         limit = state.allowance.live(run, _phase(run), settings)
-        if settings.after or not step or not run.attempt.trained or _phase(run):
+        if settings.after or not step or not run.attempt.trained or _phase(run) is Phase.EVALUATING:
             return limit
         reach = step + (state.steps_per_tick or state.timetable.stride)
         if state.timetable.may_be_first(step, reach, run):
             return max(limit, settings.pause_seconds)
         if state.timetable.is_evaluation_due(step, reach):
-            return state.allowance.live(run, Phase.EVALUATING, settings)
+            return max(limit, state.allowance.live(run, Phase.EVALUATING, settings))
         return limit
 
     def conclude(self, run: RunState) -> None:
