@@ -1,0 +1,85 @@
+"""Whole logs, from their text to the run, at rest and as they are written."""
+
+import pytest
+
+from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at
+from tests.support.scanning import run_of
+from tests.support.stage import Stage
+
+CTRL_C = "^C" + TRACEBACK.replace("ValueError: bad batch", "KeyboardInterrupt")
+SCANCEL = TIME_LIMIT.replace(" DUE TO TIME LIMIT", "")
+REQUEUE = TIME_LIMIT.replace("TIME LIMIT", "JOB REQUEUE")
+RESUMED = "Resumed from checkpoint out/ckpt_80.pt at step 80\n"
+STRAY = "[reference] step 4000 | loss 1.1\n"
+NAN = loop_log(101, 130, nan_from=120)
+ON_SIGNAL = "Caught SIGUSR1, saving and exiting\nSaved checkpoint to out/ckpt_100.pt\n"
+STATUS = "".join(f"worker {n % 7} is waiting for the data server\n" for n in range(600))
+
+
+def by_epoch(epochs, line="Epoch {e}, Step {n}/1000, Loss: {loss:.4f}\n"):
+    return "".join(
+        line.format(e=epoch, n=n, loss=loss_at(((epoch - 1) * 1000 + n) / 10))
+        for epoch in epochs
+        for n in range(100, 1001, 100)
+    )
+
+
+def summaries(seed):
+    return "".join(
+        f"Epoch {e}/40 train loss {loss_at(9 * e, seed):.4f} val loss {loss_at(8 * e, seed):.4f}\n"
+        for e in range(1, 41)
+    )
+
+
+START = loop_log(1, 100)
+# For each log: its parts as they are written, then its state, attempt and step, then its alerts.
+LOGS = {
+    "a stray step": ([START, STRAY, NAN], ("unfinished", 1, 130), ["nan"]),
+    "a stray step first": ([STRAY, START, NAN], ("unfinished", 1, 130), ["nan"]),
+    "a stray step last": ([START, STRAY], ("unfinished", 1, 100), []),
+    "one epoch": ([by_epoch([1])], ("unfinished", 1, 1000), []),
+    "three epochs": ([by_epoch([1]), by_epoch([2, 3])], ("unfinished", 1, 3000), []),
+    "all the epochs": (
+        [by_epoch([1, 2], "Epoch {e}/2, Step {n}/1000, Loss: {loss:.4f}\n")],
+        ("finished", 1, 2000),
+        [],
+    ),
+    "two trainings": ([loop_log(1, 1000), loop_log(1, 1000, 9)], ("finished", 2, 1000), []),
+    "two trainings by epoch": ([summaries(0), summaries(9)], ("finished", 2, None), []),
+    "ctrl-c": ([START, CTRL_C], ("cancelled", 1, 100), []),
+    "scancel": ([START, SCANCEL], ("cancelled", 1, 100), []),
+    "resumed after ctrl-c": (
+        [START, CTRL_C, RESUMED, loop_log(81, 150)],
+        ("unfinished", 2, 150),
+        [],
+    ),
+    "requeued": ([START, REQUEUE + RESUMED, loop_log(81, 1000)], ("finished", 2, 1000), []),
+    "time limit": ([START, TIME_LIMIT], ("failed", 1, 100), ["crash"]),
+    "a save on a signal": ([START, ON_SIGNAL, "Training finished\n"], ("unfinished", 1, 100), []),
+    "a helper's traceback": ([TRACEBACK + STATUS, START], ("unfinished", 1, 100), []),
+    "no such command": (
+        ["job.sh: line 5: pyhton: command not found\n"],
+        ("failed", 1, None),
+        ["crash"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_at_rest(tmp_path, name):
+    parts, outcome, alerts = LOGS[name]
+    run = run_of(tmp_path, {"slurm-7001.out": "".join(parts)})
+    assert (run["state"], run["attempt"], run["step"]) == outcome
+    assert [alert["kind"] for alert in run["alerts"]] == alerts
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_live(tmp_path, monkeypatch, name):
+    (parts, (state, *place), alerts), stage = LOGS[name], Stage(tmp_path, monkeypatch).up()
+    for part in parts:
+        stage.write("slurm-7001.out", part).wait(20)
+    assert stage.outcome() == ("running" if state == "unfinished" else state, *place)
+    if state != "unfinished":
+        stage.wait(7200)
+    assert stage.sent() == alerts
+    stage.down()
