@@ -96,7 +96,7 @@ def _text_of(sample: bytes) -> str:
 def _matches(patterns: Sequence["UserPattern"], text: str) -> bool:
     if not patterns:
         return False
-    from monitor.formats.text.readers.user import compile_pattern
+    from monitor.formats.text.cues import compile_pattern
 
     lines = [line[:LOOKED_AT_CHARS] for line in _LINE_END.split(text)]
     return any(any(map(compile_pattern(pattern.regex).search, lines)) for pattern in patterns)

@@ -1,1 +1,0 @@
-"""Where sniffing still looks for `compile_pattern`."""
