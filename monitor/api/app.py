@@ -18,6 +18,7 @@ from monitor.api.routes import (
     logs,
     overview,
     prometheus,
+    report,
     runs,
     silences,
     stream,
@@ -47,7 +48,7 @@ def create_app(
     app.state.services = services
     # This puts the token into the OpenAPI document. `Guard` checks it, so no route can forget to.
     bearer = HTTPBearer(auto_error=False, description="Needed if the daemon has a token.")
-    for module in (runs, logs, alerts, silences, stream, overview, prometheus):
+    for module in (runs, logs, alerts, silences, stream, overview, report, prometheus):
         app.include_router(
             module.router,
             dependencies=[Depends(bearer)] if token() else [],

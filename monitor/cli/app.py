@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from monitor import __version__
-from monitor.cli import background, database, demo, doctor, export, run, scan, trial, watch
+from monitor.cli import background, database, demo, doctor, export, report, run, scan, trial, watch
 from monitor.cli.messages import log_to_stderr
 from monitor.cli.remote import alerts, logs, silence, status
 from monitor.cli.streams import prepare_streams
@@ -32,6 +32,7 @@ app.command()(scan.scan)
 app.command(context_settings=run.CONTEXT)(run.run)
 app.command()(demo.demo)
 app.command()(status.status)
+app.command(short_help="Say what happened overnight.")(report.report)
 app.command()(alerts.alerts)
 app.command()(logs.logs)
 app.command()(silence.silence)

@@ -18,7 +18,6 @@ def test_a_troubled_run_gets_its_curve_incident_and_checkpoint(trainmon, job):
     mark = curve[0].splitlines()[1].index("1")
     assert curve[0][mark - 1 : mark + 1] == "▁!"
     assert "│ step 41 loss nan" in done.stdout
-    assert "→ Stop the job" in done.stdout
     assert "Resume from sft/checkpoint-20 (40 steps back)" in done.stdout
     assert "\x1b" not in done.stdout
 

@@ -11,6 +11,7 @@ import { alertsPage } from "./pages/alerts.js";
 import { comparePage } from "./pages/compare.js";
 import { missingPage, ownerOnlyPage, signInPage } from "./pages/notices.js";
 import { overviewPage } from "./pages/overview.js";
+import { reportPage } from "./pages/report.js";
 import { runPage } from "./pages/run.js";
 
 // For what the stream does not tell: ages, deliveries, and other people's silences.
@@ -30,11 +31,13 @@ async function navigate() {
   const [, name = "", rest = ""] = address.path().split("/");
   if (name === "") show(overviewPage());
   else if (name === "alerts") show(alertsPage());
+  else if (name === "report") show(reportPage());
   else if (name === "runs" && /^\d+$/.test(rest)) show(runPage(rest));
   else if (name === "compare" && /^\d+(,\d+)*$/.test(rest)) show(comparePage(rest.split(",")));
   else show(missingPage("There is no such page."));
+  const section = ["alerts", "report"].includes(name) ? name : "runs";
   for (const link of document.querySelectorAll("nav a[data-page]")) {
-    link.ariaCurrent = link.dataset.page === (name === "alerts" ? name : "runs") ? "page" : null;
+    link.ariaCurrent = link.dataset.page === section ? "page" : null;
   }
   // The page is empty until it has loaded, so it is held open to be scrolled at once.
   const opened = page;

@@ -3,28 +3,13 @@
 import re
 from datetime import UTC, datetime, time, timedelta
 
+from monitor.model.durations import seconds_in
 from monitor.model.errors import TrainmonError
-
-_UNITS = {
-    name: seconds
-    for seconds, names in {
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-        604800: "w week weeks",
-    }.items()
-    for name in names.split()
-}
-_PART = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*([a-z]+)\s*")
 
 
 def after(written: str, now: datetime) -> datetime:
     """The end of a duration such as `90m`, `1.5h` or `1d12h`."""
-    parts = _PART.findall(written.lower())
-    if not parts or _PART.sub("", written.lower()) or any(unit not in _UNITS for _, unit in parts):
-        raise TrainmonError(f"{written!r} is no duration such as 30m, 2h or 1d12h")
-    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+    seconds = seconds_in(written)
     if seconds < 1:
         raise TrainmonError("a silence must last a second or more")
     try:

@@ -26,6 +26,8 @@ export const words = (name) =>
 
 export const count = (value) => (value == null ? UNKNOWN : GROUPED.format(value));
 
+export const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
 export function number(value) {

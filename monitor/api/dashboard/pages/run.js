@@ -13,6 +13,7 @@ import { LogPanel } from "../parts/log.js";
 import * as facts from "../parts/run-facts.js";
 import { loadSettings } from "../parts/settings.js";
 import { openSilenceDialog, silenceRow } from "../parts/silences.js";
+import { timePanel } from "../parts/time-spent.js";
 
 export function runPage(askedId) {
   let id = Number(askedId);
@@ -79,7 +80,7 @@ export function runPage(askedId) {
         { "data-key": "panels" },
         facts.checkpointsPanel(run),
         facts.settingsPanel(settings),
-        facts.timePanel(run),
+        timePanel(run),
       ),
     );
   }

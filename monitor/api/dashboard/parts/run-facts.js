@@ -13,7 +13,6 @@ const CHECKPOINT_TONES = {
   corrupt: "critical",
   spoiled: "critical",
 };
-const TIME_LABELS = { startup: "Start-up", lost: "Lost to restarts" };
 
 export const panel = (title, ...content) =>
   h(
@@ -108,27 +107,4 @@ export function checkpointsPanel(run) {
 export function settingsPanel(settings) {
   if (!settings?.size) return null;
   return panel("Settings", settingsTable([...settings.keys()], [settings]));
-}
-
-export function timePanel(run) {
-  const parts = Object.entries(run.time_spent).filter(([, seconds]) => seconds >= 1);
-  if (!parts.length) return null;
-  const total = parts.reduce((sum, [, seconds]) => sum + seconds, 0);
-  const row = ([name, seconds]) =>
-    h(
-      "tr",
-      null,
-      h("td", null, h("i.swatch", { class: name }), TIME_LABELS[name] ?? words(name)),
-      h("td.number", null, duration(seconds)),
-      h("td.number.muted", null, `${((100 * seconds) / total).toFixed(1)}%`),
-    );
-  return panel(
-    "Where the time went",
-    h(
-      "div.shares",
-      null,
-      parts.map(([name, seconds]) => h("i", { class: name, style: `flex-grow:${seconds}` })),
-    ),
-    h("table", null, h("tbody", null, parts.map(row))),
-  );
 }
