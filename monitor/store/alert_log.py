@@ -182,6 +182,7 @@ def own_alerts(connection: Connection, kind: Kind) -> dict[str, int]:
 
 
 def _columns(alert: Alert) -> dict[str, Any]:
+    culprit = alert.culprit
     return {
         "kind": alert.kind.value,
         "key": None if alert.subject is None else plain(alert.subject),
@@ -195,4 +196,7 @@ def _columns(alert: Alert) -> dict[str, Any]:
         "advice": log_text(alert.advice),
         "resolution": alert.resolution and log_text(alert.resolution),
         "evidence": json.dumps([log_text(line) for line in alert.evidence]),
+        "culprit_rank": culprit and culprit.rank,
+        "culprit_host": culprit and culprit.host and log_text(culprit.host),
+        "culprit_reason": culprit and log_text(culprit.reason),
     }
