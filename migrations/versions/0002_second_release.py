@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("since_change_id", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_standing_actions"),
     )
+    op.add_column("channels", sa.Column("digested_at", sa.Double()))
     _add_job_settings()
     _say_where_restarts_resumed()
     convert_saved_state()

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from monitor.model.alerts import ChangeType, Kind
 from monitor.model.views import AlertView, RunView
 from monitor.notify.channels.base import Channel
-from monitor.notify.notice import REMINDER, make_notice, to_json
+from monitor.notify.notice import DIGEST, REMINDER, make_notice, to_json
 from monitor.store import channels, outbox, queries, silences
 from monitor.store.channels import ChannelStatus
 from monitor.store.outbox import Delivery, State
@@ -86,6 +86,8 @@ class Dispatcher:
 
     def _reason_to_set_aside(self, delivery: Delivery, ahead: set[int | None]) -> State | None:
         """`ahead` has the alerts of the deliveries that go before it."""
+        if delivery.type == DIGEST:
+            return None
         if delivery.type == ChangeType.RESOLVED:
             # A resolution follows its alert even through a silence, or a pager would never stop.
             return None if delivery.was_heard or delivery.alert_id in ahead else State.SKIPPED

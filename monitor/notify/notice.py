@@ -3,14 +3,16 @@
 import json
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
+from monitor.model.report import BlamedHost, Report
 from monitor.model.values import COMMON_METRICS, utc_text
 from monitor.model.views import AlertView, RunView
 
 REMINDER = "alert.reminder"
+DIGEST = "report.daily"
 TEST = "test"
 """The kind of the alert that `trainmon test-alert` makes up."""
 
@@ -23,6 +25,7 @@ _LIST_LENGTHS = (32, 16, 8, 4, 2, 1)
 class Subject(TypedDict):
     run: RunView | None
     alert: AlertView | None
+    report: NotRequired[Report]
 
 
 class Notice(TypedDict):
@@ -50,6 +53,8 @@ class Envelope:
             return None
         run = self.notices[0]["data"]["run"]
         page = f"#/runs/{run['id']}" if run and len(self.notices) == 1 else ""
+        if self.notices[0]["type"] == DIGEST:
+            page = "#/report?since=24h"
         return f"{self.public_url}/{page}"
 
 
@@ -58,6 +63,20 @@ def make_notice(type: str, at: float, run: RunView | None, alert: AlertView | No
     notice = Notice(type=type, timestamp=utc_text(at), data=subject)
     for length in _LIST_LENGTHS:
         subject["run"] = run and _shortened(run, length)
+        if len(to_json(notice)) <= _MAX_BYTES:
+            break
+    return notice
+
+
+def digest_notice(report: Report) -> Notice:
+    """Its headline and totals are of all the runs, though only the most urgent may be listed."""
+    subject = Subject(run=None, alert=None)
+    notice = Notice(type=DIGEST, timestamp=report["until"], data=subject)
+    for length in _LIST_LENGTHS:
+        hosts = [{**host, "runs": host["runs"][:length]} for host in report["hosts_blamed"]]
+        subject["report"] = report.copy()
+        subject["report"]["runs"] = report["runs"][:length]
+        subject["report"]["hosts_blamed"] = cast(list[BlamedHost], hosts[:length])
         if len(to_json(notice)) <= _MAX_BYTES:
             break
     return notice

@@ -40,6 +40,8 @@ class Notifier:
         """
         self._database = database
         self._other_problems = problems
+        # Every job under `trainmon run` has a notifier, and each would send a digest of one run.
+        self._sends_digests = stop_job is None or database.is_shared
         self._scope = ActionScope(follows, stop_job, job_pid)
         self.alarm = Alarm(problems, is_shared=database.is_shared)
         self._senders: dict[str, Sender] = {}
@@ -60,7 +62,8 @@ class Notifier:
         ping_url = secret_url.reveal_url("heartbeat_url") if secret_url else None
         heartbeat = Heartbeat(ping_url, settings, self.problems) if ping_url else None
         senders = {
-            each.name: self._senders.get(each.name) or Sender(self._database, each, settings)
+            each.name: self._senders.get(each.name)
+            or Sender(self._database, each, settings, digests=self._sends_digests)
             for each in ready
         }
         for sender in senders.values():

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import math
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from uuid import uuid4
 from sqlalchemy import Connection
 
 from monitor.model.errors import TrainmonError
-from monitor.notify import channel_health, grouping, pacing
+from monitor.notify import channel_health, digest, grouping, pacing
 from monitor.notify.channels.base import PartlySent, SendError
 from monitor.notify.dispatcher import Dispatcher
 from monitor.notify.endpoint import Endpoint
@@ -47,9 +48,12 @@ class _Attempt(NamedTuple):
 
 
 class Sender(Worker):
-    def __init__(self, database: Database, endpoint: Endpoint, settings: NotifySettings) -> None:
+    def __init__(
+        self, database: Database, endpoint: Endpoint, settings: NotifySettings, *, digests: bool
+    ) -> None:
         super().__init__(f"channel {endpoint.name}")
-        self._database = database
+        self._database, self._digests = database, digests
+        self._digest_due = math.inf
         self.configure(endpoint, settings)
         self._failing_since: float | None = None
         self._id = uuid4().hex
@@ -89,8 +93,9 @@ class Sender(Worker):
         return 0.0
 
     def idle_seconds(self) -> float:
-        """Waking now and then sends reminders, and keeps the channel from being retired."""
-        return min((self.channel.remind_every or _IDLE_SECONDS * 10) / 10, _IDLE_SECONDS)
+        """Waking now and then sends reminders and digests, and keeps the channel from retiring."""
+        to_digest = max(self._digest_due - time.monotonic(), _POLL_SECONDS)
+        return min((self.channel.remind_every or math.inf) / 10, to_digest, _IDLE_SECONDS)
 
     def _run(self) -> None:
         with self._loop:
@@ -123,6 +128,9 @@ class Sender(Worker):
         attempt: _Attempt | float | None = 0.0
         if not dispatcher.take_changes():
             dispatcher.remind()
+            if self._digests:
+                wait = digest.queue_if_due(connection, self.channel, status, now)
+                self._digest_due = time.monotonic() + wait
             pending = dispatcher.sendable()
             attempt = self._choose(connection, status, pending, now) if pending else None
         status.holder = self._id if isinstance(attempt, _Attempt) else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from monitor.model.alerts import ChangeType, Culprit, Kind
+from monitor.model.report import OUTCOMES, Report, host_in_words, losses_in_words
 from monitor.model.values import GRAD_NORM, LOSS, JsonNumber, number_text
 from monitor.model.views import AlertView, RunView
 from monitor.notify.notice import REMINDER, TEST, Envelope, Notice
@@ -11,6 +12,7 @@ from monitor.notify.text import Escape, fit, fit_lines, fit_names, one_line, siz
 
 _MAX_NAME_BYTES = 80
 _MAX_DETAILED_RUNS = 12
+_MAX_DIGEST_LINE_BYTES = 160
 _KIND_WORDS: dict[str, str] = {
     Kind.NAN: "NaN",
     Kind.EVAL_REGRESSION: "rising evaluation loss",
@@ -98,6 +100,8 @@ def compose(envelope: Envelope) -> Message:
 
 
 def _compose_one(notice: Notice, link: str | None) -> Message:
+    if report := notice["data"].get("report"):
+        return _compose_digest(report, link)
     run, alert = notice["data"]["run"], notice["data"]["alert"]
     who = _who(notice)
     title = _title(notice["type"], who, alert)
@@ -122,6 +126,34 @@ def _compose_one(notice: Notice, link: str | None) -> Message:
         story = f"{_what(alert)} after {' and '.join(earlier)}"
         return replace(message, title=f"{who} got worse: {story}")
     return message
+
+
+def _compose_digest(report: Report, link: str | None) -> Message:
+    goodput, gpu_hours = report["goodput"], round(report["gpu_hours_lost"] or 0, 1)
+    losses = ", ".join(f"{cost} to {cause}" for cause, cost in losses_in_words(report).items())
+    hosts = "; ".join(map(host_in_words, report["hosts_blamed"]))
+    sentences = [
+        "No time was measured." if goodput is None else f"Goodput was {goodput:.0%}.",
+        losses and f"Lost: {losses}.",
+        f"That wasted {gpu_hours:,} GPU-hours." if gpu_hours else "",
+        hosts and f"Hosts blamed: {hosts}.",
+        *report["monitor_alerts"],
+    ]
+    runs = [
+        (
+            fit(one_line(run["name"]), _MAX_NAME_BYTES),
+            fit(one_line(f"{OUTCOMES[run['outcome']]}. {run['summary']}"), _MAX_DIGEST_LINE_BYTES),
+        )
+        for run in report["runs"][:_MAX_DETAILED_RUNS]
+    ]
+    needs_someone = any(run["outcome"] == "needs_you" for run in report["runs"])
+    return Message(
+        tone=Tone.WARNING if needs_someone else Tone.NOTE,
+        title=f"Daily report: {report['headline']}",
+        summary=one_line(" ".join(filter(None, sentences))),
+        link=link,
+        runs=runs,
+    )
 
 
 def _title(type: str, who: str, alert: AlertView | None) -> str:

@@ -27,6 +27,8 @@ class ChannelStatus(Struct):
     delivered_at: float | None = None
     reported: bool = False
     """A `channel_failed` alert is firing for this channel."""
+    digested_at: float | None = None
+    """When its last digest was made, or else when it first asked for one."""
 
 
 _WAIT = (

@@ -35,6 +35,7 @@ channels = Table(
     Column("failing_since", Double),
     Column("delivered_at", Double),
     Column("reported", Boolean, nullable=False),
+    Column("digested_at", Double),
 )
 
 deliveries = Table(

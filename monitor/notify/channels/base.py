@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
+from datetime import time
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from monitor.notify.routing import NAME_PATTERN, Route
 
 if TYPE_CHECKING:
     from monitor.notify.notice import Envelope
     from monitor.notify.transport import Transport
+
+_TIME_OF_DAY = re.compile(r"([01]?\d|2[0-3])((?::[0-5]\d){1,2}(?:Z|[-+]\d\d:\d\d)?)")
 
 Secrets = dict[str, str]
 """A channel's secret settings, looked up."""
@@ -77,6 +81,18 @@ class Channel(Route):
     remind_every: float | None = Field(
         None, gt=0, description="Seconds between reminders of an unacknowledged critical alert."
     )
+    digest_at: time | None = Field(
+        None, description="The local time of day at which a report of the last day is sent."
+    )
+
+    @field_validator("digest_at", mode="before")
+    @classmethod
+    def _is_a_time_of_day(cls, written: object) -> time | None:
+        if written is None or isinstance(written, time):
+            return written
+        if not (isinstance(written, str) and (found := _TIME_OF_DAY.fullmatch(written.strip()))):
+            raise ValueError('must be a time of day such as "08:00"')
+        return time.fromisoformat(found[1].zfill(2) + found[2])
 
     @abstractmethod
     def look_up(self) -> Secrets:

@@ -29,8 +29,10 @@ class PagerDuty(HttpChannel):
 
     @model_validator(mode="after")
     def _only_pages(self) -> Self:
-        if self.notes or self.remind_every:
-            raise ValueError("PagerDuty takes no `notes` or `remind_every`: each would page")
+        if self.notes or self.remind_every or self.digest_at is not None:
+            raise ValueError(
+                "PagerDuty takes no `notes`, `remind_every` or `digest_at`: each would page"
+            )
         return self
 
     def look_up(self) -> Secrets:
