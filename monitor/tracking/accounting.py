@@ -80,7 +80,7 @@ class _Account:
         self.attempt, self.sheet, self._run = attempt, sheet, run
         self._kept_until, self._stalled_at = kept_until, stalled_at
         self._ends_stalled = (attempt.step if attempt.trained else None) in stalled_at
-        self.origin, self.has_clock = sheet.origin, False
+        self.origin, self._is_timed, self.has_clock = sheet.origin, False, False
         if attempt.trained:
             self.spans = list(self._training())
         else:
@@ -89,7 +89,7 @@ class _Account:
         self.seconds = added(self.spans).seconds
 
     def gap_after(self, before: "_Account") -> Span:
-        if self.attempt.trained and not self.has_clock:
+        if self.attempt.trained and not self._is_timed:
             return Span()
         start, start_before = self._start(), before._start()
         seconds = _gap(start_before, start) - before.seconds
@@ -115,7 +115,8 @@ class _Account:
         loading = min(untimed, max(0.0, _gap(times.began, times.first_step) - startup))
         startup, untimed = startup + loading, max(untimed - loading, _significant(sheet.lag))
         is_logged = bool(timed and not sheet.is_timed_by_files) or untimed > sheet.lag
-        self.has_clock = is_logged or timed + untimed >= _SHORTEST_BY_FILES
+        self._is_timed = timed + untimed > 0
+        self.has_clock = is_logged or (self._is_timed and self._on_the_wall() >= _SHORTEST_BY_FILES)
         if sheet.first_tick and sheet.closed:
             tail = max(tail, _significant(sheet.closed - sheet.first_tick - timed - untimed))
             startup = max(startup, _significant(self._on_the_wall() - timed - untimed - tail))

@@ -18,6 +18,8 @@ def see_files(state: TrackerState, *, live: bool) -> None:
             continue
         number = file.current.number
         attempt, details = state.run.attempts[number - 1], state.attempts[number - 1]
+        if live and number > 1 and written <= (state.attempts[number - 2].timesheet.closed or 0):
+            continue  # The file has not been written since the attempt before.
         # Other lines below an ending may be the next launch's, long before that can be told.
         is_own = written in (file.ending_written, details.progress_written)
         if is_own or not (attempt.failure or attempt.finished):

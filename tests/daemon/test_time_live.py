@@ -14,11 +14,11 @@ def test_a_stall_grows_while_it_lasts(tmp_path):
     append(tmp_path / "job" / "train.log", megatron_log(1, 10))
     with Daemon("watch", tmp_path / "job", "--stall-after", "1.5", state=tmp_path) as daemon:
         daemon.wait_for_run()
-        append(tmp_path / "job" / "train.log", megatron_log(11, 20))
+        append(tmp_path / "job" / "train.log", megatron_log(11, 200))
         written = time.time()
         run = daemon.wait_for_run(lambda run: run["time_spent"]["stalls"] > 3)
     assert run["time_spent"]["stalls"] == pytest.approx(time.time() - written, abs=2)
-    assert (run["state"], run["time_spent"]["steps"]) == ("stalled", 19)
+    assert (run["state"], run["time_spent"]["steps"]) == ("stalled", 199)
 
 
 def test_a_restarted_job_with_no_clock_in_its_log_is_timed_from_launch_to_exit(tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from monitor.model.alerts import Kind
 from tests.support.night import a_night
 
 
@@ -23,7 +24,7 @@ def test_the_night_is_told_and_follows_the_alerts(request, device, database, url
     expect(time_spent).to_contain_text("440 GPU-hours lost")
     page.reload()
     expect(time_spent).to_contain_text("440 GPU-hours lost")
-    dpo.resolve("crash")
+    dpo.resolve(Kind.CRASH)
     expect(needs_you).to_have_count(0)
     page.get_by_role("link", name="pretrain").click()
     expect(time_spent).to_contain_text("Waiting between attempts")
