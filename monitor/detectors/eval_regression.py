@@ -5,6 +5,7 @@ while its loss grows, and a learning-rate restart.
 """
 
 from math import inf, sqrt
+from statistics import median
 
 from msgspec import Struct
 from pydantic import Field
@@ -58,6 +59,8 @@ class EvalState(Struct, omit_defaults=True):
     """Of `values`."""
     best_step: int | None = None
     best_line: str = ""
+    best_noise: float = 0.0
+    """The noisier the evaluations were then, the more of the best was luck."""
     sound_until: int | None = None
     """The last evaluation that was about as good as the best."""
     onset: int | None = None
@@ -100,6 +103,7 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
             state.noise = state.earlier_noise * abs(value)
         if state.best is None or value < state.best:
             state.best, state.best_step, state.best_line = value, row.step, state.line
+            state.best_noise = state.noise
         rise, limit = value - state.best, settings.rise * abs(state.best)
         self._learn_noise(limit)
         if rise <= limit / 5:
@@ -139,17 +143,17 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
         # One high evaluation may be luck, so the next must bear it out if there can be one.
         is_high = rises[-1] >= limit and (steep or is_last or rises[-2] >= limit)
-        return is_high and not healing and self._is_beyond_noise(_mean(rises), limit)
+        return is_high and not healing and self._is_beyond_noise(median(rises), limit)
 
     def _is_beyond_noise(self, rise: float, limit: float) -> bool:
         state = self.state
-        needed = self.settings.noise * state.noise
+        needed = self.settings.noise * max(state.noise, state.best_noise)
         if rise >= needed:
             return True
         # The best mean owes less to luck than the best value, once the noise is well known.
         if state.best_mean is None or state.worse < _SURE_EVALUATIONS or rise < _STEEP * limit:
             return False
-        return _mean(state.values) - state.best_mean >= needed / sqrt(len(state.values))
+        return median(state.values) - state.best_mean >= needed / sqrt(len(state.values))
 
     def _tell(self, value: float, best: float, row: Row | None) -> None:
         state = self.state

@@ -5,7 +5,7 @@ floor, so those count only if the config, or the gradient norm, says that they s
 """
 
 from math import inf, isfinite
-from operator import eq
+from operator import and_, ne
 
 from msgspec import Struct, field
 
@@ -86,16 +86,18 @@ class FrozenRate(Detector[ScaleSettings, FrozenState]):
         rates = readings.metrics.get(LEARNING_RATE, ())[start:stop]
         if not rates:
             return True
-        if freeze is None:
-            keeps_moving = not any(map(eq, rates, [state.rate, *rates])) and isfinite(sum(rates))
-            if passes := keeps_moving and state.moves >= _MOVES:
-                state.peak = max(state.peak, *rates[:-_LAST_ROWS])
+        changes = list(map(ne, rates, [state.rate, *rates]))
+        is_finite = isfinite(sum(readings.metrics.get(GRAD_NORM, ())[start:stop]))
+        if not any(changes) and freeze and is_finite:
+            is_judged = freeze.repeats >= max(self.settings.skipped_steps, _REPEATS)
+            if passes := is_judged and freeze.dead_gradients < freeze.repeats - 1:
+                freeze.repeats += len(rates) - _LAST_ROWS
             return passes
-        gradients = readings.metrics.get(GRAD_NORM, ())[start:stop]
-        is_judged = freeze.repeats >= max(self.settings.skipped_steps, _REPEATS)
-        is_alive = freeze.dead_gradients < freeze.repeats - 1 and isfinite(sum(gradients))
-        if passes := is_judged and is_alive and rates.count(state.rate) == len(rates):
-            freeze.repeats += len(rates) - _LAST_ROWS
+        keeps_moving = state.moves >= _MOVES and not freeze and all(changes)
+        # A rate that is printed with few digits moves in stairs, and never looks frozen.
+        is_stepped = state.moves < 2 and is_finite and not any(map(and_, changes, changes[1:]))
+        if passes := (keeps_moving or is_stepped) and state.peak > 0 and isfinite(sum(rates)):
+            state.peak = max(state.peak, *rates[:-_LAST_ROWS])
         return passes
 
     def _read_row(self, row: Row, schedule: Schedule | None) -> None:

@@ -16,12 +16,14 @@ from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.signals import Began
-from monitor.model.values import EPOCH, LOSS
+from monitor.model.values import EPOCH, LEARNING_RATE, LOSS
 
 _MIN_READINGS = 3
 # The first steps of training are wild, and show too little of the hard batches.
 _MIN_STEP = 30
 _MIN_EPOCH = 3
+# While the rate warms up they last this long, and a spike must dwarf every reading so far.
+_WILD_STEPS = 100
 _FEW_READINGS = 6
 # With fewer readings than this the noise is roughly known, and the limit is higher in step.
 _SURE_READINGS = 24
@@ -113,6 +115,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             state.highest_jump = max(remembered, top - loss.level)
         if row.step is not None:
             self._note_top(top, row.step // _TOOTH_STEPS)
+        rate = row.get(LEARNING_RATE)
+        warms_up = rate is not None and (rate == 0 or rate > loss.peak_rate)
         loss.close_block(row)
         if state.earlier and loss.readings >= _MIN_READINGS:
             (level, jump), state.earlier = state.earlier, None
@@ -131,6 +135,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             unusual = max(1, _SURE_READINGS / loss.readings) * self.settings.noise * noise
             limit = max(rise, unusual, _DWARF * state.highest_jump)
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
+            if warms_up and (row.step or inf) < _WILD_STEPS:
+                state.ceiling = max(state.ceiling, _DWARF * loss.largest)
             state.ceiling = min(state.ceiling, _beyond_all(loss))
 
     def _note_top(self, top: float, tooth: int) -> None:
