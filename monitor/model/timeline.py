@@ -42,6 +42,10 @@ class Span(Struct, frozen=True, omit_defaults=True):
     def goodput(self) -> float | None:
         return round(self.steps / self.seconds, 4) if self.seconds else None
 
+    def rounded(self) -> "Span":
+        """Takes less room when it is saved."""
+        return Span(**{name: round(x, 4) for name, x in structs.asdict(self).items() if x})
+
     def by_part(self) -> dict[str, float]:
         return {part: round(getattr(self, part), 3) for part in PARTS}
 

@@ -21,6 +21,7 @@ _ZONE_SECONDS = 1800
 _SHORTEST_BY_FILES = 10.0
 """Files' times say little of a log with no clock until it has been watched this long."""
 _WALL_NOISE = 1.0
+_ENDS_OF_A_HANG = (Cause.NCCL, Cause.KILLED, Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.CANCELLED)
 _MAX_RESTARTS = 100
 _SPAN_SHARE = 0.1
 """Neighbouring spans are merged while they are shorter than this share of their age."""
@@ -53,7 +54,7 @@ def timeline(
         first_spans.append(len(spans))
         is_restart = before is not None or bool(attempt.failure and not attempt.trained)
         spans += (
-            _charged(span, span.stalls + span.lost + span.startup * is_restart, gpus)
+            _charged(span, span.stalls + span.lost + span.waiting + span.startup * is_restart, gpus)
             for span in account.spans
         )
     has_clock = state.earlier_time or not trained or any(each.has_clock for each in trained)
@@ -118,7 +119,8 @@ class _Account:
         self._is_timed = timed + untimed > 0
         self.has_clock = is_logged or (self._is_timed and self._on_the_wall() >= _SHORTEST_BY_FILES)
         if sheet.first_tick and sheet.closed:
-            tail = max(tail, _significant(sheet.closed - sheet.first_tick - timed - untimed))
+            first_tick = min(sheet.first_tick, self._first_tick_by_checkpoints())
+            tail = max(tail, _significant(sheet.closed - first_tick - timed - untimed))
             startup = max(startup, _significant(self._on_the_wall() - timed - untimed - tail))
         if times.last_step is None:
             # The steps have no timestamps, so these seconds may lie before them or after.
@@ -130,7 +132,21 @@ class _Account:
                 startup += unplaced
         yield from self._opening(startup)
         yield from self._steps(untimed)
-        yield Span(**{self._part_of_tail(tail): tail})
+        yield from self._ending(tail)
+
+    def _first_tick_by_checkpoints(self) -> float:
+        """At rest, only its checkpoints' times show how long a job had hung when it was ended."""
+        sheet, attempt = self.sheet, self.attempt
+        if sheet.is_live or not (attempt.failure and attempt.failure.cause in _ENDS_OF_A_HANG):
+            return math.inf
+        own = (each for each in self._run.checkpoints.values() if each.attempt == attempt.number)
+        step, saved = max(((c.step or 0, c.modified) for c in own if c.modified), default=(0, 0))
+        if not sheet.curve or not sheet.curve[0][0] < step <= sheet.curve[-1][0]:
+            return math.inf
+        stepping = sheet.seconds_to(step)
+        paused = sum(pause.seconds for pause in sheet.pauses if pause.after <= step)
+        paused += sheet.other_pauses.seconds * stepping / (sheet.curve[-1][1] or 1)
+        return saved - stepping - paused
 
     def _opening(self, seconds: float) -> Iterator[Span]:
         """The first line that has a time may come only after many steps."""
@@ -156,14 +172,14 @@ class _Account:
         first, last = sheet.curve[0][0], sheet.curve[-1][0]
         newest = min(untimed, max(0, reached - last) * sheet.step_seconds)
         others = sheet.other_pauses + Span(**{self._part_of_untimed(): untimed - newest})
-        stops = {pause.after: pause for pause in sheet.pauses}
+        stops = {pause.after for pause in sheet.pauses}
         kept_until = [self._kept_until] if first < self._kept_until < last else []
         start: float = first
         for stop in sorted({*stops, *kept_until, last}):
             share = (sheet.seconds_to(stop) - sheet.seconds_to(start)) / stepping
             span = (others + Span(steps=stepping)) * share
             yield span if stop <= self._kept_until else _as_lost(span)
-            if pause := stops.get(int(stop)):
+            for pause in (each for each in sheet.pauses if each.after == stop):
                 span = Span(**{self._part_of(pause): pause.seconds})
                 yield span if stop < self._kept_until else _as_lost(span)
             start = stop
@@ -194,23 +210,31 @@ class _Account:
         told = len(self._stalled_at) - self._ends_stalled - (None in self._stalled_at)
         if told > sum(map(self._was_told, self.sheet.pauses)):
             return "stalls"
-        return "evaluation" if self.sheet.evaluates else "steps"
+        return "evaluation" if self.sheet.evaluation else "steps"
 
-    def _part_of_tail(self, seconds: float) -> str:
-        attempt, is_newest = self.attempt, self.attempt is self._run.attempt
-        phase = self._run.phase if is_newest else self.sheet.last_phase
+    def _ending(self, seconds: float) -> Iterator[Span]:
+        """What followed its last step."""
+        attempt, sheet = self.attempt, self.sheet
+        is_newest = attempt is self._run.attempt
+        phase = self._run.phase if is_newest else sheet.last_phase
+        unlogged = sheet.step_seconds * (1 if sheet.has_bar else sheet.stride)
         if self._has_hung() and not attempt.finished:
-            return "stalls"
-        if phase is Phase.EVALUATING:
-            return "evaluation"
-        if phase is Phase.SAVING or attempt.finished or attempt.stopped_early:
-            return "saves"
-        if is_newest and attempt.failure is None:
-            return "steps" if self._kept_until == math.inf else "lost"
-        step_seconds = self.sheet.step_seconds
-        # The steps since its last line were never logged, and went down with the job.
-        is_long = is_stall(seconds - self.sheet.stride * step_seconds, step_seconds)
-        return "stalls" if is_long else "lost"
+            yield Span(stalls=seconds)
+        elif phase is Phase.EVALUATING:
+            yield Span(evaluation=seconds)
+        elif phase is Phase.SAVING or attempt.finished or attempt.stopped_early:
+            evaluation = sheet.evaluation_after(attempt.step or 0)
+            evaluating = evaluation.share_of(seconds) if evaluation else 0.0
+            yield Span(evaluation=evaluating, saves=seconds - evaluating)
+        elif is_newest and attempt.failure is None:
+            yield Span(steps=seconds) if self._kept_until == math.inf else Span(lost=seconds)
+        elif is_stall(seconds - unlogged, sheet.step_seconds):
+            yield Span(stalls=seconds)
+        elif len(self._run.attempts) == 1:
+            yield Span(lost=seconds)
+        else:
+            # The steps since its last line went down with the job, which then took time to die.
+            yield Span(lost=min(seconds, unlogged), waiting=max(0.0, seconds - unlogged))
 
     def _has_hung(self) -> bool:
         failure = self.attempt.failure
@@ -258,4 +282,4 @@ def _merged(spans: list[Span]) -> tuple[Span, ...]:
             merged[-1] += span
         else:
             merged.append(span)
-    return tuple(reversed(merged))
+    return tuple(span.rounded() for span in reversed(merged))

@@ -39,6 +39,7 @@ class Recorder:
             return []
         start = bisect_right(steps, attempt.resumed_from or 0)
         ticks = self._state.pace.advance(file.source_id, steps, batch, start, details.timesheet)
+        details.timesheet.has_bar |= not batch.metrics
         for each in ticks:
             details.timesheet.add(each.step, each.steps, each.seconds, each.pause, self._run)
         self._context.update.signals += ticks
@@ -130,4 +131,9 @@ class Recorder:
             if LOSS_SCALE in news.metrics:
                 self._run.loss_scale = news.metrics[LOSS_SCALE][-1]
             if EVAL_LOSS in news.metrics and LOSS not in rows.metrics:
-                self._state.pace.announce(Phase.EVALUATING, news.steps[-1])
+                step, runtimes = news.steps[-1], rows.metrics.get("eval_runtime")
+                self._state.pace.announce(Phase.EVALUATING, step)
+                timesheet = self._state.attempts[-1].timesheet
+                timesheet.announce(
+                    Phase.EVALUATING, step or 0, None, runtimes[-1] if runtimes else None
+                )

@@ -53,6 +53,17 @@ class Pause(Struct, array_like=True):
         return "stalls" if is_stall(self.seconds, step_seconds) else "steps"
 
 
+class Evaluation(Struct, array_like=True):
+    """The newest one. Jobs often save right after it, and the two make one pause."""
+
+    step: int
+    at: float | None = None
+    seconds: float | None = None
+
+    def share_of(self, pause: float) -> float:
+        return pause / 2 if self.seconds is None else min(pause, self.seconds)
+
+
 class Timesheet(Struct, omit_defaults=True):
     origin: int | None = None
     """The step that the attempt went on from, once it has trained."""
@@ -70,7 +81,8 @@ class Timesheet(Struct, omit_defaults=True):
     pauses: list[Pause] = []
     """The longest and the newest."""
     other_pauses: Span = Span()
-    evaluates: bool = False
+    evaluation: Evaluation | None = None
+    has_bar: bool = False
     last_phase: Phase | None = None
     """What it was doing when the next attempt began."""
 
@@ -82,6 +94,8 @@ class Timesheet(Struct, omit_defaults=True):
     lag: float = 0.0
     """The seconds between its steps that the log's clock has missed."""
     last_progress: float | None = None
+    is_live: bool = False
+    """A daemon has seen its steps as they came."""
     is_timed_by_files: bool = False
     """The log has no clock, so the curve is drawn from the times at which it was written."""
 
@@ -111,6 +125,20 @@ class Timesheet(Struct, omit_defaults=True):
         self.startup = self.next_point = self.lag = 0.0
         self.first_tick, self.stride, self.is_timed_by_files = None, 0, False
 
+    def announce(
+        self, phase: Phase, step: int, at: float | None, seconds: float | None = None
+    ) -> None:
+        known = self.evaluation_after(step)
+        if phase is Phase.EVALUATING:
+            known = self.evaluation = known or Evaluation(step, at)
+            known.seconds = (known.seconds or 0) + seconds if seconds else known.seconds
+        elif known and known.seconds is None and at and known.at and at > known.at:
+            known.seconds = at - known.at
+
+    def evaluation_after(self, step: int) -> Evaluation | None:
+        # The bar may not have drawn the step after which the pause comes, hence the 1.
+        return self.evaluation if self.evaluation and step <= self.evaluation.step + 1 else None
+
     def add(
         self,
         ends: Sequence[int],
@@ -122,7 +150,6 @@ class Timesheet(Struct, omit_defaults=True):
         """Takes ticks, each of which took that many steps to reach its end."""
         self.curve = self.curve or [(ends[0] - counts[0], 0.0)] * 2
         self.stride = self.stride or counts[0]
-        self.evaluates |= phase is Phase.EVALUATING
         lengths, start = list(map(truediv, durations, counts)), 0
         quickest = min(*lengths, *self.step_lengths, lengths[0])
         if phase or max(durations) - quickest * min(counts) >= _PAUSE_SECONDS:
@@ -147,7 +174,7 @@ class Timesheet(Struct, omit_defaults=True):
         latest = now - self.seconds_timed
         self.first_tick, self.last_progress = min(self.first_tick or latest, latest), now
         if live:
-            self.lag = latest - self.first_tick
+            self.is_live, self.lag = True, latest - self.first_tick
 
     def _take_steps(
         self, ends: Sequence[int], durations: Sequence[float], lengths: Sequence[float]
@@ -180,8 +207,11 @@ class Timesheet(Struct, omit_defaults=True):
                 extra, last = 0.0, self.pauses[-1] if self.pauses else None
                 if last and last.before == end - count and last.phase is None:
                     seconds += self.pauses.pop().seconds
-        if extra > 0:
-            seconds += self._note_pause(Pause(end - count, end, extra, phase), run) - extra
+        evaluation = self.evaluation_after(end - count) if phase is Phase.SAVING else None
+        evaluating = evaluation.share_of(extra) if evaluation else 0.0
+        for part, kind in ((evaluating, Phase.EVALUATING), (extra - evaluating, phase)):
+            if part > 0:
+                seconds += self._note_pause(Pause(end - count, end, part, kind), run) - part
         self._take_steps([end], [seconds], [] if phase else [length])
 
     def _note_pause(self, new: Pause, run: RunState) -> float:

@@ -297,6 +297,7 @@ class Tracker:
         self.run.phase = None if event.done else event.phase
         if not event.provisional:
             self.state.pace.announce(event.phase, attempt.step)
+            self.state.attempts[-1].timesheet.announce(event.phase, attempt.step or 0, event.at)
 
     def _note_ending(self, file: FileState, event: Finish | Stopping | Failure | Chatter) -> None:
         context, source_id = self._context, file.source_id

@@ -34,7 +34,8 @@ def _see_progress(state: TrackerState, number: int, written: float, *, live: boo
     attempt, details = state.run.attempts[number - 1], state.attempts[number - 1]
     sheet, step = details.timesheet, attempt.step or 0
     is_news = (details.progress_written or 0) > (sheet.last_progress or 0)
-    if sheet.first_tick and not is_news:
+    # A dying job draws its bar once more, long after the step that it shows.
+    if sheet.first_tick and (attempt.failure or not is_news):
         return
     if live:
         written = details.progress_written or written

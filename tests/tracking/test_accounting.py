@@ -9,16 +9,19 @@ from hypothesis import strategies as st
 
 from monitor.model.events import Activity, Cause, Failure, Launch, Phase
 from monitor.model.timeline import Span, Timeline
+from tests.support.checkpoints import trainer_files
 from tests.support.feeding import fed, rows
 from tests.support.logs import (
     START,
     TIME_LIMIT,
     TRACEBACK,
     bar,
+    eval_dict,
     loop_log,
     loss_dict,
     megatron_line,
     trainer_log,
+    trainer_state,
     write_tree,
 )
 from tests.support.scanning import scanned
@@ -61,6 +64,22 @@ def test_pauses_at_even_intervals_are_saves(tmp_path):
     delays = dict.fromkeys(range(20, 800, 20), 70) | {333: 400}
     run = at_rest(tmp_path, {"train.log": with_bar(800, delays)})
     assert spent(run) == {"steps": 800, "saves": 39 * 70, "stalls": 400}
+
+
+def test_an_evaluation_and_the_save_after_it_share_their_pause(tmp_path):
+    log, dict_at_50 = with_bar(100, {50: 130}), f"{loss_dict(50)}\n"
+    evaluated = eval_dict(50) | {"eval_runtime": 100.0}
+    pause = f"{evaluated}\nSaving model checkpoint to out/checkpoint-50\n"
+    run = at_rest(tmp_path, {"train.log": log.replace(dict_at_50, dict_at_50 + pause)})
+    assert spent(run) == {"steps": 100, "evaluation": 100, "saves": 30}
+
+
+def test_a_hang_with_no_timestamps_is_timed_from_the_last_checkpoint(tmp_path):
+    files = {f"checkpoint-40/{name}": data for name, data in trainer_files(40).items()}
+    files["checkpoint-40/trainer_state.json"] = trainer_state(40, 1000)
+    written = dict.fromkeys([*files, "checkpoint-40"], 40) | {"train.log": 60 + 200}
+    run = at_rest(tmp_path, files | {"train.log": with_bar(60, {}) + TIME_LIMIT}, written)
+    assert spent(run) == {"steps": 60, "stalls": 200}
 
 
 def test_nan_steps_are_lost(tmp_path):
