@@ -1,4 +1,7 @@
 import json
+import textwrap
+
+import pytest
 
 from tests.support.terminal import refusal, unwrapped
 
@@ -60,3 +63,50 @@ def test_a_run_with_steps_but_no_loss_never_looks_healthy(trainmon, tmp_path):
     report = trainmon("scan", tmp_path / "a").stdout
     assert "Health unknown: no loss read" in report
     assert "No alert fired" not in report
+
+
+def diagnosed(trainmon, folder, spell):
+    """The one file's findings. Of the two numbers on a line, only the first falls like a loss."""
+    folder.mkdir()
+    lines = (spell(n, 9 / n**0.5 + n % 3 / 10, 4 + n * 7 % 5 / 10) for n in range(1, 61))
+    (folder / "train.log").write_text("".join(f"{line}\n" for line in lines))
+    found = json.loads(trainmon("doctor", folder, "--json").stdout)
+    return found["runs"][0], found["files"][0]
+
+
+def scanned_with(trainmon, folder, pattern):
+    settings = folder.parent / "settings.toml"
+    settings.write_text(pattern)
+    [run] = json.loads(trainmon("scan", folder, "--json", "--config", settings).stdout)["runs"]
+    return run
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "INFO:root:iter {:5,} | energy (eV): {:8.4f} | spread = {:.2f}".format,
+        "{{'iter': {}, 'energy': {:.4f}, 'spread': {:.2f}}}".format,
+    ],
+)
+def test_the_pattern_to_paste_confirms_a_guess_or_corrects_it(trainmon, tmp_path, spell):
+    folder = tmp_path / "job"
+    run, file = diagnosed(trainmon, folder, spell)
+    assert [note["code"] for note in run["notes"]] == ["loss_guessed"]
+    assert [slot["stored_as"] for slot in file["templates"][0]["slots"]] == [None, "loss", "spread"]
+    report = trainmon("doctor", folder).stdout
+    assert "{step}" in report
+    assert textwrap.indent(file["pattern"], "    ") in report
+
+    run = scanned_with(trainmon, folder, file["pattern"])
+    assert (run["doubt"], run["step"], run["metrics"]["loss"]["first"]) == (None, 60, 9.1)
+    swapped = file["pattern"].replace("<loss>", "<energy>").replace("<spread>", "<loss>")
+    loss = scanned_with(trainmon, folder, swapped)["metrics"]["loss"]
+    assert (loss["count"], loss["first"]) == (60, 4.2)
+
+
+def test_the_pattern_to_paste_gives_a_loss_where_none_was_found(trainmon, tmp_path):
+    folder = tmp_path / "job"
+    run, file = diagnosed(trainmon, folder, "iter {0} | spread {2:.2f}".format)
+    assert [note["code"] for note in run["notes"]] == ["no_loss"]
+    run = scanned_with(trainmon, folder, file["pattern"])
+    assert (run["doubt"], run["metrics"]["loss"]["count"]) == (None, 60)

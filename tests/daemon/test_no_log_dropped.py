@@ -1,5 +1,6 @@
 """A log is read whatever its name and its opening, and what a limit leaves out is told."""
 
+import json
 import random
 
 import pytest
@@ -32,6 +33,7 @@ LOGS = {
     "long_opening.txt": PROSE + FAILING,
     "model_output.txt": FAILING,
     "run.md": f"# Run 3\n\n```\n{FAILING}```\n",
+    "wide.jsonl": "".join(json.dumps(record) + "\n" for record in wide_records(5000)),
     "wide.csv": wide_table(5000),
 }
 

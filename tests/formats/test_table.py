@@ -119,6 +119,24 @@ def test_a_long_table_reads_the_same_by_columns_as_row_by_row():
     assert repr(plain) == repr(quoted)
 
 
+@pytest.mark.parametrize(
+    ("header", "doubt"),
+    [
+        ("iter,mse,val_mse", None),
+        ("Schritt,Verlust,val_loss", None),
+        ("iter,l_pix,val_loss", "loss_guessed"),
+    ],
+)
+def test_a_loss_may_have_another_name(tmp_path, header, doubt):
+    run = run_of(tmp_path, {"curve.csv": f"{header}\n1,2.5,\n2,1.5,3.5\n"})
+    assert (run["loss"], run["eval_loss"], run["doubt"]) == ({1: 2.5, 2: 1.5}, {2: 3.5}, doubt)
+
+
+def test_episodes_are_steps_and_the_return_is_also_the_reward():
+    events, _ = read("episode,avg_return\n1,4.5\n2,6.5\n")
+    assert series(events, "reward") == series(events, "avg_return") == [(1, 4.5), (2, 6.5)]
+
+
 def test_tensorboards_download_is_named_by_its_file():
     events, _ = read("Wall time,Step,Value\n1700000000.5,10,2.5\n", "run-a-tag-train_loss.csv")
     assert (series(events), events[0].at) == ([(10, 2.5)], 1700000000)

@@ -98,6 +98,15 @@ def test_a_total_beats_a_part_logged_before_it(tmp_path):
     assert scan(tmp_path, *scalars(("box_loss", 1, 1), ("total_loss", 3, 1)))["loss"] == {1: 3}
 
 
+def test_the_best_tags_also_answer_to_the_standard_names(tmp_path):
+    rows = [("eval/mean_reward", 9, 1), ("mse", 8, 1), ("rollout/ep_rew_mean", 5, 1)]
+    run = scan(tmp_path, *scalars(*rows, ("actor/lr", 0.5, 2), ("train/loss", 2, 2)))
+    seen = {name: (each["count"], each["last"]) for name, each in run["metrics"].items()}
+    assert seen["reward"] == seen["rollout/ep_rew_mean"] == (1, 5)
+    assert seen["learning_rate"] == seen["actor/lr"] == (1, 0.5)
+    assert (seen["loss"], seen["mse"], seen["eval/mean_reward"]) == ((1, 2), (1, 8), (1, 9))
+
+
 def test_a_total_by_epoch_does_not_take_over_from_the_loss_by_step():
     events, _ = read(*scalars(("box_loss", 1, 500), ("total_loss", 3, 1), ("box_loss", 2, 501)))
     assert series(events) == [(500, 1), (501, 2)]

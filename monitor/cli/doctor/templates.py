@@ -33,7 +33,7 @@ class TemplateFinding(TypedDict):
 
 def templates_in(report: ParseReport) -> tuple[list[TemplateFinding], str | None]:
     """The templates that matter most come first. Also a pattern, unless the loss is declared."""
-    templates = report.templates()
+    templates = [each for each in report.templates() if each.rows > 1 or each.kind != "other"]
     templates.sort(key=lambda each: (_KINDS_IN_ORDER.index(each.kind), -each.rows))
     return list(map(_finding, templates)), _pattern(templates, report.candidates)
 
@@ -69,17 +69,19 @@ def _pattern(templates: list[TemplateReport], candidates: list[str]) -> str | No
     slots = [(each, place, slot) for each in templates for place, slot in enumerate(each.slots)]
     places = [(each, place) for each, place, slot in slots if slot.stored_as == LOSS]
     places += [(each, at) for name in candidates for each, at, slot in slots if slot.name == name]
+    places += [(each, at) for each, at, slot in slots if slot.role == "metric"]
     if not places or places[0][0].format:
         return None
     template, loss_place = places[0]
-    names = [re.sub(r"\W+", "_", label, flags=re.ASCII) for label in _labels(template.slots)]
+    names = ["_".join(re.findall(r"\w+", label, re.ASCII)) for label in _labels(template.slots)]
     names[loss_place] = LOSS
     groups = [
         _group(name if name.isidentifier() and names.index(name) == place else "", slot)
         for place, (name, slot) in enumerate(zip(names, template.slots, strict=True))
     ]
     literals = [_SPECIAL.sub(r"\\\g<0>", mask(word)) for word in template.words]
-    regex = re.sub(r"\s+", r"\\s*", _joined(literals, groups).strip())
+    # Any number may be padded, or follow a blank that the template's words leave out.
+    regex = re.sub(r"\s+", r"\\s*", _joined(literals, [f" {each}" for each in groups]).strip())
     quoted = json.dumps(regex, ensure_ascii=False) if "'" in regex else f"'{regex}'"
     return f"[[pattern]]\nregex = {quoted}"
 

@@ -10,7 +10,7 @@ from monitor.formats.errors import Unreadable
 from monitor.formats.names import FirstEvaluation, step_key_among
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.settings_keys import config_from
-from monitor.formats.table.rows import Row, batches
+from monitor.formats.table.rows import Row, batches, with_aliases
 from monitor.model.config import RunConfig
 from monitor.model.events import Configured, Event, Finish, Progress, Saved
 from monitor.model.values import COMMON_METRICS, EPOCH, LOSS
@@ -30,7 +30,7 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
     rows, closing = _read_history(history)
     settings = {key: value for key, value in state.items() if not isinstance(value, dict | list)}
     config = _config(settings, rows)
-    events = [Configured(config, settings), *batches(rows)]
+    events = [Configured(config, settings), *_batches(rows)]
 
     best = state.get("best_model_checkpoint")
     if isinstance(best, str) and (numbered := _CHECKPOINT_STEP.search(best)):
@@ -48,7 +48,11 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
 
 def history_events(history: Iterable[object]) -> list[Event]:
     rows, closing = _read_history(history)
-    return [*batches(rows), closing] if closing else batches(rows)
+    return [*_batches(rows), closing] if closing else _batches(rows)
+
+
+def _batches(rows: list[Row]) -> list[Event]:
+    return with_aliases(batches(rows), {name: None for row in rows for name in row.metrics})
 
 
 def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:

@@ -1,9 +1,10 @@
 """Tables of readings: Lightning's `metrics.csv`, Keras's CSVLogger, exports and the like."""
 
 import re
+from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
@@ -18,7 +19,7 @@ from monitor.formats.table.cells import (
     split_row,
 )
 from monitor.formats.table.columns import Columns, find_columns
-from monitor.formats.table.rows import Evidence, Row, batches
+from monitor.formats.table.rows import Evidence, Row, batches, report_on, with_aliases
 from monitor.model.events import Batch, Event, Unit
 from monitor.model.files import Note
 from monitor.model.values import (
@@ -82,7 +83,7 @@ class TableParser:
             except ValueError:
                 rows = [row for line in some if (row := self._read_line(line))]
                 events += batches(rows, state.unit or Unit.STEP)
-        return events
+        return with_aliases(events, self._names())
 
     def flush(self) -> list[Event]:
         """A last row with no line end is read only if it has all its cells."""
@@ -106,10 +107,14 @@ class TableParser:
             others = ", ".join(state.columns.other_runs[:5])
             text = f"The table holds several runs. Only the first is read, and not {others}."
             notes.append(Note("table_of_several_runs", text, "Export each run to its own file."))
-        return ParseReport(["csv"] if state.columns else [], dict(state.skipped), notes)
+        report = report_on("csv", self._names()) if state.columns else ParseReport()
+        return structs.replace(report, skipped=dict(state.skipped), notes=notes)
 
     def recent_lines(self) -> list[str]:
         return list(self._state.recent)
+
+    def _names(self) -> Iterable[str]:
+        return self._state.columns.metrics.values() if self._state.columns else ()
 
     def _skip(self, why: str, example: str) -> None:
         self._state.skipped[why] = self._state.skipped.get(why, 0) + 1

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from monitor.formats.lightning import could_log_first_at, counts_own_batches, is_lightning_key
-from monitor.formats.names import common_name, common_names, is_step_key, words_of
+from monitor.formats.names import common_name, common_names, in_english, is_step_key, words_of
 from monitor.formats.numbers import parse_number
 from monitor.formats.records import is_metric, names_measurements
 from monitor.formats.table.cells import split_row
@@ -76,6 +76,8 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     steps = [place for place, name in names.items() if is_step_key(name)]
     if not steps and EPOCH in plain:
         steps = [place for name, place in plain.items() if name in _BATCHES]
+    elif not steps and any(map(is_metric, names.values())):
+        steps = [place for name, place in plain.items() if name in ("episode", "update", "round")]
     # W&B's own `Step` counts calls to `log`, so a `global_step` beside it is the better one.
     columns.step = min(steps, key=lambda place: "global" not in names[place].lower(), default=None)
     columns.clock, columns.stopwatch, columns.split = (
@@ -84,7 +86,7 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     )
     if steps and "value" in plain:
         return _with_one_value(columns, plain, file_name)
-    if not names_measurements(names.values()):
+    if not (steps or names_measurements(names.values())):
         return None
     for place in (*steps, columns.clock, columns.stopwatch, columns.split):
         names.pop(-1 if place is None else place, None)
@@ -116,15 +118,17 @@ def _first_run(cells: list[str]) -> tuple[dict[int, str], list[str]]:
     }
     runs = list(dict.fromkeys(run for run, _, _ in parts.values() if run))
     names = {
-        place: _in_usual_case(name)
+        place: _in_usual_words(name)
         for place, (run, _, name) in parts.items()
         if not run or run == runs[0]
     }
     return names, runs[1:]
 
 
-def _in_usual_case(name: str) -> str:
-    return name.lower() if common_name(name.lower()) and not common_name(name) else name
+def _in_usual_words(name: str) -> str:
+    """`LOSS` and `Pérdida` are the loss too. Any name that means nothing to us stays as it is."""
+    spellings = (name, name.lower(), in_english(name).strip())
+    return next((each for each in spellings if common_name(each) or is_step_key(each)), name)
 
 
 def _with_one_value(columns: Columns, plain: dict[str, int], file_name: str) -> Columns | None:

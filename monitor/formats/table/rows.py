@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
+from monitor.formats.names import Sureness, is_evaluation, second_names, subject_of, sureness
+from monitor.formats.parser import ParseReport
 from monitor.model.events import Batch, Event, Unit
-from monitor.model.values import COMMON_METRICS
+from monitor.model.values import COMMON_METRICS, EVAL_LOSS, LOSS
 
 
 class Row(Struct, gc=False):
@@ -24,6 +27,36 @@ class Row(Struct, gc=False):
 
 def batches(rows: Iterable[Row], unit: Unit = Unit.STEP) -> list[Event]:
     return [_batch(list(alike), unit) for _, alike in groupby(_merged(rows), _shape)]
+
+
+@lru_cache(maxsize=512)
+def aliases_among(names: tuple[str, ...]) -> dict[str, str]:
+    """For each standard name that is missing, such as `loss`, the metric that stands for it."""
+    aliases = dict(second_names(names))
+    losses = sorted(filter(sureness, names), key=lambda name: sureness(name) or 0)
+    training = [name for name in losses if not is_evaluation(name)]
+    if training and LOSS not in names:
+        aliases[LOSS] = training[0]
+        subject = subject_of(training[0])
+        twins = [name for name in losses if is_evaluation(name) and subject_of(name) == subject]
+        if twins and EVAL_LOSS not in names:
+            aliases[EVAL_LOSS] = twins[0]
+    return aliases
+
+
+def with_aliases(events: list[Event], names: Iterable[str]) -> list[Event]:
+    """`names` are all the metrics of the file, since a batch may hold only some."""
+    for alias, name in aliases_among(tuple(names)).items():
+        for batch in events:
+            if isinstance(batch, Batch) and name in batch.metrics:
+                batch.metrics[alias] = batch.metrics[name]
+    return events
+
+
+def report_on(format: str, names: Iterable[str]) -> ParseReport:
+    name = aliases_among(tuple(names)).get(LOSS, "")
+    is_guess = sureness(name) is Sureness.HABIT
+    return ParseReport([format], loss="guessed" if is_guess else None, loss_name=name)
 
 
 def _merged(rows: Iterable[Row]) -> list[Row]:

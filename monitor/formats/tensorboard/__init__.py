@@ -3,14 +3,15 @@
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from monitor.formats import lightning
-from monitor.formats.names import common_names
+from monitor.formats.names import common_names, second_names, sureness
 from monitor.formats.parser import ParseReport
 from monitor.formats.settings_keys import config_from
-from monitor.formats.table.rows import Row, batches
+from monitor.formats.table.rows import Row, aliases_among, batches, report_on, with_aliases
 from monitor.formats.tensorboard.framing import MAX_RECORD_BYTES, Framing
 from monitor.formats.tensorboard.messages import MALFORMED, RESTART, read_values
 from monitor.formats.tensorboard.tags import meaning_of
@@ -20,6 +21,7 @@ from monitor.model.values import COMMON_METRICS, EPOCH, LOSS, dump_state, load_s
 
 _TRAINER_ARGUMENTS = "args/text_summary"
 _TRAINER_TOTALS = ("train/train_", "train/total_flos")
+_MAX_NOTABLE = 64
 _HPARAMS = "_hparams_/experiment"
 _LIGHTNING_FOLDER = re.compile(r"(?:^|/)version_\d+/[^/]*$")
 _KERAS_VALIDATION = re.compile(r"evaluation_\w+_vs_iterations")
@@ -35,6 +37,8 @@ class _State(Struct, omit_defaults=True):
     """The Trainer has logged its run time, so its `train_loss` is a closing average."""
     holders: dict[str, str] = {}
     """For each common name such as `loss`, the key that has it."""
+    notable: list[str] = []
+    """The metrics that have, or might stand for, a standard name such as `reward`."""
     step: int | None = None
     """Where the loss stands, or the furthest tag in a file with no loss."""
     has_steps: bool = False
@@ -94,13 +98,17 @@ class EventFileParser:
         if state.has_samples and state.step is None:
             text = "DeepSpeed's event file counts samples, so its readings have no steps."
             notes.append(Note("event_file_counts_samples", text, "Watch the console log too."))
-        return ParseReport(["tensorboard"], {why: n for why, n in skipped.items() if n}, notes)
+        skipped = {why: count for why, count in skipped.items() if count}
+        return structs.replace(
+            report_on("tensorboard", state.notable), skipped=skipped, notes=notes
+        )
 
     def recent_lines(self) -> list[str]:
         return []
 
     def _emit(self, *events: Event) -> None:
-        self._events += [*batches(self._rows, self._state.unit or Unit.STEP), *events]
+        made = batches(self._rows, self._state.unit or Unit.STEP)
+        self._events += [*with_aliases(made, self._state.notable), *events]
         self._rows.clear()
 
     def _read_text(self, tag: str, text: str, step: int, at: float | None) -> None:
@@ -179,10 +187,21 @@ class EventFileParser:
                 self._emit(Retraction(0))
                 self._rows.append(Row({LOSS: state.first_loss}, None, at))
 
+    def _note(self, name: str) -> None:
+        """An alias that a better metric takes over is folded back into the one that had it."""
+        notable = self._state.notable
+        if len(notable) < _MAX_NOTABLE or name in COMMON_METRICS:
+            before, after = aliases_among(tuple(notable)), aliases_among((*notable, name))
+            lost = {alias: old for alias, old in before.items() if after.get(alias) != old}
+            self._emit(*([Renaming(0, lost)] if lost else []))
+            notable.append(name)
+
     def _name_for(self, key: str, step: int) -> str:
         """A better key takes a common name over, as a total does from a part that came first."""
         state = self._state
         (name,) = common_names((key,))
+        if name not in state.notable and (name in COMMON_METRICS or _may_be_alias(name)):
+            self._note(name)
         if name == key and name not in COMMON_METRICS:
             return key
         holder = state.holders.setdefault(name, key)
@@ -195,3 +214,8 @@ class EventFileParser:
         self._side_names.clear()
         state.holders[name] = key
         return name
+
+
+@lru_cache(maxsize=8192)
+def _may_be_alias(name: str) -> bool:
+    return bool(sureness(name) or second_names((name,)))
