@@ -18,6 +18,8 @@ class Sign(StrEnum):
     ABSENT = "absent"
     """Another rank reports that it never joined a collective."""
     EXITED = "exited"
+    TASK_EXITED = "task_exited"
+    """srun says so, whose task may be a rank or a launcher."""
     TOLD_TO_STOP = "told_to_stop"
     FORCED_TO_STOP = "forced_to_stop"
     """It ignored its launcher's SIGTERM, and was sent SIGKILL."""
@@ -45,6 +47,8 @@ class Clue(Event, kw_only=True, omit_defaults=True):
     """The number of the last one that it began."""
     is_first: bool = False
     """It is the first exit that its launcher saw, which torchrun calls the root cause."""
+    is_repeated: bool = False
+    """The same error came again, so with no prefix it may be from several ranks."""
     source_id: int = 0
 
     @property

@@ -10,6 +10,7 @@ from monitor.tracking.state import FileState
 
 MAX_CLUES = 8192
 """They are saved with every chunk. This many hold the death of about 2,000 ranks."""
+_ALIKE_CHARS = 40
 
 
 class Clues:
@@ -50,7 +51,11 @@ class Clues:
 
     def _note_start(self, file: FileState, attempt: Attempt, clue: Clue) -> None:
         """Ranks greet ahead of any other sign of a launch, so a late greeting is the next one's."""
-        is_late = file.current.used and (attempt.trained or attempt.failure is not None)
+        has_failed = attempt.failure is not None
+        if clue.pid and clue.key in attempt.clues and not has_failed:
+            return  # NCCL greets again for each new communicator.
+        is_late = attempt.trained or has_failed
+        is_late &= file.current.used or (self._context.live and has_failed)
         if not is_late:
             self._add(attempt, clue)
         elif attempt is self._run.attempt:
@@ -64,6 +69,12 @@ class Clues:
 
 
 def _keep(clues: dict[str, Clue], clue: Clue) -> bool:
-    """One rank's own error may come after thousands of its victims' time-outs."""
-    room = 2 * MAX_CLUES if clue.sign is Sign.RAISED else MAX_CLUES
-    return len(clues) < room and clues.setdefault(clue.key, clue) is clue
+    """Whether it is news. A rank's own error may come after thousands of its victims'."""
+    is_error = clue.sign is Sign.RAISED
+    if (known := clues.get(clue.key)) is not None:
+        is_again = is_error and known.line[:_ALIKE_CHARS] == clue.line[:_ALIKE_CHARS]
+        known.is_repeated |= is_again
+        return is_again
+    if has_room := len(clues) < MAX_CLUES * (1 + is_error):
+        clues[clue.key] = clue
+    return has_room

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 
 from msgspec import structs
 
+from monitor.model.alerts import Culprit
 from monitor.model.events import Cause
 from monitor.model.jobs import JobReport, Liveness
-from monitor.sources.jobs import slurm
+from monitor.sources.jobs import ranks, slurm
 from monitor.sources.jobs.activity import DiskActivity
 from monitor.sources.jobs.local import LogWriters, NamedProcess
+from monitor.sources.jobs.processes import Outputs
 from monitor.sources.jobs.queue import Clues
 from monitor.sources.jobs.relayed import RelayedJob
 from monitor.sources.jobs.scheduled import ScheduledJobs
@@ -27,7 +29,7 @@ _UNKNOWN = JobReport()
 
 
 class JobWatcher:
-    """Works in the background, and calls `wake` when `take` has news. No call blocks.
+    """Works in the background, and calls `wake` when `take` has news. Only `culprit` blocks.
 
     Raises TrainmonError for a wrong `pid`.
     """
@@ -109,6 +111,25 @@ class JobWatcher:
         now, busy = time.monotonic(), self._activity.busy.get(run_id)
         self._activity.moved[run_id] = now - silence
         return None if busy is None else now - busy
+
+    def culprit(self, run_id: int, *, is_dying: bool) -> Culprit | None:
+        """The run's one rank on this machine that cannot run. This may take a moment."""
+        if self._relayed is not None:
+            root = self._relayed.status.pid
+            return ranks.find_culprit(lambda: [root], is_dying=is_dying)
+        if self._named is not None and run_id in self._named_runs:
+            roots = [self._named.pid]
+        elif run_id in self._writers.reports:
+            roots = []
+        else:
+            return None
+        logs = self._clues[run_id].logs
+
+        def pids() -> list[int]:
+            writers = Outputs().writers_of(map(os.path.realpath, logs))
+            return roots + [writer.pid for writer in writers]
+
+        return ranks.find_culprit(pids, is_dying=is_dying)
 
     def _watch_locally(self) -> None:
         while not self._is_stopped:

@@ -40,6 +40,9 @@ class Outputs:
 
     def job_of(self, logs: Iterable[str]) -> psutil.Process | None:
         """The oldest living writer, which is the likeliest to last. Paths have no symlinks."""
+        return min(self.writers_of(logs), key=lambda p: (p.create_time(), p.pid), default=None)
+
+    def writers_of(self, logs: Iterable[str]) -> list[psutil.Process]:
         targets = list(logs)
         seen = {os.getpid()}
         writers = []
@@ -52,8 +55,8 @@ class Outputs:
                     if name in _FILTERS:
                         targets += [end for end in _links(pid, ["0"]) if end.startswith("pipe:")]
                     elif name not in _VIEWERS and is_alive(process):
-                        writers.append((process.create_time(), pid, process))
-        return min(writers)[2] if writers else None
+                        writers.append(process)
+        return writers
 
 
 def _outputs_of(pid: int) -> list[str]:
