@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from posixpath import dirname
 
+from msgspec import structs
+
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.deference import Deference
 from monitor.daemon.endings import end_attempt, note_end, note_job
@@ -170,6 +172,9 @@ class LiveSupervisor(Supervisor):
         if self._awaits_report(run, live):
             self._look_again(watch, now + REPORT_SECONDS)
             return
+        if run.detectors.patience(live, run.state) == 0:
+            culprit = self._jobs.culprit(run.id, is_dying=watch.failed is not None)
+            live = structs.replace(live, culprit=culprit)
         run.detectors.watch(live, run.state)
         if run.is_firing(Kind.STALL):
             wall_clock.see_hang(run.memory.tracker, time.time())

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from monitor.detectors.processes import Processes, only
 from monitor.model.alerts import Culprit
 from monitor.model.clues import Clue, Sign
-from monitor.model.events import Cause
+from monitor.model.events import Cause, Failure
 from monitor.model.hosts import is_address
 from monitor.model.run import Attempt
 
@@ -41,8 +41,18 @@ def find_culprit(attempt: Attempt) -> Culprit | None:
 
 def awaits_table(attempt: Attempt) -> bool:
     """torchrun has reported an exit, and is about to print the ranks and hosts."""
-    exits = [c for c in attempt.clues.values() if c.sign is Sign.EXITED and c.local_rank is not None]
+    exits = [
+        c for c in attempt.clues.values() if c.sign is Sign.EXITED and c.local_rank is not None
+    ]
     return bool(exits) and not any(clue.is_first for clue in exits)
+
+
+def is_from_a_victim(failure: Failure, attempt: Attempt) -> bool:
+    """Whether the error follows from another rank's trouble, or its rank only waited."""
+    rank = failure.origin.rank
+    signs = {clue.sign for clue in attempt.clues.values() if clue.rank == rank}
+    has_waited = rank is not None and Sign.RAISED not in signs and not signs.isdisjoint(_VICTIM)
+    return failure.cause is Cause.NCCL or has_waited
 
 
 def _with(job: Processes, *signs: Sign) -> list[Clue]:

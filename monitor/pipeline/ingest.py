@@ -124,7 +124,7 @@ class Ingest:
         source.run_id = self.touch(run).id
         self.attached.append(file)
         launch = launch_name(run.job, file.folder, layout.launch_of(file.key, file.path))
-        run.tracker.join(source.id, file.kind, launch, relaunch=relaunch)
+        run.tracker.join(source.id, file.kind, launch, relaunch=relaunch, rank=file.rank)
         self.writer.save_source(source)
 
     def _feed(

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 
 from msgspec import Struct, structs
 from sqlalchemy import Connection
@@ -195,6 +196,7 @@ class WatchedRun:
 
     def save(self, writer: Writer, *, is_history: bool) -> None:
         self._mark_spoiled(writer)
+        self.detectors.recall_hosts(partial(writer.failures_blamed_on, but_run=self.id), self.state)
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
         changes = self.detectors.take_changes()

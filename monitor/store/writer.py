@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, exists
+from sqlalchemy import Connection, bindparam, exists, select
 
 from monitor.model.alerts import AlertChange, ChangeType
 from monitor.model.columns import as_rows
@@ -197,6 +197,14 @@ class Writer:
             log = self._alert_log()
             for change in changes:
                 log.save(run_id, change, history=history)
+
+    def failures_blamed_on(self, host: str, *, but_run: int) -> int:
+        """A stall and the crash that ends it are one failure."""
+        alerts = tables.alerts.c
+        blamed = select(alerts.run_id, alerts.attempt).where(
+            alerts.culprit_host == plain(host), alerts.run_id != but_run
+        )
+        return len(self._connection.execute(blamed.distinct()).all())
 
     def announce_firing(self, run_id: int, *, history: bool = True) -> None:
         """Once history is read: sends what is still firing and was never announced."""
