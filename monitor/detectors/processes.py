@@ -53,8 +53,8 @@ class Processes:
                 for place in (None, clue.host, (clue.source_id, clue.task)):
                     self._ranks[*name, place].add(clue.rank)
             if clue.local_rank is not None:
-                for place in (None, clue.host, ("file", clue.source_id), ("task", clue.task)):
-                    self._ranks["first", place].add(clue.rank - clue.local_rank)
+                for node in (None, clue.host, ("file", clue.source_id), ("task", clue.task)):
+                    self._ranks["first", node].add(clue.rank - clue.local_rank)
         if clue.host:
             address = clue.address if clue.sign is Sign.STARTED else None
             for key in (("rank", clue.rank), ("task", clue.task), ("address", address)):
