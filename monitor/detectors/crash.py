@@ -11,11 +11,12 @@ from msgspec import Struct
 from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding, Switch
+from monitor.detectors.blame import awaits_table, find_culprit, is_from_a_victim
 from monitor.detectors.wording import at_step, clip, evidence
-from monitor.model.alerts import Kind, Severity
+from monitor.model.alerts import Culprit, Kind, Severity
 from monitor.model.events import Cause, Failure
-from monitor.model.run import RunState
-from monitor.model.signals import Began, Failed, Live, Signal, Survived
+from monitor.model.run import Attempt, RunState
+from monitor.model.signals import Began, CluesChanged, Failed, Live, Signal, Survived
 
 _SAVE_ON_SIGNAL = (
     "To lose less next time, have the scheduler signal the job a step and a save "
@@ -30,7 +31,7 @@ _WORDS = {
     Cause.NCCL: (
         "died of an NCCL error",
         "Most often the ranks fell out of step, so a longer timeout seldom helps. Find the rank "
-        "that differs in the Flight Recorder dumps.",
+        "that differs in the Flight Recorder dumps, and run with NCCL_DEBUG=INFO.",
     ),
     Cause.LOSS_SCALE_MINIMUM: (
         "stopped at the minimum loss scale",
@@ -64,6 +65,7 @@ _HOST_MEMORY = re.compile(
     r"|Cannot allocate memory|node (?:is|was) running low on memory",
     re.IGNORECASE | re.MULTILINE,
 )
+_LOOK_ELSEWHERE = "The error shown only follows from trouble on another rank. Look there."
 _GPU_MEMORY = re.compile(r"CUDA|HIP|GPU|CUBLAS|RESOURCE_EXHAUSTED")
 _SCHEDULED = (Cause.TIME_LIMIT, Cause.PREEMPTED)
 _HEADLINE_CHARS = 160
@@ -81,6 +83,10 @@ class CrashSettings(Switch):
 class CrashState(Struct, omit_defaults=True):
     waiting: Failed | None = None
     told: bool = False
+    culprit: Culprit | None = None
+    """The one that was told."""
+    frozen: Culprit | None = None
+    """A rank whose process was seen to be unable to run, since the job last moved."""
 
 
 class Crash(Detector[CrashSettings, CrashState]):
@@ -95,30 +101,41 @@ class Crash(Detector[CrashSettings, CrashState]):
                 self.clear("The job was cancelled.")
             # Even a final error waits for `watch`, since the job may have been stopped on purpose.
             if self.state.told:
-                self._tell()
+                self._tell(run.attempt)
+        elif isinstance(signal, CluesChanged) and self.state.told:
+            attempt = run.attempt
+            if attempt.failure and self._blame(attempt.failure, attempt) != self.state.culprit:
+                self.state.waiting = Failed(attempt.failure, attempt.failure_step)
+                self._tell(attempt)
         elif isinstance(signal, Survived):
             if self.state.waiting and self.state.waiting.failure.final and not self._is_scheduled():
-                self._tell()
+                self._tell(run.attempt)
             self.state = CrashState()
             self.clear("Training went on after the error.")
 
     def restart(self, began: Began, run: RunState) -> None:
         if not self._is_scheduled():
-            self._tell()
+            self._tell(run.attempts[min(began.attempt, len(run.attempts)) - 2])
         super().restart(began, run)
 
+    def moved(self, silence: float, run: RunState) -> None:
+        if run.attempt.failure is None:
+            self.state.frozen = None
+
     def watch(self, live: Live, run: RunState) -> None:
+        self.state.frozen = self.state.frozen or live.culprit
         wait = self.patience(live, run)
         is_due = live.job_alive is False or (wait is not None and wait <= 0)
         if is_due and not self._is_routine(run):
-            self._tell()
+            self._tell(run.attempt)
 
     def patience(self, live: Live, run: RunState) -> float | None:
         if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
             return None
-        if self.state.waiting.failure.final and not self._awaits_the_scheduler():
+        is_final = self.state.waiting.failure.final
+        if is_final and not (self._awaits_the_scheduler() or awaits_table(run.attempt)):
             return 0.0
-        steps = 0 if self._awaits_the_scheduler() else self.settings.grace_steps
+        steps = 0 if is_final or self._awaits_the_scheduler() else self.settings.grace_steps
         grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
         return grace - live.failure_age
 
@@ -126,7 +143,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         if self.state.waiting is None and not self.state.told and run.attempt.failure:
             self.state.waiting = Failed(run.attempt.failure, run.attempt.failure_step)
         if not self._is_routine(run):
-            self._tell()
+            self._tell(run.attempt)
 
     def _is_scheduled(self) -> bool:
         return self.state.waiting is not None and self.state.waiting.failure.cause in _SCHEDULED
@@ -142,23 +159,33 @@ class Crash(Detector[CrashSettings, CrashState]):
     def _is_routine(self, run: RunState) -> bool:
         return self._is_scheduled() and run.attempt.successor is not None
 
-    def _tell(self) -> None:
+    def _blame(self, failure: Failure, attempt: Attempt) -> Culprit | None:
+        if failure.cause in _SCHEDULED:
+            return None
+        return self.state.frozen or find_culprit(attempt)
+
+    def _tell(self, attempt: Attempt) -> None:
         if self.state.waiting is None:
             return
         failure, step = self.state.waiting.failure, self.state.waiting.step
         if failure.cause is Cause.CANCELLED:
             self.state = CrashState()
             return
-        self.state = CrashState(told=True)
+        culprit = self._blame(failure, attempt)
+        self.state = CrashState(told=True, culprit=culprit, frozen=self.state.frozen)
         happened, advice = _words(failure)
+        is_a_victims = is_from_a_victim(failure, attempt)
+        if is_a_victims and failure.cause is Cause.EXCEPTION:
+            advice = _LOOK_ELSEWHERE
         summary = f"The job {happened}{at_step(step, 'after')}"
-        if failure.origin.rank is not None and failure.cause not in _SCHEDULED:
-            summary += f", on rank {failure.origin.rank}"
+        if culprit:
+            summary += f", {'because of' if is_a_victims else 'on'} {culprit.name}"
         lines = [line.strip() for line in failure.lines if line.strip()]
         # The explaining lines have shed the rank prefix that the headline may still have.
         headline = failure.line.strip()
         headline = next((line for line in reversed(lines) if headline.endswith(line)), headline)
-        if failure.cause is Cause.EXCEPTION and headline and (failure.final or not failure.echo):
+        is_telling = (failure.final or not failure.echo) and not (culprit and is_a_victims)
+        if failure.cause is Cause.EXCEPTION and headline and is_telling:
             summary += f": {headline[:_HEADLINE_CHARS].rstrip('.')}"
         follows: tuple[Kind, ...] = (Kind.STALL, Kind.SLOWDOWN)
         if failure.cause in (Cause.OUT_OF_MEMORY, Cause.KILLED):
@@ -177,6 +204,7 @@ class Crash(Detector[CrashSettings, CrashState]):
                 advice=advice,
                 move="resume" if failure.cause in (*_SCHEDULED, Cause.HARDWARE) else None,
                 evidence=evidence(*map(clip, lines)),
+                culprit=culprit,
                 step=step,
                 at=failure.at,
                 follows=follows,
