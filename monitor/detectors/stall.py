@@ -142,7 +142,7 @@ class Stall(Detector[StallSettings, StallState]):
         else:
             summary += f", while {run.phase}" if run.phase else self._norm()
         if live.culprit:
-            summary += f", because of {live.culprit.name}"
+            summary += f". It is waiting for {live.culprit.name}"
         finding = self._finding(f"{summary}.", step, state.line, None)
         self.report(structs.replace(finding, culprit=live.culprit))
 

@@ -25,7 +25,7 @@ def test_an_error_is_told_within_fifteen_seconds(run):
     run.watch(0, failure_age=wait - 1)
     assert not run.alerts
     run.watch(0, failure_age=wait)
-    assert run.alert.summary == "The job crashed after step 100, on rank 1: ValueError: bad batch."
+    assert run.alert.summary == "The job crashed after step 100: ValueError: bad batch."
     assert run.alert.evidence == ("File train.py", "ValueError: bad batch")
 
 

@@ -8,6 +8,7 @@ from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.line import Line
 from monitor.formats.text.rows import Evidence, Rows
 from monitor.formats.text.template import Role
+from monitor.formats.text.victims import clue_of
 from monitor.model.config import RunConfig
 from monitor.model.events import (
     Activity,
@@ -252,5 +253,7 @@ class Log(Struct, omit_defaults=True):
 
     def fail(self, failure: Failure) -> None:
         self.send(failure)
+        if clue := clue_of(failure):
+            self.events.append(clue)
         self.failed, self.failed_at_move = True, self.moves
         self.lines_after_error = None if failure.final or failure.uncaught else 0

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from monitor.formats.names import CUES, Sureness
 from monitor.formats.parser import ParseReport
-from monitor.formats.text import blocks, trainer
+from monitor.formats.text import blocks, ranks, trainer
 from monitor.formats.text.containers import Envelope
 from monitor.formats.text.cues import WIPE, Finder, any_of
 from monitor.formats.text.declarations import declarations
@@ -52,7 +52,7 @@ def _cues() -> str:
     declared = (cue for line in declarations() for cue in line.cues)
     return (
         _SHORT_COUNTERS
-        + any_of((*CUES, *_BAR_CUES, *blocks.CUES, *declared))
+        + any_of((*CUES, *_BAR_CUES, *blocks.CUES, *ranks.CUES, *declared))
         + r"|(?m: {16}(?:\r|$)|^\| .*\d +\|\r?$)"
     )
 

@@ -10,6 +10,7 @@ from monitor.formats.text.log import Log
 from monitor.formats.text.masking import Token
 from monitor.formats.text.messages import act_on, find_message
 from monitor.formats.text.overflows import Overflows
+from monitor.formats.text.ranks import Ranks
 from monitor.formats.text.rows import Rows, row_of
 from monitor.formats.text.template import Role, Template
 from monitor.formats.text.trainer import TrainerDicts
@@ -32,6 +33,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
     bars: Bars = field(default_factory=Bars)
     dicts: TrainerDicts = field(default_factory=TrainerDicts)
     overflows: Overflows = field(default_factory=Overflows)
+    ranks: Ranks = field(default_factory=Ranks)
     learner: Learner = field(default_factory=Learner)
 
     @property
@@ -54,7 +56,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
         is_taken, is_of_interest = self.blocks.read(line, log)
         self.read_gathered()
         plain = None if is_taken else self._read_alone(line)
-        return None if is_of_interest else plain
+        has_clue = self.ranks.read(line, log)
+        return None if is_of_interest or has_clue else plain
 
     def read_gathered(self) -> None:
         gathered, self.log.gathered = self.log.gathered, []
