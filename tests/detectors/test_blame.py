@@ -2,8 +2,11 @@
 
 import pytest
 
+from monitor.formats.text import TextParser
+from monitor.model.clues import Clue
 from tests.support.logs import loop_log, write_tree
 from tests.support.scanning import run_of, scanned
+from tests.support.text_logs import of_type
 
 TRAINING = loop_log(1, 40)
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -219,6 +222,15 @@ def test_a_death_is_blamed_only_where_the_evidence_settles_it(tmp_path, name):
 )
 def test_the_start_of_a_log_says_where_ranks_run(tmp_path, opening, death, expected):
     assert blamed(run_of(tmp_path, {"train.log": opening + TRAINING + death})) == expected
+
+
+def test_the_clues_do_not_depend_on_where_the_bytes_are_cut():
+    data = (GREETINGS + TRAINING + raises(5, OOM) + torchrun(5, 1, [4], forced=[4])).encode()
+    parser, events = TextParser(), []
+    for start in range(0, len(data), 97):
+        events += parser.feed(data[start : start + 97])
+        parser = TextParser(saved=parser.dump())
+    assert of_type(events, Clue) == of_type(TextParser().feed(data), Clue) != []
 
 
 def test_a_victims_error_is_not_given_as_the_cause(tmp_path):

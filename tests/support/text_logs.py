@@ -5,6 +5,7 @@ from itertools import pairwise
 from msgspec import structs
 
 from monitor.formats.text import TextParser
+from monitor.model.clues import Clue
 from monitor.model.events import Batch, Progress, Unit
 from monitor.model.files import FileKind
 from monitor.model.run import RunState
@@ -49,7 +50,7 @@ def read(text, patterns=(), cuts=(), restore=False):
             parser = TextParser(patterns, parser.dump())
     events += parser.flush()
     assert not parser.report().skipped
-    return settled(events)
+    return settled(event for event in events if not isinstance(event, Clue))
 
 
 def report_on(text):

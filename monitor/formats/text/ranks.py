@@ -19,16 +19,8 @@ CUES = (
     *("nranks ", "bootstrap", " oob ", "rank_mapping", "world_rank=", "member: ", "hostname"),
     *("host=", "host ", "host:", "local_rank: ", "exitcode", "root cause", "closing signal"),
     *("unable to shutdown", "killing sub", "srun: error", "return code", " with code", "exit code"),
-    *(
-        "exited on signal",
-        "with signal",
-        "nvrm: xid",
-        "from peer",
-        "remote peer",
-        "lagging ranks",
-        "t join collect",
-    ),
-    *("monitoredbarrier", "world_size", "world size"),
+    *("exited on signal", "with signal", "nvrm: xid", "from peer", "remote peer", "lagging ranks"),
+    *("t join collect", "monitoredbarrier", "world_size", "world size"),
 )
 _HAS_CUE = re.compile("|".join(map(re.escape, CUES)))
 _MOST_IN_A_LIST = 4096
@@ -178,13 +170,14 @@ def _groups(found: re.Match[str]) -> dict[str, str]:
 
 def _clue(sign: Sign, fields: dict[str, str], **others: Any) -> Clue:
     numbers = fields.keys() & {"rank", "local_rank", "pid", "world_size", "code"}
+    others |= {name: int(fields[name]) for name in numbers}
     return Clue(
         sign=sign,
         host=node_name(fields.get("host")),
         address=node_name(fields.get("address")),
         gpu=fields["gpu"].lower().zfill(2) if "gpu" in fields else None,
         is_first="is_first" in fields,
-        **{name: int(fields[name]) for name in numbers} | others,
+        **others,
     )
 
 
