@@ -17,7 +17,7 @@ from monitor.model.run import Checkpoint, Status
 from monitor.model.signals import Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary, SavedRun, Source
 from monitor.model.timeline import Timeline
-from monitor.model.values import LOSS, load_state
+from monitor.model.values import EVAL_LOSS, LOSS, load_state
 from monitor.store import tables
 from monitor.store.alert_views import culprit_view
 from monitor.store.driver import AnyRow
@@ -171,8 +171,9 @@ def _one_a_step(
 
 
 def _keeping_nan(worse: Record, better: Record) -> Record:
-    if not isfinite(worse.metrics.get(LOSS, 0.0)):
-        better.metrics[LOSS] = worse.metrics[LOSS]
+    for name in (LOSS, EVAL_LOSS):
+        if not isfinite(worse.metrics.get(name, 0.0)):
+            better.metrics[name] = worse.metrics[name]
     return _overlaid(worse, better)
 
 

@@ -1,4 +1,4 @@
-"""What follows when a format finds that it misread one of a file's templates."""
+"""What follows when a file's earlier rows prove to have been misread or misplaced."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -64,6 +64,26 @@ class Corrections:
             if current.bar is None and current.step is not None:
                 self._attempts.forget_steps(file)
                 attempt.finished, details.interval.loss_steps = False, []
+
+    def shift(self, file: FileState, steps: int) -> None:
+        """Moves all that the file has shown of its attempt so many steps on."""
+        (attempt, details), current = self._context.attempt_of(file), file.current
+
+        def shifted(record: Record) -> Record:
+            if record.step is None or record.attempt != attempt.number:
+                return record
+            return structs.replace(record, step=record.step + steps)
+
+        self._context.update.corrections.append(Correction(shifted, file.source_id))
+        self._context.update.replay = True
+        current.step_map = structs.replace(
+            current.step_map, offset=steps, offsets={}, per_epoch=True
+        )
+        current.step, current.loss_profile = (current.step or 0) + steps, LossProfile()
+        current.loss_steps = [step + steps for step in current.loss_steps]
+        attempt.step = details.stated_step = max(attempt.step or 0, current.step)
+        if self._context.state.pace.source_id == file.source_id:
+            self._context.state.pace.step += steps
 
     def _rename(self, file: FileState, event: Renaming) -> None:
         def renamed(record: Record) -> Record:

@@ -54,6 +54,9 @@ class CountedRows:
             return stop
         if not batch.leads or (is_behind and not _counts_again(file, batch, step)):
             return self._place_beside(file, batch, counters, start, step)
+        if missed := file.current.step_map.steps_missed(step_map):
+            self._corrections.shift(file, missed)
+            return start
         if file.current.doubtful_row and self._decide_doubtful_row(file, step, batch.template):
             step, step_map = self._step_of(file, batch, start)
         if self._was_first_loss_a_stray(file, batch, step):

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from monitor.model.files import FileKind
 from monitor.model.signals import Fidelity, Record, Rows
-from monitor.model.values import EPOCH, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
 from monitor.tracking.state import FileAttempt, FileState
@@ -99,8 +99,9 @@ class Duplicates:
             if steps[0] < judged.first.setdefault(name, steps[0]):
                 judged.first[name], self._state.replay_due = steps[0], True
         for start, names in sorted(by_first_new_row.items()):
-            if LOSS in names and not isfinite(sum(rows.metrics[LOSS])):
-                yield from self._late_nans(rows, start, reached)
+            for name in (LOSS, EVAL_LOSS):
+                if name in names and not isfinite(sum(rows.metrics[name])):
+                    yield from self._late_nans(rows, name, start, reached)
             if start < len(steps):
                 yield rows.part(start, len(steps), names)
 
@@ -114,18 +115,19 @@ class Duplicates:
         has_duplicates, state.has_duplicates = state.has_duplicates, False
         return has_duplicates
 
-    def _late_nans(self, rows: Rows, first_new: int, reached: int) -> Iterator[Rows]:
-        """A loss that is not finite is news at any step: one rank may have it alone."""
+    def _late_nans(self, rows: Rows, name: str, first_new: int, reached: int) -> Iterator[Rows]:
+        """A loss that is not finite is news at any step: one rank or data set may have it alone."""
         judged, steps = self._state.judged, cast(list[int], rows.steps)
-        broken = [row for row, loss in enumerate(rows.metrics[LOSS]) if not isfinite(loss)]
+        told_to = judged.last_non_finite.get(name, -1)
+        broken = [row for row, loss in enumerate(rows.metrics[name]) if not isfinite(loss)]
         for row in broken:
-            if row < first_new and steps[row] > judged.last_nan:
+            if row < first_new and steps[row] > told_to:
                 # One replay puts it among the other values, which tells the last good step.
                 self._state.replay_due |= not judged.had_late_nan
                 judged.had_late_nan = True
-                yield rows.part(row, row + 1, [LOSS])
+                yield rows.part(row, row + 1, [name])
         if broken:
-            judged.last_nan = max(judged.last_nan, min(steps[broken[-1]], reached))
+            judged.last_non_finite[name] = max(told_to, min(steps[broken[-1]], reached))
 
     def _may_fall_again(self, steps: list[int], rows: Rows) -> bool:
         """The loss goes on from the console's last step, far higher. Only the rest can show why."""

@@ -167,7 +167,7 @@ class Judged(Struct, omit_defaults=True):
 
     first: dict[str, int] = {}
     last: dict[str, int] = {}
-    last_nan: int = -1
+    last_non_finite: dict[str, int] = {}
     had_late_nan: bool = False
 
 

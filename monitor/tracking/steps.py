@@ -38,7 +38,9 @@ class StepMap(Struct, omit_defaults=True):
     loss: float = 0.0
 
     def for_next_attempt(self) -> "StepMap":
-        """A relaunched script counts as it did before."""
+        """A relaunched script counts as it did before, if epoch numbers have shown how."""
+        if self.epoch is None:
+            return StepMap(first_epoch=self.first_epoch)
         return StepMap(
             per_epoch=self.per_epoch, first_epoch=self.first_epoch, epoch_length=self.epoch_length
         )
@@ -63,7 +65,9 @@ class StepMap(Struct, omit_defaults=True):
             return counter + (batch.unit is Unit.STEP_FROM_ZERO)
         epoch, before = batch.epochs[row] if batch.epochs else None, self.counter
         self.learn_numbering(batch, epoch)
-        if batch.unit is Unit.BATCH:
+        if epoch is not None and self._counts_epochs(epoch, counter):
+            self.per_epoch, self.epoch = False, epoch
+        elif batch.unit is Unit.BATCH and self.per_epoch is None:
             self.per_epoch = True
         if epoch is not None and epoch != self.epoch:
             self._enter(epoch, counter, batch)
@@ -87,6 +91,12 @@ class StepMap(Struct, omit_defaults=True):
     def learn_numbering(self, batch: Batch, epoch: int | None) -> None:
         if batch.first_epoch is not None or epoch == 0:
             self.first_epoch = 0 if epoch == 0 else batch.first_epoch or 0
+
+    def steps_missed(self, later: "StepMap") -> int:
+        """The steps before a log that opens in a late epoch, once `later` shows it per-epoch."""
+        if self.per_epoch is not None or not later.per_epoch or self.epoch is None:
+            return 0
+        return max(0, self.epoch - self.first_epoch) * (self.size or 0)
 
     def planned_steps(self, batch: Batch, config: RunConfig) -> int | None:
         """The run's total. In `Epoch 1, Step 7/1000`, the 1000 may be only one epoch's."""
@@ -150,15 +160,25 @@ class StepMap(Struct, omit_defaults=True):
         is_at_the_start = counter <= max(self.stride, 1, last // 2 if is_known else 0)
         if counter >= last or not is_at_the_start or (batch.epochs and batch.planned_epochs != 1):
             return False
-        if self.epoch_was_summed_up or (is_known and self.is_at_the_end):
+        is_whole_epoch = self.is_at_the_end and last <= (self.size or self.epoch_length or 0)
+        if self.epoch_was_summed_up or (batch.unit is Unit.BATCH and is_whole_epoch):
             return True
         if LOSS not in batch.metrics or self.opening is None:
             return bool(is_known)
-        if self.size and not (self.is_at_the_end or batch.unit is Unit.BATCH):
+        if (self.size or self.epoch_length) and not (is_whole_epoch or batch.unit is Unit.BATCH):
             return False
-        # A new training starts with the loss that this one started with.
+        # A new training starts with the loss that this one started with, and a new epoch does not.
         loss = batch.metrics[LOSS][row]
-        return not abs(loss - self.loss) >= abs(loss - self.opening[1])
+        from_last, from_opening = abs(loss - self.loss), abs(loss - self.opening[1])
+        return not from_last > 2 * from_opening if is_known else not 2 * from_last >= from_opening
+
+    def _counts_epochs(self, epoch: int, counter: int) -> bool:
+        """Whether the counter moves in step with the epochs, as a bar over the epochs does."""
+        if self.counter is None or self.offset or counter < 2 or abs(counter - epoch) > 1:
+            return False
+        if self.epoch is None:
+            return not self.per_epoch and counter >= self.counter
+        return counter - self.counter == epoch - self.epoch > 0
 
 
 def planned_epochs(batch: Batch, config: RunConfig) -> int | None:

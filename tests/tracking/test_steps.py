@@ -112,6 +112,33 @@ def test_a_resume_in_a_late_epoch_goes_on_from_its_step():
     assert (outcome(run), run["loss"]) == (("unfinished", 2, 400, None), curve(range(10, 401, 10)))
 
 
+def test_a_log_that_opens_in_a_late_epoch_is_moved_there_once_its_counter_starts_again():
+    run = fed(epochs([16, 17], TENS, 100, size=100))
+    assert (run["step"], run["loss"]) == (1700, curve(range(1510, 1701, 10)))
+
+
+@pytest.mark.parametrize("shown_from", [1, 30])
+def test_a_bar_over_the_epochs_is_not_added_up(shown_from):
+    bars = [
+        Progress(n, 30, n, unit=Unit.BATCH, epoch=n) if n >= shown_from else Progress(n, 30, n)
+        for n in range(1, 31)
+    ]
+    assert outcome(fed(bars)) == ("finished", 1, 30, 30)
+
+
+def test_launches_of_other_lengths_are_no_epochs():
+    flat = [rows(range(n), [500 + 7 * step % 9 for step in range(n)]) for n in (40, 25, 60, 18)]
+    flat[0].metrics["loss"][0] = 9.0
+    run = fed(flat)
+    assert (run["attempt"], run["step"]) == (3, 17)
+
+
+def test_a_nan_evaluation_alerts_though_its_step_has_had_a_finite_one():
+    broken = rows([100], metrics={"eval_loss": [math.nan]}, template=3, leads=False)
+    run = fed([rows(range(1, 101)), rows([100], name="eval_loss", template=2, leads=False), broken])
+    assert alerts(run) == [("nan", "firing", 100)]
+
+
 def test_a_bar_for_each_epoch_adds_up():
     bars = [
         Progress(n, 50, n, unit=Unit.BATCH, epoch=epoch, planned_epochs=4, first_epoch=0)
