@@ -11,6 +11,7 @@ from monitor.model.alerts import Alert, Kind
 from monitor.model.events import Cause, Phase
 from monitor.model.run import Attempt, RunState
 from monitor.model.timeline import Span, Timeline, added
+from monitor.tracking.endings import TEARDOWN_SECONDS
 from monitor.tracking.state import TrackerState
 from monitor.tracking.timesheet import Pause, Timesheet, is_stall
 
@@ -81,11 +82,12 @@ class _Account:
         self.attempt, self.sheet, self._run = attempt, sheet, run
         self._kept_until, self._stalled_at = kept_until, stalled_at
         self._ends_stalled = (attempt.step if attempt.trained else None) in stalled_at
+        self._ended = self._last_own_line()
         self.origin, self._is_timed, self.has_clock = sheet.origin, False, False
         if attempt.trained:
             self.spans = list(self._training())
         else:
-            seconds = max(_gap(attempt.times.began, attempt.times.ended), self._on_the_wall())
+            seconds = max(_gap(attempt.times.began, self._ended), self._on_the_wall())
             self.spans = [Span(stalls=seconds) if stalled_at else Span(startup=seconds)]
         self.seconds = added(self.spans).seconds
 
@@ -103,8 +105,18 @@ class _Account:
 
     def _start(self) -> float | None:
         """In log time."""
-        ended = self.attempt.times.ended
-        return self.sheet.began or (ended and ended - self.seconds)
+        return self.sheet.began or (self._ended and self._ended - self.seconds)
+
+    def _last_own_line(self) -> float | None:
+        """In log time. The next launch may print dated lines before it is recognised."""
+        attempt, times = self.attempt, self.attempt.times
+        if attempt is self._run.attempt:
+            return times.ended
+        if errors := [each.at for each in (attempt.failure, *attempt.failures) if each and each.at]:
+            return max(errors)
+        last = times.last_step or times.began
+        is_tidying = attempt.failure is None and _gap(last, times.ended) < TEARDOWN_SECONDS
+        return times.ended if is_tidying else last
 
     def _on_the_wall(self) -> float:
         return _significant(_gap(self.sheet.opened, self.sheet.closed))
@@ -124,7 +136,7 @@ class _Account:
             startup = max(startup, _significant(self._on_the_wall() - timed - untimed - tail))
         if times.last_step is None:
             # The steps have no timestamps, so these seconds may lie before them or after.
-            unplaced = self._without_zones(_gap(times.began, times.ended) - startup - timed - tail)
+            unplaced = self._without_zones(_gap(times.began, self._ended) - startup - timed - tail)
             unplaced = max(0.0, unplaced - untimed)
             if self._has_hung() or unplaced > _LONGEST_STARTUP:
                 tail += unplaced
@@ -193,7 +205,7 @@ class _Account:
         yield Span(lost=seconds * (1 - share))
 
     def _part_of(self, pause: Pause) -> str:
-        if self._was_told(pause):
+        if self._was_told(pause) or self.sheet.is_overlong(pause):
             return "stalls"
         part = pause.part(self._run, self.sheet.step_seconds)
         if part in ("steps", "stalls"):
@@ -241,7 +253,7 @@ class _Account:
         return self._ends_stalled or (failure is not None and failure.cause is Cause.NCCL)
 
     def _logged_tail(self) -> float:
-        return self._without_zones(_gap(self.attempt.times.last_step, self.attempt.times.ended))
+        return self._without_zones(_gap(self.attempt.times.last_step, self._ended))
 
     def _without_zones(self, seconds: float) -> float:
         """A scheduler's last line may be in another zone, which adds whole half hours."""

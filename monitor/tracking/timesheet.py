@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import truediv
-from statistics import median_low
+from statistics import median_high, median_low
 
 from msgspec import Struct, structs
 
@@ -22,6 +22,8 @@ STALL_STEPS = 10
 _PAUSE_SECONDS = 3.0
 """Bars count whole seconds, so a shorter delay cannot be told from a step."""
 _PAUSE_FACTOR = 1.5
+_OVERLONG_SECONDS = 600.0
+_OVERLONG_FACTOR = 10
 _ALIKE = 2
 _RECENT_TICKS = 9
 _MAX_POINTS = 16
@@ -107,6 +109,14 @@ class Timesheet(Struct, omit_defaults=True):
     def seconds_timed(self) -> float:
         paused = self.other_pauses.seconds + sum(pause.seconds for pause in self.pauses)
         return paused + (self.curve[-1][1] if self.curve else 0.0)
+
+    def is_overlong(self, pause: Pause) -> bool:
+        """Whether an evaluation or a save has hung, judged by the others of its kind."""
+        if pause.phase is None or pause.seconds < _OVERLONG_SECONDS:
+            return False
+        alike = (each.seconds for each in self.pauses if each.phase is pause.phase)
+        lengths = [seconds for seconds in alike if seconds >= _PAUSE_SECONDS]
+        return pause.seconds > _OVERLONG_FACTOR * median_high(lengths)
 
     def seconds_to(self, step: float) -> float:
         """The time that the steps up to this one took, less pauses."""

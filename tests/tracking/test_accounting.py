@@ -110,6 +110,22 @@ def test_a_hang_that_only_a_time_out_ends_is_a_stall(tmp_path):
     assert spent(run) == {"steps": 99, "stalls": 1800}
 
 
+def test_the_queue_is_no_stall_though_the_next_launch_is_recognised_late():
+    first = [rows(range(1, 11), times=list(range(1001, 1011))), Failure(Cause.PREEMPTED, at=1011)]
+    second = [Activity(Phase.PREPARING, at=5000), Launch(10, at=5001)]
+    run = fed([*first, *second, rows(range(11, 21), times=list(range(5002, 5012)))])
+    assert spent(run) == {"steps": 19, "lost": 1, "waiting": 3990}
+
+
+def test_a_save_that_takes_far_longer_than_the_others_has_hung():
+    events, now = [], 1000
+    for first, pause in zip(range(1, 50, 10), (20, 20, 9000, 20, 0), strict=True):
+        events += [rows(range(first, first + 10), times=list(range(now, now + 10)))]
+        events += [Activity(Phase.SAVING)]
+        now += 10 + pause
+    assert spent(fed(events)) == {"steps": 49, "saves": 60, "stalls": 9000}
+
+
 def test_a_schedulers_time_zone_is_no_stall(tmp_path):
     notice = TIME_LIMIT.replace("10:05:00", "12:01:41")
     run = at_rest(tmp_path, {"train.log": stamped(1, 100, 0) + notice})

@@ -1,5 +1,6 @@
 """A release read part of each log, and today's code reads the rest: see `freeze.py`."""
 
+import json
 import os
 import sqlite3
 import tarfile
@@ -47,7 +48,12 @@ def essence(run):
         # The release read a NaN that stayed in a bar only once, and today it counts at each step.
         nans = [step for step, loss in run["loss"].items() if loss == "nan"]
         run["loss"] = {step: loss for step, loss in run["loss"].items() if step not in nans[1:]}
-    return {key: run[key] for key in kept} | {"alerts": alerts, "notes": notes}
+    stepping = run["time_spent"]["steps"] + run["time_spent"]["lost"]
+    return {key: run[key] for key in kept} | {
+        "alerts": alerts,
+        "notes": notes,
+        "stepping": stepping,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +85,7 @@ def test_going_on_from_a_releases_database_equals_one_scan(results, percent):
         f"{name}: {key}": (results(percent)[name][key], value)
         for name, run in results(None).items()
         for key, value in run.items()
-        if results(percent)[name][key] != value
+        if results(percent)[name][key] != value and key != "stepping"
     }
     assert differences == {}
 
@@ -96,6 +102,21 @@ def test_a_releases_database_opens_whole_with_its_logs_gone(tmp_path):
         runs, _ = queries.runs(connection, state=None, limit=100, after=None)
     assert [rows(database, query) for query in kept] == before
     assert sorted(run["name"] for run in runs if run["metrics"]["loss"]["count"]) == RUNS
+
+
+def test_a_releases_times_are_kept_with_or_without_the_logs(tmp_path):
+    database = released_database(tmp_path, CUTS[-1])
+    unmerged = rows(database, "SELECT id, time_spent FROM runs WHERE merged_into IS NULL")
+    before = {run: sum(json.loads(spent).values()) for run, spent in unmerged}
+    with closing(Database.open(str(database))) as opened, opened.read() as connection:
+        runs, _ = queries.runs(connection, state=None, limit=100, after=None)
+    totals = {run["id"]: sum(run["time_spent"].values()) for run in runs}
+    assert (totals, max(before.values()) > 60) == (pytest.approx(before, abs=0.01), True)
+
+
+def test_going_on_from_a_releases_database_accounts_for_about_the_same_time(results):
+    for name, run in results(None).items():
+        assert results(CUTS[0])[name]["stepping"] == pytest.approx(run["stepping"], rel=0.1, abs=5)
 
 
 def test_an_upgraded_daemon_tells_of_new_trouble_and_of_no_old(tmp_path):
