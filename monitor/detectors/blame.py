@@ -66,10 +66,11 @@ def _own_faults(job: Processes) -> list[Clue]:
     for clue in job.clues:
         if clue.sign in _VICTIM:
             victims.add(clue.rank)
-        # Once a collective has failed, a rank may raise anything on its way out.
-        elif clue.sign is Sign.RAISED and (
-            clue.rank is None or clue.rank not in victims or clue.cause is Cause.HARDWARE
-        ):
+        elif clue.sign is Sign.RAISED:
+            # Once a collective has failed, a rank may raise anything on its way out.
+            is_late = clue.rank is not None and clue.rank in victims
+            if is_late and clue.cause in (Cause.EXCEPTION, Cause.KILLED):
+                continue
             errors.append(clue)
     explained = (victims | {error.rank for error in errors}) - {None}
     stops = _with(job, Sign.TOLD_TO_STOP, Sign.FORCED_TO_STOP)
@@ -120,7 +121,7 @@ def _first_to_fail(job: Processes, faults: list[Clue]) -> Culprit | None:
     # A plain error on several ranks is the code's, wherever they ran.
     if len(ranks) < 2 or worst > 0:
         host = only(f.host or "" for f in suspects) if ranks else only(f.host for f in gravest)
-        if host and (len(job.hosts) > 1 or is_hardware):
+        if host and (len(job.hosts) > 1 or is_hardware or gravest[0].task):
             return Culprit(None, host, f"It is the only host where a process {deed}.")
     return None
 

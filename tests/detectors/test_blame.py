@@ -131,6 +131,24 @@ DEATHS = {
         (2, "gpu0"),
         each(times_out, [0, 1]) + dumps(0, 71) + dumps(2, 70) + torchrun(0, -6, [1, 2, 3]),
     ),
+    "an idle rank, in older words": (
+        (2, None),
+        times_out(0)
+        + watchdog(
+            2,
+            "Received a global dump signal from rank 0. "
+            "Last enqueued NCCL work: 70, last completed NCCL work: 70.",
+        ),
+    ),
+    "a lost connection to the data": (
+        (1, "gpu0"),
+        raises(1, "ConnectionResetError: Connection reset by peer") + torchrun(1, 1, [0]),
+    ),
+    "a lack of memory that NCCL reports": (
+        (1, None),
+        raises(1, "DistBackendError: NCCL error: unhandled cuda error")
+        + "[rank1]: Cuda failure 2 'out of memory'\n",
+    ),
     "a silent rank that had time to speak": (
         (3, "gpu0"),
         each(times_out, range(3)) + torchrun(0, -6, [1, 2, 3], second=50),

@@ -10,9 +10,9 @@ from msgspec import Struct, structs
 from monitor.formats.text.causes import both_ends
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
-from monitor.formats.text.victims import ADDRESS, LINE_CHARS, printer_of
+from monitor.formats.text.victims import ADDRESS, LINE_CHARS, clue_of, printer_of
 from monitor.model.clues import Clue, Sign
-from monitor.model.events import Cause
+from monitor.model.events import Cause, Failure
 from monitor.model.hosts import node_name
 
 CUES = (
@@ -20,7 +20,7 @@ CUES = (
     *("host=", "host ", "host:", "local_rank: ", "exitcode", "root cause", "closing signal"),
     *("unable to shutdown", "killing sub", "srun: error", "return code", " with code", "exit code"),
     *("exited on signal", "with signal", "nvrm: xid", "from peer", "remote peer", "lagging ranks"),
-    *("t join collect", "monitoredbarrier", "world_size", "world size"),
+    *("t join collect", "monitoredbarrier", "world_size", "world size", "received a global"),
 )
 _HAS_CUE = re.compile("|".join(map(re.escape, CUES)))
 _MOST_IN_A_LIST = 4096
@@ -137,6 +137,10 @@ class Ranks(Struct, omit_defaults=True):
 
 
 def _clues_in(text: str, line: Line, patterns: _Patterns) -> Iterator[Clue]:
+    if "Received a global" in text and "enqueued" in text:
+        # An older PyTorch's notice of another rank's time-out does not read as an error.
+        yield from filter(None, [clue_of(Failure(Cause.NCCL, line=line.text, origin=line.origin))])
+        return
     if "global_rank_mapping=" in text:
         for host, ranks in _DEEPSPEED_HOST.findall(line.inner):
             yield from (_clue(Sign.STARTED, {"host": host}, rank=n) for n in _numbers(ranks))

@@ -35,8 +35,10 @@ _BETWEEN_RANKS = re.compile(
 _PEER = re.compile(rf"(?:by (?:remote )?peer|(?:Read|Write) error) {ADDRESS}")
 _LOADER = re.compile(r"DataLoader worker(?!.*signal: (?:Terminated|Interrupt|Hangup))")
 # `ranks.py` reads the first two. A stuck watchdog saw no time-out, and an abort follows an error.
+# A connection of Python's own may be to a data store as well as to a rank.
 _SAYS_NOTHING = re.compile(
     r"^srun: |NVRM: Xid|watchdog got stuck|Heartbeat monitor|Python error: Aborted|signal 6 "
+    r"|\b(?:ConnectionReset|BrokenPipe)Error"
 )
 
 
@@ -47,7 +49,7 @@ def clue_of(failure: Failure) -> Clue | None:
         return None
     clue = structs.replace(printer_of(text, failure.origin), at=failure.at)
     if counters := _COUNTERS.search(text):
-        is_idle = counters[1] == counters[2] and "dump signal" in text and "local rank" not in text
+        is_idle = counters[1] == counters[2] and "Received a" in text and "local rank" not in text
         clue.sign, clue.collective = Sign.IDLE if is_idle else Sign.TIMED_OUT, int(counters[1])
     elif _TIME_OUT.search(text):
         sequence = _SEQUENCE.search(text)
