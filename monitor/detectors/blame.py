@@ -41,9 +41,8 @@ def find_culprit(attempt: Attempt) -> Culprit | None:
 
 def awaits_table(attempt: Attempt) -> bool:
     """torchrun has reported an exit, and is about to print the ranks and hosts."""
-    exits = [
-        c for c in attempt.clues.values() if c.sign is Sign.EXITED and c.local_rank is not None
-    ]
+    clues = attempt.clues.values()
+    exits = [clue for clue in clues if clue.sign is Sign.EXITED and clue.local_rank is not None]
     return bool(exits) and not any(clue.is_first for clue in exits)
 
 
@@ -77,7 +76,7 @@ def _own_faults(job: Processes) -> list[Clue]:
     stopped = {(clue.source_id, clue.task, clue.pid) for clue in stops}
     exits = _with(job, *_EXITS)
     # An exit says nothing of its own where it may be that of a victim whose error we cannot place.
-    codes_count = None not in victims and bool(errors or not _with(job, Sign.TIMED_OUT))
+    is_code_telling = None not in victims and bool(errors or not _with(job, Sign.TIMED_OUT))
 
     def is_own(clue: Clue) -> bool:
         by_srun, code = clue.sign is Sign.TASK_EXITED, clue.code or 0
@@ -91,7 +90,7 @@ def _own_faults(job: Processes) -> list[Clue]:
             return clue is exits[0]  # srun itself kills what is left of a step.
         if code == -signal.SIGABRT:
             return not victims  # NCCL's watchdog ends a victim in this way.
-        return code < 0 or (codes_count and (clue.rank is not None or not victims))
+        return code < 0 or (is_code_telling and (clue.rank is not None or not victims))
 
     return errors + list(filter(is_own, exits))
 
@@ -112,10 +111,10 @@ def _first_to_fail(job: Processes, faults: list[Clue]) -> Culprit | None:
     is_hardware = gravest[0].cause is Cause.HARDWARE
     if gravest[0].rank is None and gravest[0].is_repeated and not is_hardware:
         return None
+    if first := _clearly_first(gravest if is_hardware else faults):
+        return Culprit(first.rank, first.host, f"It was the first to fail: it {_deed(first)}.")
     if len(ranks) == 1 and (job.count > 1 or is_hardware):
         return Culprit(ranks.pop(), only(fault.host for fault in suspects), f"It alone {deed}.")
-    if len(ranks) > 1 and (first := _clearly_first(suspects)):
-        return Culprit(first.rank, first.host, f"It was the first to fail: it {_deed(first)}.")
     if not ranks and (rank := _lone_silent_rank(job)) is not None:
         return Culprit(rank, job.host_of(rank), f"The others waited for it after it {deed}.")
     # A plain error on several ranks is the code's, wherever they ran.
@@ -129,8 +128,12 @@ def _first_to_fail(job: Processes, faults: list[Clue]) -> Culprit | None:
 def _suspects(faults: list[Clue], gravest: list[Clue]) -> list[Clue]:
     """The faults of known ranks that may be the cause."""
     named = [fault for fault in gravest if fault.rank is not None]
-    if named and (named[0].sign in _EXITS or named[0].cause is Cause.HARDWARE):
+    if named and named[0].cause is Cause.HARDWARE:
         return named
+    if named and named[0].sign in _EXITS:
+        # An error on many ranks follows from that death, but one rank's may have come before it.
+        errors = [fault for fault in faults if fault.sign is Sign.RAISED and fault.rank is not None]
+        return named + (errors if only(error.rank for error in errors) is not None else [])
     # A bare exit may stand for an error with no prefix, or for one that the launcher hides.
     exits = [fault for fault in faults if fault.sign in _EXITS and fault.rank is not None]
     host = None if named else gravest[0].host
@@ -150,7 +153,9 @@ def _deed(fault: Clue) -> str:
 
 def _clearly_first(faults: Sequence[Clue]) -> Clue | None:
     """One error on several ranks comes from the code or the data, whoever printed it first."""
-    if any(fault.at is None or fault.sign is not Sign.RAISED for fault in faults):
+    faults = [fault for fault in faults if fault.rank is not None]
+    is_dated = all(fault.at and fault.sign is Sign.RAISED for fault in faults)
+    if not is_dated or len({fault.rank for fault in faults}) < 2:
         return None
     first, *later = sorted(faults, key=lambda fault: fault.at or 0)
     others = [fault for fault in later if fault.rank != first.rank]

@@ -8,7 +8,7 @@ from monitor.detectors.advice import Remedy, deletion_warning, exclusion, spell_
 from monitor.detectors.base import LOSS_TROUBLE, Finding, Passed
 from monitor.detectors.last_good import Harm, Lineage
 from monitor.detectors.wording import at_step
-from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
+from monitor.model.alerts import Alert, AlertChange, ChangeType, Culprit, Kind, Severity
 from monitor.model.run import RunState
 
 _NAMES = {
@@ -80,6 +80,8 @@ class Incidents:
             self._open(news, run)
         if self._loss_suffers():
             self._escalate_collapse()
+        if news.kind is Kind.CRASH and news.culprit:
+            self._explain_stall(news.culprit)
         self.refresh_advice(run)
 
     def resolve(self, kinds: Collection[Kind], reason: str) -> None:
@@ -249,6 +251,12 @@ class Incidents:
                 summary = f"{alert.summary} Now the loss suffers too."
                 worse = structs.replace(alert, severity=Severity.CRITICAL, summary=summary)
                 self.record(ChangeType.UPDATED, worse)
+
+    def _explain_stall(self, culprit: Culprit) -> None:
+        """The errors that end a hang may be the first to show whose it was."""
+        for alert in list(self.firing.values()):
+            if alert.kind is Kind.STALL and not (alert.culprit or self._is_outdated(alert)):
+                self.record(ChangeType.REVISED, structs.replace(alert, culprit=culprit))
 
     def _is_outdated(self, alert: Alert) -> bool:
         return alert.attempt < self.state.attempt and alert.kind not in _OUTLAST_ATTEMPTS

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from monitor.model.config import RunConfig
 from monitor.model.run import Attempt, TimeSpent
-from monitor.model.signals import Began, Failed, Fidelity, Finished, Record
+from monitor.model.signals import Began, CluesChanged, Failed, Fidelity, Finished, Record
 from monitor.model.values import EVAL_LOSS, LOSS
 from monitor.tracking.state import AttemptState, FileState, TrackerState
 from monitor.tracking.update import Correction, Update
@@ -21,7 +21,7 @@ def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
     run, update = state.run, Update()
     for file in other.files.values():
         joined = state.files[file.source_id]
-        if file != FileState(file.source_id, file.kind, file.launch):
+        if file != FileState(file.source_id, file.kind, file.launch, rank=file.rank):
             file.launch, file.first_attempt = joined.launch, file.first_attempt + offset
             file.current.number += offset
             state.files[file.source_id] = file
@@ -59,6 +59,8 @@ def _overlay(
     if attempt.number == len(state.run.attempts):
         if attempt.failure and not own.failure:
             update.signals.append(Failed(attempt.failure, attempt.failure_step))
+        elif attempt.clues and own.failure:
+            update.signals.append(CluesChanged())
         elif attempt.finished and not own.finished:
             update.signals.append(Finished())
     if notes.interval.dicts:
@@ -77,6 +79,7 @@ def _overlay(
     if attempt.failure and not own.failure:
         own.failure, own.failures = attempt.failure, attempt.failures
         own.failure_step, own_notes.ending = attempt.failure_step or own.step, notes.ending
+    own.clues |= attempt.clues
     own.finished |= attempt.finished
     own.resumed_from = own.resumed_from or attempt.resumed_from
     own.total_steps, own.job = own.total_steps or attempt.total_steps, own.job or attempt.job

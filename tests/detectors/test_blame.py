@@ -4,7 +4,7 @@ import pytest
 
 from monitor.formats.text import TextParser
 from monitor.model.clues import Clue
-from tests.support.logs import loop_log, write_tree
+from tests.support.logs import loop_log, loss_at, write_tree
 from tests.support.scanning import run_of, scanned
 from tests.support.text_logs import of_type
 
@@ -115,6 +115,11 @@ DEATHS = {
         watchdog(1, "watchdog thread terminated with exception: CUDA error: misaligned address", 9)
         + watchdog(3, "watchdog thread terminated with exception: CUDA error: an illegal memory"),
     ),
+    "a plain error before a graver one": (
+        (3, None),
+        watchdog(1, "watchdog thread terminated with exception: CUDA error: out of memory", 9)
+        + watchdog(3, "watchdog thread terminated with exception: CUDA error: an illegal memory"),
+    ),
     "a dead loader worker": (
         (1, "gpu0"),
         raises(0, GLOO_RESET)
@@ -195,6 +200,7 @@ DEATHS = {
         None,
         raises(0, GLOO_TIME_OUT) + torchrun(3, 1, [1, 2], others=[(0, 1)]),
     ),
+    "an error here and a segfault there": (None, raises(1, BAD_INDEX) + torchrun(4, -11, [5])),
     "a lost store": (None, raises(1, "DistStoreError: Socket closed") + torchrun(1, 1, [0])),
     "ranks whose output is hidden": (None, raises(0, OOM) + torchrun(0, 1, others=[(1, 1)])),
     "all time out": (None, each(times_out, range(4)) + torchrun(3, -6, [0, 1, 2], second=50)),
@@ -256,6 +262,15 @@ def test_a_victims_error_is_not_given_as_the_cause(tmp_path):
     crash = crash_of(run_of(tmp_path, {"train.log": log}))
     assert crash["summary"] == "The job crashed after step 40, because of rank 1 (gpu0)."
     assert crash["advice"].startswith("The error shown only follows from trouble on another rank.")
+
+
+def test_the_stall_that_a_crash_ends_gets_its_culprit(tmp_path):
+    steps = "".join(f"2026-03-01 09:20:{n:02} step {n} loss {loss_at(n)}\n" for n in range(1, 40))
+    run = run_of(tmp_path, {"train.log": steps + times_out(0) + dumps(1, 70)})
+    assert [(a["kind"], a["culprit"]["rank"]) for a in run["alerts"]] == [
+        ("stall", 1),
+        ("crash", 1),
+    ]
 
 
 def test_the_hosts_are_in_one_file_and_the_errors_in_another(tmp_path):
