@@ -8,7 +8,7 @@ from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
 from monitor.model.secrets import mask
 from monitor.model.values import LOSS
 
-_COUNT = r"[\d,]+"
+_COUNT = r"[\d,.]+"
 _VALUE = r"[\w.+-]+"
 _SPECIAL = re.compile(r"[\\.^$*+?()\[\]{}|]")
 _KINDS_IN_ORDER = ("training", "evaluation", "progress", "other")
@@ -80,8 +80,11 @@ def _pattern(templates: list[TemplateReport], candidates: list[str]) -> str | No
         for place, (name, slot) in enumerate(zip(names, template.slots, strict=True))
     ]
     literals = [_SPECIAL.sub(r"\\\g<0>", mask(word)) for word in template.words]
-    # Any number may be padded, or follow a blank that the template's words leave out.
-    regex = re.sub(r"\s+", r"\\s*", _joined(literals, [f" {each}" for each in groups]).strip())
+    if any(word.strip() for word in literals):
+        # Any number may be padded, or follow a blank that the template's words leave out.
+        regex = re.sub(r"\s+", r"\\s*", _joined(literals, [f" {each}" for each in groups]).strip())
+    else:
+        regex = "^" + r"\s+".join(groups) + "$"  # A table's row has no words to be known by.
     quoted = json.dumps(regex, ensure_ascii=False) if "'" in regex else f"'{regex}'"
     return f"[[pattern]]\nregex = {quoted}"
 
@@ -89,7 +92,7 @@ def _pattern(templates: list[TemplateReport], candidates: list[str]) -> str | No
 def _group(name: str, slot: SlotReport) -> str:
     if not name:
         return r"\S+"
-    return f"(?P<{name}>{_COUNT if slot.role in ('step', 'total') else _VALUE})"
+    return f"(?P<{name}>{_COUNT if slot.role in ('step', 'epoch', 'total') else _VALUE})"
 
 
 def _joined(words: list[str], slots: list[str]) -> str:
