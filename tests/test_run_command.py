@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from monitor import relay
-from monitor.cli.run import output_folders
 from monitor.cli.run_monitor import KEEP_OUTPUT_DAYS, clear_old_output
+from monitor.sources.jobs import output_folders
 from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.receiver import Receiver
 
@@ -143,7 +143,18 @@ def test_the_last_good_checkpoint_outlives_the_rotation_and_the_monitors_death(t
     "words", [["--output_dir", "a"], ["--output-dir=a"], ["output_dir=a"], ["--work-dir", "a"]]
 )
 def test_the_output_folder_is_picked_from_the_command(words):
-    assert output_folders(["train", "--data_dir", "b", *words]) == [os.path.abspath("a")]
+    assert output_folders.in_command(["train", "--data_dir", "b", *words]) == ["a"]
+
+
+def test_a_scripts_output_folders_are_found_without_running_it(tmp_path):
+    (script := tmp_path / "train.sbatch").write_text(
+        "# python old.py --output_dir old\n"
+        'export OUT="my runs/$SLURM_JOB_ID"\n'
+        "echo it's late\n"
+        'srun python train.py \\\n  --output_dir "${OUT}/sft"\n'
+        "python eval.py --output_dir $(mktemp -d) --save_dir $UNKNOWN\n"
+    )
+    assert output_folders.in_script(script, {"SLURM_JOB_ID": "7"}) == ["my runs/7/sft"]
 
 
 def test_old_output_is_cleared_only_where_the_job_has_ended(tmp_path):

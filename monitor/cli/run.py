@@ -9,7 +9,6 @@ import signal
 import sys
 import tempfile
 import time
-from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Argument, Option
@@ -28,7 +27,6 @@ LAST_ALERT_SECONDS = 60.0
 STOP_SECONDS = 400.0
 """The most that a restart waits besides its grace time: for actions, SIGKILL and SLURM's steps."""
 
-_OUTPUT_FLAG = re.compile(r"(?:--)?(?:output[-_]dir|out[-_]dir|work[-_]dir|save[-_]dir)")
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +66,13 @@ def run(
     from monitor.daemon import receipts
     from monitor.grouping import run_names
     from monitor.settings import load_settings
+    from monitor.sources.jobs import output_folders
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
     given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}
     rules = {"limit": restart, "resume_with": _resume_words(resume_with, restart), "grace": grace}
     _check(settings := load_settings(config, **given))
-    outputs = output_folders(command)
+    outputs = list(map(os.path.abspath, output_folders.in_command(command)))
     home = outputs[0] if outputs else os.getcwd()
     name = (name or run_names.of_folder(home, home))[:200]
     try:
@@ -109,13 +108,6 @@ def _resume_words(text: str, restart: int) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise TrainmonError(f"--resume-with: {str(error).lower()}") from None
-
-
-def output_folders(command: list[str]) -> list[str]:
-    """From `--output_dir out`, `--output-dir=out`, Hydra's `output_dir=out` and the like."""
-    pairs = [*pairwise(command), *(word.partition("=")[::2] for word in command)]
-    named = (value for flag, value in pairs if _OUTPUT_FLAG.fullmatch(flag) and value)
-    return list(dict.fromkeys(map(os.path.abspath, named)))
 
 
 def _checkpoints_in(output: str) -> str:

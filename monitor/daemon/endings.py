@@ -2,12 +2,15 @@
 
 import signal
 import time
+from collections.abc import Sequence
 
 from msgspec import structs
 
 from monitor.model.alerts import Kind
 from monitor.model.events import Cause, Failure, Finish
+from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
+from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.tracking import overview, wall_clock
 from monitor.tracking.causes import ROUTINE
@@ -24,7 +27,7 @@ def note_job(run: WatchedRun, report: JobReport) -> None:
     if is_another and (attempt.failure or attempt.successor):
         # The next launch writes the same log, where it may show nothing for a long time.
         run.tracker.begin_attempt(f"SLURM: job {job.id} has started")
-    if known is None or is_another or report.liveness is not Liveness.GONE:
+    if known is None or is_another or report.liveness not in (Liveness.ENDING, Liveness.GONE):
         run.state.attempt.job = job
     else:
         attempt.job = structs.replace(known, ended_at=job.ended_at)
@@ -44,11 +47,17 @@ def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:
         wall_clock.see_end(run.memory.tracker, ended, is_whole_job=report.is_output)
 
 
-def end_attempt(run: WatchedRun, report: JobReport) -> bool:
+def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]) -> bool:
     """Whether its ending needs nobody, for as long as the job that is queued to follow stays so."""
     note_job(run, report)
     attempt, has_crashed = run.state.attempt, run.is_firing(Kind.CRASH)
-    if ending := ending_of(report, run.memory.tracker, has_crashed=has_crashed):
+    if report.job and not (report.is_output or run.is_own_job) and attempt.finished:
+        return False  # One job may train several models in turn, and this one was done.
+    run.settle(logs)
+    ending = ending_of(report, run.memory.tracker, has_crashed=has_crashed)
+    if isinstance(ending, Failure) and ending.cause is Cause.EXCEPTION and not attempt.trained:
+        ending = _explained(ending, attempt.failure, logs)
+    if ending is not None:
         run.tracker.end(ending)
     cause = attempt.failure and attempt.failure.cause
     if report.successor is None or (attempt.finished and cause is None):
@@ -81,6 +90,20 @@ def ending_of(
         return None
     gone = f"The job is gone with {left:,} of {overview.total_steps(run):,} steps left."
     return _failure(Cause.KILLED, f"{gone} {report.detail}".strip(), echo=True)
+
+
+def _explained(exit: Failure, known: Failure | None, logs: Sequence[FollowedFile]) -> Failure:
+    """A job that dies before its first step says why in its last line, whatever the words."""
+    if known is not None:
+        is_vague = known.echo and not known.final
+        return structs.replace(known, final=True, echo=False) if is_vague else exit
+    sources = [log.source for log in logs if log.source and log.kind is FileKind.LOG]
+    sources.sort(key=lambda source: source.path.endswith(".err"))
+    lines = [line.strip() for source in sources for line in source.recent_lines if line.strip()]
+    if not lines:
+        return exit
+    line = f"{exit.line}, after printing: {lines[-1]}"
+    return structs.replace(exit, line=line, lines=(*lines[-3:], exit.line))
 
 
 def _failure(cause: Cause, detail: str, *, echo: bool) -> Failure:

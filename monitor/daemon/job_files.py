@@ -26,6 +26,7 @@ class JobFiles:
         for job in jobs:
             has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
             self.follow_logs(_stand_in_log(job) if has_no_log else job.outputs)
+            self.follow_outputs(job.folder or "/", job.saves_to)
 
     def follow_logs(self, paths: Iterable[str]) -> None:
         for path in paths:

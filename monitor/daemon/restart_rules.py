@@ -62,7 +62,7 @@ class RestartRules:
             return f"it would resume from {which} (--resume-with could give it {good.name})"
         count = f"restart {state.restarts.count + 1} of {self.limit}"
         doing = f"trainmon is restarting the job from {os.path.basename(path)} ({count})."
-        return Resume(path, f"{doing} {_loss(state, good)}".strip())
+        return Resume(path, f"{doing} {_loss(run, good)}".strip())
 
     def _obstacle(self, run: WatchedRun, job: RelayedJob) -> str | None:
         state, attempt = run.state, run.state.attempt
@@ -111,11 +111,15 @@ def _newest(run: RunState, is_final: bool) -> Checkpoint | None:
     return max(present, key=lambda each: (each.step or 0, each.modified or 0), default=None)
 
 
-def _loss(run: RunState, checkpoint: Checkpoint) -> str:
-    if run.attempt.step is None or checkpoint.step is None:
+def _loss(run: WatchedRun, checkpoint: Checkpoint) -> str:
+    alert, pace = trouble_of(run), run.state.seconds_per_step
+    # srun holds back a bar until a line ends, so the alert may know of a later step than the run.
+    reached = max(run.state.attempt.step or 0, (alert and alert.step) or 0)
+    if checkpoint.step is None:
         return ""
-    steps = max(0, run.attempt.step - checkpoint.step)
-    took = f" ({duration(steps * run.seconds_per_step)})" if steps and run.seconds_per_step else ""
+    if (steps := reached - checkpoint.step) <= 0:
+        return "No step that it logged is lost."
+    took = f" ({duration(steps * pace)})" if pace else ""
     return f"That loses {_counted(steps, 'step')}{took}."
 
 

@@ -33,7 +33,7 @@ DISK_AGAIN_SECONDS = 2.0
 """The answer right after a save may be one that was cached during it."""
 REPORT_SECONDS = 0.5
 FRESH_SECONDS = 3.0
-"""SLURM is asked again before a stall is called on an answer that is older than this."""
+"""SLURM is asked again before a verdict is given on an answer that is older than this."""
 LAST_SAVE_SECONDS = 5.0
 """A crash may be read before the next look at a save that ended just ahead of it."""
 
@@ -44,11 +44,14 @@ class Watch:
 
     moved: float
     failed: float | None = None
+    doubted: float | None = None
+    """A verdict is due, and needs an answer from SLURM that is no older than this."""
     due: float = math.inf
     report: JobReport = field(default_factory=JobReport)
     tracked: tuple[int, list[str], bool] | None = None
     has_moved: bool = False
     """Since the daemon started."""
+    files: list[FollowedFile] = field(default_factory=list)
     has_history_to_tell: bool = False
     awaits_successor: bool = False
     deference: Deference = field(default_factory=Deference)
@@ -109,7 +112,7 @@ class LiveSupervisor(Supervisor):
         is_relaunched = watch.tracked is not None and watch.tracked[0] != attempt.number
         if attempt.failure is None or watch.failed is None or is_relaunched:
             watch.failed = now if attempt.failure else None
-        watch.due = math.inf
+        watch.due, watch.files = math.inf, files
         self._keeping.review(run)
         if self.launched is not None and run.memory.end is None:
             launched = self.launched if attempt.number == 1 else time.time()
@@ -132,6 +135,8 @@ class LiveSupervisor(Supervisor):
             self._look_again(watch, self._clock() + REPORT_SECONDS)
         else:
             run.announce_history, watch.has_history_to_tell = True, False
+            started = run.state.job and run.state.job.started_at
+            run.history_is_news = self.started_the_job or (started or -math.inf) > self.began
 
     def _is_under_way(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> bool:
         """Brings the attempt's job up to date, and says whether there is anything to judge."""
@@ -169,7 +174,7 @@ class LiveSupervisor(Supervisor):
             files_age=self._growth.age(run.id, run.place.folder, paths, silence),
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
-        if self._awaits_report(run, live):
+        if self._awaits_report(run, watch, live):
             self._look_again(watch, now + REPORT_SECONDS)
             return
         if run.detectors.patience(live, run.state) == 0:
@@ -196,12 +201,15 @@ class LiveSupervisor(Supervisor):
         watch.due = min(watch.due, when)
         self.next_due = min(self.next_due, watch.due)
 
-    def _awaits_report(self, run: WatchedRun, live: Live) -> bool:
+    def _awaits_report(self, run: WatchedRun, watch: Watch, live: Live) -> bool:
         """A job that looks stalled or crashed may have been cancelled, or be back in the queue."""
-        if live.failure_age is not None:
-            return not run.is_firing(Kind.CRASH) and self._jobs.refresh(run.id, live.failure_age)
-        looks_stalled = run.detectors.patience(live, run.state) == 0
-        return looks_stalled and self._jobs.refresh(run.id, FRESH_SECONDS)
+        now = self._clock()
+        if run.detectors.patience(live, run.state) != 0:
+            watch.doubted = None
+            return False
+        if watch.doubted is None:
+            watch.doubted = max(now - FRESH_SECONDS, watch.failed or -math.inf)
+        return self._jobs.refresh(run.id, now - watch.doubted)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
         """Its files are gone, or are a day old with no job known to be there."""
@@ -263,7 +271,9 @@ class LiveSupervisor(Supervisor):
         watch, report = self._watches[run.id], self._report(run)
         if report.liveness is Liveness.GONE:
             note_end(run, report, is_witnessed=watch.has_moved or self.started_the_job)
-            watch.awaits_successor = end_attempt(run, report) and not self.started_the_job
+            watch.awaits_successor = (
+                end_attempt(run, report, watch.files) and not self.started_the_job
+            )
             if not watch.awaits_successor:
                 self._let_go(run, End.JOB_GONE)
         if self.restarter and self.restarter.has_stopped:

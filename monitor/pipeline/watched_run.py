@@ -78,7 +78,9 @@ class WatchedRun:
         self.is_newborn = False
         """All its files appeared under our eyes, so its start is news even if it is past."""
         self.is_own_job = False
-        """`trainmon run` started it, so what was found at start-up calls for actions too."""
+        """`trainmon run` started it."""
+        self.history_is_news = False
+        """Its job began under our eyes, so what its logs held when they were found needs action."""
         self.is_told_elsewhere = False
         """The job's own `trainmon run` sends its messages, so ours are only stored."""
         self._saved_status = Status.STARTING
@@ -213,7 +215,7 @@ class WatchedRun:
             writer.save_alerts(self.id, changes, history=is_history)
         if self.announce_history:
             self.announce_history = False
-            writer.announce_firing(self.id, history=not self.is_own_job)
+            writer.announce_firing(self.id, history=not self.history_is_news)
             for alert in self.detectors.alerts:
                 if alert.firing and all(each.alert.number != alert.number for each in shown):
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)

@@ -60,7 +60,7 @@ def cluster(tmp_path, monkeypatch):
 
 
 def ask(queue=None, run=RUN):
-    queue = queue or Queue(())
+    queue = queue or Queue(SlurmSettings())
     assert queue.update([run])
     return queue.report_on(run)
 
@@ -120,7 +120,7 @@ def test_an_output_pattern_names_the_file_that_slurm_writes(cluster, pattern, pa
 def test_a_job_that_has_left_the_queue_is_found_in_the_accounts_once(cluster, job_id):
     cluster.queue()
     cluster.accounts({"JobID": job_id, "State": "FAILED", "ExitCode": "3:0"})
-    queue = Queue(())
+    queue = Queue(SlurmSettings())
     assert [ask(queue).exit_code for _ in range(3)] == [3, 3, 3]
     assert len(cluster.calls("sacct")) == 1
 
@@ -135,7 +135,7 @@ def test_another_job_with_the_same_id_does_not_speak_for_a_log(cluster, times):
 def test_a_cancel_waits_a_while_for_accounts_that_lag(cluster):
     cluster.queue({"State": "CANCELLED"})
     cluster.accounts({"State": "RUNNING"})
-    queue = Queue(())
+    queue = Queue(SlurmSettings())
     answers = [ask(queue).liveness for _ in range(ACCOUNTING_TRIES)]
     assert (answers[0], answers[-1]) == (Liveness.ENDING, Liveness.GONE)
 
@@ -144,7 +144,7 @@ def test_with_no_accounts_a_cancel_is_the_owners_and_a_vanished_job_is_gone(clus
     cluster.queue({"State": "CANCELLED"})
     assert ask().cause is Cause.CANCELLED
     cluster.queue({})
-    assert ask(queue := Queue(())).liveness is Liveness.ALIVE
+    assert ask(queue := Queue(SlurmSettings())).liveness is Liveness.ALIVE
     cluster.queue()
     assert ask(queue).liveness is Liveness.GONE
 

@@ -10,8 +10,9 @@ from msgspec import Struct, structs
 
 from monitor.model.events import Cause
 from monitor.model.jobs import JobFacts, JobReport, Liveness
-from monitor.sources.jobs import slurm
+from monitor.sources.jobs import output_folders, slurm
 from monitor.sources.jobs.slurm import SlurmJob
+from monitor.sources.settings import SlurmSettings
 
 CLOCK_SLACK_SECONDS = 60.0
 """Between the controller's clock and the file server's, and for a job's last lines."""
@@ -70,9 +71,10 @@ class Clues(Struct, frozen=True):
 
 
 class Queue:
-    def __init__(self, users: Sequence[str], *, is_inside: bool = False) -> None:
+    def __init__(self, settings: SlurmSettings, *, is_inside: bool = False) -> None:
         """`is_inside`: we run in the job, which is therefore COMPLETING until we have left."""
-        self._users, self._is_inside = users, is_inside
+        self._users, self._is_inside = () if is_inside else settings.users, is_inside
+        self._reads_scripts = settings.follow and not is_inside
         self.entries: dict[str, Entry] = {}
         """By raw id."""
         self._by_name: dict[str, list[Entry]] = {}
@@ -119,7 +121,9 @@ class Queue:
     def report_on(self, run: Clues) -> JobReport:
         if (entry := self.job_behind(run)) is None:
             return JobReport()
+        # The accounts name no files, but such a job was found by the id in a log's own name.
         is_output = not entry.files.isdisjoint(map(os.path.realpath, run.logs))
+        is_output |= entry.job.folder is None and bool(run.logs)
         return structs.replace(self._report(entry), is_output=is_output, folder=entry.job.folder)
 
     def _report(self, entry: Entry) -> JobReport:
@@ -165,8 +169,11 @@ class Queue:
                 job = structs.replace(job, state=old.state, cancelled_by=old.cancelled_by)
             elif not is_completing:
                 entry.over_by, entry.accounting_tries = None, 0
+        saves_to = entry.job.saves_to
         if known is None or job.outputs != entry.job.outputs:
             entry.files = frozenset(map(os.path.realpath, job.outputs))
+            saves_to = _named_in_script(job) if self._reads_scripts and job.outputs else ()
+        job = structs.replace(job, saves_to=saves_to)
         entry.job, entry.listed, entry.is_completing = job, now, is_completing
         if job.state in _ENDED and not is_completing and entry.over_by is None:
             entry.over_by = now + 1 if known else _over_by(job, now)
@@ -203,6 +210,16 @@ class Queue:
         others = (entry.job for entry in self.entries.values())
         followers = [other for other in others if _goes_on_from(other, job)]
         return min(followers, key=lambda other: other.submitted, default=None)
+
+
+def _named_in_script(job: SlurmJob) -> tuple[str, ...]:
+    array, _, task = job.id.partition("_")
+    variables = {
+        name: os.environ[name] for name in ("HOME", "USER", "SCRATCH") if name in os.environ
+    }
+    variables |= {"SLURM_JOB_ID": job.number, "SLURM_JOB_NAME": job.name}
+    variables |= {"SLURM_ARRAY_JOB_ID": array, "SLURM_ARRAY_TASK_ID": task}
+    return tuple(output_folders.in_script(job.script, variables)) if job.script else ()
 
 
 def _may_have_written(entry: Entry, path: str, written: float) -> bool:

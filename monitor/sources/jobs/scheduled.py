@@ -34,7 +34,7 @@ class ScheduledJobs:
         self, settings: SlurmSettings, own_job: str | None, tell: Callable[[Iterable[int]], None]
     ) -> None:
         self._settings, self._own_job, self._tell = settings, own_job, tell
-        self._queue = Queue((), is_inside=True) if own_job else Queue(settings.users)
+        self._queue = Queue(settings, is_inside=own_job is not None)
         self._lock = threading.Condition()
         self._runs: dict[int, Clues] = {}
         self._reports: dict[int, JobReport] = {}

@@ -61,6 +61,8 @@ class SlurmJob(Struct, frozen=True, kw_only=True):
     """Its `--output`."""
     outputs: tuple[str, ...] = ()
     """The files of its stdout and stderr, once it has started."""
+    saves_to: tuple[str, ...] = ()
+    """The output folders that its script names."""
 
 
 def is_installed() -> bool:

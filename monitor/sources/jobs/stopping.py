@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import socket
 import time
 
@@ -31,7 +30,8 @@ def stop_job(relay_pid: int, grace: float, slurm_job: str | None) -> bool:
                 elif process not in warned:
                     warned.add(process)
                     process.terminate()
-                    process.send_signal(signal.SIGCONT)  # A stopped process would not hear it.
+                    if process.status() == psutil.STATUS_STOPPED:
+                        process.resume()  # It would not hear the signal otherwise.
         time.sleep(_GLANCE_SECONDS)
     return slurm_job is None or not slurm.is_installed() or _stop_orphaned_steps(slurm_job)
 
