@@ -122,7 +122,7 @@ def lines(recipe: Recipe) -> Iterator[Line]:
     previous = Line(0, 0, 0, {})
     for step in range(every, recipe.total + 1, every):
         drift = 0.97 * drift + rng.gauss(0, recipe.drift / 4)
-        metrics = _losses(recipe, step, drift) | _memory(recipe, step, previous.metrics)
+        metrics = _losses(recipe, step - skipped, drift) | _memory(recipe, step, previous.metrics)
         if recipe.running_mean:
             new_epoch = (step - 1) % recipe.epoch < every
             epoch_losses = [*([] if new_epoch else epoch_losses), metrics["loss"]]

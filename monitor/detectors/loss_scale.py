@@ -125,6 +125,8 @@ class LossScale(Detector[ScaleSettings, ScaleState]):
 
     def _skipped(self, skip: Skip, run: RunState) -> None:
         state, history = self.state, self.state.history
+        if self._opens_mid_run() and (skip.step or 0) > (state.printed_step or inf):
+            history.searching = False  # A search would have skipped the first step too.
         after = skip.scale_after
         level = halvings(after) if after is not None and 0 <= after < inf else None
         # While skips still lower the scale, its fall is the better judge.

@@ -38,6 +38,8 @@ _WARM_UP = 0.1
 _STEADY = 0.6
 # No one jump from group to group may make up more than this share of the growth.
 _JUMP = 0.35
+# Only one may make up less than this share.
+_LULL = 0.05
 
 
 class LeakSettings(Switch):
@@ -188,4 +190,5 @@ def _grows_steadily(levels: list[Point]) -> bool:
     rises = [later.value - earlier.value for earlier, later in pairwise(levels)]
     half, growth = len(rises) // 2, sum(rises)
     keeps_pace = sum(rises[-half:]) >= _STEADY * sum(rises[:half]) > 0
-    return keeps_pace and sorted(rises)[1] > 0 and max(rises) <= _JUMP * growth
+    is_even = sorted(rises)[1] > _LULL * growth and max(rises) <= _JUMP * growth
+    return keeps_pace and is_even

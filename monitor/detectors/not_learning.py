@@ -49,8 +49,8 @@ _LONGER = 1.5
 # The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
 _CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
 _VOCABULARIES = (log(30_000), log(300_000))
-# A model that only guesses scores about the same on every batch.
-_CHANCE_SPREAD = 0.03
+# A model that only guesses scores about the same on every batch: within this many times as near.
+_CHANCE_SPREAD = 1.6
 _FLAT = 0.01
 # A value has moved once this many samples on end differ from where it stuck by this share.
 _MOVED_SAMPLES = 3
@@ -269,23 +269,27 @@ def _loss_at_chance(look: _Look) -> _Sign | None:
     first, *later = points = look.samples.points
     values = [point.value for point in later]
     level = sum(values) / len(values)
-    classes = next(
-        (f"{k} classes" for k, near in _CLASSES.items() if abs(level / log(k) - 1) < near), None
-    )
-    if classes is None and not _VOCABULARIES[0] < level < _VOCABULARIES[1]:
+    chances = [
+        (f"{k} classes", near) for k, near in _CLASSES.items() if abs(level / log(k) - 1) < near
+    ]
+    if _VOCABULARIES[0] < level < _VOCABULARIES[1]:
+        chances.append(("all tokens", _CLASSES[10]))
+    if not chances:
         return None
+    choices, near = chances[0]
     spread, third = pstdev(values) / level, len(values) // 3
     early, middle, late = map(fmean, (values[:third], values[third:-third], values[-third:]))
     fall = (early - min(middle, late)) / level
-    if spread > _CHANCE_SPREAD or fall + 2 * spread / sqrt(len(values)) > _FLAT:
+    if spread > _CHANCE_SPREAD * near or fall + 2 * spread / sqrt(len(values)) > _FLAT:
         return None
     planned = look.run.planned_steps(look.run.attempt) or 0
     patience = _SHARE_OF_PLAN * planned / look.detector.settings.steps
     patience = min(max(patience, _CHANCE_PATIENCE), _CHANCE_PATIENCE**2)
     # An attempt that resumed late may be on a plateau that is at chance by coincidence.
     if look.is_from_the_start() and look.is_long(points, patience) and look.is_warm(_WARM_UPS):
-        guess = f"a guess among {classes or 'all tokens'}"
-        return _Sign(f"the loss has stayed at {number(level)}, as for {guess},", first, level)
+        return _Sign(
+            f"the loss has stayed at {number(level)}, as for a guess among {choices},", first, level
+        )
     return None
 
 

@@ -150,6 +150,9 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         else:
             bounds = None if moving_target else self._level_and_limit(loss.until(resumed))
             regressed = bounds is not None and sum(bounds) < value < inf
+            # The attempt before may have made the same jump on the same steps.
+            again = next((p.value for p in loss.earlier if (p.step or 0) >= row.step), inf)
+            regressed &= abs(value - again) > _NEAR * value
             if regressed:
                 if len(loss.opening) >= _OPENING_READINGS:
                     self._tell_of_lost_weights(row, run)

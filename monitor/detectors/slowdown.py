@@ -94,7 +94,7 @@ class SlowdownState(Struct, omit_defaults=True):
     best_norm: float | None = None
     begun: bool = False
     pauses: int = 0
-    """Ticks with an evaluation or a save in them, while there was no norm."""
+    """Ticks on end with an evaluation or a save in them, while there was no norm."""
     spell: _Spell | None = None
     spells_told: int = 0
     size: float | None = None
@@ -127,6 +127,8 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             if not self._is_left_out(ticks.pause, ticks.seconds[start]):
                 self._run_laps(ticks, start, start + 1)
             start += 1
+        if not ticks.pause and not state.samples:
+            state.pauses = 0
         self._run_laps(ticks, start, count)
 
     def _run_laps(self, ticks: Ticks, start: int, stop: int) -> None:

@@ -17,6 +17,7 @@ from monitor.model.run import RunState
 from monitor.model.signals import CheckpointChanged, Live, Miscounted, Signal, Ticks
 
 _MIN_STEPS = 10
+_MIN_TICKS = 3
 # The pace is rough until it has been measured over this share of the time that is left.
 _SHARE_TO_MEASURE = 0.05
 # The forecast may be off by this share of the time that is left, or at first by twice that.
@@ -36,6 +37,7 @@ class TimeLimitSettings(Switch):
 
 
 class _Work(Struct):
+    ticks: int = 0
     steps: int = 0
     seconds: float = 0.0
 
@@ -65,6 +67,7 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
     def time(self, ticks: Ticks, run: RunState) -> None:
         state = self.state
         work = state.paused if ticks.pause else state.plain
+        work.ticks += len(ticks.steps)
         work.steps += sum(ticks.steps)
         work.seconds = sum(ticks.seconds, work.seconds)
         state.at = ticks.at[-1] if ticks.at else None
@@ -103,11 +106,11 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
         if left is None or left <= 0 or attempt.finished or attempt.failure or not attempt.step:
             return
         # Pauses are left out of the pace if they can be, since they may not come again.
-        work = state.plain if state.plain.steps >= state.paused.steps else state.paused
+        work = state.plain if state.plain.ticks * _MIN_TICKS >= state.paused.ticks else state.paused
         steps, seconds = work.steps, work.seconds
         if not steps and state.first_seen:
             steps, seconds = attempt.step - state.first_seen[0], state.first_seen[1] - left
-        if steps < _MIN_STEPS or seconds < _SHARE_TO_MEASURE * left:
+        if steps < _MIN_STEPS or 0 < work.ticks < _MIN_TICKS or seconds < _SHARE_TO_MEASURE * left:
             return
         pace = seconds / steps
         reach = attempt.step + left / pace

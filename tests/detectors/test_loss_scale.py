@@ -218,3 +218,10 @@ def test_a_routine_overflow_shortly_before_a_burst_is_not_its_onset():
     first = run.step + 1
     run.halve(2.0**13, 3)
     assert run.alert.step == first
+
+
+def test_one_step_that_is_not_skipped_shows_that_an_excerpt_opens_with_no_search():
+    run = Timeline(step=17_000)
+    run.log(loss=2.0, loss_scale=2.0**20)
+    run.halve(2.0**20, 5)
+    assert run.kinds == [COLLAPSE]
