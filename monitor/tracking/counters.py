@@ -9,6 +9,7 @@ from monitor.model.events import Batch, Unit
 from monitor.model.files import FileKind
 from monitor.model.signals import Fidelity
 from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
+from monitor.tracking import order
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
 from monitor.tracking.corrections import Corrections
@@ -19,13 +20,7 @@ from monitor.tracking.state import FileAttempt, FileState
 from monitor.tracking.stepless import end_of_finite_losses
 from monitor.tracking.steps import StepMap
 
-LATE_LINES = 3
-"""One rank's line may come after this many later ones from the others."""
-LEAP = 10
-"""A step that is this many times further on than any before it may be a stray line's."""
-LEAP_OF_ANOTHER_TEMPLATE = 2
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
-_LINES = (FileKind.LOG, FileKind.METRICS)
 
 
 class CountedRows:
@@ -42,9 +37,12 @@ class CountedRows:
         self._corrections = corrections
 
     def place(self, file: FileState, batch: Batch, counters: list[int], start: int) -> int:
-        """Places the row at `start` and all that plainly follow from it. Returns the next row."""
+        """Places the row at `start` and all that plainly follow from it.
+
+        Returns the next row to place. That is `start` again if earlier rows had to move first.
+        """
         step, step_map = self._step_of(file, batch, start)
-        is_behind = LOSS not in batch.metrics and step <= (file.current.step or -1)
+        attempt = self._context.attempt_of(file)[0]
         if self._is_known_row(file, batch, start, step):
             return start + 1
         if file.counts_other_units or step > MAX_STEP:
@@ -52,18 +50,18 @@ class CountedRows:
             stop = end_of_finite_losses(batch, start) if file.counts_other_units else start + 1
             self._keep(file, batch.part(start, stop), None)
             return stop
-        if not batch.leads or (is_behind and not _counts_again(file, batch, step)):
+        if not order.leads(file, attempt, batch, step):
             return self._place_beside(file, batch, counters, start, step)
         if missed := file.current.step_map.steps_missed(step_map):
             self._corrections.shift(file, missed)
             return start
         if file.current.doubtful_row and self._decide_doubtful_row(file, step, batch.template):
-            step, step_map = self._step_of(file, batch, start)
-        if self._was_first_loss_a_stray(file, batch, step):
+            return start
+        if order.follows_a_stray(file, attempt, batch, step):
             self._corrections.withdraw(file, file.current.template or 0)
             self._context.update.replay = True
             return start
-        if self._is_doubtful(file, batch, step):
+        if order.may_be_stray(file, attempt, batch, step):
             self._hold(file, batch.part(start, start + 1), step)
             return start + 1
         return self._place_leading(file, batch, counters, start, step, step_map)
@@ -92,11 +90,11 @@ class CountedRows:
         at = batch.times[start] if batch.times else None
         if has_loss and file.kind is FileKind.EVENTS and file.last_at is None:
             self._continue_earlier_event_file(file, at)
-        if self._went_back(file, step) if has_loss else _counts_again(file, batch, step):
+        if order.starts_over(file, self._context.attempt_of(file)[0], batch, step):
             self._attempts.restart(file, at, batch.lines[start])
         self._attempts.enter_at(file, step, at)
         self._check_doubtful_bar(file, step, to.planned_steps(batch, self._run.config))
-        attempt, current = self._context.attempt_of(file)[0], file.current
+        current = file.current
         if current.step_map is not before:
             step, to = self._step_of(file, batch, start)
         current.step_map = to
@@ -116,8 +114,6 @@ class CountedRows:
             to.epoch = batch.epochs[stop - 1] if batch.epochs else to.epoch
         if has_loss:
             self._note_loss_steps(file, rows, steps)
-        elif attempt.finished and file.kind is not FileKind.LOG and step - 1 == attempt.step:
-            steps = [step - 1]  # Lightning files a test after its fit under the next step.
         ticks = self._recorder.reach(file, rows, steps, sure=steps[-1] > 0 or has_loss)
         self._recorder.keep(file, rows, steps, _fidelity(file), ticks=ticks)
         return stop
@@ -135,7 +131,7 @@ class CountedRows:
         else:
             highest = planned - 2 if step <= planned else MAX_STEP
         highest -= step - counters[start]
-        widest = inf if file.kind is FileKind.DOCUMENT else LEAP * current.widest_gap
+        widest = inf if file.kind is FileKind.DOCUMENT else order.LEAP * current.widest_gap
         is_global = batch.unit in (Unit.STEP, Unit.STEP_FROM_ZERO)
         epochs = None if is_global or current.step_map.per_epoch is False else batch.epochs
         last = counters[start]
@@ -153,7 +149,7 @@ class CountedRows:
         """Places rows that do not move the file's counter, such as evaluations."""
         # An event file may log its rate by step and its loss by epoch, so that rate shows nothing.
         shows_progress = EVAL_LOSS in batch.metrics or file.kind is not FileKind.EVENTS
-        if shows_progress and _leaps(file.current, step):
+        if shows_progress and order.leaps(file, step):
             self._keep_stray(file, batch.part(start, start + 1), step)
             return start + 1
         self._attempts.enter_at(file, step, batch.times[start] if batch.times else None)
@@ -182,26 +178,6 @@ class CountedRows:
         is_ahead = (attempt.step or 0) > step + 1 or attempt.step == attempt.total_steps
         if is_ahead or total not in (None, attempt.total_steps):
             self._attempts.forget_doubtful_bar(file)
-
-    def _was_first_loss_a_stray(self, file: FileState, batch: Batch, step: int) -> bool:
-        """One line of another template, such as a reference value, came before training."""
-        current, attempt = file.current, self._context.attempt_of(file)[0]
-        is_alone = len(current.loss_steps) == 1 and current.template == current.first_template
-        is_alone &= current.template not in (None, batch.template)
-        is_followed = file.kind in _LINES and not self._endings.was_announced(attempt)
-        return is_alone and is_followed and attempt.number == 1 and step < current.loss_steps[0] - 1
-
-    def _is_doubtful(self, file: FileState, batch: Batch, step: int) -> bool:
-        """A step may be a stray's if it leaps, or if a line of another template goes back."""
-        current = file.current
-        if file.kind is FileKind.DOCUMENT or current.step is None:
-            return False
-        if self._endings.was_announced(self._context.attempt_of(file)[0]) and step < current.step:
-            return False
-        is_unlike = batch.template != current.template and file.kind in _LINES
-        if is_unlike:
-            return _leaps(current, step, LEAP_OF_ANOTHER_TEMPLATE) or self._went_back(file, step)
-        return _leaps(current, step)
 
     def _hold(self, file: FileState, row: Batch, step: int) -> None:
         """Only a finite loss has to wait. A NaN must alert now, whatever its step."""
@@ -242,20 +218,8 @@ class CountedRows:
     def _keep(self, file: FileState, rows: Batch, steps: list[int] | None) -> None:
         self._recorder.keep(file, rows, steps, _fidelity(file))
 
-    def _went_back(self, file: FileState, step: int) -> bool:
-        """Whether a loss at this step is a new attempt's, and not a slower rank's."""
-        recent = file.current.loss_steps
-        if not recent or step >= recent[-1] or file.kind is FileKind.DOCUMENT:
-            return False
-        if self._context.attempt_of(file)[0].failure is not None or file.kind is FileKind.EVENTS:
-            return True
-        if step in recent:
-            return step == recent[0] and len(recent) > LATE_LINES
-        stride = min(map(sub, recent[1:], recent), default=0)
-        return step < max(recent[0], recent[-1] - LATE_LINES * stride)
-
     def _note_loss_steps(self, file: FileState, rows: Batch, steps: list[int]) -> None:
-        last_few = slice(-LATE_LINES - 1, None)
+        last_few = slice(-order.LATE_LINES - 1, None)
         file.current.loss_steps = sorted({*file.current.loss_steps, *steps[last_few]})[last_few]
         evidence = self._context.attempt_of(file)[1].interval.loss_steps
         for step in steps[: ENOUGH_EVIDENCE - len(evidence)]:
@@ -292,14 +256,3 @@ class CountedRows:
 
 def _fidelity(file: FileState) -> Fidelity:
     return _FIDELITY.get(file.kind, Fidelity.EXACT)
-
-
-def _leaps(current: FileAttempt, step: int, leap: int = LEAP) -> bool:
-    return 0 < leap * current.widest_gap < step - (current.step or 0)
-
-
-def _counts_again(file: FileState, batch: Batch, step: int) -> bool:
-    """In a log with no losses, such as many an RL run's, the counter alone shows a relaunch."""
-    current = file.current
-    is_its_counter = batch.template == current.template and not current.loss_steps
-    return is_its_counter and file.kind in _LINES and step < (current.step or 0) // 2
