@@ -86,7 +86,7 @@ def ending_of(
         return _failure(attempt.failure.cause, report.detail, echo=True)
     if code == 0:
         return None if left else Finish()  # With steps left, it saved on a signal or a timer.
-    if attempt.finished or not left:
+    if attempt.finished or attempt.stopped_early or not left:
         return None
     gone = f"The job is gone with {left:,} of {overview.total_steps(run):,} steps left."
     return _failure(Cause.KILLED, f"{gone} {report.detail}".strip(), echo=True)

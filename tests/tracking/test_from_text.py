@@ -83,3 +83,11 @@ def test_live(tmp_path, monkeypatch, name):
         stage.wait(7200)
     assert stage.sent() == alerts
     stage.down()
+
+
+@pytest.mark.parametrize("code", [0, None])
+def test_a_job_that_leaves_after_a_save_on_a_signal_was_not_killed(tmp_path, monkeypatch, code):
+    stage = Stage(tmp_path, monkeypatch).up().write("train.log", START + ON_SIGNAL).job_lives()
+    stage.job_exits(code).wait(7200)
+    assert (stage.outcome(), stage.sent()) == (("unfinished", 1, 100), [])
+    stage.down()
