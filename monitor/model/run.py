@@ -93,10 +93,6 @@ class Attempt(Struct):
     """The length of an epoch, where a counter starts again with each."""
 
 
-class TimeSpent(Struct):
-    lost: float = 0.0
-
-
 class RestartStage(StrEnum):
     WATCHING = "watching"
     RESTARTING = "restarting"
@@ -124,7 +120,6 @@ class RunState(Struct):
     seconds_per_step: float | None = None
     phase: Phase | None = None
     """What the job said it was doing since its last step."""
-    time_spent: TimeSpent = field(default_factory=TimeSpent)
     seconds_timed: float = 0.0
     """How long the newest attempt has trained, by the log's own clock."""
     restarts: Restarts = field(default_factory=Restarts)

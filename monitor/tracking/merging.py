@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from monitor.model.config import RunConfig
-from monitor.model.run import Attempt, TimeSpent
+from monitor.model.run import Attempt
 from monitor.model.signals import Began, CluesChanged, Failed, Fidelity, Finished, Record
 from monitor.model.values import EVAL_LOSS, LOSS
 from monitor.tracking.state import AttemptState, FileState, TrackerState
@@ -38,14 +38,13 @@ def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
             state.attempts.append(AttemptState())
             update.signals.append(Began(attempt.number))
         _overlay(state, attempt, notes, other, update)
+    state.earlier_time += other.earlier_time if is_new_launch else ()
     run.overflows = sum(notes.overflows for notes in state.attempts)
     if is_new_launch or state.pace.source_id is None:
         state.pace, run.seconds_per_step = other.pace, other.run.seconds_per_step
         run.loss_scale, run.phase = other.run.loss_scale or run.loss_scale, other.run.phase
-        spent = zip(*map(structs.astuple, (run.time_spent, other.run.time_spent)), strict=True)
-        run.time_spent = TimeSpent(*map(sum, spent))
     if is_new_launch and offset and run.attempts[offset].trained:
-        _count_lost_steps(state, run.attempts[offset], update)
+        _note_resume(state, run.attempts[offset], update)
     state.has_duplicates |= not is_new_launch
     update.replay, update.stepped = True, run.attempt.trained
     return update
@@ -81,6 +80,7 @@ def _overlay(
         own.failure_step, own_notes.ending = attempt.failure_step or own.step, notes.ending
     own.clues |= attempt.clues
     own.finished |= attempt.finished
+    own_notes.timesheet = own_notes.timesheet.joined(notes.timesheet)
     own.resumed_from = own.resumed_from or attempt.resumed_from
     own.total_steps, own.job = own.total_steps or attempt.total_steps, own.job or attempt.job
     own_notes.metric_sources = notes.metric_sources | own_notes.metric_sources
@@ -108,12 +108,11 @@ def _copies(own: AttemptState, attempt: int, source_id: int) -> Correction:
     return Correction(without_copies, source_id)
 
 
-def _count_lost_steps(state: TrackerState, attempt: Attempt, update: Update) -> None:
-    before, first_steps = state.run.attempts[attempt.number - 2], state.attempts[attempt.number - 1]
+def _note_resume(state: TrackerState, attempt: Attempt, update: Update) -> None:
+    first_steps = state.attempts[attempt.number - 1]
     start = attempt.resumed_from or max(min(first_steps.interval.loss_steps, default=0) - 1, 0)
     if start:
         update.resumed_from[attempt.number] = start
-        state.run.time_spent.lost += max(0, (before.step or 0) - start) * (state.earlier_pace or 0)
 
 
 def renumber_sources(state: TrackerState, ids: Mapping[int, int]) -> None:

@@ -185,7 +185,6 @@ class TrackerState(Struct):
     files: dict[int, FileState] = {}
     configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in ConfigSource])
     pace: Pace = field(default_factory=Pace)
-    earlier_pace: float | None = None
     earlier_time: tuple[Span, ...] = ()
     """Time that no attempt's timesheet has: from before an upgrade, or a rebuild of this state."""
     judged: Judged = field(default_factory=Judged)

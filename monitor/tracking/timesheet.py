@@ -26,7 +26,7 @@ _OVERLONG_SECONDS = 600.0
 _OVERLONG_FACTOR = 10
 _ALIKE = 2
 _RECENT_TICKS = 9
-_MAX_POINTS = 16
+_MAX_POINTS = 24
 _POINT_SPACING = 1.005
 _MAX_PAUSES = 16
 _RECENT_PAUSES = 3
@@ -170,6 +170,14 @@ class Timesheet(Struct, omit_defaults=True):
                 start = row + 1
         self._take_steps(ends[start:], durations[start:], lengths[start:])
 
+    def joined(self, other: "Timesheet") -> "Timesheet":
+        """Both are of one attempt, whose files were taken for two runs."""
+        timed, rest = (other, self) if other.curve and not self.curve else (self, other)
+        for seen in filter(None, (rest.opened, rest.closed)):
+            timed.see_wall_clock(seen)
+        timed.is_launch_known |= rest.is_launch_known
+        return timed
+
     def outline(self) -> "Timesheet":
         """The same totals in little room, for an attempt that is long past."""
         return structs.replace(
@@ -197,8 +205,16 @@ class Timesheet(Struct, omit_defaults=True):
             self.curve.append((ends[row], totals[row]))
             self.next_point = totals[row] * _POINT_SPACING + 1
             if len(self.curve) > _MAX_POINTS:
-                del self.curve[min(range(1, len(self.curve) - 1), key=self._bend)]
+                self._thin_curve()
         self.curve.append((ends[-1], totals[-1]))
+
+    def _thin_curve(self) -> None:
+        """Drops the points that matter least, but no two neighbours, so changes of pace stay."""
+        dropped: set[int] = set()
+        for index in sorted(range(1, len(self.curve) - 1), key=self._bend)[: _MAX_POINTS * 2 // 3]:
+            if dropped.isdisjoint((index - 1, index + 1)):
+                dropped.add(index)
+        self.curve = [point for index, point in enumerate(self.curve) if index not in dropped]
 
     def _bend(self, index: int) -> float:
         before, (step, seconds), after = self.curve[index - 1 : index + 2]
