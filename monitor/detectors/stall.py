@@ -173,7 +173,8 @@ class Stall(Detector[StallSettings, StallState]):
         return limit
 
     def conclude(self, run: RunState) -> None:
-        self._resume("The run has ended.")
+        if run.attempt.failure is None:  # Otherwise the crash must first join the stall's incident.
+            self._resume("The run has ended.")
         self._tell_suspect(run)
 
     def _judge_last_silence(self, failed: Failed, run: RunState) -> None:
