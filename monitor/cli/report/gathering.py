@@ -14,6 +14,7 @@ from monitor.cli.selection import is_chosen
 from monitor.client.daemons import DaemonClients
 from monitor.model.durations import seconds_in
 from monitor.model.errors import TrainmonError
+from monitor.model.paths import is_within
 from monitor.model.report import Report, ReportedRun, summarize
 from monitor.settings import load_settings
 from monitor.store import run_copy
@@ -89,13 +90,13 @@ def _last_written(database: Path) -> float:
 
 
 def _distinct(reports: list[Report]) -> list[ReportedRun]:
-    """One job may be known to a `watch` and to its own `trainmon run`. The first to tell counts."""
-
-    def identity(run: ReportedRun) -> object:
-        return run["job_id"] or (run["folder"], run["name"])
-
+    """A run may be in two databases, and a job known both to a `watch` and to `trainmon run`."""
     runs: list[ReportedRun] = []
     for each in reports:
-        known = set(map(identity, runs))
-        runs += (run for run in each["runs"] if identity(run) not in known)
-    return runs
+        known = {(run["folder"], run["name"]) for run in runs}
+        runs += [run for run in each["runs"] if (run["folder"], run["name"]) not in known]
+    jobs = str(state_folder.folder().absolute() / "jobs")
+    watched = {run["job_id"] for run in runs if not is_within(run["folder"], jobs)} - {None}
+    return [
+        run for run in runs if not (is_within(run["folder"], jobs) and run["job_id"] in watched)
+    ]
