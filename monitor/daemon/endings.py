@@ -17,6 +17,8 @@ from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 
 SHELL_SIGNAL_BASE = 128
+PROLOGUE_SECONDS = 300.0
+"""A batch script that takes longer to reach `trainmon run` is doing other work."""
 
 
 def note_job(run: WatchedRun, report: JobReport) -> None:
@@ -36,6 +38,15 @@ def note_job(run: WatchedRun, report: JobReport) -> None:
     failure = run.state.attempt.failure
     if report.successor and failure and (failure.final or failure.uncaught):
         run.tracker.expect_restart(report.successor, failure.line)
+
+
+def note_own_launch(run: WatchedRun, launched: float) -> None:
+    """`trainmon run` first started the job at `launched`, and has started any later attempt now."""
+    if run.state.attempt.number > 1:
+        launched = time.time()
+    elif (job := run.state.job) and job.started_at and launched - job.started_at < PROLOGUE_SECONDS:
+        launched = min(launched, job.started_at)
+    wall_clock.see_launch(run.memory.tracker, launched)
 
 
 def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:

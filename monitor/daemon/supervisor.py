@@ -9,7 +9,7 @@ from msgspec import structs
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.deference import Deference
-from monitor.daemon.endings import end_attempt, note_end, note_job
+from monitor.daemon.endings import end_attempt, note_end, note_job, note_own_launch
 from monitor.daemon.keeping import Keeping
 from monitor.daemon.restarts import Restarter
 from monitor.grouping.layout import STATE_KEY
@@ -115,8 +115,7 @@ class LiveSupervisor(Supervisor):
         watch.due, watch.files = math.inf, files
         self._keeping.review(run)
         if self.launched is not None and run.memory.end is None:
-            launched = self.launched if attempt.number == 1 else time.time()
-            wall_clock.see_launch(run.memory.tracker, launched)
+            note_own_launch(run, self.launched)
         if run.memory.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
         if self.restarter:
