@@ -205,8 +205,9 @@ class Collecting:
         if self._wanted_paths != self._target.paths:
             self._change_paths(self._wanted_paths)
         if self._wanted_settings is not self._settings:
-            self._settings = self._wanted_settings
-            self._start_over()
+            before, self._settings = self._settings, self._wanted_settings
+            if self._settings != before:
+                self._start_over()
         collector, now = self._collector, self._clock()
         collector.notice(self._target.news_in(self._follower.take()))
         if now - self._retried >= RETRY_SECONDS:

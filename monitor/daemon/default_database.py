@@ -109,7 +109,7 @@ def _fetch(file: _File, database: Database, paths: Sequence[str]) -> None:
         if run.id in copies and run.id not in shared and run.read_at > copies[run.id].read_at
     }
     if wanted := [run.id for run in theirs if run.id in is_ahead or run.id not in copies]:
-        log.info("fetching the history of %d runs from %s", len(wanted), file.path)
+        log.info("fetching history from %s", file.path)
         with (
             _up_to_date(file.path, in_place=may_write) as other,
             other.read() as origin,

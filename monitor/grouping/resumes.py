@@ -35,7 +35,9 @@ def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     outputs = set(job.outputs or filter(None, [resume.loaded]))
     writers = (other for output in outputs for other in jobs.with_output(output))
     found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
-    if len(found) == 1 or not (resume.is_settled or runs.has_stopped(job)):
+    # A bare "resuming" line may yet be followed by another plan, or another output folder.
+    is_clear = resume.is_settled or resume.epoch > 0 or runs.has_stopped(job)
+    if len(found) == 1 or not is_clear:
         return found[0] if len(found) == 1 else None
     if not found:
         # A job that saves somewhere else is a branch, and a run of its own.

@@ -13,7 +13,7 @@ from monitor.pipeline.backlog import HEAVY_BYTES, Backlog, Item
 from monitor.pipeline.ended_runs import KEPT_IN_MEMORY, EndedRuns, to_unload
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
-from monitor.pipeline.live_first import CROWD, live_files
+from monitor.pipeline.live_first import AT_ONCE, CROWD, live_files
 from monitor.pipeline.moves import Moves
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
@@ -129,7 +129,9 @@ class Collector:
         self.read_growth()
         if self._has_live_work():
             self._work_on_live_jobs()
-        elif self.admission:
+        elif len(self._settled) >= self._unload_at and not self._supervisor.at_rest:
+            self._unload_ended_runs()
+        elif self.admission and not self._is_behind_with_settling():
             self._enqueue(self.admission.work())
         elif self.registry.read_early and self._backlog.only_heavy():
             self._find_predecessors()
@@ -137,8 +139,6 @@ class Collector:
             self._settle()
         elif self._backlog:
             self._read_backlog(self._backlog)
-        elif len(self.registry.runs) >= self._unload_at and not self._supervisor.at_rest:
-            self._unload_ended_runs()
         return bool(self._grown or self._backlog or self.has_light_work())
 
     def has_light_work(self) -> bool:
@@ -223,7 +223,7 @@ class Collector:
             self._ended.add(run, (file.path for file in self.files_of(run.id) if not file.is_gone))
             self._supervisor.drop(run.id)
         self._unload({run.id for run in ended}, keep_names=True)
-        self._unload_at = len(self.registry.runs) + KEPT_IN_MEMORY
+        self._unload_at = len(self._settled) + KEPT_IN_MEMORY
 
     def _load_runs_near(self, path: str) -> None:
         for run in self._ended.take_near(path):
@@ -239,6 +239,11 @@ class Collector:
         waiting = len(self.admission) + len(self._backlog)
         unsettled = len(self.registry.runs) - len(self._settled)
         return not self._supervisor.at_rest and waiting + unsettled > CROWD
+
+    def _is_behind_with_settling(self) -> bool:
+        """A steady stream of new files must not keep the runs that are read from being judged."""
+        unsettled = len(self.registry.runs) - len(self._settled)
+        return self._unsettled and self._backlog.only_heavy() and unsettled > AT_ONCE
 
     def _has_live_work(self) -> bool:
         return bool(self._to_put_first or self._live_backlog or self._live_runs)

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.pipeline import backlog
 from tests.support import checkpoints
-from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, trainer_log, write_tree
+from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, trainer_log, write_tree
 from tests.support.scanning import run_of, runs_of, scanned
 from tests.support.stage import Stage
 
@@ -26,6 +26,13 @@ def said(start, seed=0):
 
 def unsaid(start):
     return loop_log(start + 1, start + 55)
+
+
+def by_epoch(start):
+    steps = range(start, start + 55)
+    return "".join(
+        f"Epoch {s // 10 + 1} batch {s % 10 + 1}/10 loss {loss_at(s + 1):.4f}\n" for s in steps
+    )
 
 
 def chain(name, launch, ending="", *, errors_to=None, launches=8):
@@ -49,6 +56,7 @@ CHAINS = {
     "short ids": (chain("sft-{}", unsaid, TIME_LIMIT), "sft"),
     "errors apart": (chain("logs/sft_{}", said, TRACEBACK, errors_to="err"), "sft"),
     "the Trainer": (chain("sft-41000{:02}", None, TIME_LIMIT, errors_to="err"), "sft"),
+    "epochs": (chain("train_41000{:02}", by_epoch, TIME_LIMIT), "job"),
 }
 
 
