@@ -1,4 +1,4 @@
-"""From a sighting to something that can be read: what is it, and is it ours."""
+"""Finds out what kind of file each sighting is, and whether this collector may read it."""
 
 import time
 from collections.abc import Callable, Collection
@@ -23,7 +23,7 @@ from monitor.store import recall
 from monitor.store.database import Database
 
 AT_ONCE = 50
-"""So many are looked at before the files already followed get their turn again."""
+"""This many new files are looked at before the known files get their turn again."""
 SETTLED_SECONDS = 60.0
 """A small file untouched for this long is taken to be all there, and judged as it is."""
 SECOND_LOOK_SECONDS = 5.0
@@ -114,7 +114,7 @@ class Admission:
         self._follower.remember({source.path: source.cursor for source in streams})
 
     def _recall_neighbours(self, files: list[FileSeen]) -> None:
-        """So that the follower knows a log that was renamed while we were down."""
+        """The stored cursors let the follower know a log that was renamed while we were down."""
         homes = {
             self._registry.home(f.path, layout.job_folder(f.path, f.root, None)) for f in files
         }

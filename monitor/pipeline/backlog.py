@@ -56,7 +56,7 @@ class Backlog:
                 self._push_file(item)
 
     def take(self) -> Item:
-        """It counts as waiting until it is `done`."""
+        """The item still counts as waiting until `done` is called for it."""
         self._taken = heapq.heappop(self._heap)
         return self._taken[-1]
 

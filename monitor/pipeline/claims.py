@@ -18,7 +18,7 @@ from monitor.store import recall
 from monitor.store.database import Database
 
 UNREAD_SECONDS = 120.0
-"""A log that its folder's holder has not touched by then is one that it does not watch."""
+"""If a folder's holder has not read a log in this time, it does not watch that log."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Claims:
         self._without_files: set[Place] = set()
         self.is_due = False
         self.inherited: set[int] = set()
-        """Runs taken over with nothing unread but what was written while we stood by."""
+        """The runs that another collector had read up to date until we took them over."""
 
     def __len__(self) -> int:
         return len(self._claims)
@@ -71,12 +71,12 @@ class Claims:
         self.is_due = True
 
     def add_places(self, places: Iterable[Place]) -> None:
-        """Their runs are wanted even if no file of theirs is left."""
+        """Has the runs of these places loaded, even if none of their files is left."""
         self._without_files.update(set(places) - self._registry.places)
         self.try_again()
 
     def refresh(self, path: str, seen: FileSeen | CheckpointSeen) -> bool:
-        """Whether it is waiting here."""
+        """Takes a newer sighting of a path that waits here. Returns False for any other path."""
         claim = self._claims.get(path)
         if claim is not None:
             if isinstance(seen, CheckpointSeen):
@@ -96,7 +96,7 @@ class Claims:
             self._skips.add(path, "another collector holds its job folder", trouble=True)
 
     def take(self) -> list[Item]:
-        """What has become ours, with all that is stored of its folder in the registry."""
+        """Returns what has become ours, once the stored runs of its folder are loaded."""
         of_logs = {claim.place for claim in self._claims.values() if claim.is_log}
         wanted = {claim.place for claim in self._claims.values()} | self._without_files
         ours = self._ownership.claim(of_logs, wanted - of_logs, self._is_output)

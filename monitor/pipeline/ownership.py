@@ -20,7 +20,7 @@ LONG_WAIT = 60.0
 
 
 class Ownership:
-    """The one collector of a SQLite file, which its lock makes sure of."""
+    """A SQLite file's lock allows only one collector, so that one owns every folder."""
 
     def place(self, folder: str) -> Place:
         # Not the host's name: a container gets a new one at each start.
@@ -29,7 +29,7 @@ class Ownership:
     def claim(
         self, of_logs: set[Place], of_others: set[Place], is_output: Callable[[Place], bool]
     ) -> set[Place]:
-        """Those of the places that are ours now. `is_output`: one of our runs writes there."""
+        """Returns the places that are ours now. `is_output` says if a run of ours writes there."""
         return of_logs | of_others
 
     def check(self, connection: Connection, place: Place) -> None:

@@ -22,7 +22,7 @@ class RunRegistry:
         self.places: set[Place] = set()
         self.jobs = JobIndex()
         self.pinned: dict[str, WatchedRun] = {}
-        """By the name that the user gave."""
+        """The runs whose files the user listed, by their names."""
         self.changed = False
         """A job or one of its folders is new, so what nobody owned may have an owner now."""
         self.is_reading_early = False
