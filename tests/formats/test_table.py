@@ -19,6 +19,7 @@ SAVED_AS = {
     "semicolons": PLAIN.replace(",", ";"),
     "decimal commas": PLAIN.replace(",", ";").replace(".", ",").replace("2000", "2.000"),
     "quoted decimal commas": 'step,loss\n10,"2,5"\n"2,000","1,250"\n',
+    "steps as decimals": "step,loss\n10.000,2.500e0\n2000.000,1.25\n",
     "quoted": '"step","loss"\n"10","2.5"\n"2000","1.25"\n',
     "padded": PLAIN.replace(",", " ,   "),
     "upper case": PLAIN.upper(),

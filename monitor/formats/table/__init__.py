@@ -1,13 +1,15 @@
 """Tables of readings: Lightning's `metrics.csv`, Keras's CSVLogger, exports and the like."""
 
 import re
-from collections.abc import Iterable
-from typing import TypeVar, cast
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, ValidationError, convert, structs
 
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
+from monitor.formats.numbers import parse_count
 from monitor.formats.parser import ParseReport
 from monitor.formats.table.cells import (
     MISSING,
@@ -34,12 +36,12 @@ from monitor.model.values import (
 
 MAX_ROW_BYTES = 4 * 2**20
 MAX_ROW_LINES = 50
-_LINES_AT_ONCE = 256
+_FEW_LINES, _LINES_AT_ONCE = 8, 2048
 _RECENT_LINES = 10
 _SHOWN_CHARS = 400
 _NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*(?:#|```)")
 
-_T = TypeVar("_T")
+_Count = Annotated[int, Meta(ge=0, le=MAX_STEP)]
 _SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 _FIXES = {
@@ -76,13 +78,16 @@ class TableParser:
         shown = [line[:_SHOWN_CHARS] for line in lines[-_RECENT_LINES:]]
         state.recent = (state.recent + shown)[-_RECENT_LINES:]
         events: list[Event] = []
-        for start in range(0, len(lines), _LINES_AT_ONCE):
-            some = lines[start : start + _LINES_AT_ONCE]
+        rows: list[Row] = []
+        for alike in self._stretches(lines):
             try:
-                events.append(self._read_columns(some))
-            except ValueError:
-                rows = [row for line in some if (row := self._read_line(line))]
-                events += batches(rows, state.unit or Unit.STEP)
+                batch = self._read_columns(alike)
+            except (ValueError, ValidationError):
+                rows += filter(None, map(self._read_line, alike))
+            else:
+                events += [*batches(rows, batch.unit), batch]
+                rows = []
+        events += batches(rows, state.unit or Unit.STEP)
         return with_aliases(events, self._names())
 
     def flush(self) -> list[Event]:
@@ -120,11 +125,21 @@ class TableParser:
         self._state.skipped[why] = self._state.skipped.get(why, 0) + 1
         self._state.examples.setdefault(why, example[:100])
 
+    def _stretches(self, lines: list[str]) -> Iterator[list[str]]:
+        """Cuts where other cells are empty, as in a row that also holds an evaluation."""
+        yield lines[:_FEW_LINES]  # The first rows show what the columns are.
+        mark = self._state.columns.delimiter if self._state.columns else ","
+        gaps = mark * 2
+        for _, alike in groupby(lines[_FEW_LINES:], lambda line: (line + mark).count(gaps)):
+            while some := list(islice(alike, _LINES_AT_ONCE)):
+                yield some
+
     def _read_columns(self, lines: list[str]) -> Batch:
-        """Raises ValueError unless each column is all plain numbers or all empty, as most are."""
+        """Raises unless each column is all plain numbers or all empty, as most are."""
         state, columns = self._state, self._state.columns
-        if not (columns and state.unit and state.decimal_mark == ".") or state.open_row:
-            raise ValueError("the table's habits are not known yet")
+        is_known = state.decimal_mark == "." and not state.open_row
+        if len(lines) < _FEW_LINES or not (columns and state.unit and is_known):
+            raise ValueError("the rows are few, or the table's habits are not known yet")
         cells = list(zip(*[line.split(columns.delimiter) for line in lines], strict=True))
         if (
             len(cells) != columns.width
@@ -133,18 +148,24 @@ class TableParser:
         ):
             raise ValueError("the rows have to be read one by one")
         names = {at: name for at, name in columns.metrics.items() if any(cells[at])}
-        metrics = {name: list(map(float, cells[at])) for at, name in names.items()}
-        counters = list(map(int, cells[columns.step]))
-        if not (metrics.keys() - {EPOCH} and 0 <= min(counters) <= max(counters) <= MAX_STEP):
+        metrics = {
+            name: convert(cells[at], list[float], strict=False) for at, name in names.items()
+        }
+        counters = convert(cells[columns.step], list[_Count], strict=False)
+        if not metrics.keys() - {EPOCH}:
             raise ValueError("these are no readings")
         evidence = Evidence(metrics, counters, range(len(lines)))
         batch = Batch(metrics=metrics, lines=evidence, counters=counters, unit=state.unit)
         if EPOCH in metrics and state.unit is Unit.STEP_OR_BATCH:
-            batch.epochs = _complete([_whole_epoch(epoch) for epoch in metrics[EPOCH]])
+            batch.epochs = convert(
+                [epoch // 1 for epoch in metrics[EPOCH]], list[_Count], strict=False
+            )
         if columns.clock is not None:
-            batch.times = _complete([read_time(cell, ".") for cell in cells[columns.clock]])
+            batch.times = convert(
+                [read_time(cell, ".") for cell in cells[columns.clock]], list[float]
+            )
         if columns.stopwatch is not None:
-            batch.elapsed = list(map(float, cells[columns.stopwatch]))
+            batch.elapsed = convert(cells[columns.stopwatch], list[float], strict=False)
         return batch
 
     def _read_line(self, line: str) -> Row | None:
@@ -179,13 +200,13 @@ class TableParser:
                 self._skip("more cells than the header", line)
                 return None
             cells += [""] * (columns.width - len(cells))
+        state.decimal_mark = state.decimal_mark or decimal_mark(cells)
         step = None
         if columns.step is not None and (cell := cells[columns.step]):
-            step = read_count(cell)
+            step = read_count(cell, state.decimal_mark)
             if step is None:
                 self._skip("no step", line)
                 return None
-        state.decimal_mark = state.decimal_mark or decimal_mark(cells)
         row = Row(self._metrics(columns, cells), step)
         if len(row.metrics) <= (EPOCH in row.metrics):
             return None
@@ -227,7 +248,7 @@ class TableParser:
         if state.unit is None and row.counter is not None:
             state.unit = columns.unit(row.counter, has_gaps="" in cells)
         if EPOCH in row.metrics and (columns.step is None or state.unit is Unit.STEP_OR_BATCH):
-            row.epoch = _whole_epoch(row.metrics[EPOCH])
+            row.epoch = parse_count(row.metrics[EPOCH] // 1)
         if columns.split is not None and is_evaluation(cells[columns.split]):
             row.metrics = {_of_evaluation(name): value for name, value in row.metrics.items()}
             row.leads = False
@@ -237,16 +258,6 @@ class TableParser:
                 self._skip("time in an unknown form", cell)
         if columns.stopwatch is not None:
             row.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
-
-
-def _whole_epoch(epoch: float) -> int | None:
-    return int(epoch) if 0 <= epoch <= MAX_STEP else None
-
-
-def _complete(column: list[_T | None]) -> list[_T]:
-    if None in column:
-        raise ValueError("a cell has to be looked into")
-    return cast("list[_T]", column)
 
 
 def _of_evaluation(name: str) -> str:

@@ -55,14 +55,14 @@ def read_number(cell: str, mark: str | None) -> float | None:
     return parse_number(text)
 
 
-def read_count(cell: str) -> int | None:
-    """In a column of whole numbers, `1,000` and `1.000` are both a thousand."""
+def read_count(cell: str, mark: str | None = None) -> int | None:
+    """`1,000` is a thousand, and so is `1.000` unless the point is known to be decimal."""
     if cell.isdecimal() and len(cell) < 16:
         return int(cell)
     text = _plain(cell)
-    return parse_count(
-        re.sub("[.,]", "", text) if _GROUPED.fullmatch(text) else text.replace(",", ".")
-    )
+    grouped = _GROUPED.fullmatch(text)
+    is_grouped = grouped and (grouped[1], mark) != (".", ".")
+    return parse_count(re.sub("[.,]", "", text) if is_grouped else text.replace(",", "."))
 
 
 def read_time(cell: str, mark: str | None) -> float | None:

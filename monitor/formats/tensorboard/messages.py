@@ -6,7 +6,6 @@ import struct
 from array import array
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 
 from monitor.model.values import MAX_STEP
 
@@ -21,10 +20,11 @@ _SESSION_START = (1, 1)
 _STRING, _BFLOAT16 = 7, 14
 # For each dtype, how it is packed and the field that holds it when `tensor_content` does not.
 _NUMERIC = {1: ("<f", 5), 2: ("<d", 6), 3: ("<i", 7), 9: ("<q", 10), 14: ("<f", 13), 19: ("<e", 13)}
+_EVENTS_AT_ONCE = 128
 _VARINT_FIELDS = (7, 10, 13)
 # Nearly every event is a time, a step and one short tag with its float, which this takes at once.
 _ONE_SCALAR = re.compile(
-    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,6}[\0-\x7f]))?\x2a.\x0a.\x0a.([ -~]+)\x15(.{4})", re.DOTALL
+    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,6}[\0-\x7f]))?\x2a.\x0a.\x0a.([ -~]++)\x15(.{4})", re.DOTALL
 )
 
 Value = tuple[float | None, int, str, float | str]
@@ -32,20 +32,16 @@ Value = tuple[float | None, int, str, float | str]
 
 
 def read_values(payloads: list[bytes]) -> Iterator[Value]:
-    matches = list(map(_ONE_SCALAR.fullmatch, payloads))
-    end = 0
-    for are_scalars, alike in groupby(matches, bool):
-        run = list(alike)
-        start, end = end, end + len(run)
-        if are_scalars:
-            times, steps, tags, packed = zip(
-                *(match.groups() for match in run if match), strict=True
-            )
-            seconds = struct.unpack(f"<{len(run)}d", b"".join(times))
+    for start in range(0, len(payloads), _EVENTS_AT_ONCE):
+        some = payloads[start : start + _EVENTS_AT_ONCE]
+        scalars = [found.groups() for found in map(_ONE_SCALAR.fullmatch, some) if found]
+        if len(scalars) == len(some):
+            times, steps, tags, packed = zip(*scalars, strict=True)
+            seconds = struct.unpack(f"<{len(some)}d", b"".join(times))
             columns = map(_time, seconds), map(_step, steps), map(bytes.decode, tags)
             yield from zip(*columns, _shortest(b"".join(packed)), strict=True)
             continue
-        for payload in payloads[start:end]:
+        for payload in some:
             try:
                 yield from _read_event(payload)
             except (ValueError, IndexError, struct.error):
