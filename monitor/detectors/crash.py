@@ -175,7 +175,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         self.state = CrashState(told=True, culprit=culprit, frozen=self.state.frozen)
         happened, advice = _words(failure)
         is_a_victims = is_from_a_victim(failure, attempt)
-        if is_a_victims and failure.cause is Cause.EXCEPTION:
+        if is_a_victims and (culprit or failure.cause is Cause.EXCEPTION):
             advice = _LOOK_ELSEWHERE
         summary = f"The job {happened}{at_step(step, 'after')}"
         if culprit:

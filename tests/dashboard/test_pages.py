@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from monitor.model.alerts import Kind, Severity
+from monitor.model.alerts import Culprit, Kind, Severity
 from monitor.model.files import Note
 from monitor.model.run import Status
 from tests.support.charts import Chart
@@ -149,3 +149,9 @@ def test_another_users_daemon_says_so_and_asks_for_no_token(page, url):
 
     expect(page.get_by_role("main")).to_contain_text("Ask for --token.")
     expect(page.get_by_label("Token")).to_have_count(0)
+
+
+def test_an_alert_says_who_is_to_blame(page, database, serve):
+    MadeUpRun(database, "sft").fire(Kind.CRASH, culprit=Culprit(0, "gpu-17", "It is stopped."))
+    page.goto(f"{serve().url}/#/alerts")
+    expect(page.get_by_role("article")).to_contain_text("To blame: rank 0 (gpu-17). It is stopped.")

@@ -1,9 +1,12 @@
 """Who is blamed, from logs in the words of PyTorch, NCCL and the launchers."""
 
+import json
+
 import pytest
 
 from monitor.formats.text import TextParser
 from monitor.model.clues import Clue
+from tests.support.cases import CASES, names, needs_cases
 from tests.support.logs import loop_log, loss_at, write_tree
 from tests.support.scanning import run_of, scanned
 from tests.support.text_logs import of_type
@@ -308,3 +311,14 @@ def test_a_host_that_is_to_blame_again_is_to_be_excluded(tmp_path):
     assert ["--exclude" in text for text in advice] == [False, False, True]
     assert "second failure" in advice[2]
     assert "--exclude=gpu1" in advice[2]
+
+
+@needs_cases
+def test_the_labelled_culprits_are_found():
+    labels = {name: json.loads((CASES / name / "case.json").read_text()) for name in names()}
+    labelled = [name for name in labels if "culprit_rank" in labels[name].get("expect", {})]
+    assert labelled
+    for name in labelled:
+        [run], expected = scanned(CASES / name / "run"), labels[name]["expect"]
+        rank, node = blamed(run) or (None, None)
+        assert (rank, node) == (expected["culprit_rank"], expected.get("culprit_host", node)), name

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from monitor.model.alerts import Culprit
 from monitor.notify.channels import CHANNELS
 from tests.notify.scene import hook
 from tests.support.daemon import eventually
@@ -24,12 +25,14 @@ def test_an_alert_says_what_happened_where_and_what_to_do(scene, receiver, chann
     scene.notify(channel, public_url=PUBLIC + "/")
     run = scene.run("sft-7b", step=1240)
     run.log(1240, loss=float("nan"), grad_norm=3.25)
-    run.fire(evidence=("step 1240 loss nan",))
+    run.fire(evidence=("step 1240 loss nan",), culprit=Culprit(3, "gpu-17", "It is stopped."))
     [request] = receiver.wait_for(1)
     assert (request.method, request.headers["content-type"]) == ("POST", "application/json")
     text = json.dumps(request.json)
     for part in ("sft-7b", "NaN since step 30", "1240", "3.25", "step 1240 loss nan"):
         assert part in text
+    assert "gpu-17" in text
+    assert "It is stopped." in text
     assert "Resume from checkpoint-20." in text
     assert f"{PUBLIC}/#/runs/{run.id}" in text
     [delivery] = scene.wait_for_states("delivered")
