@@ -263,3 +263,19 @@ def test_a_config_is_a_run_only_until_a_job_starts_elsewhere(stage):
     [run] = stage.write("outputs/b/train.log", log()).wait(1).runs()
     assert (run["name"], run["files"]) == ("b", ["job/outputs/b/train.log"])
     assert run["config"]["save_steps"] is None
+
+
+@pytest.mark.parametrize("streams", [(None, None), (None, "out"), ("out", None)])
+def test_two_copies_of_a_trainers_log_that_are_merged_late_count_each_loss_once(stage, streams):
+    """It takes three equal losses to show that they are one job, and both have stored two."""
+    logs = dict(zip(("slurm-7001.out", "out/train.log"), streams, strict=True))
+    written = dict.fromkeys(logs, 0)
+    for last in (20, 30, 90):
+        for name, only in logs.items():
+            text = trainer_log(last, 200, only=only, nan_from=80)
+            stage.write(name, text[written[name] :]).wait(1)
+            written[name] = len(text)
+        assert len(stage.runs()) == (2 if last == 20 else 1)
+    [live], [at_rest] = stage.runs(), scanned(stage.folder)
+    assert (live["attempt"], live["step"], live["metrics"]["loss"]["count"]) == (1, 90, 9)
+    assert (live["metrics"], stage.sent()) == (at_rest["metrics"], ["nan"])
