@@ -24,6 +24,8 @@ _SURE_EVALUATIONS = 8
 _OVERSHOOT_PER_SIGMA = 0.564
 # A rise this many times the limit needs one evaluation less.
 _STEEP = 3
+# A rise under this many times the limit needs twice the evaluations.
+_MILD = 1.75
 # It is healing, as after a restart of the schedule, if it has shed this share of its first rise.
 _HEALING = 0.1
 _ADVICE = (
@@ -89,9 +91,11 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
 
     def settle(self, run: RunState) -> None:
         state = self.state
-        if state.told or state.best is None or state.values != sorted(state.values):
+        if state.told or state.best is None:
             return
-        if self._has_regressed(state.best, self.settings.rise * abs(state.best), is_last=True):
+        limit = self.settings.rise * abs(state.best)
+        is_rising = state.values == sorted(state.values) or state.values[-2] - state.best >= limit
+        if is_rising and self._has_regressed(state.best, limit, is_last=True):
             state.told = True
             self._tell(state.values[-1], state.best, None)
 
@@ -141,8 +145,9 @@ class EvalRegression(Detector[EvalSettings, EvalState]):
         if state.worse < max(2, settings.evaluations - steep):
             return False
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
-        # One high evaluation may be luck, so the next must bear it out if there can be one.
-        is_high = rises[-1] >= limit and (steep or is_last or rises[-2] >= limit)
+        # A mild rise may be luck, so later evaluations must bear it out if there can be any.
+        is_mild = rises[-1] < _MILD * limit and state.worse < 2 * settings.evaluations
+        is_high = rises[-1] >= limit and (steep or is_last or (rises[-2] >= limit and not is_mild))
         return is_high and not healing and self._is_beyond_noise(median(rises), limit)
 
     def _is_beyond_noise(self, rise: float, limit: float) -> bool:

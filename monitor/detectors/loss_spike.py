@@ -29,6 +29,7 @@ _FEW_READINGS = 6
 _SURE_READINGS = 24
 _DWARF = 2
 _LONE = 2
+_LONE_DWARF = 6
 # A lone reading this many times further out of the noise than a spike must be is no hard batch.
 _STARK = 8
 # Batches grouped by length make a saw-tooth with teeth this many steps long.
@@ -167,7 +168,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             jump = state.jump = _Jump(row.step, quote(row), state.step, value)
         jump.readings += 1
         is_higher, jump.peak = value > jump.peak, max(jump.peak, value)
-        is_sure = state.rough or jump.readings > 1 or rise > _LONE * limit or self._is_stark(rise)
+        lone = max(_LONE * limit, _LONE_DWARF * state.highest_jump)
+        is_sure = state.rough or jump.readings > 1 or rise > lone or self._is_stark(rise)
         if is_higher if jump.told else is_sure:
             jump.told = True
             self._tell(jump, row)
@@ -198,4 +200,5 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
 
 
 def _beyond_all(loss: LossLevel) -> float:
-    return max(_HUGE_LATER * loss.largest, 1) if loss.readings > _MIN_READINGS else inf
+    is_short = _MIN_READINGS < loss.readings < _SURE_READINGS
+    return max(_HUGE_LATER * loss.largest, 1) if is_short else inf

@@ -29,7 +29,7 @@ _MAX_METRICS = 4
 _MIN_READINGS = 24
 _MIN_STEPS = 40
 # Over fewer steps than this, memory must have grown more, since it may still be warming up.
-_SURE_STEPS = 150
+_SURE_STEPS = 200
 # Memory is judged by the medians of this many groups of samples, which smooths a saw-tooth.
 _GROUPS = 8
 # Allocators and caches fill in this first share of the samples.

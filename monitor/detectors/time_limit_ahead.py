@@ -40,6 +40,15 @@ class _Work(Struct):
     ticks: int = 0
     steps: int = 0
     seconds: float = 0.0
+    longest: tuple[float, int] = (0.0, 0)
+    """The seconds and the steps of the longest tick, which may hold a pause that none announced."""
+
+    def add(self, ticks: Ticks) -> None:
+        self.ticks += len(ticks.steps)
+        self.steps += sum(ticks.steps)
+        self.seconds = sum(ticks.seconds, self.seconds)
+        if (longest := max(ticks.seconds)) > self.longest[0]:
+            self.longest = longest, ticks.steps[ticks.seconds.index(longest)]
 
 
 class TimeLimitState(Struct, omit_defaults=True):
@@ -66,10 +75,7 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
 
     def time(self, ticks: Ticks, run: RunState) -> None:
         state = self.state
-        work = state.paused if ticks.pause else state.plain
-        work.ticks += len(ticks.steps)
-        work.steps += sum(ticks.steps)
-        work.seconds = sum(ticks.seconds, work.seconds)
+        (state.paused if ticks.pause else state.plain).add(ticks)
         state.at = ticks.at[-1] if ticks.at else None
 
     def notice(self, signal: Signal, run: RunState) -> None:
@@ -107,8 +113,8 @@ class TimeLimitAhead(Detector[TimeLimitSettings, TimeLimitState]):
             return
         # Pauses are left out of the pace if they can be, since they may not come again.
         work = state.plain if state.plain.ticks * _MIN_TICKS >= state.paused.ticks else state.paused
-        steps, seconds = work.steps, work.seconds
-        if not steps and state.first_seen:
+        steps, seconds = work.steps - work.longest[1], work.seconds - work.longest[0]
+        if not work.ticks and state.first_seen:
             steps, seconds = attempt.step - state.first_seen[0], state.first_seen[1] - left
         if steps < _MIN_STEPS or 0 < work.ticks < _MIN_TICKS or seconds < _SHARE_TO_MEASURE * left:
             return
