@@ -35,6 +35,8 @@ class _Run:
     grew: float | None = None
     files: _Files | None = None
     routine: set[str] = field(default_factory=set)
+    survey: tuple[float, set[str]] | None = None
+    """The files that were growing at that time. They are routine if the job stepped after it."""
     survey_due: float = -math.inf
     survey_every: float = LOOK_SECONDS
 
@@ -61,12 +63,15 @@ class FolderGrowth:
 
     def look(self, now: float) -> None:
         runs = list(self._runs.values())
+        for run in runs:
+            if run.survey and run.moved > run.survey[0]:
+                run.routine, run.survey = run.survey[1], None
         stepping = [run for run in runs if now - run.moved <= QUIET_SECONDS]
         for run in stepping:
             run.files = None
             if now >= run.survey_due:
                 lately = time.time() - _ROUTINE_SECONDS
-                run.routine = {p for p, (_, written) in _files(run).items() if written > lately}
+                run.survey = now, {p for p, (_, written) in _files(run).items() if written > lately}
                 run.survey_every = min(2 * run.survey_every, _LONGEST_BETWEEN_SURVEYS)
                 run.survey_due = now + run.survey_every
         for run in runs:

@@ -13,17 +13,17 @@ def append(path):
 
 def age_after_writing(folder, name, *, neighbour=False):
     """The run steps beside a GPU monitor, falls silent, and then that file grows."""
-    growth, logs = FolderGrowth(), [str(folder / "console.txt")]
+    growth, logs, start = FolderGrowth(), [str(folder / "console.txt")], time.monotonic() - 200
     append(folder / "gpu.csv")
-    growth.age(1, str(folder), logs, 0)
-    growth.look(time.monotonic())
-    growth.age(1, str(folder), logs, 100)
+    growth.age(1, str(folder), logs, 200)
+    growth.look(start + 1)
+    growth.age(1, str(folder), logs, 160)
     if neighbour:
         growth.age(2, str(folder), [], 0)
-    growth.look(time.monotonic())
-    append(folder / name)
-    growth.look(time.monotonic())
-    return growth.age(1, str(folder), logs, 100)
+    for seconds in (45, 170, 185):
+        append(folder / name)
+        growth.look(start + seconds)
+    return growth.age(1, str(folder), logs, 160)
 
 
 def test_a_file_that_grows_only_in_the_silence_shows_work(tmp_path):
