@@ -55,7 +55,8 @@ _STEP_KEYS = frozenset(
 
 # What people call a loss without the word. The first kind is seldom anything else.
 _LOSS_BY_FORMULA = re.compile(
-    r"\b(?:xent|nll|cost|cross ?entropy|ce|bce|r?mse|elbo|objective|criterion|huber|nelbo)\b"
+    r"\b(?:xent|nll|cost|cross ?entropy|ce|bce|r?mse|elbo|objective|criterion|huber|nelbo"
+    r"|smooth l|focal|hinge|ctc|triplet|info ?nce)\b"
 )
 _LOSS_BY_HABIT = re.compile(
     r"(?:[lL]_\w+|[GD]_(?!lr|acc|step|iter|norm|grad|time)\w+|err[GD]|Loss[GD]|L|J)$"
@@ -113,6 +114,8 @@ _TRANSLATIONS = tuple(
         (r"(?:整体)?测试集?(?:上?的)?|テスト", " test "),
         (r"学习率|学習率|\blernrate\b", " lr "),
         (r"平均", " mean "),
+        (r"保存|已保存", " saving "),
+        (r"最[佳好优]的?", " best "),
         (r"\b(?:fehler|erreur|errore|erro|ошибка)\b|误差|誤差", " error "),
     )
 )

@@ -249,6 +249,7 @@ class Bars(Struct, omit_defaults=True):
             self._note_epoch(drawing.epoch, log)
         moved = drawing.count > (last.count if drawing.epoch == last.epoch else 0)
         bar.last, bar.moves, self.side_is_last = drawing, bar.moves + moved, False
+        bar.heading = log.epoch if bar.unit is Unit.STEP else bar.heading
         bar.told_at = min(bar.told_at, drawing.elapsed or 0)
         if is_logged:
             bar.logged_count, bar.authority = drawing.count, max(bar.authority, Authority.BAR)

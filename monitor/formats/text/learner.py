@@ -27,6 +27,7 @@ _STRIDES = 4
 """A counter that goes further than this many strides does not simply go on."""
 _WIDEST_FIRST_STRIDE = 1000
 _UNDER_A_HEADING_BYTES = 400
+_NEXT_LINE_BYTES = 100
 _STEPPED = 1
 """The place in a standing that says whether the series has a counter."""
 
@@ -120,8 +121,7 @@ class Learner(Struct, omit_defaults=True):
         if taken:
             steps = [steps[row] for row in taken] if steps else steps
             self._lead(series, rows.pick(taken), metrics, at, steps, context)
-            series.at, series.streak_began = leader.at, log.steps
-            series.values = rows.values(taken[-1])
+            series.note(rows.pick(taken[-1:]), leader.at, log)
         series.rows += stop - start
         return stop
 
@@ -212,14 +212,22 @@ class Learner(Struct, omit_defaults=True):
             return row
         series = self.series.get(template.key) or Series(0, "")
         at = series.position(row, series.roles(template, log), Position())
-        is_near = row.offsets[0] - (log.evaluation_heading or 0) < _UNDER_A_HEADING_BYTES
-        if leader is None or is_training(template.key) or is_training(template.loss):
+        distance = row.offsets[0] - (log.evaluation_heading or 0)
+        is_near, names_both = (
+            distance < _UNDER_A_HEADING_BYTES,
+            EVAL_LOSS in series.roles(template, log).metrics,
+        )
+        if names_both or is_training(template.key) or is_training(template.loss):
             evaluates = False
+        elif leader is None:
+            evaluates = distance < _NEXT_LINE_BYTES and at.counter is None and not at.epoch
         elif at.counter is not None and leader.at.counter is not None:
             is_behind = at.counter < leader.at.counter and at.epoch in (None, leader.at.epoch)
             evaluates = is_behind and (at.size != leader.at.size or not at.size)
         else:
-            evaluates = leader.is_at(at) and (is_near or template.key != leader.key)
+            evaluates = leader.is_at(at) and (
+                is_near or not (template.key == leader.key or template.sums_up)
+            )
         if not evaluates or at.counter is None:
             log.evaluation_heading = None
         marked = template_of(template.mask, template.header, True) if evaluates else None
@@ -245,11 +253,9 @@ class Learner(Struct, omit_defaults=True):
         at = series.position(row, roles, above)
         if LOSS not in roles.metrics and self._has_loss_by_another_name(series, template, at):
             roles = roles_of(template, structs.replace(series.choice, loss=template.loss))
-        values = row.values()
-        is_told_apart = at.counter is not None or at.epoch is not None or LOSS not in roles.metrics
         is_fresh = series.streak_began == log.steps
-        if is_fresh and is_told_apart and (values, at) == (series.values, series.at):
-            return  # Every rank may print a line, and so may two handlers of one logger.
+        if is_fresh and series.is_second_print(row, roles, at):
+            return
         series.streak = series.streak + 1 if is_fresh else 1
         if LOSS in roles.metrics and series.believed:
             self._take_loss(series, row, roles, at, context)
@@ -261,7 +267,7 @@ class Learner(Struct, omit_defaults=True):
             self.side.take_lossless(
                 series, row, roles, at, self._stride(), log, is_leaders=is_leaders
             )
-        series.at, series.values, series.streak_began = at, values, log.steps
+        series.note(row, at, log)
 
     def _stride(self) -> int | None:
         """None unless lines with a loss count the steps."""
@@ -282,6 +288,8 @@ class Learner(Struct, omit_defaults=True):
     ) -> None:
         log, leader = context.log, self.leader
         loss = number(row.text(roles.metrics[LOSS]))
+        if leader is None and at.counter == 0 and loss == 0 and at.unit is Unit.BATCH:
+            return  # This is the mean of no batches.
         if leader is not None and _is_copy(row.origin(), at, leader, log):
             if not math.isfinite(loss):
                 log.send_rows(batch_of(row, roles.metrics, at, series.number, leads=False))

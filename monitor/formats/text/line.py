@@ -61,6 +61,7 @@ _MAX_PREFIXES = 8
 _BAR_END = re.compile(
     r"\[\d{1,6}(?::\d\d){1,2}(?:<[\d:?]{1,16}+|(?=, ))(?:[^\[\]]++|\[[^\[\]]*+\])*+\] *+"
     r"(?:\x1b\[A)*+|'epoch': '?[\d.e-]{1,24}+'?\}(?![,})\]])"
+    rf"|(?<=\S)(?={OWN_PREFIX})"
 )
 # These begin a line of their own, also where the line before them was left open.
 _GLUED = re.compile(

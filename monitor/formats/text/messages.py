@@ -92,6 +92,7 @@ def _note(declared: Declaration, line: Line, log: Log) -> None:
         if "exits" in declared.flags:
             log.finish(line)
     elif declared.means == "evaluating":
+        log.evaluation_heading = line.offset
         log.activity(line, Phase.EVALUATING)
     elif declared.means == "evaluation heading":
         log.evaluation_heading = line.offset

@@ -18,6 +18,7 @@ _UNIT = re.compile(
     r"| (?:%|ms|us|s|secs?|seconds|mins?|minutes|h|hours?|days?|[KMG]i?B)\b(?![:=/]| [=:])"
     r"| [A-Za-z]++/(?:s|sec|it|step|iter|batch)\b(?![:=]| [=:]| ?\0)"
 )
+_ORDINAL = re.compile(r"^(?:st|nd|rd|-?th)\b")
 _NAME_AFTER = re.compile(r"%? ?([A-Za-z][\w/ ]{0,24}?)(?:\(s\))? ?(?:[|,;)\]]|$| - )")
 _COUNTER_AFTER = re.compile(r"(epoch|batch|step|iter)s?\b")
 _NO_NAME = re.compile(r"(?i)(?:to|of|out of|from|in|at|and|is|for|over|with|by|after|x|vs)$")
@@ -74,9 +75,9 @@ def name_slots(mask: str) -> list[Named]:
     if not opening:
         return head
     rest = _name_in_dict(mask[opening.start() :], len(head))
-    splits = _SPLIT.findall(mask, 0, opening.start())
+    tag = mask[: opening.start()].rpartition(",")[2][-_KEY_CHARS:]
     for slot in rest:
-        slot.evaluation |= bool(splits) and not any(map(is_training, splits))
+        slot.evaluation |= is_evaluation(tag) and not is_training(tag)
     return head + rest
 
 
@@ -130,6 +131,7 @@ def _name_in(gap: str) -> str:
 
 def _take_unit(slot: Named, after: str, *, is_last: bool) -> str:
     """Returns what is left for the next slot. In `0.1 rate,` the name follows its number."""
+    after = _ORDINAL.sub("", after)
     text = after if is_last else after + VALUE
     named = (
         None
@@ -156,7 +158,8 @@ def _share_names(slots: list[Named], first: int) -> None:
         elif not slot.name and index and not slot.attached:
             early = _LOSS_BEFORE_COUNTER.match(slots[index - 1].name)
             slot.name = early[1] if early else ""  # As in `Average loss at step 100: 0.5`.
-        if slot.out_of is not None and (pair := re.search(r"(\w+) ?/ ?(\w+)", slot.name)):
+        pair = re.search(r"(\w+) ?/ ?(\w+)", slot.name)
+        if slot.out_of is not None and pair and pair[0] in slot.gap:
             # As in `train/val loss: 0.6/0.7`.
             other, name = slots[slot.out_of - first], slot.name
             slot.name, other.name = (name.replace(pair[0], half) for half in pair.groups())

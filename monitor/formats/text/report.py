@@ -32,8 +32,15 @@ def report_on(reader: Reader, skipped: dict[str, int]) -> ParseReport:
     if report.loss != "named":
         ranked = sorted(learner.series.values(), key=lambda each: (each is not series, -each.rows))
         names = (name for each in ranked for name in each.candidates if name != report.loss_name)
-        report.candidates = list(dict.fromkeys(names))
+        report.candidates = list(dict.fromkeys(names)) or _other_numbers(ranked, report.loss_name)
     return report
+
+
+def _other_numbers(ranked: list[Series], loss_name: str) -> list[str]:
+    """Where no number behaves like a loss, any in the commonest line may still be one."""
+    rows = (parsed(series.sample, series.header) for series in ranked if series.sent)
+    slots = next((row.template.slots for row in rows if row), ())
+    return [slot.name for slot in slots if slot.role is Role.METRIC and slot.name != loss_name]
 
 
 def _templates(reader: Reader) -> list[TemplateReport]:

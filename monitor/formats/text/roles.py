@@ -67,6 +67,8 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     epochs = slots[epoch].out_of if epoch is not None else None
     total = others.get(Role.TOTAL) if choice.has_total and counter is not None else None
     trust = Trust.NONE if counter is None else min(slots[counter].trust, Trust.BARE)
+    if counter is not None and slots[counter].role is Role.TOTAL:
+        trust = Trust.GLOBAL
     is_global = trust is Trust.GLOBAL or (total is not None and size is None and epoch is None)
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
     if epoch is not None:

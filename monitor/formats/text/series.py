@@ -59,6 +59,8 @@ class Series(Struct, omit_defaults=True):
     at: Position = field(default_factory=Position)
     values: bytes = b""
     """Of its last row, by which a second print of that row is known."""
+    time: float | None = None
+    several_an_epoch: bool = False
     fractional: bool = False
     """It counts epochs in fractions, so its counter cannot start again with each."""
     first_epoch: int | None = None
@@ -72,6 +74,21 @@ class Series(Struct, omit_defaults=True):
 
     def roles(self, template: Template, log: Log) -> Roles:
         return roles_of(template, self.choice, log.loss_subject)
+
+    def is_second_print(self, row: Rows, roles: Roles, at: Position) -> bool:
+        """Every rank may print a line, and so may two handlers of one logger."""
+        if (row.values(), at) != (self.values, self.at):
+            return False
+        if at.counter is not None or LOSS not in roles.metrics:
+            return True
+        is_the_epochs = at.epoch is not None and not self.several_an_epoch
+        return is_the_epochs or (at.epoch is not None and row.times == [self.time])
+
+    def note(self, row: Rows, at: Position, log: Log) -> None:
+        is_loss = row.template.loss == self.choice.loss and not row.template.sums_up
+        self.several_an_epoch |= is_loss and at == self.at and self.streak > 0 and bool(self.values)
+        self.at, self.values, self.streak_began = at, row.values(), log.steps
+        self.time = row.times[0] if row.times else None
 
     def early_rows(self) -> list[Rows]:
         return [row for early in self.early or () if (row := early.row(self.header))]

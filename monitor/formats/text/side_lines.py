@@ -17,6 +17,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS_SCALE, REWARD
 LINES = "lines"
 _PACER = "lines with no loss"
 _FRESH_EVALUATIONS = 4
+_EPOCHS_OF_A_SLOW_RANK = 2
 _EPOCH_OPENS = re.compile(
     r"(?:(?:start|begin|train|run|now|current)[a-z]* (?:of |for |training )?)?(?:epoch|ep)\b"
 )
@@ -182,8 +183,9 @@ class SideLines(Struct, omit_defaults=True):
         return Position(epoch=None if ahead < 0 else at.epoch, epochs=at.epochs), False
 
     def standard_metrics(self, roles: Roles) -> bool:
-        """A plain `reward` with no counter is as often one sample's."""
-        return bool(roles.reward_rank) or GRAD_NORM in roles.metrics or LOSS_SCALE in roles.metrics
+        """A plain `reward` with no counter is as often one sample's, and a `return` is code."""
+        is_mean = bool(roles.reward_rank) and not {"return", "returns"} & roles.metrics.keys()
+        return is_mean or GRAD_NORM in roles.metrics or LOSS_SCALE in roles.metrics
 
     def take_lossless(
         self,
@@ -211,7 +213,8 @@ class SideLines(Struct, omit_defaults=True):
                 or is_standard
                 or (roles.epoch is not None and roles.reward_rank is not None)
             ):
-                metrics = self.with_one_reward(series, row, roles, log)
+                is_measured = scores or is_standard or roles.reward_rank is not None
+                metrics = self.with_one_reward(series, row, roles, log) if is_measured else {}
                 self.take_summary(
                     series, row, metrics, at if is_summary else Position(), stride, log
                 )
@@ -262,5 +265,7 @@ class SideLines(Struct, omit_defaults=True):
             return False
         opens = not template.sums_up and not template.is_evaluation and not (scores and log.began)
         if opens and _EPOCH_OPENS.match(template.key):
+            if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
+                log.launch(row.line())
             log.epoch, log.epochs, log.evaluation_heading = epoch, at.epochs, None
         return is_summary

@@ -14,6 +14,7 @@ from monitor.formats.names import (
     common_name,
     common_names,
     is_evaluation,
+    is_step_key,
     is_training,
     subject_of,
     sureness,
@@ -108,6 +109,7 @@ _LOOKS_BACK = re.compile(
     r"(?i)(?<![\w./-])(?:best|sav(?:ed|ing)|load(?:ed|ing)|checkpoint|config|restor(?:ed|ing)"
     r"|resum(?:ed|ing))[ :][^|]*(?:epoch|step|iter|loss|batch)"
 )
+_ONE_SETTING = re.compile(r"\w+_\w+ ?[:=] ?\0")
 _QUOTES = re.compile(r" --[a-z]|\\n|': ['\"][^'\"]{0,200}(?:oss|tep)\b")
 _PROSE = re.compile(r"\b(?:the|so|we|you|that|this|which|are|was|will|a) (?!\0)")
 _SETTING = re.compile(
@@ -252,6 +254,8 @@ def _is_talk(mask: str, names: list[Named], *, is_dict: bool) -> bool:
     if is_dict:
         # ms-swift ends its file by repeating all of it in one record.
         return ("}" not in mask[-200:] and "([" not in mask) or '"log_history":' in mask
+    if _ONE_SETTING.fullmatch(mask) and _role_of(names[0], None)[0] is Role.COUNTER:
+        return not is_step_key(names[0].name)  # As in `decay_itr: 5`.
     if _ASIDE.match(mask) or _LOOKS_BACK.search(names[0].gap) or lists_settings(mask):
         return True
     reading = next((n for n, slot in enumerate(names) if sureness(slot.name) is not None), None)

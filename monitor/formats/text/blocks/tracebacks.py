@@ -34,7 +34,9 @@ _OUTERMOST = ", in _run_module_as_main"
 _TORCH_HOOK = re.compile(r"\[rank\d{1,6}\]: Traceback")
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
-_WARNS_OF_ONE = re.compile(r"\bWARN(?:ING)?\b.{0,300}(?:[Ee]rror|[Ee]xception):$")
+_WARNS_OF_ONE = re.compile(
+    r"\bWARN(?:ING)?\b.{0,300}(?:[Ee]rror|[Ee]xception):$|^\[E [^\]]{8,40}App\]"
+)
 _KILLING = re.compile(r"Killing subprocess \d+$")
 _MAX_LINES = 600
 _MOVES_OF_OTHER_RANKS = 3
