@@ -351,7 +351,7 @@ class Bars(Struct, omit_defaults=True):
             bar.authority = Authority.FRAMEWORK
             log.leads(BAR, bar.authority)
 
-    def confirm_by_epoch(self, line: Line, at: Position, log: Log) -> int | None:
+    def confirm_by_epoch(self, rows: Rows, at: Position, log: Log) -> int | None:
         """A loss with no step: an unlabelled bar counts epochs, or else one epoch's batches.
 
         Returns the planned epochs. A lone bar that was full before any loss may have counted them.
@@ -363,11 +363,11 @@ class Bars(Struct, omit_defaults=True):
                 # It was one epoch's, or it prepared the data: either way its end is not the run's.
                 size = max(bar.longest_done, last.count)
                 drawing = Drawing(Counts.UNLABELLED, size, size)
-                self._adopt(drawing, line, log, Authority.BAR, Unit.BATCH)
+                self._adopt(drawing, rows.line(), log, Authority.BAR, Unit.BATCH)
             self.bar.authority, self.bar.may_repeat = Authority.BAR, True
         elif is_first_of_several and last.complete and log.leader == BAR and bar.unit is Unit.STEP:
             bar.unit, log.epochs = Unit.BATCH, at.epochs
-            log.send(bar.progress(line, log))
+            log.send(bar.progress(rows.line(), log))
         return at.epochs or (self.bar.last.total if bar.may_repeat and bar.moves == 1 else None)
 
     def _adopt(self, drawing: Drawing, line: Line, log: Log, claim: Authority, unit: Unit) -> None:

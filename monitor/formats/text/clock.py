@@ -57,6 +57,11 @@ def find_stamp(text: str) -> tuple[int, int] | None:
 @lru_cache(maxsize=4096)
 def duration(text: bytes) -> float | None:
     """The seconds in `MM:SS`, `H:MM:SS`, `2 days, H:MM:SS` or SLURM's `2-HH:MM:SS`."""
+    minutes_part, _, seconds_part = text.rpartition(b":")
+    if seconds_part.isdigit() and seconds_part != b"00":
+        # A bar's minute comes again and again, so only its seconds are new to the cache.
+        whole = duration(minutes_part + b":00")
+        return None if whole is None else whole + int(seconds_part)
     found = _DURATION.fullmatch(text.decode())
     if not found:
         return None

@@ -37,11 +37,11 @@ class Finder:
         self._search = compile_pattern(regex.encode(), within_lines=True).search
         self._data, self._found = b"", -1
 
-    def next_in(self, data: bytes, position: int, end: int) -> int:
-        """Where the first record with a match starts, from `position` on, or else `end`."""
+    def next_in(self, data: bytes, position: int) -> int:
+        """Where the first record with a match starts, from `position` on, or else the end."""
         if data is not self._data or self._found < position:
-            self._data, found = data, self._search(data, position, end)
-            start = found.start() if found else end
+            self._data, found = data, self._search(data, position)
+            start = found.start() if found else len(data)
             line = max(position, data.rfind(b"\n", position, start) + 1)
             self._found = max(line, data.rfind(b"\r", line, start) + 1)
         return self._found

@@ -12,7 +12,7 @@ from msgspec import structs
 from monitor.formats.names import common_name, is_evaluation, reward_rank, sureness, words_of
 from monitor.formats.text.roles import NO_SLOT, Choice, roles_of
 from monitor.formats.text.rows import Rows, count, number
-from monitor.formats.text.template import Role, Slot, Trust
+from monitor.formats.text.slots import Role, Slot, Trust
 
 ROWS_FOR_A_GUESS = 16
 _ROWS_TO_DROP_A_COUNTER = 8

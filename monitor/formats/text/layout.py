@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from monitor.formats.text.clock import TIME, Clock, duration
+from monitor.formats.text.clock import TIME, Clock
 from monitor.formats.text.cues import WIPE
 from monitor.formats.text.line import CONTROL, NO_ORIGIN, Line, clean, split_line
 from monitor.formats.text.masking import PADDED_AFTER, PATTERNS, Token
@@ -154,7 +154,3 @@ def between_redraws(layout: Layout, total: int) -> re.Pattern[bytes]:
     )
     parts = (earlier, _MAX_REDRAWS, last, WIPE, layout.pattern, again)
     return re.compile(rb"(?:%b){0,%d}+%b%b *+\r(%b)\r?\n\r%b" % parts)
-
-
-def elapsed_in(found: re.Match[bytes]) -> float:
-    return duration(found[2]) or 0.0

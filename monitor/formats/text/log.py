@@ -7,7 +7,7 @@ from msgspec import Struct, field, structs
 from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.line import Line
 from monitor.formats.text.rows import Evidence, Rows
-from monitor.formats.text.template import Role
+from monitor.formats.text.slots import Role
 from monitor.formats.text.victims import clue_of
 from monitor.model.config import RunConfig
 from monitor.model.events import (
@@ -160,6 +160,9 @@ class Log(Struct, omit_defaults=True):
     @property
     def ended(self) -> bool:
         return self.failed or self.finished
+
+    def heading(self) -> Position:
+        return Position(epoch=self.epoch, epochs=self.epochs)
 
     def recognise(self, name: str) -> None:
         if name and name not in self.formats:

@@ -8,7 +8,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log, Position
 from monitor.formats.text.roles import SKIPS, Roles
 from monitor.formats.text.rows import Rows, number
-from monitor.formats.text.template import Role
+from monitor.formats.text.slots import Role
 from monitor.model.events import Batch, Overflow, Unit
 from monitor.model.values import LOSS_SCALE
 

@@ -1,5 +1,7 @@
 """Reads one line, or the rows of one template, by handing them to whichever reader knows them."""
 
+import math
+
 from msgspec import Struct, field, structs
 
 from monitor.formats.text.bars import Bars
@@ -11,15 +13,18 @@ from monitor.formats.text.masking import Token
 from monitor.formats.text.messages import act_on, find_message
 from monitor.formats.text.overflows import Overflows
 from monitor.formats.text.ranks import Ranks
+from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows, row_of
-from monitor.formats.text.template import Role, Template
+from monitor.formats.text.slots import Role
+from monitor.formats.text.template import Template
 from monitor.formats.text.trainer import TrainerDicts
 from monitor.formats.text.user_patterns import UserPatterns
 from monitor.model.events import Chatter
+from monitor.model.values import EVAL_LOSS
 
+_RESTART = f"{OWN_PREFIX}starting the job again"
 _FIRST_CHATTER = 16
 _LAST_CHATTER = 4096
-_UNIX_SECONDS = (1e9, 1e10)
 
 Plain = tuple[Template | None, list[Token]]
 """The template and the slots of a line that needed nothing but its template to be read."""
@@ -48,7 +53,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
     def read_line(self, line: Line, patterns: UserPatterns | None) -> Plain | None:
         """Users' patterns come first, then blocks of several lines, then declarations."""
         log = self.log
-        if not line.body or line.inner.startswith(OWN_PREFIX):
+        is_our_own = line.inner.startswith(OWN_PREFIX) and not line.inner.startswith(_RESTART)
+        if not line.body or is_our_own:
             return None
         line.at = log.clock.read(line.stamp) if line.stamp else None
         if patterns is not None and patterns.read(line, self.context):
@@ -93,14 +99,14 @@ class Reader(Struct, omit_defaults=True, dict=True):
             rows = self._with_own_times(rows)
             if self.dicts.take(rows, log, self.bars):
                 return
-        if template.is_dict or not log.trainer:
+        if template.is_dict or not log.trainer or _has_broken_evaluation(rows):
             before = log.moves
             self.learner.take(rows, context)
             if template.declared or log.moves > before:
                 log.recognise(template.format)
 
     def _with_own_times(self, rows: Rows) -> Rows:
-        """A JSON record may give its time in ISO form, or as Unix seconds."""
+        """A JSON record may give its time in ISO form, or as Unix seconds or milliseconds."""
         slot = rows.template.others.get(Role.TIMESTAMP)
         if slot is None:
             return rows
@@ -109,7 +115,11 @@ class Reader(Struct, omit_defaults=True, dict=True):
         else:
             times = rows.numbers(slot)
             times = [time / 1000 for time in times] if times[0] > 1e12 else times
-            times = (
-                times if _UNIX_SECONDS[0] < min(times) <= max(times) < _UNIX_SECONDS[1] else None
-            )
+            times = times if min(times) > 1e9 and max(times) < 1e10 else None
         return structs.replace(rows, times=times) if times else rows
+
+
+def _has_broken_evaluation(rows: Rows) -> bool:
+    """The Trainer's closing table may be the only place that shows an evaluation loss of NaN."""
+    slot = roles_of(rows.template).metrics.get(EVAL_LOSS)
+    return slot is not None and not math.isfinite(rows.numbers(slot)[0])

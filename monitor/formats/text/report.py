@@ -6,10 +6,12 @@ from functools import partial
 from monitor.formats.names import Sureness
 from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
 from monitor.formats.text.line import split_line
+from monitor.formats.text.masking import SLOT
 from monitor.formats.text.reader import Reader
-from monitor.formats.text.roles import Roles
+from monitor.formats.text.roles import Roles, roles_of
 from monitor.formats.text.series import Series, parsed
-from monitor.formats.text.template import Role, Template, slot_words
+from monitor.formats.text.slots import Role
+from monitor.formats.text.template import Template
 from monitor.model.files import Note
 from monitor.model.values import EVAL_LOSS, LOSS
 
@@ -54,7 +56,7 @@ def _templates(reader: Reader) -> list[TemplateReport]:
         if row is None or not (series.sent or series.rows != 1):
             continue
         template = row.template
-        roles = series.roles(template, reader.log)
+        roles = roles_of(template, series.choice, reader.log.loss_subject)
         is_training = template.key == learner.loss_series or not series.number
         if not is_training:
             metrics = {
@@ -63,7 +65,7 @@ def _templates(reader: Reader) -> list[TemplateReport]:
             roles = Roles(metrics, roles.counter, roles.size, roles.epoch, roles.epochs)
         reports.append(
             TemplateReport(
-                slot_words(template),
+                SLOT.split(template.mask),
                 [_slot(template, roles, index) for index in range(len(template.slots))],
                 split_line(series.sample).body,
                 series.rows or reader.log.losses,

@@ -14,7 +14,8 @@ from monitor.formats.names import (
     sureness,
     words_of,
 )
-from monitor.formats.text.template import Role, Template, Trust
+from monitor.formats.text.slots import Role, Trust
+from monitor.formats.text.template import Template
 from monitor.model.events import Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, LOSS_SCALE, REWARD
 

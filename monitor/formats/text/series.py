@@ -2,17 +2,18 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness, is_training
 from monitor.formats.text import evidence
 from monitor.formats.text.line import split_line
-from monitor.formats.text.log import Log, Position
+from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Rows, count, number, rounded_to, row_of
-from monitor.formats.text.template import Template, Trust
-from monitor.model.events import Unit
+from monitor.formats.text.slots import Trust
+from monitor.model.events import Batch, Origin, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 EARLY_ROWS = 32
@@ -55,6 +56,7 @@ class Series(Struct, omit_defaults=True):
     """Its loss is plainly a measured one, or else its counter has plainly counted."""
     candidates: list[str] = []
     """The names of the numbers that might be a loss, where none is plainly called one."""
+    has_counter: bool = False
     sent: bool = False
     at: Position = field(default_factory=Position)
     values: bytes = b""
@@ -69,20 +71,9 @@ class Series(Struct, omit_defaults=True):
     """Its rows since the leading series last had one, when the log stood at `streak_began`."""
     streak_began: int = 0
     beside: bool = False
-    """It repeats the leading series' steps, or interrupts them with a count of its own."""
+    """It repeats the leading series' steps."""
     in_bursts: bool = False
-
-    def roles(self, template: Template, log: Log) -> Roles:
-        return roles_of(template, self.choice, log.loss_subject)
-
-    def is_second_print(self, row: Rows, roles: Roles, at: Position) -> bool:
-        """Every rank may print a line, and so may two handlers of one logger."""
-        if (row.values(), at) != (self.values, self.at):
-            return False
-        if at.counter is not None or LOSS not in roles.metrics:
-            return True
-        is_the_epochs = at.epoch is not None and not self.several_an_epoch
-        return is_the_epochs or (at.epoch is not None and row.times == [self.time])
+    """It is an evaluation that counts its own batches."""
 
     def note(self, row: Rows, at: Position, log: Log) -> None:
         is_loss = row.template.loss == self.choice.loss and not row.template.sums_up
@@ -102,7 +93,7 @@ class Series(Struct, omit_defaults=True):
         else:
             self.early.append(Early(line.text, line.offset, line.at, above))
 
-    def learn(self, row: Rows, above: Position, *, may_guess: bool) -> bool:
+    def learn(self, row: Rows, above: Position, may_guess: bool) -> bool:
         """Weighs one more row. True if the rows before it have to be read again."""
         before, template = (self.choice, self.believed), row.template
         rank, is_open = template.sureness, self.early is not None
@@ -161,8 +152,24 @@ class Series(Struct, omit_defaults=True):
         losses = evidence.columns_of(rows).get(self.choice.loss or "")
         return is_decimal and losses is not None and len(set(losses.texts)) > 2
 
-    def position(self, rows: Rows, roles: Roles, above: Position, row: int = 0) -> Position:
+    def place(self, rows: Rows, above: Position, log: Log, row: int = 0) -> "Placed":
         """`above` fills in what the line leaves out."""
+        roles = roles_of(rows.template, self.choice, log.loss_subject)
+        if roles.rank is not None and rows.origins is None:
+            origins = {rank: Origin(rank=rank) for rank in set(rows.counts(roles.rank))}
+            rows.origins = [origins[rank] for rank in rows.counts(roles.rank)]
+        if LOSS in roles.metrics:
+            self.has_counter = roles.counter is not None
+        return Placed(self, rows, roles, self._position(rows, roles, above, row))
+
+    def with_round(self, at: Position) -> Position:
+        """A loop that prints only `50/50` again and again has an epoch between each two."""
+        if at.unit is not Unit.BATCH or at.counter != at.size or at.epochs not in (None, 1):
+            return at
+        self.rounds += at == self.at
+        return structs.replace(at, epoch=self.rounds + 1, epochs=None) if self.rounds else at
+
+    def _position(self, rows: Rows, roles: Roles, above: Position, row: int) -> Position:
         at = Position(unit=roles.unit)
         if roles.epoch is None:
             at.epoch, at.epochs = above.epoch, above.epochs
@@ -185,14 +192,62 @@ class Series(Struct, omit_defaults=True):
             at.counter, at.size, at.unit = above.counter, above.size, above.unit
         return at
 
-    def standing(self, template: Template, roles: Roles, at: Position) -> tuple[int, ...]:
-        """Of two series with a loss, the higher is more like the training curve."""
-        rank = self.sureness or 0
-        if at.counter is None:
-            traits = (at.epoch is not None, is_training(template.key))
-        else:
-            traits = (not template.sums_up, EVAL_LOSS not in roles.metrics)
-        return tuple(map(int, (rank != Sureness.BEHAVIOUR, at.counter is not None, -rank, *traits)))
+
+class Standing(NamedTuple):
+    """Of two series with a loss, the higher is more like the training curve."""
+
+    is_named: int
+    has_steps: int
+    sureness: int
+    is_plain: int
+    """With steps, it sums nothing up. Without, it at least has an epoch."""
+    is_alone: int
+    """With steps, no evaluation shares its line. Without, it says that it is training's."""
+
+
+class Placed(Struct):
+    """Rows of a series, with their roles and the position of the first."""
+
+    series: Series
+    rows: Rows
+    roles: Roles
+    at: Position
+
+    @property
+    def loss(self) -> float:
+        return number(self.rows.text(self.roles.metrics[LOSS]))
+
+    @property
+    def loss_name(self) -> str:
+        return self.rows.template.slots[self.roles.metrics[LOSS]].name
+
+    @property
+    def standing(self) -> Standing:
+        rank, template, has_steps = (
+            self.series.sureness or 0,
+            self.rows.template,
+            self.at.counter is not None,
+        )
+        is_plain = not template.sums_up if has_steps else self.at.epoch is not None
+        is_alone = EVAL_LOSS not in self.roles.metrics if has_steps else is_training(template.key)
+        return Standing(
+            *map(int, (rank != Sureness.BEHAVIOUR, has_steps, -rank, is_plain, is_alone))
+        )
+
+    @property
+    def is_second_print(self) -> bool:
+        """Every rank may print a line, and so may two handlers of one logger."""
+        series, at = self.series, self.at
+        if (self.rows.values(), at) != (series.values, series.at):
+            return False
+        if at.counter is not None or LOSS not in self.roles.metrics:
+            return True
+        is_simultaneous = self.rows.times == [series.time]
+        return at.epoch is not None and (is_simultaneous or not series.several_an_epoch)
+
+    def batch(self, metrics: dict[str, int], at: Position, *, leads: bool = True) -> Batch:
+        self.series.sent = True
+        return batch_of(self.rows, metrics, at, self.series.number, leads=leads)
 
 
 def _has_loss_scale(row: Rows) -> bool:

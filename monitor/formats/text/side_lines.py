@@ -1,16 +1,19 @@
 """The lines beside the training curve: evaluations, summaries, headings and lone scores."""
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from monitor.formats.names import is_test, loss_kind
+from monitor.formats.names import is_evaluation, is_test, loss_kind
 from monitor.formats.records import is_score
-from monitor.formats.text.log import Authority, Log, Position, batch_of
-from monitor.formats.text.roles import Roles
-from monitor.formats.text.rows import Rows, number
-from monitor.formats.text.series import Series
-from monitor.formats.text.template import Trust
+from monitor.formats.text.leader import Leader
+from monitor.formats.text.log import Authority, Log, Position
+from monitor.formats.text.roles import Roles, roles_of
+from monitor.formats.text.rows import number
+from monitor.formats.text.series import Placed
+from monitor.formats.text.slots import Trust
+from monitor.formats.text.template import Template
 from monitor.model.events import Batch, Renaming, Retraction, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS_SCALE, REWARD
 
@@ -23,13 +26,32 @@ _EPOCH_OPENS = re.compile(
 )
 
 
+def _has_standard_metric(roles: Roles) -> bool:
+    """A plain `reward` with no counter is as often one sample's, and a `return` is code."""
+    is_mean = bool(roles.reward_rank) and not {"return", "returns"} & roles.metrics.keys()
+    return is_mean or GRAD_NORM in roles.metrics or LOSS_SCALE in roles.metrics
+
+
+def _has_score(roles: Roles) -> bool:
+    return any(is_score(name) or loss_kind(name) for name in roles.metrics)
+
+
+@lru_cache(maxsize=1024)
+def is_worth_keeping(template: Template) -> bool:
+    """Whether such lines can say something beside a training curve that has its own steps."""
+    roles = roles_of(template)
+    is_data = template.is_dict or template.declared or template.header
+    if is_data or template.loss or template.is_evaluation or _has_standard_metric(roles):
+        return True
+    return _has_score(roles) if roles.counter is not None else roles.epoch is not None
+
+
 class Reward(Struct, array_like=True):
     """The series whose reward is stored under that name."""
 
-    key: str
+    number: int
     rank: int
-    number: int = 0
-    printed: str = ""
+    printed: str
 
 
 class SideLines(Struct, omit_defaults=True):
@@ -50,222 +72,172 @@ class SideLines(Struct, omit_defaults=True):
     def begin_launch(self) -> None:
         self.heading, self.pacer, self.evaluated_by = None, "", None
 
-    def is_still_on_show(self, evaluation: float) -> bool:
-        """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
-        last = self.evaluation
-        return (
-            not self.evaluates_each_step
-            and last is not None
-            and evaluation in (last, round(last, 3))
-        )
-
     @property
     def evaluates_each_step(self) -> bool:
         return self.fresh_evaluations >= _FRESH_EVALUATIONS
 
-    def note_training(self, batch: Batch, series: Series) -> None:
+    def training_metrics(self, run: Placed, log: Log, row: int = 0) -> dict[str, int]:
+        """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
+        metrics, last = self._with_one_reward(run, log), self.evaluation
+        may_repeat = run.at.counter is not None and not self.evaluates_each_step
+        if not may_repeat or last is None or EVAL_LOSS not in metrics:
+            return metrics
+        is_new = number(run.rows.text(metrics[EVAL_LOSS], row)) not in (last, round(last, 3))
+        return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
+
+    def note_training(self, batch: Batch) -> None:
         self.heading = self.evaluated_by = None
         if EVAL_LOSS in batch.metrics:
-            self.evaluation, self.evaluated_by = batch.metrics[EVAL_LOSS][-1], series.number
+            self.evaluation, self.evaluated_by = batch.metrics[EVAL_LOSS][-1], batch.template
             self.names_evaluations = True
-        if not self.evaluates_each_step:
-            self.fresh_evaluations = (
-                self.fresh_evaluations + len(batch) if EVAL_LOSS in batch.metrics else 0
-            )
+            self.fresh_evaluations = min(self.fresh_evaluations + len(batch), _FRESH_EVALUATIONS)
+        elif not self.evaluates_each_step:
+            self.fresh_evaluations = 0
 
-    def with_one_reward(self, series: Series, rows: Rows, roles: Roles, log: Log) -> dict[str, int]:
+    def _with_one_reward(self, row: Placed, log: Log) -> dict[str, int]:
         """Of the series that print a reward, the one with the likeliest name gives it."""
-        rank, known, key = roles.reward_rank, self.reward, rows.template.key
+        metrics, rank, known = row.roles.metrics, row.roles.reward_rank, self.reward
         if rank is None:
-            return roles.metrics
+            return metrics
         if known is None or rank < known.rank:
-            if known is not None and known.key != key:
+            if known is not None and known.number != row.series.number:
                 log.send(Renaming(known.number, {REWARD: known.printed}))
-            printed = rows.template.slots[roles.metrics[REWARD]].name
-            self.reward = known = Reward(key, rank, series.number, printed)
-        if known.key == key:
-            return roles.metrics
-        return {name: slot for name, slot in roles.metrics.items() if name != REWARD}
+            printed = row.rows.template.slots[metrics[REWARD]].name
+            self.reward = known = Reward(row.series.number, rank, printed)
+        gives_it = known.number == row.series.number
+        return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
-    def take_evaluation(
-        self,
-        series: Series,
-        row: Rows,
-        roles: Roles,
-        at: Position,
-        stride: int | None,
-        log: Log,
-        *,
-        is_named: bool = True,
-    ) -> None:
-        metrics = self.with_one_reward(series, row, roles, log)
-        if self._is_one_of_its_batches(series, row, roles, at, log):
-            log.evaluating(row.line())
-            means = {name: row.template.slots[slot].mean for name, slot in metrics.items()}
-            if means[EVAL_LOSS] is None or not at.size or (at.counter or 0) < at.size - 1:
+    def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
+        slots, at = row.rows.template.slots, row.at
+        if self._is_one_of_its_batches(row, log):
+            log.evaluating(row.rows.line())
+            is_last = at.size and (at.counter or 0) >= at.size - 1
+            if not is_last or slots[row.roles.metrics[EVAL_LOSS]].mean is None:
                 return
-            at = Position(epoch=at.epoch, epochs=at.epochs)
-        self.names_evaluations |= is_named
+            row = structs.replace(row, at=Position(epoch=at.epoch, epochs=at.epochs))
+        self.names_evaluations = True
         # The figure in brackets is the mean over all the batches.
-        metrics = {name: row.template.slots[slot].mean or slot for name, slot in metrics.items()}
-        self.take_summary(series, row, metrics, at, stride, log)
+        metrics = self._with_one_reward(row, log)
+        self.take_summary(row, {key: slots[n].mean or n for key, n in metrics.items()}, leader, log)
 
-    def _is_one_of_its_batches(
-        self, series: Series, row: Rows, roles: Roles, at: Position, log: Log
-    ) -> bool:
-        counter, leading = at.counter, log.at
-        if counter is None or at.unit is Unit.STEP:
+    def _is_one_of_its_batches(self, row: Placed, log: Log) -> bool:
+        series, at, trust, leading = row.series, row.at, row.roles.trust, log.at
+        if at.counter is None or at.unit is Unit.STEP:
             return False
         if at.size is not None and at.size != leading.size:
-            return leading.counter is not None or roles.trust >= Trust.BATCH
-        if leading.counter is None or counter + 1 >= leading.counter or row.template.is_dict:
+            return leading.counter is not None or trust >= Trust.BATCH
+        if at.counter + 1 >= (leading.counter or 0) or row.rows.template.is_dict:
             return False
-        if series.streak > 1 and series.at.counter != counter and not series.in_bursts:
-            series.in_bursts = True
+        if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
+            series.in_bursts, self.evaluated_by = True, None
             log.send(Retraction(series.number))
-            self.evaluated_by = None
-        return series.in_bursts or roles.trust is Trust.BATCH or log.evaluation_heading is not None
+        return series.in_bursts or trust is Trust.BATCH or log.evaluation_heading is not None
 
     def take_summary(
-        self,
-        series: Series,
-        row: Rows,
-        metrics: dict[str, int],
-        at: Position,
-        stride: int | None,
-        log: Log,
+        self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
     ) -> None:
         if EVAL_LOSS in metrics:
-            metrics = self._with_one_evaluation(series, row, metrics)
-        if at.counter is not None:
-            at, leads = self._beside(series, row, at, stride, log)
-        else:
-            leads = False
-        ends_an_epoch = at.counter is None and at.epoch is not None and bool(log.moves)
+            metrics = self._with_one_evaluation(row, metrics)
+        at, leads = (row.at, False) if row.at.counter is None else self._beside(row, leader, log)
+        ends_an_epoch = row.at.counter is None and at.epoch is not None and log.moves
+        if leads:
+            log.move_to(at)
         if metrics.keys() - {EPOCH} or leads or ends_an_epoch:
-            if leads:
-                log.move_to(at)
-            series.sent = True
-            log.send_rows(batch_of(row, metrics, at, series.number, leads=leads))
+            log.send_rows(row.batch(metrics, at, leads=leads))
         if EVAL_LOSS in metrics:
             log.phase = None
 
-    def _with_one_evaluation(
-        self, series: Series, row: Rows, metrics: dict[str, int]
-    ) -> dict[str, int]:
+    def _with_one_evaluation(self, row: Placed, metrics: dict[str, int]) -> dict[str, int]:
         """Of several sets that are evaluated in turn, the first gives the evaluation loss."""
-        slot = metrics[EVAL_LOSS]
-        name = row.template.slots[slot].name
-        tests = is_test(name) or is_test(row.template.key)
-        is_first = self.evaluated_by in (None, series.number) or not (tests or self.validates)
+        slot, template = metrics[EVAL_LOSS], row.rows.template
+        name = template.slots[slot].name
+        tests = is_test(f"{name} {template.key}")
+        is_first = self.evaluated_by in (None, row.series.number) or not (tests or self.validates)
         if is_first and not (tests and self.validates):
             self.validates |= not tests
-            self.evaluation, self.evaluated_by = number(row.text(slot)), series.number
+            self.evaluation, self.evaluated_by = number(row.rows.text(slot)), row.series.number
             return metrics
         others = {key: index for key, index in metrics.items() if key != EVAL_LOSS}
-        return others if name in (EVAL_LOSS, "") else others | {name: slot}
+        return others | {name: slot} if is_evaluation(name) and name != EVAL_LOSS else others
 
-    def _beside(
-        self, series: Series, row: Rows, at: Position, stride: int | None, log: Log
-    ) -> tuple[Position, bool]:
+    def _beside(self, row: Placed, leader: Leader | None, log: Log) -> tuple[Position, bool]:
         """A side line keeps its counter only if it is the leading one, which it may move on."""
-        counter, leading = at.counter or 0, log.at
-        is_alone = stride is None and not self.pacer and at.unit is not Unit.BATCH
-        counts = is_alone and row.template.is_evaluation and counter >= (leading.counter or 0)
-        if counts and log.leads(_PACER, Authority.HINT):
+        at, leading, evaluates = row.at, log.at, row.rows.template.is_evaluation
+        ahead = (at.counter or 0) - (leading.counter or 0)
+        is_alone = not (_has_steps(leader) or self.pacer) and at.unit is not Unit.BATCH
+        if is_alone and evaluates and ahead >= 0 and log.leads(_PACER, Authority.HINT):
             return at, True
-        ahead = counter - (leading.counter or 0)
         is_in_step = at.size in (None, leading.size) and at.epoch in (None, leading.epoch)
-        if log.leader in (LINES, _PACER) and is_in_step and 0 <= ahead <= (stride or 1):
-            return structs.replace(leading, counter=counter, rounded_to=at.rounded_to), ahead > 0
-        if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and row.template.is_evaluation:
+        is_near = 0 <= ahead <= max(leader.stride if leader else 0, 1)
+        if log.leader in (LINES, _PACER) and is_in_step and is_near:
+            return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
+        if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
             return structs.replace(at, size=None), False
-        return Position(epoch=None if ahead < 0 else at.epoch, epochs=at.epochs), False
+        return Position(), False
 
-    def standard_metrics(self, roles: Roles) -> bool:
-        """A plain `reward` with no counter is as often one sample's, and a `return` is code."""
-        is_mean = bool(roles.reward_rank) and not {"return", "returns"} & roles.metrics.keys()
-        return is_mean or GRAD_NORM in roles.metrics or LOSS_SCALE in roles.metrics
-
-    def take_lossless(
-        self,
-        series: Series,
-        row: Rows,
-        roles: Roles,
-        at: Position,
-        stride: int | None,
-        log: Log,
-        *,
-        is_leaders: bool,
-    ) -> None:
-        template = row.template
+    def take_lossless(self, row: Placed, leader: Leader | None, log: Log) -> None:
+        template, roles, at = row.rows.template, row.roles, row.at
         if template.is_evaluation:
-            log.evaluating(row.line())
-        is_data = template.is_dict or template.declared or template.header
-        is_standard = self.standard_metrics(roles) and (log.moves or roles.reward_rank or is_data)
-        scores = any(is_score(name) or loss_kind(name) for name in roles.metrics)
-        if roles.counter is None or at.counter is None:
-            is_summary = roles.epoch is not None and self._take_epoch(
-                series, row, at, log, scores=scores
-            )
-            if (
-                is_summary
-                or is_standard
-                or (roles.epoch is not None and roles.reward_rank is not None)
-            ):
-                is_measured = scores or is_standard or roles.reward_rank is not None
-                metrics = self.with_one_reward(series, row, roles, log) if is_measured else {}
-                self.take_summary(
-                    series, row, metrics, at if is_summary else Position(), stride, log
-                )
+            log.evaluating(row.rows.line())
+        if at.counter is None:
+            self._take_uncounted(row, log)
             return
         if not template.is_evaluation and template.is_short and roles.trust <= Trust.BATCH:
-            is_setting = template.slots[roles.counter].name.endswith("s") and not at.size
-            if not (is_setting and series.rows == 1) and at.counter != series.at.counter:
+            is_setting = roles.trust is Trust.PLURAL and not at.size and row.series.rows == 1
+            if not is_setting and at.counter != row.series.at.counter:
                 self.heading = at
-        if self._paces(series, template.key, stride, log):
-            series.sent = True
+        is_leaders = leader is not None and leader.key == template.key
+        # Megatron leaves a NaN loss out of its line.
+        goes_on = is_leaders and template.declared and (log.leader, log.at.size) == (LINES, at.size)
+        if goes_on or (not _has_steps(leader) and self._paces(row, log)):
             log.move_to(at)
-            log.send_rows(
-                batch_of(row, self.with_one_reward(series, row, roles, log), at, series.number)
-            )
-        elif is_leaders and template.declared and at.size == log.at.size and log.leader == LINES:
-            log.move_to(at)  # Megatron leaves a NaN loss out of its line.
-            log.send_rows(batch_of(row, roles.metrics, at, series.number))
-        elif (
-            is_leaders
-            or is_standard
-            or (template.is_dict and log.moves)
-            or (scores and roles.trust <= Trust.PLURAL)
-        ):
-            self.take_summary(
-                series, row, self.with_one_reward(series, row, roles, log), at, stride, log
-            )
+            log.send_rows(row.batch(self._with_one_reward(row, log), at))
+            return
+        is_scored = _has_score(roles) and roles.trust <= Trust.PLURAL
+        is_data = (template.is_dict or _has_standard_metric(roles)) and log.moves
+        if is_leaders or is_scored or is_data or roles.reward_rank:
+            self.take_summary(row, self._with_one_reward(row, log), leader, log)
 
-    def _paces(self, series: Series, key: str, stride: int | None, log: Log) -> bool:
-        if not series.believed or series.sureness is not None or stride is not None:
+    def _paces(self, row: Placed, log: Log) -> bool:
+        key = row.rows.template.key
+        if not row.series.believed or row.series.sureness is not None:
             return False
         if self.pacer in ("", key) and log.leads(_PACER, Authority.HINT):
             self.pacer = key
         return self.pacer == key and log.leader == _PACER
 
-    def _take_epoch(
-        self, series: Series, row: Rows, at: Position, log: Log, *, scores: bool
-    ) -> bool:
-        """A line with an epoch and no loss opens that epoch, or else sums it up. True if that."""
-        template, epoch = row.template, at.epoch
+    def _take_uncounted(self, row: Placed, log: Log) -> None:
+        roles, has_epoch = row.roles, row.roles.epoch is not None
+        is_standard = _has_standard_metric(roles) and (log.moves or roles.reward_rank)
+        is_standard = is_standard or (has_epoch and roles.reward_rank is not None)
+        if has_epoch and self._sums_up_its_epoch(row, log):
+            is_measured = is_standard or _has_score(roles)
+            self.take_summary(
+                row, self._with_one_reward(row, log) if is_measured else {}, None, log
+            )
+        elif is_standard:
+            metrics = self._with_one_reward(row, log)
+            self.take_summary(structs.replace(row, at=Position()), metrics, None, log)
+
+    def _sums_up_its_epoch(self, row: Placed, log: Log) -> bool:
+        """A line with an epoch and no loss may sum that epoch up, or open it, or both."""
+        template, epoch, scores = row.rows.template, row.at.epoch, _has_score(row.roles)
         if epoch is None:
             return False
-        is_summary = scores or template.sums_up or template.is_evaluation
+        looks_back = template.sums_up or template.is_evaluation
         # `epoch: 100` is a setting, unless it comes in its turn.
-        before = (log.epoch, log.at.epoch, series.at.epoch)
-        in_turn = epoch <= 1 or epoch - 1 in before or (is_summary and epoch in before)
-        is_sized = any(slot.out_of for slot in template.slots[:1])
-        if not (is_sized or (in_turn and (template.is_short or is_summary))):
+        before = (log.epoch, log.at.epoch, row.series.at.epoch)
+        in_turn = epoch <= 1 or epoch - 1 in before or ((scores or looks_back) and epoch in before)
+        if not (
+            template.slots[0].out_of or (in_turn and (template.is_short or scores or looks_back))
+        ):
             return False
-        opens = not template.sums_up and not template.is_evaluation and not (scores and log.began)
-        if opens and _EPOCH_OPENS.match(template.key):
+        if _EPOCH_OPENS.match(template.key) and not (looks_back or (scores and log.began)):
             if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
-                log.launch(row.line())
-            log.epoch, log.epochs, log.evaluation_heading = epoch, at.epochs, None
-        return is_summary
+                log.launch(row.rows.line())
+            log.epoch, log.epochs, log.evaluation_heading = epoch, row.at.epochs, None
+        return scores or looks_back
+
+
+def _has_steps(leader: Leader | None) -> bool:
+    return leader is not None and leader.at.counter is not None

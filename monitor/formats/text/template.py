@@ -4,7 +4,6 @@ All of it follows from the mask alone, so it is worked out once for all the line
 """
 
 import re
-from enum import Enum, IntEnum, auto
 from functools import cached_property, lru_cache
 
 from msgspec import Struct
@@ -16,91 +15,23 @@ from monitor.formats.names import (
     is_evaluation,
     is_step_key,
     is_training,
-    subject_of,
     sureness,
     words_of,
 )
 from monitor.formats.text.declarations import Declaration, cued_by
 from monitor.formats.text.drawing import BarSlots, find_bar
-from monitor.formats.text.masking import CLOCK, SLOT, VALUE
+from monitor.formats.text.masking import VALUE
 from monitor.formats.text.naming import DICT_OPENS, Named, name_slots
+from monitor.formats.text.slots import (
+    DECLARED_UNITS,
+    MAX_NAME_WORDS,
+    Role,
+    Slot,
+    role_of,
+    slots_from,
+)
 from monitor.model.events import Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
-
-_MAX_NAME_WORDS = 6
-
-
-class Role(Enum):
-    IGNORED = auto()
-    METRIC = auto()
-    COUNTER = auto()
-    EPOCH = auto()
-    TOTAL = auto()
-    EPOCHS = auto()
-    RANK = auto()
-    TIMESTAMP = auto()
-    ELAPSED = auto()
-    STEP_SECONDS = auto()
-    SKIPS_SO_FAR = auto()
-
-
-class Trust(IntEnum):
-    """How surely a slot's name says that it is the step. The lower of two wins."""
-
-    DECLARED = 0
-    GLOBAL = 1
-    STEP = 2
-    ITERATION = 3
-    PLURAL = 4
-    BATCH = 5
-    FRACTION = 6
-    """It has no name, but a size, as in `[50/500]`."""
-    ROUND = 7
-    BARE = 8
-    NONE = 9
-
-
-_COUNTERS = {
-    Trust.GLOBAL: r"(?:global|g|total|optim\w*|opt|update) ?(?:step|iter|iteration)|num updates"
-    r"|(?:global|current|completed|env|time) ?steps|update",
-    Trust.STEP: r"step|step (?:num|id|idx|no|count)",
-    Trust.ITERATION: r"iter|iteration|iter num|itr?|tick|upd",
-    Trust.PLURAL: r"steps|iters|iterations|updates",
-    Trust.BATCH: r"(?:mini ?)?batch(?:es| id\w?| num| index| no)?",
-    Trust.ROUND: r"episodes?|round|generation|gen|cycle|loop",
-}
-_NO_COUNTER = re.compile(
-    r"\b(?:per|max|min|warmup|num(?! updates)|number|every|time(?! ?steps)|ms|s|secs?|save"
-    r"|log|logging|accum\w*|skipped|micro|start|remaining|sampling|inference|size|decay|n|best|timing|timer"
-    r"|len|length|(?:avg|mean|episode|ep|eval|test)(?= steps)|number of) \w+$|(?:loss|acc\w*) \w+$"
-)
-_COUNTS = re.compile(rf"\b(?:epochs?|ep|e|{'|'.join(_COUNTERS.values())})$")
-_LABEL = re.compile(r"(?:train|val|test|eval|progress)[a-z]*(?: set| results?| progress)?")
-_TOTAL = re.compile(r"(?:total|max|num) (?:steps|iters|iterations|batches)$")
-_REMARK = re.compile(
-    r"\b(?:best|improv\w*|final|lowest|previous|decreased|increased|from|threshold|patience"
-    r"|expected|should|initial|saving|saved)\b"
-)
-_NO_METRIC = re.compile(
-    r"(?:eta|etc|remaining|(?:remaining|estimated) time|time (?:left|remaining)|pid|seed|v num"
-    r"|percentage|node|host|gpu|device|cuda|worker|fold|job|job id|line|port|[dhms]|min"
-    r"|world size)$"
-)
-_STEP_SECONDS = re.compile(
-    r"dt$|(?:step|iter) time$|step avg$|(?:elapsed )?time per iteration( m?s)$"
-)
-_TIMESTAMPS = ("timestamp", "time", "wall time", "datetime", "ts", "date", "asctime")
-_SECONDS_IN = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6}
-_TIME_UNITS = frozenset({*_SECONDS_IN, "m", "min", "mins", "minutes", "h", "hours"})
-_DECLARED_ROLES = {
-    "_": Role.IGNORED,
-    "epoch": Role.EPOCH,
-    "epochs": Role.EPOCHS,
-    "total": Role.TOTAL,
-    "step_seconds": Role.STEP_SECONDS,
-    "skips_so_far": Role.SKIPS_SO_FAR,
-}
-_DECLARED_UNITS = {"step": Unit.STEP, "batch": Unit.BATCH, "counter": Unit.STEP_OR_BATCH}
 
 _ASIDE = re.compile(
     r"(?:wandb|export|python\d?|torchrun|usage|File)\b|\++ |# |['\"]|\([\w.]++\): [A-Z]\w++\("
@@ -124,20 +55,6 @@ _SUMS_UP = re.compile(
     r"(?i)(?<![a-z])(?:avg|average|mean|done|finished|complete\w*|end|summary|took|results?)(?![a-z])"
 )
 _CELL_BREAK = re.compile(r" *+[|│\t,][\s|│]*+")
-
-
-class Slot(Struct, frozen=True):
-    label: str
-    """Tells it from the template's other slots: its name, or its place if it has none."""
-    name: str = ""
-    role: Role = Role.IGNORED
-    trust: Trust = Trust.NONE
-    out_of: int | None = None
-    mean: int | None = None
-    seconds: float = 0
-    """The length of its unit, if it is a time."""
-    is_number: bool = True
-    is_percent: bool = False
 
 
 class Template(Struct, eq=False, dict=True):
@@ -171,6 +88,10 @@ class Template(Struct, eq=False, dict=True):
         return "JSON Lines" if self.is_dict else "table" if self.header else "training loop"
 
     @property
+    def says_training(self) -> bool:
+        return self.loss is not None and is_training(f"{self.key} {self.loss}")
+
+    @property
     def is_list(self) -> bool:
         return "[\0,\0" in self.mask
 
@@ -202,7 +123,7 @@ def template_of(
     if not (declared or bar or row) and _is_talk(mask, names, is_dict=is_dict):
         return None
     evaluation = evaluation or bool(declared and declared.means == "evaluation")
-    slots = _slots_from(names, fields, declared, evaluation=evaluation)
+    slots = slots_from(names, fields, declared, evaluation=evaluation)
     loss = _likeliest_loss(slots)
     if bar and loss and sureness(loss.name):
         loss = next((slot for slot in slots if slot.name.lower() == "total"), loss)
@@ -214,7 +135,7 @@ def template_of(
         else f"{opening[:80]}:{counter.role is Role.COUNTER and counter.label}"
     )
     evaluates = loss is None and (evaluation or names[0].evaluation or _only_evaluates(slots))
-    units = (_DECLARED_UNITS[name] for name, _ in fields.values() if name in _DECLARED_UNITS)
+    units = (DECLARED_UNITS[name] for name, _ in fields.values() if name in DECLARED_UNITS)
     return Template(
         mask,
         header if row else (),
@@ -229,7 +150,7 @@ def template_of(
         evaluates,
         declared.means == "summary" if declared else _sums_up(names, loss),
         bool(_PROSE.search(mask.lower())),
-        sum(slot.words for slot in names) <= _MAX_NAME_WORDS and len(words_of(mask)) <= 12,
+        sum(slot.words for slot in names) <= MAX_NAME_WORDS and len(words_of(mask)) <= 12,
     )
 
 
@@ -254,117 +175,15 @@ def _is_talk(mask: str, names: list[Named], *, is_dict: bool) -> bool:
     if is_dict:
         # ms-swift ends its file by repeating all of it in one record.
         return ("}" not in mask[-200:] and "([" not in mask) or '"log_history":' in mask
-    if _ONE_SETTING.fullmatch(mask) and _role_of(names[0], None)[0] is Role.COUNTER:
+    if _ONE_SETTING.fullmatch(mask) and role_of(names[0], None)[0] is Role.COUNTER:
         return not is_step_key(names[0].name)  # As in `decay_itr: 5`.
     if _ASIDE.match(mask) or _LOOKS_BACK.search(names[0].gap) or lists_settings(mask):
         return True
     reading = next((n for n, slot in enumerate(names) if sureness(slot.name) is not None), None)
     head = names if reading is None else names[: reading + 1]
     text = VALUE.join(slot.gap for slot in head).lower() + VALUE if reading else mask.lower()
-    wordy = any(slot.words > 2 * _MAX_NAME_WORDS for slot in head)
+    wordy = any(slot.words > 2 * MAX_NAME_WORDS for slot in head)
     return wordy or len(set(_PROSE.findall(text))) > 1 or bool(_QUOTES.search(text))
-
-
-def _slots_from(
-    names: list[Named],
-    fields: dict[int, tuple[str, str]],
-    declared: Declaration | None,
-    *,
-    evaluation: bool,
-) -> tuple[Slot, ...]:
-    slots: list[Slot] = []
-    labels: set[str] = set()
-    for index, named in enumerate(names):
-        name, unit = fields.get(index, (named.name, named.unit))
-        if index in fields:
-            role = (
-                Role.COUNTER if name in _DECLARED_UNITS else _DECLARED_ROLES.get(name, Role.METRIC)
-            )
-            trust = Trust.DECLARED if role is Role.COUNTER else Trust.NONE
-        elif declared and "nothing else" in declared.flags:
-            role, trust = Role.IGNORED, Trust.NONE
-        else:
-            role, trust = _role_of(named, slots[-1] if slots else None)
-        if role is Role.METRIC and (evaluation or named.evaluation):
-            name = _as_evaluation(name, declared.prefix if declared else "eval_")
-        if name in labels and role is Role.METRIC:
-            role = Role.IGNORED
-        label = name if name and name not in labels else f"#{index}"
-        labels.add(label)
-        if role is Role.STEP_SECONDS and not unit:
-            unit = "ms" if "ms" in words_of(name) else "s"
-        seconds = _SECONDS_IN.get(unit, 60.0) if unit in _TIME_UNITS else 0
-        number, percent = named.kind == VALUE, unit == "%"
-        slots.append(
-            Slot(label, name, role, trust, named.out_of, named.mean, seconds, number, percent)
-        )
-    return tuple(slots)
-
-
-def _as_evaluation(name: str, prefix: str) -> str:
-    keeps = is_evaluation(name) or is_training(name) or common_name(name) == LEARNING_RATE
-    return name if keeps else prefix + name.removesuffix(" value")
-
-
-def _role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
-    words = " ".join(words_of(slot.name))
-    if slot.kind == CLOCK and slot.in_dict:
-        role = Role.TIMESTAMP if words in _TIMESTAMPS else Role.IGNORED
-        return (Role.ELAPSED if words == "elapsed time" else role), Trust.NONE
-    if slot.kind != VALUE or slot.attached:
-        return Role.IGNORED, Trust.NONE
-    if _names_no_number(slot, words) and (trust := _trust_by_place(slot, before)) is not Trust.NONE:
-        return Role.COUNTER, trust
-    if not (slot.unit or slot.gap.endswith((" is ", " was "))) and not _NO_COUNTER.search(words):
-        if re.search(r"(?:^| )(?:epochs?|ep)$|^e$|^epoch (?:num|id|idx)$", words):
-            is_plan = words.endswith("epochs") and words != "epochs"
-            return (Role.EPOCHS if is_plan else Role.EPOCH), Trust.NONE
-        if (trust := _trust_by_name(words, slot.name)) is not Trust.NONE:
-            return Role.COUNTER, trust
-    return _other_role(slot, words), Trust.NONE
-
-
-def _names_no_number(slot: Named, words: str) -> bool:
-    """The words before `[5/100]` are a label, unless they name a counter."""
-    is_bracketed = slot.out_of is not None and slot.gap.endswith("[") and not _COUNTS.search(words)
-    return not slot.name or is_bracketed or bool(_LABEL.fullmatch(words))
-
-
-def _trust_by_name(words: str, name: str) -> Trust:
-    if name == "S":
-        return Trust.STEP
-    if _TOTAL.search(words):
-        return Trust.NONE
-    fitting = (
-        trust for trust, last in _COUNTERS.items() if re.search(f"(?:^| )(?:{last})$", words)
-    )
-    trust = next(fitting, Trust.NONE)
-    # There are many other kinds of batch, such as a `rollout batch`.
-    is_other_batch = trust is Trust.BATCH and not subject_of(name).startswith(("batch", "mini"))
-    return Trust.ROUND if is_other_batch else trust
-
-
-def _trust_by_place(slot: Named, before: Slot | None) -> Trust:
-    if slot.unit:
-        return Trust.NONE
-    if slot.out_of is not None:
-        counts_hits = before is not None and "acc" in before.name.lower()
-        return Trust.NONE if counts_hits else Trust.FRACTION
-    follows = before is None or before.role in (Role.EPOCH, Role.COUNTER)
-    return Trust.BARE if follows and not (slot.words or slot.in_dict) else Trust.NONE
-
-
-def _other_role(slot: Named, words: str) -> Role:
-    if _TOTAL.fullmatch(words):
-        return Role.TOTAL
-    if words in ("rank", "global rank", "local rank"):
-        return Role.RANK
-    if slot.in_dict and words in _TIMESTAMPS:
-        return Role.TIMESTAMP
-    if (found := _STEP_SECONDS.match(words)) and (slot.unit in _SECONDS_IN or found[1]):
-        return Role.STEP_SECONDS
-    is_remark = not slot.in_dict and (slot.words > _MAX_NAME_WORDS or _REMARK.search(words))
-    return Role.IGNORED if not slot.name or is_remark or _NO_METRIC.match(words) else Role.METRIC
 
 
 def _likeliest_loss(slots: tuple[Slot, ...]) -> Slot | None:
@@ -390,8 +209,3 @@ def _only_evaluates(slots: tuple[Slot, ...]) -> bool:
 def _sums_up(names: list[Named], loss: Slot | None) -> bool:
     last = next((n for n, slot in enumerate(names) if loss and slot.name == loss.name), len(names))
     return any(_SUMS_UP.search(slot.gap) for slot in names[: last + 1])
-
-
-def slot_words(template: Template) -> list[str]:
-    """The text before each slot, and after the last."""
-    return SLOT.split(template.mask)
