@@ -36,11 +36,12 @@ class Column(NamedTuple):
 
     @property
     def counts(self) -> list[int] | None:
-        """None unless all are printed as whole numbers."""
+        """None unless all are whole. `100.0` is whole only under a counter's name."""
         counts = [count(text) for text in self.texts]
-        is_whole = None not in counts and not any(
+        has_point = any(
             text.endswith(b"0") and b"." in text and b"e" not in text.lower() for text in self.texts
         )
+        is_whole = None not in counts and (self.slot.trust <= Trust.BATCH or not has_point)
         return [each or 0 for each in counts] if is_whole else None
 
     @property

@@ -202,7 +202,7 @@ class Learner(Struct, omit_defaults=True):
 
     def _take_loss(self, row: Placed, context: Context) -> None:
         log, leader, at = context.log, self.leader, row.at
-        if leader is None and at.counter == 0 and row.loss == 0 and at.unit is Unit.BATCH:
+        if leader is None and at.counter == 0 and row.loss == 0 and row.rows.template.declared:
             return  # This is the mean of no batches.
         if leader is not None and not log.ended and leader.is_copied_by(row):
             if not math.isfinite(row.loss):

@@ -1,15 +1,18 @@
 """Lines that a user has described in the settings file."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from monitor.formats.names import second_names, with_common_names
+from monitor.formats.names import second_names, subject_of, with_common_names
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.text.cues import Finder, compile_pattern
 from monitor.formats.text.learner import Context
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position
+from monitor.formats.text.rows import row_of
+from monitor.formats.text.slots import Role
 from monitor.model.events import Batch, Cause, Failure, Phase, Saved
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, LOSS_SCALE
 
@@ -74,6 +77,15 @@ def _act(meaning: str, groups: dict[str, str | None], line: Line, context: Conte
             )
 
 
+def _subject(line: Line, loss: float, log: Log) -> str:
+    """What the line calls the loss, so that `val_J` is known as the evaluation of `J`."""
+    row, _ = row_of(line, log.header)
+    for index, slot in enumerate(row.template.slots if row else ()):
+        if row and slot.role is Role.METRIC and row.numbers(index) == [loss]:
+            return subject_of(slot.name)
+    return log.loss_subject
+
+
 def _send_reading(groups: dict[str, str | None], step: int | None, line: Line, log: Log) -> None:
     numbers = {key: parse_number(text) for key, text in groups.items() if key not in _COUNTS}
     printed = {key: value for key, value in numbers.items() if value is not None}
@@ -83,7 +95,11 @@ def _send_reading(groups: dict[str, str | None], step: int | None, line: Line, l
     size, epochs = (parse_count(groups.get(key)) for key in _COUNTS[1:])
     at = Position(step, size, parse_count(groups.get(EPOCH)), epochs)
     leads = LOSS in metrics or EVAL_LOSS not in metrics
-    log.has_users_loss |= LOSS in metrics
+    if LOSS in metrics and not log.has_users_loss:
+        log.has_users_loss, log.loss_subject = True, _subject(line, metrics[LOSS], log)
+    is_a_copy = line.origin.rank and step is not None and (log.leader, log.at) == (USER, at)
+    if is_a_copy and math.isfinite(metrics.get(LOSS, math.nan)):
+        return
     if leads and step is not None:
         log.leads(USER, Authority.USER)
         log.move_to(at)
