@@ -4,9 +4,6 @@ import re
 
 from monitor.formats.names import is_evaluation
 
-STEP_LAG = 1
-"""Its loggers count from 0 what its progress bar counts from 1."""
-
 _OWN_KEY = re.compile(r"lr-[A-Z]|hp_metric$|.*loss.*(?<!per)_(?:step|epoch)$", re.IGNORECASE)
 
 

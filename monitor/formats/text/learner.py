@@ -18,7 +18,7 @@ from monitor.formats.text.rows import Rows
 from monitor.formats.text.series import EARLY_ROWS, Early, Placed, Series, parsed
 from monitor.formats.text.side_lines import LINES, SideLines, is_worth_keeping
 from monitor.formats.text.template import Template, template_of
-from monitor.model.events import Phase, Renaming, Retraction, Unit
+from monitor.model.events import Phase, Renaming, Retraction
 from monitor.model.values import EVAL_LOSS, LOSS
 
 _MAX_SERIES = 32
@@ -205,7 +205,7 @@ class Learner(Struct, omit_defaults=True):
         if leader is None and at.counter == 0 and row.loss == 0 and row.rows.template.declared:
             return  # This is the mean of no batches.
         if leader is not None and not log.ended and leader.is_copied_by(row):
-            if not math.isfinite(row.loss):
+            if math.isfinite(leader.loss) and not math.isfinite(row.loss):
                 log.send_rows(row.batch(row.roles.metrics, at, leads=False))
         elif leader is not None and leader.is_paused_for(at, log):
             log.evaluating(row.rows.line())
