@@ -140,9 +140,12 @@ class LiveSupervisor(Supervisor):
     def _is_under_way(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> bool:
         """Brings the attempt's job up to date, and says whether there is anything to judge."""
         self._track(run, watch, files)
-        report = self._report(run)
+        report, attempt = self._report(run), run.state.attempt
         note_job(run, report)
-        attempt = run.state.attempt
+        if attempt is not run.state.attempt:
+            # The detectors have yet to hear of the new attempt, and would judge the old one's end.
+            self._look_again(watch, self._clock())
+            return False
         if report.liveness is Liveness.GONE and not watch.awaits_successor:
             self._look_again(watch, self._clock() + REPORT_SECONDS)
         is_finished = attempt.finished and attempt.failure is None

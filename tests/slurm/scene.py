@@ -95,16 +95,17 @@ class Scene:
 
         def shown(watcher):
             keys = ("name", "state", "cause", "step", "attempt", "job", "files")
-            runs = [
+            return [
                 [*map(run.get, keys), [(a["summary"], a["actions"]) for a in run["alerts"]]]
                 for run in self.runs_of(watcher)
             ]
-            return f"{fields}; {watcher.daemon.process.args[-6:]} shows {runs}"
 
         return [
             run
             for watcher in self.watchers
-            for run in soon(lambda w=watcher: found(w), lambda w=watcher: shown(w))
+            for run in soon(
+                lambda w=watcher: found(w), lambda: (fields, *map(shown, self.watchers))
+            )
         ]
 
     def pages(self, receiver, count=0):

@@ -203,10 +203,10 @@ def a_successor_that_is_withdrawn_leaves_the_time_limit_to_be_told(scene):
 
 @scenario("custom")
 def a_crash_with_a_successor_is_told_but_needs_no_resume(scene):
-    first = scene.submit(f"{TRAIN} --fault kill --quick-steps 22", "--hold")
+    first = scene.start(f"{TRAIN} --fault kill --cue go")
     second = scene.submit(TRAIN, f"--dependency=afterany:{first}", "--begin=now+3600")
     scene.let_daemons_ask()
-    scene.scontrol("release", first)
+    (scene.folder / "go").touch()
     for alert, _ in scene.expect_one_page():
         assert f"Job {second} is queued" in alert["advice"]
     assert scene.restarts() == [1, 1]
@@ -301,8 +301,10 @@ def the_recipe_resubmits_a_job_from_its_last_good_checkpoint(scene):
     resume = '${TRAINMON_CHECKPOINT:+--resume "$TRAINMON_CHECKPOINT"}'
     first = scene.submit(
         f"#SBATCH --output=%x-%j.out\n{TRAIN} --steps 60 --quick-steps 40 --fault-step 45 "
-        f"--pause 1 --fault nan {resume}"
+        f"--pause 1 --fault nan --cue go {resume}"
     )
+    scene.expect(lambda run: [each for each in run["checkpoints"] if each["path"]][3:])
+    (scene.folder / "go").touch()
     for run in scene.expect(state="finished", attempt=2):
         assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("nan", "resolved")]
     assert scene.cluster.state_of(first) == "CANCELLED"

@@ -23,6 +23,7 @@ def options():
     parser.add_argument("--fault", choices=["nan", "hang", "error", "kill", "torn-save"])
     parser.add_argument("--fault-step", type=int, default=25)
     parser.add_argument("--faults", type=int, default=1, help="in how many launches")
+    parser.add_argument("--cue", type=Path, help="the fault waits until this file is there")
     parser.add_argument("--on-signal", choices=["save", "ignore"])
     parser.add_argument("--worker", action="store_true", help="start one that outlives it")
     return parser.parse_args()
@@ -85,6 +86,8 @@ def main(given):
         signal.signal(number, on_signal)
     for step in range(first + 1, given.steps + 1):
         if is_doomed and step == given.fault_step:
+            while given.cue and not given.cue.exists():
+                time.sleep(0.2)
             go_wrong(given.fault, folder, step)
             weights = "nan"
         loss = "nan" if weights == "nan" else f"{1 + 50 / (25 + step) + step % 3 / 100:.4f}"

@@ -91,6 +91,8 @@ class ScheduledJobs:
                 log.exception("internal error while asking SLURM")
                 reports = None
             with self._lock:
+                if self._is_answering and reports is None and self._settings.follow:
+                    log.warning("squeue does not answer, so new jobs are not seen; trying again")
                 self._is_answering = reports is not None
                 for run_id, report in (reports or {}).items():
                     if self._runs.get(run_id) is runs[run_id]:
