@@ -149,7 +149,8 @@ class _Account:
     def _first_tick_by_checkpoints(self) -> float:
         """At rest, only its checkpoints' times show how long a job had hung when it was ended."""
         sheet, attempt = self.sheet, self.attempt
-        if sheet.is_live or not (attempt.failure and attempt.failure.cause in _ENDS_OF_A_HANG):
+        may_have_hung = attempt.failure and attempt.failure.cause in _ENDS_OF_A_HANG
+        if sheet.last_live_progress or not may_have_hung:
             return math.inf
         own = (each for each in self._run.checkpoints.values() if each.attempt == attempt.number)
         step, saved = max(((c.step or 0, c.modified) for c in own if c.modified), default=(0, 0))

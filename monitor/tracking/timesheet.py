@@ -93,11 +93,9 @@ class Timesheet(Struct, omit_defaults=True):
     closed: float | None = None
     is_launch_known: bool = False
     first_tick: float | None = None
-    lag: float = 0.0
-    """The seconds between its steps that the log's clock has missed."""
     last_progress: float | None = None
-    is_live: bool = False
-    """A daemon has seen its steps as they came."""
+    last_live_progress: float | None = None
+    """Only a daemon that sees a step come can tell its time from that of later lines."""
     is_timed_by_files: bool = False
     """The log has no clock, so the curve is drawn from the times at which it was written."""
 
@@ -109,6 +107,13 @@ class Timesheet(Struct, omit_defaults=True):
     def seconds_timed(self) -> float:
         paused = self.other_pauses.seconds + sum(pause.seconds for pause in self.pauses)
         return paused + (self.curve[-1][1] if self.curve else 0.0)
+
+    @property
+    def lag(self) -> float:
+        """The seconds between its steps that the log's clock has missed."""
+        if not (self.first_tick and self.last_live_progress):
+            return 0.0
+        return max(0.0, self.last_live_progress - self.first_tick - self.seconds_timed)
 
     def is_overlong(self, pause: Pause) -> bool:
         """Whether an evaluation or a save has hung, judged by the others of its kind."""
@@ -132,7 +137,7 @@ class Timesheet(Struct, omit_defaults=True):
 
     def forget_steps(self) -> None:
         self.curve, self.step_lengths, self.pauses, self.other_pauses = [], [], [], Span()
-        self.startup = self.next_point = self.lag = 0.0
+        self.startup = self.next_point = 0.0
         self.first_tick, self.stride, self.is_timed_by_files = None, 0, False
 
     def announce(
@@ -192,7 +197,7 @@ class Timesheet(Struct, omit_defaults=True):
         latest = now - self.seconds_timed
         self.first_tick, self.last_progress = min(self.first_tick or latest, latest), now
         if live:
-            self.is_live, self.lag = True, latest - self.first_tick
+            self.last_live_progress = now
 
     def _take_steps(
         self, ends: Sequence[int], durations: Sequence[float], lengths: Sequence[float]

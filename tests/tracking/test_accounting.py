@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor.model.events import Activity, Cause, Failure, Launch, Phase
+from monitor.model.run import RunState
 from monitor.model.timeline import Span, Timeline
+from monitor.tracking.timesheet import Timesheet
 from tests.support.checkpoints import trainer_files
 from tests.support.feeding import fed, rows
 from tests.support.logs import (
@@ -151,6 +153,16 @@ def test_gpus_are_charged_for_stalls_but_not_for_the_queue(tmp_path):
     files = {"train.log": log, "config.yaml": "world_size: 16\nlearning_rate: 0.1\n"}
     run = at_rest(tmp_path, files)
     assert run["gpu_hours_lost"] == pytest.approx(16 * (450 + 9) / 3600, abs=0.01)
+
+
+def test_steps_that_are_seen_before_they_are_timed_count_once():
+    sheet = Timesheet()
+    sheet.start(0)
+    sheet.see_progress(1000, live=True)
+    sheet.see_progress(1030, live=True)
+    assert sheet.lag == 30
+    sheet.add([30], [30], [30.0], None, RunState("sft"))
+    assert (sheet.lag, sheet.seconds_timed) == (0, 30)
 
 
 def test_the_end_of_a_timeline_holds_only_what_happened_then():
