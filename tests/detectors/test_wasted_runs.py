@@ -54,7 +54,10 @@ def test_dpo_may_sit_at_chance_through_a_long_warm_up():
     assert not run.alerts
 
 
-@pytest.mark.parametrize(("line", "kinds"), [("lr:0.000", []), ("lr 0.00E+00", ["not_learning"])])
+@pytest.mark.parametrize(
+    ("line", "kinds"),
+    [("lr:0.000", []), ("lr 0.00E+00", ["not_learning"]), ("lr=0.0,", ["not_learning"])],
+)
 def test_a_rate_that_is_printed_as_zero_may_only_be_rounded(line, kinds):
     run = Timeline()
     run.fidelity = Fidelity.PRINTED
