@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from monitor.daemon import receipts
 from monitor.daemon.receipts import Receipt
+from monitor.model.events import Cause
+from monitor.model.run import Attempt
 from monitor.pipeline.watched_run import End, WatchedRun
 
 
@@ -18,6 +20,10 @@ class Deference:
     """When the receipt is next looked for, on the supervisor's clock."""
     is_pending: bool = False
     """The monitor has not finished, so it may yet fail."""
+    job_id: str | None = None
+    """Set if the run's log is that job's own output. Other logs of the job may be other runs'."""
+    _covered_attempt: int | None = None
+    """The one that a final receipt was first seen for."""
     _alerts: int = 0
     _gone: float = math.inf
 
@@ -27,9 +33,19 @@ class Deference:
         if now < self.due and alerts == self._alerts and not (is_gone or run.announce_history):
             return
         self.due, self._alerts = now + receipts.RENEW_SECONDS, alerts
-        job_ids = [run.state.job.id] if run.state.job else []
-        receipt = receipts.find([*job_ids, *map(os.path.realpath, logs)], written)
+        names = [*filter(None, [self.job_id]), *map(os.path.realpath, logs)]
+        receipt = self._that_applies(receipts.find(names, written), run.state.attempt)
         self.is_pending = receipt is Receipt.TELLING and now - self._gone < receipts.RENEW_SECONDS
-        is_told = self.is_pending or receipt is Receipt.TOLD
+        is_told = self.is_pending or receipt in receipts.FINAL
         run.announce_history |= run.is_told_elsewhere and receipt is not None and not is_told
         run.is_told_elsewhere = is_told
+
+    def _that_applies(self, receipt: Receipt | None, attempt: Attempt) -> Receipt | None:
+        """A final receipt says nothing of what was launched after it."""
+        if receipt not in receipts.FINAL:
+            self._covered_attempt = None
+            return receipt
+        self._covered_attempt = self._covered_attempt or attempt.number
+        has_failed = attempt.failure is not None and attempt.failure.cause is not Cause.CANCELLED
+        is_later = attempt.number > self._covered_attempt
+        return None if is_later or (has_failed and receipt is Receipt.SUCCEEDED) else receipt

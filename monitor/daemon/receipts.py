@@ -28,13 +28,20 @@ class Receipt(Enum):
     TELLING = auto()
     TOLD = auto()
     """The job has ended, and every message about it was delivered."""
+    SUCCEEDED = auto()
+    """The same, with exit code 0. A failure in its log is then a later command's."""
     LAPSED = auto()
+
+
+FINAL = (Receipt.TOLD, Receipt.SUCCEEDED)
 
 
 def names_of_this_job() -> list[str]:
     """Its SLURM id, and the files that our stdout and stderr go to."""
     streams = {os.path.realpath(f"/dev/fd/{descriptor}") for descriptor in (1, 2)}
-    return [*filter(os.path.isfile, streams), *filter(None, [os.environ.get("SLURM_JOB_ID")])]
+    task = "_".join(os.environ.get(f"SLURM_ARRAY_{part}_ID", "") for part in ("JOB", "TASK"))
+    job_id = task.strip("_") or os.environ.get("SLURM_JOB_ID")
+    return [*filter(os.path.isfile, streams), *filter(None, [job_id])]
 
 
 def issue(names: Iterable[str], receipt: Receipt) -> None:
@@ -66,21 +73,23 @@ def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iter
     finally:
         stopping.set()
         thread.join(1)
-        issue(names, Receipt.TOLD if receipt() is Receipt.TOLD else Receipt.LAPSED)
+        last = receipt()
+        issue(names, last if last in FINAL else Receipt.LAPSED)
 
 
 def find(names: Iterable[str], written: float) -> Receipt | None:
-    """For the run with these logs and job ids, whose logs were last written at that time."""
-    with contextlib.suppress(TrainmonError):
-        folder = state_folder.folder("receipts")
-        for name in names:
-            with contextlib.suppress(OSError, KeyError, ValueError):
-                issued = (path := _path(folder, name)).stat().st_mtime
-                receipt = Receipt[path.read_text()]
-                if receipt is Receipt.TOLD:
-                    return receipt if written <= issued + AFTERWORD_SECONDS else None
-                return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED
-    return None
+    """The newest for the run with these logs and job ids, whose logs were last written then."""
+    found = []
+    for name in names:
+        with contextlib.suppress(OSError, TrainmonError, KeyError, ValueError):
+            path = _path(state_folder.folder() / "receipts", name)
+            found.append((path.stat().st_mtime, Receipt[path.read_text()]))
+    if not found:
+        return None
+    issued, receipt = max(found, key=lambda each: each[0])
+    if receipt in FINAL:
+        return receipt if written <= issued + AFTERWORD_SECONDS else None
+    return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -23,6 +23,7 @@ from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
 from monitor.settings_source import SettingsSource
+from monitor.sources.jobs.relayed import RelayedJob
 from monitor.store.database import Database
 
 DRAIN_SECONDS = 35.0
@@ -179,18 +180,22 @@ def _sending(
     with ExitStack() as stack:
         if target and target.job and collecting:
             stack.callback(_name_what_is_left, notifier, database)
-            stack.enter_context(renewed(target.receipts, partial(_receipt, notifier, collecting)))
+            stack.enter_context(
+                renewed(target.receipts, partial(_receipt, notifier, collecting, target.job))
+            )
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.job else 0)
         yield
 
 
-def _receipt(notifier: Notifier, collecting: Collecting) -> Receipt | None:
+def _receipt(notifier: Notifier, collecting: Collecting, job: RelayedJob) -> Receipt | None:
     has_ended = collecting.has_ended()
     with suppress(TrainmonError):
         tries = notifier.undelivered()
         if max(tries, default=0) >= FAILING_TRIES:
             return Receipt.LAPSED
-        return Receipt.TOLD if has_ended and not tries else Receipt.TELLING
+        if tries or not has_ended:
+            return Receipt.TELLING
+        return Receipt.SUCCEEDED if job.status.code == 0 and not job.status.signal else Receipt.TOLD
     return None
 
 

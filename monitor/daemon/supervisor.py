@@ -142,6 +142,8 @@ class LiveSupervisor(Supervisor):
         self._track(run, watch, files)
         report, attempt = self._report(run), run.state.attempt
         note_job(run, report)
+        if report.job and report.is_output:
+            watch.deference.job_id = report.job.id
         if attempt is not run.state.attempt:
             # The detectors have yet to hear of the new attempt, and would judge the old one's end.
             self._look_again(watch, self._clock())

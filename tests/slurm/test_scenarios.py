@@ -272,6 +272,13 @@ def under_run_the_owners_cancel_pages_nobody(scene):
     assert told_by_run_alone(scene, "cancelled", None) == []
 
 
+@scenario("custom")
+def under_run_a_later_command_of_the_script_is_left_to_the_watch(scene):
+    scene.submit(f"({scene.under_run()} {TRAIN} --steps 20); sleep 5; pyhton evaluate.py")
+    scene.expect_one_page()
+    assert scene.pages(scene.own_receiver) == []
+
+
 @scenario("default")
 def under_run_on_an_offline_node_the_watch_takes_over(scene):
     with Receiver() as refusing:
