@@ -11,12 +11,12 @@ from pydantic import Field
 
 from monitor.detectors.base import Detector, Finding, Switch
 from monitor.detectors.columns import Readings
-from monitor.detectors.last_good import unloadable
+from monitor.detectors.last_good import is_complete, unloadable
 from monitor.detectors.wording import clip, evidence
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause
-from monitor.model.run import Attempt, RunState
-from monitor.model.signals import Began, Finished, Live, Signal
+from monitor.model.run import Attempt, Checkpoint, RunState
+from monitor.model.signals import Began, CheckpointChanged, Finished, Live, Signal
 
 # Buffering and a varying pace blur the step of a death by this share of the launch's own steps.
 _BLUR = 0.05
@@ -54,9 +54,21 @@ class RestartLoop(Detector[LoopSettings, LoopState]):
                 self.clear(f"Training has got past the loop, to step {row.step}.", row)
 
     def notice(self, signal: Signal, run: RunState) -> None:
-        if isinstance(signal, Finished) and self.state.way_out is not None:
+        if self.state.way_out is None:
+            return
+        if isinstance(signal, Finished):
             self.state.way_out = None
             self.clear("The run has finished.")
+        elif isinstance(signal, CheckpointChanged) and self._is_new_start(signal.checkpoint, run):
+            self.state.way_out = None
+            self.clear(f"A launch from another point has saved {signal.checkpoint.name}.")
+
+    def _is_new_start(self, saved: Checkpoint, run: RunState) -> bool:
+        """Someone has gone back to an earlier point, which may be days from the loop's step."""
+        attempt, died = run.attempt, run.attempts[self.state.told_attempt - 1]
+        is_own = saved.attempt == attempt.number > died.number and is_complete(saved)
+        start = attempt.resumed_from or 0
+        return is_own and (saved.step or 0) > start < (died.resumed_from or 0)
 
     def restart(self, began: Began, run: RunState) -> None:
         self.count_deaths(began.attempt - 1, run)

@@ -34,6 +34,17 @@ def test_a_chain_that_dies_at_one_step_goes_quiet_until_a_launch_gets_past_it():
     assert not any(alert.firing for alert in run.alerts)
 
 
+def test_a_launch_from_an_earlier_point_ends_the_loop_with_its_first_save():
+    run = trained()
+    for start in (500, 500, 100):
+        run.fail(final=True)
+        run.relaunch(resumed_from=start)
+        run.losses(noisy(1, 5))
+    assert run.sent()[-1] == ("firing", LOOP)
+    run.save()
+    assert run.sent() == [("resolved", LOOP)]
+
+
 def test_launches_that_die_while_loading_count():
     run = trained()
     for _ in range(2):
