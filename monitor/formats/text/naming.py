@@ -26,7 +26,7 @@ _OUT_OF = re.compile(r"\]? ?/ ?\[?| (?:out )?of ")
 _WORD = re.compile(r"[^\W\d][\w./@-]*")
 _SPLIT = re.compile(
     r"(?i)(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ed|ion|ing)"
-    r"|test(?:ing)?|dev|cv|hold-?out|held[- ]?out)(?:_set|_results?)?(?![\w/])"
+    r"|test(?:ing)?|dev|cv|hold-?out|held[- ]?out)(?:_set|_results?_?)?(?![\w/])"
 )
 _LOSS_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost))\b.*(?:step|iter\w*|epoch|batch)$")
 _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
