@@ -154,3 +154,15 @@ def test_a_releases_runs_say_when_they_moved_and_where_they_resumed(tmp_path):
         "SELECT json_extract(data, '$.resumed_from'), step FROM events WHERE kind = 'restart'"
     )
     assert any(0 < (resumed or 0) <= reached for resumed, reached in rows(database, restarts))
+
+
+def test_a_reading_after_the_upgrade_knows_its_place_in_the_log(tmp_path):
+    folder = logs.write_tree(tmp_path / "watched", LOGS)
+    places = (
+        "SELECT path, log_offset, loss FROM records JOIN sources ON sources.id = source_id"
+        " WHERE log_offset IS NOT NULL AND path NOT LIKE '%utf-16%'"  # Its lines are searched for.
+    )
+    upgraded, fresh = released_database(tmp_path, CUTS[1]), tmp_path / "fresh.db"
+    for database in (upgraded, fresh):
+        scanned(folder, database=database)
+    assert set() < set(rows(upgraded, places)) < set(rows(fresh, places))

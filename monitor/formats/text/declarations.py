@@ -30,6 +30,7 @@ Flag = Literal[
     "exits",
     "has reading",
     "shows overflows",
+    "opens at zero",
 ]
 
 _ANYTHING = "..."
@@ -45,7 +46,7 @@ _DECORATION = r"(?:\[[\w:+*!. -]{1,20}\]|nohup:|[\W_])*+"
 
 
 class Declaration(Struct, forbid_unknown_fields=True, dict=True, eq=False):
-    """One `[[line]]` of a format. `docs/adding-a-format.md` describes each key."""
+    """One `[[line]]` of a format. `docs/contributing.md` describes each key."""
 
     sample: str | list[str]
     expect: dict[str, object] = {}

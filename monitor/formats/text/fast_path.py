@@ -10,6 +10,7 @@ from functools import cache
 
 from monitor.formats.names import CUES, Sureness
 from monitor.formats.text import blocks, ranks, trainer
+from monitor.formats.text.bars import redraws
 from monitor.formats.text.clock import duration
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
@@ -119,8 +120,9 @@ class FastPath:
     def _read_dicts(self, data: bytes, position: int, end: int, base: int) -> int:
         """Reads the Trainer's dicts together with the redraws between them, as one run."""
         layout, log = self._loss_dict, self._log
-        if layout is None or not (total := (bars := self._reader.context.bars).plain_total(log)):
+        if layout is None or not (total := redraws.plain_total(self._reader.context.bars, log)):
             return position
+        bars = self._reader.bars
         match, bar = between_redraws(layout, total).match, bars.bar
         records: list[Record] = []
         offsets, counts, times = [], [bar.last.count], []
@@ -138,7 +140,7 @@ class FastPath:
         if records:
             batch = trainer.loss_dicts(layout.rows(records, offsets, log.clock))
             batch.counters, batch.elapsed, batch.size = counts[1:], times, total
-            bars.jump_to(counts[-1], times[-1], log)
+            redraws.jump_to(bars, counts[-1], times[-1], log)
             log.send_rows(batch)
         return position
 

@@ -9,7 +9,7 @@ from monitor.formats.settings_keys import config_from
 from monitor.formats.text.causes import both_ends, cause_of, is_echo
 from monitor.formats.text.clock import Clock, duration
 from monitor.formats.text.declarations import Declaration, cued_by
-from monitor.formats.text.learner import Context
+from monitor.formats.text.learning.learner import Context
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.overflows import Groups

@@ -4,9 +4,10 @@ import math
 
 from msgspec import Struct, field, structs
 
-from monitor.formats.text.bars import Bars
+from monitor.formats.text.bars import redraws
+from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.blocks import Blocks
-from monitor.formats.text.learner import Context, Learner
+from monitor.formats.text.learning.learner import Context, Learner
 from monitor.formats.text.line import OWN_PREFIX, Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.masking import Token
@@ -93,7 +94,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
     def take(self, rows: Rows) -> None:
         log, template, context = self.log, rows.template, self.context
         if template.bar is not None:
-            self.bars.take(rows, log)
+            redraws.take(self.bars, rows, log)
             return
         if template.is_dict:
             rows = self._with_own_times(rows)

@@ -5,11 +5,11 @@ from functools import partial
 
 from monitor.formats.names import Sureness
 from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
+from monitor.formats.text.learning.series import Series, parsed
 from monitor.formats.text.line import split_line
 from monitor.formats.text.masking import SLOT
 from monitor.formats.text.reader import Reader
 from monitor.formats.text.roles import Roles, roles_of
-from monitor.formats.text.series import Series, parsed
 from monitor.formats.text.slots import Role
 from monitor.formats.text.template import Template
 from monitor.model.files import Note

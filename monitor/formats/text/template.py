@@ -18,8 +18,8 @@ from monitor.formats.names import (
     sureness,
     words_of,
 )
+from monitor.formats.text.bars.drawing import BarSlots, find_bar
 from monitor.formats.text.declarations import Declaration, cued_by
-from monitor.formats.text.drawing import BarSlots, find_bar
 from monitor.formats.text.masking import VALUE
 from monitor.formats.text.naming import DICT_OPENS, Named, name_slots
 from monitor.formats.text.slots import (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from monitor.formats.names import second_names, subject_of, with_common_names
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.text.cues import Finder, compile_pattern
-from monitor.formats.text.learner import Context
+from monitor.formats.text.learning.learner import Context
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.rows import row_of

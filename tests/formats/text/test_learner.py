@@ -224,3 +224,28 @@ def test_the_report_says_what_each_number_was_taken_for():
     assert [(slot.role, slot.stored_as) for slot in template.slots] == [
         *(("epoch", None), ("total", None), ("step", None), ("metric", "loss"), ("ignored", None))
     ]
+
+
+def test_a_step_may_be_printed_with_a_point():
+    assert series(read(log_of('{{"step": {n}.0, "loss": {loss}}}'))) == CURVE
+
+
+@pytest.mark.parametrize("setting", ["n_steps: 2048", "number of steps: 500", "decay_steps=900"])
+def test_a_setting_is_never_the_step(setting):
+    text = log_of("epoch {n}, " + setting + ", loss: {loss}")
+    assert series(read(text)) == [(None, value) for _, value in CURVE]
+
+
+def test_a_loss_below_an_announcement_is_an_evaluations():
+    text = log_of("step {n} loss {loss}") + "Start testing...\nloss: 0.75\n"
+    assert (series(read(text)), series(read(text), "eval_loss")) == (CURVE, [(40, 0.75)])
+
+
+def test_a_loss_of_zero_at_the_first_batch_is_kept():
+    text = "".join(f"Train: [0/150][{n}/924] loss 0.0000 (0.0000)\n" for n in (0, 10, 20))
+    assert len(series(read(text))) == 3
+
+
+def test_a_bar_of_epochs_gives_a_loss_an_epoch():
+    text = "".join(bar(n, 40, "Epochs", f"loss={loss(n)}") for n in STEPS) + "\n"
+    assert [value for _, value in series(read(text))] == [value for _, value in CURVE]

@@ -180,6 +180,13 @@ def test_a_patterns_cue_picks_its_lines():
     assert series(read("noise\n[rank0]: T5 J=0.5\n", [pattern])) == [(5, 0.5)]
 
 
+def test_a_patterns_loss_has_its_evaluation_and_is_the_first_ranks():
+    pattern = UserPattern(regex=r"step (?P<step>\d+) J=(?P<loss>\S+)")
+    text = "[rank0]: step 5 J=0.5\n[rank1]: step 5 J=0.6\nstep 5 val_J=0.7\n"
+    events = read(text, [pattern])
+    assert (series(events), series(events, "eval_loss")) == ([(5, 0.5)], [(5, 0.7)])
+
+
 def test_a_pattern_cannot_backtrack():
     assert read("a" * 100_000 + "!\n", [UserPattern(regex=r"^(?P<loss>(a+)+)b")]) == []
 

@@ -7,8 +7,8 @@ from operator import itemgetter
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import is_evaluation, subject_of
+from monitor.formats.text.bars.drawing import Counts
 from monitor.formats.text.clock import duration
-from monitor.formats.text.drawing import Counts
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position, batch_of
 from monitor.formats.text.roles import roles_of

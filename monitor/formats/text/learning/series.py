@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness, is_training
-from monitor.formats.text import evidence
+from monitor.formats.text.learning import evidence
 from monitor.formats.text.line import split_line
 from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, Roles, roles_of

@@ -5,10 +5,10 @@ import math
 from msgspec import Struct, field
 
 from monitor.formats.names import Sureness, is_training
+from monitor.formats.text.learning.series import Placed, Standing
 from monitor.formats.text.log import Log, Position
 from monitor.formats.text.roles import SKIPS
 from monitor.formats.text.rows import number
-from monitor.formats.text.series import Placed, Standing
 from monitor.model.events import Origin, Phase, Unit
 from monitor.model.values import EVAL_LOSS, LOSS
 

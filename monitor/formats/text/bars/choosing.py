@@ -1,29 +1,23 @@
 """Picks the training bar out of the many that a job draws."""
 
-import math
-from operator import itemgetter
-
 from msgspec import Struct, field, structs
 
-from monitor.formats.text.clock import duration
-from monitor.formats.text.drawing import Counts
+from monitor.formats.text.bars import signs
+from monitor.formats.text.bars.drawing import Counts
+from monitor.formats.text.bars.signs import BAR
+from monitor.formats.text.bars.training_bar import TEMPLATE, Drawing, Postfix, TrainingBar, is_same
 from monitor.formats.text.line import NO_LINE, Line
 from monitor.formats.text.log import Authority, Log, Position, batch_of
 from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows, number
-from monitor.formats.text.training_bar import TEMPLATE, Drawing, Postfix, TrainingBar, is_same
 from monitor.model.events import Activity, Launch, Phase, Progress, Unit
-from monitor.model.values import EVAL_LOSS, LOSS
+from monitor.model.values import LOSS
 
-BAR = "bar"
-_MAY_TRAIN = (Counts.UNLABELLED, Counts.TRAINING, Counts.OTHER)
 _LAGGING_RANK_STEPS = 2
 _LAGGING_RANK_SECONDS = 1
 _LEAP_OF_A_RESUME = 10
 _PATIENCE_WITH_RIVAL = 50
-_OPENING_MOVES = 3
-_QUICK_STEP_SECONDS = 0.5
-"""Under this, tqdm may leave steps undrawn until the bar is closed."""
+OPENING_MOVES = 3
 
 
 class Bars(Struct, omit_defaults=True):
@@ -46,76 +40,15 @@ class Bars(Struct, omit_defaults=True):
             self.launches, self.bar = log.launches, TrainingBar()
             self.side, self.side_is_last = None, False
 
-    def take(self, rows: Rows, log: Log) -> None:
-        log.recognise("Lightning" if "v_num" in rows.template.mask else "tqdm")
-        start = 0
-        while start < len(rows):
-            stop = self._take_redraws(rows, start, log) if len(rows) > start + 1 else start
-            if stop == start:
-                stop += 1
-                self._take_drawing(rows.pick(range(start, stop)), log)
-            start = stop
-
-    def _is_steady(self, log: Log) -> bool:
-        is_calm = not (self.wiped or self.side_is_last or log.ended or self.bar.parted)
-        return is_calm and log.leader == BAR and self.bar.moves >= _OPENING_MOVES
-
-    def _take_redraws(self, rows: Rows, start: int, log: Log) -> int:
-        """Takes at once the rows for which `_take_drawing` would only move on."""
-        slots, bar, last = rows.template.bar, self.bar, self.bar.last
-        if slots is None or not self._is_steady(log) or bar.heading != log.epoch:
-            return start
-        roles, first = roles_of(rows.template), Drawing.of(rows, start)
-        loss, evaluation = roles.metrics.get(LOSS), roles.metrics.get(EVAL_LOSS)
-        if structs.replace(first, count=last.count, elapsed=last.elapsed) != last:
-            return start
-        if evaluation is not None:
-            shown = number(rows.text(evaluation, start))
-            if shown != self.postfix.evaluation or self.postfix.evaluated:
-                return start
-        fixed = rows.getter([slots.total, roles.epoch, roles.epochs, evaluation])
-        usual, counts, records = fixed(rows.records[start]), rows.counts(slots.count), rows.records
-        stop, before, total = start, last.count, last.total or math.inf
-        while stop < len(counts) and 0 < before <= counts[stop] < total:
-            is_broken = loss is not None and not math.isfinite(number(rows.text(loss, stop)))
-            if is_broken or fixed(records[stop]) != usual:
-                break
-            before, stop = counts[stop], stop + 1
-        if stop > start:
-            self._move_through(rows.pick(range(start, stop)), counts[start:stop], log)
-        return stop
-
-    def _move_through(self, rows: Rows, counts: list[int], log: Log) -> None:
-        bar, before = self.bar, self.bar.last.count
-        clock = rows.template.bar.elapsed if rows.template.bar else None
-        times = [None] * len(rows) if clock is None else map(duration, rows.texts(clock))
-        drawn = list(zip(counts, times, strict=True))
-        bar.follow(rows, drawn, before, self.postfix, log)
-        bar.last = structs.replace(bar.last, count=counts[-1], elapsed=drawn[-1][1])
-        moves = len(set(map(itemgetter(0), drawn)) - {before})
-        bar.moves, log.moves, log.steps = bar.moves + moves, log.moves + moves, log.steps + moves
-        log.move_to(bar.position(log))
-
-    def plain_total(self, log: Log) -> int | None:
-        """The total of a steady bar that shows only its count, between the Trainer's dicts."""
-        bar, last = self.bar, self.bar.last
-        is_plain = last.counts is Counts.UNLABELLED and not (last.has_values or last.nested)
-        is_known = bar.printed and bar.authority is Authority.FRAMEWORK and bar.unit is Unit.STEP
-        return last.total if is_plain and is_known and self._is_steady(log) else None
-
-    def jump_to(self, count: int, elapsed: float, log: Log) -> None:
-        """That plain bar was last wiped for a dict at this count."""
-        self.bar.last = structs.replace(self.bar.last, count=count, elapsed=elapsed)
-        self.bar.logged_count, log.held_bar = count, None
-        log.move_to(self.bar.position(log))
-
-    def _take_drawing(self, row: Rows, log: Log) -> None:
+    def take_drawing(self, row: Rows, log: Log) -> None:
         drawing, line = Drawing.of(row), row.line()
         wiped, self.wiped = self.wiped, False
         self.postfix.evaluated |= drawing.counts is Counts.EVALUATING
         claim = self._claim(drawing, log)
-        if claim and self._continues(drawing, log):
-            is_ours = not self._went_back(drawing, log) or self._start_over(drawing, line, log)
+        if claim and signs.continues(self.bar, drawing, log):
+            is_ours = not signs.went_back(self.bar, drawing, log) or self._start_over(
+                drawing, line, log
+            )
             self.bar.authority = max(self.bar.authority, claim if is_ours else Authority.NONE)
         elif is_ours := bool(claim) and self._yields_to(drawing, log, claim, wiped=wiped):
             self._replace(drawing, line, log, claim)
@@ -125,43 +58,23 @@ class Bars(Struct, omit_defaults=True):
                 self._take_bar_of_epochs(drawing, row, log)
         if is_ours:
             self._advance(drawing, row, line, log, wiped=wiped)
-        if drawing.complete and not log.finished and self._encloses_training(drawing):
+        if drawing.complete and not log.finished and signs.encloses_training(self.bar, drawing):
             log.finish(line)
 
     def _claim(self, drawing: Drawing, log: Log) -> Authority:
         """How much a bar looks like the training bar."""
-        if drawing.counts not in _MAY_TRAIN:
+        if drawing.counts not in signs.MAY_TRAIN:
             return Authority.NONE
         if drawing.has_loss or drawing.counts is Counts.OTHER:
             return Authority.LOSS if drawing.has_loss else Authority.NONE
         # A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it.
         is_new = self.bar.authority <= Authority.GUESS and not self._is_side(drawing)
         is_glimpsed = self.bar.printed and is_new and (log.finished or not drawing.complete)
-        is_sure = drawing.counts is Counts.TRAINING or _is_the_plan(drawing, log)
+        is_sure = drawing.counts is Counts.TRAINING or signs.is_the_plan(drawing, log)
         return Authority.BAR if is_sure or (is_glimpsed and drawing.count) else Authority.GUESS
 
     def _is_side(self, drawing: Drawing) -> bool:
         return self.side is not None and self.side.total == drawing.total
-
-    def _continues(self, drawing: Drawing, log: Log) -> bool:
-        bar, last, unlabelled = self.bar, self.bar.last, drawing.counts is Counts.UNLABELLED
-        if not bar.authority or (drawing.nested and not bar.nested and unlabelled):
-            return False
-        if None not in (drawing.epoch, last.epoch) and drawing.epoch != last.epoch:
-            return True
-        if drawing.total != last.total:
-            # Lightning resizes its bar to take in validation, and so may a data loader.
-            is_same_epoch = drawing.epoch is not None and drawing.epoch == last.epoch
-            return is_same_epoch and drawing.count > last.count > 0
-        evaluating = log.phase is Phase.EVALUATING and unlabelled and bar.heading == log.epoch
-        return not (evaluating and drawing.count < last.count and not log.failed)
-
-    def _went_back(self, drawing: Drawing, log: Log) -> bool:
-        last = self.bar.last
-        if drawing.epoch is not None and last.epoch is not None and drawing.epoch != last.epoch:
-            return drawing.epoch < last.epoch or (drawing.count == 0 and bool(drawing.total))
-        has_new_heading = drawing.epoch is None and self.bar.heading != log.epoch
-        return drawing.count < last.count or (has_new_heading and last.complete)
 
     def _start_over(self, drawing: Drawing, line: Line, log: Log) -> bool:
         """A bar like the training bar is behind it: a new epoch, a new launch or a slow rank."""
@@ -171,7 +84,7 @@ class Bars(Struct, omit_defaults=True):
             is_stale = drawing.count == 0 and (drawing.epoch > last.epoch or last.complete)
             if is_stale and not (log.ended and drawing.epoch < last.epoch):
                 return False
-        elif self._rolls_over(log) and not log.trainer and not log.failed:
+        elif signs.rolls_over(self.bar, log) and not log.trainer and not log.failed:
             if drawing.count:
                 log.release()
                 bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
@@ -192,15 +105,6 @@ class Bars(Struct, omit_defaults=True):
         is_soon = (last.elapsed or 0) - (drawing.elapsed or 0) <= _LAGGING_RANK_SECONDS
         lags = (bar.labelled and is_soon) or 0 < last.count - drawing.count <= _LAGGING_RANK_STEPS
         return (restarted and not lags) or (log.epoch or 0) < (bar.heading or 0)
-
-    def _rolls_over(self, log: Log) -> bool:
-        bar, last = self.bar, self.bar.last
-        if log.epoch is not None and bar.heading is not None and log.epoch != bar.heading:
-            return log.epoch > bar.heading
-        repeats = bar.labelled or bar.may_repeat or bar.shares_steps
-        # A quick bar that clears itself may never be drawn near its end.
-        nearly_done = last.count >= 0.9 * (last.total or 0) - 1 or (last.elapsed or 0) < 2
-        return nearly_done and (repeats or bar.authority is Authority.LOSS) and not log.finished
 
     def _yields_to(self, drawing: Drawing, log: Log, claim: Authority, *, wiped: bool) -> bool:
         bar, is_side = self.bar, self._is_side(drawing)
@@ -232,14 +136,14 @@ class Bars(Struct, omit_defaults=True):
         self.bar, self.launches, self.side = bar, log.launches, None
         bar.labelled, bar.heading = drawing.counts is Counts.TRAINING, log.epoch
         bar.longest_done = max(old.longest_done, old.last.count * is_doubtful * old.last.complete)
-        counts_steps = _is_the_plan(drawing, log) or "step" in drawing.label.lower()
+        counts_steps = signs.is_the_plan(drawing, log) or "step" in drawing.label.lower()
         is_headed = log.epoch is not None and claim > Authority.GUESS and not counts_steps
         if is_headed or (drawing.label == "Training" and "Lightning" in log.formats):
             bar.unit = Unit.BATCH
 
     def _advance(self, drawing: Drawing, row: Rows, line: Line, log: Log, *, wiped: bool) -> None:
         bar, last = self.bar, self.bar.last
-        is_parting = self._may_be_parting(drawing, log)
+        is_parting = signs.may_be_parting(self.bar, drawing, log)
         bar.parted = is_parting or (bar.parted and drawing.count == last.count)
         is_logged = wiped and not (self.side_is_last or bar.labelled or drawing.has_loss)
         is_logged = is_logged and drawing.count not in (0, bar.logged_count)
@@ -269,7 +173,7 @@ class Bars(Struct, omit_defaults=True):
         else:
             bar.take_evaluation(row, self.postfix, log)
             bar.follow(row, [(last.count, last.elapsed)], last.count - is_news, self.postfix, log)
-        if is_news and not last.has_loss and (bar.moves <= _OPENING_MOVES or last.complete):
+        if is_news and not last.has_loss and (bar.moves <= OPENING_MOVES or last.complete):
             log.release()
         log.moves, log.steps = log.moves + moved, log.steps + moved
         log.move_to(bar.position(log))
@@ -291,14 +195,6 @@ class Bars(Struct, omit_defaults=True):
         if drawing.complete and self.bar.moves == 1 and log.at.unit is Unit.STEP and is_reached:
             log.finish(line)
 
-    def _may_be_parting(self, drawing: Drawing, log: Log) -> bool:
-        """A dying job closes its bar, which draws it once more."""
-        bar, last = self.bar, self.bar.last
-        if not (log.failed and log.leader == BAR and bar.moves) or bar.parted:
-            return False
-        is_quick = (last.elapsed or 0) < _QUICK_STEP_SECONDS * last.count
-        return is_quick and drawing.count > last.count and drawing.epoch == last.epoch
-
     def _note_first_move(self, drawing: Drawing, line: Line, log: Log) -> None:
         bar = self.bar
         if log.authority > bar.authority and log.leader != BAR:
@@ -312,7 +208,11 @@ class Bars(Struct, omit_defaults=True):
         log.resumed = False
 
     def _note_side(self, drawing: Drawing, line: Line, log: Log, *, rival: bool) -> None:
-        earlier, phase, rival = self.side, _phase_of(drawing, log), rival and not drawing.nested
+        earlier, phase, rival = (
+            self.side,
+            signs.phase_of(drawing, log),
+            rival and not drawing.nested,
+        )
         is_alike = earlier is not None and earlier.label == drawing.label and self._is_side(drawing)
         # Each rank may draw its own, a little behind the others.
         if earlier is not None and is_alike and drawing.count >= earlier.count / 2:
@@ -323,14 +223,6 @@ class Bars(Struct, omit_defaults=True):
             log.send(Activity(phase, at=line.at, line=line.evidence))
             log.stirred = None
         self.side, self.side_is_rival, self.side_is_last = drawing, rival, True
-
-    def _encloses_training(self, drawing: Drawing) -> bool:
-        """A bar of epochs, known by the training bar below it having gone round as many times."""
-        inner = self.bar
-        if drawing.nested or not inner.nested or drawing.total == inner.last.total:
-            return False
-        counts_epochs = drawing.counts in (Counts.UNLABELLED, Counts.EPOCHS, Counts.TRAINING)
-        return counts_epochs and inner.rounds + 1 == drawing.total
 
     def _take_bar_of_epochs(self, drawing: Drawing, row: Rows, log: Log) -> None:
         metrics, postfix = roles_of(row.template).metrics, self.postfix
@@ -399,22 +291,13 @@ class Bars(Struct, omit_defaults=True):
             )
         drawing = Drawing.of(row)
         claim = self._claim(drawing, log)
-        if not (log.leader == BAR and claim and self._continues(drawing, log)):
-            shown = Activity(_phase_of(drawing, log), provisional=True, line=row.line().evidence)
+        if not (log.leader == BAR and claim and signs.continues(self.bar, drawing, log)):
+            shown = Activity(
+                signs.phase_of(drawing, log), provisional=True, line=row.line().evidence
+            )
             return None if log.finished and not claim else shown
         is_behind = drawing.epoch != last.epoch or drawing.count < last.count
-        if is_behind or self._may_be_parting(drawing, log):
+        if is_behind or signs.may_be_parting(self.bar, drawing, log):
             return None
         seen = structs.replace(bar, last=drawing, authority=max(bar.authority, claim))
         return structs.replace(seen.progress(row.line(), log), provisional=True)
-
-
-def _is_the_plan(drawing: Drawing, log: Log) -> bool:
-    return bool(drawing.total) and drawing.total in (log.config.total_steps, log.config.max_steps)
-
-
-def _phase_of(drawing: Drawing, log: Log) -> Phase:
-    if drawing.counts is Counts.SAVING:
-        return Phase.SAVING
-    evaluates = drawing.counts is Counts.EVALUATING or (drawing.counts in _MAY_TRAIN and log.began)
-    return Phase.EVALUATING if evaluates else Phase.PREPARING

@@ -9,14 +9,14 @@ import math
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness, is_evaluation, subject_of
-from monitor.formats.text.bars import Bars
-from monitor.formats.text.leader import FEW_ROWS, Leader
+from monitor.formats.text.bars.choosing import Bars
+from monitor.formats.text.learning.leader import FEW_ROWS, Leader
+from monitor.formats.text.learning.series import EARLY_ROWS, Early, Placed, Series, parsed
+from monitor.formats.text.learning.side_lines import LINES, SideLines, is_worth_keeping
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.overflows import Overflows
 from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows
-from monitor.formats.text.series import EARLY_ROWS, Early, Placed, Series, parsed
-from monitor.formats.text.side_lines import LINES, SideLines, is_worth_keeping
 from monitor.formats.text.template import Template, template_of
 from monitor.model.events import Phase, Renaming, Retraction
 from monitor.model.values import EVAL_LOSS, LOSS
@@ -202,7 +202,8 @@ class Learner(Struct, omit_defaults=True):
 
     def _take_loss(self, row: Placed, context: Context) -> None:
         log, leader, at = context.log, self.leader, row.at
-        if leader is None and at.counter == 0 and row.loss == 0 and row.rows.template.declared:
+        declared = row.rows.template.declared
+        if declared and "opens at zero" in declared.flags and at.counter == 0 and row.loss == 0:
             return  # This is the mean of no batches.
         if leader is not None and not log.ended and leader.is_copied_by(row):
             if math.isfinite(leader.loss) and not math.isfinite(row.loss):

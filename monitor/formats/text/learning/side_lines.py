@@ -7,11 +7,11 @@ from msgspec import Struct, structs
 
 from monitor.formats.names import is_evaluation, is_test, loss_kind
 from monitor.formats.records import is_score
-from monitor.formats.text.leader import Leader
+from monitor.formats.text.learning.leader import Leader
+from monitor.formats.text.learning.series import Placed
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.roles import Roles, roles_of
 from monitor.formats.text.rows import number
-from monitor.formats.text.series import Placed
 from monitor.formats.text.slots import Trust
 from monitor.formats.text.template import Template
 from monitor.model.events import Batch, Renaming, Retraction, Unit

@@ -1,0 +1,86 @@
+"""Takes a run of drawings at once, for as long as the training bar only moves on."""
+
+import math
+from operator import itemgetter
+
+from msgspec import structs
+
+from monitor.formats.text.bars.choosing import OPENING_MOVES, Bars
+from monitor.formats.text.bars.drawing import Counts
+from monitor.formats.text.bars.signs import BAR
+from monitor.formats.text.bars.training_bar import Drawing
+from monitor.formats.text.clock import duration
+from monitor.formats.text.log import Authority, Log
+from monitor.formats.text.roles import roles_of
+from monitor.formats.text.rows import Rows, number
+from monitor.model.events import Unit
+from monitor.model.values import EVAL_LOSS, LOSS
+
+
+def take(bars: Bars, rows: Rows, log: Log) -> None:
+    log.recognise("Lightning" if "v_num" in rows.template.mask else "tqdm")
+    start = 0
+    while start < len(rows):
+        stop = _take_redraws(bars, rows, start, log) if len(rows) > start + 1 else start
+        if stop == start:
+            stop += 1
+            bars.take_drawing(rows.pick(range(start, stop)), log)
+        start = stop
+
+
+def _is_steady(bars: Bars, log: Log) -> bool:
+    is_calm = not (bars.wiped or bars.side_is_last or log.ended or bars.bar.parted)
+    return is_calm and log.leader == BAR and bars.bar.moves >= OPENING_MOVES
+
+
+def _take_redraws(bars: Bars, rows: Rows, start: int, log: Log) -> int:
+    """Takes at once the rows for which `Bars.take_drawing` would only move on."""
+    slots, bar, last = rows.template.bar, bars.bar, bars.bar.last
+    if slots is None or not _is_steady(bars, log) or bar.heading != log.epoch:
+        return start
+    roles, first = roles_of(rows.template), Drawing.of(rows, start)
+    loss, evaluation = roles.metrics.get(LOSS), roles.metrics.get(EVAL_LOSS)
+    if structs.replace(first, count=last.count, elapsed=last.elapsed) != last:
+        return start
+    if evaluation is not None:
+        shown = number(rows.text(evaluation, start))
+        if shown != bars.postfix.evaluation or bars.postfix.evaluated:
+            return start
+    fixed = rows.getter([slots.total, roles.epoch, roles.epochs, evaluation])
+    usual, counts, records = fixed(rows.records[start]), rows.counts(slots.count), rows.records
+    stop, before, total = start, last.count, last.total or math.inf
+    while stop < len(counts) and 0 < before <= counts[stop] < total:
+        is_broken = loss is not None and not math.isfinite(number(rows.text(loss, stop)))
+        if is_broken or fixed(records[stop]) != usual:
+            break
+        before, stop = counts[stop], stop + 1
+    if stop > start:
+        _move_through(bars, rows.pick(range(start, stop)), counts[start:stop], log)
+    return stop
+
+
+def _move_through(bars: Bars, rows: Rows, counts: list[int], log: Log) -> None:
+    bar, before = bars.bar, bars.bar.last.count
+    clock = rows.template.bar.elapsed if rows.template.bar else None
+    times = [None] * len(rows) if clock is None else map(duration, rows.texts(clock))
+    drawn = list(zip(counts, times, strict=True))
+    bar.follow(rows, drawn, before, bars.postfix, log)
+    bar.last = structs.replace(bar.last, count=counts[-1], elapsed=drawn[-1][1])
+    moves = len(set(map(itemgetter(0), drawn)) - {before})
+    bar.moves, log.moves, log.steps = bar.moves + moves, log.moves + moves, log.steps + moves
+    log.move_to(bar.position(log))
+
+
+def plain_total(bars: Bars, log: Log) -> int | None:
+    """The total of a steady bar that shows only its count, between the Trainer's dicts."""
+    bar, last = bars.bar, bars.bar.last
+    is_plain = last.counts is Counts.UNLABELLED and not (last.has_values or last.nested)
+    is_known = bar.printed and bar.authority is Authority.FRAMEWORK and bar.unit is Unit.STEP
+    return last.total if is_plain and is_known and _is_steady(bars, log) else None
+
+
+def jump_to(bars: Bars, count: int, elapsed: float, log: Log) -> None:
+    """That plain bar was last wiped for a dict at this count."""
+    bars.bar.last = structs.replace(bars.bar.last, count=count, elapsed=elapsed)
+    bars.bar.logged_count, log.held_bar = count, None
+    log.move_to(bars.bar.position(log))
