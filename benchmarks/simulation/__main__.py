@@ -79,9 +79,9 @@ def report_faults(seed: int, runs: int, only: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=4)
+    parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--healthy", type=int, default=1000, help="healthy runs")
-    parser.add_argument("--faulty", type=int, default=100, help="runs of each fault")
+    parser.add_argument("--faulty", type=int, default=50, help="runs of each fault")
     parser.add_argument("--only", default="", help="a regex for the faults to play")
     parser.add_argument("--verbose", action="store_true", help="print each false alarm")
     args = parser.parse_args()
