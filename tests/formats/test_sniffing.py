@@ -40,6 +40,7 @@ LOGS = {
     "after a hole": "\0" * 5000 + STEPS,
     "another language": "".join(f"Schritt {n} | Fehler {9 / n:.3f}\n" for n in range(1, 9)),
     "columns with no loss": "# step  rmse_val  rmse_trn\n  0  2.5  2.6\n 10  2.4  2.5\n",
+    "columns by global step": "global_step  cost\n" + "".join(f"{n}  2.5\n" for n in range(9)),
     "boxes": "".join(f"| rollout/       |      |\n|    ep_rew_mean | {n}.5 |\n" for n in range(9)),
     "commas": "Epoch 1, loss 0.5, lr 0.1\nEpoch 2, loss 0.4, lr 0.1\n",
 }

@@ -107,6 +107,11 @@ def test_the_best_tags_also_answer_to_the_standard_names(tmp_path):
     assert (seen["loss"], seen["mse"], seen["eval/mean_reward"]) == ((1, 2), (1, 8), (1, 9))
 
 
+def test_rllibs_mean_episode_reward_is_the_reward():
+    events, _ = read(scalar("ray/tune/episode_reward_mean", 4.5, 4000))
+    assert series(events, "reward") == [(4000, 4.5)]
+
+
 def test_a_total_by_epoch_does_not_take_over_from_the_loss_by_step():
     events, _ = read(*scalars(("box_loss", 1, 500), ("total_loss", 3, 1), ("box_loss", 2, 501)))
     assert series(events) == [(500, 1), (501, 2)]

@@ -79,7 +79,9 @@ def _pattern(templates: list[TemplateReport], candidates: list[str]) -> str | No
         _group(name if name.isidentifier() and names.index(name) == place else "", slot)
         for place, (name, slot) in enumerate(zip(names, template.slots, strict=True))
     ]
-    literals = [_SPECIAL.sub(r"\\\g<0>", mask(word)) for word in template.words]
+    # With no closing bracket, the pattern also fits a bar or a dict that gains a field later.
+    words = [*template.words[:-1], template.words[-1].rstrip("]})")]
+    literals = [_SPECIAL.sub(r"\\\g<0>", mask(word)) for word in words]
     if any(word.strip() for word in literals):
         # Any number may be padded, or follow a blank that the template's words leave out.
         regex = re.sub(r"\s+", r"\\s*", _joined(literals, [f" {each}" for each in groups]).strip())

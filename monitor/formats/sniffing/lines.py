@@ -22,7 +22,9 @@ _OF_A_PERSON = re.compile(
     r"#!/|#sbatch |#include |```|#{2,4} [a-z]|(?:from [\w.]+ )?import [\w.]+(?:$|,| as )"
     r"|\s*(?:def|class) \w+[(:]|\s*(?:return|elif|export|fi$|done$)\b|\s*self\.\w+ = "
 )
-_TABLE_HEADER = re.compile(r"[\s|#]*+(?:epoch|step|iter)\w*+[\s|][\w\s/|()@%-]*+$")
+_TABLE_HEADER = re.compile(
+    r"[\s|#]*+(?:\w{1,9}_)?(?:ep|epoch|step|it|itr|iter\w*|update|batch)s?[\s|][\w\s/|()@%-]*+$"
+)
 # `Schritt 7 | Fehler 0.512` names a counter and a measurement in whatever language it likes.
 _COUNTER_AND_VALUE = re.compile(
     r"(?:[^\W\d][ :=#(\[]|^\W?)\W{0,6}\d++(?![.a-z]).*?[^\W\d]\)?[ :=：]\W{0,6}\d*\.\d\d"

@@ -32,7 +32,9 @@ def batches(rows: Iterable[Row], unit: Unit = Unit.STEP) -> list[Event]:
 @lru_cache(maxsize=512)
 def aliases_among(names: tuple[str, ...]) -> dict[str, str]:
     """For each standard name that is missing, such as `loss`, the metric that stands for it."""
-    aliases = dict(second_names(names))
+    # RLlib files each of its metrics under this prefix.
+    plain = {name.removeprefix("ray/tune/"): name for name in names}
+    aliases = {alias: plain[name] for alias, name in second_names(tuple(plain)).items()}
     losses = sorted(filter(sureness, names), key=lambda name: sureness(name) or 0)
     training = [name for name in losses if not is_evaluation(name)]
     if training and LOSS not in names:

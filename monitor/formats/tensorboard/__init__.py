@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct, field, structs
 
 from monitor.formats import lightning
-from monitor.formats.names import common_names, second_names, sureness
+from monitor.formats.names import common_names, sureness
 from monitor.formats.parser import ParseReport
 from monitor.formats.settings_keys import config_from
 from monitor.formats.table.rows import Row, aliases_among, batches, report_on, with_aliases
@@ -218,4 +218,4 @@ class EventFileParser:
 
 @lru_cache(maxsize=8192)
 def _may_be_alias(name: str) -> bool:
-    return bool(sureness(name) or second_names((name,)))
+    return bool(sureness(name) or aliases_among((name,)))
