@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import history, idle, latency, scanning, series
+from benchmarks.speed import crowds, history, idle, latency, scanning, series
 from benchmarks.speed.bench import Bench, BenchError, say
 from benchmarks.speed.table import Row, report
 
@@ -22,6 +22,10 @@ MEASURES = {
     "backfill": latency.during_backfill,
     "first-start": history.first_start,
     "passing": history.passing_runs,
+    "checkpoints": crowds.checkpoint_scan,
+    "first-checkpoints": crowds.nan_among_checkpoints,
+    "ranks": crowds.rank_logs,
+    "wide": crowds.wide_lines,
     "series": series.thinning,
 }
 KIT = Path(__file__).parents[2] / "shared" / "bench"

@@ -63,12 +63,12 @@ def _process(
 
 
 def _shares_of_a_core(pids: Sequence[int], seconds: float) -> list[float]:
-    before = list(map(_cpu_seconds, pids))
+    before = list(map(cpu_seconds, pids))
     time.sleep(seconds)
-    return [(_cpu_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)]
+    return [(cpu_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)]
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     """Linux's CPU clock of a process, as `clock_getcpuclockid` names it; /proc rounds to 10 ms."""
     return time.clock_gettime(~pid << 3 | 2)
 

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
+from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.speed.bench import Bench, BenchError, MadeLog, say
 from benchmarks.speed.table import Row
@@ -115,11 +116,17 @@ def _median(costs: tuple[Cost, ...]) -> Cost:
     return Cost(*map(median, zip(*costs, strict=True)))
 
 
+def scan_into(bench: Bench, path: Path, database: Path, *options: str) -> tuple[Any, Cost]:
+    """The one run that is there, as JSON, and what it cost."""
+    command = [*COMMAND, "scan", str(path), "--json", "--db", str(database), *options]
+    printed, cost = _costed(bench, command)
+    (run,) = json.loads(printed)["runs"]
+    return run, cost
+
+
 def _scan(bench: Bench, log: MadeLog, *options: str) -> Cost:
     with bench.folder() as folder:
-        command = [*COMMAND, "scan", str(log.path), "--json", "--db", str(folder / "trainmon.db")]
-        printed, cost = _costed(bench, [*command, *options])
-    (run,) = json.loads(printed)["runs"]
+        run, cost = scan_into(bench, log.path, folder / "trainmon.db", *options)
     log.check(run)
     say(f"trainmon on {log.path.name}: {cost.seconds:.2f} s, {cost.megabytes:.1f} MB")
     return cost
