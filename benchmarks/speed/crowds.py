@@ -1,6 +1,8 @@
 """What one job costs when it has very many checkpoints, rank logs or metrics."""
 
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.speed.bench import Bench, BenchError, say
@@ -16,7 +18,7 @@ FEW_CHECKPOINTS, SOME_CHECKPOINTS, MANY_CHECKPOINTS = 200, 1000, 2000
 SAVE_STEPS = 10
 NAN_SECONDS = 0.25
 RANKS = 512
-RANK_SECONDS = 20
+FIRST_LINES, RANK_SECONDS = 100, 20
 RL_MEGABYTES = 2300
 """About a million lines."""
 
@@ -68,24 +70,34 @@ def rank_logs(bench: Bench) -> list[Row]:
     with bench.folder() as folder:
         paths = [folder / "job" / f"rank{rank}.log" for rank in range(ranks)]
         for path in paths:
-            logs.append(path, logs.megatron_log(1, 20))
+            logs.append(path, logs.megatron_log(1, FIRST_LINES))
         with bench.daemon("watch", folder / "job", folder=folder) as daemon:
-            wait_until_running(daemon, 1)
+            _wait_for_records(folder, ranks * FIRST_LINES)
             say(f"writing {ranks} rank logs")
             used, began = cpu_seconds(daemon.process.pid), time.monotonic()
             for second in range(RANK_SECONDS):
-                line = logs.megatron_line(21 + second)
+                line = logs.megatron_line(FIRST_LINES + 1 + second)
                 for rank, path in enumerate(paths):
                     time.sleep(max(0, began + second + rank / ranks - time.monotonic()))
                     logs.append(path, line)
-            eventually(lambda: daemon.runs()[0]["step"] == 20 + RANK_SECONDS, "the last step")
-            time.sleep(2)
+            _wait_for_records(folder, ranks * (FIRST_LINES + RANK_SECONDS))
             used = cpu_seconds(daemon.process.pid) - used
             if len(runs := daemon.runs()) != 1 or runs[0]["alerts"]:
                 raise BenchError(f"wanted one healthy run, but found {runs}")
     measure = f"CPU for one job with {RANKS} rank logs, a line a second each"
     detail = f"{1000 * used / RANK_SECONDS / ranks:.2f} ms a line"
     return [Row(measure, used / RANK_SECONDS, " cores", 0.2, detail=detail)]
+
+
+def _wait_for_records(folder: Path, count: int) -> None:
+    with closing(sqlite3.connect(folder / "trainmon.db")) as database:
+        stored = "SELECT count(*) FROM records"
+        eventually(
+            lambda: database.execute(stored).fetchall() == [(count,)],
+            f"{count:,} records",
+            PATIENCE_SECONDS,
+            pause=0.5,
+        )
 
 
 def wide_lines(bench: Bench) -> list[Row]:

@@ -230,7 +230,9 @@ class Collecting:
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
-        return min(LONGEST_WAIT, self._supervisor.next_due - self._clock())
+        return min(
+            LONGEST_WAIT, self._supervisor.next_due - self._clock(), collector.until_growth()
+        )
 
     def _change_paths(self, paths: Sequence[str]) -> None:
         self.before_new_paths(paths)

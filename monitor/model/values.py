@@ -6,6 +6,8 @@ unknown, so it may be compared with log time from the same file and with nothing
 
 import json
 import math
+import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar
 
@@ -26,6 +28,7 @@ MAX_STEP = 2**53
 
 JsonNumber = float | Literal["nan", "inf", "-inf"]
 
+_NON_FINITE_IN_MSGPACK = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _EPOCH = datetime(1970, 1, 1)
 _T = TypeVar("_T")
 
@@ -56,7 +59,10 @@ def utc_text(unix_seconds: float) -> str:
 
 
 def dump_state(state: object) -> str:
-    # msgspec's own encoder would write NaN as null.
+    """msgspec is ten times as quick, but writes NaN as null and refuses stray bytes in a name."""
+    with suppress(UnicodeError, OverflowError):
+        if not _NON_FINITE_IN_MSGPACK.search(msgspec.msgpack.encode(state)):
+            return msgspec.json.encode(state).decode()
     return json.dumps(msgspec.to_builtins(state), separators=(",", ":"))
 
 

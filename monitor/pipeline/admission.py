@@ -16,6 +16,7 @@ from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
+from monitor.pipeline.state_files import is_state_file
 from monitor.settings import Settings
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
@@ -141,6 +142,8 @@ class Admission:
             return FollowedFile(seen, self._kinds[seen.path], patterns)
         try:
             head = self._follower.head(seen.path)
+            if is_state_file(seen.path, head):
+                return FollowedFile(seen, FileKind.DOCUMENT, patterns)
             is_big = len(head) >= HEAD_BYTES
             whole = not is_big and (self._at_rest or self._is_settled(seen))
             kind = sniff(seen.path, head, whole=whole, patterns=patterns)

@@ -3,7 +3,7 @@
 import heapq
 import re
 import sys
-from itertools import count
+from itertools import count, pairwise
 
 from monitor.grouping import file_names, layout
 from monitor.model.files import CheckpointSeen, FileKind
@@ -12,6 +12,8 @@ from monitor.pipeline.followed_file import FollowedFile
 
 HEAVY_BYTES = 8 * 2**20
 """A log with this much unread waits for all the lighter jobs."""
+STATE_FILES_READ = 10
+"""Of a job's state files, this many at either end are read even if later ones repeat them."""
 
 Item = FollowedFile | CheckpointSeen
 _Position = tuple[int, int]
@@ -35,6 +37,7 @@ class Backlog:
         self._queued: set[FollowedFile] = set()
         self._heavy: dict[str, set[FollowedFile]] = {}
         self._resumed_from: dict[str, _Position] = {}
+        self._next_state_files: dict[FollowedFile, FollowedFile] = {}
 
     def __len__(self) -> int:
         return len(self._heap)
@@ -47,6 +50,7 @@ class Backlog:
         for file in files:
             if file.seen.size - file.cursor.offset > HEAVY_BYTES:
                 self._heavy.setdefault(file.folder, set()).add(file)
+        self._pair_state_files([file for file in files if file.key == layout.STATE_KEY])
         for item in items:
             if isinstance(item, CheckpointSeen):
                 path = item.checkpoint.path or item.root
@@ -77,6 +81,26 @@ class Backlog:
 
     def only_heavy(self) -> bool:
         return not self._heap or self._heap[0][0]
+
+    def next_series(self) -> str | None:
+        """A name that the next item shares with others, if it is a checkpoint or a rank's log."""
+        if self.only_heavy():
+            return None
+        item = self._heap[0][-1]
+        if isinstance(item, CheckpointSeen):
+            return "checkpoints"
+        return _launch(item) if item.kind is FileKind.LOG and item.rank is not None else None
+
+    def next_state_file(self, file: FollowedFile) -> FollowedFile | None:
+        """Each state file repeats the whole history, so reading them all takes quadratic time."""
+        return self._next_state_files.pop(file, None)
+
+    def _pair_state_files(self, files: list[FollowedFile]) -> None:
+        by_job: dict[tuple[str, int | None], list[FollowedFile]] = {}
+        for file in sorted(files, key=lambda file: _natural(file.path)):
+            by_job.setdefault((file.folder, file.rank), []).append(file)
+        for own in by_job.values():
+            self._next_state_files.update(pairwise(own[STATE_FILES_READ:-STATE_FILES_READ]))
 
     def is_heavy(self, folder: str, keys: list[str] | None = None) -> bool:
         """Whether this folder, or the job in it with these logs, waits for a big file."""

@@ -1,11 +1,13 @@
 """Decides what is read next, and gives each piece its transaction."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from monitor.grouping.job import Job
-from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped, Sighting
+from monitor.model.errors import TrainmonError
+from monitor.model.files import CheckpointSeen, FileGone, FileKind, FileSeen, FileSkipped, Sighting
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.model.stored import Place
 from monitor.pipeline.admission import Admission
@@ -20,11 +22,19 @@ from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import Reader
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
+from monitor.pipeline.transactions import Transactions
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.database import Database
 from monitor.store.writer import Writer
+
+MANY_LOGS = 16
+REST_SECONDS_A_LOG = 0.002
+"""A run with many logs rests after it is read, so that its ranks' lines are read together."""
+LONGEST_REST = 0.8
+SPELL_SECONDS = 0.03
+"""For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 
 
 class Supervisor:
@@ -91,7 +101,10 @@ class Collector:
         self._live_runs: set[int] = set()
         """Their runs, until they are settled."""
         self._ended, self._unload_at = EndedRuns(), 2 * KEPT_IN_MEMORY
-        self._grown: dict[FollowedFile, None] = {}
+        self._transactions = Transactions(self._begin)
+        self._grown: dict[int | None, dict[FollowedFile, None]] = {}
+        """By run."""
+        self._rest_until: dict[int | None, float] = {}
         self._unowned: dict[str, Item] = {}
         self._settled: set[int] = set()
         self._unsettled = False
@@ -107,7 +120,7 @@ class Collector:
                     self.sightings[path] = file.seen = seen
                     file.is_gone = False
                     if not self._is_waiting(file):
-                        self._grown[file] = None
+                        self._grown.setdefault(file.run_id, {})[file] = None
                 case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
                     self.sightings[path] = seen
                     self._load_runs_near(path)
@@ -138,8 +151,13 @@ class Collector:
         elif self._unsettled and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
-            self._read_backlog(self._backlog)
-        return bool(self._grown or self._backlog or self.has_light_work())
+            self._work_on_backlog()
+        return bool(self.until_growth() <= 0 or self._backlog or self.has_light_work())
+
+    def until_growth(self) -> float:
+        """Seconds until files that have grown are to be read."""
+        rests = (self._rest_until.get(run_id, 0.0) for run_id in self._grown)
+        return min(rests, default=math.inf) - time.monotonic()
 
     def has_light_work(self) -> bool:
         """Besides growth and big files."""
@@ -147,14 +165,25 @@ class Collector:
         return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
     def read_growth(self) -> None:
-        grown, self._grown = self._grown, {}
-        for file in grown:
-            may_have_moved = file.path in self._reader.replaced and bool(self.admission)
-            if may_have_moved or self._read(file):
-                self._grown[file] = None
+        now = time.monotonic()
+        self._rest_until = {run: until for run, until in self._rest_until.items() if until > now}
+        for run_id in [run_id for run_id in self._grown if run_id not in self._rest_until]:
+            with self._sharing() if run_id else nullcontext():
+                unread = [file for file in self._grown.pop(run_id) if self._read_grown(file)]
+            logs = sum(file.kind is FileKind.LOG for file in self.files_of(run_id or 0))
+            if unread:
+                self._grown.setdefault(run_id, {}).update(dict.fromkeys(unread))
+            elif logs > MANY_LOGS:
+                rest = min(logs * REST_SECONDS_A_LOG, LONGEST_REST)
+                self._rest_until[run_id] = time.monotonic() + rest
+
+    def _read_grown(self, file: FollowedFile) -> bool:
+        may_have_moved = file.path in self._reader.replaced and bool(self.admission)
+        return may_have_moved or self._read(file)
 
     def read_all_but_big_files(self) -> None:
         """Nor does it wait for a crowd of old files."""
+        self._rest_until.clear()
         self.read_growth()
         while not self._is_crowded() and (self.admission or not self._backlog.only_heavy()):
             self.work()
@@ -163,14 +192,36 @@ class Collector:
         return [f for f in self._files_by_run.get(run_id, {}).values() if f.run_id is not None]
 
     def is_up_to_date(self, run: WatchedRun) -> bool:
-        unread = (file in self._grown or self._is_waiting(file) for file in self.files_of(run.id))
+        grown = set().union(*self._grown.values())
+        unread = (file in grown or self._is_waiting(file) for file in self.files_of(run.id))
         return run.id in self._settled and not any(unread)
 
     @contextmanager
     def transaction(self, place: Place | None) -> Iterator[Ingest]:
+        with self._transactions.piece() as ingest:
+            self._check(ingest, place)
+            yield ingest
+            self._index(ingest)
+
+    @contextmanager
+    def _sharing(self) -> Iterator[None]:
+        """A fault in a shared transaction could be any piece's, so then each gets its own."""
+        try:
+            with nullcontext() if self._reader.is_wary else self._transactions.shared():
+                yield
+        except Exception as error:
+            if not isinstance(error, TrainmonError):
+                self._reader.be_wary()
+            raise
+
+    def _check(self, ingest: Ingest, place: Place | None) -> None:
+        if place is not None and place not in ingest.places:
+            self._ownership.check(ingest.connection, place)
+            ingest.places.add(place)
+
+    @contextmanager
+    def _begin(self) -> Iterator[Ingest]:
         with self._database.write() as connection:
-            if place is not None:
-                self._ownership.check(connection, place)
             writer, supervisor = Writer(connection, time.time()), self._supervisor
             ingest = Ingest(
                 connection,
@@ -181,10 +232,8 @@ class Collector:
                 supervisor.caught_up,
             )
             yield ingest
-            self._index(ingest)
             for run in ingest.touched.values():
-                if run.place != place:
-                    self._ownership.check(connection, run.place)
+                self._check(ingest, run.place)
                 if run.id in self._settled and not ingest.is_midway:
                     run.settle(self.files_of(run.id))
                 moved = run.store_findings(connection, writer)
@@ -283,6 +332,7 @@ class Collector:
         if self._supervisor.at_rest:  # a run that has gained files is to be concluded again
             self._settled -= {file.run_id for file in (*ingest.attached, *ingest.read_again)}
         self._backlog.add_all(list(ingest.read_again))
+        ingest.absorbed, ingest.attached, ingest.read_again = [], [], []
         self._unsettled |= self.registry.changed
 
     def _enqueue(self, items: list[Item]) -> None:
@@ -309,12 +359,23 @@ class Collector:
             modified = None if item.source else item.seen.modified
         return modified is not None and time.time() - modified > self._retention_days * 86400
 
+    def _work_on_backlog(self) -> None:
+        backlog, until = self._backlog, time.thread_time() + SPELL_SECONDS
+        series = backlog.next_series()
+        with self._sharing() if series else nullcontext():
+            self._read_backlog(backlog)
+            while series and series == backlog.next_series() and time.thread_time() < until:
+                self._read_backlog(backlog)
+
     def _read_backlog(self, backlog: Backlog) -> Item | None:
         """Reads one piece. Returns its file or checkpoint if that is all of it."""
         item = backlog.take()
         if isinstance(item, CheckpointSeen):
             with self.transaction(None) as ingest:
                 self._find_owner(ingest, item)
+        elif (later := backlog.next_state_file(item)) and self._reader.is_repeated(item, later):
+            self.files.pop(item.path, None)
+            self.skips.add(item.path, "a later checkpoint repeats its history")
         elif item in backlog and self._read(item):
             backlog.put_back()
             return None

@@ -14,7 +14,7 @@ from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
 from monitor.grouping.merges import Merge, Reason
 from monitor.model.events import Configured, Event
 from monitor.model.files import CheckpointSeen, Cursor, FileKind, Note
-from monitor.model.stored import Source
+from monitor.model.stored import Place, Source
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.merging import KnownRuns, launch_name, merge_runs
 from monitor.pipeline.placement import Placement
@@ -38,6 +38,9 @@ class Ingest:
         self.touched: dict[int, WatchedRun] = {}
         self.is_midway = False
         """More of the file in hand is waiting."""
+        self.must_commit = False
+        self.places: set[Place] = set()
+        """Those that are known to stay ours until the commit."""
         self.attached: list[FollowedFile] = []
         self.read_again: list[FollowedFile] = []
         self.absorbed: list[int] = []
@@ -87,6 +90,7 @@ class Ingest:
         run = self._placement.owner_of_checkpoint(self.writer, seen)
         if run is not None:
             self.touch(run).tracker.see_checkpoint(seen.checkpoint)
+            run.apply([run.tracker.take()], self.connection, self.writer)
         return run is not None
 
     def unowned_file(self, file: FollowedFile) -> None:
@@ -167,6 +171,9 @@ class Ingest:
         return self._registry.runs[source.run_id or run.id]
 
     def merge_with_earlier_launch(self, job: Job) -> None:
+        for run in self.touched.values():
+            if run.job is not job:  # Grouping compares the losses that are stored.
+                run.store(self.connection, self.writer)
         runs = KnownRuns(self.connection, self._registry)
         if merge := merges.with_earlier_launch(self._registry.jobs, job, runs):
             self._merge(merge)

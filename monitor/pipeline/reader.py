@@ -11,6 +11,7 @@ from monitor.model.files import Chunk, Cursor, FileKind, Note
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.skips import Skips
+from monitor.pipeline.state_files import repeats_history
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
 from monitor.store import logs
@@ -22,6 +23,7 @@ SCAN_CHUNK_READINGS = 3000
 """Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
 """From a file that has shown up a fault of ours, so that little has to be passed over."""
+WARY_SECONDS = 60.0
 AT_REST_SECONDS = 86400.0
 """A log untouched for this long is history."""
 
@@ -38,6 +40,26 @@ class Reader:
         """Paths that hold another file now. Each waits a turn, in case the old file has moved."""
         self.bytes_read = 0
         self.pieces_skipped = 0
+        self._wary_until = 0.0
+
+    @property
+    def is_wary(self) -> bool:
+        """A fault of ours has just shown, and the piece that causes it is to be found."""
+        return time.monotonic() < self._wary_until
+
+    def be_wary(self) -> None:
+        self._wary_until = time.monotonic() + WARY_SECONDS
+
+    def is_repeated(self, file: FollowedFile, later: FollowedFile) -> bool:
+        """Whether a state file that was never read holds no history that the later one lacks."""
+        if file.source is not None:
+            return False
+        limit = formats.MAX_DOCUMENT_BYTES
+        try:
+            earlier, data = (self._follower.read_whole(f.path, limit) for f in (file, later))
+        except (Blocked, Vanished, Unreadable):
+            return False
+        return repeats_history(data, earlier)
 
     def read(self, file: FollowedFile, transaction: Transaction, skips: Skips) -> bool:
         """Whether more is waiting."""
@@ -91,8 +113,10 @@ class Reader:
         overwritten = file.starts_afresh(chunk)
         if overwritten:
             was_backlog, file.is_backlog = file.is_backlog, True  # or it would join the new launch
+            tail = file.parser.flush()
             with transaction() as ingest:
-                self.read_tail(file, ingest)
+                ingest.must_commit = True  # The old launch is judged before the new one begins.
+                ingest.events(file, tail, file.cursor, file.seen.modified)
             file.is_backlog = was_backlog
         events = file.parse(chunk)
         if not overwritten and file.proves_to_resume(events):

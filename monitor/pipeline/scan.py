@@ -66,7 +66,7 @@ def _read_all(
 ) -> None:
     total, counted = 0, 0
     while collector.work():
-        if counted != len(collector.files):
+        if counted < len(collector.files):
             counted = len(collector.files)
             total = sum(file.seen.size - file.cursor.offset for file in collector.files.values())
         on_progress(min(reader.bytes_read, total), total)

@@ -20,6 +20,7 @@ from monitor.model.secrets import mask
 from monitor.model.signals import Rows
 from monitor.model.state import Parts, pack, unpack
 from monitor.model.stored import Place, RunSummary, SavedRun
+from monitor.model.values import dump_state
 from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.store import recall
@@ -158,12 +159,12 @@ class WatchedRun:
         for update in updates:
             self._judge(update)
             if update.replay:
-                self._store(connection, writer)
+                self.store(connection, writer)
 
     def store_findings(self, connection: Connection, writer: Writer) -> bool:
         """Writes what the tracker has made since the last call. Returns whether the run moved."""
         self._judge(self.tracker.take())
-        self._store(connection, writer)
+        self.store(connection, writer)
         has_moved, self._has_moved = self._has_moved, False
         return has_moved
 
@@ -175,7 +176,7 @@ class WatchedRun:
         self._has_moved |= update.stepped or update.moved
         self._unstored.append(update)
 
-    def _store(self, connection: Connection, writer: Writer) -> None:
+    def store(self, connection: Connection, writer: Writer) -> None:
         updates, self._unstored = self._unstored, []
         rows: list[Rows] = []
         for update in updates:
@@ -242,18 +243,16 @@ class WatchedRun:
 
     def _dump(self) -> str:
         # Checkpoints have their own table, and would make this text grow with the run.
-        checkpoints, self.state.checkpoints = self.state.checkpoints, {}
-        try:
-            tracker = pack(TRACKER_VERSION, self.memory.tracker)
-        finally:
-            self.state.checkpoints = checkpoints
+        tracker = structs.replace(
+            self.memory.tracker, run=structs.replace(self.state, checkpoints={})
+        )
         parts = {
             "grouping": pack(GROUPING_VERSION, self.job),
-            "tracker": tracker,
+            "tracker": {"version": TRACKER_VERSION, "state": tracker},
             "run": pack(RUN_VERSION, _OwnState(self.memory.end, self.memory.file_notes)),
             "detectors": self.detectors.dump(),
         }
-        return json.dumps(parts, separators=(",", ":"))
+        return dump_state(parts)
 
     def _summary(self) -> RunSummary:
         state, status, attempt = self.state, self.status, self.state.attempt

@@ -5,7 +5,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -106,7 +107,9 @@ class Guard:
                 return future.result()
         calls, future = self._hire(), Future()
         calls.put((work, future))
-        if wait([future], PATIENCE_SECONDS).done:
+        with suppress(TimeoutError):
+            future.exception(PATIENCE_SECONDS)
+        if future.done():
             self._idle.append(calls)
             return future.result()
         calls.put(None)

@@ -24,7 +24,8 @@ def masked_lines(lines: Sequence[str]) -> Sequence[str]:
 
 def masked_state(state: str) -> str:
     """Saved JSON, with the log lines in it masked. Paths, names and stray bytes stay exact."""
-    new = [text for text in _JSON_STRING.findall(state) if hash(text) not in _plain_in_state]
+    texts = _JSON_STRING.findall(state) if '\\"' in state else state.split('"')[1::2]
+    new = [text for text in set(texts) if hash(text) not in _plain_in_state]
     lines = {
         text: json.loads(f'"{text}"') if "\\" in text else text
         for text in new

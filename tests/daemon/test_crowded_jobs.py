@@ -1,0 +1,83 @@
+"""A job with very many rank logs or checkpoints shares transactions, and loses nothing by it."""
+
+import time
+
+import pytest
+from sqlalchemy import text
+
+from monitor.pipeline.watched_run import WatchedRun
+from monitor.store.errors import StoreUnavailable
+from tests.support import checkpoints
+from tests.support.daemon import scan
+from tests.support.logs import loss_at, megatron_line, megatron_log, trainer_state
+from tests.support.stage import Stage
+
+RANKS = 20
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    stage = Stage(tmp_path, monkeypatch)
+    for rank in range(RANKS):
+        stage.write(f"rank{rank}.log", megatron_log(1, 10))
+    yield stage.up().wait(1)
+    stage.down()
+
+
+def take_step(stage, step, **options):
+    for rank in range(RANKS):
+        stage.write(f"rank{rank}.log", megatron_line(step, **options))
+    return stage.wait(0)
+
+
+def records_at(stage, step):
+    with stage.database.read() as connection:
+        return connection.scalar(text(f"SELECT count(*) FROM records WHERE step = {step}"))
+
+
+def test_a_run_is_saved_once_for_the_lines_of_all_its_ranks(stage, monkeypatch):
+    saves, save = [], WatchedRun.save
+    monkeypatch.setattr(WatchedRun, "save", lambda *a, **k: saves.append(save(*a, **k)))
+    take_step(stage, 11)
+    assert (records_at(stage, 11), len(saves)) == (RANKS, 1)
+
+
+def test_lines_that_come_while_the_run_rests_are_read_after_it(stage):
+    take_step(take_step(stage, 11), 12, loss=float("nan"))
+    time.sleep(max(0, min(stage._loop._turn(), 1)))
+    assert (records_at(stage.wait(0), 12), stage.sent()) == (RANKS, ["nan"])
+
+
+def test_a_shared_transaction_that_fails_is_undone_whole_and_read_again(stage, monkeypatch):
+    def fail(*_, **__):
+        raise StoreUnavailable("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(WatchedRun, "save", fail)
+        with pytest.raises(StoreUnavailable):
+            take_step(stage, 11)
+    assert records_at(stage, 11) == 0
+    assert records_at(stage.down().up().wait(1), 11) == RANKS
+
+
+def save_states(folder, states):
+    for step, state in states.items():
+        files = checkpoints.trainer_files(step) | {"trainer_state.json": state.encode()}
+        checkpoints.save(folder / f"checkpoint-{step}", files)
+
+
+def test_state_files_that_later_ones_repeat_are_not_parsed(tmp_path):
+    save_states(tmp_path, {step: trainer_state(step, 400) for step in range(10, 401, 10)})
+    [run] = scan(tmp_path)
+    assert (len(run["files"]), len(run["checkpoints"])) == (21, 40)
+    assert (run["metrics"]["loss"]["count"], run["metrics"]["loss"]["last"]) == (40, loss_at(400))
+
+
+def test_a_state_file_with_a_history_of_its_own_is_read(tmp_path):
+    states = {step: trainer_state(step, 400) for step in range(10, 401, 10)}
+    states[200] = trainer_state(200, 400, seed=5)
+    states[250] = states[250][:-30]
+    save_states(tmp_path, states)
+    [run] = scan(tmp_path)
+    read = {int(name.split("/")[-2].removeprefix("checkpoint-")) for name in run["files"]}
+    assert {step for step in read if 100 < step < 300} == {190, 200, 240}
