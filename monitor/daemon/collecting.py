@@ -305,13 +305,18 @@ class Collecting:
         self._stopping |= is_gone and self._has_ended
 
     def _follow_job_files(self) -> None:
+        files, registry = self._job_files, self._collector.registry
         if self._jobs.follows_queue:
-            self._job_files.follow_jobs(self._jobs.scheduled.jobs)
+            files.follow_jobs(self._jobs.scheduled.jobs)
         elif self._target.job is None:
             return
-        for run in self._collector.registry.runs.values():
-            if folder := os.getcwd() if self._target.job else self._supervisor.working_folder(run):
-                self._job_files.follow_outputs(folder, run.job.outputs)
+        for run in registry.runs.values():
+            if self._target.job:
+                files.follow_outputs(self._target.job.folder, run.job.outputs)
+            elif (report := self._supervisor.scheduled_job(run)) and report.folder:
+                if files.adopt_outputs(run.job, report):
+                    registry.update(run.job)
+                files.follow_outputs(report.folder, run.job.outputs)
 
     def _recall_runs_without_files(self) -> None:
         """Runs whose files were deleted, or are no longer watched, would look alive for ever."""
@@ -333,6 +338,9 @@ class Collecting:
                 logs = recall.logs_of_scheduled_jobs(connection, unwatched)
                 self._job_files.follow_logs(logs)
                 places += set(logs.values())
+        if self._jobs.follows_queue:
+            # A run that is loaded before its log is seen would be taken for one with no files.
+            self._collector.notice(self._follower.survey(at_rest=False))
         self._collector.admission.claims.add_places(places)
         if unwatched := unwatched.difference(places):
             with self._database.write() as connection:

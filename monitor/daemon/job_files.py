@@ -5,7 +5,9 @@ import os
 from collections.abc import Iterable
 
 from monitor import state_folder
+from monitor.grouping.job import MAX_OUTPUTS, Job
 from monitor.model.errors import TrainmonError
+from monitor.model.jobs import JobReport
 from monitor.model.paths import is_within
 from monitor.sources.follower import Follower
 from monitor.sources.jobs.queue import LAUNCH_FAILED
@@ -26,13 +28,20 @@ class JobFiles:
         for job in jobs:
             has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
             self.follow_logs(_stand_in_log(job) if has_no_log else job.outputs)
-            self.follow_outputs(job.folder or "/", job.saves_to)
 
     def follow_logs(self, paths: Iterable[str]) -> None:
         for path in paths:
             if path not in self._logs:
                 self._logs.add(path)
                 self._follower.add(path)
+
+    def adopt_outputs(self, job: Job, report: JobReport) -> bool:
+        """Treats the folders in a job's script as if its log had named them. Whether any is new."""
+        folder = report.folder or "/"
+        new = [each for each in report.saves_to if each not in job.outputs]
+        new = [each for each in new if not is_within(folder, each)]
+        known, job.outputs = job.outputs, [*job.outputs, *new][:MAX_OUTPUTS]
+        return job.outputs != known
 
     def follow_outputs(self, working_folder: str, outputs: Iterable[str]) -> None:
         """Not the working folder itself, which holds much that is not this job's."""

@@ -52,6 +52,7 @@ class Watch:
     has_moved: bool = False
     """Since the daemon started."""
     files: list[FollowedFile] = field(default_factory=list)
+    scheduled: JobReport | None = None
     has_history_to_tell: bool = False
     awaits_successor: bool = False
     deference: Deference = field(default_factory=Deference)
@@ -237,6 +238,7 @@ class LiveSupervisor(Supervisor):
                     watch.moved = now
                 watch.report, watch.due, self.next_due = report, now, now
                 watch.awaits_successor = False
+                watch.scheduled = report if report.folder else watch.scheduled
         for run_id in self._keeping.take_news():
             if run_id in self._watches:
                 self._watches[run_id].due = self.next_due = now
@@ -266,9 +268,10 @@ class LiveSupervisor(Supervisor):
         is_stopping = self.restarter is not None and self.restarter.is_stopping(run)
         return run.memory.end is not None and not is_stopping
 
-    def working_folder(self, run: WatchedRun) -> str | None:
+    def scheduled_job(self, run: WatchedRun) -> JobReport | None:
+        """The last report that told of the job's folders. It outlasts the job."""
         watch = self._watches.get(run.id)
-        return watch.report.folder if watch else None
+        return watch.scheduled if watch else None
 
     def end_job(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""

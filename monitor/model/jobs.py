@@ -46,6 +46,8 @@ class JobReport(Struct, frozen=True):
     job: JobFacts | None = None
     folder: str | None = None
     """The job's working folder."""
+    saves_to: tuple[str, ...] = ()
+    """The output folders that its script names."""
     is_output: bool = False
     """The run's log is the job's own stdout or stderr, so it is written for as long as the job."""
     successor: str | None = None

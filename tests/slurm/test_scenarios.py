@@ -92,7 +92,8 @@ def a_job_that_cannot_write_its_log_is_told(scene):
 @scenario("custom")
 def an_output_folder_that_only_the_script_names_is_followed(scene):
     trainer = f'{TRAIN} --output_dir "$OUT" --pause 600 | grep --line-buffered ^step'
-    scene.start(f"OUT=out-$SLURM_JOB_ID\n{trainer}")
+    (scene.folder / "logs").mkdir()
+    scene.start(f"OUT=out-$SLURM_JOB_ID\n{trainer}", "--output=logs/%j.out", "--error=logs/%j.out")
     scene.expect(last_good_checkpoint="ckpt_000020.pt")
 
 
@@ -316,6 +317,25 @@ def the_recipe_resubmits_a_job_from_its_last_good_checkpoint(scene):
         assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("nan", "resolved")]
     assert scene.cluster.state_of(first) == "CANCELLED"
     assert (scene.folder / "launches").read_text().endswith("/ckpt_000040.pt\n")
+
+
+@scenario("custom")
+def a_job_that_dies_while_the_daemon_is_down_is_told(scene):
+    with Receiver() as receiver:
+        words = ("watch", "--slurm", "--webhook", receiver.url)
+        # It follows a user of its own, so that it need not read the logs of every scenario.
+        env = scene.cluster.variables | {"TRAINMON_SLURM__USERS": '["daemon"]'}
+        env["TRAINMON_SLURM__POLL_SECONDS"] = str(POLL_SECONDS)
+        with Daemon(*words, state=scene.cluster.folder / "other-state", env=env) as daemon:
+            scene.watchers = [Watcher(daemon, receiver)]
+            steps = "for n in {1..20}; do echo step $n/100 loss 2.$((99 - n)); done"
+            end = "until [ -e go ]; do sleep 1; done; echo Killed; exit 137"
+            job = scene.start(f"{steps}; {end}", "--uid=daemon")
+            daemon.stop()
+            (scene.folder / "go").touch()
+            scene.await_state(job, "FAILED")
+            daemon.start()
+            scene.expect_one_page()
 
 
 def test_jobs_on_a_real_slurm(subtests):

@@ -124,7 +124,8 @@ class Queue:
         # The accounts name no files, but such a job was found by the id in a log's own name.
         is_output = not entry.files.isdisjoint(map(os.path.realpath, run.logs))
         is_output |= entry.job.folder is None and bool(run.logs)
-        return structs.replace(self._report(entry), is_output=is_output, folder=entry.job.folder)
+        where = {"folder": entry.job.folder, "saves_to": entry.job.saves_to if is_output else ()}
+        return structs.replace(self._report(entry), is_output=is_output, **where)
 
     def _report(self, entry: Entry) -> JobReport:
         job = entry.job
@@ -219,7 +220,8 @@ def _named_in_script(job: SlurmJob) -> tuple[str, ...]:
     }
     variables |= {"SLURM_JOB_ID": job.number, "SLURM_JOB_NAME": job.name}
     variables |= {"SLURM_ARRAY_JOB_ID": array, "SLURM_ARRAY_TASK_ID": task}
-    return tuple(output_folders.in_script(job.script, variables)) if job.script else ()
+    named = output_folders.in_script(job.script, variables) if job.script else []
+    return tuple(os.path.normpath(os.path.join(job.folder or "/", each)) for each in named)
 
 
 def _may_have_written(entry: Entry, path: str, written: float) -> bool:

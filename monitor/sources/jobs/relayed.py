@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import threading
@@ -36,6 +37,8 @@ class RelayedJob:
         self.status = msgspec.json.decode(self._lines.readline(), type=RelayStatus)
         self.changed = time.monotonic()
         self.has_relay = True
+        self.folder = os.getcwd()
+        """The job's working folder, which is ours too."""
 
     def start(self, wake: Callable[[], None]) -> None:
         self._wake = wake
