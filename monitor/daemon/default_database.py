@@ -98,7 +98,6 @@ def _fetch(file: _File, database: Database, paths: Sequence[str]) -> None:
         return
     with database.read() as connection:
         copies = _copies(theirs, run_copy.stored_runs(connection))
-    # A daemon that runs beside us keeps the runs that it watches, and so do other hosts.
     holder = CollectorLock(file.path).holder()
     is_busy = file.is_this_hosts and holder is not None and psutil.pid_exists(holder.pid)
     may_write = file.is_this_hosts and not (is_busy and file.label.paths is None)
@@ -120,9 +119,10 @@ def _fetch(file: _File, database: Database, paths: Sequence[str]) -> None:
         run_copy.copy_silences(origin, destination)
         for run_id, copy in copies.items():
             run_copy.acknowledge(destination, copy.id, run_copy.acknowledgements(origin, run_id))
-    if may_write and (moved := {run.id for run in theirs} - shared):
+    # A running daemon keeps its runs, since it may follow them through SLURM, under no path.
+    if file.is_this_hosts and not is_busy:
         with _up_to_date(file.path, in_place=True) as other, other.write() as connection:
-            run_copy.drop_runs(connection, moved)
+            run_copy.drop_runs(connection, [run.id for run in theirs])
 
 
 @contextmanager

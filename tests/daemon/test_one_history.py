@@ -106,6 +106,14 @@ def test_a_daemon_beside_another_takes_nothing_that_the_other_watches(a, b):
             Watcher(a)
 
 
+def test_a_daemon_keeps_the_runs_that_it_follows_under_no_path(a):
+    with closing(Watcher()) as of_slurm:
+        scan([str(a)], Settings(), of_slurm.database, Ownership())
+        of_slurm.acknowledge_and_silence("a")
+        with closing(Watcher(a)) as beside:
+            assert of_slurm.seen_to() == beside.seen_to() == (["a"], ["a"])
+
+
 def test_two_hosts_share_a_history_but_never_a_file(a, monkeypatch):
     def on(host):
         monkeypatch.setattr(socket, "gethostname", lambda: host)
