@@ -169,6 +169,20 @@ def test_a_rescue_holds_one_checkpoint_until_another_is_the_last_good_one(traine
     assert not trainer.home.exists()
 
 
+@pytest.mark.parametrize("call", ["scandir", "open"])
+def test_a_passing_error_of_the_file_system_does_not_lose_the_only_copy(trainer, monkeypatch, call):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    trainer.save(10)
+    kept = rescue(trainer.checkpoints, "checkpoint-10").paths
+    trainer.save(20)
+    trainer.checkpoints[0] = replace(trainer.checkpoints[0], kept_at=kept["checkpoint-10"])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, stale)
+        assert rescue(trainer.checkpoints, "checkpoint-10").paths == kept
+
+
 def test_a_rescue_leaves_a_nearly_full_disk_alone(trainer):
     trainer.save(10)
     huge = replace(trainer.checkpoints[0], size_bytes=shutil.disk_usage(trainer.folder).free // 2)

@@ -122,6 +122,9 @@ def _hold(
         except OSError as error:
             fix = "Run trainmon as the job's user, on a file system that has hard links."
             note = _not_kept(name, error.strerror or str(error), fix)
+            if name in held and name in copied and checkpoint.kept_at:
+                # A copy that is forgotten is no longer held, and it may be the only one.
+                paths[name] = checkpoint.kept_at
     return Kept(paths, note)
 
 
@@ -130,8 +133,12 @@ def _not_kept(name: str, reason: str, fix: str) -> Note:
 
 
 def _copied(checkpoints: Sequence[Checkpoint]) -> set[str]:
+    """While their folder cannot be listed, the copies that were known are taken to be there."""
     places = {each.name: Path(each.path) for each in checkpoints if each.path}
-    linked = {parent: kept_names(parent) for parent in {path.parent for path in places.values()}}
+    try:
+        linked = {folder: kept_names(folder) for folder in {p.parent for p in places.values()}}
+    except OSError:
+        return {each.name for each in checkpoints if each.kept_at}
     return {name for name, path in places.items() if path.name in linked[path.parent]}
 
 
