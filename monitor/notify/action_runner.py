@@ -108,16 +108,11 @@ class ActionRunner(Worker):
             for action in self._actions:
                 since = time.time() - _OVERDUE_SECONDS
                 for alert_id, raised in actions.unclaimed(connection, action.name, since):
-                    alert, quiet = (
-                        queries.alert(connection, alert_id),
-                        silences.active(connection, raised),
-                    )
-                    is_due = alert and alert_id not in self._picked_up and action.takes(alert)
-                    if (
-                        alert
-                        and is_due
-                        and not silences.covers(quiet, alert["run_name"], alert["kind"])
-                    ):
+                    alert = queries.alert(connection, alert_id)
+                    if alert is None or alert_id in self._picked_up or not action.takes(alert):
+                        continue
+                    silences_then = silences.active(connection, raised)
+                    if not silences.covers(silences_then, alert["run_name"], alert["kind"]):
                         overdue.setdefault(alert_id, (alert, []))[1].append(action)
         for alert_id, (alert, due) in overdue.items():
             if self._is_ours(alert):

@@ -11,7 +11,7 @@ from monitor.model.values import utc_text
 from monitor.model.views import ActionView, AlertView
 from monitor.store.delivery_tables import actions, standing_actions
 from monitor.store.driver import among, insert_if_new
-from monitor.store.tables import alert_changes, alerts
+from monitor.store.tables import alert_changes, alerts, runs
 from monitor.store.text import log_text
 
 
@@ -32,13 +32,18 @@ def enlist(connection: Connection, name: str, last_change_id: int) -> None:
 
 
 def unclaimed(connection: Connection, name: str, since: float) -> list[tuple[int, float]]:
-    """The firing alerts that this action has not run for, each with when it was raised."""
+    """The firing alerts that this action has not run for, each with when it was raised.
+
+    An acknowledgement or a later launch shows that somebody has seen to the job meanwhile.
+    """
     changes = alert_changes.c
     began = select(standing_actions.c.since_change_id).where(standing_actions.c.name == name)
     claimed = select(actions.c.incident_id).where(actions.c.name == name)
     raised = (
         select(alerts.c.id, func.max(changes.created_at))
         .join(alert_changes, changes.alert_id == alerts.c.id)
+        .join(runs, (runs.c.id == alerts.c.run_id) & (runs.c.attempt == alerts.c.attempt))
+        .where(alerts.c.acked_at.is_(None))
         .where(alerts.c.state == "firing", alerts.c.incident_id.not_in(claimed))
         .where(changes.type.in_((ChangeType.FIRING.value, ChangeType.UPDATED.value)))
         .where(changes.send, ~changes.history, changes.created_at > since)

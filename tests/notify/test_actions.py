@@ -63,6 +63,7 @@ def test_an_action_that_was_due_when_the_daemon_died_runs_once(either):
     run.resolve(run.fire(kind="divergence"))
     either.silence(kind="disk_low")
     run.fire(kind="disk_low")
+    either.run("launched again by hand", attempt=2).fire(kind="crash", attempt=1)
     for _ in range(2):
         either.notify(action=[action("true"), action("true", name="added since")])
         either.drain()
