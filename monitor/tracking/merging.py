@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
+from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
 from monitor.model.run import Attempt
 from monitor.model.signals import Began, CluesChanged, Failed, Fidelity, Finished, Record
@@ -119,8 +120,16 @@ def renumber_sources(state: TrackerState, ids: Mapping[int, int]) -> None:
     def new(source_id: int | None) -> int | None:
         return None if source_id is None else ids.get(source_id, source_id)
 
+    def renumbered(clues: dict[str, Clue]) -> dict[str, Clue]:
+        moved = (structs.replace(c, source_id=ids.get(c.source_id, 0)) for c in clues.values())
+        return {clue.key: clue for clue in moved}
+
     for file in state.files.values():
         file.source_id = ids.get(file.source_id, file.source_id)
+        file.undated_clues = renumbered(file.undated_clues)
+    for attempt in state.run.attempts:
+        attempt.clues = renumbered(attempt.clues)
+    state.next_clues = renumbered(state.next_clues)
     state.files = {file.source_id: file for file in state.files.values()}
     state.pace.source_id = new(state.pace.source_id)
     for notes in state.attempts:
