@@ -10,7 +10,7 @@ from monitor.store.database import Database
 from tests.support.logs import loop_log, write_tree
 from tests.support.scanning import scanned
 
-GREETING = "node7:4242:4242 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 - Init COMPLETE\n"
+GREETING = "node7:108:7 [0] NCCL INFO Bootstrap : Using ib0:10.0.0.2<0>\n"
 
 
 def test_clues_name_their_files_by_the_new_ids(tmp_path):
