@@ -123,6 +123,7 @@ class Moves:
             if place != known.place:
                 run.state.name = move.of_name(name)
                 writer.follow_rename(name, run.state.name)
+            run.store(connection, writer)
             run.save(writer, is_history=True)
         log.info("%s: %s has moved to %s", name, dirname(known.path), dirname(file.path))
         return {known.place, place}

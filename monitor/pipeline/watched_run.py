@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from monitor.detectors.detector_set import DetectorSet
 from monitor.detectors.tuning import Tuning
 from monitor.grouping.job import Job
-from monitor.model.alerts import Alert, ChangeType, Kind
+from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind
 from monitor.model.events import Cause
 from monitor.model.files import Note
 from monitor.model.run import RunState, Status
@@ -73,6 +73,8 @@ class WatchedRun:
         self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker.run
         self.tracker = Tracker(memory.tracker)
         self._unstored: list[Update] = []
+        self._found_in_history: list[AlertChange] = []
+        """By a detector or rule that is new since the run was saved. None of it is news."""
         self._has_moved = False
         self.announce_history = False
         """The next save sends what was found at start-up and is still firing."""
@@ -110,6 +112,7 @@ class WatchedRun:
         run._saved_status = saved.summary.status if saved.summary else Status.STARTING
         if detectors.needs_replay:
             run._replay(connection)
+            run._found_in_history = detectors.take_changes()
         return run
 
     @property
@@ -177,6 +180,8 @@ class WatchedRun:
         self._unstored.append(update)
 
     def store(self, connection: Connection, writer: Writer) -> None:
+        found, self._found_in_history = self._found_in_history, []
+        writer.save_alerts(self.id, found, history=True)
         updates, self._unstored = self._unstored, []
         rows: list[Rows] = []
         for update in updates:

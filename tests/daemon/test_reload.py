@@ -9,6 +9,7 @@ from tests.notify.scene import Scene, hook
 from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log
 from tests.support.receiver import Receiver
+from tests.support.stage import Stage
 
 NAN = float("nan")
 
@@ -63,6 +64,19 @@ def test_channels_detectors_and_paths_change_with_the_default_file(tmp_path):
             eventually(lambda: daemon.get(f"/api/v1/alerts/{refused['id']}")["resolved_at"])
             assert [run["metrics"]["loss"]["count"] for run in daemon.runs()] == [31, 31]
         assert (len(old.requests), len(new.requests)) == (1, 1)
+
+
+def test_a_new_rule_tells_only_of_what_still_offends(tmp_path, monkeypatch):
+    def log(*losses):
+        return "".join(megatron_line(step, loss=loss) for step, loss in enumerate(losses, 1))
+
+    stage = Stage(tmp_path, monkeypatch)
+    stage.write("last-month/train.log", log(2.0, 2.2), age=30 * 86400)
+    stage.write("live/train.log", log(2.2, 2.0, 2.0, 2.2, 2.2, 2.2)).up()
+    stage.configure(rule=[{"name": "high", "metric": "loss", "above": 2.1}]).wait(1)
+    assert all(run["alerts"] for run in stage.runs())
+    assert stage.sent() == ["rule"]
+    stage.down()
 
 
 def test_a_file_counts_as_changed_once_it_is_still(tmp_path):

@@ -43,6 +43,10 @@ class Stage:
         self._loop.set_paths([str(self.folder / name) for name in names])
         return self.wait(0)
 
+    def configure(self, **settings):
+        self._loop.set_settings(Settings(**settings))
+        return self.wait(0)
+
     def down(self):
         if self._loop is not None:
             self.database.close()
