@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed.bench import Bench, BenchError, say
 from benchmarks.speed.table import Row, latency_row
+from monitor.model.columns import as_rows
 from tests.support import logs
 from tests.support.daemon import Daemon
 
@@ -56,7 +57,7 @@ def _store(path: Path, points: int, spike: int) -> int:
                 for step, loss in losses
             ]
             with database.write() as connection:
-                Writer(connection, time.time()).add_records(run_id, records)
+                Writer(connection, time.time()).add_rows(run_id, list(as_rows(records)))
     return run_id
 
 

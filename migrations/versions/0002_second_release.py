@@ -37,6 +37,21 @@ def upgrade() -> None:
     _say_where_restarts_resumed()
     convert_saved_state()
     time_spent.convert()
+    _keep_names_apart()
+
+
+def _keep_names_apart() -> None:
+    """`records` becomes a view, which is made after every upgrade."""
+    op.rename_table("records", "record_rows")
+    op.add_column("record_rows", sa.Column("names_digest", sa.BigInteger()))
+    run = sa.ForeignKey("runs.id", name="fk_record_names_run_id", ondelete="CASCADE")
+    op.create_table(
+        "record_names",
+        sa.Column("run_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), run),
+        sa.Column("digest", sa.BigInteger()),
+        sa.Column("names", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "digest", name="pk_record_names"),
+    )
 
 
 def _add_moved_at() -> None:

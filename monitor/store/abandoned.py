@@ -3,13 +3,14 @@
 import json
 from math import floor
 
-from sqlalchemy import Connection, and_, or_, select
+from sqlalchemy import Connection, and_, null, or_, select
 
 from monitor.model.stored import EventKind
 from monitor.model.values import COMMON_METRICS
 from monitor.store.metrics import PACE
 from monitor.store.points import Points, settled, thinned
-from monitor.store.tables import events, records
+from monitor.store.records import NAMED, extra_metrics
+from monitor.store.tables import events, record_names, records
 
 _ROWS_AT_ONCE = 20_000
 # SQLite bounds the depth of a condition, and a crash loop may have thousands of attempts.
@@ -41,17 +42,17 @@ def abandoned_points(
     if not newest:
         return {}
     own_column = {PACE: "step_seconds", **{each: each for each in COMMON_METRICS}}.get(name)
-    chosen = select(
-        *records.c["attempt", "step", "at", "fidelity", "non_finite", own_column or "extra"]
-    ).where(
+    columns = records.c["attempt", "step", "at", "fidelity", "non_finite", own_column or "extra"]
+    named = select(*columns, null() if own_column else record_names.c.names).select_from(NAMED)
+    chosen = named.where(
         records.c.run_id == run_id,
         records.c.step.between(low, high),
         or_(*(and_(records.c.attempt == each, records.c.step > step) for each, step in newest)),
     )
     found: dict[int, Points] = {}
     for rows in connection.execute(chosen.order_by("number")).partitions(_ROWS_AT_ONCE):
-        for attempt, step, at, fidelity, non_finite, stored in rows:
-            value = stored if own_column else json.loads(stored or "{}").get(name)
+        for attempt, step, at, fidelity, non_finite, stored, *names in rows:
+            value = stored if own_column else extra_metrics(stored or "{}", *names).get(name)
             if value is None and non_finite:
                 value = json.loads(non_finite).get(name)
             if value is not None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import chain, compress, repeat
 from math import floor, isfinite
 from typing import Any, cast
@@ -16,6 +17,9 @@ from monitor.model.values import COMMON_METRICS, MAX_STEP, json_number
 from monitor.store.metrics import PACE
 from monitor.store.points import RANKS_PER_ATTEMPT, Points, is_constant, is_rising, joined, settled
 from monitor.store.text import plain
+
+WIDE = 8
+"""From this many metrics in `extra`, their names are stored once and not in each row."""
 
 
 class Group:
@@ -55,8 +59,13 @@ class Group:
         steps = self.numbers if self.stepless else self._steps
         return Points(steps, values, self._times, self._ranks)
 
+    def names_kept_apart(self) -> tuple[int, str] | None:
+        """The digest and JSON of a wide row's names, which take far more room than its values."""
+        names = tuple(name for name in self.values if name not in COMMON_METRICS)
+        return _digested(names) if len(names) >= WIDE else None
+
     def columns(self) -> dict[str, list[Any]]:
-        """For the `records` table, less those that would be all null."""
+        """For the `record_rows` table, less those that would be all null."""
         parts = self._parts
         columns: dict[str, list[Any]] = {
             "number": self.numbers,
@@ -98,7 +107,11 @@ class Group:
                     if not isfinite(value):
                         non_finite[position][name] = json_number(value)
             (columns if name in COMMON_METRICS else extra)[name] = finite
-        if extra:
+        if names := self.names_kept_apart():
+            columns["names_digest"] = [names[0]] * len(self.numbers)
+            rows = msgspec.json.encode(list(zip(*extra.values(), strict=True)))
+            columns["extra"] = rows.decode()[2:-2].split("],[")
+        elif extra:
             columns["extra"] = _json_rows(extra)
         if non_finite:
             columns["non_finite"] = [
@@ -179,6 +192,12 @@ def _whole_seconds(times: list[Any]) -> list[Any]:
 @lru_cache(maxsize=256)
 def _fit_names(names: tuple[str, ...]) -> list[str]:
     return [plain(name) or "unnamed" for name in names]
+
+
+@lru_cache(maxsize=256)
+def _digested(names: tuple[str, ...]) -> tuple[int, str]:
+    text = msgspec.json.encode(names)
+    return int.from_bytes(blake2b(text, digest_size=8).digest(), signed=True), text.decode()
 
 
 def _json_rows(columns: dict[str, list[float | None]]) -> list[str]:

@@ -1,6 +1,8 @@
 """The rows of `series_blocks` that belong to one series."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from math import floor
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
@@ -9,7 +11,17 @@ from monitor.store.driver import Prepared
 from monitor.store.points import Points, is_constant
 from monitor.store.tables import series_blocks
 
-_decode = msgspec.msgpack.Decoder(tuple[int, Points]).decode
+
+class _Block(msgspec.Struct, array_like=True, gc=False):
+    count: int
+    points: Points
+    scale: float = 1
+    """The values were multiplied by this."""
+
+
+_decode = msgspec.msgpack.Decoder(_Block).decode
+_SAMPLE = 8
+_SCALES = [10.0**decimals for decimals in range(7)]
 
 _start = series_blocks.c.first_step
 _in_level = [
@@ -62,15 +74,28 @@ def pack(points: Points) -> bytes:
     """A column that can be told from its first item, as most can, keeps only that."""
     steps, count = points.steps, len(points)
     others = (points.values, points.times, points.ranks)
-    columns = [
-        steps[:1] if steps[-1] - steps[0] == count - 1 else steps,
-        *(column[:1] if is_constant(column) else column for column in others),
-    ]
-    return msgspec.msgpack.encode((count, columns))
+    values, times, ranks = (column[:1] if is_constant(column) else column for column in others)
+    scaled, scale = _as_whole_numbers(values)
+    steps = steps[:1] if steps[-1] - steps[0] == count - 1 else steps
+    return msgspec.msgpack.encode((count, (steps, scaled, times, ranks), scale))
+
+
+def _as_whole_numbers(values: Sequence[Any]) -> tuple[Sequence[Any], float]:
+    """Logs print few decimals, and a small whole number takes a third of a float's room."""
+    sample = values[:_SAMPLE]
+    if len(values) > _SAMPLE and sum(map(abs, values)) < 1e12:
+        for scale in _SCALES:
+            if all(round(value * scale) / scale == value for value in sample):
+                whole = [floor(value * scale + 0.5) for value in values]
+                return (whole, scale) if [n / scale for n in whole] == values else (values, 1)
+    return values, 1
 
 
 def unpack(packed: bytes) -> Points:
-    count, points = _decode(packed)
+    block = _decode(packed)
+    count, points, scale = block.count, block.points, block.scale
+    if scale != 1:
+        points.values = [value / scale for value in points.values]
     if len(points.steps) < count:
         points.steps = list(range(points.steps[0], points.steps[0] + count))
     for column in (points.values, points.times, points.ranks):

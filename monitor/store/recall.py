@@ -22,7 +22,7 @@ from monitor.store import tables
 from monitor.store.alert_views import culprit_view
 from monitor.store.driver import AnyRow
 from monitor.store.places import batches, is_at
-from monitor.store.records import BATCH, from_row
+from monitor.store.records import BATCH, WHOLE_ROWS, from_row
 
 _NON_FINITE = ("nan", "inf", "-inf")
 
@@ -149,7 +149,7 @@ def records(
     With `keep_nan`, a loss that is not finite wins over its copies: one rank may have it alone.
     """
     table = tables.records
-    chosen = select(table).where(table.c.run_id == run_id)
+    chosen = WHOLE_ROWS.where(table.c.run_id == run_id)
     if attempt is not None:
         chosen = chosen.where(table.c.attempt == attempt)
     stepped = chosen.where(table.c.step.is_not(None))

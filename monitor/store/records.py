@@ -1,6 +1,7 @@
 """Stores records, and keeps each metric's summary and series true to them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
@@ -11,10 +12,15 @@ from monitor.model.values import COMMON_METRICS
 from monitor.store import metrics
 from monitor.store.batch import Group, grouped, series_of
 from monitor.store.bounds import fit_integer
-from monitor.store.driver import AnyRow, Prepared, insert_columns
-from monitor.store.tables import records, runs
+from monitor.store.driver import AnyRow, Prepared, insert_columns, insert_if_new
+from monitor.store.tables import record_names, records, runs
 
 BATCH = 1000
+NAMED = records.outerjoin(
+    record_names,
+    (record_names.c.run_id == records.c.run_id) & (record_names.c.digest == records.c.names_digest),
+)
+WHOLE_ROWS = select(records, record_names.c.names).select_from(NAMED)
 
 _LAST_NUMBER = Prepared(
     select(func.max(records.c.number)).where(records.c.run_id == bindparam("run"))
@@ -22,6 +28,7 @@ _LAST_NUMBER = Prepared(
 _ONE = (records.c.run_id == bindparam("run"), records.c.number == bindparam("record"))
 _SET_STEP = Prepared(records.update().where(*_ONE), ["step"])
 _DELETE = Prepared(records.delete().where(*_ONE))
+_decode_names = lru_cache(maxsize=64)(msgspec.json.Decoder(list[str]).decode)
 _FIDELITIES = tuple(Fidelity)
 
 
@@ -83,16 +90,17 @@ def move(connection: Connection, run_id: int, into: int, earlier_attempts: int) 
 
 def drop(connection: Connection, run_id: int) -> None:
     metrics.drop(connection, run_id)
-    connection.execute(records.delete().where(records.c.run_id == run_id))
+    for table in (records, record_names):
+        connection.execute(table.delete().where(table.c.run_id == run_id))
 
 
 def from_row(row: AnyRow) -> Record:
-    """Takes a whole row of `records`."""
+    """Takes one of `WHOLE_ROWS`."""
     _, _, attempt, source_id, fidelity, step, bar_step, at, seconds, *rest = row
-    *common, extra, marked, offset, template = rest
+    *common, extra, marked, offset, template, _, names = rest
     named = dict(zip(COMMON_METRICS, common, strict=True))
     if extra:
-        named |= msgspec.json.decode(extra)
+        named |= extra_metrics(extra, names)
     if marked:
         named |= {name: float(text) for name, text in msgspec.json.decode(marked).items()}
     seconds = named.pop(metrics.PACE, seconds)
@@ -101,8 +109,17 @@ def from_row(row: AnyRow) -> Record:
     return Record(values, *place, seconds, bar_step, offset=offset, template=template or 0)
 
 
+def extra_metrics(extra: str, names: str | None) -> dict[str, float | None]:
+    if names is None:
+        return msgspec.json.decode(extra, type=dict[str, float | None])
+    return dict(zip(_decode_names(names), msgspec.json.decode(f"[{extra}]"), strict=True))
+
+
 def _insert(connection: Connection, run_id: int, groups: Sequence[Group]) -> None:
     for group in groups:
+        if names := group.names_kept_apart():
+            row = {"run_id": run_id, "digest": names[0], "names": names[1]}
+            connection.execute(insert_if_new(connection, record_names), row)
         run_ids = [run_id] * len(group.numbers)
         insert_columns(connection, records, {"run_id": run_ids, **group.columns()})
 
@@ -133,7 +150,7 @@ def _as_stored(
 ) -> Iterator[Sequence[AnyRow]]:
     """A query for each batch, so that the caller may write in between."""
     after = 0
-    chosen = select(records).where(records.c.run_id == run_id, *conditions)
+    chosen = WHOLE_ROWS.where(records.c.run_id == run_id, *conditions)
     page = chosen.where(records.c.number > bindparam("after")).order_by("number").limit(BATCH)
     while rows := connection.execute(page, {"after": after}).all():
         yield rows

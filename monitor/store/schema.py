@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
 from monitor.model.errors import TrainmonError
-from monitor.store import delivery_tables, tables
+from monitor.store import delivery_tables, records_view, tables
 
 REVISION = "0002"
 """The newest in migrations/versions. Revisions count up, so any later one is a newer trainmon's."""
@@ -28,6 +28,7 @@ def upgrade(connection: Connection, label: str) -> None:
     if found is None:
         # The same as running every migration, without the time it takes to import Alembic.
         metadata.create_all(connection, checkfirst=False)
+        records_view.create(connection)
         version.create(connection)
         connection.execute(version.insert().values(version_num=REVISION))
     elif found != REVISION:
@@ -44,7 +45,11 @@ def migrate(connection: Connection) -> None:
     # This lets a revision import the converters that lie beside `versions/`.
     config.set_main_option("path_separator", "newline")
     config.set_main_option("prepend_sys_path", folder)
+    # A view holds no data, and would stand in the way of changes to its tables.
+    if "records" in inspect(connection).get_view_names():
+        connection.exec_driver_sql("DROP VIEW records")
     command.upgrade(config, "head")
+    records_view.create(connection)
 
 
 def migrations_folder() -> Path:
@@ -58,7 +63,8 @@ def _revision(connection: Connection, label: str) -> str | None:
     names = set(inspect(connection).get_table_names())
     if version.name not in names:
         # A PostgreSQL database may be shared with other programs; a SQLite file is not.
-        foreign = names if connection.dialect.name == "sqlite" else names & set(metadata.tables)
+        ours = {"records", *metadata.tables}
+        foreign = names if connection.dialect.name == "sqlite" else names & ours
         if foreign:
             raise TrainmonError(
                 f"{label} is another program's database (it has a table {min(foreign)!r}); "

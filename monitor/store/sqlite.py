@@ -116,6 +116,8 @@ class _Sqlite:
             self._uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         connection.execute("PRAGMA foreign_keys = ON")
+        # A record longer than a quarter of a page takes a whole page more. Only new files change.
+        connection.execute("PRAGMA page_size = 8192")
         return connection
 
 
@@ -236,7 +238,7 @@ class SqliteFile(_Sqlite):
         elif _set_journal(writer, "wal"):
             # A power cut may then undo the last commits, cursors and all, so they are read again.
             writer.execute("PRAGMA synchronous = NORMAL")
-            writer.execute("PRAGMA wal_autocheckpoint = 4000")
+            writer.execute("PRAGMA wal_autocheckpoint = 3000")
             writer.execute(f"PRAGMA journal_size_limit = {32 << 20}")
 
 

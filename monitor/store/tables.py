@@ -15,6 +15,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     SmallInteger,
     Table,
     Text,
@@ -112,10 +113,10 @@ job_settings = Table(
 
 # Records and series blocks have no foreign keys: checking one would cost as much as the insert.
 records = Table(
-    "records",
+    "record_rows",
     metadata,
-    Column("run_id", Id, primary_key=True),
-    Column("number", BigInteger, primary_key=True),
+    Column("run_id", Id, nullable=False),
+    Column("number", BigInteger, nullable=False),
     Column("attempt", Integer, nullable=False),
     Column("source_id", Id, nullable=False),
     Column("fidelity", SmallInteger, nullable=False),
@@ -128,7 +129,18 @@ records = Table(
     Column("non_finite", Text),
     Column("log_offset", BigInteger),
     Column("template", Integer),
+    # With this, `extra` holds bare values with commas between them, and `record_names` names them.
+    Column("names_digest", BigInteger),
+    PrimaryKeyConstraint("run_id", "number", name="pk_records"),
     sqlite_with_rowid=False,
+)
+
+record_names = Table(
+    "record_names",
+    metadata,
+    _run_id(primary_key=True),
+    Column("digest", BigInteger, primary_key=True),
+    Column("names", Text, nullable=False),
 )
 
 metrics = Table(

@@ -1,13 +1,12 @@
 """Everything that a collector stores, inside a transaction of its own making."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, bindparam, exists, select
 
 from monitor.model.alerts import AlertChange, ChangeType
-from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.jobs import JobFacts
 from monitor.model.run import Checkpoint, Status
@@ -144,9 +143,6 @@ class Writer:
 
     def add_rows(self, run_id: int, rows: Sequence[Rows]) -> None:
         record_store.add(self._connection, run_id, rows)
-
-    def add_records(self, run_id: int, records: Iterable[Record]) -> None:
-        self.add_rows(run_id, list(as_rows(records)))
 
     def note_resume(self, run_id: int, attempt: int, step: int) -> None:
         """Adds to an attempt's `restart` event the step that it went on from."""

@@ -3,6 +3,7 @@ import math
 import pytest
 from playwright.sync_api import expect
 
+from monitor.model.columns import as_rows
 from monitor.model.config import RunConfig
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.model.signals import Fidelity, Record
@@ -104,7 +105,7 @@ def test_a_run_with_no_steps_is_drawn_against_the_logs_own_time(page, database, 
     events = [
         RunEvent(EventKind.OVERFLOW, 1, None, t, {"scale_after": v}) for t, v in falls.items()
     ]
-    run.write("add_records", run.id, records)
+    run.write("add_rows", run.id, list(as_rows(records)))
     run.write("add_events", run.id, events)
 
     page.goto(f"{url}/#/runs/{run.id}")
@@ -200,7 +201,7 @@ def test_a_compared_run_with_no_steps_is_drawn_or_explained(page, database, url)
     MadeUpRun(database, "stepped").log({10: {"loss": 2.0}, 20: {"loss": 1.0}})
     bare, _ = MadeUpRun(database, "bare"), MadeUpRun(database, "silent")
     records = [Record({"loss": value}, None, 1, 1, Fidelity.PRINTED) for value in (4.0, 3.0)]
-    bare.write("add_records", bare.id, records)
+    bare.write("add_rows", bare.id, list(as_rows(records)))
 
     page.goto(f"{url}/#/compare/1,2,3")
 

@@ -5,6 +5,7 @@ import time
 from msgspec import structs
 
 from monitor.model.alerts import ChangeType, Kind, Severity
+from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
 from monitor.notify.notifier import Notifier
 from monitor.notify.settings import NotifySettings
@@ -107,7 +108,7 @@ class Run:
 
     def log(self, step, **metrics):
         with self._scene.writer() as writer:
-            writer.add_records(self.id, [Record(metrics, step, 1, 1, Fidelity.PRINTED)])
+            writer.add_rows(self.id, list(as_rows([Record(metrics, step, 1, 1, Fidelity.PRINTED)])))
 
     def fire(self, kind="nan", severity="critical", history=False, **more):
         number = len(self._alerts) + 1

@@ -5,6 +5,7 @@ import math
 from sqlalchemy import select
 
 from monitor.model.alerts import ChangeType, Kind, Severity
+from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind
 from monitor.model.run import Checkpoint, CheckpointStatus, Status
 from monitor.model.stored import EventKind, Place, RunEvent
@@ -27,8 +28,10 @@ def fill(database, now=NOW):
         writer.save_source(source)
         writer.merge_runs(absorbed, run_id)
         steps = [record(step, at=1e9 + step, loss=step / 8, kl=0.5) for step in range(1, 37)]
-        writer.add_records(run_id, steps)
-        writer.add_records(run_id, [record(37, loss=math.nan), record(None, loss_scale=2.0)])
+        writer.add_rows(run_id, list(as_rows(steps)))
+        writer.add_rows(
+            run_id, list(as_rows([record(37, loss=math.nan), record(None, loss_scale=2.0)]))
+        )
         writer.add_events(run_id, [RunEvent(EventKind.OVERFLOW, 1, 37, None, {"count": 1})])
         writer.save_checkpoints(run_id, [Checkpoint("checkpoint-20", 20, CheckpointStatus.WHOLE)])
         story = [change(), change(number=2, incident=1), change(ChangeType.RESOLVED)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
+from monitor.model.columns import as_rows
 from monitor.store import queries, recall, schema
 from monitor.store.database import Database
 from monitor.store.series import series
@@ -58,6 +59,7 @@ def test_the_newest_migration_is_the_one_that_the_code_expects():
 def test_migrating_from_nothing_gives_the_tables_of_a_new_database(database):
     with database.write() as connection:
         created = layout(connection)
+        connection.execute(text("DROP VIEW records"))
         schema.metadata.drop_all(connection)
         schema.version.drop(connection)
         schema.migrate(connection)
@@ -100,6 +102,8 @@ def test_a_database_of_the_first_release_opens_whole(tmp_path):
         assert all_views(old) == all_views(new)
 
         with writing(old) as writer:
-            writer.add_records(run_id, [record(step, 2, loss=1.0) for step in range(21, 41)])
+            writer.add_rows(
+                run_id, list(as_rows([record(step, 2, loss=1.0) for step in range(21, 41)]))
+            )
         assert ask(old, series, run_id, "loss")["values"][19:] == [2.5] + [1.0] * 20
         assert ask(old, queries.run, run_id)["metrics"]["loss"]["count"] == 40

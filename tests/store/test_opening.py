@@ -13,6 +13,7 @@ from threading import Barrier
 import pytest
 from sqlalchemy import text
 
+from monitor.model.columns import as_rows
 from monitor.model.errors import TrainmonError
 from monitor.store import queries, schema, sqlite_file
 from monitor.store.database import Database
@@ -41,7 +42,9 @@ def filled(path):
     with closing(Database.open(str(path))) as database:
         run_id = new_run(database)
         with writing(database) as writer:
-            writer.add_records(run_id, [record(step, loss=step / 7) for step in range(5000)])
+            writer.add_rows(
+                run_id, list(as_rows([record(step, loss=step / 7) for step in range(5000)]))
+            )
     return path
 
 
@@ -165,7 +168,7 @@ def test_a_scratch_database_works_and_leaves_nothing(tmp_path, monkeypatch):
     with closing(Database.open(":memory:")) as database:
         run_id = new_run(database)
         with writing(database) as writer:
-            writer.add_records(run_id, [record(1, loss=2.0)])
+            writer.add_rows(run_id, list(as_rows([record(1, loss=2.0)])))
             assert ask(database, queries.run, run_id)["metrics"]["loss"]["count"] == 1
     assert os.listdir(tmp_path) == []
 

@@ -1,5 +1,6 @@
 import pytest
 
+from monitor.model.columns import as_rows
 from monitor.model.run import Status
 from monitor.store import queries
 from monitor.store.errors import RunGone, StoreUnavailable
@@ -26,7 +27,7 @@ def test_newer_runs_are_untouched(database):
 def test_a_live_run_is_never_dropped(database):
     for status in Status:
         new_run(database, status=status)
-    assert len(prune(database, before=NOW + 1e9)) == 3
+    assert len(prune(database, before=NOW + 1e9)) == len(Status) - 3
     left, _ = ask(database, queries.runs)
     assert [run["state"] for run in left] == ["starting", "running", "stalled"]
 
@@ -56,4 +57,4 @@ def test_a_collector_that_still_has_a_pruned_run_is_told_to_reload(database):
     with pytest.raises(RunGone), writing(database) as writer:
         writer.save_run(run_id, summary(), "{}")
     with pytest.raises(StoreUnavailable), writing(database) as writer:
-        writer.add_records(run_id, [record(1, loss=1.0)])
+        writer.add_rows(run_id, list(as_rows([record(1, loss=1.0)])))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import text
 
+from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
 from monitor.store import metrics, queries, recall
 from monitor.store.points import RANKS_PER_ATTEMPT
@@ -18,7 +19,7 @@ def stored(database, records, batch=900):
     run_id = new_run(database)
     with writing(database) as writer:
         for start in range(0, len(records), batch):
-            writer.add_records(run_id, records[start : start + batch])
+            writer.add_rows(run_id, list(as_rows(records[start : start + batch])))
     return run_id
 
 
@@ -28,8 +29,10 @@ def recalled(database, run_id, attempt=1):
 
 
 @pytest.mark.parametrize("count", [1, 70])
-def test_plain_sql_sees_finite_numbers_and_a_mark_for_the_rest(database, count):
-    values = {
+@pytest.mark.parametrize("width", [0, 80])
+def test_plain_sql_sees_finite_numbers_and_a_mark_for_the_rest(database, count, width):
+    others = {f"värde [{number}],": number / 7 - 1 for number in range(width)}
+    values = others | {
         "loss": math.nan,
         "grad_norm": -math.inf,
         "epoch": 0.5,
@@ -41,13 +44,33 @@ def test_plain_sql_sees_finite_numbers_and_a_mark_for_the_rest(database, count):
     with database.read() as connection:
         row = connection.execute(text("SELECT * FROM records WHERE step = 0")).one()
     assert (row.loss, row.grad_norm, row.epoch, row.step_seconds) == (None, None, 0.5, 0.25)
-    assert json.loads(row.extra) == {"kl": None, 'a"%s\\': 1e-7}
+    assert json.loads(row.extra) == others | {"kl": None, 'a"%s\\': 1e-7}
     assert json.loads(row.non_finite) == {"loss": "nan", "grad_norm": "-inf", "kl": "inf"}
 
     back = recalled(database, run_id)[0]
     assert math.isnan(back.metrics.pop("loss"))
     finite_or_infinite = {name: value for name, value in values.items() if name != "loss"}
     assert back == Record(finite_or_infinite, 0, 1, 9, Fidelity.EXACT, 1.5, 0.25, 3)
+
+
+def test_wide_rows_keep_their_own_names_when_their_run_is_merged(database):
+    layouts = [{f"{stem}{n}": n + 0.5 for n in range(20)} for stem in ("actor/", "critic/")]
+    absorbed = stored(database, [record(step, **layouts[step % 2]) for step in range(4)])
+    survivor = new_run(database)
+    with writing(database) as writer:
+        writer.merge_runs(absorbed, survivor)
+    assert [each.metrics for each in recalled(database, survivor)] == layouts * 2
+    with database.read() as connection:
+        extras = connection.scalars(text("SELECT extra FROM records ORDER BY step"))
+        assert list(map(json.loads, extras)) == layouts * 2
+        assert connection.scalar(text("SELECT count(*) FROM record_names")) == 2
+
+
+@pytest.mark.parametrize("odd", [2.5, 0.1 + 0.2, 1e-9, 1e300, -math.inf])
+def test_values_with_few_decimals_come_back_exactly(database, odd):
+    losses = [round(3 - step / 7, 3) for step in range(50)] + [odd]
+    run_id = stored(database, [record(step, loss=loss) for step, loss in enumerate(losses)])
+    assert list(map(float, ask(database, series, run_id, "loss")["values"])) == losses
 
 
 def test_a_stated_step_beats_a_counted_one_and_a_newer_attempt_beats_both(database):

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event, select
 
+from monitor.model.columns import as_rows
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
@@ -111,7 +112,7 @@ def test_any_file_name_comes_back_exactly_and_shows_as_valid_text(database, name
         source.run_id, source.recent_lines = run_id, ("a line",)
         writer.save_source(source)
         writer.save_checkpoints(run_id, [checkpoint])
-        writer.add_records(run_id, [record(1, **{name: 1.0})])
+        writer.add_rows(run_id, list(as_rows([record(1, **{name: 1.0})])))
     [saved] = ask(database, recall.saved_runs, place)
     assert (saved.key, saved.summary.last_good_checkpoint) == (name, name)
     assert ask(database, recall.sources, place) == [source]
@@ -214,9 +215,9 @@ def test_a_merged_run_answers_as_its_survivor(database):
         source = writer.add_source(PLACE, "/jobs/sft/a.err", "a.err", FileKind.LOG)
         source.run_id = first
         writer.save_source(source)
-        writer.add_records(first, [record(step, loss=1.0) for step in range(100)])
+        writer.add_rows(first, list(as_rows([record(step, loss=1.0) for step in range(100)])))
         writer.save_alerts(first, [change(), change(number=2, incident=1)], history=False)
-        writer.add_records(third, [record(7, loss=2.0)])
+        writer.add_rows(third, list(as_rows([record(7, loss=2.0)])))
         writer.save_alerts(third, [change()], history=False)
         writer.merge_runs(first, second)
         writer.merge_runs(second, third)
@@ -227,7 +228,7 @@ def test_a_merged_run_answers_as_its_survivor(database):
         assert [(a["id"], a["incident_id"]) for a in survivor["alerts"]] == [(1, 1), (2, 1), (3, 3)]
         numbers = [(alert.number, alert.incident) for alert in recall.alerts(connection, third)]
         assert numbers == [(1, 1), (2, 2), (3, 2)]
-        assert series(connection, first, "loss")["steps"] == [7]
+        assert series(connection, first, "loss")["steps"] == list(range(100))
         assert [saved.id for saved in recall.saved_runs(connection, PLACE)] == [third]
         assert {each.run_id for each in queries.changes(connection, 0, 10)} == {third}
 

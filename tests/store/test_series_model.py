@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
+from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import json_number, log_time_text
 from monitor.store import pyramid, queries, recall
@@ -138,7 +139,7 @@ def try_history(database, seed):
     cuts = rng.sample(range(len(records)), min(len(records), rng.choice([0, 5, 60])))
     for start, stop in pairwise([0, *sorted(cuts), len(records)]):
         with writing(database) as writer:
-            writer.add_records(run_id, records[start:stop])
+            writer.add_rows(run_id, list(as_rows(records[start:stop])))
     check(database, run_id, records, rng)
 
     counted = [r for r in records if r.attempt == 1 and r.fidelity == Fidelity.COUNTED]

@@ -9,6 +9,7 @@ import pytest
 from sqlalchemy.exc import DBAPIError
 
 from monitor.model.alerts import ChangeType
+from monitor.model.columns import as_rows
 from monitor.store import queries, sqlite
 from monitor.store.database import Database
 from monitor.store.errors import StoreUnavailable
@@ -26,7 +27,7 @@ def on_file(tmp_path, monkeypatch):
 
 def add_steps(database, run_id, steps, then=lambda: None):
     with writing(database) as writer:
-        writer.add_records(run_id, [record(step, loss=step / 7) for step in steps])
+        writer.add_rows(run_id, list(as_rows([record(step, loss=step / 7) for step in steps])))
         then()
 
 
@@ -138,7 +139,7 @@ def test_postgresql_going_away_is_passing_trouble():
             def crash_and_go_on():
                 with writing(database) as writer:
                     server.stop("immediate")
-                    writer.add_records(run_id, [record(2, loss=1.0)])
+                    writer.add_rows(run_id, list(as_rows([record(2, loss=1.0)])))
 
             for attempt in (crash_and_go_on, lambda: new_run(database), lambda: Database.open(url)):
                 with pytest.raises(StoreUnavailable) as caught:

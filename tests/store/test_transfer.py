@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from monitor.model.columns import as_rows
 from monitor.model.errors import TrainmonError
 from monitor.model.run import Status
 from monitor.store import queries, transfer
@@ -30,16 +31,18 @@ def target(postgres_url):
 def test_every_row_arrives_and_the_history_goes_on(source, target):
     run_id = fill(source)
     with writing(source) as writer:
-        writer.add_records(run_id, [record(step, loss=step / 7) for step in range(100, 5000)])
+        writer.add_rows(
+            run_id, list(as_rows([record(step, loss=step / 7) for step in range(100, 5000)]))
+        )
     pruned = new_run(source, now=NOW - 10, status=Status.FINISHED)
     prune(source, before=NOW - 5)
 
-    assert copy(source, target)["records"] == 4938
+    assert copy(source, target)["record_rows"] == 4938
     assert all_rows(target) == all_rows(source)
     for database in (source, target):
         assert new_run(database) == pruned + 1
         with writing(database) as writer:
-            writer.add_records(run_id, [record(5000, loss=0.5, reward=1.0)])
+            writer.add_rows(run_id, list(as_rows([record(5000, loss=0.5, reward=1.0)])))
             writer.save_alerts(pruned + 1, [change()], history=False)
     assert all_views(target) == all_views(source)
 

@@ -3,6 +3,7 @@
 import time
 
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
+from monitor.model.columns import as_rows
 from monitor.model.config import RunConfig
 from monitor.model.files import FileKind
 from monitor.model.run import Status
@@ -59,7 +60,7 @@ class MadeUpRun:
             Record(metrics, step, attempt, self._source.id, Fidelity.PRINTED)
             for step, metrics in readings.items()
         ]
-        self.write("add_records", self.id, records)
+        self.write("add_rows", self.id, list(as_rows(records)))
         self.update(step=max(readings))
 
     def configure(self, settings):
