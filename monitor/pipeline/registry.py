@@ -85,7 +85,8 @@ class RunRegistry:
             self._names.discard(run.state.name)
             run.state.name = name = self._unused(name, run.job.folder)
             self._names.add(name)
-            run.tuning = self._settings.tuning_for(name)
+            tuning = self._settings.tuning_for(name)
+            run.next_tuning = None if tuning == run.tuning else tuning
 
     def drop(self, run: WatchedRun) -> None:
         del self.runs[run.id]

@@ -86,6 +86,8 @@ class WatchedRun:
         """Its job began under our eyes, so what its logs held when they were found needs action."""
         self.is_told_elsewhere = False
         """The job's own `trainmon run` sends its messages, so ours are only stored."""
+        self.next_tuning: Tuning | None = None
+        """That of its new name. The next save takes it up, once the alerts' changes are stored."""
         self._saved_status = Status.STARTING
 
     @classmethod
@@ -228,6 +230,9 @@ class WatchedRun:
         if is_news and summary.status is Status.FINISHED is not before:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
         self._saved_status = summary.status
+        if self.next_tuning is not None:
+            self.tuning, self.next_tuning = self.next_tuning, None
+            self.detectors = DetectorSet(self.tuning, self.detectors.alerts, self.detectors.dump())
 
     def _mark_spoiled(self, writer: Writer) -> None:
         spoiled = self.detectors.spoiled_checkpoints(self.state)

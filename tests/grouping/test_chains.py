@@ -179,3 +179,12 @@ def test_a_dead_run_does_not_call_a_later_jobs_save_corrupt(stage, log):
     assert "checkpoint_corrupt" not in stage.sent()
     newest = max(stage.runs(), key=lambda run: run["id"])
     assert newest["checkpoints"][-1]["name"] == "checkpoint-100"
+
+
+def test_a_rule_applies_once_a_chain_has_the_name_that_it_is_for(stage):
+    stage.configure(rule=[{"name": "high", "metric": "loss", "above": 0, "runs": "sft"}])
+    stage.write("sft-4100007.out", said(0) + TIME_LIMIT).wait(60)
+    stage.write("sft-4100008.out", said(50)).wait(1)
+    stage.write("sft-4100008.out", loop_log(106, 110)).wait(1)
+    assert [run["name"] for run in stage.runs()] == ["sft"]
+    assert "rule" in stage.sent()
