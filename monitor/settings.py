@@ -30,7 +30,7 @@ from monitor.formats.patterns import UserPattern
 from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
 from monitor.notify.settings import NotifySettings
-from monitor.settings_file import settings_file
+from monitor.settings_file import default_file, settings_file
 from monitor.sources.keeper.settings import KeeperSettings
 from monitor.sources.settings import FollowSettings, SlurmSettings
 
@@ -139,9 +139,11 @@ class Settings(BaseModel):
 
 
 def load_settings(config: Path | str | None = None, **flags: object) -> Settings:
-    """A flag that is None, or an empty list, was not given."""
+    """A flag that is None, or an empty list, was not given. `trainmon run` adds `for_job`."""
     config = settings_file(config)
     from_file = _read_toml(config) if config else {}
+    if flags.pop("for_job", False) and config == default_file():
+        _leave_to_the_daemon(from_file)
     given = {name: value for name, value in flags.items() if value not in (None, [])}
     variables = _read_variables()
     for shorthand, in_full in _SHORTHANDS.items():
@@ -160,6 +162,15 @@ def load_settings(config: Path | str | None = None, **flags: object) -> Settings
         else:
             origin = VARIABLE_PREFIX + "__".join(map(str, key)).upper()
         raise TrainmonError(f"{origin}: {_describe(problem)}") from None
+
+
+def _leave_to_the_daemon(from_file: dict[str, Any]) -> None:
+    """A job's monitor would find these in use, and its pings would hide a daemon that is dead."""
+    from_file.pop("port", None)
+    if "://" not in str(from_file.get("db")):
+        from_file.pop("db", None)
+    if isinstance(notify := from_file.get("notify"), dict):
+        notify.pop("heartbeat_url", None)
 
 
 def _read_variables() -> dict[str, Any]:

@@ -70,6 +70,7 @@ def run(
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
     given = {**flags, "slack": slack, "stall_after": stall_after, "poll": poll or None}
+    given["for_job"] = True
     rules = {"limit": restart, "resume_with": _resume_words(resume_with, restart), "grace": grace}
     _check(settings := load_settings(config, **given))
     outputs = list(map(os.path.abspath, output_folders.in_command(command)))

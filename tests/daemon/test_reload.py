@@ -1,10 +1,13 @@
 """A running daemon takes up changed settings, and keeps the old ones if the new are wrong."""
 
 import os
+import socket
 import sys
+from contextlib import closing
 
 from monitor.settings import load_settings
 from monitor.settings_source import SettingsSource
+from monitor.store.database import Database
 from tests.notify.scene import Scene, hook
 from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log
@@ -64,6 +67,25 @@ def test_channels_detectors_and_paths_change_with_the_default_file(tmp_path):
             eventually(lambda: daemon.get(f"/api/v1/alerts/{refused['id']}")["resolved_at"])
             assert [run["metrics"]["loss"]["count"] for run in daemon.runs()] == [31, 31]
         assert (len(old.requests), len(new.requests)) == (1, 1)
+
+
+def test_a_job_runs_beside_a_daemon_that_has_the_default_files_port_and_database(
+    tmp_path, receiver
+):
+    home = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": ""}
+    config, database = tmp_path / ".config/trainmon/config.toml", tmp_path / "runs.db"
+    job = [sys.executable, "-S", "-c", "raise SystemExit('pyhton: command not found')"]
+    with (
+        closing(Database.open(str(database), exclusive=True)),
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        Receiver() as switch,
+    ):
+        own = f'db = "{database}"\nport = {taken.getsockname()[1]}'
+        append(
+            config, f'{own}\nwebhook = ["{receiver.url}"]\nnotify.heartbeat_url = "{switch.url}"'
+        )
+        done = trainmon("run", "--", *job, state=tmp_path / "state", env=home)
+        assert (done.returncode, heard(receiver, 1)[0][1], switch.requests) == (1, "crash", [])
 
 
 def test_a_new_rule_tells_only_of_what_still_offends(tmp_path, monkeypatch):
