@@ -44,7 +44,7 @@ class Player:
         self.fidelity = Fidelity.PRINTED if recipe.rounds_rate else Fidelity.COUNTED
         self.seconds, self.readings = 0.0, 0
         self.pages: list[Page] = []
-        self._has_evaluated = False
+        self._evaluation: Rows | None = None
 
     def play(self, line: Line) -> None:
         run = self.run
@@ -67,6 +67,7 @@ class Player:
         self._take_pages()
 
     def _relaunch(self, relaunch: Relaunch) -> None:
+        self._evaluation = None
         if relaunch.cause:
             self._fail(relaunch.cause, final=True)
         for loads_left in reversed(range(relaunch.failed_loads + 1)):
@@ -101,16 +102,17 @@ class Player:
         run, attempt = self.run, self.run.attempt.number
         for step, before, after in line.overflows:
             self._send(Skip(before, after, 1, step, attempt))
-        # Tracking marks the tick that holds an evaluation's result, though none was announced.
-        pause = Phase.EVALUATING if self._has_evaluated else line.phase
-        self._has_evaluated = line.eval_loss is not None
-        signals: list[Signal] = [
+        # An evaluation's result comes after its pause. Tracking then marks the tick that holds it.
+        pause = Phase.EVALUATING if self._evaluation else line.phase
+        if self._evaluation:
+            self._send(self._evaluation)
+        self._send(
             Ticks([line.step], [line.steps], [gap], pause),
             Rows({name: [v] for name, v in line.metrics.items()}, [line.step], self.fidelity),
-        ]
+        )
+        self._evaluation = None
         if line.eval_loss is not None:
-            signals.append(Rows({"eval_loss": [line.eval_loss]}, [line.step], self.fidelity))
-        self._send(*signals)
+            self._evaluation = Rows({"eval_loss": [line.eval_loss]}, [line.step], self.fidelity)
         if line.saved:
             status = CheckpointStatus.CORRUPT if line.cut_save else CheckpointStatus.WHOLE
             name, nan_in = f"checkpoint-{line.step}", "a weight" if line.nan_weights else None
