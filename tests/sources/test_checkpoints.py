@@ -1,5 +1,7 @@
+import io
 import json
 import os
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -170,6 +172,34 @@ def test_a_zip64_archive_is_whole(tmp_path, monkeypatch):
     assert b"PK\x06\x06" in data
     past_4_gib = data[:-10] + b"\xff" * 8 + data[-2:]
     assert containers.check(str(write(tmp_path / "a.pt", past_4_gib))).shape is Shape.COMPLETE
+
+
+def saved_by_torch(path, storages, written):
+    """An archive as `torch.save` closes it, with only the first `written` of its storages."""
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            if isinstance(value, complex):
+                return ("storage", float, str(int(value.real)), f"cuda:{0}", 70_000)
+            return None
+
+    pickled = io.BytesIO()
+    # A layer may be named like a storage's key.
+    state = {f"w{n}": complex(n) for n in range(storages)} | {str(storages): ("cpu", 3)}
+    Pickler(pickled, protocol=2).dump(state)
+    with zipfile.ZipFile(path, "w") as archive:
+        if written is not None:
+            archive.writestr("ckpt/data.pkl", pickled.getvalue())
+        for n in range(written or 0):
+            archive.writestr(f"ckpt/data/{n}", b"\x01")
+        archive.writestr("ckpt/version", b"3\n")
+    return str(path)
+
+
+@pytest.mark.parametrize("written", [None, 0, 10, 299, 300])
+def test_a_torch_save_that_an_exception_ended_is_cut(tmp_path, written):
+    verdict = containers.check(saved_by_torch(tmp_path / "ckpt.pt", 300, written))
+    assert verdict.shape is (Shape.COMPLETE if written == 300 else Shape.CUT)
 
 
 def test_a_few_kilobytes_are_read_of_a_large_header(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import os
 import re
 import struct
 
+from monitor.sources.checkpoints.torch_save import was_interrupted
 from monitor.sources.checkpoints.verdict import COMPLETE, UNSURE, Shape, Verdict
 from monitor.sources.paths import opened
 
@@ -18,6 +19,7 @@ _ZIP_START, _ZIP_END, _ZIP_ENTRY = b"PK\x03\x04", b"PK\x05\x06", b"PK\x01\x02"
 _ZIP64_END = b"PK\x06\x06"
 _ZIP_END_BYTES = 22
 _ZIP_MAX_COMMENT_BYTES = 65_535
+_MAX_ZIP_LIST_BYTES = 4 << 20
 _LFS_POINTER = b"version https://git-lfs"
 _DATA_END = re.compile(rb'"data_offsets"\s*:\s*\[\s*\d{1,20}\s*,\s*(\d{1,20})\s*\]')
 
@@ -78,7 +80,9 @@ def _is_whole_zip(descriptor: int, size: int) -> bool:
     length, offset = struct.unpack_from("<II", tail, end + 12)
     if (wide := tail.rfind(_ZIP64_END, max(0, end - 76), end)) == end - 76 >= 0:
         length, offset = struct.unpack_from("<QQ", tail, wide + 40)
-    return offset + length <= size and os.pread(descriptor, 4, offset) == _ZIP_ENTRY
+    if offset + length > size or os.pread(descriptor, 4, offset) != _ZIP_ENTRY:
+        return False
+    return length > _MAX_ZIP_LIST_BYTES or not was_interrupted(descriptor)
 
 
 def _is_whole_json(descriptor: int, start: bytes, size: int) -> bool:
