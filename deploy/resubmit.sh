@@ -5,8 +5,13 @@ set -euo pipefail
 
 job=${TRAINMON_ALERT_JOB_ID:?SLURM does not know this job}
 checkpoint=${TRAINMON_ALERT_CHECKPOINT_PATH:?there is no good checkpoint}
-if ((TRAINMON_ALERT_ATTEMPT > ${1:-3})); then
-    echo "gave up after $TRAINMON_ALERT_ATTEMPT attempts" >&2
+ask() { squeue --noheader --states=all --jobs="$job" --format="$1"; }
+
+# The count travels in the job's comment, so it holds however the logs are grouped into runs.
+count=0
+[[ $(ask %k) =~ ^resubmission\ ([0-9]+)$ ]] && count=${BASH_REMATCH[1]}
+if ((count >= ${1:-3})); then
+    echo "gave up after $count resubmissions" >&2
     exit 1
 fi
 queued=$(squeue --noheader --me --states=PENDING --format='%i %E')
@@ -15,13 +20,15 @@ if grep -qw "$job" <<<"$queued"; then
     exit 1
 fi
 
-ask() { squeue --noheader --states=all --jobs="$job" --format="$1"; }
 script=$(ask %o) folder=$(ask %Z) name=$(ask %j)
 cd "$folder"
 [[ -f $script ]] || { echo "job $job has no script to submit" >&2; exit 1; }
 
 # The dependency keeps the new job waiting until the old one has left its nodes.
-options=(--job-name="$name" --dependency="afterany:$job")
+options=(--job-name="$name" --dependency="afterany:$job" --comment="resubmission $((count + 1))")
+if [[ $job == *_* ]]; then
+    options+=(--array="${job#*_}") # Or the script's own line would start every task again.
+fi
 if [[ ${TRAINMON_ALERT_CULPRIT_HOST:-} ]]; then
     options+=(--exclude="$TRAINMON_ALERT_CULPRIT_HOST")
 fi

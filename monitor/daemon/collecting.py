@@ -152,7 +152,11 @@ class Collecting:
         elif now - self._all_answered >= BLOCKED_SECONDS:
             return f"the file system of {blocked} is not answering"
         reason, failed_at = self._failure or (None, now)
-        return reason if now - failed_at < FAILURE_SECONDS else None
+        return (
+            reason
+            if now - failed_at < FAILURE_SECONDS and reason
+            else self._jobs.scheduled.problem()
+        )
 
     def follows(self, run_id: int) -> bool:
         """Asks the database, since after a pause our own memory is the last to know."""

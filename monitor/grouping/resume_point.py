@@ -9,6 +9,10 @@ from monitor.grouping.loss_fingerprint import OPENING_LOSSES
 from monitor.model.events import Batch, Event, Failure, Launch, Progress, Unit
 from monitor.model.values import LOSS
 
+LOSSES_AHEAD_OF_A_BAR = 32
+"""srun holds back a kilobyte of a bar's drawings, while whole lines pass at once."""
+_EPOCH_ROUNDING = 0.02
+
 
 class ResumePoint(Struct, omit_defaults=True):
     step: int = 0
@@ -22,6 +26,9 @@ class ResumePoint(Struct, omit_defaults=True):
     first_loss_step: int | None = None
     first_epoch: int | None = None
     stepless_losses: int = 0
+    has_bar: bool = False
+    dict_epochs: list[float] = []
+    """The fractional epochs of the first two stepless losses."""
     is_settled: bool = False
     """The launch has taken steps, so any later sign of a resume is another launch's."""
 
@@ -38,6 +45,7 @@ class ResumePoint(Struct, omit_defaults=True):
         for event in events:
             if self.is_settled:
                 return
+            self.has_bar |= isinstance(event, Progress)
             if isinstance(event, Launch) and self.first_loss_step is None:
                 self.step = event.resumed_from or self.step
                 self.is_stated |= bool(event.checkpoint or (event.resumed_from and not event.leapt))
@@ -47,7 +55,10 @@ class ResumePoint(Struct, omit_defaults=True):
                 self.is_settled = self.is_midway
             elif isinstance(event, Progress) and event.sure:
                 self._see_epoch(event.epoch, event.first_epoch)
-                if event.counter > self.step or self.epoch:
+                if not self.step and event.counter and self._dicts_began_late():
+                    self.step = event.counter - 1
+                    self._settle(event)
+                elif event.counter > self.step or self.epoch:
                     self._settle(event)
             elif isinstance(event, Batch) and event.leads and LOSS in event.metrics:
                 rows = range(min(len(event), OPENING_LOSSES))
@@ -75,7 +86,16 @@ class ResumePoint(Struct, omit_defaults=True):
                 return True
         # A few losses may come before the bar, which is in another file.
         self.stepless_losses += 1
-        return self.stepless_losses >= OPENING_LOSSES
+        if len(self.dict_epochs) < 2 and "epoch" in batch.metrics:
+            self.dict_epochs.append(batch.metrics["epoch"][row])
+        return self.stepless_losses >= (LOSSES_AHEAD_OF_A_BAR if self.has_bar else OPENING_LOSSES)
+
+    def _dicts_began_late(self) -> bool:
+        """Losses ahead of the bar hide its leap, but epochs 1.95 and 2.03 are no beginning."""
+        if len(self.dict_epochs) < 2:
+            return False
+        first, second = self.dict_epochs
+        return second >= first > 2 * (second - first) + _EPOCH_ROUNDING
 
     def _see_epoch(self, epoch: int | None, numbered_from: int | None) -> None:
         if epoch is not None and self.first_epoch is None:

@@ -188,3 +188,25 @@ def test_a_rule_applies_once_a_chain_has_the_name_that_it_is_for(stage):
     stage.write("sft-4100008.out", loop_log(106, 110)).wait(1)
     assert [run["name"] for run in stage.runs()] == ["sft"]
     assert "rule" in stage.sent()
+
+
+@pytest.mark.parametrize(("start", "runs"), [(120, 1), (0, 2)])
+def test_a_resume_is_seen_when_srun_holds_the_bar_back(tmp_path, start, runs):
+    def log(first, last):
+        steps = range(first + 5, last + 1, 5)
+        dicts = (
+            f"{{'loss': {loss_at(n) + first / 1e4:.4f}, 'epoch': {n / 64:.3f}}}\n" for n in steps
+        )
+        bars = (
+            f"\r{n // 2:3}%|#| {n}/200 [00:{(n - first) // 5:02}<00:30, 5.00it/s]"
+            for n in range(first + 1, last + 1)
+        )
+        return "\r  0%| | 0/200 [00:00<?, ?it/s]\n" + "".join([*dicts, *bars, "\n"])
+
+    for age, name, text in [
+        (600, "sft-41001", log(0, 130)),
+        (0, "sft-41002", log(start, start + 40)),
+    ]:
+        (path := tmp_path / f"{name}.out").write_text(text)
+        os.utime(path, (time.time() - age,) * 2)
+    assert len(scanned(tmp_path)) == runs

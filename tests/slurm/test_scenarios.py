@@ -296,8 +296,10 @@ def under_run_a_hung_step_is_restarted_within_the_job(scene):
         "--grace=0",
         "--resume-with=--resume {checkpoint_path}",
     )
+    # The settings of a login node's daemon must not make this monitor follow the other jobs.
+    shared = "export TRAINMON_SLURM__FOLLOW=true"
     trainer = f"{TRAIN} --output_dir out --steps 40 --fault hang --on-signal ignore"
-    job = scene.submit(f"{scene.under_run(*options)} srun {trainer}")
+    job = scene.submit(f"{shared}; {scene.under_run(*options)} srun {trainer}")
     scene.await_state(job, "COMPLETED")
     _, alive, checkpoint = (scene.folder / "launches").read_text().splitlines()[1].split()
     assert (alive, checkpoint) == ("0", f"{scene.folder}/out/ckpt_000020.pt")
@@ -316,6 +318,8 @@ def the_recipe_resubmits_a_job_from_its_last_good_checkpoint(scene):
     for run in scene.expect(state="finished", attempt=2):
         assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("nan", "resolved")]
     assert scene.cluster.state_of(first) == "CANCELLED"
+    second = scene.expect()[0]["job"]["id"]
+    assert scene.cluster.call("squeue", "-h", "-tall", "-o%k", "-j", second) == "resubmission 1"
     assert (scene.folder / "launches").read_text().endswith("/ckpt_000040.pt\n")
 
 

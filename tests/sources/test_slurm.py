@@ -188,3 +188,13 @@ def test_a_controller_that_does_not_answer_proves_nothing_and_is_not_waited_for(
     eventually(lambda: not jobs.refresh(1, time.monotonic()))
     jobs.stop()
     assert (jobs.report(1).liveness, len(cluster.calls("squeue"))) == (Liveness.UNKNOWN, 1)
+
+
+def test_a_queue_that_stays_away_makes_its_follower_unhealthy(monkeypatch):
+    follower, other = (
+        scheduled.ScheduledJobs(SlurmSettings(follow=follow), None, print)
+        for follow in (True, False)
+    )
+    assert follower.problem() is None
+    monkeypatch.setattr(scheduled, "AWAY_SECONDS", -60)
+    assert (follower.problem(), other.problem()) == ("squeue is not answering", None)

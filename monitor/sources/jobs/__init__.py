@@ -42,6 +42,9 @@ class JobWatcher:
         relayed: RelayedJob | None = None,
         wake: Callable[[], None],
     ) -> None:
+        if relayed:
+            # One settings file serves every command, and other jobs are not this one's business.
+            settings = settings.model_copy(update={"follow": False})
         self._named = None if pid is None else NamedProcess(pid)
         self._relayed, self._wake = relayed, wake
         self._writers, self._activity = LogWriters(), DiskActivity()

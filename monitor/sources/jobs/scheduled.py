@@ -15,6 +15,8 @@ from monitor.sources.jobs.slurm import SlurmJob
 from monitor.sources.settings import SlurmSettings
 
 RETRY_SECONDS = 60.0
+AWAY_SECONDS = 600.0
+"""A controller that restarts is back sooner than this."""
 HURRIED_SHARE = 0.1
 """Of `poll_seconds`: how soon after one call a verdict that is waiting may cause the next."""
 COMPLETING_SECONDS = 120.0
@@ -42,6 +44,7 @@ class ScheduledJobs:
         """When the call began that each run's report comes from, on the monotonic clock."""
         self._ending_since: dict[int, float] = {}
         self._is_answering = self._is_hurried = self._is_stopped = False
+        self._answered = time.monotonic()
         self.jobs: list[SlurmJob] = []
         """All that the last answer told of."""
 
@@ -73,6 +76,11 @@ class ScheduledJobs:
     def report(self, run_id: int) -> JobReport:
         return self._reports.get(run_id, _UNKNOWN)
 
+    def problem(self) -> str | None:
+        """Why a job that started now would not be seen."""
+        is_away = time.monotonic() - self._answered > AWAY_SECONDS + self._settings.poll_seconds
+        return "squeue is not answering" if self._settings.follow and is_away else None
+
     def refresh(self, run_id: int, since: float) -> bool:
         """Has a report from before that monotonic time renewed. Whether one is on its way."""
         with self._lock:
@@ -94,6 +102,7 @@ class ScheduledJobs:
                 if self._is_answering and reports is None and self._settings.follow:
                     log.warning("squeue does not answer, so new jobs are not seen; trying again")
                 self._is_answering = reports is not None
+                self._answered = asked if self._is_answering else self._answered
                 for run_id, report in (reports or {}).items():
                     if self._runs.get(run_id) is runs[run_id]:
                         self._note(run_id, report, asked)
