@@ -15,13 +15,14 @@ _PLAIN_NUMBER = r"-?\d++\.?+\d*+(?:[eE][-+]?\d++)?+"
 _PREFIX_PART = re.compile(r"\d+| +|[^\d ]+")
 _BODY_PART = re.compile(r" +|[^ ]+")
 _COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
+_VARYING = "0123456789abcdef .+-#=>█▉▊▋▌▍▎▏".encode()
 _MAX_ORIGINS = 4096
 _MAX_REDRAWS = 200
 
 
 def shape_of(record: bytes) -> bytes:
     """Lines of one layout nearly always have the same shape, which is quick to look up."""
-    return record.translate(None, b"0123456789 .+-e\xe2\x96\x88\x89\x8a\x8b\x8c\x8d\x8e\x8f#=>")
+    return record.translate(None, _VARYING)
 
 
 class Layout:

@@ -19,7 +19,8 @@ PATTERNS = {
     rf"|[^\s'\"(]{{1,400}}\.(?:{_FILE_ENDINGS})\b)",
     "drawing": r"\|[^|\r\n]*+\|",
     "rule": r"(?:\[[=>.]++\]|(?:━|╸|╺|─){5,}+)",
-    "id": r"(?:0x[0-9a-f]++|\d++(?:\.\d++){2,}+)",
+    "id": r"(?:0x[0-9a-f]++|\d++(?:\.\d++){2,}+"
+    r"|(?!\d++(?:e\d++)?+\b)[0-9a-f]{8,}+(?:-[0-9a-f]{4,}+)*+\b)",
     "clock": r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d++)?+|\d{4}-\d\d-\d\d"
     r"|(?:\d++ days?, )?+\d++(?::\d\d){1,2}+(?:\.\d++)?+(?!\d))",
     "number": rf"{NUMBER}(?:[KkMB](?![A-Za-z]))?+",
@@ -40,7 +41,7 @@ _TOKEN = re.compile(
     r"""(?P<key>"[^"]{1,200}+"(?=:)|'[^']{1,200}+'(?=:))"""
     rf"|(?<![^\s'\"=(])(?=[^\s./\\]{{0,400}}+[./\\][./\\A-Za-z]|\S{{1,400}}\.[a-z])(?P<path>{PATTERNS['path']})"
     rf"|(?<=%)(?P<drawing>{PATTERNS['drawing']})|(?P<rule>{PATTERNS['rule']})"
-    rf"|(?=\d)(?<![\w.])(?:(?P<id>{PATTERNS['id']})|(?P<clock>{PATTERNS['clock']}))"
+    rf"|(?=[\da-f])(?<![\w.])(?:(?P<id>{PATTERNS['id']})|(?P<clock>{PATTERNS['clock']}))"
     rf"|{_NUMBER_STARTS}(?P<number>{PATTERNS['number']})",
     re.ASCII,
 )

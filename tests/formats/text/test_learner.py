@@ -249,3 +249,9 @@ def test_a_loss_of_zero_at_the_first_batch_is_kept():
 def test_a_bar_of_epochs_gives_a_loss_an_epoch():
     text = "".join(bar(n, 40, "Epochs", f"loss={loss(n)}") for n in STEPS) + "\n"
     assert [value for _, value in series(read(text))] == [value for _, value in CURVE]
+
+
+def test_a_hash_on_each_line_makes_no_new_template():
+    text = log_of("step {n} loss {loss} shard {shard:08x}", shard=lambda n: 0xA000000F + n * 7919)
+    assert series(read(text)) == CURVE
+    assert len(report_on(text).templates()) == 1

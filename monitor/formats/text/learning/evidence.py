@@ -193,14 +193,13 @@ def _rises_at_each_reset(outer: list[int], inner: list[int]) -> bool:
 
 def total_among(rows: list[Rows], loss: str) -> str | None:
     """The label of a number that is the sum of `loss` and of the numbers beside it."""
-    columns = [each for each in columns_of(rows).values() if each.slot.role is Role.METRIC]
+    metrics = (each for each in columns_of(rows).values() if each.slot.role is Role.METRIC)
+    columns = [each for each in metrics if not is_evaluation(each.slot.name)]
     named = [each for each in columns if sureness(each.slot.name) is not None]
     first = next((n for n, each in enumerate(columns) if each.slot.label == loss), len(columns))
     for total in columns[:_MOST_PARTS_APART] if len(columns) > first + 1 else ():
         for parts in (named, columns[first : first + 2], columns[first : first + 3]):
-            parts = [
-                each for each in parts if each is not total and not is_evaluation(each.slot.name)
-            ]
+            parts = [each for each in parts if each is not total]
             if total.slot.label != loss and len(parts) > 1 and _adds_up(parts, total):
                 return total.slot.label
     return None
