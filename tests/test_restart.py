@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import psutil
 
 from tests.support import toy_trainer
 from tests.support.daemon import COMMAND, PATIENCE, environment, eventually
+from tests.support.logs import loop_log, write_tree
 from tests.support.receiver import Receiver, Reply
 
 RESUME = "--resume-with=--resume {checkpoint_path}"
@@ -78,6 +81,31 @@ def side_by_side(subtests, check, cases):
     for name, outcome in outcomes.items():
         with subtests.test(name):
             outcome.result()
+
+
+def test_what_an_earlier_launch_left_in_a_log_is_not_this_jobs_trouble(tmp_path):
+    table = "step,loss\n" + "".join(f"{step},nan\n" for step in range(1, 61))
+    write_tree(tmp_path / "out", {"train.log": loop_log(1, 60, nan_from=50), "loss.csv": table})
+    script = "echo Loading >> out/train.log; echo 1,2.5 >> out/loss.csv; read -r _"
+    ours = ["run", "--port=0", "--restart=1", "--watch=out"]
+    state = tmp_path / "state"
+    with subprocess.Popen(
+        [*COMMAND, *ours, "--", "sh", "-c", script],
+        cwd=tmp_path,
+        env=environment(state),
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as job:
+
+        def losses():
+            for file in state.glob("databases/*.db"):
+                with closing(sqlite3.connect(file)) as database, suppress(sqlite3.Error):
+                    return database.execute("SELECT step, loss FROM records").fetchall()
+            return []
+
+        assert eventually(losses) == [(1, 2.5)]
+        _, said = job.communicate(b"\n", 2 * PATIENCE)
+    assert (job.returncode, b"NaN" in said) == (0, False)
 
 
 def test_a_job_that_goes_wrong_ends_well_and_is_told_once(tmp_path, subtests):

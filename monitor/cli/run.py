@@ -62,10 +62,13 @@ def run(
     poll: options.Poll = False,
 ) -> None:
     """Start a job and watch it. Its input, output, signals and exit code pass through."""
+    import msgspec
+
     from monitor import relay
     from monitor.daemon import receipts
     from monitor.grouping import run_names
     from monitor.settings import load_settings
+    from monitor.sources.earlier_output import ends_of_files
     from monitor.sources.jobs import output_folders
 
     flags = {"db": db, "host": host, "port": port, "token": token, "webhook": webhook}
@@ -83,6 +86,7 @@ def run(
         _become(command, {})
     names = receipts.names_of_this_job() if settings.notify.channel else []
     receipts.issue(names, receipts.Receipt.TELLING)
+    paths = [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())]
     plan = {
         "command": command,
         "folder": folder,
@@ -90,7 +94,8 @@ def run(
         "monitor": [sys.executable, "-P", "-m", "monitor.cli.run_monitor"],
         "name": name,
         "launched": time.time(),
-        "paths": [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())],
+        "paths": paths,
+        "earlier_ends": msgspec.to_builtins(ends_of_files(paths)),
         "config": config and str(config),
         "flags": given,
         "receipts": names,

@@ -11,12 +11,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from monitor import relay, state_folder
 from monitor.cli.messages import log_to_stderr
 from monitor.daemon.collecting import Target
 from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.service import run_daemon
 from monitor.model.errors import TrainmonError
+from monitor.model.files import Cursor
 from monitor.settings import NamedRun
 from monitor.settings_source import SettingsSource
 from monitor.sources.jobs.relayed import RelayedJob
@@ -44,7 +47,14 @@ def watch_job() -> None:
     paths = [folder, *plan["paths"]]
     launched = plan["launched"]
     rules = RestartRules(**plan["restart"], launched=launched) if plan["restart"] else None
-    target = Target(paths, job=job, launched=launched, receipts=plan["receipts"], restart=rules)
+    target = Target(
+        paths,
+        job=job,
+        launched=launched,
+        earlier_ends=msgspec.convert(plan["earlier_ends"], dict[str, Cursor]),
+        receipts=plan["receipts"],
+        restart=rules,
+    )
     run_daemon(
         settings,
         settings.db or state_folder.job_database(folder),

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.job_files import JobFiles
@@ -15,7 +15,7 @@ from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.restarts import Restarter
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.model.errors import TrainmonError
-from monitor.model.files import FileGone, FileSeen, FileSkipped, Sighting
+from monitor.model.files import Cursor, FileGone, FileSeen, FileSkipped, Sighting
 from monitor.model.jobs import Liveness
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
@@ -54,6 +54,8 @@ class Target:
     """The one that `trainmon run` started. The daemon ends with it."""
     launched: float | None = None
     """When `trainmon run` started the job."""
+    earlier_ends: dict[str, Cursor] = field(default_factory=dict)
+    """Where its files ended then."""
     receipts: Sequence[str] = ()
     """The names under which a `watch` may know that job."""
     restart: RestartRules | None = None
@@ -96,6 +98,7 @@ class Collecting:
             self.restarter = Restarter(target.job, target.restart, self._wake.set)
         self._supervisor.restarter = self.restarter
         self._reader = Reader(self._follower, at_rest=False)
+        self._reader.earlier_ends |= target.earlier_ends
         self._collector = self._new_collector()
         self._turned = time.monotonic()
         self._retried = self._clock()

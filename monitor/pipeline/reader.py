@@ -38,6 +38,8 @@ class Reader:
         self._failures: dict[str, tuple[Cursor, int]] = {}
         self.replaced: set[str] = set()
         """Paths that hold another file now. Each waits a turn, in case the old file has moved."""
+        self.earlier_ends: dict[str, Cursor] = {}
+        """Where files ended before `trainmon run` started the job."""
         self.bytes_read = 0
         self.pieces_skipped = 0
         self._wary_until = 0.0
@@ -68,7 +70,7 @@ class Reader:
                 self._read_document(file, transaction)
                 more = False
             else:
-                more = self._read_chunk(file, transaction)
+                more = self._skip_earlier(file, transaction) or self._read_chunk(file, transaction)
         except (Blocked, Vanished):
             return False
         except (Unreadable, formats.Unreadable, formats.HalfWritten) as error:
@@ -86,6 +88,24 @@ class Reader:
         """The writer is gone, so a last line with no end is as whole as it will ever be."""
         if file.kind is not FileKind.DOCUMENT:
             ingest.events(file, file.parser.flush(), file.cursor, file.seen.modified)
+
+    def _skip_earlier(self, file: FollowedFile, transaction: Transaction) -> bool:
+        """Whether it passed over a piece of what an earlier launch wrote."""
+        end = self.earlier_ends.get(file.path)
+        left = end.offset - file.cursor.offset if end else 0
+        if end and left > 0 and self._follower.held(file.path, [end]):
+            chunk = self._follower.read(file.path, file.cursor, min(left, CHUNK_BYTES))
+            if chunk.data and not chunk.rewound:
+                with self._guard(file, chunk.cursor, transaction) as is_safe:
+                    if is_safe:
+                        file.parse(chunk)  # The parser needs a table's header, and the offsets.
+                        if chunk.cursor.offset >= end.offset:
+                            file.parser.flush()
+                        with transaction() as ingest:
+                            ingest.events(file, (), chunk.cursor, chunk.modified)
+                return True
+        self.earlier_ends.pop(file.path, None)
+        return False
 
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
         limit = CHUNK_BYTES
