@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import cached_property
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine, QueuePool, create_engine
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, inspect
 
 from monitor.model.errors import TrainmonError
 from monitor.store import schema
@@ -159,6 +159,8 @@ class SqliteFile(_Sqlite):
         # Look before changing anything, even the journal mode: the file may not be ours.
         with self.reading() as connection:
             is_current = schema.is_current(connection, self.label)
+            if not (is_current or self._lock) and inspect(connection).get_table_names():
+                self._refuse_if_in_use()
             if self._lock and self._path.stat().st_size <= CHECKED_UP_TO_BYTES:
                 verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
                 if verdict != "ok":
@@ -173,6 +175,13 @@ class SqliteFile(_Sqlite):
         # From here on, no new connection may put an empty file in the place of a deleted one.
         self._uri = self._uri.replace("?mode=rwc", "?mode=rw")
         self._files = OpenFiles(self._path)
+
+    def _refuse_if_in_use(self) -> None:
+        """The daemon of an older release cannot write to a file that is migrated under it."""
+        lock = CollectorLock(self._path)
+        if lock.holder():
+            lock.acquire(f"{self.label} needs an upgrade, but")
+            lock.release()
 
     def check(self) -> None:
         assert self._files

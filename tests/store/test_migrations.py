@@ -6,13 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
 from monitor.model.columns import as_rows
+from monitor.model.errors import TrainmonError
 from monitor.store import queries, recall, schema
 from monitor.store.database import Database
 from monitor.store.series import series
+from monitor.store.sqlite_file import CollectorLock
 from tests.store.making import ask, record, writing
 from tests.store.sample import ODD_PLACE, all_views, fill
 
@@ -85,6 +88,18 @@ def test_daemons_that_start_together_upgrade_once_and_lose_nothing(
         assert list(pool.map(start, range(3))) == [before] * 3
     with database.read() as connection:
         assert connection.scalar(text("SELECT count(*) FROM runs WHERE owner IS NULL")) == 2
+
+
+def test_a_reader_does_not_migrate_the_file_of_an_older_daemon_that_is_running(tmp_path):
+    path = tmp_path / "old.db"
+    with closing(sqlite3.connect(path)) as old:
+        old.executescript(FIRST_RELEASE.read_text())
+    daemon = CollectorLock(path)
+    daemon.acquire("it")
+    with pytest.raises(TrainmonError, match="needs an upgrade, but is in use"):
+        Database.open(str(path))
+    daemon.release()
+    Database.open(str(path)).close()
 
 
 def test_a_database_of_the_first_release_opens_whole(tmp_path):
