@@ -47,9 +47,10 @@ class Corrections:
 
     def withdraw(self, file: FileState, template: int, offset: int = 0) -> None:
         """Deletes the template's rows from that byte on, and forgets the steps that they showed."""
+        since = file.overwritten_in
 
         def without(record: Record) -> Record:
-            is_retracted = record.template == template and (record.offset or 0) >= offset
+            is_retracted = _is_of(record, template, since) and (record.offset or 0) >= offset
             return structs.replace(record, metrics={}) if is_retracted else record
 
         self._context.update.corrections.append(Correction(without, file.source_id))
@@ -86,8 +87,10 @@ class Corrections:
             self._context.state.pace.step += steps
 
     def _rename(self, file: FileState, event: Renaming) -> None:
+        since = file.overwritten_in
+
         def renamed(record: Record) -> Record:
-            if record.template != event.template:
+            if not _is_of(record, event.template, since):
                 return record
             metrics = {event.names.get(name, name): value for name, value in record.metrics.items()}
             return structs.replace(record, metrics=metrics)
@@ -97,3 +100,8 @@ class Corrections:
             file.current.loss_profile = LossProfile()
         if LOSS in event.names and LOSS not in event.names.values():
             file.current.loss_steps = []
+
+
+def _is_of(record: Record, template: int, since_attempt: int) -> bool:
+    """A file that is overwritten numbers its templates and its bytes anew."""
+    return record.template == template and record.attempt >= since_attempt

@@ -25,6 +25,7 @@ def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
         if file != FileState(file.source_id, file.kind, file.launch, rank=file.rank):
             file.launch, file.first_attempt = joined.launch, file.first_attempt + offset
             file.current.number += offset
+            file.overwritten_in += offset
             state.files[file.source_id] = file
     state.configs[:] = map(RunConfig.updated, other.configs, state.configs)
     run.config = other.run.config.updated(run.config)

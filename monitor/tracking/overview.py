@@ -44,7 +44,7 @@ def steps_left(state: TrackerState) -> int | None:
 
 def notes(state: TrackerState) -> Iterator[Note]:
     attempts, evidence = state.run.attempts, state.attempts[-1].interval
-    if not any(attempt.step for attempt in attempts):
+    if not (evidence.loss_steps or any(attempt.step for attempt in attempts)):
         yield STEPS_UNKNOWN if any(attempt.trained for attempt in attempts) else NO_STEPS
     if evidence.is_buffered:
         yield BUFFERED

@@ -83,6 +83,8 @@ class FileState(Struct, omit_defaults=True):
     """Its counter is not the run's, so its readings have no step."""
     offset: int = -1
     """Where its last row began, in bytes."""
+    overwritten_in: int = 0
+    """Records from before this attempt are of lines that the file no longer holds."""
     last_at: float | None = None
     written: float | None = None
     """When it was last written, until its attempt's timesheet has that."""

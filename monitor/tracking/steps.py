@@ -14,6 +14,7 @@ from monitor.model.events import Batch, Unit
 from monitor.model.values import EPOCH, LOSS
 
 _EPOCHS_KEPT = 3
+_NEAR_THE_FIRST_LOSS = 0.2
 PRINTED_PRECISION = {EPOCH: 6e-3, LOSS: 6e-5}
 """How far the Trainer's rounding may move a value."""
 
@@ -169,6 +170,8 @@ class StepMap(Struct, omit_defaults=True):
             return False
         # A new training starts with the loss that this one started with, and a new epoch does not.
         loss = batch.metrics[LOSS][row]
+        if math.isfinite(loss) and not math.isfinite(self.loss):
+            return not math.isclose(loss, self.opening[1], rel_tol=_NEAR_THE_FIRST_LOSS)
         from_last, from_opening = abs(loss - self.loss), abs(loss - self.opening[1])
         return not from_last > 2 * from_opening if is_known else not 2 * from_last >= from_opening
 

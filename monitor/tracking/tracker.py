@@ -102,10 +102,12 @@ class Tracker:
         self._undated.release(file)
         if file.kind is FileKind.TABLE:
             file.reread_to, file.reread_written = file.current.step, written
-        elif file.current.used and (file.has_steps or not self.state.has_console()):
+            return
+        if file.current.used and (file.has_steps or not self.state.has_console()):
             self._attempts.restart(file, None)
         else:
             file.enter(self.run.attempt.number)
+        file.offset, file.overwritten_in = -1, file.current.number
 
     def revive(self, events: Sequence[Event], written: float) -> None:
         """The job was gone, so a fresh error is from a launch that died at once."""

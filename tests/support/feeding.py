@@ -31,7 +31,7 @@ def rows(counters, steps=None, *, name="loss", unit=Unit.STEP_OR_BATCH, epoch=No
     )
 
 
-def fed(*chunks, live=False):
+def fed(*chunks, live=False, overwrites=False):
     """The run after these lists of events. It is saved and restored between two of them."""
     with closing(Database.open(":memory:")) as database, database.write() as connection:
         writer = Writer(connection, time.time())
@@ -41,6 +41,8 @@ def fed(*chunks, live=False):
         run = WatchedRun.new(PLACE, job, "job", Tuning())
         run.tracker.join(1, FileKind.LOG, "train")
         for events in chunks:
+            if overwrites:
+                run.tracker.rewind(1, 1000.0)
             run.apply(run.tracker.feed(1, events, 1000.0, live=live), connection, writer)
             run.settle([])
             run.store_findings(connection, writer)

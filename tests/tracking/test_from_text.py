@@ -91,3 +91,9 @@ def test_a_job_that_leaves_after_a_save_on_a_signal_was_not_killed(tmp_path, mon
     stage.job_exits(code).wait(7200)
     assert (stage.outcome(), stage.sent()) == (("unfinished", 1, 100), [])
     stage.down()
+
+
+def test_a_training_that_begins_after_a_nan_is_no_next_epoch(tmp_path):
+    log = (loop_log(1, 100, nan_from=90) + START).replace("/1000", "")
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["step"]) == (2, 100)

@@ -237,6 +237,17 @@ def test_retracted_rows_are_replaced(chunks):
     assert "line 41" in run["alerts"][0]["evidence"]
 
 
+@pytest.mark.parametrize("correction", [Retraction(1), Renaming(1, {"loss": "part"})])
+def test_a_correction_spares_what_the_file_held_before_it_was_overwritten(correction):
+    resumed = [Launch(resumed_from=40), at_offsets(rows([41, 42])), correction]
+    run = fed([at_offsets(rows(range(1, 41)))], resumed, overwrites=True)
+    assert run["loss"] == curve(range(1, 41))
+
+
+def test_a_first_loss_at_step_0_has_a_step():
+    assert fed([rows([0])])["notes"] == []
+
+
 def test_a_nan_that_is_restated_is_told_once():
     stepless = at_offsets(rows(None, [1], metrics={"loss": [math.nan]}))
     restated = at_offsets(rows([1, 2], metrics={"loss": [math.nan] * 2}))
