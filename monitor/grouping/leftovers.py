@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from monitor.grouping.loss_fingerprint import LossFingerprint, stated_steps
 from monitor.model.events import Batch, Event
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.run import RunState
 
-FLUSH_SECONDS = 5.0
-"""A buffered file may be written this much later than the job printed to it."""
 SAME_LAUNCH_SECONDS = 600.0
 """Files of one launch that hold the same steps are last written closer together than this."""
 

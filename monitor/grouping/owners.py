@@ -16,7 +16,7 @@ from monitor.grouping import file_names, layout
 from monitor.grouping.job import Artifact, ArtifactKind, Job
 from monitor.grouping.job_index import JobIndex
 from monitor.grouping.layout import NO_KEY
-from monitor.grouping.leftovers import FLUSH_SECONDS
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.paths import is_within, lineage
 
 _SOURCE_FOLDER = re.compile(

@@ -8,8 +8,8 @@ from monitor.grouping import file_names
 from monitor.grouping.file_names import Succession
 from monitor.grouping.job import Job
 from monitor.grouping.job_index import JobIndex
-from monitor.grouping.leftovers import FLUSH_SECONDS
 from monitor.grouping.loss_fingerprint import are_same
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.run import RunState
 
 
@@ -69,19 +69,19 @@ def leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
     if succession is Succession.UNRELATED:
         # With nothing in the names, the losses must agree and the earlier run be surely over.
         lines_missed = 2 * (state.seconds_per_step or 0) * _stride(job)
-        is_over = runs.has_stopped(earlier) or _is_quiet(earlier, job, lines_missed)
+        is_over = runs.has_stopped(earlier) or _is_silent_for(earlier, job, lines_missed)
         return is_over and _began_before(earlier, job) and _is_level_with(earlier, job, runs)
     if succession is Succession.EXCLUDED:
         return False
-    if is_newest or runs.has_stopped(earlier) or _is_quiet(earlier, job, 0):
+    if is_newest or runs.has_stopped(earlier) or _is_silent_for(earlier, job, 0):
         return True
     if succession is Succession.SEQUEL:
         return earlier.is_written_with(job)
     # Copied logs all have one time, but a job that still ran would not stand at the checkpoint.
     stands_there = abs((attempt.step or 0) - resume.step) < _stride(job)
     is_overtaken = resume.is_stated and job.last_counter > (attempt.step or 0)
-    is_silent = earlier.written <= job.first_written + FLUSH_SECONDS
-    return (stands_there or is_overtaken) and is_silent and _began_before(earlier, job)
+    is_over = (stands_there or is_overtaken) and _fell_silent(earlier, job)
+    return is_over and _began_before(earlier, job)
 
 
 def is_newest_launch(earlier: Job, state: RunState, job: Job) -> bool:
@@ -143,9 +143,14 @@ def _succession(earlier: Job, job: Job) -> Succession:
     return max(file_names.succession(key, job.first_key) for key in keys)
 
 
-def _is_quiet(earlier: Job, job: Job, seconds: float) -> bool:
-    is_silent = earlier.written <= job.first_written + FLUSH_SECONDS
-    return is_silent and earlier.written + max(seconds, FLUSH_SECONDS) < job.written
+def _fell_silent(earlier: Job, job: Job) -> bool:
+    """The earlier run has written nothing since this one began."""
+    return earlier.written <= job.first_written + FLUSH_SECONDS
+
+
+def _is_silent_for(earlier: Job, job: Job, seconds: float) -> bool:
+    is_long = earlier.written + max(seconds, FLUSH_SECONDS) < job.written
+    return is_long and _fell_silent(earlier, job)
 
 
 def _stride(job: Job) -> int:

@@ -49,6 +49,10 @@ class Unit(StrEnum):
     """No counter is printed, but a loss comes every `logging_steps`: the Trainer's dicts."""
 
 
+GLOBAL_UNITS = (Unit.STEP, Unit.STEP_FROM_ZERO)
+"""Such a counter never starts again with an epoch."""
+
+
 class Origin(Struct, frozen=True, omit_defaults=True):
     """The process that printed a line, as far as the line says."""
 
@@ -109,6 +113,9 @@ class Batch(Event, kw_only=True):
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def time_of(self, row: int) -> float | None:
+        return self.times[row] if self.times else None
 
     def part(self, start: int, stop: int) -> "Batch":
         if stop - start == len(self):

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from monitor.model.run import Checkpoint
 
+FLUSH_SECONDS = 5.0
+"""A buffered file may be written this much later than the job printed to it."""
+
 
 class FileKind(StrEnum):
     LOG = "log"

@@ -5,13 +5,13 @@ import re
 from msgspec import structs
 
 from monitor.model.events import Cause, Failure, Launch
-from monitor.model.files import FileKind
+from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.run import Attempt, AttemptTimes
 from monitor.model.signals import Began, Miscounted
 from monitor.model.stored import EventKind
 from monitor.tracking.causes import ONE_DEATH_SECONDS, is_own_error
 from monitor.tracking.context import Context
-from monitor.tracking.endings import FLUSH_SECONDS, SHUTDOWN_STEPS, TEARDOWN_SECONDS, Endings
+from monitor.tracking.endings import HEADLINE_CHARS, SHUTDOWN_STEPS, TEARDOWN_SECONDS, Endings
 from monitor.tracking.pace import Pace
 from monitor.tracking.state import AttemptState, FileState, Judged
 from monitor.tracking.steps import StepMap
@@ -129,7 +129,8 @@ class Attempts:
             return failure.at - last > ONE_DEATH_SECONDS
         # A rank dies only once in a launch.
         is_again = failure.origin.rank is not None and any(
-            (earlier.origin.rank, earlier.line) == (failure.origin.rank, failure.line[:300])
+            (earlier.origin.rank, earlier.line)
+            == (failure.origin.rank, failure.line[:HEADLINE_CHARS])
             for earlier in attempt.failures
         )
         is_late = self._context.written > details.ending.failure_written + ONE_DEATH_SECONDS
@@ -167,17 +168,15 @@ class Attempts:
 
     def forget_doubtful_bar(self, file: FileState) -> None:
         """The bar has proved to be counting something else, such as the loading of data."""
-        details = self._context.attempt_of(file)[1]
-        details.had_other_bars = True
+        self._context.attempt_of(file)[1].had_other_bars = True
         self.forget_steps(file)
 
     def forget_steps(self, file: FileState) -> None:
         (attempt, details), current = self._context.attempt_of(file), file.current
         if details.resume_is_guessed:
             attempt.resumed_from, details.resume_is_guessed = None, False
-        attempt.step = attempt.total_steps = details.stated_step = details.doubtful_bar_source = (
-            None
-        )
+        attempt.step = attempt.total_steps = None
+        details.stated_step = details.doubtful_bar_source = None
         current.step = current.bar = current.elapsed = current.clock_offset = None
         current.bar_is_new, current.widest_gap = False, 0
         current.step_map = StepMap()

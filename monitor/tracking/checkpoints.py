@@ -11,6 +11,8 @@ from monitor.tracking.state import FileAttempt, TrackerState
 from monitor.tracking.units import EpochLength
 
 _DIGITS = re.compile(r"\d+")
+_FAR_BEHIND = 0.6
+"""With gradients accumulated, the optimizer has taken at most half as many steps as the bar."""
 _LIGHTNING_NAME = re.compile(r"epoch=(\d{1,9})\b.*step=(\d{1,15})")
 
 
@@ -67,7 +69,7 @@ def abandoned(run: RunState) -> list[Checkpoint]:
 def is_far_behind(run: RunState, seen: Checkpoint) -> bool:
     """Lightning has just saved it, yet it names a step that the bar passed long ago."""
     is_new = seen.name not in run.checkpoints and _LIGHTNING_NAME.search(seen.name) is not None
-    return is_new and 0 < (seen.step or 0) < 0.6 * (run.attempt.step or 0)
+    return is_new and 0 < (seen.step or 0) < _FAR_BEHIND * (run.attempt.step or 0)
 
 
 def in_batches(state: TrackerState) -> list[Checkpoint]:

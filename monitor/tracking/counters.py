@@ -1,19 +1,24 @@
-"""Places the rows that print a counter: in an attempt, and at their steps."""
+"""Places the rows that print a counter: in an attempt, and at their steps.
+
+A leading row moves its file's counter, and a side row, such as an evaluation, only refers to it.
+A stray is a line from elsewhere, such as `[reference] step 4000 | loss 1.1`. A stretch is a series
+of rows that need no decision, and so are placed together.
+"""
 
 from math import inf, isfinite
 from operator import sub
 
 from msgspec import structs
 
-from monitor.model.events import Batch, Unit
-from monitor.model.files import FileKind
+from monitor.model.events import GLOBAL_UNITS, Batch
+from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.signals import Fidelity
 from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
 from monitor.tracking import order
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
 from monitor.tracking.corrections import Corrections
-from monitor.tracking.endings import FLUSH_SECONDS, Endings
+from monitor.tracking.endings import Endings
 from monitor.tracking.logging_interval import ENOUGH_EVIDENCE, add_evidence
 from monitor.tracking.recorder import Recorder
 from monitor.tracking.state import FileAttempt, FileState
@@ -51,7 +56,7 @@ class CountedRows:
             self._keep(file, batch.part(start, stop), None)
             return stop
         if not order.leads(file, attempt, batch, step):
-            return self._place_beside(file, batch, counters, start, step)
+            return self._place_side_rows(file, batch, counters, start, step)
         if missed := file.current.step_map.steps_missed(step_map):
             self._corrections.shift(file, missed)
             return start
@@ -87,7 +92,7 @@ class CountedRows:
         self, file: FileState, batch: Batch, counters: list[int], start: int, step: int, to: StepMap
     ) -> int:
         before, has_loss = file.current.step_map, LOSS in batch.metrics
-        at = batch.times[start] if batch.times else None
+        at = batch.time_of(start)
         if has_loss and file.kind is FileKind.EVENTS and file.last_at is None:
             self._continue_earlier_event_file(file, at)
         if order.starts_over(file, self._context.attempt_of(file)[0], batch, step):
@@ -132,8 +137,8 @@ class CountedRows:
             highest = planned - 2 if step <= planned else MAX_STEP
         highest -= step - counters[start]
         widest = inf if file.kind is FileKind.DOCUMENT else order.LEAP * current.widest_gap
-        is_global = batch.unit in (Unit.STEP, Unit.STEP_FROM_ZERO)
-        epochs = None if is_global or current.step_map.per_epoch is False else batch.epochs
+        is_global = batch.unit in GLOBAL_UNITS or current.step_map.per_epoch is False
+        epochs = None if is_global else batch.epochs
         last = counters[start]
         for row in range(start + 1, len(counters)):
             if not 0 < counters[row] - last <= widest or counters[row] > highest:
@@ -143,7 +148,7 @@ class CountedRows:
             last = counters[row]
         return len(counters)
 
-    def _place_beside(
+    def _place_side_rows(
         self, file: FileState, batch: Batch, counters: list[int], start: int, step: int
     ) -> int:
         """Places rows that do not move the file's counter, such as evaluations."""
@@ -152,7 +157,7 @@ class CountedRows:
         if shows_progress and order.leaps(file, step):
             self._keep_stray(file, batch.part(start, start + 1), step)
             return start + 1
-        self._attempts.enter_at(file, step, batch.times[start] if batch.times else None)
+        self._attempts.enter_at(file, step, batch.time_of(start))
         self._check_doubtful_bar(file, step, None)
         attempt, highest = self._context.attempt_of(file)[0], MAX_STEP
         if attempt.finished and file.kind is not FileKind.LOG and step - 1 == attempt.step:
@@ -182,7 +187,7 @@ class CountedRows:
     def _hold(self, file: FileState, row: Batch, step: int) -> None:
         """Only a finite loss has to wait. A NaN must alert now, whatever its step."""
         self._context.update.moved = True
-        if not isfinite(row.metrics.get(LOSS, [inf])[0]):
+        if not _has_finite_loss(row):
             self._keep(file, row, [step])
             row = structs.replace(row, metrics={})
         file.current.doubtful_row = structs.replace(row, lines=[row.lines[0]])
@@ -212,7 +217,7 @@ class CountedRows:
 
     def _keep_stray(self, file: FileState, row: Batch, step: int) -> None:
         """A stray's finite loss is no part of the training curve, so its row is left out."""
-        if not isfinite(row.metrics.get(LOSS, [inf])[0]):
+        if not _has_finite_loss(row):
             self._keep(file, row, [step])
 
     def _keep(self, file: FileState, rows: Batch, steps: list[int] | None) -> None:
@@ -225,7 +230,7 @@ class CountedRows:
         for step in steps[: ENOUGH_EVIDENCE - len(evidence)]:
             add_evidence(evidence, step)
         if file.kind is FileKind.EVENTS:
-            file.last_at = rows.times[-1] if rows.times else None
+            file.last_at = rows.time_of(-1)
 
     def _continue_earlier_event_file(self, file: FileState, at: float | None) -> None:
         """Each launch opens a new event file, which goes on from the last one."""
@@ -248,10 +253,14 @@ class CountedRows:
             differs = first is not None and step <= first[0] and own != first
             if not differs and self._context.written < file.reread_written + FLUSH_SECONDS:
                 return True
-            self._attempts.restart(file, batch.times[row] if batch.times else None)
+            self._attempts.restart(file, batch.time_of(row))
             first = file.first_loss = own
         file.reread_to, file.first_loss = None, first or file.first_loss
         return False
+
+
+def _has_finite_loss(row: Batch) -> bool:
+    return LOSS in row.metrics and isfinite(row.metrics[LOSS][0])
 
 
 def _fidelity(file: FileState) -> Fidelity:

@@ -99,11 +99,8 @@ class TrainerDicts:
     def _end_of_stretch(self, file: FileState, batch: Batch, start: int) -> int:
         """The first row from `start` on that is not a dict beside its bar, just when one is due."""
         (attempt, details), current = self._context.attempt_of(file), file.current
-        evidence, rule, due = (
-            details.interval,
-            details.dict_steps.rule,
-            details.dict_steps.expected(),
-        )
+        evidence, rule = details.interval, details.dict_steps.rule
+        due = details.dict_steps.expected()
         is_routine = (
             len(evidence.wiped_at) == len(evidence.bar_steps) == ENOUGH_EVIDENCE
             and not (rule.by_count or attempt.failure or attempt.finished)
@@ -122,11 +119,8 @@ class TrainerDicts:
         return len(batch)
 
     def _place_stretch(self, file: FileState, rows: Batch) -> None:
-        details, current, steps = (
-            self._context.attempt_of(file)[1],
-            file.current,
-            rows.counters or [],
-        )
+        details, current = self._context.attempt_of(file)[1], file.current
+        steps = rows.counters or []
         evidence, step_map = details.interval, details.dict_steps
         current.dicts = evidence.dicts = evidence.dicts + len(rows)
         evidence.last_wipe, evidence.wipes = steps[-1], evidence.wipes + len(rows)
@@ -153,7 +147,7 @@ class TrainerDicts:
         evidence, bar = details.interval, current.bar if current.bar_is_new else None
         current.bar_is_new, current.last_dict = False, metrics
         current.dicts += 1
-        self._recorder.show_life(file, row)
+        self._recorder.note_training(file, row)
         if current.dicts <= evidence.dicts:
             return
         is_news = evidence.dicts < 3
@@ -210,7 +204,7 @@ class TrainerDicts:
 
     def _find_attempt(self, file: FileState, row: Batch, epoch: float | None) -> None:
         if epoch is not None and epoch < file.current.last_dict.get(EPOCH, epoch):
-            self._attempts.restart(file, row.times[0] if row.times else None, row.lines[0])
+            self._attempts.restart(file, row.time_of(0), row.lines[0])
         while file.current.number < len(self._run.attempts):
             current, details = file.current, self._context.attempt_of(file)[1]
             step_map, step = details.dict_steps, None
@@ -224,10 +218,8 @@ class TrainerDicts:
 
     def _learn_from_attempt_before(self, attempt: Attempt, details: AttemptState) -> None:
         evidence, earlier = details.interval, self._state.attempts[attempt.number - 2].dict_steps
-        interval, step = (
-            earlier.rule.interval or 0,
-            earlier.step_at(next(iter(evidence.epochs), None)),
-        )
+        interval = earlier.rule.interval or 0
+        step = earlier.step_at(next(iter(evidence.epochs), None))
         if attempt.resumed_from:
             fits = interval > 1 and not any(wipe % interval for wipe in evidence.wiped_at)
             evidence.inherited = interval if fits else None

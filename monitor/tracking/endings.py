@@ -8,6 +8,7 @@ from msgspec import structs
 
 from monitor.model.clues import Sign
 from monitor.model.events import Cause, Chatter, Failure, Finish, Stopping
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.run import Attempt
 from monitor.model.signals import Failed, Finished, Survived
 from monitor.model.stored import EventKind
@@ -17,8 +18,6 @@ from monitor.tracking.state import Ending
 
 SCHEDULER = 0
 """This stands for the scheduler or the operating system where a file's source id is due."""
-FLUSH_SECONDS = 5.0
-"""What is written within this time of an error may have been printed before it."""
 TEARDOWN_SECONDS = 300.0
 """A batch script or an upload may write for this long after its job has died."""
 TEARDOWN_LINES = 256
@@ -29,6 +28,7 @@ SHUTDOWN_STEPS = 50
 BUFFER_CHARS = 8192
 """Python's stdout may hold back this much, and write it only after the traceback."""
 MAX_FAILURES = 64
+HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
 
 
@@ -204,6 +204,6 @@ def outlives(output: Chatter, failure: Failure, *, is_long: bool = False) -> boo
 
 
 def _keep_headline(attempt: Attempt, failure: Failure) -> None:
-    brief = structs.replace(failure, lines=(), line=failure.line[:300])
+    brief = structs.replace(failure, lines=(), line=failure.line[:HEADLINE_CHARS])
     if len(attempt.failures) < MAX_FAILURES and brief not in attempt.failures:
         attempt.failures.append(brief)

@@ -33,15 +33,15 @@ def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
         return update
 
     is_new_launch = not (run.attempts[offset].trained or run.attempts[offset].failure)
-    for attempt, notes in zip(other.run.attempts, other.attempts, strict=True):
+    for attempt, details in zip(other.run.attempts, other.attempts, strict=True):
         attempt.number += offset
         if attempt.number > len(run.attempts):
             run.attempts.append(Attempt(attempt.number))
             state.attempts.append(AttemptState())
             update.signals.append(Began(attempt.number))
-        _overlay(state, attempt, notes, other, update)
+        _overlay(state, attempt, details, other, update)
     state.earlier_time += other.earlier_time if is_new_launch else ()
-    run.overflows = sum(notes.overflows for notes in state.attempts)
+    run.overflows = sum(details.overflows for details in state.attempts)
     if is_new_launch or state.pace.source_id is None:
         state.pace, run.seconds_per_step = other.pace, other.run.seconds_per_step
         run.loss_scale, run.phase = other.run.loss_scale or run.loss_scale, other.run.phase
@@ -53,10 +53,14 @@ def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
 
 
 def _overlay(
-    state: TrackerState, attempt: Attempt, notes: AttemptState, other: TrackerState, update: Update
+    state: TrackerState,
+    attempt: Attempt,
+    details: AttemptState,
+    other: TrackerState,
+    update: Update,
 ) -> None:
     index = attempt.number - 1
-    own, own_notes = state.run.attempts[index], state.attempts[index]
+    own, own_details = state.run.attempts[index], state.attempts[index]
     if attempt.number == len(state.run.attempts):
         if attempt.failure and not own.failure:
             update.signals.append(Failed(attempt.failure, attempt.failure_step))
@@ -64,33 +68,33 @@ def _overlay(
             update.signals.append(CluesChanged())
         elif attempt.finished and not own.finished:
             update.signals.append(Finished())
-    if notes.interval.dicts:
+    if details.interval.dicts:
         update.recount.add(attempt.number)
     if own.trained:
-        update.corrections += [_copies(own_notes, attempt.number, id) for id in other.files]
+        update.corrections += [_copies(own_details, attempt.number, id) for id in other.files]
     elif not own.failure or attempt.trained:
         # The one that has trained is the base, and the other fills its gaps.
-        own, own_notes, attempt, notes = attempt, notes, own, own_notes
-        state.run.attempts[index], state.attempts[index] = own, own_notes
+        own, own_details, attempt, details = attempt, details, own, own_details
+        state.run.attempts[index], state.attempts[index] = own, own_details
 
     if (attempt.step or 0) > (own.step or 0) and attempt.trained:
-        own.step, own_notes.stated_step = attempt.step, notes.stated_step
-        own_notes.progress_source = notes.progress_source
-        own_notes.progress_written = notes.progress_written
+        own.step, own_details.stated_step = attempt.step, details.stated_step
+        own_details.progress_source = details.progress_source
+        own_details.progress_written = details.progress_written
     if attempt.failure and not own.failure:
         own.failure, own.failures = attempt.failure, attempt.failures
-        own.failure_step, own_notes.ending = attempt.failure_step or own.step, notes.ending
+        own.failure_step, own_details.ending = attempt.failure_step or own.step, details.ending
     own.clues |= attempt.clues
     own.finished |= attempt.finished
-    own_notes.timesheet = own_notes.timesheet.joined(notes.timesheet)
+    own_details.timesheet = own_details.timesheet.joined(details.timesheet)
     own.resumed_from = own.resumed_from or attempt.resumed_from
     own.total_steps, own.job = own.total_steps or attempt.total_steps, own.job or attempt.job
-    own_notes.metric_sources = notes.metric_sources | own_notes.metric_sources
-    own_notes.state_file_step = max(own_notes.state_file_step, notes.state_file_step)
-    own_notes.overflows = max(own_notes.overflows, notes.overflows)
-    own_notes.stepless = dict(Counter(own_notes.stepless) | Counter(notes.stepless))
-    own_notes.interval.dicts = max(own_notes.interval.dicts, notes.interval.dicts)
-    own_notes.interval.evals = max(own_notes.interval.evals, notes.interval.evals)
+    own_details.metric_sources = details.metric_sources | own_details.metric_sources
+    own_details.state_file_step = max(own_details.state_file_step, details.state_file_step)
+    own_details.overflows = max(own_details.overflows, details.overflows)
+    own_details.stepless = dict(Counter(own_details.stepless) | Counter(details.stepless))
+    own_details.interval.dicts = max(own_details.interval.dicts, details.interval.dicts)
+    own_details.interval.evals = max(own_details.interval.evals, details.interval.evals)
 
 
 def _copies(own: AttemptState, attempt: int, source_id: int) -> Correction:
@@ -100,19 +104,19 @@ def _copies(own: AttemptState, attempt: int, source_id: int) -> Correction:
 
     def without_copies(record: Record) -> Record:
         is_dict = record.fidelity is Fidelity.COUNTED
-        sort = (is_dict, LOSS if LOSS in record.metrics else EVAL_LOSS)
-        is_counted = sort[1] in record.metrics and (is_dict or record.step is None)
-        if record.attempt != attempt or not is_counted or not left[sort]:
+        name = LOSS if LOSS in record.metrics else EVAL_LOSS
+        is_counted = name in record.metrics and (is_dict or record.step is None)
+        if record.attempt != attempt or not is_counted or not left[is_dict, name]:
             return record
-        left[sort] -= 1
+        left[is_dict, name] -= 1
         return structs.replace(record, metrics={})
 
     return Correction(without_copies, source_id)
 
 
 def _note_resume(state: TrackerState, attempt: Attempt, update: Update) -> None:
-    first_steps = state.attempts[attempt.number - 1]
-    start = attempt.resumed_from or max(min(first_steps.interval.loss_steps, default=0) - 1, 0)
+    first_steps = state.attempts[attempt.number - 1].interval.loss_steps
+    start = attempt.resumed_from or max(min(first_steps, default=0) - 1, 0)
     if start:
         update.resumed_from[attempt.number] = start
 
@@ -133,10 +137,10 @@ def renumber_sources(state: TrackerState, ids: Mapping[int, int]) -> None:
     state.next_clues = renumbered(state.next_clues)
     state.files = {file.source_id: file for file in state.files.values()}
     state.pace.source_id = new(state.pace.source_id)
-    for notes in state.attempts:
-        notes.progress_source = new(notes.progress_source)
-        notes.doubtful_bar_source = new(notes.doubtful_bar_source)
-        notes.stepless_nan_source = new(notes.stepless_nan_source)
-        notes.metric_sources = {name: ids.get(i, i) for name, i in notes.metric_sources.items()}
-        notes.ending.failure_source = new(notes.ending.failure_source)
-        notes.ending.finish_source = new(notes.ending.finish_source)
+    for details in state.attempts:
+        details.progress_source = new(details.progress_source)
+        details.doubtful_bar_source = new(details.doubtful_bar_source)
+        details.stepless_nan_source = new(details.stepless_nan_source)
+        details.metric_sources = {name: ids.get(i, i) for name, i in details.metric_sources.items()}
+        details.ending.failure_source = new(details.ending.failure_source)
+        details.ending.finish_source = new(details.ending.finish_source)

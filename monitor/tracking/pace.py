@@ -1,4 +1,4 @@
-"""Times the steps by the log's own clocks."""
+"""Times the steps by the log's own clocks. A tick is the time from one step shown to the next."""
 
 import math
 import statistics

@@ -22,7 +22,7 @@ class Recorder:
     def reach(
         self, file: FileState, batch: Batch, steps: list[int], *, sure: bool, timed: bool = True
     ) -> list[Ticks]:
-        """The file has shown these rising steps. `sure`: they can only be training's."""
+        """The file has shown these rising steps, which are `sure` if they must be training's."""
         (attempt, details), current, last = self._context.attempt_of(file), file.current, steps[-1]
         if current.step is None or last > current.step:
             current.step = last
@@ -59,7 +59,7 @@ class Recorder:
                 attempt.finished = False
             attempt.total_steps = total
 
-    def show_life(self, file: FileState, batch: Batch) -> None:
+    def note_training(self, file: FileState, batch: Batch) -> None:
         """A training loss shows progress even when nothing tells its step."""
         attempt = self._context.attempt_of(file)[0]
         file.current.used = file.has_steps = True

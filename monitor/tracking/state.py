@@ -29,20 +29,21 @@ class FileAttempt(Struct, omit_defaults=True):
     used: bool = False
     """It has shown steps or an ending, so the next sign of a launch means another attempt."""
     launch_line: tuple[str, float | None] | None = None
-    """The words and the time of the first such sign."""
+    """The words and the time of the first sign of its launch."""
     step: int | None = None
     loss_steps: list[int] = []
-    """The last few, to tell a restart from a rank that prints late."""
+    """The steps of the last few losses tell a restart from a rank that prints late."""
     widest_gap: int = 0
     """The most steps that have lain between two lines, to tell a stray line by."""
     template: int | None = None
     first_template: int | None = None
-    """These two are of the training lines that came last and first."""
+    """The templates of the last and of the first training line."""
     doubtful_row: Batch | None = None
     """A row far from the others, which waits until the next one shows whether it is a stray."""
     summary_epoch: int | None = None
-    """Of the last training loss that had an epoch and no counter."""
+    """The epoch of the last training loss that had no counter."""
     several_an_epoch: bool = False
+    """Such losses come more than once an epoch, so they do not sum it up."""
 
     bar: int | None = None
     bar_is_new: bool = False
@@ -97,7 +98,7 @@ class FileState(Struct, omit_defaults=True):
     undated_errors: list[Failure] = []
     """Errors in a file with no steps, which wait until the other files have been read."""
     undated_clues: dict[str, Clue] = {}
-    """Those of the last death among these errors."""
+    """The clues to the last death among these errors."""
     errors_written: float = 0.0
     output_after_errors: bool = False
     """More has been printed below them than a dying job prints."""
@@ -114,9 +115,9 @@ class Ending(Struct, omit_defaults=True):
     seconds_trained: float = 0.0
     failed_in_training: bool = False
     chars_since_failure: int = 0
-    """In those lines of its file that showed steps."""
+    """This counts only the lines of its file that showed steps."""
     lines_since_failure: int = 0
-    """Of ordinary output."""
+    """This counts lines of ordinary output."""
     outlived_written: float | None = None
     """When another file first showed a step after the failure."""
     stopping_step: int = 0
@@ -157,7 +158,7 @@ class AttemptState(Struct, omit_defaults=True):
     last_loss_is_nan: bool = False
 
     def outline(self) -> "AttemptState":
-        """Just enough that nothing is counted twice."""
+        """Keeps just enough of an old attempt that nothing is counted twice."""
         interval = IntervalEvidence(dicts=self.interval.dicts, evals=self.interval.evals)
         outline = AttemptState(self.stated_step, interval=interval, overflows=self.overflows)
         outline.timesheet = self.timesheet.outline()
@@ -191,7 +192,7 @@ class TrackerState(Struct):
     """Time that no attempt's timesheet has: from before an upgrade, or a rebuild of this state."""
     judged: Judged = field(default_factory=Judged)
     next_clues: dict[str, Clue] = {}
-    """Where the processes of a launch run that has yet to show itself as an attempt."""
+    """The ranks of the next launch have named their hosts, but its attempt has yet to begin."""
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
     has_duplicates: bool = False

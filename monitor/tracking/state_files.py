@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from monitor.model.events import Batch, Event
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.run import RunState
 from monitor.tracking.attempts import Attempts
 from monitor.tracking.context import Context
-from monitor.tracking.endings import FLUSH_SECONDS
 
 
 def find_author(context: Context, attempts: Attempts, step: int, *, live: bool) -> int:

@@ -55,7 +55,7 @@ class SteplessRows:
         elsewhere = self._context.state.files.get(details.doubtful_bar_source or 0, file)
         if elsewhere is not file and details.had_other_bars and not attempt.trained:
             self._attempts.forget_doubtful_bar(elsewhere)  # That file draws a bar an epoch.
-        self._recorder.show_life(file, rows)
+        self._recorder.note_training(file, rows)
         self._context.update.moved = True
         if current.step is None:
             return None
@@ -71,19 +71,19 @@ class SteplessRows:
 
     def _keep_without_steps(self, file: FileState, rows: Batch) -> None:
         details, own = self._context.attempt_of(file)[1], file.current.stepless
-        sort = next((name for name in COMMON_METRICS if name in rows.metrics), "")
-        known = details.stepless.get(sort, 0) - own.get(sort, 0) if sort in (LOSS, EVAL_LOSS) else 0
-        own[sort] = own.get(sort, 0) + len(rows)
+        name = next((name for name in COMMON_METRICS if name in rows.metrics), "")
+        # Another file of the launch may have given the first of these losses already.
+        known = details.stepless.get(name, 0) - own.get(name, 0) if name in (LOSS, EVAL_LOSS) else 0
+        own[name] = own.get(name, 0) + len(rows)
         if known < len(rows):
-            details.stepless[sort] = own[sort]
+            details.stepless[name] = own[name]
             self._recorder.keep(file, rows.part(max(known, 0), len(rows)), None, Fidelity.PRINTED)
 
     def _note_epoch(self, file: FileState, batch: Batch, row: int, epoch: int) -> None:
         """Epochs that go back belong to another training: the next fold, model or try."""
         last = file.current.summary_epoch
         if last is not None and epoch < last - (epoch > 1):
-            at = batch.times[row] if batch.times else None
-            self._attempts.restart(file, at, batch.lines[row])
+            self._attempts.restart(file, batch.time_of(row), batch.lines[row])
         file.current.several_an_epoch |= epoch == file.current.summary_epoch
         file.current.summary_epoch = epoch
         file.current.follow(batch.template)
@@ -99,8 +99,7 @@ class SteplessRows:
         has_length = step_map.size or step_map.epoch_length
         is_mid_epoch = current.several_an_epoch or (has_length and not step_map.is_at_the_end)
         if is_last and attempt.trained and not is_mid_epoch and attempt.failure is None:
-            at = rows.times[-1] if rows.times else None
-            self._endings.finish(file.source_id, attempt, Finish(at=at))
+            self._endings.finish(file.source_id, attempt, Finish(at=rows.time_of(-1)))
 
 
 def end_of_finite_losses(batch: Batch, start: int) -> int:

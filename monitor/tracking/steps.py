@@ -10,7 +10,7 @@ import math
 from msgspec import Struct, field
 
 from monitor.model.config import RunConfig
-from monitor.model.events import Batch, Unit
+from monitor.model.events import GLOBAL_UNITS, Batch, Unit
 from monitor.model.values import EPOCH, LOSS
 
 _EPOCHS_KEPT = 3
@@ -32,11 +32,13 @@ class StepMap(Struct, omit_defaults=True):
     first_epoch: int = 1
     epoch_length: int | None = None
     offsets: dict[int, int] = {}
-    """Of the last few epochs, for lines that arrive late."""
+    """The offsets of the last few epochs are kept for lines that arrive late."""
     epoch_was_summed_up: bool = False
+    """A line with an epoch and no counter has come since the last row."""
     opening: tuple[int, float] | None = None
     """The counter and the loss of the first row that had both."""
     loss: float = 0.0
+    """That of the last row."""
 
     def for_next_attempt(self) -> "StepMap":
         """A relaunched script counts as it did before, if epoch numbers have shown how."""
@@ -48,7 +50,7 @@ class StepMap(Struct, omit_defaults=True):
 
     def look_up(self, batch: Batch, row: int, counter: int) -> int:
         """The step of a row that does not move the counter, such as an evaluation."""
-        if batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+        if batch.unit in GLOBAL_UNITS:
             return counter + (batch.unit is Unit.STEP_FROM_ZERO)
         if self.offset and counter > max(self.epoch_length or 0, self.counter or 0) + self.stride:
             return counter  # No epoch is that long, so this line gives the run's own step.
@@ -60,7 +62,7 @@ class StepMap(Struct, omit_defaults=True):
 
         With `may_wrap`, a counter that falls may have begun an epoch that no number announces.
         """
-        if batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+        if batch.unit in GLOBAL_UNITS:
             if not self.per_epoch:
                 self.move_to(batch, row, counter, self.counter)
             return counter + (batch.unit is Unit.STEP_FROM_ZERO)
@@ -102,7 +104,7 @@ class StepMap(Struct, omit_defaults=True):
     def planned_steps(self, batch: Batch, config: RunConfig) -> int | None:
         """The run's total. In `Epoch 1, Step 7/1000`, the 1000 may be only one epoch's."""
         size = batch.size
-        if not size or batch.unit is Unit.STEP or batch.unit is Unit.STEP_FROM_ZERO:
+        if not size or batch.unit in GLOBAL_UNITS:
             return size
         if not self.per_epoch and (
             self.per_epoch is False
@@ -173,7 +175,8 @@ class StepMap(Struct, omit_defaults=True):
         if math.isfinite(loss) and not math.isfinite(self.loss):
             return not math.isclose(loss, self.opening[1], rel_tol=_NEAR_THE_FIRST_LOSS)
         from_last, from_opening = abs(loss - self.loss), abs(loss - self.opening[1])
-        return not from_last > 2 * from_opening if is_known else not 2 * from_last >= from_opening
+        starts_over = from_last > 2 * from_opening if is_known else 2 * from_last >= from_opening
+        return not starts_over
 
     def _counts_epochs(self, epoch: int, counter: int) -> bool:
         """Whether the counter moves in step with the epochs, as a bar over the epochs does."""

@@ -24,7 +24,7 @@ from monitor.model.events import (
     Stopping,
     Unit,
 )
-from monitor.model.files import FileKind
+from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.run import Checkpoint
 from monitor.model.signals import CheckpointChanged, Rows, Signal
 from monitor.model.stored import EventKind
@@ -39,7 +39,7 @@ from monitor.tracking.corrections import Corrections
 from monitor.tracking.counters import CountedRows
 from monitor.tracking.dicts import TrainerDicts
 from monitor.tracking.duplicates import Duplicates
-from monitor.tracking.endings import FLUSH_SECONDS, SCHEDULER, Endings
+from monitor.tracking.endings import SCHEDULER, Endings
 from monitor.tracking.overflows import place_overflow
 from monitor.tracking.recorder import Recorder
 from monitor.tracking.state import ConfigSource, FileAttempt, FileState, Judged, TrackerState
@@ -255,7 +255,7 @@ class Tracker:
             else:
                 row = self._stepless.place(file, batch, row)
             yield self.take()
-            self._attempts.finish_if_done(file, batch.times[row - 1] if batch.times else None)
+            self._attempts.finish_if_done(file, batch.time_of(row - 1))
 
     def _apply_event(self, file: FileState, event: Event, source: ConfigSource) -> None:
         if isinstance(event, Progress):

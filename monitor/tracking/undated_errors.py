@@ -1,4 +1,7 @@
-"""Finds the attempts for the errors in a file that has no steps, such as a job's `.err`."""
+"""Finds the attempts for the errors in a file that has no steps, such as a job's `.err`.
+
+A death is all the errors that one launch prints as it goes down.
+"""
 
 from collections.abc import Sequence
 
@@ -65,7 +68,7 @@ class UndatedErrors:
             is_news = attempt.failure is None
             self._fail(file, attempt, death)
             if is_news:
-                self._tell_as_cured(attempt)
+                self._report_as_resolved(attempt)
         self._clues.place_undated(file, newest if last else None)
         self._fail(file, newest, last)
         for death in deaths[len(broken_off) :]:
@@ -75,7 +78,7 @@ class UndatedErrors:
         for error in errors:
             self._endings.fail(file.source_id, attempt, error, file.errors_written)
 
-    def _tell_as_cured(self, earlier: Attempt) -> None:
+    def _report_as_resolved(self, earlier: Attempt) -> None:
         """The detectors have gone on to a later attempt, so they hear of it after the fact."""
         failure, newest = earlier.failure, self._run.attempt
         if failure is None or failure.cause in (*ROUTINE, Cause.CANCELLED):
