@@ -318,7 +318,7 @@ def the_recipe_resubmits_a_job_from_its_last_good_checkpoint(scene):
     for run in scene.expect(state="finished", attempt=2):
         assert [(alert["kind"], alert["state"]) for alert in run["alerts"]] == [("nan", "resolved")]
     assert scene.cluster.state_of(first) == "CANCELLED"
-    second = scene.expect()[0]["job"]["id"]
+    second = scene.expect(lambda run: run["job"])[0]["job"]["id"]
     assert scene.cluster.call("squeue", "-h", "-tall", "-o%k", "-j", second) == "resubmission 1"
     assert (scene.folder / "launches").read_text().endswith("/ckpt_000040.pt\n")
 
