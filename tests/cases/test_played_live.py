@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.cases import CASES, names, needs_cases
-from tests.support.daemon import Daemon, scan
+from tests.support.daemon import Daemon, eventually, scan
 from tests.support.receiver import Receiver
 
 pytestmark = needs_cases
@@ -15,6 +15,17 @@ pytestmark = needs_cases
 
 def kinds(run):
     return sorted({alert["kind"] for alert in run["alerts"]})
+
+
+def sent(receiver, *types):
+    bodies = [request.json for request in receiver.requests]
+    return [body["data"]["alert"] for body in bodies if body["type"] in types]
+
+
+def worst(alerts):
+    """Whether each incident is critical. An alert that only follows from another is not sent."""
+    critical = {alert["incident_id"] for alert in alerts if alert["severity"] == "critical"}
+    return {alert["incident_id"]: alert["incident_id"] in critical for alert in alerts}
 
 
 def readings(run):
@@ -38,8 +49,12 @@ def test_a_played_case_gives_the_alerts_of_a_scan(name, tmp_path):
         live = daemon.wait_for_run(
             lambda run: readings(run) == readings(at_rest) and set(wanted) <= set(kinds(run))
         )
-        fired = receiver.wait_for(len(wanted), where=lambda r: r.json["type"] == "alert.firing")
+        eventually(
+            lambda: worst(sent(receiver, "alert.firing", "alert.updated")) == worst(live["alerts"]),
+            "a message for each incident, at its worst severity",
+        )
         assert len(daemon.runs()) == 1
     assert kinds(live) == wanted
-    assert sorted(request.json["data"]["alert"]["kind"] for request in fired) == wanted
+    fired = [alert["kind"] for alert in sent(receiver, "alert.firing")]
+    assert len(fired) == len(set(fired))
     assert "internal error" not in daemon.stderr
