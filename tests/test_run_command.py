@@ -1,6 +1,7 @@
 """`trainmon run` and the keeper, end to end."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from monitor import relay
 from monitor.cli.run_monitor import KEEP_OUTPUT_DAYS, clear_old_output
 from monitor.sources.jobs import output_folders
-from tests.support.daemon import Daemon, eventually, trainmon
+from tests.support.daemon import COMMAND, Daemon, environment, eventually, trainmon
 from tests.support.receiver import Receiver
 
 STEPS = "for n in range(1, 6): print(f'step {n}/100 loss {3 - n / 10:.2f}')\n"
@@ -92,6 +93,20 @@ def test_what_an_earlier_launch_left_behind_pages_nobody(run, receiver, tmp_path
     (tmp_path / "out" / "metrics.csv").write_text("step,loss\n1,2\n2,nan\n3,nan\n4,nan\n5,nan\n")
     assert run("pass", "--watch", tmp_path / "out").returncode == 0
     assert alerts(receiver) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_watch_of_the_log_behind_tee_leaves_the_telling_to_run(tmp_path, receiver):
+    (logs := tmp_path / "logs").mkdir()
+    state, options = tmp_path / "state", ["--port", "0", "--webhook", receiver.url]
+    job = [sys.executable, "-c", STEPS + "raise ValueError('bad batch')"]
+    line = shlex.join([*COMMAND, "run", *options, "--", *job])
+    with Daemon("watch", logs, *options, state=state) as watch:
+        script = f"{line} 2>&1 | cat | tee train.log"
+        subprocess.run(script, shell=True, cwd=logs, env=environment(state), check=True)
+        assert watch.wait_for_alert("crash")["deliveries"] == []
+        assert watch.stop() == 0
+    assert alerts(receiver) == [("crash", "exception")]
 
 
 def test_with_nowhere_to_write_the_job_still_runs(run):

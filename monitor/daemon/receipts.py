@@ -15,6 +15,7 @@ from pathlib import Path
 
 from monitor import state_folder
 from monitor.model.errors import TrainmonError
+from monitor.sources.jobs.processes import downstream_of
 
 RENEW_SECONDS = 5.0
 LAPSE_SECONDS = 60.0
@@ -38,7 +39,7 @@ FINAL = (Receipt.TOLD, Receipt.SUCCEEDED)
 
 def names_of_this_job() -> list[str]:
     """Its SLURM id, and the files that our stdout and stderr go to."""
-    streams = {os.path.realpath(f"/dev/fd/{descriptor}") for descriptor in (1, 2)}
+    streams = downstream_of(os.getpid())
     task = "_".join(os.environ.get(f"SLURM_ARRAY_{part}_ID", "") for part in ("JOB", "TASK"))
     job_id = task.strip("_") or os.environ.get("SLURM_JOB_ID")
     return [*filter(os.path.isfile, streams), *filter(None, [job_id])]

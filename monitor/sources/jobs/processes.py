@@ -59,6 +59,19 @@ class Outputs:
         return writers
 
 
+def downstream_of(pid: int) -> set[str]:
+    """Where a process's output goes, also past `tee` and other filters."""
+    targets, filters = _outputs_of(pid), defaultdict(list)
+    if any(target.startswith("pipe:") for target in targets):
+        for process in psutil.process_iter(["name"]):
+            for source in _links(process.pid, ["0"]) if process.info["name"] in _FILTERS else ():
+                filters[source].append(process.pid)
+    for target in targets:
+        if target.startswith("pipe:"):
+            targets += [each for reader in filters.pop(target, ()) for each in _outputs_of(reader)]
+    return set(targets)
+
+
 def _outputs_of(pid: int) -> list[str]:
     outputs = _links(pid, ["1", "2"])
     with contextlib.suppress(OSError):
