@@ -29,6 +29,9 @@ _SPLIT = re.compile(
     r"|test(?:ing)?|dev|cv|hold-?out|held[- ]?out)(?:_set|_results?_?)?(?![\w/])"
 )
 _LOSS_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost))\b.*(?:step|iter\w*|epoch|batch)$")
+_COUNTER_LAST = re.compile(r"(?i)(?:step|iter\w*|epoch|batch|episode)s?$")
+_BRACKET_OPENS = re.compile(r"(.*)\([^()]*")
+_BRACKET_CLOSES = re.compile(r"[^()]*\) ?[:=] ?")
 _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
 _FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
 _HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
@@ -158,12 +161,22 @@ def _share_names(slots: list[Named], first: int) -> None:
         elif not slot.name and index and not slot.attached:
             early = _LOSS_BEFORE_COUNTER.match(slots[index - 1].name)
             slot.name = early[1] if early else ""  # As in `Average loss at step 100: 0.5`.
+            _name_across_bracket(slots[index - 1], slot)
         pair = re.search(r"(\w+) ?/ ?(\w+)", slot.name)
         if slot.out_of is not None and pair and pair[0] in slot.gap:
             # As in `train/val loss: 0.6/0.7`.
             other, name = slots[slot.out_of - first], slot.name
             slot.name, other.name = (name.replace(pair[0], half) for half in pair.groups())
             slot.out_of, other.attached = None, False
+
+
+def _name_across_bracket(inner: Named, slot: Named) -> None:
+    """In `Mean reward (last 100): 7.5` the name is the 7.5's, and the 100 only qualifies it."""
+    opened = _BRACKET_OPENS.fullmatch(inner.gap[-_KEY_CHARS:])
+    name = _name_in(opened[1]) if opened and _BRACKET_CLOSES.fullmatch(slot.gap) else ""
+    if name and not _COUNTER_LAST.search(name):
+        slot.name = name
+        inner.name = inner.name if _COUNTER_LAST.search(inner.name) else ""
 
 
 def _mark_evaluation(slots: list[Named], *, all_: bool) -> None:

@@ -46,8 +46,8 @@ class Trust(IntEnum):
 
 
 _COUNTERS = {
-    Trust.GLOBAL: r"(?:global|g|total|optim\w*|opt|update) ?(?:step|iter|iteration)|num updates"
-    r"|(?:global|current|completed|env|time) ?steps|update",
+    Trust.GLOBAL: r"(?:global|g|total|optim\w*|opt|update) ?(?:step|iter|iteration)"
+    r"|num (?:of )?updates|(?:global|current|completed|env|time) ?steps|update",
     Trust.STEP: r"step|step (?:num|id|idx|no|count)",
     Trust.ITERATION: r"iter|iteration|iter num|itr?|tick|upd",
     Trust.PLURAL: r"steps|iters|iterations|updates",

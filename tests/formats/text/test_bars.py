@@ -201,3 +201,9 @@ def test_a_torn_drawing_does_not_swallow_the_line_below_it():
     before = "".join(bar(count, 900) for count in range(200))
     log = f"{before}\r 22%|██\nKilled\n{bar(201, 900)}{bar(202, 900)}\r"
     assert [failure.line for failure in of_type(read(log), Failure)] == ["Killed"]
+
+
+def test_a_generators_loss_in_the_label_is_no_sign_of_generating():
+    label = "Critic Loss: 0.{0}5 Generator Loss: 3.{0}"
+    text = "".join(bar(count, 3, label.format(count)) for count in (1, 2, 3))
+    assert series(read(text + "\n")) == [(1, 0.15), (2, 0.25), (3, 0.35)]

@@ -181,3 +181,15 @@ def test_a_traceback_with_no_last_line_fails_the_job_only_if_nothing_follows():
     assert of_type(read(STEP + cut), Failure)
     later = "".join(f"step {step} loss 0.5\n" for step in range(101, 110))
     assert not of_type(read(STEP + cut + later), Failure)
+
+
+@pytest.mark.parametrize(
+    ("error", "causes"),
+    [
+        ("RuntimeError: unable to write to file: No space left on device (28)", [Cause.DISK_FULL]),
+        ("BrokenPipeError: [Errno 32] Broken pipe", []),
+    ],
+)
+def test_a_queues_feeder_fails_the_job_only_when_it_has_no_room(error, causes):
+    events = read(STEP + traceback(error, frame="_feed"))
+    assert [failure.cause for failure in of_type(events, Failure)] == causes

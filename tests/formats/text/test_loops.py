@@ -363,3 +363,31 @@ def test_every_rank_may_draw_a_quick_bar_for_each_epoch():
     )
     events = read(log + "\n")
     assert (attempt(events).number, attempt(events).step) == (1, 100)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("episode {} | mean reward (past 50): {}", "reward"),
+        ("episode {}, mean return (50 games) = {}", "reward"),
+        ("step {} | loss (mean of 50): {}", "loss"),
+        ("loss (step {}): {}", "loss"),
+        ("num of updates: {}\npolicy loss: {}", "loss"),
+    ],
+)
+def test_words_between_a_name_and_its_number(line, name):
+    readings = [(50, 7.5), (100, 6.25), (150, 6.5)]
+    events = read("".join(line.format(*reading) + "\n" for reading in readings))
+    assert series(events, name) == readings
+
+
+def test_boxes_of_rollouts_keep_their_steps_and_rewards_between_those_of_evaluations():
+    boxes = [
+        {"ep_rew_mean": 1.5, "total_timesteps": 400, "loss": 0.9},
+        {"ep_rew_mean": 2.5, "total_timesteps": 800, "loss": 0.8},
+        {"mean_reward": 9.5, "total_timesteps": 900, "loss": 0.7},
+        {"ep_rew_mean": 3.5, "total_timesteps": 1200},
+    ]
+    rows = ["".join(f"| {name:18} | {value:<8} |\n" for name, value in b.items()) for b in boxes]
+    events = read("".join(each + "-" * 33 + "\n" for each in rows))
+    assert series(events, "reward") == [(400, 1.5), (800, 2.5), (1200, 3.5)]

@@ -51,7 +51,7 @@ _LABELS = (
     (
         Counts.EVALUATING,
         r"(?<![a-z])(?:e?val(?:id\w*|uat\w*)?|test(?:ing)?|dev|predict\w*|sanity|infer\w*|sampling"
-        r"|generat\w*)(?![a-z])|验证|测试",
+        r"|generat(?!or)\w*)(?![a-z])|验证|测试",
     ),
     (Counts.EPOCHS, r"^\W*(?:training |total |overall )?epochs?(?: progress)?[^\w\0]*$"),
     (

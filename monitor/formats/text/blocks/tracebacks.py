@@ -49,6 +49,7 @@ class _Open(Struct, omit_defaults=True):
     origin: Origin
     harmless: bool
     uncaught: bool = False
+    feeds_queue: bool = False
     copies: int = 1
     """Ranks with no prefix write over one another."""
     frames: list[str] = field(default_factory=list)
@@ -165,6 +166,7 @@ class Tracebacks(Block):
         if not indented:
             return False
         traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
+        traceback.feeds_queue = traceback.feeds_queue or body.endswith(", in _feed")
         traceback.uncaught = traceback.uncaught or body.endswith(_OUTERMOST)
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
@@ -175,11 +177,14 @@ class Tracebacks(Block):
         traceback.copies -= 1
         if not traceback.copies:
             self.open.remove(traceback)
-        self.last_was_harmless, body = traceback.harmless, line.body
+        body, cause = line.body, cause_of(line.body)
+        if traceback.feeds_queue and cause in (Cause.DISK_FULL, Cause.OUT_OF_MEMORY):
+            traceback.harmless = False  # A data loader has lost a batch, and waits for it for ever.
+        self.last_was_harmless = traceback.harmless
         if traceback.harmless or re.match(r"SystemExit(?:: 0)?$", body):
             return
         failure = Failure(
-            cause=cause_of(body),
+            cause=cause,
             lines=(*traceback.frames, line.inner[:EVIDENCE_CHARS]),
             final="ChildFailedError" in body or "SignalException" in body,
             echo=is_echo(body) or bool(_WRAPS_ANOTHER.search(body)),

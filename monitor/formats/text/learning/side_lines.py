@@ -104,7 +104,7 @@ class SideLines(Struct, omit_defaults=True):
                 log.send(Renaming(known.number, {REWARD: known.printed}))
             printed = row.rows.template.slots[metrics[REWARD]].name
             self.reward = known = Reward(row.series.number, rank, printed)
-        gives_it = known.number == row.series.number
+        gives_it = (known.number, known.rank) == (row.series.number, rank)
         return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
@@ -168,7 +168,8 @@ class SideLines(Struct, omit_defaults=True):
         if is_alone and evaluates and ahead >= 0 and log.leads(_PACER, Authority.HINT):
             return at, True
         is_in_step = at.size in (None, leading.size) and at.epoch in (None, leading.epoch)
-        is_near = 0 <= ahead <= max(leader.stride if leader else 0, 1)
+        is_leaders = leader is not None and leader.key == row.rows.template.key
+        is_near = ahead >= 0 and (is_leaders or ahead <= max(leader.stride if leader else 0, 1))
         if log.leader in (LINES, _PACER) and is_in_step and is_near:
             return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
         if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
