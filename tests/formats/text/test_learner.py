@@ -255,3 +255,14 @@ def test_a_hash_on_each_line_makes_no_new_template():
     text = log_of("step {n} loss {loss} shard {shard:08x}", shard=lambda n: 0xA000000F + n * 7919)
     assert series(read(text)) == CURVE
     assert len(report_on(text).templates()) == 1
+
+
+def test_a_summary_that_is_nan_counts_though_each_printed_step_was_finite():
+    text = log_of("Epoch 1 batch {n}/40 loss {loss}") + "Epoch 1 avg loss nan\n"
+    assert math.isnan(series(read(text))[-1][1])
+
+
+def test_evaluations_count_on_where_only_the_first_steps_are_printed():
+    text = "".join(f"step {n} | loss {loss(n)}\n" for n in (1, 2, 3))
+    text += "".join(f"step {n} | val loss {loss(n)}\n" for n in (100, 200, 300))
+    assert series(read(text), "eval_loss") == [(n, loss(n)) for n in (100, 200, 300)]

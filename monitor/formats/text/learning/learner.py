@@ -214,7 +214,7 @@ class Learner(Struct, omit_defaults=True):
             row = structs.replace(row, at=row.series.with_round(at))
             self._lead(row, self.side.training_metrics(row, log), context)
         else:
-            self._take_beside(row, log)
+            self._take_beside(row, context)
 
     def _wins_the_lead(self, row: Placed, context: Context) -> bool:
         log, leader, series, key = context.log, self.leader, row.series, row.rows.template.key
@@ -290,9 +290,10 @@ class Learner(Struct, omit_defaults=True):
             LINES, Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
         )
 
-    def _take_beside(self, row: Placed, log: Log) -> None:
+    def _take_beside(self, row: Placed, context: Context) -> None:
         """For a loss that is not the training curve's: a summary, a part, or a rival."""
-        leader, series, loss = self.leader, row.series, row.roles.metrics[LOSS]
+        log, leader = context.log, self.leader
+        series, loss = row.series, row.roles.metrics[LOSS]
         metrics = {name: slot for name, slot in row.roles.metrics.items() if is_evaluation(name)}
         taken = {LOSS, ""}
         if leader is not None:
@@ -306,6 +307,8 @@ class Learner(Struct, omit_defaults=True):
         if row.loss_name not in taken:
             metrics[row.loss_name] = loss
         is_a_rival = row.at.counter is not None and not (series.beside or row.rows.template.sums_up)
-        if is_a_rival and not math.isfinite(row.loss):
+        last = leader.loss if leader else context.bars.postfix.loss
+        is_news = series.sureness is Sureness.WHOLE and last is not None and math.isfinite(last)
+        if (is_a_rival or is_news) and not math.isfinite(row.loss):
             log.send_rows(row.batch({LOSS: loss}, Position(), leads=False))
         self.side.take_summary(row, metrics, leader, log)

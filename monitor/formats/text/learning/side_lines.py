@@ -20,6 +20,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS_SCALE, REWARD
 LINES = "lines"
 _PACER = "lines with no loss"
 _FRESH_EVALUATIONS = 4
+_LEAP = 8
 _EPOCHS_OF_A_SLOW_RANK = 2
 _EPOCH_OPENS = re.compile(
     r"(?:(?:start|begin|train|run|now|current)[a-z]* (?:of |for |training )?)?(?:epoch|ep)\b"
@@ -170,6 +171,7 @@ class SideLines(Struct, omit_defaults=True):
         is_in_step = at.size in (None, leading.size) and at.epoch in (None, leading.epoch)
         is_leaders = leader is not None and leader.key == row.rows.template.key
         is_near = ahead >= 0 and (is_leaders or ahead <= max(leader.stride if leader else 0, 1))
+        is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
         if log.leader in (LINES, _PACER) and is_in_step and is_near:
             return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
         if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
@@ -238,6 +240,16 @@ class SideLines(Struct, omit_defaults=True):
                 log.launch(row.rows.line())
             log.epoch, log.epochs, log.evaluation_heading = epoch, row.at.epochs, None
         return scores or looks_back
+
+
+def _counts_on_for(leader: Leader | None, row: Placed, log: Log) -> bool:
+    """Some loops print their first few steps, and from then on only evaluations."""
+    slot, reached = row.roles.counter, log.at.counter or 0
+    if leader is None or slot is None or row.roles.trust > Trust.ITERATION:
+        return False
+    is_same_counter = row.rows.template.slots[slot].name.lower() in leader.key
+    goes_on = row.series.streak > 1 and row.series.at.counter == reached
+    return is_same_counter and (goes_on or (row.at.counter or 0) > _LEAP * max(reached, 1))
 
 
 def _has_steps(leader: Leader | None) -> bool:
