@@ -74,25 +74,41 @@ def at_ease(bench: Bench) -> list[Row]:
         eventually(lambda: 2 * len(cluster.failed()) >= len(cluster.jobs), timeout=PATIENCE_SECONDS)
         cluster.failing = False
         delays = cluster.delays(receiver)
-    return [latency_row(f"NaN line to webhook with {RUNS} runs logging", delays, 250, 50)]
+    return [latency_row(f"NaN line to webhook with {RUNS} runs logging", delays, 50, 25)]
 
 
 def during_backfill(bench: Bench) -> list[Row]:
-    with (
-        bench.log("megatron", BACKFILL_MEGABYTES) as log,
-        _watched_cluster(bench) as (cluster, daemon, receiver),
-    ):
+    with bench.log("megatron", BACKFILL_MEGABYTES) as log:
+        with bench.folder() as folder:
+            (folder / "jobs").mkdir()
+            with bench.daemon("watch", folder / "jobs", folder=folder) as daemon:
+                began = _add_backlog(folder / "jobs", log)
+                _ask_until_read(daemon, 1, log)
+                alone = time.monotonic() - began
+        return _beside_live_runs(bench, log, alone)
+
+
+def _add_backlog(root: Path, log: MadeLog) -> float:
+    (root / "large").mkdir()
+    old = time.time() - 2 * 86400  # A younger log would be taken for a stalled job's.
+    os.utime(log.path, (old, old))
+    os.link(log.path, root / "large" / "train.log")
+    return time.monotonic()
+
+
+def _beside_live_runs(bench: Bench, log: MadeLog, alone: float) -> list[Row]:
+    with _watched_cluster(bench) as (cluster, daemon, receiver):
         say(f"failing runs while {log.path.name} is read")
-        (cluster.root / "large").mkdir()
-        old = time.time() - 2 * 86400  # A younger log would be taken for a stalled job's.
-        os.utime(log.path, (old, old))
-        os.link(log.path, cluster.root / "large" / "train.log")
+        began = _add_backlog(cluster.root, log)
         cluster.failing = True
         answers = _ask_until_read(daemon, len(cluster.jobs) + 1, log)
+        seconds = time.monotonic() - began
         cluster.failing = False
         delays = cluster.delays(receiver)
+    measure = f"time to read 1 GB beside {RUNS} live runs, against alone"
     return [
-        latency_row("the same while a 1 GB log is first read", delays, 1000, 250),
+        Row(measure, seconds / alone, "×", 2, detail=f"{seconds:.0f} s against {alone:.0f}"),
+        latency_row("NaN line to webhook while a 1 GB log is first read", delays, 1000, 250),
         latency_row("`GET /api/v1/runs/{id}` during that read", answers, 50, 15),
     ]
 
