@@ -6,7 +6,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import accumulate
-from operator import mul, sub
+from math import isfinite
+from operator import mul, sub, truediv
 
 from msgspec import Struct
 
@@ -73,31 +74,43 @@ class Pace(Struct):
             start += 1
         if start >= len(times):
             return []
-        rows, counts, durations, paused = [], [], [], 0
-        last_step, last_time, pause_step = self.step, self.time, self.pause_step
+        rows, counts, durations = self._ticks(steps, times, batch, start)
+        ends = [steps[row] for row in rows] if isinstance(rows, list) else steps[start:]
+        paused = bisect_right(range(len(ends)), self.pause_step, key=lambda n: ends[n] - counts[n])
+        ticks = []
+        for part, pause in ((slice(paused), self.pause), (slice(paused, None), None)):
+            if chosen := rows[part]:
+                at = batch.times and Picked(batch.times, chosen)
+                lines = Picked(batch.lines, chosen)
+                ticks.append(Ticks(ends[part], counts[part], durations[part], pause, at, lines))
+                self._remember(counts[part], durations[part], pause)
+        return ticks
+
+    def _ticks(
+        self, steps: list[int], times: list[float], batch: Batch, start: int
+    ) -> tuple[Sequence[int], list[int], list[float]]:
+        """The rows at which the clock moved, with the steps and the seconds since it last did."""
+        counts = list(map(sub, steps[start:], [self.step, *steps[start:]]))
+        durations = list(map(sub, times[start:], [self.time, *times[start:]]))
+        self.misses = 0
+        if min(durations) > 0 and max(durations) < HOUR and isfinite(sum(durations)):
+            self.step, self.time = steps[-1], times[-1]
+            return range(start, len(steps)), counts, durations
+        rows, counts, durations = [], [], []
         for row in range(start, len(steps)):
             # Under a clock of whole seconds, a step that shows no time goes into the next tick.
-            if seconds := times[row] - last_time:
-                count, before = steps[row] - last_step, last_step
-                if clock is Clock.ELAPSED and times[row] < last_time / 2:
+            if seconds := times[row] - self.time:
+                count = steps[row] - self.step
+                if self.clock is Clock.ELAPSED and times[row] < self.time / 2:
                     seconds = times[row]  # Each epoch has a bar of its own.
-                last_step, last_time = steps[row], times[row]
+                self.step, self.time = steps[row], times[row]
                 if not 0 < seconds < HOUR:
                     seconds = _without_clock_changes(seconds, count, batch, row)
                 if seconds:
                     rows.append(row)
                     counts.append(count)
                     durations.append(seconds)
-                    paused += before <= pause_step
-        self.step, self.time, self.misses = last_step, last_time, 0
-        ticks = []
-        for part, pause in ((slice(paused), self.pause), (slice(paused, None), None)):
-            if chosen := rows[part]:
-                at = batch.times and Picked(batch.times, chosen)
-                ends, lines = [steps[row] for row in chosen], Picked(batch.lines, chosen)
-                ticks.append(Ticks(ends, counts[part], durations[part], pause, at, lines))
-                self._remember(counts[part], durations[part], pause)
-        return ticks
+        return rows, counts, durations
 
     def step_lengths(
         self, steps: Sequence[int | None], ticks: Sequence[Ticks]
@@ -109,7 +122,9 @@ class Pace(Struct):
         lengths: dict[int | None, float] = {}
         for tick in ticks:
             if tick.pause is None:
-                means = (seconds / n for seconds, n in zip(tick.seconds, tick.steps, strict=True))
+                means = list(map(truediv, tick.seconds, tick.steps))
+                if tick.step == steps:
+                    return list(means)
                 lengths.update(zip(tick.step, means, strict=True))
         return list(map(lengths.get, steps))
 
