@@ -29,6 +29,7 @@ _TOO_LONG = "line longer than 4 MiB"
 _MAX_EARLY_BYTES = 16384
 _MODEL_LINES = 3
 _STATE_VERSION = 2
+_TORN_BAR = re.compile(r"%\|[^|]*+(?:\|[ \d/]*+(?:\[[^\]A-Z]*+)?)?$")
 _SPELT_RETURN = re.compile(r"\^M|#015")
 """How editors and log stores write a carriage return."""
 
@@ -82,10 +83,13 @@ class TextParser:
         self._take(state.envelope.unwrap(b"", last=True))
         events, unread = self._take_events(), (state.tail, state.offset)
         text = clean(state.tail)
-        whole = without_cut_number(text, state.model_lines)
+        is_torn_bar = _TORN_BAR.search(text[-_MAX_EARLY_BYTES:])
+        whole = "" if is_torn_bar else without_cut_number(text, state.model_lines)
+        held = (log.held_row, log.held_bar)
         self._read_tail(whole)
+        is_silent = not log.events and held == (log.held_row, log.held_bar)
         log.release()
-        if not any(whole is text or _is_telling(event) for event in log.events):
+        if is_silent or not any(whole is text or _is_telling(event) for event in log.events):
             state.tail, state.offset = unread  # Nothing is lost by reading it again when complete.
         self._reader.blocks.close(log)
         self._reader.read_gathered()

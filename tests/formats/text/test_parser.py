@@ -187,6 +187,16 @@ def test_a_patterns_loss_has_its_evaluation_and_is_the_first_ranks():
     assert (series(events), series(events, "eval_loss")) == ([(5, 0.5)], [(5, 0.7)])
 
 
+@pytest.mark.parametrize("torn", ["Epo", "Epoch 2/2\n\r 25%|##| 1/4 [00:0"])
+def test_a_scan_that_ends_in_a_torn_line_loses_nothing(torn):
+    drawn = "".join(f"\r 25%|##| {n}/4 [00:01<00:01, 2.0it/s, loss=0.{n}]" for n in (1, 2, 3, 4))
+    text = f"Epoch 1/2\n{drawn}\nEpoch 2/2\n{drawn}\n"
+    parser, cut = TextParser(), text.index(torn, 1) + len(torn)
+    events = parser.feed(text[:cut].encode()) + parser.flush()
+    events += parser.feed(text[cut:].encode()) + parser.flush()
+    assert series(events) == series(read(text))
+
+
 def test_a_pattern_cannot_backtrack():
     assert read("a" * 100_000 + "!\n", [UserPattern(regex=r"^(?P<loss>(a+)+)b")]) == []
 
