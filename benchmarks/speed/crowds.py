@@ -34,7 +34,8 @@ def save_checkpoints(folder: Path, count: int) -> None:
 
 def checkpoint_scan(bench: Bench) -> list[Row]:
     seconds = []
-    for count in map(bench.scaled, (FEW_CHECKPOINTS, MANY_CHECKPOINTS)):
+    # The first scan compiles the modules.
+    for count in (1, *map(bench.scaled, (FEW_CHECKPOINTS, MANY_CHECKPOINTS))):
         with bench.folder() as folder:
             save_checkpoints(folder / "job", count)
             run, cost = scan_into(bench, folder / "job", folder / "trainmon.db")
@@ -42,8 +43,8 @@ def checkpoint_scan(bench: Bench) -> list[Row]:
             raise BenchError(f"the last of {count} checkpoints was not found good: {run}")
         seconds.append(cost.seconds)
     measure = f"CPU time to scan {MANY_CHECKPOINTS:,} checkpoints, against {FEW_CHECKPOINTS}"
-    detail = f"{seconds[1]:.1f} s against {seconds[0]:.1f}"
-    return [Row(measure, seconds[1] / seconds[0], "×", 10, detail=detail)]
+    _, few, many = seconds
+    return [Row(measure, many / few, "×", 10, detail=f"{many:.1f} s against {few:.1f}")]
 
 
 def nan_among_checkpoints(bench: Bench) -> list[Row]:
