@@ -74,9 +74,8 @@ def copy(
             volume_for,
             lambda table, rows: status.update(f"Copying {table}: {rows:,}"),
         )
-    runs, records, alerts = (
-        counted(counts[f"{noun}s"], noun) for noun in ("run", "record", "alert")
-    )
+    runs, alerts = counted(counts["runs"], "run"), counted(counts["alerts"], "alert")
+    records = counted(counts["record_rows"], "record")
     print(harmless(f"Copied {runs}, {records} and {alerts} to {destination.label}"))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from monitor.formats.names import common_name, is_step_key, loss_kind, words_of
+from monitor.formats.names import common_name, is_step_key, loss_kind, sureness, words_of
 from monitor.formats.numbers import parse_number
 from monitor.model.values import EPOCH
 
@@ -20,6 +20,11 @@ def is_counter(key: str) -> bool:
     return is_step_key(key) or common_name(key) == EPOCH
 
 
+def is_short_counter(key: str) -> bool:
+    """Such a name may count anything, so it shows training only beside a loss."""
+    return key.lower() in ("i", "ep", "idx")
+
+
 def is_metric(key: str) -> bool:
     if is_counter(key):
         return False
@@ -34,6 +39,8 @@ def names_measurements(keys: Collection[str]) -> bool:
     """A `loss` among many other fields may be an insurer's, but any number beside a step counts."""
     if any(map(is_counter, keys)):
         return len(keys) > 1
+    if any(map(is_short_counter, keys)):
+        return any(map(sureness, keys))
     return 2 * sum(map(is_metric, keys)) >= len(keys) and any(map(loss_kind, keys))
 
 

@@ -93,6 +93,16 @@ def test_content_decides_whatever_the_name(content, name):
     assert sniff(name, data, whole=True) is kind
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["{'it': @, 'G_GAN': 0.6@}", "批次：@ / 900，损失值：0.6@", '{"ep": 1, "i": @, "ce": 0.6@}'],
+)
+def test_a_counter_beside_a_number_shows_a_log_however_it_is_punctuated(line):
+    text = "".join(line.replace("@", str(n)) + "\n" for n in range(9))
+    verdict = sniff("output.txt", text.encode(), whole=True)
+    assert verdict in (FileKind.LOG, FileKind.METRICS)
+
+
 @pytest.mark.parametrize("name", ["run.json", "run.yaml", "run.csv", "run.md", "run.bin"])
 def test_a_misleading_name_does_not_hide_a_log(name):
     assert sniff(name, STEPS.encode(), whole=True) is FileKind.LOG

@@ -27,7 +27,7 @@ _TABLE_HEADER = re.compile(
 )
 # `Schritt 7 | Fehler 0.512` names a counter and a measurement in whatever language it likes.
 _COUNTER_AND_VALUE = re.compile(
-    r"(?:[^\W\d][ :=#(\[]|^\W?)\W{0,6}\d++(?![.a-z]).*?[^\W\d]\)?[ :=：]\W{0,6}\d*\.\d\d"
+    r"(?:[^\W\d]'?[ :=：#(\[]|^\W?)\W{0,6}\d++(?![.a-z]).*?[^\W\d][)']?[ :=：]\W{0,6}\d*\.\d\d"
 )
 # Stable-Baselines and its kin print a box with one metric a row.
 _BOX_ROW = re.compile(r"\| +[\w/]+ +\| [-\d.e+]+ +\|$")
