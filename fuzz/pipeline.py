@@ -14,7 +14,7 @@ from monitor.cli.postmortem import print_postmortems
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.scan import scan
 from monitor.settings import Settings
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.support.logs import write_tree
 
 IS_TEXT = False

@@ -1,8 +1,8 @@
-"""Alembic's entry point. `monitor.store.schema` calls it inside a transaction of its own."""
+"""Alembic's entry point. `monitor.store.engine.schema` calls it inside a transaction of its own."""
 
 from alembic import context
 
-from monitor.store.schema import metadata, version
+from monitor.store.engine.schema import metadata, version
 
 context.configure(
     connection=context.config.attributes["connection"],

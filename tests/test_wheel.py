@@ -14,7 +14,7 @@ MIGRATE_THEN_RUN = """
 import sys
 import monitor, trainmon
 from monitor.cli import main
-from monitor.store import schema
+from monitor.store.engine import schema
 from sqlalchemy import create_engine
 site = sys.argv.pop(1)
 assert monitor.__file__.startswith(site) and trainmon.__file__.startswith(site)

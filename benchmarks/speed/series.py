@@ -40,8 +40,8 @@ def _store(path: Path, points: int, spike: int) -> int:
     from monitor.model.files import FileKind
     from monitor.model.signals import Fidelity, Record
     from monitor.model.stored import Place
-    from monitor.store.database import Database
-    from monitor.store.writer import Writer
+    from monitor.store.engine.database import Database
+    from monitor.store.runs.writer import Writer
 
     place, began = Place("local", "/jobs/long"), logs.START.timestamp()
     with closing(Database.open(str(path))) as database:

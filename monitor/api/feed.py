@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from starlette.concurrency import run_in_threadpool
 
 from monitor.model.errors import TrainmonError
-from monitor.store import overview
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import overview
 
 POLL_SECONDS = 1.0
 MAX_LISTENERS = 500

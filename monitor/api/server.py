@@ -15,7 +15,7 @@ from monitor.api.peer import Peer
 from monitor.api.services import Services
 from monitor.model.files import FileSkipped
 from monitor.model.log_pages import LogReader
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 
 # How long a request in flight may hold up a shutdown. Event streams end at once.
 GRACE_SECONDS = 2

@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from monitor.api.feed import Feed
 from monitor.model.files import FileSkipped
 from monitor.model.log_pages import LogReader
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 
 
 @dataclass(frozen=True)

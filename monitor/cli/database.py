@@ -24,8 +24,8 @@ def prune(
     from monitor.cli.display.page import Page
     from monitor.cli.display.words import counted, local_time
     from monitor.model.values import utc_text
-    from monitor.store.database import Database
-    from monitor.store.prune import prune as drop_old
+    from monitor.store.engine.database import Database
+    from monitor.store.runs.prune import prune as drop_old
 
     before = _ago(older_than)
     with closing(Database.open(database_for(config, db), create=False)) as database:
@@ -51,8 +51,8 @@ def copy(
     from monitor.cli.messages import harmless
     from monitor.settings import load_settings
     from monitor.sources.volumes import volume_of
-    from monitor.store import transfer
-    from monitor.store.database import Database, is_postgres_url
+    from monitor.store.engine.database import Database, is_postgres_url
+    from monitor.store.fleet import transfer
 
     if is_postgres_url(source) or not is_postgres_url(target):
         raise TrainmonError("give a SQLite file first, and then a postgresql:// URL")

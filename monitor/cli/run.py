@@ -134,8 +134,8 @@ def _check(settings: "Settings") -> None:
     endpoints(settings.notify)
     listen(settings.host, settings.port, loopback_only=not settings.token).close()
     if settings.db:
-        from monitor.store.database import Database, is_postgres_url
-        from monitor.store.errors import StoreUnavailable
+        from monitor.store.engine.database import Database, is_postgres_url
+        from monitor.store.engine.errors import StoreUnavailable
 
         try:
             Database.open(settings.db, exclusive=True).close()

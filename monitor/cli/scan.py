@@ -15,7 +15,7 @@ from monitor.model.errors import TrainmonError
 if TYPE_CHECKING:
     from monitor.pipeline.scan import Scan
     from monitor.settings import Settings
-    from monitor.store.database import Database
+    from monitor.store.engine.database import Database
 
 BAR_BYTES = 20 * 2**20
 SCRATCH = ":memory:"
@@ -60,7 +60,7 @@ def scanned(
     from monitor.daemon.membership import Membership
     from monitor.pipeline import scan as pipeline
     from monitor.sources.finding.targets import is_there
-    from monitor.store.database import Database
+    from monitor.store.engine.database import Database
 
     for path in paths:
         if not is_there(path):

@@ -28,10 +28,10 @@ from monitor.sources.finding.targets import is_there
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.relayed import RelayedJob
-from monitor.store import recall
-from monitor.store.database import Database
-from monitor.store.errors import LeaseLost, RunGone, StoreUnavailable
-from monitor.store.places import mark_unwatched
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import LeaseLost, RunGone, StoreUnavailable
+from monitor.store.fleet.places import mark_unwatched
+from monitor.store.runs import recall
 
 LONGEST_WAIT = 2.0
 SHORTEST_SPELL = 0.05

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from monitor.model.errors import TrainmonError
-from monitor.store.database import Database
-from monitor.store.errors import StoreUnavailable
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import StoreUnavailable
 
 CHECK_SECONDS = 2.0
 HUNG_SECONDS = 30.0

@@ -25,11 +25,11 @@ from monitor.model.errors import TrainmonError
 from monitor.pipeline.watched_run import renumber_sources
 from monitor.sources.finding.targets import Targets
 from monitor.sources.volumes import volume_of
-from monitor.store import run_copy
-from monitor.store.database import Database
-from monitor.store.errors import InUse
-from monitor.store.run_copy import StoredRun
-from monitor.store.sqlite_file import CollectorLock, is_on_network
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import InUse
+from monitor.store.engine.sqlite_file import CollectorLock, is_on_network
+from monitor.store.runs import run_copy
+from monitor.store.runs.run_copy import StoredRun
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from monitor.model.errors import TrainmonError
 from monitor.pipeline.ownership import Leases, Ownership
 from monitor.settings import Settings
 from monitor.sources.volumes import volume_of
-from monitor.store import collectors
-from monitor.store.database import Database, is_postgres_url
-from monitor.store.errors import StoreUnavailable
+from monitor.store.engine.database import Database, is_postgres_url
+from monitor.store.engine.errors import StoreUnavailable
+from monitor.store.fleet import collectors
 
 RETRY_SECONDS = 1.0
 

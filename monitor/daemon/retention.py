@@ -5,8 +5,8 @@ import threading
 import time
 
 from monitor.model.errors import TrainmonError
-from monitor.store.database import Database
-from monitor.store.prune import prune
+from monitor.store.engine.database import Database
+from monitor.store.runs.prune import prune
 
 EVERY_SECONDS = 3600.0
 

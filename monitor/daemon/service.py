@@ -24,7 +24,7 @@ from monitor.pipeline.log_pages import read_page
 from monitor.settings import Settings
 from monitor.settings_source import SettingsSource
 from monitor.sources.jobs.relayed import RelayedJob
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 
 DRAIN_SECONDS = 35.0
 """How long the last alerts of a job that `trainmon run` started may take to go out.

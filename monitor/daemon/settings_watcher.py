@@ -9,8 +9,8 @@ from monitor.model.alerts import Kind, Severity
 from monitor.model.errors import TrainmonError
 from monitor.settings import Settings
 from monitor.settings_source import SettingsSource
-from monitor.store.alert_log import AlertLog
-from monitor.store.database import Database
+from monitor.store.alerts.alert_log import AlertLog
+from monitor.store.engine.database import Database
 
 POLL_SECONDS = 1.0
 FIXED_AT_START = (

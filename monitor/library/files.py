@@ -46,13 +46,13 @@ class _Scratch:
     """A scan's temporary database, which lasts as long as any of its runs."""
 
     def __init__(self) -> None:
-        from monitor.store.database import Database
+        from monitor.store.engine.database import Database
 
         self.database = Database.open(":memory:")
         weakref.finalize(self, self.database.close)
 
     def series(self, run_id: int, name: str) -> SeriesView | None:
-        from monitor.store.series import series
+        from monitor.store.series.curves import series
 
         with self.database.read() as connection:
             return series(connection, run_id, name, max_points=sys.maxsize)

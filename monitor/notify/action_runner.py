@@ -21,10 +21,11 @@ from monitor.notify.notice import make_notice, to_json
 from monitor.notify.settings import Action
 from monitor.notify.transport import scrub
 from monitor.notify.worker import Worker
-from monitor.store import actions, queries, silences
-from monitor.store.actions import State
-from monitor.store.database import Database
-from monitor.store.errors import StoreUnavailable
+from monitor.store.alerts import actions, silences
+from monitor.store.alerts.actions import State
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import StoreUnavailable
+from monitor.store.runs import queries
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from monitor.model.alerts import Kind, Severity
-from monitor.store import channels, outbox
-from monitor.store.alert_log import AlertLog
-from monitor.store.channels import ChannelStatus
+from monitor.store.alerts import channels, outbox
+from monitor.store.alerts.alert_log import AlertLog
+from monitor.store.alerts.channels import ChannelStatus
 
 _FORGET_SECONDS = 86400
 

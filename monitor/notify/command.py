@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
-from monitor.store.actions import State
+from monitor.store.alerts.actions import State
 
 _KEPT_BYTES = 8192
 """This many bytes are kept of the output's start, and as many of its end."""

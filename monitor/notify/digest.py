@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 
 from monitor.notify.channels.base import Channel
 from monitor.notify.notice import DIGEST, digest_notice, to_json
-from monitor.store import outbox
-from monitor.store.channels import ChannelStatus
-from monitor.store.report import report
+from monitor.store.alerts import outbox
+from monitor.store.alerts.channels import ChannelStatus
+from monitor.store.runs.report import report
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ from monitor.model.alerts import ChangeType, Kind
 from monitor.model.views import AlertView, RunView
 from monitor.notify.channels.base import Channel
 from monitor.notify.notice import DIGEST, REMINDER, make_notice, to_json
-from monitor.store import channels, outbox, queries, silences
-from monitor.store.channels import ChannelStatus
-from monitor.store.outbox import Delivery, State
+from monitor.store.alerts import channels, outbox, silences
+from monitor.store.alerts.channels import ChannelStatus
+from monitor.store.alerts.outbox import Delivery, State
+from monitor.store.runs import queries
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from monitor.model.alerts import ChangeType, Kind
-from monitor.store import outbox
-from monitor.store.outbox import Delivery
+from monitor.store.alerts import outbox
+from monitor.store.alerts.outbox import Delivery
 
 _BURST_RUNS = 3
 """A burst is the same type and kind of alert for at least this many runs."""

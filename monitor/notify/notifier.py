@@ -12,9 +12,10 @@ from monitor.notify.heartbeat import Heartbeat
 from monitor.notify.sender import Sender
 from monitor.notify.settings import NotifySettings
 from monitor.notify.worker import Worker
-from monitor.store import channels, outbox, queries, silences
-from monitor.store.database import Database
-from monitor.store.driver import is_postgres
+from monitor.store.alerts import channels, outbox, silences
+from monitor.store.engine.database import Database
+from monitor.store.engine.driver import is_postgres
+from monitor.store.runs import queries
 
 # On SQLite the collector is nearly always this process, whose commits need no polling.
 _SQLITE_POLL_SECONDS = 1.0

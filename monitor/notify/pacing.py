@@ -4,8 +4,8 @@ import random
 from collections.abc import Sequence
 
 from monitor.notify.channels.base import Rate, SendError
-from monitor.store.channels import ChannelStatus
-from monitor.store.outbox import Delivery
+from monitor.store.alerts.channels import ChannelStatus
+from monitor.store.alerts.outbox import Delivery
 
 _FIRST_BACK_OFF = 0.5
 _LONGEST_BACK_OFF = 30.0

@@ -24,10 +24,11 @@ from monitor.notify.endpoint import Endpoint
 from monitor.notify.notice import Envelope
 from monitor.notify.settings import NotifySettings
 from monitor.notify.worker import Worker
-from monitor.store import channels, outbox, queries
-from monitor.store.channels import ChannelStatus
-from monitor.store.database import Database
-from monitor.store.outbox import Delivery, State
+from monitor.store.alerts import channels, outbox
+from monitor.store.alerts.channels import ChannelStatus
+from monitor.store.alerts.outbox import Delivery, State
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from monitor.pipeline.state_files import is_state_file
 from monitor.settings import Settings
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.store import recall
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import recall
 
 AT_ONCE = 50
 """This many new files are looked at before the known files get their turn again."""

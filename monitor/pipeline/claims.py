@@ -14,8 +14,8 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
-from monitor.store import recall
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import recall
 
 UNREAD_SECONDS = 120.0
 """If a folder's holder has not read a log in this time, it does not watch that log."""

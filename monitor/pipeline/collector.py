@@ -26,8 +26,8 @@ from monitor.pipeline.transactions import Transactions
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
-from monitor.store.database import Database
-from monitor.store.writer import Writer
+from monitor.store.engine.database import Database
+from monitor.store.runs.writer import Writer
 
 MANY_LOGS = 16
 REST_SECONDS_A_LOG = 0.002

@@ -13,7 +13,7 @@ from monitor.model.run import Attempt, RunState, Status
 from monitor.model.signals import Began, Record, Signal, Skip
 from monitor.model.stored import EventKind, RunEvent, SavedRun
 from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
-from monitor.store import recall
+from monitor.store.runs import recall
 from monitor.tracking.logging_interval import add_evidence
 from monitor.tracking.state import AttemptState, ConfigSource, FileAttempt, FileState, TrackerState
 

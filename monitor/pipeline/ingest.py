@@ -20,7 +20,7 @@ from monitor.pipeline.merging import KnownRuns, launch_name, merge_runs
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
-from monitor.store.writer import Writer
+from monitor.store.runs.writer import Writer
 
 
 class Ingest:

@@ -13,8 +13,8 @@ from monitor.model.stored import Source
 from monitor.model.values import LOSS
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
-from monitor.store import series
-from monitor.store.writer import Writer
+from monitor.store.runs.writer import Writer
+from monitor.store.series import curves
 from monitor.tracking import merging
 
 _LOSSES_COMPARED = 200
@@ -37,7 +37,7 @@ class KnownRuns:
 
     def losses(self, job: Job, from_step: int, to_step: int) -> list[float]:
         steps = {"from_step": from_step, "to_step": to_step, "max_points": _LOSSES_COMPARED}
-        found = series.series(self._connection, job.run_id, LOSS, kept_only=False, **steps)
+        found = curves.series(self._connection, job.run_id, LOSS, kept_only=False, **steps)
         return [value for value in found["values"] if isinstance(value, float)] if found else []
 
 

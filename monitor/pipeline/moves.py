@@ -21,11 +21,11 @@ from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import Settings
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.store import moves, recall
-from monitor.store.database import Database
-from monitor.store.moves import KnownFile
-from monitor.store.text import plain
-from monitor.store.writer import Writer
+from monitor.store.engine.database import Database
+from monitor.store.engine.text import plain
+from monitor.store.runs import moves, recall
+from monitor.store.runs.moves import KnownFile
+from monitor.store.runs.writer import Writer
 
 BANNER_BYTES = 4096
 """Two jobs may print this much alike, so a shorter beginning does not identify a log."""

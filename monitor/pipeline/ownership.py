@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 
 from monitor.model.paths import lineage
 from monitor.model.stored import Place
-from monitor.store import collectors, leases, recall
-from monitor.store.database import Database
-from monitor.store.errors import LeaseLost
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import LeaseLost
+from monitor.store.fleet import collectors, leases
+from monitor.store.runs import recall
 
 LOCAL = "local"
 AT_ONCE = 50

@@ -16,7 +16,7 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import NamedRun, Settings
-from monitor.store.writer import Writer
+from monitor.store.runs.writer import Writer
 
 
 class Placement:

@@ -14,7 +14,7 @@ from monitor.pipeline.skips import Skips
 from monitor.pipeline.state_files import repeats_history
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.store import logs
+from monitor.store.runs import logs
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""

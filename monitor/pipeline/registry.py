@@ -10,8 +10,8 @@ from monitor.grouping.job_index import JobIndex
 from monitor.model.stored import Place, Source
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
-from monitor.store import recall
-from monitor.store.writer import Writer
+from monitor.store.runs import recall
+from monitor.store.runs.writer import Writer
 
 
 class RunRegistry:

@@ -13,8 +13,8 @@ from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
-from monitor.store import queries
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
 
 MAX_RESTARTS = 50
 

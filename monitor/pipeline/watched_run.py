@@ -23,8 +23,8 @@ from monitor.model.stored import Place, RunSummary, SavedRun
 from monitor.model.values import dump_state
 from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
-from monitor.store import recall
-from monitor.store.writer import Writer
+from monitor.store.runs import recall
+from monitor.store.runs.writer import Writer
 from monitor.tracking import accounting, merging, overview
 from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState

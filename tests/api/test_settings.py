@@ -2,7 +2,7 @@
 
 import pytest
 
-from monitor.store.job_settings import MAX_SETTINGS
+from monitor.store.runs.job_settings import MAX_SETTINGS
 from tests.support.made_up import MadeUpRun
 
 

@@ -10,7 +10,7 @@ from monitor.api import feed
 from monitor.api import server as server_module
 from monitor.api.routes import stream
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind, Severity
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.support.daemon import PATIENCE, eventually
 from tests.support.made_up import MadeUpRun
 from tests.support.postgres import PostgresServer

@@ -6,7 +6,7 @@ import pytest
 
 from monitor import state_folder
 from monitor.api.server import Server
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.support import daemon
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from monitor.cli.remote import times
 from monitor.model.errors import TrainmonError
-from monitor.store import silences
+from monitor.store.alerts import silences
 from tests.support.made_up import MadeUpRun
 from tests.support.terminal import refusal
 

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from monitor.pipeline.watched_run import WatchedRun
-from monitor.store.errors import StoreUnavailable
+from monitor.store.engine.errors import StoreUnavailable
 from tests.support import checkpoints
 from tests.support.daemon import scan
 from tests.support.logs import loss_at, megatron_line, megatron_log, trainer_state

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from monitor.store import silences
+from monitor.store.alerts import silences
 from tests.support import checkpoints
 from tests.support.logs import TRACEBACK, loop_log, megatron_log, trainer_state
 from tests.support.stage import Stage

@@ -13,8 +13,9 @@ from monitor.model.errors import TrainmonError
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.scan import scan
 from monitor.settings import Settings
-from monitor.store import queries, silences
-from monitor.store.alert_log import AlertLog
+from monitor.store.alerts import silences
+from monitor.store.alerts.alert_log import AlertLog
+from monitor.store.runs import queries
 from tests.support.daemon import Daemon, eventually
 from tests.support.logs import loop_log, trainer_log, write_tree
 from tests.support.scanning import scanned

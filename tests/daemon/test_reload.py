@@ -7,7 +7,7 @@ from contextlib import closing
 
 from monitor.settings import load_settings
 from monitor.settings_source import SettingsSource
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.notify.scene import Scene, hook
 from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log

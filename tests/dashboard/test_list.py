@@ -12,7 +12,7 @@ from monitor.model.events import Cause
 from monitor.model.files import FileSkipped
 from monitor.model.jobs import JobFacts
 from monitor.model.run import Status
-from monitor.store import silences
+from monitor.store.alerts import silences
 from tests.support.made_up import MadeUpRun
 
 LOWEST_CONTRAST = """elements => {

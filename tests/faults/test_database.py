@@ -16,9 +16,10 @@ from monitor.model.errors import TrainmonError
 from monitor.pipeline.ownership import Ownership
 from monitor.settings import Settings
 from monitor.sources.hangs import Hangs
-from monitor.store import silences, sqlite, sqlite_integrity
-from monitor.store.database import Database
-from monitor.store.errors import StoreUnavailable
+from monitor.store.alerts import silences
+from monitor.store.engine import sqlite, sqlite_integrity
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import StoreUnavailable
 from tests.store.making import tell
 from tests.support.daemon import Daemon, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log

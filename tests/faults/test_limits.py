@@ -14,7 +14,7 @@ from monitor.formats import MAX_DOCUMENT_BYTES
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS
 from monitor.formats.text.parser import MAX_LINE_BYTES
 from monitor.sources.reading.gunzip import FREE_EXPANSION_BYTES
-from monitor.store.metrics import MAX_METRICS, MAX_NAME_LENGTH
+from monitor.store.series.metrics import MAX_METRICS, MAX_NAME_LENGTH
 from tests.support.daemon import COMMAND, environment
 from tests.support.logs import TRACEBACK, megatron_line, megatron_log, trainer_state, write_tree
 

@@ -9,9 +9,10 @@ from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
 from monitor.notify.notifier import Notifier
 from monitor.notify.settings import NotifySettings
-from monitor.store import queries, silences
-from monitor.store.database import Database
-from monitor.store.tables import metadata
+from monitor.store.alerts import silences
+from monitor.store.engine.database import Database
+from monitor.store.engine.tables import metadata
+from monitor.store.runs import queries
 from tests.store.making import ask, change, new_run, tell, writing
 from tests.support.daemon import eventually
 

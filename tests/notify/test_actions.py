@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from monitor.model.files import FileKind
-from monitor.store import actions
+from monitor.store.alerts import actions
 from tests.notify.scene import hook
 from tests.store.making import PLACE, tell
 from tests.support.daemon import eventually

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from monitor.notify.channels import channel_from
 from monitor.notify.digest import next_time
-from monitor.store.delivery_tables import channels
+from monitor.store.engine.delivery_tables import channels
 from tests.notify.scene import hook
 from tests.support.night import a_night
 

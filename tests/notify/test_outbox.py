@@ -5,9 +5,10 @@ import time
 import pytest
 
 from monitor.notify import sender
-from monitor.store import channels, queries
-from monitor.store.delivery_tables import channels as channel_table
-from monitor.store.tables import alert_changes, runs
+from monitor.store.alerts import channels
+from monitor.store.engine.delivery_tables import channels as channel_table
+from monitor.store.engine.tables import alert_changes, runs
+from monitor.store.runs import queries
 from tests.notify.scene import Scene, hook, told
 from tests.store.making import tell
 from tests.support.daemon import eventually

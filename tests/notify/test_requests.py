@@ -9,7 +9,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.notify import pacing
 from monitor.notify.channels.teams import Teams
-from monitor.store.channels import ChannelStatus
+from monitor.store.alerts.channels import ChannelStatus
 from tests.notify.scene import hook
 from tests.support.receiver import SECRET_PATH, Reply
 

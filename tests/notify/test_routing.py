@@ -8,8 +8,9 @@ import pytest
 from monitor.model.alerts import ChangeType
 from monitor.model.errors import TrainmonError
 from monitor.model.run import Status
-from monitor.store import queries, silences
-from monitor.store.tables import runs
+from monitor.store.alerts import silences
+from monitor.store.engine.tables import runs
+from monitor.store.runs import queries
 from tests.notify.scene import hook, told
 from tests.store.making import ask, tell
 from tests.support.receiver import Reply

@@ -17,7 +17,7 @@ from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.support import logs
 from tests.support.scanning import scanned
 

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -8,7 +8,7 @@ from monitor.model.run import Status
 from monitor.model.signals import Fidelity, Record
 from monitor.model.stored import Place, RunSummary
 from monitor.model.timeline import Timeline
-from monitor.store.writer import Writer
+from monitor.store.runs.writer import Writer
 
 NOW = 1_800_000_000.0
 PLACE = Place("node1", "/jobs/sft")

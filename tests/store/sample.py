@@ -9,9 +9,11 @@ from monitor.model.columns import as_rows
 from monitor.model.files import Cursor, FileKind
 from monitor.model.run import Checkpoint, CheckpointStatus, Status
 from monitor.model.stored import EventKind, Place, RunEvent
-from monitor.store import logs, queries, schema, silences
-from monitor.store.alert_log import AlertLog
-from monitor.store.series import series
+from monitor.store.alerts import silences
+from monitor.store.alerts.alert_log import AlertLog
+from monitor.store.engine import schema
+from monitor.store.runs import logs, queries
+from monitor.store.series.curves import series
 from tests.store.making import NOW, change, new_run, record, writing
 
 ODD_PLACE = Place("node1", "/jobs/caf\udce9")

@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy import text
 
 from monitor.model.alerts import ChangeType, Kind, Severity
-from monitor.store import queries, recall
-from monitor.store.alert_log import AlertLog
-from monitor.store.database import Database
+from monitor.store.alerts.alert_log import AlertLog
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries, recall
 from tests.store.making import NOW, ask, change, new_run, tell, writing
 
 FIRING, UPDATED, RESOLVED, REVISED = list(ChangeType)[:4]

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from monitor.model.run import Status
-from monitor.store import queries
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
 from tests.store.making import ask, new_run
 from tests.support.daemon import scan, trainmon
 from tests.support.postgres import PASSWORD

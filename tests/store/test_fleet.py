@@ -6,9 +6,11 @@ from contextlib import closing
 import pytest
 
 from monitor.model.stored import Place
-from monitor.store import collectors, leases, queries, tables
-from monitor.store.database import Database
-from monitor.store.errors import LeaseLost
+from monitor.store.engine import tables
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import LeaseLost
+from monitor.store.fleet import collectors, leases
+from monitor.store.runs import queries
 from tests.store.making import PLACE, ask, new_run, tell
 
 ODD = Place("nfs:/share", "/jobs/caf\udce9")

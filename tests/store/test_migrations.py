@@ -12,10 +12,11 @@ from sqlalchemy import inspect, text
 
 from monitor.model.columns import as_rows
 from monitor.model.errors import TrainmonError
-from monitor.store import queries, recall, schema
-from monitor.store.database import Database
-from monitor.store.series import series
-from monitor.store.sqlite_file import CollectorLock
+from monitor.store.engine import schema
+from monitor.store.engine.database import Database
+from monitor.store.engine.sqlite_file import CollectorLock
+from monitor.store.runs import queries, recall
+from monitor.store.series.curves import series
 from tests.store.making import ask, record, writing
 from tests.store.sample import ODD_PLACE, all_views, fill
 

@@ -15,9 +15,10 @@ from sqlalchemy import text
 
 from monitor.model.columns import as_rows
 from monitor.model.errors import TrainmonError
-from monitor.store import queries, schema, sqlite_file
-from monitor.store.database import Database
-from monitor.store.errors import StoreUnavailable
+from monitor.store.engine import schema, sqlite_file
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import StoreUnavailable
+from monitor.store.runs import queries
 from tests.store.making import ask, new_run, record, writing
 
 
@@ -132,7 +133,7 @@ def test_a_second_collector_is_refused_until_the_first_is_killed(tmp_path):
     path = tmp_path / "runs.db"
     (tmp_path / "link.db").symlink_to(path)
     program = (
-        "import sys; from monitor.store.database import Database;"
+        "import sys; from monitor.store.engine.database import Database;"
         "held = Database.open(sys.argv[1], exclusive=True); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -175,7 +176,7 @@ def test_a_scratch_database_works_and_leaves_nothing(tmp_path, monkeypatch):
 
 def test_an_ordinary_start_imports_neither_alembic_nor_psycopg(tmp_path):
     program = (
-        "import sys; from monitor.store.database import Database;"
+        "import sys; from monitor.store.engine.database import Database;"
         "[Database.open(sys.argv[1]).close() for _ in ('new', 'current')];"
         "print(sorted({'alembic', 'psycopg'} & set(sys.modules)))"
     )
@@ -184,7 +185,7 @@ def test_an_ordinary_start_imports_neither_alembic_nor_psycopg(tmp_path):
 
 
 def test_a_missing_driver_says_how_to_install_it(monkeypatch, postgres_url):
-    monkeypatch.delitem(sys.modules, "monitor.store.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "monitor.store.engine.postgres", raising=False)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     assert "psycopg[binary]" in refusal(postgres_url)
 

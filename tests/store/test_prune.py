@@ -2,9 +2,9 @@ import pytest
 
 from monitor.model.columns import as_rows
 from monitor.model.run import Status
-from monitor.store import queries
-from monitor.store.errors import RunGone, StoreUnavailable
-from monitor.store.prune import prune
+from monitor.store.engine.errors import RunGone, StoreUnavailable
+from monitor.store.runs import queries
+from monitor.store.runs.prune import prune
 from tests.store.making import NOW, ask, change, new_run, record, summary, writing
 from tests.store.sample import all_rows, all_views, fill
 

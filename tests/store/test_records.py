@@ -9,9 +9,10 @@ from sqlalchemy import text
 
 from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
-from monitor.store import metrics, queries, recall
-from monitor.store.points import RANKS_PER_ATTEMPT
-from monitor.store.series import series, sparklines
+from monitor.store.runs import queries, recall
+from monitor.store.series import metrics
+from monitor.store.series.curves import series, sparklines
+from monitor.store.series.points import RANKS_PER_ATTEMPT
 from tests.store.making import ask, new_run, record, writing
 
 

@@ -15,11 +15,12 @@ from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.run import Checkpoint, CheckpointStatus, Status
 from monitor.model.stored import EventKind, Place, RunEvent, SavedRun
 from monitor.model.timeline import Span, Timeline
-from monitor.store import overview, queries, recall, schema
-from monitor.store.database import Database
-from monitor.store.logs import of_run
-from monitor.store.series import series
-from monitor.store.writer import Writer
+from monitor.store.engine import schema
+from monitor.store.engine.database import Database
+from monitor.store.runs import overview, queries, recall
+from monitor.store.runs.logs import of_run
+from monitor.store.runs.writer import Writer
+from monitor.store.series.curves import series
 from tests.store.making import NOW, PLACE, ask, change, new_run, record, summary, writing
 
 TOKEN = "hf_" + "aB3" * 12

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from monitor.model.columns import as_rows
 from monitor.model.signals import Fidelity, Record
 from monitor.model.values import json_number, log_time_text
-from monitor.store import pyramid, queries, recall
-from monitor.store.series import series, sparklines
+from monitor.store.runs import queries, recall
+from monitor.store.series import pyramid
+from monitor.store.series.curves import series, sparklines
 from tests.store.making import new_run, writing
 
 NAMES = ("loss", "grad_norm", "reward", "rare")

@@ -10,10 +10,11 @@ from sqlalchemy.exc import DBAPIError
 
 from monitor.model.alerts import ChangeType
 from monitor.model.columns import as_rows
-from monitor.store import queries, sqlite
-from monitor.store.database import Database
-from monitor.store.errors import StoreUnavailable
-from monitor.store.series import series
+from monitor.store.engine import sqlite
+from monitor.store.engine.database import Database
+from monitor.store.engine.errors import StoreUnavailable
+from monitor.store.runs import queries
+from monitor.store.series.curves import series
 from tests.store.making import ask, change, new_run, record, writing
 from tests.support.postgres import PASSWORD, PostgresServer
 

@@ -5,9 +5,10 @@ import pytest
 from monitor.model.columns import as_rows
 from monitor.model.errors import TrainmonError
 from monitor.model.run import Status
-from monitor.store import queries, transfer
-from monitor.store.database import Database
-from monitor.store.prune import prune
+from monitor.store.engine.database import Database
+from monitor.store.fleet import transfer
+from monitor.store.runs import queries
+from monitor.store.runs.prune import prune
 from tests.store.making import NOW, ask, change, new_run, record, writing
 from tests.store.sample import all_rows, all_views, fill
 

@@ -9,9 +9,9 @@ from monitor.model.events import Batch, Unit
 from monitor.model.files import FileKind
 from monitor.model.stored import Place
 from monitor.pipeline.watched_run import End, WatchedRun
-from monitor.store import queries, recall
-from monitor.store.database import Database
-from monitor.store.writer import Writer
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries, recall
+from monitor.store.runs.writer import Writer
 from tests.support.logs import loss_at
 from tests.support.scanning import with_series
 

@@ -10,7 +10,7 @@ from monitor.model.run import Status
 from monitor.model.signals import Fidelity, Record
 from monitor.model.stored import EventKind, Place, RunEvent, RunSummary
 from monitor.model.timeline import Timeline
-from monitor.store.writer import Writer
+from monitor.store.runs.writer import Writer
 
 SUMMARY = {
     "status": Status.RUNNING,

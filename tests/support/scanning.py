@@ -5,8 +5,8 @@ from contextlib import closing
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.scan import scan
 from monitor.settings import Settings
-from monitor.store import series
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.series import curves
 from tests.support.logs import write_tree
 
 
@@ -32,7 +32,7 @@ def run_of(folder, files, **options):
 
 
 def _series(connection, run, name):
-    found = series.series(
+    found = curves.series(
         connection, run["id"], name, from_step=None, to_step=None, max_points=9999
     )
     if found is None:

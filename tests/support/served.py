@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from monitor.api.server import Server
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 
 
 @pytest.fixture

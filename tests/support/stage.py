@@ -12,8 +12,8 @@ from monitor.daemon import collecting
 from monitor.model.jobs import JobReport, Liveness
 from monitor.pipeline.ownership import Ownership
 from monitor.settings import Settings
-from monitor.store import queries
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
 
 
 class Stage:

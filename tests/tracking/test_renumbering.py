@@ -6,7 +6,7 @@ import re
 from sqlalchemy import text
 
 from monitor.pipeline.watched_run import renumber_sources
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
 from tests.support.logs import loop_log, write_tree
 from tests.support.scanning import scanned
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from monitor.store import queries
-from monitor.store.database import Database
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
 from tests.support import logs
 from tests.support.daemon import Daemon, eventually
 from tests.support.receiver import Receiver

@@ -17,7 +17,7 @@ from monitor.api.shapes import (
     found,
 )
 from monitor.model.views import AlertView
-from monitor.store import queries
+from monitor.store.runs import queries
 
 router = APIRouter(prefix="/api/v1/alerts", tags=["alerts"])
 

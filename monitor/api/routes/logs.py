@@ -9,7 +9,7 @@ from monitor.api.services import ServicesDep
 from monitor.api.shapes import DEFAULT_PAGE_SIZE, MAX_INTEGER, Id, Json, Limit, found
 from monitor.model.errors import TrainmonError
 from monitor.model.log_pages import LogReader, LogRequest
-from monitor.store import logs, queries
+from monitor.store.runs import logs, queries
 
 MAX_SEARCH_LENGTH = 200
 MAX_ATTEMPT = 2**31 - 1

@@ -12,8 +12,10 @@ from monitor.api.shapes import MAX_INTEGER, Json
 from monitor.model.globs import matches
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE, JsonNumber
 from monitor.model.views import SilenceView
-from monitor.store import job_settings, overview, series, silences
-from monitor.store.text import plain
+from monitor.store.alerts import silences
+from monitor.store.engine.text import plain
+from monitor.store.runs import job_settings, overview
+from monitor.store.series import curves
 
 MAX_UNREAD = 100
 MAX_RUNS_AT_ONCE = 200
@@ -87,7 +89,7 @@ def get_sparklines(services: ServicesDep, run_id: RunIds) -> Json:
     with services.database.read() as connection:
         for metric in SPARKLINE_METRICS:
             left = [each for each in run_id if each not in drawn]
-            for each, line in series.sparklines(connection, left, metric, SPARKLINE_POINTS).items():
+            for each, line in curves.sparklines(connection, left, metric, SPARKLINE_POINTS).items():
                 drawn[each] = Sparkline(
                     run_id=each, metric=metric, steps=line["steps"], values=line["values"]
                 )

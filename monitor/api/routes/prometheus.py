@@ -20,8 +20,8 @@ from monitor.model.alerts import Kind, Severity
 from monitor.model.errors import TrainmonError
 from monitor.model.globs import matches
 from monitor.model.run import Status
-from monitor.store import overview
-from monitor.store.overview import RunFigures
+from monitor.store.runs import overview
+from monitor.store.runs.overview import RunFigures
 
 # These bound the number of series. An hour is long enough for a rule to see how a run ended.
 ENDED_RUNS_STAY_SECONDS = 3600

@@ -10,7 +10,7 @@ from monitor.api.shapes import Json
 from monitor.model.durations import seconds_in
 from monitor.model.errors import TrainmonError
 from monitor.model.report import Report
-from monitor.store.report import report
+from monitor.store.runs.report import report
 
 router = APIRouter(prefix="/api/v1", tags=["runs"])
 

@@ -20,7 +20,8 @@ from monitor.api.shapes import (
 from monitor.model.run import Status
 from monitor.model.stored import EventKind
 from monitor.model.views import EventView, RunView, SeriesView
-from monitor.store import queries, series
+from monitor.store.runs import queries
+from monitor.store.series import curves
 
 DEFAULT_POINTS = 2000
 MAX_POINTS = 1_000_000
@@ -79,7 +80,7 @@ def get_series(
 ) -> Json:
     """One metric's values. Thinning keeps each spike and NaN visible."""
     with services.database.read() as connection:
-        points = series.series(
+        points = curves.series(
             connection,
             _existing_id(connection, run_id),
             name,
@@ -102,7 +103,7 @@ def get_abandoned(
 ) -> Json:
     """One metric's values at the steps that were lost when a later attempt resumed."""
     with services.database.read() as connection:
-        lines = series.abandoned_series(
+        lines = curves.abandoned_series(
             connection,
             _existing_id(connection, run_id),
             name,

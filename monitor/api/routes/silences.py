@@ -14,7 +14,8 @@ from monitor.model.alerts import Kind
 from monitor.model.errors import TrainmonError
 from monitor.model.globs import matches
 from monitor.model.views import SilenceView
-from monitor.store import overview, silences
+from monitor.store.alerts import silences
+from monitor.store.runs import overview
 
 MAX_GLOB_LENGTH = 1000
 MAX_COMMENT_LENGTH = 4000

@@ -16,9 +16,9 @@ from monitor.api.shapes import MAX_INTEGER, answers_with
 from monitor.model.alerts import ChangeType
 from monitor.model.errors import TrainmonError
 from monitor.model.values import utc_text
-from monitor.store import overview, queries
-from monitor.store.alert_log import Change
-from monitor.store.database import Database
+from monitor.store.alerts.alert_log import Change
+from monitor.store.engine.database import Database
+from monitor.store.runs import overview, queries
 
 KEEPALIVE_SECONDS = 10
 RETRY_MILLISECONDS = 2000

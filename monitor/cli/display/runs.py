@@ -14,7 +14,7 @@ from monitor.cli.display.sparkline import Curve, sparkline
 from monitor.model.doubt import DOUBTS
 
 if TYPE_CHECKING:
-    from monitor.store.overview import RunBrief
+    from monitor.store.runs.overview import RunBrief
 
 CURVE_WIDTH = 12
 

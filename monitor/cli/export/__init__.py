@@ -50,7 +50,7 @@ def export(
     """Write a run's metrics as CSV or JSON Lines. Each step is one row."""
     from monitor.cli.export import rows
     from monitor.cli.export.finding import found_run
-    from monitor.store import recall
+    from monitor.store.runs import recall
 
     if form is None:
         is_json = output is not None and output.suffix.lower() in (".jsonl", ".ndjson", ".json")

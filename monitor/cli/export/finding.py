@@ -16,9 +16,9 @@ from monitor.model.values import MAX_STEP
 from monitor.model.views import RunView
 from monitor.settings import load_settings
 from monitor.sources.finding.targets import is_there
-from monitor.store import queries
-from monitor.store.database import Database
-from monitor.store.overview import overview
+from monitor.store.engine.database import Database
+from monitor.store.runs import queries
+from monitor.store.runs.overview import overview
 
 _LISTED = 8
 

@@ -12,7 +12,7 @@ from monitor.model.errors import TrainmonError
 from monitor.model.signals import Record
 from monitor.model.values import json_number, log_time_text
 from monitor.model.views import RunView
-from monitor.store.series import SECONDS_PER_STEP
+from monitor.store.series.curves import SECONDS_PER_STEP
 
 Batches = Iterable[list[Record]]
 Cell = str | int | float | None

@@ -9,8 +9,8 @@ from monitor.cli.postmortem.curves import load_curve
 from monitor.cli.postmortem.report import add_report
 from monitor.model.values import LOSS
 from monitor.model.views import RunView
-from monitor.store.database import Database
-from monitor.store.overview import FiringBrief, RunBrief
+from monitor.store.engine.database import Database
+from monitor.store.runs.overview import FiringBrief, RunBrief
 
 ALL_IN_FULL = 3
 """Of more runs than this, only those with an alert get a report."""

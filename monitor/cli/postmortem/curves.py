@@ -11,7 +11,7 @@ from monitor.cli.display.page import Page, styled
 from monitor.cli.display.sparkline import NOT_FINITE, Axis, Curve, sparkline
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, LOSS_SCALE
 from monitor.model.views import RunView
-from monitor.store.series import SECONDS_PER_STEP, series
+from monitor.store.series.curves import SECONDS_PER_STEP, series
 
 _TITLES = {
     LOSS: "loss",

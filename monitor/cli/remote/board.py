@@ -21,7 +21,7 @@ from monitor.model.values import LOSS
 
 if TYPE_CHECKING:
     from monitor.api.routes.overview import Overview
-    from monitor.store.overview import RunBrief
+    from monitor.store.runs.overview import RunBrief
 
 REFRESH_SECONDS = 2.0
 _CURVES_AT_ONCE = 200

@@ -17,10 +17,10 @@ from monitor.model.errors import TrainmonError
 from monitor.model.paths import is_within
 from monitor.model.report import Report, ReportedRun, summarize
 from monitor.settings import load_settings
-from monitor.store import run_copy
-from monitor.store.database import Database
-from monitor.store.report import report
-from monitor.store.tables import LIVE_STATES
+from monitor.store.engine.database import Database
+from monitor.store.engine.tables import LIVE_STATES
+from monitor.store.runs import run_copy
+from monitor.store.runs.report import report
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Alerts, their changes, and what is sent, silenced or done about them."""

@@ -1,0 +1,1 @@
+"""Opening SQLite or PostgreSQL, their transactions, and the tables."""

@@ -1,0 +1,1 @@
+"""What several collectors on one database need."""

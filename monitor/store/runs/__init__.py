@@ -1,0 +1,1 @@
+"""Writing runs and their files, and reading them back."""

@@ -1,0 +1,1 @@
+"""Records, and the curves and summaries that are derived from them."""
