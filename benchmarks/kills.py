@@ -15,6 +15,7 @@ import psutil
 
 from benchmarks.speed.bench import say, with_bytecode
 from benchmarks.speed.table import Row, report
+from monitor.relay import MONITOR_RESTARTS
 from tests.support import logs
 from tests.support.daemon import Daemon
 from tests.support.killing import differences_after_kills
@@ -22,7 +23,8 @@ from tests.support.receiver import Receiver, Reply
 from tests.test_restart import RESUME, Job
 
 RESTARTS = 5
-KILLS_A_JOB = 4
+KILLS_A_JOB = MONITOR_RESTARTS
+"""After more kills in quick succession, the monitor is not started again."""
 RESEND_SECONDS = 5
 FIRST_TRIES = {"after a refusal": Reply(503), "in mid-request": Reply(hang=True)}
 

@@ -33,6 +33,8 @@ LAST_OUTPUT_SECONDS = 1.0
 SIGNAL_SECONDS = 600.0
 """A job that ends later than this after a signal got over it, and has ended for another reason."""
 MONITOR_RESTARTS = 3
+STEADY_SECONDS = 60.0
+"""A monitor that has lived this long is in no crash loop, so its restarts count afresh."""
 _READ_BYTES = 65536
 _MAX_UNCOPIED_READS = 4096
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -157,10 +159,12 @@ class Monitor:
         self._command, self._plan_text = command, plan_text
         self._restarts = MONITOR_RESTARTS
         self._link: socket.socket | None = None
+        self._started = 0.0
         self.pid: int | None = None
         self.orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
     def start(self) -> None:
+        self._started = time.monotonic()
         try:
             self._link, theirs = socket.socketpair()
             with theirs:
@@ -178,6 +182,8 @@ class Monitor:
 
     def note_exit(self, code: int, *, job_runs: bool) -> None:
         self.pid = None
+        if time.monotonic() - self._started >= STEADY_SECONDS:
+            self._restarts = MONITOR_RESTARTS
         # It exits with 0 when it is done, and with 2 when its settings are wrong.
         if code not in (0, 2) and self._restarts:
             self._restarts -= 1

@@ -178,3 +178,14 @@ def test_a_script_with_no_first_line_runs_as_from_a_shell(start, tmp_path):
     (tmp_path / "job.sh").chmod(0o755)
     process = start("./job.sh", "a  b")
     assert (process.communicate()[0], process.returncode) == (b"a  b 1\n", 3)
+
+
+def test_a_monitor_that_dies_now_and_then_is_always_started_again(monkeypatch):
+    monkeypatch.setattr(relay, "STEADY_SECONDS", 0)
+    monitor = relay.Monitor(["false"], "{}")
+    monitor.start()
+    for _ in range(2 * relay.MONITOR_RESTARTS):
+        os.waitpid(monitor.pid, 0)
+        monitor.note_exit(1, job_runs=True)
+        assert monitor.pid is not None
+    os.waitpid(monitor.pid, 0)

@@ -95,7 +95,12 @@ def test_content_decides_whatever_the_name(content, name):
 
 @pytest.mark.parametrize(
     "line",
-    ["{'it': @, 'G_GAN': 0.6@}", "批次：@ / 900，损失值：0.6@", '{"ep": 1, "i": @, "ce": 0.6@}'],
+    [
+        "0: Шаг = @, Ошибка = 0.6@",
+        "{'it': @, 'G_GAN': 0.6@}",
+        "批次：@ / 900，损失值：0.6@",
+        '{"ep": 1, "i": @, "ce": 0.6@}',
+    ],
 )
 def test_a_counter_beside_a_number_shows_a_log_however_it_is_punctuated(line):
     text = "".join(line.replace("@", str(n)) + "\n" for n in range(9))

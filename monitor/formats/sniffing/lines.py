@@ -82,5 +82,9 @@ def shows_training(lines: list[str]) -> bool:
                 return True
         elif not line[0].isspace() and _OF_TRAINING.search(text):
             return True
+    # Settings give each key once, while a launcher's `0: ` starts every line of that rank.
+    keys = Counter(line.partition(":")[0] for line in lines if line[0].isalnum())
+    if max(keys.values(), default=0) >= _REPEATS and tally(lines).training:
+        return True
     repeated = [line.partition(":")[0] for line in lines if _LOSS_KEY.match(line)]
     return len(set(repeated)) < len(repeated)
