@@ -39,9 +39,13 @@ def names_measurements(keys: Collection[str]) -> bool:
     """A `loss` among many other fields may be an insurer's, but any number beside a step counts."""
     if any(map(is_counter, keys)):
         return len(keys) > 1
-    if any(map(is_short_counter, keys)):
-        return any(map(sureness, keys))
-    return 2 * sum(map(is_metric, keys)) >= len(keys) and any(map(loss_kind, keys))
+    fields = [key for key in keys if not is_short_counter(key)]
+    if len(fields) < len(keys):
+        losses = [key for key in fields if sureness(key) is not None]
+    else:
+        losses = [key for key in fields if loss_kind(key)]
+    metrics = sum(key in losses or is_metric(key) for key in fields)
+    return bool(losses) and 2 * metrics >= len(fields)
 
 
 def is_measurement(record: object) -> bool:

@@ -108,6 +108,16 @@ def test_a_counter_beside_a_number_shows_a_log_however_it_is_punctuated(line):
     assert verdict in (FileKind.LOG, FileKind.METRICS)
 
 
+@pytest.mark.parametrize("loss", ["loss", "g_loss", "mse"])
+def test_a_short_counter_makes_metrics_of_a_loss_but_not_of_a_data_sets_column(loss):
+    def verdict(**fields):
+        text = json_lines(*({"idx": n, loss: 0.5 + n, **fields} for n in range(9)))
+        return sniff("rows.jsonl", text.encode(), whole=True)
+
+    assert verdict() is FileKind.METRICS
+    assert not isinstance(verdict(age=30, premium=100.5, years=4), FileKind)
+
+
 @pytest.mark.parametrize("name", ["run.json", "run.yaml", "run.csv", "run.md", "run.bin"])
 def test_a_misleading_name_does_not_hide_a_log(name):
     assert sniff(name, STEPS.encode(), whole=True) is FileKind.LOG
