@@ -19,7 +19,7 @@ def reconcile(told: Incidents, replayed: Incidents, keys: Collection[Key]) -> No
     twins: dict[int, Alert] = {}
     # What is firing is matched first, since earlier history may add episodes in front of it.
     for found in sorted(replayed.alerts, key=lambda alert: not alert.firing):
-        alike = [a for a in unmatched if _sort(a) == _sort(found)]
+        alike = [a for a in unmatched if _identity(a) == _identity(found)]
         if alike:
             twins[found.number] = alike[-1] if found.firing else _nearest(alike, found)
             unmatched.remove(twins[found.number])
@@ -37,7 +37,7 @@ def reconcile(told: Incidents, replayed: Incidents, keys: Collection[Key]) -> No
     told.state.lineage.past_harms = replayed.state.lineage.past_harms
 
 
-def _sort(alert: Alert) -> tuple[Kind, str | None, int]:
+def _identity(alert: Alert) -> tuple[Kind, str | None, int]:
     return alert.kind, alert.subject, alert.attempt
 
 
