@@ -11,13 +11,12 @@ from tests.support.logs import append, megatron_log
 
 
 def test_a_stall_grows_while_it_lasts(tmp_path):
-    append(tmp_path / "job" / "train.log", megatron_log(1, 10))
     with Daemon("watch", tmp_path / "job", "--stall-after", "1.5", state=tmp_path) as daemon:
-        daemon.wait_for_run()
-        append(tmp_path / "job" / "train.log", megatron_log(11, 200))
-        written = time.time()
-        run = daemon.wait_for_run(lambda run: run["time_spent"]["stalls"] > 3)
-    assert run["time_spent"]["stalls"] == pytest.approx(time.time() - written, abs=2)
+        began = time.time()
+        append(tmp_path / "job" / "train.log", megatron_log(1, 200))
+        first = daemon.wait_for_run(lambda run: run["state"] == "stalled")["time_spent"]["stalls"]
+        run = daemon.wait_for_run(lambda run: run["time_spent"]["stalls"] > first + 2)
+    assert run["time_spent"]["stalls"] < time.time() - began + 0.1
     assert (run["state"], run["time_spent"]["steps"]) == ("stalled", 199)
 
 
