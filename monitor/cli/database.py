@@ -32,7 +32,7 @@ def prune(
         old = drop_old(database, before=before, dry_run=dry_run)
     page = Page()
     for run in old:
-        facts = f"{run.state} {local_time(utc_text(run.updated_at))}"
+        facts = f"{run.state} {local_time(utc_text(run.moved_at))}"
         page.say(f"{run.name}: {facts}, {counted(run.records, 'record')}", lead=f"{run.id:>5}  ")
     verb = "Would drop" if dry_run else "Dropped"
     page.say(f"{verb} {counted(len(old), 'run')} from {database.label}")

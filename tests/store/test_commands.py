@@ -9,7 +9,7 @@ import pytest
 from monitor.model.run import Status
 from monitor.store.engine.database import Database
 from monitor.store.runs import queries
-from tests.store.making import ask, new_run
+from tests.store.making import ask, new_run, summary, writing
 from tests.support.daemon import scan, trainmon
 from tests.support.postgres import PASSWORD
 
@@ -22,7 +22,10 @@ def names(database):
 
 def test_prune_lists_and_then_drops_what_is_older(database, location):
     for name, days in (("ancient", 40), ("recent", 20)):
-        new_run(database, now=time.time() - days * DAY, name=name, status=Status.FINISHED)
+        ended = {"name": name, "status": Status.FINISHED}
+        run_id = new_run(database, now=time.time() - days * DAY, **ended)
+        with writing(database, time.time()) as writer:  # Each start of the daemon saves its runs.
+            writer.save_run(run_id, summary(**ended), "{}")
     listed = trainmon("prune", "--older-than", "30", "--dry-run", "--db", location)
     assert "ancient" in listed.stdout
     assert "Would drop 1 run " in listed.stdout

@@ -15,6 +15,7 @@ from monitor.model.errors import TrainmonError
 from monitor.store.engine import schema
 from monitor.store.engine.database import Database
 from monitor.store.engine.sqlite_file import CollectorLock
+from monitor.store.fleet import collectors
 from monitor.store.runs import queries, recall
 from monitor.store.series.curves import series
 from tests.store.making import ask, record, writing
@@ -33,6 +34,13 @@ def upgrade():
         runs.alter_column("host", existing_type=sa.Text(), nullable=True)
         runs.add_column(sa.Column("owner", sa.Text()))
 """
+
+
+def add_a_migration(tmp_path, monkeypatch):
+    folder = shutil.copytree(schema.migrations_folder(), tmp_path / "migrations")
+    (folder / "versions" / "9999.py").write_text(NEXT_MIGRATION.format(schema.REVISION))
+    monkeypatch.setattr(schema, "migrations_folder", lambda: folder)
+    monkeypatch.setattr(schema, "REVISION", "9999")
 
 
 def layout(connection):
@@ -76,10 +84,7 @@ def test_daemons_that_start_together_upgrade_once_and_lose_nothing(
 ):
     fill(database)
     before = all_views(database)
-    folder = shutil.copytree(schema.migrations_folder(), tmp_path / "migrations")
-    (folder / "versions" / "9999.py").write_text(NEXT_MIGRATION.format(schema.REVISION))
-    monkeypatch.setattr(schema, "migrations_folder", lambda: folder)
-    monkeypatch.setattr(schema, "REVISION", "9999")
+    add_a_migration(tmp_path, monkeypatch)
 
     def start(_):
         with closing(Database.open(location)) as upgraded:
@@ -89,6 +94,18 @@ def test_daemons_that_start_together_upgrade_once_and_lose_nothing(
         assert list(pool.map(start, range(3))) == [before] * 3
     with database.read() as connection:
         assert connection.scalar(text("SELECT count(*) FROM runs WHERE owner IS NULL")) == 2
+
+
+def test_postgresql_is_not_migrated_under_an_older_collector(postgres_url, tmp_path, monkeypatch):
+    with closing(Database.open(postgres_url)) as old:
+        with old.write() as connection:
+            collector = collectors.join(connection, "node7", "/jobs")
+        add_a_migration(tmp_path, monkeypatch)
+        with pytest.raises(TrainmonError, match="in use by an older trainmon on node7"):
+            Database.open(postgres_url)
+        with old.write() as connection:
+            collectors.leave(connection, collector)
+    Database.open(postgres_url).close()
 
 
 def test_a_reader_does_not_migrate_the_file_of_an_older_daemon_that_is_running(tmp_path):

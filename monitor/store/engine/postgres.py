@@ -12,8 +12,9 @@ from sqlalchemy.exc import ArgumentError
 
 from monitor.model.errors import TrainmonError
 from monitor.store.engine import schema
-from monitor.store.engine.driver import lift_time_limits
+from monitor.store.engine.driver import database_time, lift_time_limits
 from monitor.store.engine.errors import StoreUnavailable
+from monitor.store.engine.tables import collectors
 
 _CONNECTION_DEFAULTS = {
     "application_name": "trainmon",
@@ -31,6 +32,8 @@ _BEGIN_WRITING = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 )
 _MIGRATION_LOCK = int.from_bytes(b"tm.schem")
+_HEARTBEAT_LAPSES = 15.0
+"""A trainmon of any release that has been silent for so many seconds is gone."""
 
 # By SQLSTATE: connection, rollback, resources, locks, shutdown, I/O, stand-by, idle, pruned run.
 _PASSING = ("08", "40", "53", "55", "57", "58", "25006", "25P03", "23503")
@@ -71,7 +74,18 @@ class Postgres:
         with self.writing() as connection:
             lift_time_limits(connection)
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            if schema.is_outdated(connection, self.label):
+                self._refuse_if_in_use(connection)
             schema.upgrade(connection, self.label)
+
+    def _refuse_if_in_use(self, connection: Connection) -> None:
+        """An older release cannot write to tables that are migrated under it."""
+        is_alive = collectors.c.seen_at >= database_time(connection) - _HEARTBEAT_LAPSES
+        if hosts := sorted(set(connection.scalars(select(collectors.c.host).where(is_alive)))):
+            raise StoreUnavailable(
+                f"{self.label} needs an upgrade, but is in use by an older trainmon on "
+                f"{', '.join(hosts)}, which has to be stopped"
+            )
 
     def writing(self) -> AbstractContextManager[Connection]:
         return self._transaction(_BEGIN_WRITING)

@@ -22,6 +22,10 @@ def is_current(connection: Connection, label: str) -> bool:
     return _revision(connection, label) == REVISION
 
 
+def is_outdated(connection: Connection, label: str) -> bool:
+    return _revision(connection, label) not in (None, REVISION)
+
+
 def upgrade(connection: Connection, label: str) -> None:
     """The caller holds a lock against others who start at the same time."""
     found = _revision(connection, label)

@@ -1,7 +1,7 @@
 """Drops old runs, with all that belongs to them. Nothing here runs unless the user asks."""
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from monitor.store.engine import tables
 from monitor.store.engine.database import Database
@@ -10,13 +10,14 @@ from monitor.store.engine.tables import LIVE_STATES, alerts, collectors, runs
 from monitor.store.series import records
 
 _DAY = 86400
+_MOVED_AT = func.coalesce(runs.c.moved_at, runs.c.created_at)
 
 
 class OldRun(Struct, frozen=True):
     id: int
     name: str
     state: str
-    updated_at: float
+    moved_at: float
     records: int
 
 
@@ -40,14 +41,16 @@ def prune(database: Database, *, before: float, dry_run: bool = False) -> list[O
 
 
 def _is_old(before: float) -> ColumnElement[bool]:
+    """A run that was found lately, or whose hang was ended lately, is news despite its old log."""
     has_ended = runs.c.state.not_in(LIVE_STATES) & runs.c.merged_into.is_(None)
-    return has_ended & (runs.c.updated_at < before)
+    has_alerted = exists().where(alerts.c.run_id == runs.c.id, alerts.c.created_at >= before)
+    return has_ended & (runs.c.created_at < before) & (before > _MOVED_AT) & ~has_alerted
 
 
 def _old_runs(connection: Connection, before: float) -> list[OldRun]:
     last = select(func.max(tables.records.c.number)).where(tables.records.c.run_id == runs.c.id)
     count = func.coalesce(last.scalar_subquery(), 0)
-    old = select(runs.c.id, runs.c.name, runs.c.state, runs.c.updated_at, count)
+    old = select(runs.c.id, runs.c.name, runs.c.state, _MOVED_AT, count)
     return [OldRun(*row) for row in connection.execute(old.where(_is_old(before)).order_by("id"))]
 
 
