@@ -29,8 +29,13 @@ options=(--job-name="$name" --dependency="afterany:$job" --comment="resubmission
 if [[ $job == *_* ]]; then
     options+=(--array="${job#*_}") # Or the script's own line would start every task again.
 fi
-if [[ ${TRAINMON_ALERT_CULPRIT_HOST:-} ]]; then
-    options+=(--exclude="$TRAINMON_ALERT_CULPRIT_HOST")
+# sbatch refuses a node that it does not know, and this option replaces those excluded so far.
+host=${TRAINMON_ALERT_CULPRIT_HOST:-}
+blamed=$(sinfo --noheader --Node --format=%N | grep -Fxm1 -e "$host" -e "${host%%.*}" || true)
+excluded=$(ask %x)
+excluded+=${blamed:+${excluded:+,}$blamed}
+if [[ $excluded ]]; then
+    options+=(--exclude="$excluded")
 fi
 TRAINMON_CHECKPOINT=$checkpoint sbatch "${options[@]}" "$script"
 scancel --quiet "$job"
