@@ -11,6 +11,7 @@ def convert(old: dict[str, Any]) -> dict[str, Any]:
     allowance = states["Stall"].get("allowance", {})
     for clock in ("logged", "arrivals"):
         allowance[clock] = _gaps(allowance.get(clock, {}))
+    states["Slowdown"]["size"] = states["Slowdown"].get("size") or 1
     return {name: {"version": 1, "state": state} for name, state in states.items()}
 
 

@@ -57,6 +57,8 @@ class Damper(Struct):
 
     def release(self, *, everything: bool = False) -> list[Finding]:
         """The held findings that have lasted long enough."""
+        if not self.kinds:
+            return []
         released = []
         for past in sorted(self.kinds.values(), key=lambda past: past.due):
             if past.held and (everything or self.readings > past.due):

@@ -1,7 +1,7 @@
 """Runs every detector over one run, and turns what they find into alerts."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from monitor.detectors.base import Detector, Finding, News, Passed, Shown, UnderWay
@@ -30,13 +30,29 @@ from monitor.model.signals import (
     Skip,
     Ticks,
 )
-from monitor.model.state import Parts, pack, unpack
+from monitor.model.state import Parts, unpack
 
 _SHARED_VERSION = 1
 """The version of the state that belongs to no one detector."""
 _ABOUT_A_RUNNING_JOB = (Kind.STALL, Kind.SLOWDOWN, Kind.CHECKPOINT_OVERDUE, Kind.TIME_LIMIT_AHEAD)
+_CACHED_SHAPES = 64
 _DetectorT = TypeVar("_DetectorT", bound=Detector[Any, Any])
 _StateT = TypeVar("_StateT")
+
+
+class _Listeners:
+    """For each frequent call, the detectors that have a use for it."""
+
+    def __init__(self, detectors: Sequence[Detector[Any, Any]]) -> None:
+        def overriding(method: str) -> list[Detector[Any, Any]]:
+            inherited = getattr(Detector, method)
+            return [each for each in detectors if getattr(type(each), method) is not inherited]
+
+        self.time, self.moved = overriding("time"), overriding("moved")
+        self.watch, self.patience = overriding("watch"), overriding("patience")
+        self.read = lru_cache(_CACHED_SHAPES)(
+            lambda names: [d for d in detectors if d.wants(names)]
+        )
 
 
 class DetectorSet:
@@ -47,6 +63,7 @@ class DetectorSet:
         self._news: News = []
         self._detectors = [make(getattr(tuning, make.kind), self._news) for make in DETECTORS]
         self._detectors += [UserRule(rule, self._news) for rule in tuning.rules]
+        self._listeners = _Listeners(self._detectors)
         self._by_type = {type(detector): detector for detector in self._detectors}
         self._enabled = {each.key for each in self._detectors if each.settings.enabled}
         self._replayable = {each.key for each in self._detectors if each.replayable}
@@ -69,23 +86,26 @@ class DetectorSet:
 
     def observe(self, signals: Sequence[Signal], run: RunState) -> None:
         """`run` is as of the last signal."""
-        for is_batch, group in groupby(signals, lambda signal: isinstance(signal, Rows | Ticks)):
-            if is_batch:
-                self._read(list(group), run)
+        span: list[Rows | Ticks] = []
+        for signal in signals:
+            if isinstance(signal, (Rows, Ticks)):
+                span.append(signal)
             else:
-                for signal in group:
-                    self._notice(signal, run)
+                self._read(span, run)
+                span.clear()
+                self._notice(signal, run)
+        self._read(span, run)
 
     def moved(self, silence: float, run: RunState) -> None:
         """Live only: a step or a bar moved after that many seconds."""
-        for detector in self._detectors:
+        for detector in self._listeners.moved:
             detector.moved(silence, run)
         self._enter_news(run)
 
     def watch(self, live: Live, run: RunState) -> None:
         """Live only: after every chunk, and when `patience` has run out."""
         self._incidents.state.concluded = False
-        for detector in self._detectors:
+        for detector in self._listeners.watch:
             detector.watch(live, run)
         self._note_steps(run, patient=True)
         self._enter_news(run)
@@ -93,7 +113,7 @@ class DetectorSet:
 
     def patience(self, live: Live, run: RunState) -> float | None:
         """Seconds until `watch` could say anything new unprompted."""
-        waits = (detector.patience(live, run) for detector in self._detectors)
+        waits = (detector.patience(live, run) for detector in self._listeners.patience)
         return min((max(wait, 0.0) for wait in waits if wait is not None), default=None)
 
     def conclude(self, run: RunState) -> None:
@@ -119,6 +139,7 @@ class DetectorSet:
         """Judges the run's stored values again from the start, and tells nothing twice."""
         fresh = DetectorSet(self._tuning)
         fresh._detectors = [each for each in fresh._detectors if each.replayable]
+        fresh._listeners = _Listeners(fresh._detectors)
         for batch in batches:
             fresh.observe(batch, run)
         if concluded:
@@ -175,9 +196,10 @@ class DetectorSet:
         return {h.attempt: h.sound_until for h in sorted(harms, key=lambda h: -h.sound_until)}
 
     def dump(self) -> Parts:
+        """The parts hold the live state, not a copy, since they are saved after every chunk."""
         shared = (self._incidents.state, self._damper, self._objective)
-        parts = {type(state).__name__: pack(_SHARED_VERSION, state) for state in shared}
-        return parts | {each.name: pack(each.version, each.state) for each in self._detectors}
+        parts = {type(s).__name__: {"version": _SHARED_VERSION, "state": s} for s in shared}
+        return parts | {d.name: {"version": d.version, "state": d.state} for d in self._detectors}
 
     def _restore(self, saved: Parts) -> None:
         def shared(blank: _StateT) -> _StateT:
@@ -199,20 +221,21 @@ class DetectorSet:
         assert isinstance(detector, wanted)
         return detector
 
-    def _read(self, span: list[Signal], run: RunState) -> None:
+    def _read(self, span: list[Rows | Ticks], run: RunState) -> None:
         """Gives the detectors batches of rows and ticks, and enters their news in order."""
+        if not span:
+            return
         batches = [rows for rows in span if type(rows) is Rows and rows.steps]
         first = last = self._damper.readings
         for rows in batches:
             self._objective.see(rows.metrics, len(rows.steps))
             readings = Readings(rows, last, moving_target=self._objective.moving_target)
             last += len(rows.steps)
-            for detector in self._detectors:
-                if detector.wants(rows.metrics):
-                    detector.read(readings, run)
+            for detector in self._listeners.read(tuple(rows.metrics)):
+                detector.read(readings, run)
         for ticks in span:
             if type(ticks) is Ticks and ticks.step:
-                for detector in self._detectors:
+                for detector in self._listeners.time:
                     detector.time(ticks, run)
         if self._news:
             placed = [(_place(shown, first, batches), news) for shown, news in self._news]

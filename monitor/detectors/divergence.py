@@ -108,6 +108,7 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
     state_type = DivergenceState
     metrics = frozenset({LOSS})
     replayable = True
+    version = 2
 
     def restart(self, began: Began, run: RunState) -> None:
         """The schedule's peak is kept, so that a later return to it is known for a restart."""
@@ -116,11 +117,10 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
     def read(self, readings: Readings, run: RunState) -> None:
         series, loss, start = readings.measured(), self.state.loss, 0
         while start < len(series.values):
-            part = series.values[start : start + max(loss.block_size - len(loss.block), 1)]
+            part = series.values[start : start + loss.room]
             self._follow(series, start, start + len(part))
             start += len(part)
-            loss.block += part
-            if len(loss.block) >= loss.block_size:
+            if loss.add(part):
                 self._judge_block(series.row(start - 1), readings.moving_target)
 
     def _follow(self, series: Series, start: int, stop: int) -> None:
@@ -170,7 +170,7 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
 
     def _judge_block(self, row: Row, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
-        count, moves = len(loss.block), (loss.ups, loss.downs)
+        count, measured, moves = loss.filled, len(loss.block), (loss.ups, loss.downs)
         known = loss.readings >= 2 * _MIN_READINGS
         loss.close_block(row)
         if known and loss.medians[-1] >= state.far_above:
@@ -183,7 +183,7 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
         unproven = self._is_unproven(row) or (moving_target and self._earns_more(row))
         if state.best is None or loss.level < state.best or state.settling or unproven:
             state.best = max(loss.level, loss.medians[-1]) if state.settling else loss.level
-            state.best_block = count
+            state.best_block = measured
             state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
             state.settling = max(state.settling - 1, 0)
         telling = loss.telling_rise(state.best, self.settings)

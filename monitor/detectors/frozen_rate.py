@@ -4,8 +4,9 @@ Misses it under a constant schedule. Resembles a schedule that ends its warm-up 
 floor, so those count only if the config, or the gradient norm, says that they should not.
 """
 
+from itertools import pairwise
 from math import inf, isfinite
-from operator import and_, ne
+from operator import ne
 
 from msgspec import Struct, field
 
@@ -25,8 +26,7 @@ _MOVES = 4
 _REPEATS = 3
 # No usual schedule has its floor above this share of its peak.
 _FLOOR_SHARE = 0.35
-# Of this many uneventful rows, only the last few need a look.
-_STRETCH = 256
+# Of any number of uneventful rows, only this many at the end need a look.
 _LAST_ROWS = _MOVES + 1
 
 
@@ -69,35 +69,42 @@ class FrozenRate(Detector[ScaleSettings, FrozenState]):
     def read(self, readings: Readings, run: RunState) -> None:
         if run.config.precision in ("bf16", "fp32"):
             return
-        state, schedule, count = self.state, known_schedule(run), len(readings.steps)
+        state, schedule = self.state, known_schedule(run)
         state.scale_shown |= LOSS_SCALE in readings.metrics
-        for start in range(0, count, _STRETCH):
-            if state.scale_shown and not (schedule or state.freeze):
-                return
-            rows = range(start, min(start + _STRETCH, count))
-            if len(rows) > _LAST_ROWS and self._passes_over(readings, start, rows.stop):
-                rows = rows[-_LAST_ROWS:]
-            for index in rows:
-                self._read_row(readings.row(index), schedule)
+        if schedule or state.freeze or not state.scale_shown:
+            self._read_rows(readings, range(len(readings.steps)), schedule)
 
-    def _passes_over(self, readings: Readings, start: int, stop: int) -> bool:
+    def _read_rows(self, readings: Readings, rows: range, schedule: Schedule | None) -> None:
+        """Halves the rows until each part is uneventful or short."""
+        if len(rows) > 4 * _LAST_ROWS:
+            if not self._passes_over(readings, slice(rows.start, rows.stop)):
+                self._read_rows(readings, rows[: len(rows) // 2], schedule)
+                self._read_rows(readings, rows[len(rows) // 2 :], schedule)
+                return
+            rows = rows[-_LAST_ROWS:]
+        for index in rows:
+            self._read_row(readings.row(index), schedule)
+
+    def _passes_over(self, readings: Readings, rows: slice) -> bool:
         """Takes in all but the last of these rows at once, if none of them can change a verdict."""
         state, freeze = self.state, self.state.freeze
-        rates = readings.metrics.get(LEARNING_RATE, ())[start:stop]
+        rates = readings.metrics.get(LEARNING_RATE, ())[rows]
         if not rates:
             return True
-        changes = list(map(ne, rates, [state.rate, *rates]))
-        is_finite = isfinite(sum(readings.metrics.get(GRAD_NORM, ())[start:stop]))
-        if not any(changes) and freeze and is_finite:
+        is_finite = isfinite(sum(readings.metrics.get(GRAD_NORM, ())[rows]))
+        if freeze and is_finite and rates[-1] == state.rate and rates.count(rates[0]) == len(rates):
             is_judged = freeze.repeats >= max(self.settings.skipped_steps, _REPEATS)
             if passes := is_judged and freeze.dead_gradients < freeze.repeats - 1:
                 freeze.repeats += len(rates) - _LAST_ROWS
             return passes
-        keeps_moving = state.moves >= _MOVES and not freeze and all(changes)
-        # A rate that is printed with few digits moves in stairs, and never looks frozen.
-        is_stepped = state.moves < 2 and is_finite and not any(map(and_, changes, changes[1:]))
-        if passes := (keeps_moving or is_stepped) and state.peak > 0 and isfinite(sum(rates)):
-            state.peak = max(state.peak, *rates[:-_LAST_ROWS])
+        changes = map(ne, rates, [state.rate, *rates])
+        if state.moves >= _MOVES:
+            passes = not freeze and all(changes)
+        else:
+            # A rate that is printed with few digits moves in stairs, and never looks frozen.
+            passes = state.moves < 2 and is_finite and (True, True) not in pairwise(changes)
+        if passes := passes and state.peak > 0 and isfinite(sum(rates)):
+            state.peak = max(state.peak, max(rates[:-_LAST_ROWS]))
         return passes
 
     def _read_row(self, row: Row, schedule: Schedule | None) -> None:

@@ -38,7 +38,10 @@ _WARM_UPS = 3
 _LARGE_LOSS = 0.1
 # The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
 _CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
-_VOCABULARIES = (log(30_000), log(300_000))
+_CHANCES = [
+    *((log(k) * (1 - by), log(k) * (1 + by), by, f"{k} classes") for k, by in _CLASSES.items()),
+    (log(30_000), log(300_000), _CLASSES[10], "all tokens"),
+]
 # A model that guesses scores alike on every batch, so its spread is at most this many times that.
 _CHANCE_SPREAD = 1.6
 _FLAT = 0.01
@@ -157,16 +160,15 @@ def _stuck_loss(look: Look) -> Sign | None:
 
 def _loss_at_chance(look: Look) -> Sign | None:
     first, *later = points = look.samples.points
+    # An attempt that resumed late may be on a plateau that is at chance by coincidence.
+    if not look.is_from_the_start():
+        return None
     values = [point.value for point in later]
     level = sum(values) / len(values)
-    chances = [
-        (f"{k} classes", near) for k, near in _CLASSES.items() if abs(level / log(k) - 1) < near
-    ]
-    if _VOCABULARIES[0] < level < _VOCABULARIES[1]:
-        chances.append(("all tokens", _CLASSES[10]))
-    if not chances:
+    chance = next((each for each in _CHANCES if each[0] < level < each[1]), None)
+    if chance is None:
         return None
-    choices, near = chances[0]
+    *_, near, choices = chance
     spread, third = pstdev(values) / level, len(values) // 3
     early, middle, late = map(fmean, (values[:third], values[third:-third], values[-third:]))
     fall = (early - min(middle, late)) / level
@@ -175,8 +177,7 @@ def _loss_at_chance(look: Look) -> Sign | None:
     planned = look.run.planned_steps(look.run.attempt) or 0
     patience = _SHARE_OF_PLAN * planned / look.steps
     patience = min(max(patience, _CHANCE_PATIENCE), _CHANCE_PATIENCE**2)
-    # An attempt that resumed late may be on a plateau that is at chance by coincidence.
-    if look.is_from_the_start() and look.is_long(points, patience) and look.is_warm(_WARM_UPS):
+    if look.is_long(points, patience) and look.is_warm(_WARM_UPS):
         summary = f"the loss has stayed at {number(level)}, as for a guess among {choices},"
         return Sign(summary, first, level)
     return None

@@ -1,5 +1,6 @@
 """The level and noise of a training loss, brought up to date once a block of readings."""
 
+from collections.abc import Sequence
 from operator import sub
 
 from msgspec import Struct
@@ -12,12 +13,12 @@ from monitor.model.values import LEARNING_RATE
 # Blocks lengthen with the run: a short log is judged reading by reading, a long one cheaply.
 _READINGS_PER_BLOCK_SIZE = 16
 _MAX_BLOCK = 32
-# A very long log logs every step, so its blocks may be longer still.
-_READINGS_PER_LONG_BLOCK_SIZE = 256
-_MAX_LONG_BLOCK = 192
+# A very long log logs every step, so its blocks may be longer still. Only the last `_MAX_BLOCK`
+# readings of such a block are measured.
+_READINGS_PER_LONG_BLOCK_SIZE = 64
+_MAX_LONG_BLOCK = 256
 _LEVEL_BLOCKS = 3
 _NOISE_READINGS = 200
-_NOISE_BLOCKS = 6
 # For Gaussian noise, the mean upward move between readings is 0.564 standard deviations.
 MOVE_TO_SIGMA = 1.77
 # Near zero, ratios mean nothing: a rise must also give back this share of the first loss,
@@ -38,12 +39,13 @@ class RiseSettings(Switch):
 
 class LossLevel(Struct, omit_defaults=True):
     block: list[float] = []
+    """The newest readings of the block that is filling."""
+    filled: int = 0
     block_size: int = 1
     readings: int = 0
     medians: list[float] = []
     level: float = 0.0
     start: float = 0.0
-    largest: float = 0.0
     last: float | None = None
     ups: float = 0.0
     downs: float = 0.0
@@ -61,21 +63,32 @@ class LossLevel(Struct, omit_defaults=True):
         """The same with the trend left in, for when there are too few readings to part them."""
         return MOVE_TO_SIGMA * max(self.ups, self.downs)
 
+    @property
+    def room(self) -> int:
+        """The readings that would complete the block."""
+        return max(self.block_size - self.filled, 1)
+
+    def add(self, values: Sequence[float]) -> bool:
+        """Returns whether the block is complete."""
+        self.filled += len(values)
+        self.block += values[-_MAX_BLOCK:]
+        del self.block[:-_MAX_BLOCK]
+        return self.filled >= self.block_size
+
     def close_block(self, newest: Row) -> None:
         block, count = self.block, len(self.block)
-        before = block[0] if self.last is None else self.last
+        before = block[0] if self.last is None or count < self.filled else self.last
         travel = abs(block[0] - before) + sum(map(abs, map(sub, block[1:], block)))
         net = block[-1] - before
         self.last = block[-1]
-        self.readings += count
-        weight = count / min(self.readings, max(_NOISE_READINGS, _NOISE_BLOCKS * count))
+        self.readings, self.filled = self.readings + self.filled, 0
+        weight = count / min(self.readings, _NOISE_READINGS)
         self.ups += ((travel + net) / 2 / count - self.ups) * weight
         self.downs += ((travel - net) / 2 / count - self.downs) * weight
         block.sort()
         self.signed |= block[0] < 0
         self.medians = [*self.medians, block[count // 2]][-_LEVEL_BLOCKS:]
         self.level = sorted(self.medians)[len(self.medians) // 2]
-        self.largest = max(self.largest, block[-1], -block[0])
         if self.readings <= _LEVEL_BLOCKS:
             self.start = max(self.start, block[-1])
         if (rate := newest.get(LEARNING_RATE)) is not None:

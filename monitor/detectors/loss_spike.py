@@ -62,6 +62,9 @@ class SpikeState(Struct, omit_defaults=True):
     ceiling: float | None = None
     rough: bool = False
     """Only a huge reading passes the ceiling, so one is enough."""
+    top: float | None = None
+    """The highest reading of the block that is filling."""
+    largest: float = 0.0
     highest_jump: float = 0.0
     earlier: tuple[float, float] | None = None
     """The level and the highest jump of the attempt before, until this one's level is known."""
@@ -78,7 +81,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
     state_type = SpikeState
     metrics = frozenset({LOSS})
     replayable = True
-    version = 2
+    version = 3
 
     def restart(self, began: Began, run: RunState) -> None:
         old = self.state
@@ -90,17 +93,17 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
         series = readings.finite(LOSS) if moving else readings.measured()
         loss, values, start = state.loss, series.values, 0
         while start < len(values):
-            part = values[start : start + (1 if state.jump else loss.block_size - len(loss.block))]
-            gate = self._gate()
-            if max(part) > gate:
+            part, gate = values[start : start + (1 if state.jump else loss.room)], self._gate()
+            if (top := max(part)) > gate:
                 part = part[: next(i for i, value in enumerate(part) if value > gate) or 1]
+                top = max(part)
             start += len(part)
-            if part[0] > gate and self._judge(part[0], series.row(start - 1)):
+            if top > gate and self._judge(top, series.row(start - 1)):
                 continue
             state.step = series.step(start - 1)
-            loss.block += part
-            if len(loss.block) >= loss.block_size:
-                self._refresh(series.row(start - 1), moving)
+            state.top = top = top if state.top is None else max(state.top, top)
+            if loss.add(part):
+                self._refresh(top, series.row(start - 1), moving)
 
     def _gate(self) -> float:
         """Readings up to this need no closer look."""
@@ -108,11 +111,11 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             return -inf
         return inf if self.state.ceiling is None else self.state.ceiling
 
-    def _refresh(self, row: Row, moving_target: bool) -> None:
+    def _refresh(self, top: float, row: Row, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
-        top = max(loss.block)
+        state.top, state.largest = None, max(state.largest, top, -min(loss.block))
         if loss.medians:
-            remembered = state.highest_jump * _MEMORY ** len(loss.block)
+            remembered = state.highest_jump * _MEMORY**loss.filled
             state.highest_jump = max(remembered, top - loss.level)
         if row.step is not None:
             self._note_top(top, row.step // _TOOTH_STEPS)
@@ -129,7 +132,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
         if state.rough:
             huge = _HUGE_IF_MOVING if moving_target or loss.signed else _HUGE
             needed = _MIN_READINGS if moving_target else _MIN_READINGS - 1
-            state.ceiling = max(huge * loss.largest, 1) if loss.readings >= needed else None
+            state.ceiling = max(huge * state.largest, 1) if loss.readings >= needed else None
         else:
             rise = loss.telling_rise(loss.level, self.settings)
             noise = loss.noise if loss.readings >= _FEW_READINGS else loss.unrest
@@ -137,8 +140,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             limit = max(rise, unusual, _DWARF * state.highest_jump)
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
             if warms_up and (row.step or inf) < _WILD_STEPS:
-                state.ceiling = max(state.ceiling, _DWARF * loss.largest)
-            state.ceiling = min(state.ceiling, _beyond_all(loss))
+                state.ceiling = max(state.ceiling, _DWARF * state.largest)
+            state.ceiling = min(state.ceiling, _beyond_all(self.state))
 
     def _note_top(self, top: float, tooth: int) -> None:
         state = self.state
@@ -163,7 +166,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             return False
         if jump is None:
             if not state.rough and is_restart(row, loss.rate, loss.peak_rate):
-                state.ceiling, loss.block, loss.medians = None, [], []
+                state.ceiling = state.top = None
+                loss.block, loss.filled, loss.medians = [], 0, []
                 return False
             jump = state.jump = _Jump(row.step, quote(row), state.step, value)
         jump.readings += 1
@@ -178,7 +182,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
     def _is_stark(self, rise: float) -> bool:
         loss = self.state.loss
         usual = max(self.settings.noise * loss.unrest, self.state.highest_jump)
-        is_unheard_of = loss.level + rise > _beyond_all(loss)
+        is_unheard_of = loss.level + rise > _beyond_all(self.state)
         return is_unheard_of or (loss.readings >= _SURE_READINGS and rise > _STARK * usual)
 
     def _tell(self, jump: _Jump, row: Row) -> None:
@@ -199,6 +203,6 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
         self.report(finding, row)
 
 
-def _beyond_all(loss: LossLevel) -> float:
-    is_short = _MIN_READINGS < loss.readings < _SURE_READINGS
-    return max(_HUGE_LATER * loss.largest, 1) if is_short else inf
+def _beyond_all(state: SpikeState) -> float:
+    is_short = _MIN_READINGS < state.loss.readings < _SURE_READINGS
+    return max(_HUGE_LATER * state.largest, 1) if is_short else inf

@@ -46,9 +46,11 @@ class RestartLoop(Detector[LoopSettings, LoopState]):
     state_type = LoopState
 
     def wants(self, names: Collection[str]) -> bool:
-        return self.state.way_out is not None
+        return True
 
     def read(self, readings: Readings, run: RunState) -> None:
+        if self.state.way_out is None:
+            return
         for row in readings.each():
             if self._is_way_out(row.step):
                 self.clear(f"Training has got past the loop, to step {row.step}.", row)

@@ -81,9 +81,10 @@ class Gaps(Struct, omit_defaults=True):
             self.longest_yesterday, self.longest_today, today = self.longest_today, 0.0, 0.0
         if self.known and gaps:
             # The first steps also compile and fill caches, which is soon to be forgotten.
-            self.longest_today = max(self.longest_today, *gaps)
+            self.longest_today = max(self.longest_today, max(gaps))
         self.count, self.today = self.count + len(gaps), today
-        self.recent = [*self.recent, *gaps[-_RECENT_GAPS:]][-_RECENT_GAPS:]
+        self.recent += gaps[-_RECENT_GAPS:]
+        del self.recent[:-_RECENT_GAPS]
 
 
 class Allowance(Struct, omit_defaults=True):

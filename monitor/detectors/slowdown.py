@@ -5,17 +5,17 @@ a run that slows bit by bit would take it along. Misses a run that is slow from 
 Resembles a change of sequence length or batch size that the log does not state.
 """
 
-from bisect import bisect_left
+from bisect import bisect_right
 from functools import lru_cache
-from itertools import accumulate
 from math import inf, prod
 from statistics import median
 
-from msgspec import Struct
+from msgspec import Struct, field
 from pydantic import Field
 
 from monitor.detectors.base import Detector, Finding, Switch
 from monitor.detectors.columns import Gap, Readings
+from monitor.detectors.lap import Lap
 from monitor.detectors.wording import duration, evidence, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Phase
@@ -57,12 +57,6 @@ class SlowdownSettings(Switch):
     )
 
 
-class _Lap(Struct):
-    steps: int
-    seconds: float
-    pace: float
-
-
 class _Spell(Struct):
     """Slow laps with no normal one between."""
 
@@ -79,17 +73,15 @@ class _Spell(Struct):
 
 
 class SlowdownState(Struct, omit_defaults=True):
-    lap_steps: int = 0
-    lap_seconds: float = 0.0
-    lap_pause: tuple[int, float] = (0, 0.0)
-    """The steps and seconds of the lap's longest tick."""
+    lap: Lap = field(default_factory=Lap)
     lap_length: float = _MIN_LAP_SECONDS
     age: float = 0.0
     steps: int = 0
-    laps: int = 0
     stride: int = 1
     samples: list[float] = []
     """Seconds a step in every `stride`th lap."""
+    ticks_to_sample: int = 0
+    """The next lap to be sampled begins after this many ticks."""
     norm: float = 0.0
     best_norm: float | None = None
     begun: bool = False
@@ -97,10 +89,9 @@ class SlowdownState(Struct, omit_defaults=True):
     """Ticks on end with an evaluation or a save in them, while there was no norm."""
     spell: _Spell | None = None
     spells_told: int = 0
-    size: float | None = None
-    """The batch size or sequence length that the norm is for."""
-    newest_size: float | None = None
-    coming_sizes: list[tuple[int, float | None]] = []
+    size: float = 1
+    """The product of the stated batch size and sequence length, which the norm is for."""
+    coming_sizes: list[tuple[int, float]] = []
     """The steps from which the size changes, which the ticks have yet to reach."""
 
 
@@ -113,11 +104,12 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
     def read(self, readings: Readings, run: RunState) -> None:
         state = self.state
         columns = [readings.metrics[name] for name in _size_names(tuple(readings.metrics))]
+        if not columns:
+            return
         is_constant = all(column.count(column[0]) == len(column) for column in columns)
         for index in range(1 if is_constant else len(readings.steps)):
-            sizes = [column[index] for column in columns if column[index] % 1 == 0]
-            size = prod(sizes) if sizes else None
-            if size != (state.coming_sizes[-1][1] if state.coming_sizes else state.newest_size):
+            size = prod(column[index] for column in columns if column[index] % 1 == 0)
+            if size != (state.coming_sizes[-1][1] if state.coming_sizes else state.size):
                 state.coming_sizes.append((readings.steps[index] or 0, size))
         del state.coming_sizes[:-_MAX_SAMPLES]
 
@@ -132,34 +124,33 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         self._run_laps(ticks, start, count)
 
     def _run_laps(self, ticks: Ticks, start: int, stop: int) -> None:
-        state = self.state
-        clock = list(accumulate(ticks.seconds[start:stop], initial=0.0))
-        began = 0
-        while began < stop - start:
-            goal = clock[began] + state.lap_length - state.lap_seconds
-            ended = min(bisect_left(clock, goal, began + 1), stop - start)
-            lap = slice(start + began, start + ended)
-            seconds, steps, began = ticks.seconds[lap], ticks.steps[lap], ended
-            state.lap_steps += sum(steps)
-            state.lap_seconds = sum(seconds, state.lap_seconds)
-            if (longest := max(seconds)) > state.lap_pause[1]:
-                state.lap_pause = steps[seconds.index(longest)], longest
-            if state.lap_seconds >= state.lap_length and state.lap_steps > 0:
-                self._end_lap(ticks, start + ended - 1)
+        while (start := self._skip_usual_ticks(ticks, start, stop)) < stop:
+            lap, length, end = self.state.lap, self.state.lap_length, start + 1
+            seconds = lap.seconds + ticks.seconds[start]
+            while seconds < length and end < stop:
+                seconds += ticks.seconds[end]
+                end += 1
+            lap.add(ticks, slice(start, end))
+            if seconds >= length and lap.steps > 0:
+                self.state.lap = Lap()
+                self._judge(lap, ticks, end - 1)
+            start = end
 
-    def _end_lap(self, ticks: Ticks, index: int) -> None:
+    def _skip_usual_ticks(self, ticks: Ticks, start: int, stop: int) -> int:
+        """Between samples, a lap begins only at a slow tick or a new size. Returns where."""
         state = self.state
-        steps, seconds, (pause_steps, pause_seconds) = (
-            state.lap_steps,
-            state.lap_seconds,
-            state.lap_pause,
-        )
-        state.lap_steps, state.lap_seconds, state.lap_pause = 0, 0.0, (0, 0.0)
-        while state.coming_sizes and state.coming_sizes[0][0] < ticks.step[index]:
-            _, state.newest_size = state.coming_sizes.pop(0)
-        # The longest tick may hold an evaluation that was not announced.
-        rest = (seconds - pause_seconds) / (steps - pause_steps or inf)
-        self._lap(_Lap(steps, seconds, min(rest or inf, seconds / steps)), ticks, index)
+        stop = min(stop, start + state.ticks_to_sample)
+        if state.coming_sizes:
+            stop = bisect_right(ticks.step, state.coming_sizes[0][0], start, stop)
+        if stop <= start or state.lap.ticks or state.spell:
+            return start
+        seconds, steps = ticks.seconds[start:stop], ticks.steps[start:stop]
+        slow, usual = self.settings.factor * state.norm, len(seconds)
+        if max(seconds) >= slow * min(steps):
+            usual = next((i for i in range(usual) if seconds[i] >= slow * steps[i]), usual)
+        state.age = sum(seconds[:usual], state.age)
+        state.ticks_to_sample -= usual
+        return start + usual
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, Miscounted):
@@ -182,13 +173,14 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         state.pauses += not state.samples
         return state.pauses <= _MIN_LAPS
 
-    def _lap(self, lap: _Lap, ticks: Ticks, index: int) -> None:
-        state, pace = self.state, lap.pace
-        young = state.age < _YOUNG_SECONDS
-        resized = state.newest_size is not None and state.newest_size != state.size
+    def _judge(self, lap: Lap, ticks: Ticks, index: int) -> None:
+        state, pace, size = self.state, lap.pace, self.state.size
+        while state.coming_sizes and state.coming_sizes[0][0] < ticks.step[index]:
+            _, state.size = state.coming_sizes.pop(0)
+        young, resized = state.age < _YOUNG_SECONDS, state.size != size
         if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
-            state.size, state.best_norm = state.newest_size, None
-            state.samples, state.stride, state.laps, state.steps, state.age = [], 1, 0, 0, 0.0
+            state.samples, state.stride, state.ticks_to_sample = [], 1, 0
+            state.best_norm, state.steps, state.age = None, 0, 0.0
             self._end_spell(pace, ticks, index)
             if resized:
                 return  # This lap may hold steps of both sizes.
@@ -200,22 +192,22 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             self._end_spell(pace, ticks, index)
             self._learn(lap)
 
-    def _learn(self, lap: _Lap) -> None:
+    def _learn(self, lap: Lap) -> None:
         state = self.state
         state.age += lap.seconds
         state.steps += lap.steps
-        state.laps += 1
-        if state.laps % state.stride == 0:
-            state.samples.append(lap.pace)
-            if len(state.samples) > _MAX_SAMPLES:
-                state.samples, state.stride = state.samples[::2], 2 * state.stride
-            state.norm = median(state.samples)
-            if len(state.samples) >= _SURE_SAMPLES and state.age >= _YOUNG_SECONDS:
-                state.best_norm = min(state.norm, state.best_norm or inf)
-                state.norm = min(state.norm, _NORM_DRIFT * state.best_norm)
-            state.lap_length = min(
-                max(state.age / _LAPS_IN_AGE, _MIN_LAP_SECONDS), _MAX_LAP_SECONDS
-            )
+        if state.ticks_to_sample:
+            state.ticks_to_sample = max(state.ticks_to_sample - lap.ticks, 0)
+            return
+        state.samples.append(lap.pace)
+        if len(state.samples) > _MAX_SAMPLES:
+            state.samples, state.stride = state.samples[::2], 2 * state.stride
+        state.ticks_to_sample = (state.stride - 1) * lap.ticks
+        state.norm = median(state.samples)
+        if len(state.samples) >= _SURE_SAMPLES and state.age >= _YOUNG_SECONDS:
+            state.best_norm = min(state.norm, state.best_norm or inf)
+            state.norm = min(state.norm, _NORM_DRIFT * state.best_norm)
+        state.lap_length = min(max(state.age / _LAPS_IN_AGE, _MIN_LAP_SECONDS), _MAX_LAP_SECONDS)
 
     def _end_spell(self, pace: float, ticks: Ticks, index: int) -> None:
         if self.state.spell and self.state.spell.told:
@@ -223,7 +215,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             self.clear(f"A step takes {duration(pace)} again at step {tick.step}.", tick)
         self.state.spell = None
 
-    def _extend_spell(self, lap: _Lap, tick: Gap) -> None:
+    def _extend_spell(self, lap: Lap, tick: Gap) -> None:
         state = self.state
         spell = state.spell = state.spell or _Spell(max(tick.step - lap.steps + 1, 0))
         spell.laps += 1

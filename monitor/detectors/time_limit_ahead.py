@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from pydantic import Field
 
 from monitor.detectors.base import Detector, Finding, Switch
+from monitor.detectors.lap import Lap
 from monitor.detectors.wording import duration
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause
@@ -36,24 +37,9 @@ class TimeLimitSettings(Switch):
     )
 
 
-class _Work(Struct):
-    ticks: int = 0
-    steps: int = 0
-    seconds: float = 0.0
-    longest: tuple[float, int] = (0.0, 0)
-    """The seconds and the steps of the longest tick, which may hold a pause that none announced."""
-
-    def add(self, ticks: Ticks) -> None:
-        self.ticks += len(ticks.steps)
-        self.steps += sum(ticks.steps)
-        self.seconds = sum(ticks.seconds, self.seconds)
-        if (longest := max(ticks.seconds)) > self.longest[0]:
-            self.longest = longest, ticks.steps[ticks.seconds.index(longest)]
-
-
 class TimeLimitState(Struct, omit_defaults=True):
-    plain: _Work = field(default_factory=_Work)
-    paused: _Work = field(default_factory=_Work)
+    plain: Lap = field(default_factory=Lap)
+    paused: Lap = field(default_factory=Lap)
     """These are the ticks with no evaluation or save in them, and the rest."""
     at: float | None = None
     first_seen: tuple[int, float] | None = None

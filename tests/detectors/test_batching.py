@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from monitor.detectors.detector_set import DetectorSet
 from monitor.model.events import Phase
 from monitor.model.signals import Rows, Skip, Ticks
+from monitor.model.values import dump_state
 from tests.support.timeline import Timeline, noisy, ramp
 
 ODD = [0.0, -1.0, 1e-320, 1e308, -1e308, nan, inf, -inf, 1.0, 4096.0]
@@ -76,7 +77,8 @@ def told(timeline, sizes, *, restore):
         changes += detectors.take_changes()
         signals = signals[size:]
         if restore:
-            detectors = DetectorSet(timeline.tuning, detectors.alerts, detectors.dump())
+            saved = json.loads(dump_state(detectors.dump()))
+            detectors = DetectorSet(timeline.tuning, detectors.alerts, saved)
     detectors.conclude(run)
     return changes + detectors.take_changes()
 
@@ -92,9 +94,19 @@ def test_cuts_and_restores_change_nothing(scenes, seed):
     assert told(timeline, lambda: rng.randrange(1, 30), restore=True) == whole
 
 
+def test_cuts_change_nothing_in_a_run_so_long_that_most_readings_are_passed_over():
+    run, rng = Timeline(), random.Random(0)
+    steps(run, noisy(2, 4500), seconds=3.0)
+    steps(run, noisy(2, 100), seconds=20.0)
+    steps(run, [*noisy(2, 70), 9.0, *noisy(2, 70), *ramp(2, 12, 200)], seconds=3.0)
+    whole = told(run, lambda: len(run.signals), restore=False)
+    assert {change.alert.kind for change in whole} == {"slowdown", "loss_spike", "divergence"}
+    assert told(run, lambda: rng.randrange(1, 300), restore=True) == whole
+
+
 def test_saved_state_stays_small_however_long_the_run():
     run, rng = Timeline(), random.Random(0)
     for _ in range(300):
         rng.choice(SCENES[:-2])(run, rng)
     assert len(run.alerts) > 10
-    assert len(json.dumps(run.detectors.dump())) < 30_000
+    assert len(dump_state(run.detectors.dump())) < 30_000
