@@ -170,6 +170,10 @@ class DetectorSet:
         """`count` says how many failures of other runs a host was to blame for."""
         self._incidents.recall_hosts(count, run)
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._incidents.changes)
+
     def take_changes(self) -> list[AlertChange]:
         return self._incidents.take_changes()
 

@@ -42,7 +42,7 @@ class Incidents:
     def __init__(self, alerts: Sequence[Alert], state: IncidentState) -> None:
         self.state = state
         self._alerts = {alert.number: alert for alert in alerts}
-        self._changes: list[AlertChange] = []
+        self.changes: list[AlertChange] = []
         self.firing = {alert.number: alert for alert in alerts if alert.firing}
 
     @property
@@ -50,7 +50,7 @@ class Incidents:
         return list(self._alerts.values())
 
     def take_changes(self) -> list[AlertChange]:
-        changes, self._changes = self._changes, []
+        changes, self.changes = self.changes, []
         return [AlertChange(change.type, self._up_to_date(change.alert)) for change in changes]
 
     def _up_to_date(self, told: Alert) -> Alert:
@@ -126,7 +126,7 @@ class Incidents:
         self.refresh_advice(run)
 
     def recall_hosts(self, count: Callable[[str], int], run: RunState) -> None:
-        for number in {change.alert.number for change in self._changes} & self.state.entries.keys():
+        for number in {change.alert.number for change in self.changes} & self.state.entries.keys():
             alert, remedy = self._alerts[number], self.state.entries[number]
             host = alert.culprit and alert.culprit.host
             ours = {a.attempt for a in self.alerts if a.culprit and a.culprit.host == host}
@@ -148,7 +148,7 @@ class Incidents:
 
     def record(self, change: ChangeType, alert: Alert) -> None:
         self._file(alert)
-        self._changes.append(AlertChange(change, alert))
+        self.changes.append(AlertChange(change, alert))
 
     def _file(self, alert: Alert) -> None:
         self._alerts[alert.number] = alert
