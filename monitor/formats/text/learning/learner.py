@@ -67,7 +67,7 @@ class Learner(Struct, omit_defaults=True):
             self._begin_launch(context.log)
         start = len(rows) if self.ignores(rows.template, context.log) else 0
         while start < len(rows):
-            stop = self._take_ordinary_steps(rows, start, context)
+            stop = self.take_ordinary_steps(rows, start, context)
             if stop == start:
                 stop += 1
                 self._take_row(rows.pick(range(start, stop)), context)
@@ -82,7 +82,7 @@ class Learner(Struct, omit_defaults=True):
             if series.sent and series.early is not None:
                 series.early, series.sent = [], False
 
-    def _take_ordinary_steps(self, rows: Rows, start: int, context: Context) -> int:
+    def take_ordinary_steps(self, rows: Rows, start: int, context: Context) -> int:
         """Takes at once the rows for which `_take_row` would only move on. Returns the next row."""
         log, leader = context.log, self.leader
         if leader is None or leader.key != rows.template.key or not self._is_calm(leader, context):
