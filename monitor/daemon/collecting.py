@@ -126,6 +126,8 @@ class Collecting:
                 self._turned = time.monotonic()
                 if pause > 0:
                     self._wake.wait(pause)
+            with suppress(LeaseLost, RunGone, StoreUnavailable):
+                self._collector.save_all()
         finally:
             self._keeping.stop()
             self._jobs.stop()
@@ -212,6 +214,7 @@ class Collecting:
         if self._wanted_paths != self._target.paths:
             self._change_paths(self._wanted_paths)
         if self._wanted_settings is not self._settings:
+            self._collector.save_all()
             before, self._settings = self._settings, self._wanted_settings
             if self._settings != before:
                 self._start_over()
@@ -237,11 +240,10 @@ class Collecting:
         if self._has_trouble:
             self._has_trouble = False
             log.info("%s is back, and all is read", self._database.label)
-        return min(
-            LONGEST_WAIT, self._supervisor.next_due - self._clock(), collector.until_growth()
-        )
+        return min(LONGEST_WAIT, self._supervisor.next_due - self._clock(), collector.until_due())
 
     def _change_paths(self, paths: Sequence[str]) -> None:
+        self._collector.save_all()
         self.before_new_paths(paths)
         before, self._target = self._target.paths, replace(self._target, paths=paths)
         for path in paths:
@@ -275,7 +277,7 @@ class Collecting:
         if not due:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
-        paths = [file.path for run_id in due for file in collector.files_of(run_id)]
+        paths = [file.path for run_id in due for file in collector.registry.files_of(run_id)]
         for doubted in (collector.registry.runs[run_id] for run_id in due):
             saves = doubted.state.checkpoints.values()
             paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
@@ -288,10 +290,10 @@ class Collecting:
             run = collector.registry.runs.get(run_id)
             if run is None or not collector.is_up_to_date(run):
                 continue
-            with collector.transaction(run.place) as ingest:
+            with collector.transactions.piece(run.place) as ingest:
                 ingest.touch(run)
                 if self._supervisor.is_gone(run):
-                    for file in collector.files_of(run_id):
+                    for file in collector.registry.files_of(run_id):
                         self._reader.read_tail(file, ingest)
                     run.store_findings(ingest.connection, ingest.writer)
                     self._supervisor.end_job(run)

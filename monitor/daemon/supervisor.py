@@ -18,9 +18,9 @@ from monitor.model.files import FileKind
 from monitor.model.jobs import JobReport, Liveness
 from monitor.model.run import CheckpointStatus
 from monitor.model.signals import Live
-from monitor.pipeline.collector import Supervisor
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.reader import AT_REST_SECONDS
+from monitor.pipeline.supervisor import Supervisor
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.sources.folder_growth import FolderGrowth
 from monitor.sources.follower import Follower

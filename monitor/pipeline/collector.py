@@ -1,4 +1,4 @@
-"""Decides what is read next, and gives each piece its transaction."""
+"""Decides what is read next."""
 
 import math
 import time
@@ -7,13 +7,13 @@ from contextlib import contextmanager, nullcontext
 
 from monitor.grouping.job import Job
 from monitor.model.errors import TrainmonError
-from monitor.model.files import CheckpointSeen, FileGone, FileKind, FileSeen, FileSkipped, Sighting
+from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped, Sighting
 from monitor.model.run import Checkpoint, CheckpointStatus
-from monitor.model.stored import Place
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import HEAVY_BYTES, Backlog, Item
 from monitor.pipeline.ended_runs import KEPT_IN_MEMORY, EndedRuns, to_unload
 from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.growth import Growth
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.live_first import AT_ONCE, CROWD, live_files
 from monitor.pipeline.moves import Moves
@@ -22,43 +22,15 @@ from monitor.pipeline.placement import Placement
 from monitor.pipeline.reader import Reader
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.skips import Skips
+from monitor.pipeline.supervisor import Supervisor
 from monitor.pipeline.transactions import Transactions
-from monitor.pipeline.watched_run import End, WatchedRun
+from monitor.pipeline.watched_run import WatchedRun
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database
-from monitor.store.runs.writer import Writer
 
-MANY_LOGS = 16
-REST_SECONDS_A_LOG = 0.002
-"""A run with many logs rests after it is read, so that its ranks' lines are read together."""
-LONGEST_REST = 0.8
 SPELL_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
-
-
-class Supervisor:
-    """What becomes of runs besides reading them. This one is a scan's: all is history."""
-
-    at_rest = True
-    began = float("inf")
-    """Files modified since then were written under our eyes."""
-
-    def __init__(self) -> None:
-        self.caught_up: set[int] = set()
-
-    def is_history(self, run_id: int) -> bool:
-        return run_id not in self.caught_up
-
-    def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
-        """All that was already in the run's files has been read."""
-        run.conclude(End.AT_REST)
-
-    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
-        """The run has changed, and is about to be saved."""
-
-    def drop(self, run_id: int) -> None:
-        self.caught_up.discard(run_id)
 
 
 class Collector:
@@ -73,7 +45,7 @@ class Collector:
         supervisor: Supervisor,
         reader: Reader,
     ) -> None:
-        self._database, self._ownership, self._supervisor = database, ownership, supervisor
+        self._database, self._supervisor = database, supervisor
         self._reader, self.skips = reader, Skips(aloud=not supervisor.at_rest)
         self._retention_days = None if supervisor.at_rest else settings.retention_days
         self.registry = RunRegistry(settings, ownership.place)
@@ -93,7 +65,6 @@ class Collector:
         self._follower = follower
         self._moves = Moves(database, follower, settings, ownership, self.sightings)
         self.files: dict[str, FollowedFile] = {}
-        self._files_by_run: dict[int, dict[str, FollowedFile]] = {}
         self._backlog, self._live_backlog = Backlog(), Backlog()
         self._live_paths: set[str] = set()
         """The files of live jobs that go ahead while many others wait."""
@@ -101,12 +72,11 @@ class Collector:
         self._live_runs: set[int] = set()
         """Their runs, until they are settled."""
         self._ended, self._unload_at = EndedRuns(), 2 * KEPT_IN_MEMORY
-        self._transactions = Transactions(self._begin)
-        self._grown: dict[int | None, dict[FollowedFile, None]] = {}
-        """By run."""
-        self._rest_until: dict[int | None, float] = {}
+        self.transactions = Transactions(
+            database, ownership, supervisor, self.registry, self._placement, self._after_piece
+        )
+        self._growth = Growth()
         self._unowned: dict[str, Item] = {}
-        self._settled: set[int] = set()
         self._unsettled = False
 
     def notice(self, sightings: Iterable[Sighting]) -> None:
@@ -120,7 +90,7 @@ class Collector:
                     self.sightings[path] = file.seen = seen
                     file.is_gone = False
                     if not self._is_waiting(file):
-                        self._grown.setdefault(file.run_id, {})[file] = None
+                        self._growth.add(file)
                 case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
                     self.sightings[path] = seen
                     self._load_runs_near(path)
@@ -140,9 +110,10 @@ class Collector:
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""
         self.read_growth()
+        self._save_next(time.monotonic())
         if self._has_live_work():
             self._work_on_live_jobs()
-        elif len(self._settled) >= self._unload_at and not self._supervisor.at_rest:
+        elif len(self.registry.settled) >= self._unload_at and not self._supervisor.at_rest:
             self._unload_ended_runs()
         elif self.admission and not self._is_behind_with_settling():
             self._enqueue(self.admission.work())
@@ -152,12 +123,11 @@ class Collector:
             self._settle()
         elif self._backlog:
             self._work_on_backlog()
-        return bool(self.until_growth() <= 0 or self._backlog or self.has_light_work())
+        return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
 
-    def until_growth(self) -> float:
-        """Seconds until files that have grown are to be read."""
-        rests = (self._rest_until.get(run_id, 0.0) for run_id in self._grown)
-        return min(rests, default=math.inf) - time.monotonic()
+    def until_due(self) -> float:
+        """Seconds until a file that has grown is to be read, or a run to be saved."""
+        return min([self._growth.next_due(), *self.registry.unsaved.values()]) - time.monotonic()
 
     def has_light_work(self) -> bool:
         """Besides growth and big files."""
@@ -165,17 +135,22 @@ class Collector:
         return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
     def read_growth(self) -> None:
-        now = time.monotonic()
-        self._rest_until = {run: until for run, until in self._rest_until.items() if until > now}
-        for run_id in [run_id for run_id in self._grown if run_id not in self._rest_until]:
-            with self._sharing() if run_id else nullcontext():
-                unread = [file for file in self._grown.pop(run_id) if self._read_grown(file)]
-            logs = sum(file.kind is FileKind.LOG for file in self.files_of(run_id or 0))
-            if unread:
-                self._grown.setdefault(run_id, {}).update(dict.fromkeys(unread))
-            elif logs > MANY_LOGS:
-                rest = min(logs * REST_SECONDS_A_LOG, LONGEST_REST)
-                self._rest_until[run_id] = time.monotonic() + rest
+        for run_id, files in self._growth.take_due().items():
+            with self._sharing(self._growth.save_delay()) if run_id else nullcontext():
+                for file in filter(self._read_grown, files):
+                    self._growth.add(file)
+            if run_id:
+                self._growth.rest(run_id, self.registry.files_of(run_id))
+
+    def save_all(self) -> None:
+        while self.registry.unsaved:
+            self._save_next(math.inf)
+
+    def _save_next(self, now: float) -> None:
+        """Saves one run at a time, so that lines do not wait behind hundreds."""
+        due = (run_id for run_id, when in self.registry.unsaved.items() if when <= now)
+        if (run_id := next(due, None)) is not None:
+            self.transactions.save(self.registry.runs[run_id])
 
     def _read_grown(self, file: FollowedFile) -> bool:
         may_have_moved = file.path in self._reader.replaced and bool(self.admission)
@@ -183,66 +158,26 @@ class Collector:
 
     def read_all_but_big_files(self) -> None:
         """Nor does it wait for a crowd of old files."""
-        self._rest_until.clear()
+        self._growth.end_rests()
         self.read_growth()
         while not self._is_crowded() and (self.admission or not self._backlog.only_heavy()):
             self.work()
 
-    def files_of(self, run_id: int) -> list[FollowedFile]:
-        return [f for f in self._files_by_run.get(run_id, {}).values() if f.run_id is not None]
-
     def is_up_to_date(self, run: WatchedRun) -> bool:
-        grown = set().union(*self._grown.values())
-        unread = (file in grown or self._is_waiting(file) for file in self.files_of(run.id))
-        return run.id in self._settled and not any(unread)
+        files = self.registry.files_of(run.id)
+        is_unread = self._growth.includes_any(files) or any(map(self._is_waiting, files))
+        return run.id in self.registry.settled and not is_unread
 
     @contextmanager
-    def transaction(self, place: Place | None) -> Iterator[Ingest]:
-        with self._transactions.piece() as ingest:
-            self._check(ingest, place)
-            yield ingest
-            self._index(ingest)
-
-    @contextmanager
-    def _sharing(self) -> Iterator[None]:
+    def _sharing(self, save_delay: float = 0.0) -> Iterator[None]:
         """A fault in a shared transaction could be any piece's, so then each gets its own."""
         try:
-            with nullcontext() if self._reader.is_wary else self._transactions.shared():
+            with nullcontext() if self._reader.is_wary else self.transactions.shared(save_delay):
                 yield
         except Exception as error:
             if not isinstance(error, TrainmonError):
                 self._reader.be_wary()
             raise
-
-    def _check(self, ingest: Ingest, place: Place | None) -> None:
-        if place is not None and place not in ingest.places:
-            self._ownership.check(ingest.connection, place)
-            ingest.places.add(place)
-
-    @contextmanager
-    def _begin(self) -> Iterator[Ingest]:
-        with self._database.write() as connection:
-            writer, supervisor = Writer(connection, time.time()), self._supervisor
-            ingest = Ingest(
-                connection,
-                writer,
-                self.registry,
-                self._placement,
-                self.files_of,
-                supervisor.caught_up,
-            )
-            yield ingest
-            for run in ingest.touched.values():
-                self._check(ingest, run.place)
-                if run.id in self._settled and not ingest.is_midway:
-                    run.settle(self.files_of(run.id))
-                moved = run.store_findings(connection, writer)
-                if run.id in self._settled:
-                    supervisor.review(run, self.files_of(run.id), moved=moved)
-                    run.store_findings(connection, writer)
-                else:
-                    self._unsettled = True
-                run.save(writer, is_history=supervisor.is_history(run.id))
 
     def _follow_moves(self, files: list[FollowedFile]) -> None:
         """A run is moved in the store, so its old and new folders are then loaded again."""
@@ -257,22 +192,21 @@ class Collector:
 
     def _unload(self, run_ids: set[int], *, keep_names: bool) -> list[str]:
         """Returns the paths of those of their files that still exist."""
-        self.registry.unload(run_ids, keep_names=keep_names)
-        self._settled -= run_ids
-        paths = [path for run_id in run_ids for path in self._files_by_run.pop(run_id, {})]
+        paths = self.registry.unload(run_ids, keep_names=keep_names)
         for path in paths:
             self.files.pop(path, None)
             self.admission.discard(path)
         return [path for path in paths if path in self.sightings]
 
     def _unload_ended_runs(self) -> None:
-        runs = (run for run in self.registry.runs.values() if self.is_up_to_date(run))
-        ended = to_unload((run, self.files_of(run.id)) for run in runs)
+        saved = (run for run in self.registry.runs.values() if run.id not in self.registry.unsaved)
+        runs = filter(self.is_up_to_date, saved)
+        ended = to_unload((run, self.registry.files_of(run.id)) for run in runs)
         for run in ended:
-            self._ended.add(run, (file.path for file in self.files_of(run.id) if not file.is_gone))
+            self._ended.add(run, self.registry.files_of(run.id))
             self._supervisor.drop(run.id)
         self._unload({run.id for run in ended}, keep_names=True)
-        self._unload_at = len(self._settled) + KEPT_IN_MEMORY
+        self._unload_at = len(self.registry.settled) + KEPT_IN_MEMORY
 
     def _load_runs_near(self, path: str) -> None:
         for run in self._ended.take_near(path):
@@ -286,12 +220,12 @@ class Collector:
 
     def _is_crowded(self) -> bool:
         waiting = len(self.admission) + len(self._backlog)
-        unsettled = len(self.registry.runs) - len(self._settled)
+        unsettled = len(self.registry.runs) - len(self.registry.settled)
         return not self._supervisor.at_rest and waiting + unsettled > CROWD
 
     def _is_behind_with_settling(self) -> bool:
         """A steady stream of new files must not keep the runs that are read from being judged."""
-        unsettled = len(self.registry.runs) - len(self._settled)
+        unsettled = len(self.registry.runs) - len(self.registry.settled)
         return self._unsettled and self._backlog.only_heavy() and unsettled > AT_ONCE
 
     def _has_live_work(self) -> bool:
@@ -307,7 +241,7 @@ class Collector:
                 self._live_backlog.add_all([file])
         elif self._live_runs and self._live_backlog.only_heavy():
             run = self.registry.runs.get(self._live_runs.pop())
-            if run is not None and run.id not in self._settled:
+            if run is not None and run.id not in self.registry.settled:
                 self._settle_run(run)
         else:
             self.registry.is_reading_early = True
@@ -321,19 +255,18 @@ class Collector:
         early, self.registry.read_early = self.registry.read_early, set()
         self._merge_resumes(job for job in self.registry.jobs.resumed() if job.run_id in early)
 
-    def _index(self, ingest: Ingest) -> None:
+    def _after_piece(self, ingest: Ingest) -> None:
+        registry, joined = self.registry, [*ingest.attached, *ingest.read_again]
         for run_id in ingest.absorbed:
-            self._files_by_run.pop(run_id, None)
-            self._settled.discard(run_id)
             self._supervisor.drop(run_id)
-        for file in (*ingest.attached, *ingest.read_again):
-            self._files_by_run.setdefault(file.run_id or 0, {})[file.path] = file
+        for file in joined:
+            registry.add_file(file)
             self._unowned.pop(file.path, None)
-        if self._supervisor.at_rest:  # a run that has gained files is to be concluded again
-            self._settled -= {file.run_id for file in (*ingest.attached, *ingest.read_again)}
+        if self._supervisor.at_rest:  # A run that has gained files is to be concluded again.
+            registry.settled -= {file.run_id for file in joined}
         self._backlog.add_all(list(ingest.read_again))
         ingest.absorbed, ingest.attached, ingest.read_again = [], [], []
-        self._unsettled |= self.registry.changed
+        self._unsettled |= registry.changed or not registry.settled.issuperset(ingest.touched)
 
     def _enqueue(self, items: list[Item]) -> None:
         items = [item for item in items if not self._is_past_retention(item)]
@@ -341,8 +274,7 @@ class Collector:
             if isinstance(item, FollowedFile):
                 self.files[item.path] = item
                 item.is_new = item.source is None and item.seen.modified > self._supervisor.began
-                if item.run_id is not None:
-                    self._files_by_run.setdefault(item.run_id, {})[item.path] = item
+                self.registry.add_file(item)
         live = {i for i in items if isinstance(i, FollowedFile) and i.path in self._live_paths}
         self._live_backlog.add_all(list(live))
         self._backlog.add_all([i for i in items if isinstance(i, CheckpointSeen) or i not in live])
@@ -371,7 +303,7 @@ class Collector:
         """Reads one piece. Returns its file or checkpoint if that is all of it."""
         item = backlog.take()
         if isinstance(item, CheckpointSeen):
-            with self.transaction(None) as ingest:
+            with self.transactions.piece(None) as ingest:
                 self._find_owner(ingest, item)
         elif (later := backlog.next_state_file(item)) and self._reader.is_repeated(item, later):
             self.files.pop(item.path, None)
@@ -390,7 +322,7 @@ class Collector:
     def _merge_resumes(self, jobs: Iterable[Job]) -> None:
         for job in sorted(jobs, key=lambda job: job.resume.position):
             if run := self.registry.runs.get(job.run_id):
-                with self.transaction(run.place) as ingest:
+                with self.transactions.piece(run.place) as ingest:
                     ingest.merge_with_earlier_launch(job)
 
     def _read(self, file: FollowedFile) -> bool:
@@ -400,7 +332,7 @@ class Collector:
         run = self.registry.runs.get(file.run_id or 0)
         place = run.place if run else self.registry.home(file.path, file.folder)
         was_unowned = file.path in self._unowned
-        more = self._reader.read(file, lambda: self.transaction(place), self.skips)
+        more = self._reader.read(file, lambda: self.transactions.piece(place), self.skips)
         if file.path in self._reader.replaced and run is not None and not run.job.pinned:
             self.notice(self._follower.look_above(file.path))
         if file.run_id is None and file.source is not None and not was_unowned:
@@ -422,13 +354,13 @@ class Collector:
         """With all that was there read, finds homes for the rest and brings runs up to date."""
         if self.registry.changed and self._unowned:
             self.registry.changed = False
-            with self.transaction(None) as ingest:
+            with self.transactions.piece(None) as ingest:
                 for item in list(self._unowned.values()):
                     if not (isinstance(item, FollowedFile) and self._is_waiting(item)):
                         self._find_owner(ingest, item)
             return
         self.registry.changed = self._unsettled = False
-        for run_id in sorted(self.registry.runs.keys() - self._settled):
+        for run_id in sorted(self.registry.runs.keys() - self.registry.settled):
             run = self.registry.runs[run_id]
             waits = self._backlog.is_heavy(run.job.folder, run.job.log_keys)
             if not waits and self._settle_run(run):
@@ -438,11 +370,11 @@ class Collector:
 
     def _settle_run(self, run: WatchedRun) -> bool:
         """Returns False if one of its files is still to be read."""
-        files = self.files_of(run.id)
+        files = self.registry.files_of(run.id)
         if any(map(self._is_waiting, files)):
             return False
-        self._settled.add(run.id)
-        with self.transaction(run.place) as ingest:
+        self.registry.settled.add(run.id)
+        with self.transactions.piece(run.place) as ingest:
             ingest.touch(run).settle(files)
             run.store_findings(ingest.connection, ingest.writer)
             self._supervisor.catch_up(run, files)

@@ -35,10 +35,10 @@ class EndedRuns:
         self._by_path: dict[str, Unloaded] = {}
         self._by_folder: defaultdict[str, dict[int, Unloaded]] = defaultdict(dict)
 
-    def add(self, run: WatchedRun, paths: Iterable[str]) -> None:
-        """`paths` are those of its files that still exist."""
+    def add(self, run: WatchedRun, files: Iterable[FollowedFile]) -> None:
+        paths = {file.path for file in files if not file.is_gone}
         folders = frozenset([*run.job.folders, *(folder for folder, _ in run.job.artifact_sets)])
-        unloaded = Unloaded(run.id, run.place, folders, set(paths))
+        unloaded = Unloaded(run.id, run.place, folders, paths)
         self._by_path |= dict.fromkeys(unloaded.paths, unloaded)
         for folder in folders if unloaded.paths else ():
             self._by_folder[folder][run.id] = unloaded

@@ -4,7 +4,8 @@ Records, the cursor, all state and the alerts' changes commit together, so a kil
 loses and doubles nothing.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+import time
+from collections.abc import Container, Sequence
 
 from sqlalchemy import Connection
 
@@ -20,6 +21,7 @@ from monitor.pipeline.merging import KnownRuns, launch_name, merge_runs
 from monitor.pipeline.placement import Placement
 from monitor.pipeline.registry import RunRegistry
 from monitor.pipeline.watched_run import WatchedRun
+from monitor.store.runs import logs
 from monitor.store.runs.writer import Writer
 
 
@@ -27,18 +29,18 @@ class Ingest:
     def __init__(
         self,
         connection: Connection,
-        writer: Writer,
         registry: RunRegistry,
         placement: Placement,
-        files_of: Callable[[int], Iterable[FollowedFile]],
         caught_up: Container[int],
     ) -> None:
-        self.connection, self.writer, self._registry = connection, writer, registry
-        self._placement, self._files_of, self._caught_up = placement, files_of, caught_up
+        self.connection, self.writer = connection, Writer(connection, time.time())
+        self._registry, self._placement, self._caught_up = registry, placement, caught_up
         self.touched: dict[int, WatchedRun] = {}
         self.is_midway = False
         """More of the file in hand is waiting."""
         self.must_commit = False
+        self.must_save = False
+        """The store has been changed, so the runs that were touched cannot be saved later."""
         self.places: set[Place] = set()
         """Those that are known to stay ours until the commit."""
         self.attached: list[FollowedFile] = []
@@ -64,7 +66,7 @@ class Ingest:
             run = self._learn(run, file, events)
             self._feed(run, file, events, written, overwritten)
         if run is not None and events:
-            self.writer.mark_moved(run.id, written)
+            run.moved_at = max(run.moved_at, written)
         for event in events:
             if isinstance(event, Configured) and event.settings:
                 self.writer.save_settings(source, event.settings)
@@ -72,11 +74,24 @@ class Ingest:
             file.unclaimed = events if run is None else ()
             self.note(file, [])
         else:
-            source.state = file.parser.dump()
             source.recent_lines = tuple(file.parser.recent_lines())
             self.note(file, file.notes())
         source.cursor = cursor
-        self.writer.save_source(source)
+        if run is None or file.is_backlog or file.kind is FileKind.DOCUMENT or self.is_midway:
+            self._save_file(file)
+        else:
+            run.unsaved_files.add(file)
+
+    def save(self, run: WatchedRun, *, is_history: bool) -> None:
+        self._save_files(run)
+        run.store(self.connection, self.writer)
+        run.save(self.writer, is_history=is_history)
+
+    def forget_offsets(self, file: FollowedFile) -> None:
+        """The file begins anew, so its earlier readings no longer point into it."""
+        if file.source and (run := self._registry.runs.get(file.run_id or 0)):
+            self.touch(run).store(self.connection, self.writer)
+            logs.forget_offsets(self.connection, run.id, file.source.id)
 
     def note(self, file: FollowedFile, notes: list[Note], *, keep: bool = False) -> None:
         """Replaces what was noted of the file before, unless that was noted to `keep`."""
@@ -105,6 +120,16 @@ class Ingest:
             self.note(file, file.notes())
             self._learn(run, file, ())
 
+    def _save_files(self, run: WatchedRun) -> None:
+        while run.unsaved_files:
+            self._save_file(run.unsaved_files.pop())
+
+    def _save_file(self, file: FollowedFile) -> None:
+        source, self.must_save = self._source(file), True
+        if file.kind is not FileKind.DOCUMENT:
+            source.state = file.parser.dump()
+        self.writer.save_source(source)
+
     def _source(self, file: FollowedFile) -> Source:
         if file.source is None:
             home = self._registry.home(file.path, file.folder)
@@ -130,6 +155,7 @@ class Ingest:
         launch = launch_name(run.job, file.folder, layout.launch_of(file.key, file.path))
         run.tracker.join(source.id, file.kind, launch, relaunch=relaunch, rank=file.rank)
         self.writer.save_source(source)
+        self.must_save = True
 
     def _feed(
         self,
@@ -171,12 +197,13 @@ class Ingest:
         return self._registry.runs[source.run_id or run.id]
 
     def merge_with_earlier_launch(self, job: Job) -> None:
-        for run in self.touched.values():
-            if run.job is not job:  # Grouping compares the losses that are stored.
-                run.store(self.connection, self.writer)
-        runs = KnownRuns(self.connection, self._registry)
+        runs = KnownRuns(self.connection, self._registry, self._store_rows)
         if merge := merges.with_earlier_launch(self._registry.jobs, job, runs):
             self._merge(merge)
+
+    def _store_rows(self, run: WatchedRun) -> None:
+        if run.id in self.touched or run.id in self._registry.unsaved:
+            self.touch(run).store(self.connection, self.writer)
 
     def _merge(self, merge: Merge) -> None:
         runs = self._registry.runs
@@ -187,6 +214,7 @@ class Ingest:
         sources = [
             s for s in self._registry.sources.values() if s.run_id in (absorbed.id, survivor.id)
         ]
+        self._save_files(absorbed)
         self._registry.drop(absorbed)
         self.touched.pop(absorbed.id, None)
         self.absorbed.append(absorbed.id)
@@ -203,7 +231,7 @@ class Ingest:
 
     def _all_files(self, run: WatchedRun) -> list[FollowedFile]:
         joined = (file for file in self.attached if file.run_id == run.id)
-        return list(dict.fromkeys([*self._files_of(run.id), *joined]))
+        return list(dict.fromkeys([*self._registry.files_of(run.id), *joined]))
 
 
 def _is_left_over(run: WatchedRun, events: Sequence[Event], written: float) -> bool:

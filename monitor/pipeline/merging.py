@@ -1,6 +1,6 @@
 """Carries out a `Merge`, in the store and in memory. No file is read for it."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from msgspec import structs
 from sqlalchemy import Connection
@@ -23,8 +23,10 @@ _LOSSES_COMPARED = 200
 class KnownRuns:
     """Answers what grouping asks about runs."""
 
-    def __init__(self, connection: Connection, registry: RunRegistry) -> None:
-        self._connection, self._registry = connection, registry
+    def __init__(
+        self, connection: Connection, registry: RunRegistry, store: Callable[[WatchedRun], None]
+    ) -> None:
+        self._connection, self._registry, self._store = connection, registry, store
 
     def state(self, job: Job) -> RunState:
         return self._registry.runs[job.run_id].state
@@ -36,6 +38,7 @@ class KnownRuns:
         return job.run_id in self._registry.read_early
 
     def losses(self, job: Job, from_step: int, to_step: int) -> list[float]:
+        self._store(self._registry.runs[job.run_id])
         steps = {"from_step": from_step, "to_step": to_step, "max_points": _LOSSES_COMPARED}
         found = curves.series(self._connection, job.run_id, LOSS, kept_only=False, **steps)
         return [value for value in found["values"] if isinstance(value, float)] if found else []

@@ -14,7 +14,6 @@ from monitor.pipeline.skips import Skips
 from monitor.pipeline.state_files import repeats_history
 from monitor.sources.errors import Blocked, Unreadable, Vanished
 from monitor.sources.follower import Follower
-from monitor.store.runs import logs
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
@@ -146,8 +145,8 @@ class Reader:
         if events or chunk.cursor != file.cursor or file.source is None:
             with transaction() as ingest:
                 ingest.is_midway = chunk.more
-                if chunk.rewound and file.source and file.run_id is not None:
-                    logs.forget_offsets(ingest.connection, file.run_id, file.source.id)
+                if chunk.rewound:
+                    ingest.forget_offsets(file)
                 ingest.events(file, events, chunk.cursor, chunk.modified, overwritten=overwritten)
 
     def _has_become_a_stream(self, file: FollowedFile) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from monitor.grouping.job import Job
 from monitor.grouping.job_index import JobIndex
 from monitor.model.stored import Place, Source
+from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.watched_run import End, WatchedRun
 from monitor.settings import Settings
 from monitor.store.runs import recall
@@ -28,7 +29,19 @@ class RunRegistry:
         self.is_reading_early = False
         self.read_early: set[int] = set()
         """The runs that live files made while older files still waited."""
+        self.settled: set[int] = set()
+        """The runs that have been read up to date, and judged."""
+        self.unsaved: dict[int, float] = {}
+        """The runs that are ahead of the store, with the monotonic time at which to save each."""
+        self._files: dict[int, dict[str, FollowedFile]] = {}
         self._names: set[str] = set()
+
+    def add_file(self, file: FollowedFile) -> None:
+        if file.run_id is not None:
+            self._files.setdefault(file.run_id, {})[file.path] = file
+
+    def files_of(self, run_id: int) -> list[FollowedFile]:
+        return [file for file in self._files.get(run_id, {}).values() if file.run_id is not None]
 
     def load(self, connection: Connection, place: Place, run_id: int | None = None) -> list[Source]:
         """Loads the place's runs that are not in memory, or just that one."""
@@ -43,13 +56,15 @@ class RunRegistry:
             self.sources.setdefault(source.path, source)
         return sources
 
-    def unload(self, run_ids: set[int], *, keep_names: bool) -> None:
-        """The runs stay in the store, and can be loaded again."""
+    def unload(self, run_ids: set[int], *, keep_names: bool) -> list[str]:
+        """The runs stay in the store, and can be loaded again. Returns their files' paths."""
+        paths = [path for run_id in run_ids for path in self._files.get(run_id, ())]
         for run in [self.runs[run_id] for run_id in run_ids]:
             self.drop(run)
             if keep_names:
                 self._names.add(run.state.name)
         self.sources = {path: s for path, s in self.sources.items() if s.run_id not in run_ids}
+        return paths
 
     def home(self, path: str, folder: str) -> Place:
         """Where a run that began with this file would live."""
@@ -90,6 +105,9 @@ class RunRegistry:
 
     def drop(self, run: WatchedRun) -> None:
         del self.runs[run.id]
+        self.settled.discard(run.id)
+        self.unsaved.pop(run.id, None)
+        self._files.pop(run.id, None)
         if run.job.pinned:
             del self.pinned[run.state.name]
         self.jobs.remove(run.job)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from monitor.model.errors import TrainmonError
 from monitor.model.files import FileSkipped
 from monitor.model.views import RunView
-from monitor.pipeline.collector import Collector, Supervisor
+from monitor.pipeline.collector import Collector
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
+from monitor.pipeline.supervisor import Supervisor
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database

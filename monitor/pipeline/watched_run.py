@@ -75,6 +75,11 @@ class WatchedRun:
         self._unstored: list[Update] = []
         self._found_in_history: list[AlertChange] = []
         """By a detector or rule that is new since the run was saved. None of it is news."""
+        self._changes_records = False
+        """Its records have changed since the last save, or must before it is judged further."""
+        self.unsaved_files: set[FollowedFile] = set()
+        self.moved_at = 0.0
+        """When a file that was read since the last save was written."""
         self._has_moved = False
         self.announce_history = False
         """The next save sends what was found at start-up and is still firing."""
@@ -89,6 +94,7 @@ class WatchedRun:
         self.next_tuning: Tuning | None = None
         """That of its new name. The next save takes it up, once the alerts' changes are stored."""
         self._saved_status = Status.STARTING
+        self._saved_stage = self.state.restarts.stage
 
     @classmethod
     def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
@@ -166,12 +172,25 @@ class WatchedRun:
             if update.replay:
                 self.store(connection, writer)
 
-    def store_findings(self, connection: Connection, writer: Writer) -> bool:
-        """Writes what the tracker has made since the last call. Returns whether the run moved."""
+    def judge(self, connection: Connection, writer: Writer) -> bool:
+        """Judges what the tracker has made since the last call. Returns whether the run moved."""
         self._judge(self.tracker.take())
-        self.store(connection, writer)
+        if self._changes_records:
+            self.store(connection, writer)
         has_moved, self._has_moved = self._has_moved, False
         return has_moved
+
+    def store_findings(self, connection: Connection, writer: Writer) -> None:
+        self.judge(connection, writer)
+        self.store(connection, writer)
+
+    @property
+    def must_save(self) -> bool:
+        """Whether more has happened since the last save than that readings came."""
+        is_news = self.announce_history or self.is_newborn or self.detectors.has_changes
+        is_new_stage = self.state.restarts.stage is not self._saved_stage
+        is_new_status = self.status is not self._saved_status
+        return is_news or is_new_stage or is_new_status or self._changes_records
 
     def _judge(self, update: Update) -> None:
         if update.signals:
@@ -179,9 +198,11 @@ class WatchedRun:
         if update.stepped:
             self.memory.end = None
         self._has_moved |= update.stepped or update.moved
+        self._changes_records |= bool(update.replay or update.recount or update.corrections)
         self._unstored.append(update)
 
     def store(self, connection: Connection, writer: Writer) -> None:
+        self._changes_records = True
         found, self._found_in_history = self._found_in_history, []
         writer.save_alerts(self.id, found, history=True)
         updates, self._unstored = self._unstored, []
@@ -209,6 +230,8 @@ class WatchedRun:
         self.detectors.recall_hosts(partial(writer.failures_blamed_on, but_run=self.id), self.state)
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
+        if self.moved_at:
+            writer.mark_moved(self.id, self.moved_at)
         changes = self.detectors.take_changes()
         before = Status.STARTING if self.is_newborn else self._saved_status
         is_news, self.is_newborn = self.is_newborn or not is_history, False
@@ -229,7 +252,8 @@ class WatchedRun:
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
         if is_news and summary.status is Status.FINISHED is not before:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
-        self._saved_status = summary.status
+        self._saved_status, self._saved_stage = summary.status, self.state.restarts.stage
+        self._changes_records, self.moved_at = False, 0.0
         if self.next_tuning is not None:
             self.tuning, self.next_tuning = self.next_tuning, None
             self.detectors = DetectorSet(self.tuning, self.detectors.alerts, self.detectors.dump())

@@ -5,10 +5,11 @@ import time
 import pytest
 from sqlalchemy import text
 
+from monitor.pipeline import growth
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.engine.errors import StoreUnavailable
 from tests.support import checkpoints
-from tests.support.daemon import scan
+from tests.support.daemon import eventually, scan
 from tests.support.logs import loss_at, megatron_line, megatron_log, trainer_state
 from tests.support.stage import Stage
 
@@ -17,6 +18,9 @@ RANKS = 20
 
 @pytest.fixture
 def stage(tmp_path, monkeypatch):
+    monkeypatch.setattr(growth, "SAVE_SECONDS_A_FILE", 600)
+    monkeypatch.setattr(growth, "LONGEST_UNSAVED", 600)
+    monkeypatch.setattr(growth, "LONGEST_REST", 0)
     stage = Stage(tmp_path, monkeypatch)
     for rank in range(RANKS):
         stage.write(f"rank{rank}.log", megatron_log(1, 10))
@@ -38,11 +42,36 @@ def records_at(stage, step):
 def test_a_run_is_saved_once_for_the_lines_of_all_its_ranks(stage, monkeypatch):
     saves, save = [], WatchedRun.save
     monkeypatch.setattr(WatchedRun, "save", lambda *a, **k: saves.append(save(*a, **k)))
+    take_step(take_step(stage, 11), 12).save()
+    assert (records_at(stage, 11), records_at(stage, 12), len(saves)) == (RANKS, RANKS, 1)
+
+
+def test_a_save_that_was_put_off_comes_with_no_further_line(stage, monkeypatch):
+    monkeypatch.setattr(growth, "SAVE_SECONDS_A_FILE", 0.01)
     take_step(stage, 11)
-    assert (records_at(stage, 11), len(saves)) == (RANKS, 1)
+    eventually(lambda: records_at(stage.wait(0), 11) == RANKS)
 
 
-def test_lines_that_come_while_the_run_rests_are_read_after_it(stage):
+def test_an_alert_in_one_rank_is_saved_at_once_with_all_that_waited(stage):
+    assert records_at(take_step(stage, 11), 11) == 0
+    stage.write("rank7.log", megatron_line(12, loss=float("nan"))).wait(0)
+    assert (records_at(stage, 11), stage.sent()) == (RANKS, ["nan"])
+
+
+def test_lines_that_were_not_saved_before_a_kill_are_stored_once(stage):
+    take_step(take_step(stage, 11).save(), 12).down().up().wait(1)
+    assert (records_at(stage, 11), records_at(stage, 12)) == (RANKS, RANKS)
+
+
+def test_a_rotated_log_loses_no_line_that_was_not_saved(stage):
+    take_step(stage, 11)
+    (stage.folder / "rank3.log").rename(stage.folder / "rank3.log.1")
+    take_step(stage, 12).wait(0).down().up().wait(1)
+    assert (records_at(stage, 11), records_at(stage, 12)) == (RANKS, RANKS)
+
+
+def test_lines_that_come_while_the_run_rests_are_read_after_it(stage, monkeypatch):
+    monkeypatch.setattr(growth, "LONGEST_REST", 1)
     take_step(take_step(stage, 11), 12, loss=float("nan"))
     time.sleep(max(0, min(stage._loop._turn(), 1)))
     assert (records_at(stage.wait(0), 12), stage.sent()) == (RANKS, ["nan"])
@@ -55,7 +84,7 @@ def test_a_shared_transaction_that_fails_is_undone_whole_and_read_again(stage, m
     with monkeypatch.context() as patch:
         patch.setattr(WatchedRun, "save", fail)
         with pytest.raises(StoreUnavailable):
-            take_step(stage, 11)
+            take_step(stage, 11).save()
     assert records_at(stage, 11) == 0
     assert records_at(stage.down().up().wait(1), 11) == RANKS
 

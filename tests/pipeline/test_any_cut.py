@@ -12,9 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.pipeline.collector import Collector, Supervisor
+from monitor.pipeline.collector import Collector
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.reader import Reader
+from monitor.pipeline.supervisor import Supervisor
 from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database

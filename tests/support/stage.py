@@ -70,6 +70,11 @@ class Stage:
                 pass
         return self
 
+    def save(self):
+        """As when the time has come for the saves that a busy daemon puts off."""
+        self._loop._collector.save_all()
+        return self
+
     def runs(self):
         with self.database.read() as connection:
             return queries.runs(connection, state=None, limit=100, after=None)[0]

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from contextlib import suppress
 from itertools import count
 from queue import SimpleQueue
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_WRITE_SECONDS = 0.25
+_GATHER_SECONDS = 0.01
+"""Waking three threads costs more than an event, so those that come close together share it."""
 
 
 class Wakeups:
@@ -48,9 +51,9 @@ class Wakeups:
         except OSError as error:
             self._warn(error)
             return
-        inotify.start()
         self._inotify = inotify
-        threading.Thread(target=self._serve, args=[inotify], name="watches", daemon=True).start()
+        for name, work in (("watches", self._serve), ("events", self._listen)):
+            threading.Thread(target=work, args=[inotify], name=name, daemon=True).start()
         for node in self._tree.nodes(lambda node: node.is_folder or node.child.linked):
             self.watch(node.path)
 
@@ -73,7 +76,13 @@ class Wakeups:
                     inotify.remove_callbacks([old])
             if wanted and self._inotify and self._tree.get(path):
                 self._add(inotify, path)
-        inotify.stop()
+        inotify.close()
+
+    def _listen(self, inotify: "InotifyFD") -> None:
+        while self._inotify:
+            for event in inotify.read_events():
+                inotify.handle_event(event)
+            time.sleep(_GATHER_SECONDS)
 
     def _add(self, inotify: "InotifyFD", path: str) -> None:
         from watchdog.observers.inotify_c import CallbackId, InotifyConstants, Mask

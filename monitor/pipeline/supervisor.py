@@ -1,0 +1,28 @@
+"""What the collector asks of whoever runs it: a scan, or a daemon."""
+
+from monitor.pipeline.followed_file import FollowedFile
+from monitor.pipeline.watched_run import End, WatchedRun
+
+
+class Supervisor:
+    """What becomes of runs besides reading them. This one is a scan's: all is history."""
+
+    at_rest = True
+    began = float("inf")
+    """Files modified since then were written under our eyes."""
+
+    def __init__(self) -> None:
+        self.caught_up: set[int] = set()
+
+    def is_history(self, run_id: int) -> bool:
+        return run_id not in self.caught_up
+
+    def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
+        """All that was already in the run's files has been read."""
+        run.conclude(End.AT_REST)
+
+    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
+        """The run has changed, and is about to be saved."""
+
+    def drop(self, run_id: int) -> None:
+        self.caught_up.discard(run_id)
