@@ -31,7 +31,7 @@ def convert() -> None:
 
 
 def _carry_over(tracker: dict[str, Any], spent: dict[str, float]) -> None:
-    pace, attempts = tracker["pace"], tracker["run"]["attempts"]
+    pace, attempts = tracker["pace"], tracker["attempts"]
     origin, step = attempts[-1]["resumed_from"] or 0, pace["step"]
     seconds = min(pace["seconds"], spent.get("steps", 0.0))
     if step > origin and seconds:

@@ -34,7 +34,7 @@ def note_job(run: WatchedRun, report: JobReport) -> None:
     else:
         attempt.job = structs.replace(known, ended_at=job.ended_at)
     if report.is_output and job.started_at:
-        wall_clock.see_launch(run.memory.tracker, job.started_at)
+        wall_clock.see_launch(run.state, job.started_at)
     failure = run.state.attempt.failure
     if report.successor and failure and (failure.final or failure.uncaught):
         run.tracker.expect_restart(report.successor, failure.line)
@@ -46,7 +46,7 @@ def note_own_launch(run: WatchedRun, launched: float) -> None:
         launched = time.time()
     elif (job := run.state.job) and job.started_at and launched - job.started_at < PROLOGUE_SECONDS:
         launched = min(launched, job.started_at)
-    wall_clock.see_launch(run.memory.tracker, launched)
+    wall_clock.see_launch(run.state, launched)
 
 
 def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:
@@ -55,7 +55,7 @@ def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:
     if ended is None and is_witnessed and run.state.attempt.successor is None:
         ended = time.time()
     if ended is not None:
-        wall_clock.see_end(run.memory.tracker, ended, is_whole_job=report.is_output)
+        wall_clock.see_end(run.state, ended, is_whole_job=report.is_output)
 
 
 def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]) -> bool:
@@ -65,7 +65,7 @@ def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]
     if report.job and not (report.is_output or run.is_own_job) and attempt.finished:
         return False  # One job may train several models in turn, and this one was done.
     run.settle(logs)
-    ending = ending_of(report, run.memory.tracker, has_crashed=has_crashed)
+    ending = ending_of(report, run.state, has_crashed=has_crashed)
     if isinstance(ending, Failure) and ending.cause is Cause.EXCEPTION and not attempt.trained:
         ending = _explained(ending, attempt.failure, logs)
     if ending is not None:
@@ -79,11 +79,11 @@ def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]
 
 
 def ending_of(
-    report: JobReport, state: TrackerState, *, has_crashed: bool
+    report: JobReport, run: TrackerState, *, has_crashed: bool
 ) -> Failure | Finish | None:
     """None if nothing shows that it ended badly or well: some trainers print no last line."""
-    run, attempt, code = state.run, state.run.attempt, report.exit_code
-    left = overview.steps_left(state) if attempt.trained and attempt.step is not None else None
+    attempt, code = run.attempt, report.exit_code
+    left = overview.steps_left(run) if attempt.trained and attempt.step is not None else None
     if report.cause is Cause.CANCELLED and (has_crashed or (attempt.finished and not left)):
         return None
     if report.cause is not None:

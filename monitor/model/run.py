@@ -1,5 +1,6 @@
 """What is known of a run, all its files taken together."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -112,7 +113,7 @@ class Restarts(Struct, omit_defaults=True):
 
 class RunState(Struct):
     name: str
-    attempts: list[Attempt] = field(default_factory=lambda: [Attempt(1)])
+    attempts: Sequence[Attempt] = field(default_factory=lambda: [Attempt(1)])
     config: RunConfig = field(default_factory=RunConfig)
     checkpoints: dict[str, Checkpoint] = {}
     overflows: int = 0

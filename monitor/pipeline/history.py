@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from monitor.model.columns import as_rows
 from monitor.model.events import Cause, Failure
-from monitor.model.run import Attempt, RunState, Status
+from monitor.model.run import Status
 from monitor.model.signals import Began, Record, Signal, Skip
 from monitor.model.stored import EventKind, RunEvent, SavedRun
-from monitor.model.values import EPOCH, LOSS, LOSS_SCALE
+from monitor.model.values import LOSS, LOSS_SCALE
 from monitor.store.runs import recall
 from monitor.tracking.logging_interval import add_evidence
 from monitor.tracking.state import AttemptState, ConfigSource, FileAttempt, FileState, TrackerState
@@ -35,30 +35,29 @@ def rebuild(connection: Connection, saved: SavedRun) -> TrackerState:
     """Enough state to go on from, when what was saved is damaged."""
     summary = saved.summary
     if summary is None:
-        return TrackerState(RunState(saved.key))
-    attempts = [Attempt(number, trained=True) for number in range(1, summary.attempt + 1)]
-    newest, notes = attempts[-1], [AttemptState() for _ in attempts]
-    newest.step = notes[-1].stated_step = summary.step
+        return TrackerState(saved.key)
+    attempts = [AttemptState(number, trained=True) for number in range(1, summary.attempt + 1)]
+    newest = attempts[-1]
+    newest.step = newest.stated_step = summary.step
     newest.total_steps, newest.trained = summary.total_steps, summary.status is not Status.STARTING
     newest.finished = summary.status is Status.FINISHED
     if cause := Cause.CANCELLED if summary.status is Status.CANCELLED else summary.cause:
         newest.failure, newest.failure_step = Failure(cause), summary.step
-    run = RunState(summary.name, attempts, summary.config, {}, summary.overflows)
-    run.loss_scale = summary.loss_scale
-    state = TrackerState(run, notes, earlier_time=summary.timeline.spans)
+    state = TrackerState(summary.name, attempts, summary.config, {}, summary.overflows)
+    state.loss_scale, state.earlier_time = summary.loss_scale, summary.timeline.spans
     state.configs[ConfigSource.LOG] = summary.config
     for source in recall.sources(connection, saved.place):
         if source.run_id == saved.id:
             current = FileAttempt(newest.number, used=newest.trained)
             file = FileState(source.id, source.kind, saved.key, newest.number, current)
             state.files[source.id] = file
-    dict_steps = notes[-1].dict_steps
+    dict_steps = newest.dict_steps
     for record in chain.from_iterable(recall.records(connection, saved.id, newest.number)):
         if record.step is not None:
             state.judged.last |= dict.fromkeys(record.metrics, record.step)
             if LOSS in record.metrics:
-                add_evidence(notes[-1].interval.loss_steps, record.step)
-                dict_steps.step, dict_steps.epoch = record.step, record.metrics.get(EPOCH)
+                add_evidence(newest.interval.loss_steps, record.step)
+                dict_steps.step, dict_steps.last_dict = record.step, record.metrics
     return state
 
 

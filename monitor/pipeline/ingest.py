@@ -167,7 +167,7 @@ class Ingest:
     ) -> None:
         tracker, source_id, live = run.tracker, self._source(file).id, not file.is_backlog
         if file.is_outdated and not live:
-            first_loss_step = next(iter(tracker.state.attempts[-1].interval.loss_steps), None)
+            first_loss_step = next(iter(run.state.attempt.interval.loss_steps), None)
             events = leftovers.history_in(run.state, first_loss_step, events)
         if file.kind is FileKind.DOCUMENT:
             updates = tracker.feed_document(source_id, events, written, live=live)
@@ -235,8 +235,7 @@ class Ingest:
 
 
 def _is_left_over(run: WatchedRun, events: Sequence[Event], written: float) -> bool:
-    state = run.memory.tracker
-    progress = state.attempts[-1].progress_written
+    state, progress = run.state, run.state.attempt.progress_written
     if progress is None or not state.has_console():
         return False
     age, ran_for = progress - written, state.pace.seconds

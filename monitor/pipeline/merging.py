@@ -68,7 +68,7 @@ def merge_runs(
     if reason is Reason.PLACEHOLDER:
         return
     survivor.memory.file_notes = absorbed.memory.file_notes | survivor.memory.file_notes
-    update = merging.absorb(survivor.memory.tracker, absorbed.memory.tracker, offset)
+    update = merging.absorb(survivor.state, absorbed.state, offset)
     survivor.apply([update], connection, writer)
     survivor.tracker.update_checkpoints(
         structs.replace(checkpoint, attempt=checkpoint.attempt + offset)
@@ -85,13 +85,13 @@ def launch_name(job: Job, folder: str, launch: str) -> str:
 
 def _join_files(absorbed: WatchedRun, survivor: WatchedRun, reason: Reason) -> int:
     """Returns how many of the survivor's attempts come before the absorbed run's first."""
-    for file in absorbed.memory.tracker.files.values():
+    for file in absorbed.state.files.values():
         shows_launches = file.kind is FileKind.LOG or not survivor.job.log_keys
         launch = launch_name(survivor.job, absorbed.job.folder, file.launch)
         relaunch = reason is Reason.NEXT_LAUNCH and shows_launches
         survivor.tracker.join(file.source_id, file.kind, launch, relaunch=relaunch)
         if reason is Reason.NEWEST_LAUNCH:
-            joined = survivor.memory.tracker.files[file.source_id]
+            joined = survivor.state.files[file.source_id]
             joined.first_attempt = survivor.state.attempt.number
             joined.enter(joined.first_attempt)
     attempts = len(survivor.state.attempts)

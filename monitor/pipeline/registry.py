@@ -89,7 +89,7 @@ class RunRegistry:
 
     def has_stopped(self, job: Job) -> bool:
         run = self.runs[job.run_id]
-        attempt, files = run.state.attempt, run.memory.tracker.files.values()
+        attempt, files = run.state.attempt, run.state.files.values()
         # The errors in a `.err` are placed only once all that was there has been read.
         has_error = any(f.undated_errors and f.current.number == attempt.number for f in files)
         is_gone = run.memory.end is End.JOB_GONE

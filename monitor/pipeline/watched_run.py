@@ -15,7 +15,7 @@ from monitor.grouping.job import Job
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind
 from monitor.model.events import Cause
 from monitor.model.files import Note
-from monitor.model.run import RunState, Status
+from monitor.model.run import Status
 from monitor.model.secrets import mask
 from monitor.model.signals import Rows
 from monitor.model.state import Parts, pack, unpack
@@ -25,9 +25,9 @@ from monitor.pipeline import history
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.store.runs import recall
 from monitor.store.runs.writer import Writer
-from monitor.tracking import accounting, merging, overview
+from monitor.tracking import accounting, dicts, merging, overview
 from monitor.tracking.causes import ROUTINE
-from monitor.tracking.state import TrackerState
+from monitor.tracking.state import OVERFLOWS, TrackerState
 from monitor.tracking.tracker import Tracker
 from monitor.tracking.update import Update
 
@@ -70,7 +70,7 @@ class WatchedRun:
         self, place: Place, memory: Memory, tuning: Tuning, detectors: DetectorSet
     ) -> None:
         self.place, self.memory, self.tuning, self.detectors = place, memory, tuning, detectors
-        self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker.run
+        self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker
         self.tracker = Tracker(memory.tracker)
         self._unstored: list[Update] = []
         self._found_in_history: list[AlertChange] = []
@@ -98,7 +98,7 @@ class WatchedRun:
 
     @classmethod
     def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
-        return cls(place, Memory(job, TrackerState(RunState(name))), tuning, DetectorSet(tuning))
+        return cls(place, Memory(job, TrackerState(name)), tuning, DetectorSet(tuning))
 
     @classmethod
     def restore(cls, connection: Connection, saved: SavedRun, tuning: Tuning) -> "WatchedRun":
@@ -140,7 +140,7 @@ class WatchedRun:
             return Status.UNFINISHED
         if self.is_firing(Kind.STALL):
             return Status.STALLED
-        under_way = attempt.trained or attempt.step or self.memory.tracker.attempts[-1].overflows
+        under_way = attempt.trained or attempt.step or OVERFLOWS in attempt.counts
         return Status.RUNNING if under_way else Status.STARTING
 
     def is_firing(self, kind: Kind) -> bool:
@@ -216,11 +216,12 @@ class WatchedRun:
         writer.add_rows(self.id, rows)
         writer.add_events(self.id, [event for update in updates for event in update.events])
         writer.save_checkpoints(self.id, [c for u in updates for c in u.checkpoints.values()])
-        for attempt, step in (item for update in updates for item in update.resumed_from.items()):
-            writer.note_resume(self.id, attempt, step)
-        replay, dicts = any(update.replay for update in updates), self.tracker.dicts
-        for attempt in sorted({attempt for update in updates for attempt in update.recount}):
-            replay |= writer.recount(self.id, attempt, dicts.begin_recount(attempt))
+        for number, step in (item for update in updates for item in update.resumed_from.items()):
+            writer.note_resume(self.id, number, step)
+        replay = any(update.replay for update in updates)
+        for number in sorted({number for update in updates for number in update.recount}):
+            attempt = self.state.attempts[number - 1]
+            replay |= writer.recount(self.id, number, dicts.begin_recount(attempt))
             dicts.end_recount(attempt)
         if replay:
             self._replay(connection)
@@ -277,9 +278,7 @@ class WatchedRun:
 
     def _dump(self) -> str:
         # Checkpoints have their own table, and would make this text grow with the run.
-        tracker = structs.replace(
-            self.memory.tracker, run=structs.replace(self.state, checkpoints={})
-        )
+        tracker = structs.replace(self.state, checkpoints={})
         parts = {
             "grouping": pack(GROUPING_VERSION, self.job),
             "tracker": {"version": TRACKER_VERSION, "state": tracker},
@@ -307,9 +306,9 @@ class WatchedRun:
             config=state.config,
             last_good_checkpoint=last_good.name if last_good else None,
             timeline=accounting.timeline(
-                self.memory.tracker, self.detectors.alerts, self.detectors.sound_until()
+                self.state, self.detectors.alerts, self.detectors.sound_until()
             ),
-            notes=tuple(dict.fromkeys([*overview.notes(self.memory.tracker), *file_notes])),
+            notes=tuple(dict.fromkeys([*overview.notes(self.state), *file_notes])),
         )
 
 

@@ -1,10 +1,10 @@
-"""Turns the events of a job's files into one run: its attempts, steps and endings.
+"""Turns the events of a job's files into one run: its attempts, steps, endings and time.
 
-An attempt is one launch of the job. `tracker.py` takes each event and hands it on:
+An attempt is one launch of the job. `tracker` takes each event and hands it to one module:
 
-- rows go to `counters`, `dicts`, `stepless` or `bars`, by what their lines print. These get steps
-  from `steps`, ask `attempts` which launch they belong to, and give them to `recorder`;
-- errors and finishes go to `endings`, by way of `undated_errors` if their file has no steps.
+- a row goes to `counters`, `dicts`, `stepless` or `bars`, by what its line prints. These get its
+  step from a map of `steps` and its launch from `attempts`, then call `progress` and `records`;
+- an error or a finish goes to `endings`, by way of `undated_errors` if its file has no steps.
 
-All of them change `state`, which is saved, and write what changed into an `Update`.
+All are functions of a `Context`. They change the saved `state`, and say so in an `Update`.
 """

@@ -3,7 +3,7 @@ later NaN or restart changes what earlier steps were worth.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import structs
 
@@ -12,8 +12,8 @@ from monitor.model.events import Cause, Phase
 from monitor.model.run import Attempt, RunState
 from monitor.model.timeline import Span, Timeline, added
 from monitor.tracking.endings import TEARDOWN_SECONDS
-from monitor.tracking.state import TrackerState
-from monitor.tracking.timesheet import Pause, Timesheet, is_stall
+from monitor.tracking.state import AttemptState, TrackerState
+from monitor.tracking.timesheet import Pause, is_stall
 
 _LONGEST_GAP = 90 * 86400.0
 """Timestamps further apart are of two clocks, such as one that leaves out the year."""
@@ -29,22 +29,22 @@ _SPAN_SHARE = 0.1
 
 
 def timeline(
-    state: TrackerState, alerts: Iterable[Alert], sound_until: Mapping[int, int]
+    run: TrackerState, alerts: Iterable[Alert], sound_until: Mapping[int, int]
 ) -> Timeline:
     """`sound_until` gives, by attempt, the last step before its weights were spoiled."""
-    run, stalls = state.run, [alert for alert in alerts if alert.kind is Kind.STALL]
+    stalls = [alert for alert in alerts if alert.kind is Kind.STALL]
     accounts, redone_from = [], math.inf
-    for attempt, details in zip(reversed(run.attempts), reversed(state.attempts), strict=True):
+    for attempt in reversed(run.attempts):
         if attempt.finished and not redone_from:
             redone_from = math.inf  # What starts from scratch after a finish is new work.
         kept_until = min(redone_from, sound_until.get(attempt.number, math.inf))
         stalled_at = {alert.step for alert in stalls if alert.attempt == attempt.number}
-        accounts.append(_Account(run, attempt, details.timesheet, kept_until, stalled_at))
+        accounts.append(_Account(run, attempt, kept_until, stalled_at))
         if (origin := accounts[-1].origin) is not None:
             redone_from = min(redone_from, origin)
     accounts.reverse()
     trained = [account for account in accounts if account.attempt.trained]
-    spans, first_spans, gpus = list(state.earlier_time), [], run.config.gpus
+    spans, first_spans, gpus = list(run.earlier_time), [], run.config.gpus
     for before, account in zip([None, *accounts], accounts, strict=False):
         attempt = account.attempt
         gpus = (attempt.job and attempt.job.gpus) or gpus
@@ -58,7 +58,7 @@ def timeline(
             _charged(span, span.stalls + span.lost + span.waiting + span.startup * is_restart, gpus)
             for span in account.spans
         )
-    has_clock = state.earlier_time or not trained or any(each.has_clock for each in trained)
+    has_clock = run.earlier_time or not trained or any(each.has_clock for each in trained)
     until = next(filter(None, (account.sheet.closed for account in reversed(accounts))), None)
     restarts = (
         account.sheet.opened or until - sum(span.seconds for span in spans[first:])
@@ -72,18 +72,13 @@ class _Account:
     """One attempt's spans: its start-up, its steps and pauses, and what followed the last step."""
 
     def __init__(
-        self,
-        run: RunState,
-        attempt: Attempt,
-        sheet: Timesheet,
-        kept_until: float,
-        stalled_at: Collection[int | None],
+        self, run: RunState, attempt: AttemptState, kept_until: float, stalled_at: set[int | None]
     ) -> None:
-        self.attempt, self.sheet, self._run = attempt, sheet, run
+        self.attempt, self.sheet, self._run = attempt, attempt.timesheet, run
         self._kept_until, self._stalled_at = kept_until, stalled_at
         self._ends_stalled = (attempt.step if attempt.trained else None) in stalled_at
         self._ended = self._last_own_line()
-        self.origin, self._is_timed, self.has_clock = sheet.origin, False, False
+        self.origin, self._is_timed, self.has_clock = self.sheet.origin, False, False
         if attempt.trained:
             self.spans = list(self._training())
         else:

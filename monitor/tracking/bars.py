@@ -3,58 +3,53 @@
 from msgspec import structs
 
 from monitor.model.events import Batch, Progress
-from monitor.tracking.attempts import Attempts
+from monitor.tracking import attempts, endings, progress
 from monitor.tracking.context import Context
-from monitor.tracking.endings import Endings
-from monitor.tracking.recorder import Recorder
-from monitor.tracking.state import FileState
-from monitor.tracking.steps import StepMap
+from monitor.tracking.state import FileAttempt
+from monitor.tracking.steps import PrintedCounter
 
 
-class Bars:
-    def __init__(
-        self, context: Context, attempts: Attempts, endings: Endings, recorder: Recorder
-    ) -> None:
-        self._context, self._attempts = context, attempts
-        self._endings, self._recorder = endings, recorder
-
-    def place(self, file: FileState, bar: Progress) -> int:
-        """Returns the step that the bar shows."""
-        row, before = _as_row(bar), file.current
-        step, step_map = self._step_of(file, row, bar.counter)
-        if bar.provisional and step <= (before.step or 0):
-            return step
-        if bar.sure and bar.counter and before.used and step < (before.bar or 0) // 2:
-            self._attempts.restart(file, bar.at, bar.line)
-        self._attempts.enter_at(file, step, bar.at, is_bar=bar.elapsed is not None)
-        (attempt, details), current = self._context.attempt_of(file), file.current
-        if current is not before:
-            step, step_map = self._step_of(file, row, bar.counter)
-        if bar.parting and attempt.failure is not None:
-            current.step = current.bar = details.stated_step = step
-            if step > (attempt.step or 0):
-                self._endings.move_failure(attempt, step)
-            return step
-        total = step_map.planned_steps(row, self._context.run.config)
-        if not bar.sure and attempt.trained and total != attempt.total_steps:
-            self._context.update.moved = True
-            return step
-        if not bar.sure and not attempt.trained:
-            details.doubtful_bar_source = file.source_id
-        if not bar.provisional:
-            current.step_map = step_map
-            current.bar, current.bar_is_new, current.elapsed = step, True, bar.elapsed
-        if bar.at is None and current.clock_offset is not None and bar.elapsed is not None:
-            row.times = [current.clock_offset + bar.elapsed]
-        self._recorder.plan(file, row, step_map)
-        is_sure = bar.sure and step > (attempt.resumed_from or 0)
-        self._recorder.reach(file, row, [step], sure=is_sure, timed=not bar.provisional)
+def place(ctx: Context, bar: Progress) -> int:
+    """Returns the step that the bar shows."""
+    row, before = _as_row(bar), ctx.current
+    step, step_map = _step_of(ctx, row, bar.counter)
+    if bar.provisional and step <= (before.step or 0):
         return step
+    if bar.sure and bar.counter and before.used and step < (before.bar or 0) // 2:
+        attempts.restart(ctx, bar.at, bar.line)
+    attempts.enter_at(ctx, step, bar.at, is_bar=bar.elapsed is not None)
+    attempt, current = ctx.attempt, ctx.current
+    if current is not before:
+        step, step_map = _step_of(ctx, row, bar.counter)
+    if bar.parting and attempt.failure is not None:
+        current.step = current.bar = attempt.stated_step = step
+        if step > (attempt.step or 0):
+            endings.move_failure(ctx, step)
+        return step
+    if not (bar.sure or attempt.trained):
+        attempt.doubtful_bar_source = ctx.file.source_id
+    elif not bar.sure and step_map.planned_steps(row, ctx.run.config) != attempt.total_steps:
+        ctx.update.moved = True
+        return step
+    if not bar.provisional:
+        current.step_map = step_map
+        current.bar, current.bar_is_new, current.elapsed = step, True, bar.elapsed
+    row, is_sure = dated(current, row, row.elapsed), bar.sure and step > (attempt.resumed_from or 0)
+    progress.plan(ctx, row, step_map)
+    progress.reach(ctx, row, [step], sure=is_sure, timed=not bar.provisional)
+    return step
 
-    def _step_of(self, file: FileState, row: Batch, counter: int) -> tuple[int, StepMap]:
-        step_map = structs.replace(file.current.step_map)
-        has_ended = self._endings.was_announced(self._context.attempt_of(file)[0])
-        return step_map.advance(row, 0, counter, may_wrap=not has_ended), step_map
+
+def dated(current: FileAttempt, rows: Batch, elapsed: list[float] | None) -> Batch:
+    """Gives rows with no timestamps those that the bar's clock implies."""
+    if rows.times or not elapsed or current.clock_offset is None:
+        return rows
+    return structs.replace(rows, times=[current.clock_offset + seconds for seconds in elapsed])
+
+
+def _step_of(ctx: Context, row: Batch, counter: int) -> tuple[int, PrintedCounter]:
+    step_map, may_wrap = structs.replace(ctx.current.step_map), not endings.was_announced(ctx)
+    return step_map.advance(row, 0, counter, may_wrap=may_wrap), step_map
 
 
 def _as_row(bar: Progress) -> Batch:

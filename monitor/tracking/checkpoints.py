@@ -72,13 +72,13 @@ def is_far_behind(run: RunState, seen: Checkpoint) -> bool:
     return is_new and 0 < (seen.step or 0) < _FAR_BEHIND * (run.attempt.step or 0)
 
 
-def in_batches(state: TrackerState) -> list[Checkpoint]:
+def in_batches(run: TrackerState) -> list[Checkpoint]:
     """Lightning names a checkpoint for the optimizer's step, while its bar counts batches.
 
     Where they differ, it moves to the latest batch at which it can have been saved. Left at its
     own step, one from after a NaN would pass for one from before.
     """
-    run, console = state.run, state.console_with_losses()
+    console = run.console_with_losses()
     if console is None:
         return []
     batches, moved = console.current.epoch_length, []
@@ -87,11 +87,11 @@ def in_batches(state: TrackerState) -> list[Checkpoint]:
         if name and checkpoint.step == int(name[2]):
             epoch = int(name[1])
             own = EpochLength(epoch, True, at_most=checkpoint.step / epoch if epoch else None)
-            state.counts_batches |= batches.exceeds(own)
+            run.counts_batches |= batches.exceeds(own)
             batch = min(round((epoch + 1) * batches.at_least), run.attempt.step or 0)
             if batch > checkpoint.step:
                 moved.append(structs.replace(checkpoint, step=batch))
-    return moved if state.counts_batches else []
+    return moved if run.counts_batches else []
 
 
 def _step_saved(name: str, file: FileAttempt) -> int | None:

@@ -6,66 +6,58 @@ from monitor.model.clues import Clue, Sign
 from monitor.model.run import Attempt
 from monitor.model.signals import CluesChanged
 from monitor.tracking.context import Context
-from monitor.tracking.state import FileState
 
 MAX_CLUES = 8192
 """They are saved with every chunk. This many hold the death of about 2,000 ranks."""
 _ALIKE_CHARS = 40
 
 
-class Clues:
-    def __init__(self, context: Context) -> None:
-        self._context, self._state, self._run = context, context.state, context.run
-        self._has_news = False
+def note(ctx: Context, clue: Clue) -> None:
+    clue = structs.replace(clue, source_id=ctx.file.source_id)
+    attempt = ctx.run.attempt if ctx.live else ctx.attempt
+    if clue.sign is Sign.STARTED:
+        _note_start(ctx, attempt, clue)
+    elif ctx.file.undated_errors:
+        _keep(ctx.file.undated_clues, clue)
+    else:
+        _add(ctx, attempt, clue)
 
-    def note(self, file: FileState, clue: Clue) -> None:
-        clue, context = structs.replace(clue, source_id=file.source_id), self._context
-        attempt = self._run.attempt if context.live else context.attempt_of(file)[0]
-        if clue.sign is Sign.STARTED:
-            self._note_start(file, attempt, clue)
-        elif file.undated_errors:
-            _keep(file.undated_clues, clue)
-        else:
-            self._add(attempt, clue)
 
-    def place_undated(self, file: FileState, attempt: Attempt | None) -> None:
-        """They go where the last death in their file has gone."""
-        clues, file.undated_clues = file.undated_clues, {}
-        for clue in clues.values():
-            self._add(attempt, clue)
+def place_undated(ctx: Context, attempt: Attempt | None) -> None:
+    """They go where the last death in their file has gone."""
+    clues, ctx.file.undated_clues = ctx.file.undated_clues, {}
+    for clue in clues.values():
+        _add(ctx, attempt, clue)
 
-    def tell(self) -> None:
-        """A death brings many clues at once, and the detectors weigh them only once."""
-        if self._has_news and self._run.attempt.failure:
-            self._note_file_names()
-            self._context.update.signals.append(CluesChanged())
-        self._has_news = False
 
-    def _note_file_names(self) -> None:
-        """Processes count up from 0, unlike the rank of a LoRA in a file's name."""
-        files = [file for file in self._state.files.values() if file.rank is not None]
-        if {file.rank for file in files} >= {0, 1}:
-            for file in files:
-                greeting = Clue(sign=Sign.STARTED, rank=file.rank, source_id=file.source_id)
-                self._add(self._run.attempt, greeting)
+def tell(ctx: Context) -> None:
+    """A death brings many clues at once, and the detectors weigh them only once."""
+    if ctx.has_new_clues and ctx.run.attempt.failure:
+        files = [file for file in ctx.run.files.values() if file.rank is not None]
+        # Processes count up from 0, unlike the rank of a LoRA in a file's name.
+        for file in files if {file.rank for file in files} >= {0, 1} else ():
+            greeting = Clue(sign=Sign.STARTED, rank=file.rank, source_id=file.source_id)
+            _keep(ctx.run.attempt.clues, greeting)
+        ctx.update.signals.append(CluesChanged())
+    ctx.has_new_clues = False
 
-    def _note_start(self, file: FileState, attempt: Attempt, clue: Clue) -> None:
-        """Ranks greet ahead of any other sign of a launch, so a late greeting is the next one's."""
-        has_failed = attempt.failure is not None
-        if clue.pid and clue.key in attempt.clues and not has_failed:
-            return  # NCCL greets again for each new communicator.
-        is_late = attempt.trained or has_failed
-        is_late &= file.current.used or (self._context.live and has_failed)
-        if not is_late:
-            self._add(attempt, clue)
-        elif attempt is self._run.attempt:
-            _keep(self._state.next_clues, clue)
-        else:
-            self._add(self._run.attempts[attempt.number], clue)
 
-    def _add(self, attempt: Attempt | None, clue: Clue) -> None:
-        if attempt is self._run.attempt:
-            self._has_news |= _keep(self._run.attempt.clues, clue)
+def _note_start(ctx: Context, attempt: Attempt, clue: Clue) -> None:
+    """Ranks greet ahead of any other sign of a launch, so a late greeting is the next one's."""
+    has_failed = attempt.failure is not None
+    if clue.pid and clue.key in attempt.clues and not has_failed:
+        return  # NCCL greets again for each new communicator.
+    if not ((attempt.trained or has_failed) and (ctx.current.used or (ctx.live and has_failed))):
+        _add(ctx, attempt, clue)
+    elif attempt is ctx.run.attempt:
+        _keep(ctx.run.next_clues, clue)
+    else:
+        _add(ctx, ctx.run.attempts[attempt.number], clue)
+
+
+def _add(ctx: Context, attempt: Attempt | None, clue: Clue) -> None:
+    if attempt is ctx.run.attempt:
+        ctx.has_new_clues |= _keep(ctx.run.attempt.clues, clue)
 
 
 def _keep(clues: dict[str, Clue], clue: Clue) -> bool:

@@ -1,38 +1,45 @@
-"""What the parts of a tracker share while they work through one chunk."""
+"""What all of tracking's functions share: the run, the file in hand and the update so far."""
 
-from monitor.model.run import Attempt
+from monitor.model.files import FileKind
 from monitor.model.signals import Signal
 from monitor.model.stored import EventKind, RunEvent
-from monitor.tracking.state import AttemptState, FileState, TrackerState
+from monitor.tracking.state import AttemptState, FileAttempt, FileState, TrackerState
 from monitor.tracking.update import Update
+
+SCHEDULER = 0
+"""This stands for the scheduler or the operating system where a file's source id is due."""
+_Datum = str | float | list[str] | None
 
 
 class Context:
-    def __init__(self, state: TrackerState) -> None:
-        self.state, self.run = state, state.run
-        self.update = Update()
+    def __init__(self, run: TrackerState) -> None:
+        self.run, self.update = run, Update()
+        self.file = FileState(SCHEDULER, FileKind.DOCUMENT, "")
         self.written = 0.0
-        """The modification time of the file in hand."""
+        """The file's modification time."""
+        self.live = False
+        """The file's bytes are being read as they come, so they belong to the newest attempt."""
         self.restated_to: int | None = None
         """After a correction, the rows up to this byte reach the detectors only in a replay."""
-        self.live = False
-        """Its bytes are being read as they come, so they belong to the newest attempt."""
+        self.has_new_clues = False
 
-    def attempt_of(self, file: FileState) -> tuple[Attempt, AttemptState]:
-        index = file.current.number - 1
-        return self.run.attempts[index], self.state.attempts[index]
+    @property
+    def current(self) -> FileAttempt:
+        return self.file.current
 
-    def signal(self, attempt: Attempt, signal: Signal) -> None:
+    @property
+    def attempt(self) -> AttemptState:
+        """The attempt that the file is in. At rest, that need not be the newest."""
+        return self.run.attempts[self.file.current.number - 1]
+
+    @property
+    def is_newest(self) -> bool:
+        return self.file.current.number == len(self.run.attempts)
+
+    def signal(self, signal: Signal) -> None:
         """The detectors follow the newest attempt only."""
-        if attempt is self.run.attempt:
+        if self.is_newest:
             self.update.signals.append(signal)
 
-    def record(
-        self,
-        kind: EventKind,
-        attempt: int,
-        step: int | None,
-        at: float | None,
-        **data: str | float | list[str] | None,
-    ) -> None:
-        self.update.events.append(RunEvent(kind, attempt, step, at, data))
+    def record(self, kind: EventKind, step: int | None, at: float | None, **data: _Datum) -> None:
+        self.update.events.append(RunEvent(kind, self.current.number, step, at, data))

@@ -9,21 +9,18 @@ from msgspec import structs
 from monitor.model.clues import Sign
 from monitor.model.events import Cause, Chatter, Failure, Finish, Stopping
 from monitor.model.files import FLUSH_SECONDS
-from monitor.model.run import Attempt
 from monitor.model.signals import Failed, Finished, Survived
 from monitor.model.stored import EventKind
 from monitor.tracking.causes import best_explanation, is_own_error
-from monitor.tracking.context import Context
-from monitor.tracking.state import Ending
+from monitor.tracking.context import SCHEDULER, Context
+from monitor.tracking.state import AttemptState
 
-SCHEDULER = 0
-"""This stands for the scheduler or the operating system where a file's source id is due."""
 TEARDOWN_SECONDS = 300.0
 """A batch script or an upload may write for this long after its job has died."""
-TEARDOWN_LINES = 256
+_TEARDOWN_LINES = 256
 SHUTDOWN_SECONDS = 120.0
 """Steps this long after a scheduler's notice are another launch's."""
-SHUTDOWN_STEPS = 50
+_SHUTDOWN_STEPS = 50
 """The same, in a log with no clock."""
 BUFFER_CHARS = 8192
 """Python's stdout may hold back this much, and write it only after the traceback."""
@@ -32,178 +29,174 @@ HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
 
 
-class Endings:
-    def __init__(self, context: Context) -> None:
-        self._context, self._state, self._run = context, context.state, context.run
-
-    def fail(self, source_id: int, attempt: Attempt, failure: Failure, written: float) -> None:
-        ending, known = self._of(attempt), attempt.failure
-        _keep_headline(attempt, failure)
-        if known is None:
-            attempt.failure_step = attempt.step if attempt.trained else None
-            ending.failure_source, ending.failure_written = source_id, written
-            ending.seconds_trained, ending.outlived_written = self._state.pace.seconds, None
-            ending.chars_since_failure = ending.lines_since_failure = 0
-            ending.failed_in_training = attempt.trained
-        elif not self._replaces(known, failure, source_id, ending):
-            same_file = source_id == ending.failure_source
-            if (failure := best_explanation(known, failure, same_file=same_file)) is known:
-                return
-        attempt.failure, ending.lines_since_failure = failure, 0
-        if failure.cause is Cause.CANCELLED and self._has_steps_left(attempt):
-            attempt.finished &= source_id != SCHEDULER
-        if known is None or known.line != failure.line:
-            self.record_error(attempt, failure)
-        self._context.signal(attempt, Failed(failure, attempt.failure_step))
-
-    def stop_early(self, source_id: int, attempt: Attempt, event: Stopping) -> None:
-        attempt.stopped_early, self._of(attempt).stopping_step = True, attempt.step or 0
-        if event.cause is Cause.CANCELLED:
-            cancel = Failure(Cause.CANCELLED, (event.line,), at=event.at, line=event.line)
-            self.fail(source_id, attempt, cancel, self._context.written)
-
-    def finish(self, source_id: int, attempt: Attempt, event: Finish) -> None:
-        ending, written = self._of(attempt), self._context.written
-        if event.step is not None and event.step > (attempt.step or 0):
-            attempt.step = self._state.attempts[attempt.number - 1].stated_step = event.step
-        was_cancelled = attempt.failure is not None and attempt.failure.cause is Cause.CANCELLED
-        if attempt.stopped_early or was_cancelled:
-            return  # A job that stops on a signal prints the same last words as any other.
-        if source_id != SCHEDULER:
-            later = written > ending.failure_written + FLUSH_SECONDS
-            # At rest, a whole run below an error is as likely to be the next launch.
-            is_one_launch = self._context.live or ending.failed_in_training
-            is_flushed = is_one_launch and self.may_be_buffered(source_id, attempt)
-            if (source_id == ending.failure_source or later) and not is_flushed:
-                self.survive(attempt)
-            ending.finish_source, ending.finish_written = source_id, written
-        self.mark_finished(attempt, event.at)
-
-    def mark_finished(self, attempt: Attempt, at: float | None) -> None:
-        if not attempt.finished:
-            attempt.finished = True
-            self._context.record(EventKind.FINISH, attempt.number, attempt.step, at)
-            self._context.signal(attempt, Finished(at))
-
-    def was_announced(self, attempt: Attempt) -> bool:
-        """Whether a line has said that it is over, as opposed to a counter that reached its end."""
-        said_so = attempt.finished and self._of(attempt).finish_source is not None
-        return said_so or attempt.failure is not None or attempt.stopped_early
-
-    def step_after_failure(
-        self, source_id: int, attempt: Attempt, step: int | None, line: str
-    ) -> None:
-        ending, written = self._of(attempt), self._context.written
-        since, is_same_file = written - ending.failure_written, source_id == ending.failure_source
-        ending.chars_since_failure += len(line) if is_same_file else 0
-        if not self.may_be_buffered(source_id, attempt):
-            # One burst of steps may be a buffer's last flush, but a second shows life.
-            twice = ending.outlived_written is not None and written > ending.outlived_written + 1
-            if is_same_file or twice or since > TEARDOWN_SECONDS:
-                self.survive(attempt)
-                return
-            if ending.outlived_written is None and since > 0:
-                ending.outlived_written = written
-        if (step or 0) > (attempt.step or 0):
-            self.move_failure(attempt, step)
-
-    def step_after_finish(self, source_id: int, attempt: Attempt, step: int | None) -> None:
-        """It was only a stage that ended, unless another file is just catching up."""
-        ending, details = self._of(attempt), self._state.attempts[attempt.number - 1]
-        later = self._context.written > ending.finish_written + TEARDOWN_SECONDS
-        is_news = ending.finish_source in (None, source_id) or later
-        is_last = step is not None and step == self._run.planned_steps(attempt)
-        if is_news and attempt.step is not None and source_id == details.progress_source:
-            attempt.finished, ending.finish_source = is_last, None
-
-    def chatter(self, source_id: int, attempt: Attempt, event: Chatter) -> None:
-        """Output goes on below an error. If steps were coming, only a step can clear it."""
-        ending, failure = self._of(attempt), attempt.failure
-        if failure is None or source_id != ending.failure_source:
+def fail(ctx: Context, failure: Failure) -> None:
+    attempt, ending, known = ctx.attempt, ctx.attempt.ending, ctx.attempt.failure
+    headline = structs.replace(failure, lines=(), line=failure.line[:HEADLINE_CHARS])
+    if len(attempt.failures) < MAX_FAILURES and headline not in attempt.failures:
+        attempt.failures.append(headline)
+    if known is None:
+        attempt.failure_step = attempt.step if attempt.trained else None
+        ending.failure_source, ending.failure_written = ctx.file.source_id, ctx.written
+        ending.seconds_trained, ending.outlived_written = ctx.run.pace.seconds, None
+        ending.chars_since_failure, ending.failed_in_training = 0, attempt.trained
+    elif not _replaces(ctx, known, failure):
+        failure = best_explanation(known, failure, same_file=failure_in_file(ctx) is not None)
+        if failure is known:
             return
-        ending.lines_since_failure = event.lines
-        is_long = self._context.written > ending.failure_written + TEARDOWN_SECONDS
-        if self.is_idle(attempt) and outlives(event, failure, is_long=is_long):
-            self.survive(attempt)
-
-    def is_idle(self, attempt: Attempt) -> bool:
-        """No steps are due, so their absence after an error proves nothing."""
-        return attempt.finished or not attempt.trained
-
-    def move_failure(self, attempt: Attempt, step: int | None) -> None:
-        """The attempt was at another step than had been shown when its error came."""
-        if attempt.failure is not None:
-            attempt.step = attempt.failure_step = step
-            self._context.signal(attempt, Failed(attempt.failure, step))
-
-    def survive(self, attempt: Attempt) -> None:
-        if attempt.failure is not None and not attempt.failure.final:
-            attempt.failure, attempt.failure_step, attempt.failures = None, None, []
-            attempt.clues = {k: c for k, c in attempt.clues.items() if c.sign is Sign.STARTED}
-            self._context.signal(attempt, Survived())
-
-    def may_be_buffered(self, source_id: int, attempt: Attempt) -> bool:
-        """Whether the line in hand may have been printed before the uncaught error above it."""
-        failure, ending = attempt.failure, self._of(attempt)
-        if failure is None or not failure.uncaught or source_id != ending.failure_source:
-            return False
-        is_soon = self._context.written - ending.failure_written <= FLUSH_SECONDS
-        return is_soon and ending.chars_since_failure <= BUFFER_CHARS
-
-    def is_past_shutdown(self, attempt: Attempt, step: int, at: float | None) -> bool:
-        """Whether this step comes too long after a final notice to be of the same launch."""
-        failure, ending, pace = attempt.failure, self._of(attempt), self._state.pace
-        if failure is None or not failure.final or step <= (attempt.step or 0):
-            return False
-        if self._context.written - ending.failure_written > SHUTDOWN_SECONDS:
-            return True
-        if pace.source_id is None:
-            return step - (attempt.failure_step or 0) > SHUTDOWN_STEPS
-        last = pace.timestamp()
-        # Both gaps must be long, since the scheduler's clock may be in another zone than the job's.
-        if at and last and failure.at and min(at - last, at - failure.at) > SHUTDOWN_SECONDS:
-            return True
-        allowed = SHUTDOWN_SECONDS + 3 * (pace.seconds_per_step() or 0)
-        return pace.seconds - ending.seconds_trained > allowed
-
-    def record_error(self, attempt: Attempt, failure: Failure) -> None:
-        self._context.record(
-            EventKind.ERROR,
-            attempt.number,
-            attempt.failure_step,
-            failure.at,
-            cause=failure.cause.value,
-            line=failure.line,
-            lines=list(failure.lines),
-            rank=failure.origin.rank,
-        )
-
-    def _replaces(self, known: Failure, later: Failure, source_id: int, ending: Ending) -> bool:
-        if source_id == SCHEDULER:
-            # A log shows the same line whoever cancelled the job, so the scheduler's word counts.
-            return Cause.CANCELLED in (known.cause, later.cause) and not later.echo
-        went_on = ending.lines_since_failure >= _LINES_OF_GOING_ON and known.origin == later.origin
-        was_harmless = went_on and known.cause is Cause.EXCEPTION and not known.uncaught
-        is_same_file = source_id == ending.failure_source
-        return is_same_file and was_harmless and is_own_error(known) and is_own_error(later)
-
-    def _has_steps_left(self, attempt: Attempt) -> bool:
-        return (attempt.step or 0) + 1 < (self._run.planned_steps(attempt) or 0)
-
-    def _of(self, attempt: Attempt) -> Ending:
-        return self._state.attempts[attempt.number - 1].ending
+    attempt.failure, ending.lines_since_failure = failure, 0
+    has_steps_left = (attempt.step or 0) + 1 < (ctx.run.planned_steps(attempt) or 0)
+    if failure.cause is Cause.CANCELLED and ctx.file.source_id == SCHEDULER and has_steps_left:
+        attempt.finished = False
+    if known is None or known.line != failure.line:
+        record_error(ctx, failure)
+    ctx.signal(Failed(failure, attempt.failure_step))
 
 
-def outlives(output: Chatter, failure: Failure, *, is_long: bool = False) -> bool:
-    """Whether more has been printed below the error than a dying job prints."""
+def stop_early(ctx: Context, event: Stopping) -> None:
+    ctx.attempt.stopped_early, ctx.attempt.ending.stopping_step = True, ctx.attempt.step or 0
+    if event.cause is Cause.CANCELLED:
+        fail(ctx, Failure(Cause.CANCELLED, (event.line,), at=event.at, line=event.line))
+
+
+def finish(ctx: Context, event: Finish) -> None:
+    attempt, ending = ctx.attempt, ctx.attempt.ending
+    if event.step is not None and event.step > (attempt.step or 0):
+        attempt.step = attempt.stated_step = event.step
+    if attempt.stopped_early or (attempt.failure and attempt.failure.cause is Cause.CANCELLED):
+        return  # A job that stops on a signal prints the same last words as any other.
+    if ctx.file.source_id != SCHEDULER:
+        # At rest, a whole run below an error is as likely to be the next launch.
+        is_flushed = (ctx.live or ending.failed_in_training) and may_be_buffered(ctx)
+        if (failure_in_file(ctx) or since_failure(ctx) > FLUSH_SECONDS) and not is_flushed:
+            survive(ctx)
+        ending.finish_source, ending.finish_written = ctx.file.source_id, ctx.written
+    mark_finished(ctx, event.at)
+
+
+def mark_finished(ctx: Context, at: float | None) -> None:
+    if not ctx.attempt.finished:
+        ctx.attempt.finished = True
+        ctx.record(EventKind.FINISH, ctx.attempt.step, at)
+        ctx.signal(Finished(at))
+
+
+def was_announced(ctx: Context) -> bool:
+    """Whether a line has said that it is over, as opposed to a counter that reached its end."""
+    attempt = ctx.attempt
+    said_so = attempt.finished and attempt.ending.finish_source is not None
+    return said_so or attempt.failure is not None or attempt.stopped_early
+
+
+def step_after_the_end(ctx: Context, step: int | None, line: str) -> None:
+    attempt, ending, source_id = ctx.attempt, ctx.attempt.ending, ctx.file.source_id
+    if attempt.failure is not None:
+        _step_after_failure(ctx, step, line)
+    # It was only a stage that finished, unless another file is just catching up.
+    is_later = ctx.written > ending.finish_written + TEARDOWN_SECONDS
+    is_news = attempt.finished and (ending.finish_source in (None, source_id) or is_later)
+    if is_news and attempt.step is not None and source_id == attempt.progress_source:
+        attempt.finished = step is not None and step == ctx.run.planned_steps(attempt)
+        ending.finish_source = None
+    # A job that trains on for long has only saved on the signal, or was resumed unannounced.
+    attempt.stopped_early &= (step or 0) <= ending.stopping_step + _SHUTDOWN_STEPS
+
+
+def _step_after_failure(ctx: Context, step: int | None, line: str) -> None:
+    ending, is_same_file = ctx.attempt.ending, failure_in_file(ctx) is not None
+    ending.chars_since_failure += len(line) if is_same_file else 0
+    if not may_be_buffered(ctx):
+        # One burst of steps may be a buffer's last flush, but a second shows life.
+        twice = ending.outlived_written is not None and ctx.written > ending.outlived_written + 1
+        if is_same_file or twice or since_failure(ctx) > TEARDOWN_SECONDS:
+            survive(ctx)
+            return
+        if ending.outlived_written is None and since_failure(ctx) > 0:
+            ending.outlived_written = ctx.written
+    if (step or 0) > (ctx.attempt.step or 0):
+        move_failure(ctx, step)
+
+
+def chatter(ctx: Context, event: Chatter) -> None:
+    """Output goes on below an error. If steps were coming, only a step can clear it."""
+    if (failure := failure_in_file(ctx)) is not None:
+        ctx.attempt.ending.lines_since_failure = event.lines
+        if is_idle(ctx.attempt) and outlives(event, failure, since_failure(ctx)):
+            survive(ctx)
+
+
+def outlives(output: Chatter, failure: Failure, seconds: float = 0.0) -> bool:
+    """Whether more has been printed below the error, or for longer, than a dying job prints."""
     if failure.final or failure.cause is not Cause.EXCEPTION:
         return False
     if output.at is not None and failure.at is not None:
-        is_long |= output.at > failure.at + TEARDOWN_SECONDS
-    return is_long or output.lines >= TEARDOWN_LINES
+        seconds = max(seconds, output.at - failure.at)
+    return seconds > TEARDOWN_SECONDS or output.lines >= _TEARDOWN_LINES
 
 
-def _keep_headline(attempt: Attempt, failure: Failure) -> None:
-    brief = structs.replace(failure, lines=(), line=failure.line[:HEADLINE_CHARS])
-    if len(attempt.failures) < MAX_FAILURES and brief not in attempt.failures:
-        attempt.failures.append(brief)
+def is_idle(attempt: AttemptState) -> bool:
+    """No steps are due, so their absence after an error proves nothing."""
+    return attempt.finished or not attempt.trained
+
+
+def move_failure(ctx: Context, step: int | None) -> None:
+    """The attempt was at another step than had been shown when its error came."""
+    if (failure := ctx.attempt.failure) is not None:
+        ctx.attempt.step = ctx.attempt.failure_step = step
+        ctx.signal(Failed(failure, step))
+
+
+def survive(ctx: Context) -> None:
+    attempt = ctx.attempt
+    if attempt.failure is not None and not attempt.failure.final:
+        attempt.failure, attempt.failure_step, attempt.failures = None, None, []
+        attempt.clues = {k: c for k, c in attempt.clues.items() if c.sign is Sign.STARTED}
+        ctx.signal(Survived())
+
+
+def failure_in_file(ctx: Context) -> Failure | None:
+    """The attempt's failure, if it was first read in the file in hand."""
+    return ctx.attempt.failure if ctx.attempt.ending.failure_source == ctx.file.source_id else None
+
+
+def since_failure(ctx: Context) -> float:
+    return ctx.written - ctx.attempt.ending.failure_written
+
+
+def may_be_buffered(ctx: Context) -> bool:
+    """Whether the line in hand may have been printed before the uncaught error above it."""
+    failure, is_soon = failure_in_file(ctx), since_failure(ctx) <= FLUSH_SECONDS
+    fits = ctx.attempt.ending.chars_since_failure <= BUFFER_CHARS
+    return failure is not None and failure.uncaught and is_soon and fits
+
+
+def is_past_shutdown(ctx: Context, step: int, at: float | None) -> bool:
+    """Whether this step comes too long after a final notice to be of the same launch."""
+    attempt, failure, pace = ctx.attempt, ctx.attempt.failure, ctx.run.pace
+    if failure is None or not failure.final or step <= (attempt.step or 0):
+        return False
+    if since_failure(ctx) > SHUTDOWN_SECONDS:
+        return True
+    if pace.source_id is None:
+        return step - (attempt.failure_step or 0) > _SHUTDOWN_STEPS
+    last = pace.timestamp()
+    # Both gaps must be long, since the scheduler's clock may be in another zone than the job's.
+    if at and last and failure.at and min(at - last, at - failure.at) > SHUTDOWN_SECONDS:
+        return True
+    allowed = SHUTDOWN_SECONDS + 3 * (pace.seconds_per_step() or 0)
+    return pace.seconds - attempt.ending.seconds_trained > allowed
+
+
+def record_error(ctx: Context, failure: Failure) -> None:
+    where, cause = (ctx.attempt.failure_step, failure.at), failure.cause.value
+    line, lines, rank = failure.line, list(failure.lines), failure.origin.rank
+    ctx.record(EventKind.ERROR, *where, cause=cause, line=line, lines=lines, rank=rank)
+
+
+def _replaces(ctx: Context, known: Failure, later: Failure) -> bool:
+    if ctx.file.source_id == SCHEDULER:
+        # A log shows the same line whoever cancelled the job, so the scheduler's word counts.
+        return Cause.CANCELLED in (known.cause, later.cause) and not later.echo
+    went_on = ctx.attempt.ending.lines_since_failure >= _LINES_OF_GOING_ON
+    was_harmless = went_on and known.cause is Cause.EXCEPTION and not known.uncaught
+    is_same_process = failure_in_file(ctx) is not None and known.origin == later.origin
+    return is_same_process and was_harmless and is_own_error(known) and is_own_error(later)

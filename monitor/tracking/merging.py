@@ -7,121 +7,117 @@ from msgspec import structs
 
 from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
-from monitor.model.run import Attempt
 from monitor.model.signals import Began, CluesChanged, Failed, Fidelity, Finished, Record
 from monitor.model.values import EVAL_LOSS, LOSS
-from monitor.tracking.state import AttemptState, FileState, TrackerState
+from monitor.tracking.state import (
+    DICTS,
+    EVALUATION_DICTS,
+    OVERFLOWS,
+    AttemptState,
+    FileState,
+    TrackerState,
+)
 from monitor.tracking.update import Correction, Update
 
+_TOLD_BY_ANY_FILE = (
+    *("resumed_from", "total_steps", "epoch_steps", "checkpoint", "dataset"),
+    *("finished", "stopped_early", "job", "successor"),
+)
 
-def absorb(state: TrackerState, other: TrackerState, offset: int) -> Update:
+
+def absorb(run: TrackerState, other: TrackerState, offset: int) -> Update:
     """Lays the other run's attempts over this one's, with `offset` added to their numbers.
 
     Its files must have joined already. Apply the update once its records have been moved too.
     """
-    run, update = state.run, Update()
+    update = Update()
     for file in other.files.values():
-        joined = state.files[file.source_id]
         if file != FileState(file.source_id, file.kind, file.launch, rank=file.rank):
-            file.launch, file.first_attempt = joined.launch, file.first_attempt + offset
+            file.launch = run.files[file.source_id].launch
+            file.first_attempt += offset
             file.current.number += offset
             file.overwritten_in += offset
-            state.files[file.source_id] = file
-    state.configs[:] = map(RunConfig.updated, other.configs, state.configs)
-    run.config = other.run.config.updated(run.config)
-    if other.run.attempts == [Attempt(1)]:
+            run.files[file.source_id] = file
+    run.configs[:] = map(RunConfig.updated, other.configs, run.configs)
+    run.config = other.config.updated(run.config)
+    if other.attempt.is_blank:
         return update
 
     is_new_launch = not (run.attempts[offset].trained or run.attempts[offset].failure)
-    for attempt, details in zip(other.run.attempts, other.attempts, strict=True):
+    for attempt in other.attempts:
         attempt.number += offset
         if attempt.number > len(run.attempts):
-            run.attempts.append(Attempt(attempt.number))
-            state.attempts.append(AttemptState())
+            run.attempts.append(AttemptState(attempt.number))
             update.signals.append(Began(attempt.number))
-        _overlay(state, attempt, details, other, update)
-    state.earlier_time += other.earlier_time if is_new_launch else ()
-    run.overflows = sum(details.overflows for details in state.attempts)
-    if is_new_launch or state.pace.source_id is None:
-        state.pace, run.seconds_per_step = other.pace, other.run.seconds_per_step
-        run.loss_scale, run.phase = other.run.loss_scale or run.loss_scale, other.run.phase
-    if is_new_launch and offset and run.attempts[offset].trained:
-        _note_resume(state, run.attempts[offset], update)
-    state.has_duplicates |= not is_new_launch
+        own = run.attempts[attempt.number - 1]
+        if own is run.attempt:
+            _tell_of_ending(own, attempt, update)
+        if attempt.dicts:
+            update.recount.add(attempt.number)
+        if own.trained:
+            update.corrections += [_copies(own, source_id) for source_id in other.files]
+        # The one that has trained is the base, and the other fills its gaps.
+        is_base = own.trained or (own.failure and not attempt.trained)
+        run.attempts[own.number - 1] = _joined(own, attempt) if is_base else _joined(attempt, own)
+    run.overflows = sum(attempt.counts.get(OVERFLOWS, 0) for attempt in run.attempts)
+    run.earlier_time += other.earlier_time if is_new_launch else ()
+    run.has_duplicates |= not is_new_launch
+    if is_new_launch or run.pace.source_id is None:
+        run.pace, run.seconds_per_step = other.pace, other.seconds_per_step
+        run.loss_scale, run.phase = other.loss_scale or run.loss_scale, other.phase
+    resumed = run.attempts[offset]
+    start = resumed.resumed_from or min(resumed.interval.loss_steps, default=0) - 1
+    if is_new_launch and offset and resumed.trained and start > 0:
+        update.resumed_from[resumed.number] = start
     update.replay, update.stepped = True, run.attempt.trained
     return update
 
 
-def _overlay(
-    state: TrackerState,
-    attempt: Attempt,
-    details: AttemptState,
-    other: TrackerState,
-    update: Update,
-) -> None:
-    index = attempt.number - 1
-    own, own_details = state.run.attempts[index], state.attempts[index]
-    if attempt.number == len(state.run.attempts):
-        if attempt.failure and not own.failure:
-            update.signals.append(Failed(attempt.failure, attempt.failure_step))
-        elif attempt.clues and own.failure:
-            update.signals.append(CluesChanged())
-        elif attempt.finished and not own.finished:
-            update.signals.append(Finished())
-    if details.interval.dicts:
-        update.recount.add(attempt.number)
-    if own.trained:
-        update.corrections += [_copies(own_details, attempt.number, id) for id in other.files]
-    elif not own.failure or attempt.trained:
-        # The one that has trained is the base, and the other fills its gaps.
-        own, own_details, attempt, details = attempt, details, own, own_details
-        state.run.attempts[index], state.attempts[index] = own, own_details
-
-    if (attempt.step or 0) > (own.step or 0) and attempt.trained:
-        own.step, own_details.stated_step = attempt.step, details.stated_step
-        own_details.progress_source = details.progress_source
-        own_details.progress_written = details.progress_written
-    if attempt.failure and not own.failure:
-        own.failure, own.failures = attempt.failure, attempt.failures
-        own.failure_step, own_details.ending = attempt.failure_step or own.step, details.ending
-    own.clues |= attempt.clues
-    own.finished |= attempt.finished
-    own_details.timesheet = own_details.timesheet.joined(details.timesheet)
-    own.resumed_from = own.resumed_from or attempt.resumed_from
-    own.total_steps, own.job = own.total_steps or attempt.total_steps, own.job or attempt.job
-    own_details.metric_sources = details.metric_sources | own_details.metric_sources
-    own_details.state_file_step = max(own_details.state_file_step, details.state_file_step)
-    own_details.overflows = max(own_details.overflows, details.overflows)
-    own_details.stepless = dict(Counter(own_details.stepless) | Counter(details.stepless))
-    own_details.interval.dicts = max(own_details.interval.dicts, details.interval.dicts)
-    own_details.interval.evals = max(own_details.interval.evals, details.interval.evals)
+def _tell_of_ending(own: AttemptState, other: AttemptState, update: Update) -> None:
+    if other.failure and not own.failure:
+        update.signals.append(Failed(other.failure, other.failure_step))
+    elif other.clues and own.failure:
+        update.signals.append(CluesChanged())
+    elif other.finished and not own.finished:
+        update.signals.append(Finished())
 
 
-def _copies(own: AttemptState, attempt: int, source_id: int) -> Correction:
+def _joined(base: AttemptState, other: AttemptState) -> AttemptState:
+    if (other.step or 0) > (base.step or 0) and other.trained:
+        base.step, base.stated_step = other.step, other.stated_step
+        base.progress_source, base.progress_written = other.progress_source, other.progress_written
+    if other.failure and not base.failure:
+        base.failure, base.failures = other.failure, other.failures
+        base.failure_step, base.ending = other.failure_step or base.step, other.ending
+    if other.stopped_early:
+        base.ending.stopping_step = base.step or 0
+    for name in _TOLD_BY_ANY_FILE:
+        setattr(base, name, getattr(base, name) or getattr(other, name))
+    base.clues |= other.clues
+    base.timesheet = base.timesheet.joined(other.timesheet)
+    base.metric_sources = other.metric_sources | base.metric_sources
+    base.state_file_step = max(base.state_file_step, other.state_file_step)
+    base.counts = dict(Counter(base.counts) | Counter(other.counts))
+    return base
+
+
+def _copies(own: AttemptState, source_id: int) -> Correction:
     """A file's n-th loss with no stated step is a copy if this run has n of them already."""
-    left = {(True, LOSS): own.interval.dicts, (True, EVAL_LOSS): own.interval.evals}
-    left |= {(False, name): own.stepless.get(name, 0) for name in (LOSS, EVAL_LOSS)}
+    left, number = Counter(own.counts), own.number
 
     def without_copies(record: Record) -> Record:
-        is_dict = record.fidelity is Fidelity.COUNTED
-        name = LOSS if LOSS in record.metrics else EVAL_LOSS
-        is_counted = name in record.metrics and (is_dict or record.step is None)
-        if record.attempt != attempt or not is_counted or not left[is_dict, name]:
+        name, dicts = (LOSS, DICTS) if LOSS in record.metrics else (EVAL_LOSS, EVALUATION_DICTS)
+        count = dicts if record.fidelity is Fidelity.COUNTED else name
+        is_counted = name in record.metrics and (count == dicts or record.step is None)
+        if record.attempt != number or not is_counted or not left[count]:
             return record
-        left[is_dict, name] -= 1
+        left[count] -= 1
         return structs.replace(record, metrics={})
 
     return Correction(without_copies, source_id)
 
 
-def _note_resume(state: TrackerState, attempt: Attempt, update: Update) -> None:
-    first_steps = state.attempts[attempt.number - 1].interval.loss_steps
-    start = attempt.resumed_from or max(min(first_steps, default=0) - 1, 0)
-    if start:
-        update.resumed_from[attempt.number] = start
-
-
-def renumber_sources(state: TrackerState, ids: Mapping[int, int]) -> None:
+def renumber_sources(run: TrackerState, ids: Mapping[int, int]) -> None:
     def new(source_id: int | None) -> int | None:
         return None if source_id is None else ids.get(source_id, source_id)
 
@@ -129,18 +125,16 @@ def renumber_sources(state: TrackerState, ids: Mapping[int, int]) -> None:
         moved = (structs.replace(c, source_id=ids.get(c.source_id, 0)) for c in clues.values())
         return {clue.key: clue for clue in moved}
 
-    for file in state.files.values():
+    for file in run.files.values():
         file.source_id = ids.get(file.source_id, file.source_id)
         file.undated_clues = renumbered(file.undated_clues)
-    for attempt in state.run.attempts:
+    run.files = {file.source_id: file for file in run.files.values()}
+    run.next_clues, run.pace.source_id = renumbered(run.next_clues), new(run.pace.source_id)
+    for attempt in run.attempts:
         attempt.clues = renumbered(attempt.clues)
-    state.next_clues = renumbered(state.next_clues)
-    state.files = {file.source_id: file for file in state.files.values()}
-    state.pace.source_id = new(state.pace.source_id)
-    for details in state.attempts:
-        details.progress_source = new(details.progress_source)
-        details.doubtful_bar_source = new(details.doubtful_bar_source)
-        details.stepless_nan_source = new(details.stepless_nan_source)
-        details.metric_sources = {name: ids.get(i, i) for name, i in details.metric_sources.items()}
-        details.ending.failure_source = new(details.ending.failure_source)
-        details.ending.finish_source = new(details.ending.finish_source)
+        attempt.progress_source = new(attempt.progress_source)
+        attempt.doubtful_bar_source = new(attempt.doubtful_bar_source)
+        attempt.stepless_nan_source = new(attempt.stepless_nan_source)
+        attempt.metric_sources = {name: ids.get(i, i) for name, i in attempt.metric_sources.items()}
+        attempt.ending.failure_source = new(attempt.ending.failure_source)
+        attempt.ending.finish_source = new(attempt.ending.finish_source)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from monitor.model.files import Note
 from monitor.model.run import RunState
+from monitor.tracking.logging_interval import is_buffered
 from monitor.tracking.state import TrackerState
 
 NO_STEPS = Note(
@@ -30,21 +31,21 @@ def total_steps(run: RunState) -> int | None:
     return None if total and (run.attempt.step or 0) > total + 1 else total
 
 
-def steps_left(state: TrackerState) -> int | None:
+def steps_left(run: TrackerState) -> int | None:
     """None with no planned total, and 0 if the log has no room for another line."""
-    run, total = state.run, total_steps(state.run)
+    total = total_steps(run)
     if total is None:
         return None
-    files = [file.current for file in state.files.values()]
+    files = [file.current for file in run.files.values()]
     gaps = (file.step_map.stride for file in files if file.number == run.attempt.number)
     stride = max(1, min(filter(None, gaps), default=run.config.logging_steps or 1))
     left = total - (run.attempt.step or run.attempt.resumed_from or 0)
     return 0 if left <= stride else left
 
 
-def notes(state: TrackerState) -> Iterator[Note]:
-    attempts, evidence = state.run.attempts, state.attempts[-1].interval
+def notes(run: TrackerState) -> Iterator[Note]:
+    attempts, evidence = run.attempts, run.attempt.interval
     if not (evidence.loss_steps or any(attempt.step for attempt in attempts)):
         yield STEPS_UNKNOWN if any(attempt.trained for attempt in attempts) else NO_STEPS
-    if evidence.is_buffered:
+    if is_buffered(run.attempt):
         yield BUFFERED

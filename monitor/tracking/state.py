@@ -12,24 +12,30 @@ from monitor.model.clues import Clue
 from monitor.model.config import RunConfig
 from monitor.model.events import Batch, Failure
 from monitor.model.files import FileKind
-from monitor.model.run import RunState
+from monitor.model.run import Attempt, RunState
 from monitor.model.timeline import Span
-from monitor.tracking.logging_interval import IntervalEvidence
 from monitor.tracking.pace import Pace
-from monitor.tracking.steps import DictStepMap, StepMap
+from monitor.tracking.steps import DictCounter, PrintedCounter
 from monitor.tracking.timesheet import Timesheet
 from monitor.tracking.units import EpochLength, LossProfile
+
+REMEMBERED_ATTEMPTS = 20
+"""Only an outline is kept of older attempts, or a crash loop would swell the saved state."""
+Counts = dict[str, int]
+"""How many dicts, overflows or losses with no step have come. Only order tells a copy of one."""
+DICTS, EVALUATION_DICTS, OVERFLOWS = "dicts", "evaluation_dicts", "overflows"
 
 
 class FileAttempt(Struct, omit_defaults=True):
     """What one file has shown of the attempt that it is in."""
 
     number: int = 1
-    step_map: StepMap = field(default_factory=StepMap)
     used: bool = False
     """It has shown steps or an ending, so the next sign of a launch means another attempt."""
     launch_line: tuple[str, float | None] | None = None
     """The words and the time of the first sign of its launch."""
+
+    step_map: PrintedCounter = field(default_factory=PrintedCounter)
     step: int | None = None
     loss_steps: list[int] = []
     """The steps of the last few losses tell a restart from a rank that prints late."""
@@ -56,11 +62,7 @@ class FileAttempt(Struct, omit_defaults=True):
     metrics: set[str] = set()
     epoch_length: EpochLength = field(default_factory=EpochLength)
     loss_profile: LossProfile = field(default_factory=LossProfile)
-    # A file's n-th dict, overflow or stepless reading is a duplicate if another file has given n.
-    dicts: int = 0
-    evals: int = 0
-    overflows: int = 0
-    stepless: dict[str, int] = {}
+    counts: Counts = {}
 
     def follow(self, template: int) -> None:
         if self.template is None:
@@ -104,7 +106,7 @@ class FileState(Struct, omit_defaults=True):
     """More has been printed below them than a dying job prints."""
 
     def enter(self, number: int) -> None:
-        self.current = FileAttempt(number, self.current.step_map.for_next_attempt())
+        self.current = FileAttempt(number, step_map=self.current.step_map.for_next_attempt())
 
 
 class Ending(Struct, omit_defaults=True):
@@ -127,8 +129,27 @@ class Ending(Struct, omit_defaults=True):
     finish_written: float = 0.0
 
 
-class AttemptState(Struct, omit_defaults=True):
-    """What tracking knows of an attempt, beyond the `Attempt` that others see."""
+class IntervalEvidence(Struct, omit_defaults=True):
+    """What shows how often a Trainer logs. It wipes its bar to make room for each dict."""
+
+    wiped_at: list[int] = []
+    bar_steps: list[int] = []
+    """Where the bar stood at each dict that had a fresh drawing before it."""
+    loss_steps: list[int] = []
+    """The steps of the losses in files that state them."""
+    last_wipe: int = 0
+    wipes: int = 0
+    bursts: bool = False
+    """Two dicts came with no bar between them."""
+    fitted: int | None = None
+    """The one interval that fits the number of dicts that came before a bar."""
+    fits: int = 0
+    epochs: list[float] = []
+    """The epochs of the first three dicts."""
+
+
+class AttemptState(Attempt, omit_defaults=True):
+    """An attempt, with what only tracking needs to know of it."""
 
     stated_step: int | None = None
     """The highest that a counter or a bar has shown, as opposed to a count of dicts."""
@@ -143,26 +164,32 @@ class AttemptState(Struct, omit_defaults=True):
     """The only sign of a resume was a leap of that bar."""
     had_other_bars: bool = False
     interval: IntervalEvidence = field(default_factory=IntervalEvidence)
-    dict_steps: DictStepMap = field(default_factory=DictStepMap)
+    dict_steps: DictCounter = field(default_factory=DictCounter)
     losses_are_buffered: bool = False
     """Losses with no counter arrive in bursts, so they cannot take the bar's step."""
 
-    overflows: int = 0
-    stepless: dict[str, int] = {}
+    counts: Counts = field(default_factory=dict)
     state_file_step: int = -1
     """How far `trainer_state.json` has been read, since each one repeats the whole history."""
-    metric_sources: dict[str, int] = {}
+    metric_sources: dict[str, int] = field(default_factory=dict)
     """The first file to give each metric with steps. Others' stepless values are duplicates."""
     stepless_nan_source: int | None = None
     """The file with no steps that has shown a NaN loss, until one with steps shows it too."""
     last_loss_is_nan: bool = False
 
-    def outline(self) -> "AttemptState":
-        """Keeps just enough of an old attempt that nothing is counted twice."""
-        interval = IntervalEvidence(dicts=self.interval.dicts, evals=self.interval.evals)
-        outline = AttemptState(self.stated_step, interval=interval, overflows=self.overflows)
-        outline.timesheet = self.timesheet.outline()
-        return outline
+    @property
+    def dicts(self) -> int:
+        return self.counts.get(DICTS, 0)
+
+    @property
+    def is_blank(self) -> bool:
+        """Nothing is known of the run, whose first attempt this is."""
+        blank = Attempt(1)
+        return all(getattr(self, name) == getattr(blank, name) for name in blank.__struct_fields__)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.failure is not None or self.finished or self.stopped_early
 
 
 class Judged(Struct, omit_defaults=True):
@@ -182,16 +209,17 @@ class ConfigSource(IntEnum):
     STATE_FILE = 2
 
 
-class TrackerState(Struct):
-    run: RunState
-    attempts: list[AttemptState] = field(default_factory=lambda: [AttemptState()])
-    files: dict[int, FileState] = {}
+class TrackerState(RunState):
+    """A run, with what only tracking needs to know of it."""
+
+    attempts: list[AttemptState] = field(default_factory=lambda: [AttemptState(1)])
+    files: dict[int, FileState] = field(default_factory=dict)
     configs: list[RunConfig] = field(default_factory=lambda: [RunConfig() for _ in ConfigSource])
     pace: Pace = field(default_factory=Pace)
     earlier_time: tuple[Span, ...] = ()
     """Time that no attempt's timesheet has: from before an upgrade, or a rebuild of this state."""
     judged: Judged = field(default_factory=Judged)
-    next_clues: dict[str, Clue] = {}
+    next_clues: dict[str, Clue] = field(default_factory=dict)
     """The ranks of the next launch have named their hosts, but its attempt has yet to begin."""
     replay_due: bool = False
     """Earlier history has turned up, and the detectors are to go over it once all is read."""
@@ -200,13 +228,17 @@ class TrackerState(Struct):
     counts_batches: bool = False
     """The run's steps are batches, several to each of the optimizer's steps."""
 
+    @property
+    def attempt(self) -> AttemptState:
+        return self.attempts[-1]
+
     def has_console(self) -> bool:
         return any(file.kind is FileKind.LOG and file.has_steps for file in self.files.values())
 
     def console_with_losses(self) -> FileState | None:
         """The newest attempt's console log, if it has shown losses at steps of its own."""
         for file in self.files.values():
-            is_newest = file.current.number == self.run.attempt.number
+            is_newest = file.current.number == self.attempt.number
             if file.kind is FileKind.LOG and is_newest and file.current.loss_steps:
                 return file
         return None

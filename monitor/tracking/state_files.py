@@ -5,32 +5,34 @@ from itertools import groupby
 
 from monitor.model.events import Batch, Event
 from monitor.model.files import FLUSH_SECONDS
-from monitor.model.run import RunState
-from monitor.tracking.attempts import Attempts
+from monitor.tracking import attempts
 from monitor.tracking.context import Context
+from monitor.tracking.state import TrackerState
 
 
-def find_author(context: Context, attempts: Attempts, step: int, *, live: bool) -> int:
+def find_author(ctx: Context, step: int, *, live: bool) -> int:
     """The number of the attempt that wrote a state file at this step."""
-    details = context.state.attempts[-1]
-    later = context.written > (details.progress_written or 0) + FLUSH_SECONDS
-    if live and later and step < details.state_file_step and not context.state.files:
-        attempts.begin(None)
-    for attempt in reversed(context.run.attempts):
-        if (attempt.resumed_from or 0) < step <= (attempt.step or 0) and not live:
+    run = ctx.run
+    is_later = ctx.written > (run.attempt.progress_written or 0) + FLUSH_SECONDS
+    if live and is_later and step < run.attempt.state_file_step and not run.files:
+        attempts.begin(ctx, None)
+    for attempt in () if live else reversed(run.attempts):
+        if (attempt.resumed_from or 0) < step <= (attempt.step or 0):
             return attempt.number
-    return context.run.attempt.number
+    return run.attempt.number
 
 
 def unread_history(
-    context: Context, events: Sequence[Event], author: int
+    run: TrackerState, events: Sequence[Event], author: int
 ) -> Iterator[tuple[int, Event]]:
     """What no earlier state file held, each part with the number of its attempt."""
-    attempts = context.state.attempts
-    read_to = [details.state_file_step for details in attempts]
+    read_to = [attempt.state_file_step for attempt in run.attempts]
+    # The history reaches back through the attempts that its author was resumed from.
+    resumes = [each for each in run.attempts[1:author] if each.trained or each.number == author]
 
     def unread_in(step: int) -> int | None:
-        number = _attempt_that_took(context.run, step, author) if author > 1 else 1
+        took_it = (each.number for each in reversed(resumes) if step > (each.resumed_from or 0))
+        number = next(took_it, 1) if resumes else 1
         return number if step > read_to[number - 1] else None
 
     for event in events:
@@ -42,15 +44,6 @@ def unread_history(
             steps = list(group)
             if number is not None:
                 yield number, event.part(start, start + len(steps))
-                details = attempts[number - 1]
-                details.state_file_step = max(details.state_file_step, *steps)
+                attempt = run.attempts[number - 1]
+                attempt.state_file_step = max(attempt.state_file_step, *steps)
             start += len(steps)
-
-
-def _attempt_that_took(run: RunState, step: int, author: int) -> int:
-    """The history reaches back through the attempts that its author was resumed from."""
-    for attempt in reversed(run.attempts[1:author]):
-        took_part = attempt.trained or attempt.number == author
-        if took_part and step > (attempt.resumed_from or 0):
-            return attempt.number
-    return 1

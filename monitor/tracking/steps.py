@@ -1,8 +1,10 @@
-"""Makes steps out of what a log prints. Nothing else does.
+"""Makes steps out of what a log prints, always as `step = offset + scale * counter`.
 
-`StepMap` is for printed counters, where `step = offset + counter` and the offset grows with each
-epoch that restarts the counter. `DictStepMap` is for the Trainer's dicts, which print no counter:
-the n-th dict is at n times the logging interval.
+| the counter | its map |
+| --- | --- |
+| is printed, and only rises | offset 0 and scale 1 |
+| is printed, and starts again with each epoch | a new offset for each epoch |
+| is the number of a Trainer's dict | the logging interval as scale, and a new offset at a leap |
 """
 
 import math
@@ -20,10 +22,19 @@ PRINTED_PRECISION = {EPOCH: 6e-3, LOSS: 6e-5}
 
 
 class StepMap(Struct, omit_defaults=True):
-    """Follows one file's counter through one attempt."""
+    """The segment of the map that the last row lay on."""
 
     offset: int = 0
+    scale: int = 1
     counter: int | None = None
+
+    def step_at(self, counter: int) -> int:
+        return self.offset + self.scale * counter
+
+
+class PrintedCounter(StepMap):
+    """Follows one file's counter through one attempt, and fits the offset to its epochs."""
+
     stride: int = 0
     size: int | None = None
     per_epoch: bool | None = None
@@ -38,15 +49,14 @@ class StepMap(Struct, omit_defaults=True):
     opening: tuple[int, float] | None = None
     """The counter and the loss of the first row that had both."""
     loss: float = 0.0
-    """That of the last row."""
+    """The loss of the last row."""
 
-    def for_next_attempt(self) -> "StepMap":
+    def for_next_attempt(self) -> "PrintedCounter":
         """A relaunched script counts as it did before, if epoch numbers have shown how."""
-        if self.epoch is None:
-            return StepMap(first_epoch=self.first_epoch)
-        return StepMap(
-            per_epoch=self.per_epoch, first_epoch=self.first_epoch, epoch_length=self.epoch_length
-        )
+        after = PrintedCounter(first_epoch=self.first_epoch)
+        if self.epoch is not None:
+            after.per_epoch, after.epoch_length = self.per_epoch, self.epoch_length
+        return after
 
     def look_up(self, batch: Batch, row: int, counter: int) -> int:
         """The step of a row that does not move the counter, such as an evaluation."""
@@ -54,18 +64,14 @@ class StepMap(Struct, omit_defaults=True):
             return counter + (batch.unit is Unit.STEP_FROM_ZERO)
         if self.offset and counter > max(self.epoch_length or 0, self.counter or 0) + self.stride:
             return counter  # No epoch is that long, so this line gives the run's own step.
-        epoch = batch.epochs[row] if batch.epochs else -1
-        return self.offsets.get(epoch, self.offset) + counter
+        return self.offsets.get(batch.epochs[row] if batch.epochs else -1, self.offset) + counter
 
     def advance(self, batch: Batch, row: int, counter: int, *, may_wrap: bool) -> int:
-        """Moves on to a row, and returns its step.
-
-        With `may_wrap`, a counter that falls may have begun an epoch that no number announces.
-        """
+        """With `may_wrap`, a counter that falls may have begun an epoch that has no number."""
         if batch.unit in GLOBAL_UNITS:
             if not self.per_epoch:
                 self.move_to(batch, row, counter, self.counter)
-            return counter + (batch.unit is Unit.STEP_FROM_ZERO)
+            return self.look_up(batch, row, counter)
         epoch, before = batch.epochs[row] if batch.epochs else None, self.counter
         self.learn_numbering(batch, epoch)
         if epoch is not None and self._counts_epochs(epoch, counter):
@@ -80,7 +86,7 @@ class StepMap(Struct, omit_defaults=True):
             self.epoch = self.epoch if self.epoch is None or batch.epochs else self.epoch + 1
             self.offsets = {}
         self.move_to(batch, row, counter, before)
-        return self.offset + counter
+        return self.step_at(counter)
 
     def move_to(self, batch: Batch, row: int, counter: int, before: int | None) -> None:
         """Moves on within an epoch, from the counter `before`."""
@@ -95,7 +101,7 @@ class StepMap(Struct, omit_defaults=True):
         if batch.first_epoch is not None or epoch == 0:
             self.first_epoch = 0 if epoch == 0 else batch.first_epoch or 0
 
-    def steps_missed(self, later: "StepMap") -> int:
+    def steps_missed(self, later: "PrintedCounter") -> int:
         """The steps before a log that opens in a late epoch, once `later` shows it per-epoch."""
         if self.per_epoch is not None or not later.per_epoch or self.epoch is None:
             return 0
@@ -103,21 +109,14 @@ class StepMap(Struct, omit_defaults=True):
 
     def planned_steps(self, batch: Batch, config: RunConfig) -> int | None:
         """The run's total. In `Epoch 1, Step 7/1000`, the 1000 may be only one epoch's."""
-        size = batch.size
-        if not size or batch.unit in GLOBAL_UNITS:
+        size, epochs = batch.size, planned_epochs(batch, config)
+        is_total = self.epoch is None or size in (config.total_steps, config.max_steps)
+        is_per_epoch = not is_total if self.per_epoch is None else self.per_epoch
+        if not size or batch.unit in GLOBAL_UNITS or not is_per_epoch:
             return size
-        if not self.per_epoch and (
-            self.per_epoch is False
-            or self.epoch is None
-            or size in (config.total_steps, config.max_steps)
-        ):
-            return size
-        epochs = planned_epochs(batch, config)
-        if not epochs:
-            return None
-        if self.epoch is None:
-            return size * epochs
-        return self.offset + size * max(epochs - self.epoch + self.first_epoch, 1)
+        if not epochs or self.epoch is None:
+            return epochs and size * epochs
+        return self.step_at(size * max(epochs - self.epoch + self.first_epoch, 1))
 
     @property
     def is_at_the_end(self) -> bool:
@@ -200,7 +199,7 @@ def _is_early_for_its_epoch(counter: int, epoch: int, batch: Batch) -> bool:
 
 
 class DictRule(Struct, frozen=True):
-    """Where a Trainer prints its dicts, as far as `IntervalEvidence` shows."""
+    """Where a Trainer prints its dicts, as far as `logging_interval` can tell."""
 
     interval: int | None = None
     first_step: bool = False
@@ -213,102 +212,100 @@ class DictRule(Struct, frozen=True):
     eval_interval: int | None = None
 
 
-class DictStepMap(Struct, omit_defaults=True):
-    """The rule may come out late, so this is cheap to run again over the stored records."""
+class DictCounter(StepMap):
+    """Counts one attempt's loss dicts. It is cheap to run again over the stored records."""
 
+    scale: int = 0
+    """This is 0 for as long as the logging interval is unknown."""
     rule: DictRule = field(default_factory=DictRule)
     step: int | None = None
-    epoch: float | None = None
+    last_dict: dict[str, float] = {}
     eval_step: int | None = None
     eval_epoch: float | None = None
-    last_dict: dict[str, float] = {}
+
+    def follow(self, rule: DictRule) -> None:
+        """Goes on as if the dicts so far had been placed by this rule."""
+        self.rule, self.scale, dicts = rule, rule.interval or 0, self.counter or 0
+        if rule.by_count and dicts:
+            self.counter, self.step = 0, None
+            self.pass_through(None)
+            self.pass_through(self.step_in(dicts), dicts)
+        self.pass_through(self.step)
+
+    def pass_through(self, step: int | None, dicts: int = 0) -> None:
+        """Counts so many more dicts, and fits the offset so that the last of them is at `step`."""
+        self.counter, self.step = (self.counter or 0) + dicts, step
+        last = self.rule.origin if step is None else step
+        if self.scale:
+            intervals = last // self.scale - (last == 0 and self.rule.first_step)
+            self.offset = self.scale * (intervals - self.counter)
+
+    def step_in(self, dicts: int) -> int | None:
+        """The step that is so many loss dicts ahead, if none goes missing."""
+        if not self.scale:
+            return None
+        step, total = max(1, self.step_at((self.counter or 0) + dicts)), self.rule.total or 0
+        is_closing = (self.step or self.rule.origin) < total < step < total + self.scale
+        return total if is_closing else step
 
     def advance(self, metrics: dict[str, float], bar: int | None) -> int | None:
         """The step of the next dict, which was printed while the training bar stood at `bar`."""
         epoch, bar = metrics.get(EPOCH), None if self.rule.by_count else bar
         if LOSS not in metrics:
-            self.eval_step = (
-                self._evaluation_by_epoch(epoch) if bar is None else self._evaluation_at(bar, epoch)
-            )
-            self.eval_epoch = epoch
+            self.eval_step, self.eval_epoch = self._evaluation_step(bar, epoch), epoch
             return self.eval_step
         if not is_second_print(metrics, self.last_dict):
-            self.step, self.epoch, self.last_dict = self._loss_step(bar, epoch), epoch, metrics
+            self.pass_through(self._loss_step(bar, epoch), 1)
+            self.last_dict = metrics
         return self.step
 
-    def change_rule(self, rule: DictRule, dicts: int) -> None:
-        """Goes on as if that many dicts had been counted by the new rule."""
-        self.rule = rule
-        if rule.by_count and dicts:
-            self.step = None
-            for _ in range(dicts):
-                self.step = self.expected()
-
-    def expected(self) -> int | None:
-        """The step of the next loss dict, if none is missing."""
-        rule = self.rule
-        if rule.interval is None:
-            return None
-        last = rule.origin if self.step is None else self.step
-        if last == 0 and rule.first_step:
-            return 1
-        step = (last // rule.interval + 1) * rule.interval
-        return min(step, rule.total) if rule.total and last < rule.total else step
-
-    def step_at(self, epoch: float | None) -> int | None:
+    def step_of_epoch(self, epoch: float | None) -> int | None:
         """A rough step, in proportion to the last dict's: an epoch may have just two decimals."""
-        if epoch is None or not self.epoch or self.step is None:
+        if epoch is None or not self.last_dict.get(EPOCH) or self.step is None:
             return None
-        step = self.step * epoch / self.epoch
+        step = self.step * epoch / self.last_dict[EPOCH]
         return round(step) if math.isfinite(step) and 0 <= step < 1e15 else None
 
     def _loss_step(self, bar: int | None, epoch: float | None) -> int | None:
-        expected, interval = self.expected(), self.rule.interval
-        if expected is None or interval is None:
+        expected = self.step_in(1)
+        if expected is None:
             return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
         if bar is None or bar <= expected:
             return expected  # tqdm skips redraws, so the bar may be a little behind.
-        possible = self._possible_steps(epoch) or ()
+        possible = self._possible_steps(epoch)
         if expected in possible and bar not in possible:
             return expected
-        if bar == self.rule.total:
-            return bar
         # A bar far past a multiple of the interval means that the dict sat in a buffer.
-        return (bar + 1) // interval * interval if interval > 2 else bar
+        is_exact = bar == self.rule.total or self.scale <= 2
+        return bar if is_exact else (bar + 1) // self.scale * self.scale
 
-    def _possible_steps(self, epoch: float | None) -> range | None:
+    def _possible_steps(self, epoch: float | None) -> range:
         """The steps that an epoch can stand for, however it and the last dict's were rounded."""
-        if epoch is None or self.step_at(epoch) is None or not (self.step and self.epoch):
-            return None
-        error, last_error = _rounding_error(epoch), _rounding_error(self.epoch)
-        if self.epoch <= 2 * last_error:
-            return None
-        low = self.step * (epoch - error) / (self.epoch + last_error)
-        high = self.step * (epoch + error) / (self.epoch - last_error)
+        last = self.last_dict.get(EPOCH, 0.0)
+        if epoch is None or self.step_of_epoch(epoch) is None or last <= 2 * _rounding(last):
+            return range(0)
+        low = (self.step or 0) * (epoch - _rounding(epoch)) / (last + _rounding(last))
+        high = (self.step or 0) * (epoch + _rounding(epoch)) / (last - _rounding(last))
         return range(math.ceil(low), math.floor(high) + 1)
 
-    def _evaluation_at(self, bar: int, epoch: float | None) -> int:
-        """A quick bar may be behind the evaluation, and one beside a buffer's flush ahead of it."""
-        every, next_loss = self.rule.eval_interval or 0, self.expected()
-        if self.step is None and epoch == 0 and next_loss and bar >= next_loss:
-            return self.rule.origin
-        step = max(bar, self.step or 0)
-        if every > 2 and (step + 1) % every == 0:
-            step += 1
-        if possible := self._possible_steps(epoch):
-            nearest = min(max(step, possible[0]), possible[-1])
-            # The epoch of a streamed data set is no measure of steps, hence these bounds.
-            if (self.step or 0) <= nearest <= (next_loss or step):
-                return nearest
-        return step
+    def _evaluation_step(self, bar: int | None, epoch: float | None) -> int | None:
+        rule, last, next_loss = self.rule, self.step or 0, self.step_in(1)
+        if self.step is None and not epoch and next_loss and (bar is None or bar >= next_loss):
+            return rule.origin  # It came before training, and sat in a buffer.
+        if bar is None:
+            return next_loss and self._evaluation_by_epoch(epoch)
+        # A quick bar may be behind the evaluation, and one beside a buffer's flush ahead of it.
+        step, every = max(bar, last), rule.eval_interval or 0
+        step += every > 2 and (step + 1) % every == 0
+        possible = self._possible_steps(epoch) or [step]
+        nearest = min(max(step, possible[0]), possible[-1])
+        # The epoch of a streamed data set is no measure of steps, hence these bounds.
+        return nearest if last <= nearest <= (next_loss or step) else step
 
     def _evaluation_by_epoch(self, epoch: float | None) -> int | None:
-        every = self.rule.eval_interval
-        if self.rule.interval is None:
-            return None
-        if not epoch and self.step is None:
-            return self.rule.origin
-        guess = self.step if epoch in (None, self.epoch) else self.step_at(epoch)
+        every, guess = self.rule.eval_interval, self.step_of_epoch(epoch)
+        if epoch in (None, self.last_dict.get(EPOCH)):
+            guess = self.step
         before = self.rule.origin if self.eval_step is None else self.eval_step
         if self.eval_step is not None and epoch == self.eval_epoch and guess == self.step:
             return max(before, self.step or 0)
@@ -333,6 +330,6 @@ def is_second_print(metrics: dict[str, float], before: dict[str, float]) -> bool
     )
 
 
-def _rounding_error(epoch: float) -> float:
+def _rounding(epoch: float) -> float:
     """Transformers 4 rounds an epoch to two places, and Transformers 5 to four digits."""
     return 0.005 if round(epoch, 2) == epoch else 5e-4 * epoch

@@ -60,7 +60,7 @@ class LossProfile(Struct, omit_defaults=True):
 
     def see(self, steps: Sequence[int], losses: Sequence[float]) -> None:
         row = 0
-        while row < len(steps):
+        while row < len(losses):
             power = steps[row].bit_length()
             known = self.ranges.setdefault(power, _LossRange())
             if known.losses >= _LOSSES_A_RANGE:

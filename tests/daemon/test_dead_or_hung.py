@@ -9,8 +9,7 @@ import pytest
 from monitor.daemon.endings import ending_of
 from monitor.model.events import Cause, Failure, Finish
 from monitor.model.jobs import JobReport, Liveness
-from monitor.model.run import Attempt, RunState
-from monitor.tracking.state import TrackerState
+from monitor.tracking.state import AttemptState, TrackerState
 from tests.support.logs import append, megatron_log, trainer_log
 
 
@@ -82,6 +81,6 @@ def test_a_relaunch_is_not_taken_for_the_process_that_died(watch, job, receiver)
     ],
 )
 def test_what_a_gone_job_means(report, attempt, meaning):
-    run = TrackerState(RunState("run", [Attempt(1, total_steps=100, trained=True, **attempt)]))
+    run = TrackerState("run", [AttemptState(1, total_steps=100, trained=True, **attempt)])
     ending = ending_of(JobReport(Liveness.GONE, **report), run, has_crashed=False)
     assert ("finished" if isinstance(ending, Finish) else ending and ending.cause) == meaning

@@ -210,3 +210,12 @@ def test_a_resume_is_seen_when_srun_holds_the_bar_back(tmp_path, start, runs):
         (path := tmp_path / f"{name}.out").write_text(text)
         os.utime(path, (time.time() - age,) * 2)
     assert len(scanned(tmp_path)) == runs
+
+
+def test_a_merge_keeps_what_only_one_copy_of_the_log_said(stage):
+    """The second copy ends with a save on a signal before its losses show that it is a copy."""
+    stage.write("slurm-7001.out", loop_log(1, 2)).wait(1)
+    stage.write("out/train.log", loop_log(1, 60) + "Caught SIGUSR1, saving and exiting\n").wait(1)
+    assert len(stage.runs()) == 2
+    [run] = stage.write("slurm-7001.out", loop_log(3, 60) + "Training finished\n").wait(1).runs()
+    assert run["state"] != "finished"

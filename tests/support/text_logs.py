@@ -8,7 +8,6 @@ from monitor.formats.text import TextParser
 from monitor.model.clues import Clue
 from monitor.model.events import Batch, Progress, Unit
 from monitor.model.files import FileKind
-from monitor.model.run import RunState
 from monitor.model.signals import Record
 from monitor.tracking.state import TrackerState
 from monitor.tracking.tracker import Tracker
@@ -70,13 +69,13 @@ def metrics(events):
 
 def tracked(events):
     """The run that tracking makes of the events, and its records as they stand corrected."""
-    tracker, records = Tracker(TrackerState(RunState("run"))), []
+    tracker, records = Tracker(TrackerState("run")), []
     tracker.join(1, FileKind.LOG, "")
     for update in tracker.feed(1, events, 0.0, live=False):
         records += [_record(rows, n) for rows in update.rows for n in range(len(rows.steps))]
         for correction in update.corrections:
             records = list(map(correction.edit, records))
-    return tracker.run, records
+    return tracker.state, records
 
 
 def _record(rows, row):
