@@ -11,6 +11,7 @@ from typing import Any
 _Json = dict[str, Any]
 _UNKNOWN_YEAR = 2000
 _LOSS_AUTHORITY = 4
+_CLOCK = "month minute_of_day:since_midnight last_pair day_first shift"
 _LOG = (
     "formats config trainer resumed epoch epochs moves losses phase failed failed_at_move finished"
 )
@@ -49,7 +50,7 @@ def convert(old: str, cursor: str) -> str:
 def _log(old: _Json, clock: _Json, formats: _Json) -> _Json:
     year, leader = clock.get("last_year", _UNKNOWN_YEAR), old.get("leader", "")
     log = _renamed(old, _LOG) | {"began": bool(old.get("step")), "at": _position(old)}
-    log["clock"] = _renamed(clock, "month minute_of_day last_pair day_first shift") | {
+    log["clock"] = _renamed(clock, _CLOCK) | {
         "year": clock.get("assumed_year", year),
         "dated": year != _UNKNOWN_YEAR,
         "relied_on": year == _UNKNOWN_YEAR and bool(clock) and bool(old.get("moves")),

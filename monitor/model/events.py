@@ -109,7 +109,6 @@ class Batch(Event, kw_only=True):
     """Seconds since this launch began, if the trainer or its bar counts them."""
     step_seconds: list[float] | None = None
     """The mean length of a step since the row before, if the trainer reports it."""
-    origin: Origin = Origin()
 
     def __len__(self) -> int:
         return len(self.lines)

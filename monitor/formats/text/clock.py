@@ -1,9 +1,10 @@
 """Timestamps in the spellings that loggers use, as log time."""
 
 import re
-from collections.abc import Iterable
 from datetime import date
 from functools import lru_cache
+from itertools import groupby
+from operator import add
 
 from msgspec import Struct
 
@@ -16,7 +17,8 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _MONTH = "(?:" + "|".join(month.title() for month in _MONTHS) + ")"
 
 TIME = re.compile(
-    r"(?<![\d:.])(?P<minute>\d\d?:\d\d):(?P<seconds>\d\d(?:[.,]\d{1,9}|:\d{3}\b)?)(?!\d)"
+    r"(?<![\d:.])(?P<hour>\d\d?):(?P<minute>\d\d):"
+    r"(?P<seconds>\d\d(?:[.,]\d{1,9}|:\d{3}\b)?)(?!\d)"
     r"(?: ?[AP]M\b)?(?:Z| ?[-+]\d\d:?\d\d\b| (?:UTC|GMT)\b)?"
 )
 _DATE = re.compile(
@@ -28,7 +30,8 @@ _DATE = re.compile(
     r"|(?P<md>\d\d[-/]\d\d|[IWEFD]?[01]?\d[0-3]\d)"
     r")(?:[T_:,-]|,? {1,2})$"
 )
-_MINUTE = re.compile(r"(\d\d?):(\d\d)$")
+_HOUR = re.compile(r"\d\d?$")
+_MINUTES = {b"%02d" % minute: 60 * minute for minute in range(100)}
 _YEAR_AFTER = re.compile(r"(?: [A-Z]{3,4})? (20\d\d)(?!\d)")
 _FORECAST = re.compile(r"(?i)(?:\beta|finish|remain|until|\bend|estimat|complet)[^|,\d]{0,20}$")
 _DURATION = re.compile(r"(?:(\d{1,5})(?: days?, |-))?(?:(\d{1,6}):)?(\d{1,4}):(\d\d(?:\.\d+)?)")
@@ -47,21 +50,24 @@ def find_stamp(text: str) -> tuple[int, int] | None:
             return None
         year = _YEAR_AFTER.match(text, end) if day.lastgroup == "named" else None
         end = year.end() if year else end
-    elif time["minute"][1] == ":" or text[:start] not in ("", "["):
+    elif len(time["hour"]) == 1 or text[:start] not in ("", "["):
         return None
     if start > 2 and _FORECAST.search(text, max(0, start - 30), start):
         return None
     return start, end
 
 
-@lru_cache(maxsize=4096)
 def duration(text: bytes) -> float | None:
     """The seconds in `MM:SS`, `H:MM:SS`, `2 days, H:MM:SS` or SLURM's `2-HH:MM:SS`."""
-    minutes_part, _, seconds_part = text.rpartition(b":")
-    if seconds_part.isdigit() and seconds_part != b"00":
-        # A bar's minute comes again and again, so only its seconds are new to the cache.
-        whole = duration(minutes_part + b":00")
-        return None if whole is None else whole + int(seconds_part)
+    hours, _, rest = text.partition(b":")
+    # A bar's `MM:SS` comes again every hour, so the cache soon has them all.
+    if hours.isdigit() and len(hours) < 7 and rest[2:3] == b":" and len(rest) == 5:
+        return int(hours) * 3600 + (_duration(rest) or 0.0)
+    return _duration(text)
+
+
+@lru_cache(maxsize=4096)
+def _duration(text: bytes) -> float | None:
     found = _DURATION.fullmatch(text.decode())
     if not found:
         return None
@@ -104,7 +110,8 @@ class Clock(Struct, omit_defaults=True):
     relied_on: bool = False
     """Readings went out with a year that was only assumed, so later stamps must keep to it."""
     midnight: int = 0
-    minute_of_day: int = 0
+    since_midnight: int = 0
+    """The seconds from there to the hour of the last stamp."""
     last_pair: tuple[int, int] | None = None
     day_first: bool = False
     shift: int = 0
@@ -113,41 +120,44 @@ class Clock(Struct, omit_defaults=True):
         time = TIME.search(stamp)
         if not time:
             return None
-        minute = self._minute(stamp[: time.end("minute")], stamp[time.end("seconds") :])
+        hour = self._hour(stamp[: time.end("hour")], stamp[time.end("seconds") :])
         seconds = float(time["seconds"].replace(",", ".").replace(":", "."))
-        return None if minute is None else minute + seconds
+        return None if hour is None else hour + 60 * int(time["minute"]) + seconds
 
-    def read_all(self, stamps: Iterable[bytes], suffix: str = "") -> list[float] | None:
+    def read_all(self, stamps: list[bytes], suffix: str = "") -> list[float] | None:
         """For stamps that end with their seconds, but for a `suffix`. None if one is no time."""
-        times: list[float] = []
-        known, minute = b"", None
-        for stamp in stamps:
-            head, _, seconds = stamp.rpartition(b":")
-            if head != known:
-                known, minute = head, self._minute(head.decode(), suffix)
-            if minute is None:
-                return None
-            times.append(minute + float(seconds.replace(b",", b".")))
-        return times
+        starts: list[int] = []
+        try:
+            heads, minutes, seconds = zip(*(each.rsplit(b":", 2) for each in stamps), strict=True)
+            for head, alike in groupby(heads):
+                if (hour := self._hour(head.decode(), suffix)) is None:
+                    return None
+                starts += [hour] * len(list(alike))
+            whole = map(add, starts, map(_MINUTES.__getitem__, minutes))
+            rest = b" ".join(seconds).replace(b",", b".").split()
+            return list(map(add, whole, map(float, rest)))
+        except (ValueError, KeyError):
+            return None
 
-    def _minute(self, head: str, suffix: str) -> int | None:
-        time = _MINUTE.search(head)
-        if not time or (hour := int(time[1])) > 24:
+    def _hour(self, head: str, suffix: str) -> int | None:
+        """When the hour began with which `head` ends."""
+        time = _HOUR.search(head)
+        if not time or (hour := int(time[0])) > 24:
             return None
         if "AM" in suffix or "PM" in suffix:
             hour = hour % 12 + 12 * ("PM" in suffix)
-        minute = hour * 3600 + int(time[2]) * 60
+        since = hour * 3600
         order, numbers = _date_parts(head[: time.start()])
         if order == "md" and (year := _YEAR_AFTER.search(suffix)):
             order, numbers = "ymd", (int(year[1]), *numbers)
         if order:
             midnight = self._yearless(*numbers) if order == "md" else self._dated(order, *numbers)
         else:
-            midnight = self.midnight + _DAY * (minute < self.minute_of_day - _DAY // 2)
+            midnight = self.midnight + _DAY * (since < self.since_midnight - _DAY // 2)
         if midnight is None:
             return None
-        self.midnight, self.minute_of_day = midnight, minute
-        return midnight + minute
+        self.midnight, self.since_midnight = midnight, since
+        return midnight + since
 
     def _yearless(self, month: int, day: int) -> int | None:
         if not 1 <= month <= 12:

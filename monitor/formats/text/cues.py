@@ -27,7 +27,13 @@ def any_of(words: Iterable[str]) -> str:
     """A regex for these words in any letter case."""
     words = set(words)
     shortest = (word for word in words if not any(other in word for other in words - {word}))
-    return "(?i:" + "|".join(map(re2.escape, sorted(shortest))) + ")"
+    return "(?i:" + "|".join(map(_as_word, sorted(shortest))) + ")"
+
+
+def _as_word(word: str) -> str:
+    """One such as `bce` would also be found in many an address or hash."""
+    is_hex = set(word) <= set("abcdef")
+    return rf"(?:\b|[g-z_]){word}" if is_hex else str(re2.escape(word))
 
 
 class Finder:

@@ -3,35 +3,44 @@
 What it knows is only a cache. A line reads the same with it as without, only faster.
 """
 
+import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
+from copy import copy
 from functools import cache
+from itertools import cycle, repeat
 
-from monitor.formats.names import CUES, Sureness
+from monitor.formats.names import CUES
 from monitor.formats.text import blocks, ranks, trainer
 from monitor.formats.text.bars import redraws
-from monitor.formats.text.clock import duration
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
-from monitor.formats.text.layout import Layout, between_redraws, layout_of, shape_of
+from monitor.formats.text.layout import (
+    BetweenRedraws,
+    Found,
+    Layout,
+    between_redraws,
+    layout_of,
+    shape_of,
+)
 from monitor.formats.text.line import Line
 from monitor.formats.text.reader import Plain, Reader
-from monitor.formats.text.rows import Record, Rows
 
 RECORD = re.compile(rb"[\r\n]*+([^\r\n]*+)")
 
-_OPENING_BYTES = 512 << 10
-"""This far into a file with no loss yet, any line with a decimal in it may be a reading."""
 _MISSES_BEFORE_A_LAYOUT = 8
-_MISSES_BEFORE_A_RETRY = 128
 _MAX_SHAPES = 512
+_LAYOUTS_OF_A_SHAPE = 4
+"""Padding and thousands separators come and go as a line's numbers grow."""
 _MAX_LAYOUT_SLOTS = 400
 _MAX_LAYOUT_BYTES = 16384
 _BARS_AND_DICTS = ("it/s", "s/it", "%|", "/s]", "/s,", "━━", "──", '{"', "{'", '{ "')
 _SHORT_COUNTERS = r"(?i:\b(?:ep|it)\W{0,3}\d)"
 _WIPES_AND_BOXES = r"(?m: {16}(?:\r|$)|^\| .*\d +\|\r?$)"
 _NUMBERS = r"\d\.\d|\d:\d\d:\d|(?i:nan)"
+
+logger = logging.getLogger(__name__)
 
 
 @cache
@@ -41,124 +50,157 @@ def _cues() -> str:
     return f"{words}|{_SHORT_COUNTERS}|{_WIPES_AND_BOXES}"
 
 
-class FastPath:
-    def __init__(self, reader: Reader, take: Callable[[Rows], None]) -> None:
-        self._reader, self._log, self._take = reader, reader.log, take
-        self._cued, self._numeric = Finder(_cues()), Finder(_NUMBERS)
-        self._layouts: dict[bytes, Layout] = {}
+class Layouts:
+    """The layouts of the lines that recur in one file."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._header = reader, reader.log.header
+        self._by_shape: dict[bytes, list[Layout]] = {}
         self._misses: Counter[bytes] = Counter()
-        self._loss_dict: Layout | None = None
-        self._header = self._log.header
+        self.by_mask: dict[str, Layout] = {}
+        """The newest of each template."""
 
-    def read(self, data: bytes, position: int, end: int, base: int) -> int:
-        """Returns where it meets a record that needs a closer look. `data` is at offset `base`."""
-        while position < end:
-            if (stop := self._read_dicts(data, position, end, base)) == position:
-                position, layout = self._next_to_read(data, position, end, base)
-                if layout is None:
-                    break
-                stop = self._read_run(layout, data, position, end, base)
-            position = stop
-        return position
-
-    def forget_chunk(self) -> None:
-        self._cued.forget()
-        self._numeric.forget()
-
-    def _next_to_read(
-        self, data: bytes, position: int, end: int, base: int
-    ) -> tuple[int, Layout | None]:
-        """The next record that may say something, and its layout if it has one."""
-        while position < end and (record := RECORD.match(data, position, end)):
-            position = record.start(1)
-            layout = self._layouts.get(shape_of(record[1]))
-            if layout and (found := layout.match(data, position, end)):
-                template = layout.template
-                if template and not self._reader.learner.ignores(template, self._log):
-                    return position, layout
-                position = found.end()
-            elif (cued := self._next_with_cue(data, position, base)) > position:
-                position = cued
-            else:
-                break
-        return min(position, end), None
-
-    def _next_with_cue(self, data: bytes, position: int, base: int) -> int:
-        cued = self._cued.next_in(data, position)
-        if cued > position and self._reads_all_numbers(base + position):
-            numeric = self._numeric.next_in(data, position)
-            return min(cued, numeric) if self._reads_all_numbers(base + numeric) else cued
-        return cued
-
-    def _reads_all_numbers(self, offset: int) -> bool:
-        learner, log = self._reader.learner, self._log
-        if log.header or (learner.sureness or 0) > Sureness.FORMULA:
-            return True
-        has_loss = learner.loss_series or log.trainer or self._reader.bars.has_loss
-        return not has_loss and offset < _OPENING_BYTES
-
-    def _read_run(self, layout: Layout, data: bytes, position: int, end: int, base: int) -> int:
-        """A settled training curve's run goes on across the lines that say nothing."""
-        records: list[Record] = []
-        offsets: list[int] = []
-        following: Layout | None = layout
-        match, is_wiped = layout.match, self._reader.bars.wiped
-        spans_chatter = self._reader.learner.is_settled_on(layout.template, self._log)
-        while following is layout:
-            while found := match(data, position, end):
-                records.append(found.groups())
-                offsets.append(base + position)
-                position = found.end()
-                if is_wiped:
-                    break
-            if not spans_chatter:
-                break
-            position, following = self._next_to_read(data, position, end, base)
-        self._take(layout.rows(records, offsets, self._log.clock))
-        return position
-
-    def _read_dicts(self, data: bytes, position: int, end: int, base: int) -> int:
-        """Reads the Trainer's dicts together with the redraws between them, as one run."""
-        layout, log = self._loss_dict, self._log
-        if layout is None or not (total := redraws.plain_total(self._reader.context.bars, log)):
-            return position
-        bars = self._reader.bars
-        match, bar = between_redraws(layout, total).match, bars.bar
-        records: list[Record] = []
-        offsets, counts, times = [], [bar.last.count], []
-        while found := match(data, position, end):
-            groups, start = found.groups(), found.start(3)
-            count, elapsed = int(groups[0]), duration(groups[1]) or 0.0
-            is_torn = data.find(b"\n", position, start) > position
-            if is_torn or bar.is_due(elapsed) or not counts[-1] < count < total:
-                break
-            records.append(groups[2:])
-            offsets.append(base + start)
-            counts.append(count)
-            times.append(elapsed)
-            position, bar.told_at = found.end(), elapsed
-        if records:
-            batch = trainer.loss_dicts(layout.rows(records, offsets, log.clock))
-            batch.counters, batch.elapsed, batch.size = counts[1:], times, total
-            redraws.jump_to(bars, counts[-1], times[-1], log)
-            log.send_rows(batch)
-        return position
+    def at(self, data: bytes, position: int, end: int) -> tuple[Layout, Found] | None:
+        if record := RECORD.match(data, position, end):
+            for layout in self._by_shape.get(shape_of(record[1]), ()):
+                if found := layout.match(data, record.start(1), end):
+                    return layout, found
+        return None
 
     def note(self, record: bytes, line: Line, plain: Plain | None) -> None:
         """A record had to be read by itself. If that keeps happening, its shape gets a layout."""
-        if self._header != self._log.header or len(self._layouts) > _MAX_SHAPES:
-            self._header, self._layouts = self._log.header, {}
-        if plain is None or len(record) > _MAX_LAYOUT_BYTES or self._reader.wants_every_line:
+        reader = self._reader
+        if self._header != reader.log.header or len(self.by_mask) > _MAX_SHAPES:
+            self._header, self._by_shape, self.by_mask = reader.log.header, {}, {}
+        if plain is None or len(record) > _MAX_LAYOUT_BYTES or reader.wants_every_line:
             return
         if len(self._misses) > _MAX_SHAPES:
             self._misses = Counter(dict(self._misses.most_common(_MAX_SHAPES // 8)))
         (template, tokens), shape = plain, shape_of(record)
-        self._misses[shape] += 1
-        if self._misses[shape] % _MISSES_BEFORE_A_RETRY != _MISSES_BEFORE_A_LAYOUT:
+        misses = self._misses[shape] = self._misses[shape] + 1
+        # A layout is dear to make and may not fit the next line, so the tries grow rarer.
+        if misses < _MISSES_BEFORE_A_LAYOUT or misses.bit_count() > 1:
             return
-        is_leading = template is not None and template.key == self._reader.learner.loss_series
-        is_wanted = len(tokens) <= _MAX_LAYOUT_SLOTS and (is_leading or self._cued.is_in(record))
-        if is_wanted and (layout := layout_of(record, line, template, tokens)):
-            self._layouts[shape] = layout
-            if template and trainer.is_loss_dict(template):
-                self._loss_dict = layout
+        is_leading = template is not None and template.key == reader.learner.loss_series
+        is_wanted = is_leading or Finder(_cues()).is_in(record)
+        if not is_wanted or len(tokens) > _MAX_LAYOUT_SLOTS:
+            return
+        if layout := layout_of(record, line, template, tokens):
+            known = self._by_shape.get(shape, [])
+            self._by_shape[shape] = [layout, *known][:_LAYOUTS_OF_A_SHAPE]
+            self.by_mask[template.mask if template else repr(shape)] = layout
+
+
+class FastPath:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._log, self.layouts = reader, reader.log, Layouts(reader)
+        self._cued, self._numeric = Finder(_cues()), Finder(_NUMBERS)
+        self._data, self._base, self._end = b"", 0, 0
+        self._careful_until = 0
+        self._last: Layout | None = None
+        """That of the last run that was not a bar's."""
+        self._reach = 1
+        """How many lines to look for between redraws. It grows while all that are found count."""
+
+    def begin(self, data: bytes, base: int) -> None:
+        """The next chunk is `data`, which lies at the offset `base` of its file."""
+        self._data, self._base, self._careful_until = data, base, 0
+        self._cued.forget()
+        self._numeric.forget()
+
+    def read(self, position: int, end: int) -> int:
+        """Returns where it meets a record that needs a closer look."""
+        self._end = end
+        while self._careful_until <= position < end:
+            stop = self._read_between_redraws(position)
+            if stop == position:
+                stop, layout = self._skip(position)
+                if layout is not None:
+                    stop = self._read_run(layout, stop)
+                elif stop == position:
+                    break
+            position = stop
+        return position
+
+    def _skip(self, position: int) -> tuple[int, Layout | None]:
+        """Passes over some chatter, or else gives the layout of the next line, if it has one."""
+        if known := self.layouts.at(self._data, position, self._end):
+            layout, found = known
+            if layout.template and not self._reader.learner.ignores(layout.template, self._log):
+                return found.start(), layout
+            return found.end(), None
+        cued, reads_all_numbers = self._cued.next_in(self._data, position), self._reads_all_numbers
+        if cued > position and reads_all_numbers(position):
+            numeric = self._numeric.next_in(self._data, position)
+            cued = min(cued, numeric) if reads_all_numbers(numeric) else cued
+        return min(cued, self._end), None
+
+    def _reads_all_numbers(self, position: int) -> bool:
+        return self._reader.reads_all_numbers(self._base + position)
+
+    def _read_run(self, layout: Layout, position: int) -> int:
+        """Reads the lines of that layout, with the second lines of each step if there are any."""
+        template, reader = layout.template, self._reader
+        assert template is not None
+        self._last = self._last if template.bar else layout
+        is_settled = reader.learner.is_settled_on(template, self._log)
+        masks = reader.step_lines.masks if is_settled else []
+        layouts = [layout, *filter(None, map(self.layouts.by_mask.get, masks))]
+        # The drawing below a line is read alone, so that the next line may be found from there.
+        turns = layouts if template.bar and reader.bars.wiped else cycle(layouts)
+        found = self._gather(turns, position, across_chatter=is_settled)
+        del layouts[len(found) :], found[len(found) - len(found) % len(layouts) :]
+        clocks = [self._log.clock, *(copy(self._log.clock) for _ in layouts[1:])]
+        try:
+            reader.take_steps(
+                [
+                    each.rows(found[place :: len(layouts)], self._base, clocks[place])
+                    for place, each in enumerate(layouts)
+                ]
+            )
+        except Exception:
+            return self._go_back(found)
+        return found[-1].end()
+
+    def _gather(
+        self, turns: Iterable[Layout | BetweenRedraws], position: int, *, across_chatter: bool
+    ) -> list[Found]:
+        """The lines from that position on, for as long as they have these layouts in turn."""
+        data, end = self._data, self._end
+        found: list[Found] = []
+        for layout in turns:
+            while not (line := layout.match(data, position, end)):
+                stop = self._skip(position)[0] if across_chatter else position
+                if stop == position:
+                    return found
+                position = stop
+            found.append(line)
+            position = line.end()
+        return found
+
+    def _read_between_redraws(self, position: int) -> int:
+        """Reads the lines that a steady bar makes room for, and skips the redraws between them."""
+        last, reader = self._last, self._reader
+        if not (last and last.template and trainer.is_loss_dict(last.template)):
+            return position
+        if not (total := redraws.plain_total(reader.context.bars, self._log)):
+            return position
+        layout = between_redraws(last, total)
+        found = self._gather(repeat(layout, self._reach), position, across_chatter=False)
+        counts, times = layout.drawings(found)
+        steady = redraws.count_steady(reader.bars, counts, times)
+        self._reach = 2 * steady + 1
+        if not steady:
+            return position
+        try:
+            rows = layout.rows(found[:steady], self._base, self._log.clock)
+            trainer.take_beside_bar(rows, counts[:steady], times[:steady], reader.bars, self._log)
+        except Exception:
+            return self._go_back(found)
+        return found[steady - 1].end()
+
+    def _go_back(self, found: list[Found]) -> int:
+        """After an error, the lines not yet sent are read singly, so only a bad one is lost."""
+        logger.debug("could not read a run of lines", exc_info=True)
+        self._careful_until, sent = found[-1].end(), self._log.last_offset() - self._base
+        return next((line.start() for line in found if line.start() > sent), found[-1].end())

@@ -2,8 +2,10 @@
 
 import re
 from functools import lru_cache
+from itertools import takewhile
+from operator import itemgetter
 
-from monitor.formats.text.clock import TIME, Clock
+from monitor.formats.text.clock import TIME, Clock, duration
 from monitor.formats.text.cues import WIPE
 from monitor.formats.text.line import CONTROL, NO_ORIGIN, Line, clean, split_line
 from monitor.formats.text.masking import PADDED_AFTER, PATTERNS, Token
@@ -17,7 +19,8 @@ _BODY_PART = re.compile(r" +|[^ ]+")
 _COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
 _VARYING = "0123456789abcdef .+-#=>█▉▊▋▌▍▎▏".encode()
 _MAX_ORIGINS = 4096
-_MAX_REDRAWS = 200
+
+Found = re.Match[bytes]
 
 
 def shape_of(record: bytes) -> bytes:
@@ -36,26 +39,24 @@ class Layout:
         self._has_origin = sample.origin != NO_ORIGIN
         self._first = 1 + bool(sample.stamp) + self._has_origin * (1 + bool(sample.stamp))
 
-    def rows(self, records: list[Record], offsets: list[int], clock: Clock) -> Rows:
+    def rows(self, found: list[Found], base: int, clock: Clock) -> Rows:
+        """`base` is the offset in the file of the bytes in which the lines were found."""
+        offsets = [base + line.start() for line in found]
+        return self.rows_of(list(map(re.Match.groups, found)), offsets, clock)
+
+    def rows_of(self, records: list[Record], offsets: list[int], clock: Clock) -> Rows:
         assert self.template is not None
-        times = origins = None
-        if self._sample.stamp:
-            stamp = 1 + self._has_origin
-            times = clock.read_all([record[stamp] for record in records], self._suffix)
-        if self._has_origin:
-            known, first = self._origins, self._first
-            origins = [known.get(record[1:first:2]) or self._origin(record) for record in records]
-        sample = self._sample
-        return Rows(
-            self.template,
-            records,
-            offsets,
-            times,
-            origins,
-            self._first,
-            sample.indented,
-            sample.nested,
+        sample, first = self._sample, self._first
+        rows = Rows(
+            self.template, records, offsets, None, None, first, sample.indented, sample.nested
         )
+        if sample.stamp:
+            stamps = list(map(itemgetter(1 + self._has_origin), records))
+            rows.times = clock.read_all(stamps, self._suffix)
+        if self._has_origin:
+            known = self._origins
+            rows.origins = [known.get(each[1:first:2]) or self._origin(each) for each in records]
+        return rows
 
     def _origin(self, record: Record) -> Origin:
         if len(self._origins) > _MAX_ORIGINS:
@@ -85,20 +86,11 @@ def layout_of(
     for kind, begin, end in tokens:
         words = cuts.until(start + begin, before_a_slot=True)
         value = cuts.until(start + end)
-        is_plain = (
-            kind == "number"
-            and re.fullmatch(_PLAIN_NUMBER, value)
-            and text[start + end : start + end + 1] != ","
-        )
-        is_plain = is_plain or (
-            kind == "number"
-            and re.fullmatch(_PLAIN_NUMBER, value)
-            and text[start + end + 1 : start + end + 2] == " "
-        )
-        parts += [
-            _words(words, before_a_slot=True),
-            f"({_PLAIN_NUMBER if is_plain else PATTERNS[kind]})",
-        ]
+        # A comma and a digit after it could go on as thousands, which the plain regex would miss.
+        may_go_on = re.match(",(?! )", text[start + end : start + end + 2])
+        is_plain = kind == "number" and re.fullmatch(_PLAIN_NUMBER, value) and not may_go_on
+        slot = _PLAIN_NUMBER if is_plain else PATTERNS[kind]
+        parts += [_words(words, before_a_slot=True), f"({slot})"]
     parts.append(_words(cuts.rest().rstrip(" "), before_a_slot=False) + " *+")
     layout = Layout("".join(parts), line, template, suffix)
     found = layout.match(record + b"\n")
@@ -141,17 +133,35 @@ def _words(text: str, *, before_a_slot: bool) -> str:
     )
 
 
-@lru_cache(maxsize=64)
-def between_redraws(layout: Layout, total: int) -> re.Pattern[bytes]:
-    """For a line that tqdm makes room for: the bar is redrawn, wiped, and drawn again below it.
+class BetweenRedraws:
+    """The layout of a line that tqdm makes room for, from the drawings before it to the one after.
 
-    The groups are the bar's count and elapsed time, and then the layout's own.
+    The bar is redrawn some times, wiped, and drawn again below the line with the same count.
     """
-    drawing = rb"[ \d]{3}%%\|[^|]{0,999}+\| %b/%d \[%b<[^\]?]{4,60}+(?<=s/it|it/s)\] *+\r"
-    earlier = rb"...%%[^/]{1,999}+/%d \[[^\]?]{9,60}+(?<=s/it|it/s)\] *+\r(?!%b)" % (total, WIPE)
-    last, again = (
-        drawing % (rb"(\d{1,15}+)", total, rb"([\d:]++)"),
-        drawing % (rb"\1", total, rb"[\d:]++"),
-    )
-    parts = (earlier, _MAX_REDRAWS, last, WIPE, layout.pattern, again)
-    return re.compile(rb"(?:%b){0,%d}+%b%b *+\r(%b)\r?\n\r%b" % parts)
+
+    _LINE = 3
+    """The groups are the bar's count and its elapsed time, and then the line's own."""
+
+    def __init__(self, line: Layout, total: int) -> None:
+        # The regex engine is many times quicker over `[^x]` than over any other set.
+        rest = rb"[^\]]{4,60}+(?<=\d(?:s/it|it/s))\] *+\r"
+        earlier = rb"...%%[^/]{1,999}+/%d \[%b(?!%b)" % (total, rest, WIPE)
+        drawing = rb"...%%\|[^|]{0,999}+\| %b/%d \[%b%b"
+        last = drawing % (rb"(\d{1,15}+)", total, rb"([\d:]++)<", rest)
+        again = drawing % (rb"\1", total, b"", rest)
+        pattern = rb"(?:%b)*+%b%b *+\r(%b)\r?\n\r%b" % (earlier, last, WIPE, line.pattern, again)
+        self._line, self.match = line, re.compile(pattern).match
+
+    def drawings(self, found: list[Found]) -> tuple[list[int], list[float]]:
+        """The count and the elapsed time before each line, up to a drawing that a line tore."""
+        whole = list(
+            takewhile(lambda m: m.string.find(b"\n", m.pos, m.start(self._LINE)) < 0, found)
+        )
+        return [int(m[1]) for m in whole], [duration(m[2]) or 0.0 for m in whole]
+
+    def rows(self, found: list[Found], base: int, clock: Clock) -> Rows:
+        records = [each.groups()[self._LINE - 1 :] for each in found]
+        return self._line.rows_of(records, [base + m.start(self._LINE) for m in found], clock)
+
+
+between_redraws = lru_cache(maxsize=64)(BetweenRedraws)

@@ -1,6 +1,11 @@
 """What the readers of one file share: whose counter leads, and where their events go."""
 
+from collections.abc import Iterable
 from enum import IntEnum
+from functools import reduce
+from itertools import groupby
+from operator import attrgetter, iadd
+from typing import Any, cast
 
 from msgspec import Struct, field, structs
 
@@ -25,6 +30,10 @@ from monitor.model.events import (
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _COLUMNS = ("offsets", "counters", "epochs", "times", "elapsed", "step_seconds")
+_get_columns = attrgetter(*_COLUMNS)
+_get_scalars = attrgetter(
+    "template", "unit", "size", "rounded_to", "planned_epochs", "first_epoch", "leads"
+)
 
 
 class Authority(IntEnum):
@@ -76,7 +85,6 @@ def batch_of(
         first_epoch=at.first_epoch,
         leads=leads,
         times=rows.times and list(rows.times),
-        origin=rows.origin(),
     )
     if (slot := others.get(Role.STEP_SECONDS)) is not None and leads:
         unit = rows.template.slots[slot].seconds
@@ -86,24 +94,33 @@ def batch_of(
     return batch
 
 
-def _kind(batch: Batch) -> tuple[object, ...]:
-    scalars = (batch.unit, batch.size, batch.rounded_to, batch.planned_epochs, batch.first_epoch)
-    present = [getattr(batch, name) is None for name in _COLUMNS]
-    return *scalars, batch.leads, batch.origin, list(batch.metrics), present
+def merged(events: list[Event]) -> list[Event]:
+    """Makes one batch of each run of like ones."""
+    result: list[Event] = []
+    for kind, alike in groupby(events, _kind):
+        first, *rest = alike
+        if kind and rest:
+            result.append(_joined(cast(list[Batch], [first, *rest])))
+        else:
+            result += first, *rest
+    return result
 
 
-def _extend(batch: Batch, more: Batch) -> bool:
-    if not (isinstance(batch.lines, Evidence) and isinstance(more.lines, Evidence)):
-        return False
-    if batch.template != more.template or _kind(batch) != _kind(more):
-        return False
-    batch.lines.lines += more.lines.lines
-    for name, column in batch.metrics.items():
-        column += more.metrics[name]
-    for name in _COLUMNS:
-        if (column := getattr(batch, name)) is not None:
-            column += getattr(more, name)
-    return True
+def _kind(batch: Event) -> tuple[object, ...]:
+    if not isinstance(batch, Batch):
+        return ()
+    return *_get_scalars(batch), *batch.metrics, *map(bool, _get_columns(batch))
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    def whole(parts: Iterable[list[Any]]) -> list[Any]:
+        return reduce(iadd, parts, [])
+
+    first = batches[0]
+    columns = {n: whole(map(attrgetter(n), batches)) for n in _COLUMNS if getattr(first, n)}
+    metrics = {name: whole(batch.metrics[name] for batch in batches) for name in first.metrics}
+    lines = Evidence(whole(Evidence.of(batch.lines).lines for batch in batches))
+    return structs.replace(first, metrics=metrics, lines=lines, **columns)
 
 
 class Log(Struct, omit_defaults=True):
@@ -111,6 +128,8 @@ class Log(Struct, omit_defaults=True):
     held_bar: Progress | None = None
     held_row: Batch | None = None
     """The newest drawing of the bar, which the next may replace. Any other event sends it."""
+    held_step: Batch | None = None
+    """The newest training row, which waits for its second lines. Any other event sends it."""
     gathered: list[Line] = []
     """What blocks have put together from several lines, to be read as one."""
     stirred: Activity | None = None
@@ -181,19 +200,30 @@ class Log(Struct, omit_defaults=True):
         if LOSS in batch.metrics or EVAL_LOSS in batch.metrics:
             self.losses += len(batch)
         self.clock.relied_on |= bool(batch.times and batch.leads and not self.clock.dated)
-        last = self.events[-1] if self.events else None
-        if not (isinstance(last, Batch) and _extend(last, batch)):
-            self.events.append(batch)
+        self.events.append(batch)
+
+    def hold_step(self) -> Batch:
+        """Takes back the training rows that were sent last."""
+        step = self.held_step = cast(Batch, self.events.pop())
+        return step
 
     def release(self) -> None:
+        if self.held_step is not None:
+            self.events.append(self.held_step)
+            self.held_step = None
         if self.held_bar is not None:
-            bar, self.held_bar = self.held_bar, None
-            self.events.append(bar)
+            self.events.append(self.held_bar)
+            self.held_bar = None
         if self.held_row is not None:
             row, self.held_row = self.held_row, None
-            if not isinstance(row.lines, Evidence):
-                row = structs.replace(row, lines=Evidence([row.lines[0].encode()]))
             self.send_rows(row)
+
+    def last_offset(self) -> int:
+        """That of the last row which has been sent or is held, or else -1."""
+        batches = (*self.events, self.held_step, self.held_row)
+        return max(
+            (b.offsets[-1] for b in batches if isinstance(b, Batch) and b.offsets), default=-1
+        )
 
     def leads(self, name: str, authority: Authority) -> bool:
         """Whether this counter is the one to follow. It takes over from a lower one."""

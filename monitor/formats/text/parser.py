@@ -13,9 +13,10 @@ from monitor.formats.text.cues import WIPE
 from monitor.formats.text.fast_path import RECORD, FastPath
 from monitor.formats.text.last_line import is_whole, without_cut_number
 from monitor.formats.text.line import EVIDENCE_CHARS, clean, split_line, unglued
+from monitor.formats.text.log import merged
 from monitor.formats.text.reader import Reader
 from monitor.formats.text.report import report_on
-from monitor.formats.text.rows import Rows, row_of
+from monitor.formats.text.rows import LINE_BREAK, row_of
 from monitor.formats.text.screen import Screen
 from monitor.formats.text.user_patterns import UserPatterns
 from monitor.model.events import Batch, Event, Overflow
@@ -63,7 +64,7 @@ class TextParser:
         if year and not saved:
             self._log.clock.year = year
         self._patterns = UserPatterns(patterns) if patterns else None
-        self._fast_path = FastPath(self._reader, self._take_rows)
+        self._fast_path = FastPath(self._reader)
 
     def feed(self, data: bytes) -> list[Event]:
         self._take(self._state.envelope.unwrap(data))
@@ -85,9 +86,9 @@ class TextParser:
         text = clean(state.tail)
         is_torn_bar = _TORN_BAR.search(text[-_MAX_EARLY_BYTES:])
         whole = "" if is_torn_bar else without_cut_number(text, state.model_lines)
-        held = (log.held_row, log.held_bar)
+        held = (log.held_row, log.held_bar, log.held_step)
         self._read_tail(whole)
-        is_silent = not log.events and held == (log.held_row, log.held_bar)
+        is_silent = not log.events and held == (log.held_row, log.held_bar, log.held_step)
         log.release()
         if is_silent or not any(whole is text or _is_telling(event) for event in log.events):
             state.tail, state.offset = unread  # Nothing is lost by reading it again when complete.
@@ -98,7 +99,7 @@ class TextParser:
         return events + self._take_events()
 
     def dump(self) -> str:
-        if (held := self._log.held_row) is not None:
+        for held in filter(None, (self._log.held_row, self._log.held_step)):
             held.lines = list(held.lines)
         return dump_state(structs.replace(self._state, screen=self._state.screen.to_save()))
 
@@ -134,22 +135,17 @@ class TextParser:
     def _read_records(self, data: bytes, end: int) -> None:
         position, base = 0, self._state.offset
         users = self._patterns.finders if self._patterns else []
+        self._fast_path.begin(data, base)
         while position < end:
             limit = min([end, *(finder.next_in(data, position) for finder in users)])
             if not self._reader.wants_every_line:
-                position = self._fast_path.read(data, position, limit, base)
+                position = self._fast_path.read(position, limit)
             if position < end and (record := RECORD.match(data, position, end)):
                 self._read_record(record[1], base + record.start(1))
                 position = record.end() + 1
-        self._fast_path.forget_chunk()
+        self._fast_path.begin(b"", 0)
         for finder in users:
             finder.forget()
-
-    def _take_rows(self, rows: Rows) -> None:
-        try:
-            self._reader.take(rows)
-        except Exception:
-            self._skip_after_error(rows.line().text)
 
     def _read_record(self, record: bytes, offset: int) -> None:
         offset += len(record) - len(record := record.lstrip(b"\0"))
@@ -178,13 +174,15 @@ class TextParser:
                 line = split_line(piece)
                 line.offset, line.unended = offset, unended
                 plain = self._reader.read_line(line, self._patterns)
-                self._fast_path.note(record, line, plain if record and piece == text else None)
+                is_alone = record and piece == text
+                self._fast_path.layouts.note(record, line, plain if is_alone else None)
             except Exception:
-                self._skip_after_error(piece)
+                logger.debug("could not read %r", piece[:200], exc_info=True)
+                self._skip("error in reading a line")
             offset += len(piece.encode())
 
     def _take_events(self) -> list[Event]:
-        events, self._log.events = self._log.events, []
+        events, self._log.events = merged(self._log.events), []
         newest: list[str] = []
         for event in reversed(events):
             if len(newest) >= _MODEL_LINES:
@@ -193,13 +191,11 @@ class TextParser:
                 newest[:0] = event.lines[-_MODEL_LINES:]
             elif isinstance(event, Overflow):
                 newest.insert(0, event.line)
-        model_lines = self._state.model_lines + [line[:EVIDENCE_CHARS] for line in newest]
+        model_lines = self._state.model_lines + [
+            line[:EVIDENCE_CHARS] for row in newest for line in row.split(LINE_BREAK)
+        ]
         self._state.model_lines = model_lines[-_MODEL_LINES:]
         return events
-
-    def _skip_after_error(self, text: str) -> None:
-        logger.debug("could not read %r", text[:200], exc_info=True)
-        self._skip("error in reading a line")
 
     def _skip(self, reason: str) -> None:
         skipped = self._state.skipped

@@ -4,6 +4,7 @@ import math
 
 from msgspec import Struct, field, structs
 
+from monitor.formats.names import Sureness
 from monitor.formats.text.bars import redraws
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.blocks import Blocks
@@ -14,16 +15,19 @@ from monitor.formats.text.masking import Token
 from monitor.formats.text.messages import act_on, find_message
 from monitor.formats.text.overflows import Overflows
 from monitor.formats.text.ranks import Ranks
-from monitor.formats.text.roles import roles_of
+from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Rows, row_of
 from monitor.formats.text.slots import Role
+from monitor.formats.text.step_lines import StepLines
 from monitor.formats.text.template import Template
 from monitor.formats.text.trainer import TrainerDicts
 from monitor.formats.text.user_patterns import UserPatterns
-from monitor.model.events import Chatter
-from monitor.model.values import EVAL_LOSS
+from monitor.model.events import Chatter, Event
+from monitor.model.values import EVAL_LOSS, LOSS
 
 _RESTART = f"{OWN_PREFIX}starting the job again"
+_OPENING_BYTES = 512 << 10
+_GUESSES = {sureness for sureness in Sureness if sureness > Sureness.FORMULA}
 _FIRST_CHATTER = 16
 _LAST_CHATTER = 4096
 
@@ -41,6 +45,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
     overflows: Overflows = field(default_factory=Overflows)
     ranks: Ranks = field(default_factory=Ranks)
     learner: Learner = field(default_factory=Learner)
+    step_lines: StepLines = field(default_factory=StepLines)
 
     @property
     def context(self) -> Context:
@@ -50,6 +55,14 @@ class Reader(Struct, omit_defaults=True, dict=True):
     @property
     def wants_every_line(self) -> bool:
         return self.blocks.is_open or self.log.lines_after_error is not None
+
+    def reads_all_numbers(self, offset: int) -> bool:
+        """Whether a line with a decimal in it may be a reading there, though it has no cue."""
+        learner, log = self.learner, self.log
+        if log.header or learner.sureness in _GUESSES:
+            return True
+        has_loss = learner.loss_series or log.trainer or self.bars.has_loss
+        return not has_loss and offset < _OPENING_BYTES
 
     def read_line(self, line: Line, patterns: UserPatterns | None) -> Plain | None:
         """Users' patterns come first, then blocks of several lines, then declarations."""
@@ -92,24 +105,76 @@ class Reader(Struct, omit_defaults=True, dict=True):
         log.lines_after_error = lines if lines < _LAST_CHATTER else None
 
     def take(self, rows: Rows) -> None:
-        log, template, context = self.log, rows.template, self.context
-        if template.bar is not None:
-            redraws.take(self.bars, rows, log)
+        if rows.template.bar is not None:
+            redraws.take(self.context.bars, rows, self.log)
+        elif not self.step_lines.names or self._is_training(rows):
+            self._take_readings(rows)
+        else:
+            for row in range(len(rows)):
+                self._take_side_row(rows.pick(range(row, row + 1)))
+
+    def take_steps(self, lines: list[Rows]) -> None:
+        """Takes the rows of these templates in turn, as the lines of one step after another."""
+        first, *others = lines
+        if not others:
+            self.take(first)
             return
-        if template.is_dict:
-            rows = self._with_own_times(rows)
-            if self.dicts.take(rows, log, self.bars):
-                return
-        if template.is_dict or not log.trainer or _has_broken_evaluation(rows):
-            before = log.moves
-            self.learner.take(rows, context)
-            if template.declared or log.moves > before:
-                log.recognise(template.format)
+        log, steps, learner = self.log, self.step_lines, self.learner
+        first, start = self._with_own_times(first), 0
+        roles = self._roles_of(first)
+        are_whole = not log.trainer and steps.are_whole_steps(lines, roles)
+        while start < len(first):
+            is_due = are_whole and steps.masks and steps.is_step_whole
+            is_new = is_due and (first.count(roles.counter, start) or 0) > (log.at.counter or 0)
+            stop = learner.take_ordinary_steps(first, start, self.context) if is_new else start
+            if stop > start:
+                steps.hold_steps(log)
+                for rows in others:
+                    self._join(rows.pick(range(start, stop)))
+            else:
+                stop += 1
+                for rows in lines:
+                    self.take(rows.pick(range(start, stop)))
+            start = stop
+
+    def _take_side_row(self, row: Rows) -> None:
+        if not self._join(row) and (sent := self._take_readings(row)):
+            self.step_lines.note_side_line(row, self._roles_of(row), sent[-1], self.log)
+
+    def _join(self, rows: Rows) -> bool:
+        is_joined = self.step_lines.join(rows, self.log)
+        if is_joined and (series := self.learner.series.get(rows.template.key)):
+            series.rows += len(rows)
+        return is_joined
+
+    def _is_training(self, rows: Rows) -> bool:
+        is_of_the_series = rows.template.key == self.learner.loss_series
+        return is_of_the_series and LOSS in self._roles_of(rows).metrics
+
+    def _roles_of(self, rows: Rows) -> Roles:
+        series = self.learner.series.get(rows.template.key)
+        return roles_of(rows.template, series.choice if series else Choice(), self.log.loss_subject)
+
+    def _take_readings(self, rows: Rows) -> list[Event]:
+        """Returns what the learner sent for them."""
+        log, template, context = self.log, rows.template, self.context
+        rows = self._with_own_times(rows)
+        if template.is_dict and self.dicts.take(rows, log, self.bars):
+            return []
+        if log.trainer and not (template.is_dict or _has_broken_evaluation(rows)):
+            return []
+        moves, known = log.moves, len(log.events) + (log.held_step is not None)
+        self.learner.take(rows, context)
+        if template.declared or log.moves > moves:
+            log.recognise(template.format)
+        sent = log.events[known:]
+        self.step_lines.note_steps(sent, log)
+        return sent
 
     def _with_own_times(self, rows: Rows) -> Rows:
         """A JSON record may give its time in ISO form, or as Unix seconds or milliseconds."""
         slot = rows.template.others.get(Role.TIMESTAMP)
-        if slot is None:
+        if slot is None or not rows.template.is_dict:
             return rows
         if not rows.template.slots[slot].is_number:
             times = self.log.clock.read_all(rows.texts(slot)) if b"-" in rows.text(slot) else None

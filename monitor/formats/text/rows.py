@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from operator import itemgetter
-from typing import overload
+from typing import TypeVar, overload
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
 from monitor.formats.numbers import parse_count, value_of
 from monitor.formats.text.line import CURSOR_UP, EVIDENCE_CHARS, NO_ORIGIN, Line, clean
@@ -16,9 +15,13 @@ from monitor.formats.text.template import Template, template_of
 from monitor.model.events import Origin
 from monitor.model.values import MAX_STEP
 
+LINE_BREAK = " ⏎ "
 _MAX_TEXT_CHARS = 20_000
 _FACTORS = {"K": 1e3, "k": 1e3, "M": 1e6, "B": 1e9}
 _ROUNDED = re.compile(rb"\d+(?:\.(\d*))?(?:[eE]\+?(\d{1,2})|([KkMB]))")
+# A JSON decoder reads a column of numbers five times as fast as `float` and `int` do.
+_FLOATS, _INTEGERS = json.Decoder(list[float]), json.Decoder(list[int])
+_Number = TypeVar("_Number", int, float)
 
 Record = tuple[bytes, ...]
 """A line, and then the text of each of its slots."""
@@ -47,11 +50,29 @@ def rounded_to(text: bytes) -> int:
     return int(10 ** max(0, power - len(found[1] or "")))
 
 
+def _decoded(decoder: "json.Decoder[list[_Number]]", texts: list[bytes]) -> list[_Number] | None:
+    """None if some text is not a JSON number, as `nan`, `007` and `1,234` are not."""
+    try:
+        values = decoder.decode(b"[%b]" % b",".join(texts))
+    except DecodeError:
+        return None
+    return values if len(values) == len(texts) else None
+
+
 class Evidence(Sequence[str]):
     """Lines that are decoded only if an alert quotes them."""
 
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
+
+    @classmethod
+    def of(cls, lines: Sequence[str]) -> "Evidence":
+        return lines if isinstance(lines, Evidence) else cls([line.encode() for line in lines])
+
+    def beside(self, below: "Evidence") -> "Evidence":
+        """For rows that are each made of two lines."""
+        pairs = zip(map(bytes.rstrip, self.lines), below.lines, strict=True)
+        return Evidence(list(map(LINE_BREAK.encode().join, pairs)))
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -102,24 +123,19 @@ class Rows(Struct):
         return list(map(itemgetter(self.first + slot), self.records))
 
     def numbers(self, slot: int) -> list[float]:
-        try:
-            return list(map(float, map(itemgetter(self.first + slot), self.records)))
-        except ValueError:
-            return list(map(number, self.texts(slot)))
+        texts = self.texts(slot)
+        return _decoded(_FLOATS, texts) or list(map(number, texts))
 
     def counts(self, slot: int) -> list[int]:
         """A text that is no plain count gives -1, so that its row is looked at by itself."""
         if slot not in self.known_counts:
-            self.known_counts[slot] = self._counts(slot)
+            texts = self.texts(slot)
+            counts = _decoded(_INTEGERS, texts)
+            if not counts or max(counts) > MAX_STEP:
+                plain = (text.replace(b",", b"") for text in texts)
+                counts = [int(text) if text.isdigit() and len(text) < 16 else -1 for text in plain]
+            self.known_counts[slot] = counts
         return self.known_counts[slot]
-
-    def _counts(self, slot: int) -> list[int]:
-        with suppress(ValueError):
-            counts = list(map(int, map(itemgetter(self.first + slot), self.records)))
-            if max(counts) <= MAX_STEP:
-                return counts
-        plain = (text.replace(b",", b"") for text in self.texts(slot))
-        return [int(text) if text.isdigit() and len(text) < 16 else -1 for text in plain]
 
     def text(self, slot: int, row: int = 0) -> bytes:
         return self.records[row][self.first + slot]

@@ -8,6 +8,7 @@ from functools import lru_cache
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import FirstEvaluation
+from monitor.formats.text.bars import redraws
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, roles_of
@@ -31,12 +32,23 @@ def _keys(template: Template) -> frozenset[str]:
     return frozenset(slot.name for slot in template.slots if slot.is_number)
 
 
+@lru_cache(maxsize=256)
 def is_loss_dict(template: Template) -> bool:
     return {LOSS, LEARNING_RATE, EPOCH} <= _keys(template)
 
 
-def loss_dicts(rows: Rows) -> Batch:
+def _loss_dicts(rows: Rows) -> Batch:
     return batch_of(rows, roles_of(rows.template, Choice(loss=LOSS)).metrics, _COUNTED, TEMPLATE)
+
+
+def take_beside_bar(
+    rows: Rows, counts: list[int], times: list[float], bars: Bars, log: Log
+) -> None:
+    """For loss dicts, each of which a steady bar made room for at that count and elapsed time."""
+    batch = _loss_dicts(rows)
+    batch.counters, batch.elapsed, batch.size = counts, times, bars.bar.last.total
+    redraws.jump_to(bars, counts[-1], times[-1], log)
+    log.send_rows(batch)
 
 
 class TrainerDicts(Struct, omit_defaults=True):
@@ -63,7 +75,7 @@ class TrainerDicts(Struct, omit_defaults=True):
             log.trainer, self.sample = True, self.sample or rows.line().evidence
             bars.confirm_by_dict(rows.line(), log, relaunched=log.ended)
             bars.bar.printed, log.lines_after_error = True, None
-            log.send_rows(loss_dicts(rows))
+            log.send_rows(_loss_dicts(rows))
         elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
             # A subclass may log on its own, as it does the parts of its loss.
             printed = _printed(rows.template)

@@ -115,6 +115,5 @@ def _send_reading(groups: dict[str, str | None], step: int | None, line: Line, l
         planned_epochs=epochs,
         leads=leads,
         times=None if line.at is None else [line.at],
-        origin=line.origin,
     )
     log.send_rows(batch)

@@ -6,6 +6,7 @@ import math
 import pytest
 
 from monitor.formats.text import TextParser
+from monitor.formats.text.line import split_line
 from monitor.model.events import Batch, Failure, Origin, Retraction
 from monitor.model.values import log_time_text
 from tests.support.text_logs import (
@@ -197,14 +198,14 @@ def test_a_record_may_hold_thousands_of_metrics():
 def test_each_row_has_its_origin_and_its_offset(prefix, origin):
     text = log_of(prefix + "step {n} loss {loss}")
     rows = of_type(read(text), Batch)
-    assert {row.origin for row in rows} == {origin}
+    assert {split_line(row.lines[0]).origin for row in rows} == {origin}
     assert [row.offsets[0] for row in rows] == [text.index(f"{prefix}step {n} ") for n in STEPS]
 
 
 def test_other_ranks_count_only_when_their_loss_is_not_finite():
     text = log_of("[rank0]: step {n} loss {loss}\n[rank1]: step {n} loss 9{loss}")
     rows = of_type(read(text + "[rank1]: step 40 loss nan\n"), Batch)
-    assert [row.origin.rank for row in rows] == [0] * len(STEPS) + [1]
+    assert [split_line(row.lines[0]).origin.rank for row in rows] == [0] * len(STEPS) + [1]
 
 
 def test_a_yearless_stamp_takes_the_year_of_the_dated_ones():

@@ -1,7 +1,7 @@
 """Takes a run of drawings at once, for as long as the training bar only moves on."""
 
 import math
-from operator import itemgetter
+from operator import itemgetter, sub
 
 from msgspec import structs
 
@@ -79,8 +79,18 @@ def plain_total(bars: Bars, log: Log) -> int | None:
     return last.total if is_plain and is_known and _is_steady(bars, log) else None
 
 
+def count_steady(bars: Bars, counts: list[int], times: list[float]) -> int:
+    """How many of these drawings move that bar on so soon that none between them is due."""
+    bar, total = bars.bar, bars.bar.last.total or 0
+    gaps = list(map(sub, times, [bar.told_at, *times]))
+    short = {gap for gap in set(gaps) if gap >= 0 and not bar.is_due(bar.told_at + gap)}
+    steps = enumerate(zip([bar.last.count, *counts], counts, gaps, strict=False))
+    odd = (row for row, (before, now, gap) in steps if not (before < now < total and gap in short))
+    return next(odd, len(counts))
+
+
 def jump_to(bars: Bars, count: int, elapsed: float, log: Log) -> None:
     """That plain bar was last wiped for a dict at this count."""
     bars.bar.last = structs.replace(bars.bar.last, count=count, elapsed=elapsed)
-    bars.bar.logged_count, log.held_bar = count, None
+    bars.bar.logged_count, bars.bar.told_at, log.held_bar = count, elapsed, None
     log.move_to(bars.bar.position(log))

@@ -1,0 +1,132 @@
+"""Runs of lines read as columns give what the same lines give one by one."""
+
+import json
+from itertools import pairwise
+from math import isnan
+from random import Random
+
+import pytest
+
+from monitor.formats.text import TextParser, step_lines
+from monitor.formats.text.fast_path import FastPath
+from monitor.formats.text.learning.learner import Learner
+from monitor.model.events import Batch
+from tests.support.text_logs import metrics, read, series, trainer_log
+
+HABIT = 40
+STEPS = 120
+LOSS = "step {n} loss {loss}\n"
+SHAPES = {
+    "a norm with the step": (LOSS + "step {n} grad_norm {other} lr 1e-4\n", "grad_norm"),
+    "a norm alone": (LOSS + "grad_norm={other} lr=1e-4\n", "grad_norm"),
+    "an evaluation": ("step {n} train loss {loss}\nstep {n} val loss {other}\n", "eval_loss"),
+    "a timer between": (LOSS + "timing: data 0.{n}s step 0.5s\ngrad_norm {other}\n", "grad_norm"),
+    "three lines": (LOSS + "grad_norm {other}\nloss scale: 1024.0\n", "grad_norm"),
+    "stamps": ("23:{clock} " + LOSS + "23:{clock} grad_norm {other}\n", "grad_norm"),
+    "records": ('{{"step": {n}, "loss": {loss}}}\n{{"step": {n}, "tps": {other}}}\n', "tps"),
+}
+UPSETS = [
+    "",
+    "Saving checkpoint to out/step_5.pt\n",
+    "step 3 loss nan\n",
+    "grad_norm=inf lr=1e-4\n",
+    "[reference] step 4000 | loss 1.1\n",
+    "Epoch 2/3\n",
+    "RuntimeError: CUDA out of memory\n",
+]
+
+
+@pytest.fixture(autouse=True)
+def quick_habit(monkeypatch):
+    monkeypatch.setattr(step_lines, "STEPS_OF_A_HABIT", HABIT)
+
+
+def loss_at(step):
+    return round(2 + 9 / step + step % 7 / 1000, 4)
+
+
+def log_of(shape, steps=STEPS):
+    return "".join(
+        shape.format(n=n, loss=loss_at(n), other=n + 0.5, clock=f"{n // 60:02}:{n % 60:02}")
+        for n in range(1, steps + 1)
+    )
+
+
+@pytest.mark.parametrize(("shape", "name"), SHAPES.values(), ids=SHAPES)
+def test_the_lines_of_a_step_become_one_row_and_no_value_is_lost(shape, name):
+    events, steps = read(log_of(shape)), range(1, STEPS + 1)
+    assert series(events) == [(n, loss_at(n)) for n in steps]
+    assert series(events, name) == [(n, n + 0.5) for n in steps]
+    assert {"loss", name} <= metrics(events)[-1].keys()
+    assert f"{STEPS}.5" in events[-1].lines[0]
+    assert str(loss_at(STEPS)) in events[-1].lines[0]
+
+
+@pytest.mark.parametrize("seed", range(len(SHAPES) * 2))
+def test_neither_cuts_nor_layouts_change_such_a_log(seed, monkeypatch):
+    random = Random(seed)
+    lines = log_of(list(SHAPES.values())[seed // 2][0]).splitlines(keepends=True)
+    for upset in random.sample(UPSETS, 3):
+        lines.insert(random.randrange(len(lines) * 2 // 3, len(lines)), upset)
+    del lines[-random.randrange(1, 9)]
+    text = "".join(lines)
+    whole = repr(read(text))
+    cuts = random.sample(range(len(text) // 2, len(text)), 25)
+    assert repr(read(text, cuts=cuts)) == whole
+    assert repr(read(text, cuts=cuts, restore=True)) == whole
+    monkeypatch.setattr(FastPath, "read", lambda self, position, end: position)
+    assert repr(read(text)) == whole
+
+
+def test_a_step_waits_for_its_second_line_unless_its_loss_is_not_finite():
+    parser = TextParser()
+    parser.feed(log_of(SHAPES["a norm alone"][0]).encode())
+    assert parser.feed(b"step 121 loss 2.0\n") == []
+    (whole,) = parser.feed(b"grad_norm=1.5 lr=1e-4\n")
+    assert whole.metrics == {"loss": [2.0], "grad_norm": [1.5], "learning_rate": [1e-4]}
+    (broken,) = parser.feed(b"step 122 loss nan\n")
+    assert isnan(broken.metrics["loss"][0])
+
+
+def test_a_last_step_with_no_second_line_is_kept():
+    text = log_of(SHAPES["a norm alone"][0]) + "step 121 loss 2.0001\n"
+    assert series(read(text))[-1] == (121, 2.0001)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [log_of(LOSS, 600), log_of(SHAPES["a norm alone"][0], 600), trainer_log(6000, every=10)],
+    ids=["one line", "two lines", "dicts between redraws"],
+)
+def test_a_steady_log_ends_in_one_long_batch(text):
+    batches = [event for event in TextParser().feed(text.encode()) if isinstance(event, Batch)]
+    assert max(map(len, batches)) > 400
+
+
+def test_an_error_in_a_run_of_lines_loses_only_the_bad_one(monkeypatch):
+    def fragile(self, rows, context, take=Learner.take):
+        assert b"77" not in rows.texts(0)
+        take(self, rows, context)
+
+    monkeypatch.setattr(Learner, "take", fragile)
+    parser = TextParser()
+    events = parser.feed(log_of(LOSS).encode())
+    assert [step for step, _ in series(events)] == [n for n in range(1, STEPS + 1) if n != 77]
+    assert parser.report().skipped == {"error in reading a line": 1}
+
+
+@pytest.mark.parametrize("spelling", ["1,234", "01234", "+1234.", "1.234K", "1.234e3"])
+def test_a_column_of_numbers_may_hold_any_spelling(spelling):
+    text = "".join(f"step {n} loss 0.5 tokens {spelling if n % 2 else n}\n" for n in range(1, 80))
+    assert series(read(text), "tokens") == [(n, 1234 if n % 2 else n) for n in range(1, 80)]
+
+
+def test_stamps_with_no_date_go_on_over_several_midnights():
+    text = "".join(f"{n * 5 % 24:02}:07:09 step {n} loss {loss_at(n)}\n" for n in range(1, 99))
+    times = [batch.times[0] for batch in read(text)]
+    assert {after - before for before, after in pairwise(times)} == {5 * 3600}
+
+
+def test_a_record_whose_time_is_no_stamp_is_read_without_it():
+    records = ({"step": n, "time": "2026-03-01", "loss": loss_at(n)} for n in range(1, 60))
+    assert len(series(read("".join(json.dumps(each) + "\n" for each in records)))) == 59
