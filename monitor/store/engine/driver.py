@@ -26,6 +26,8 @@ AnySelect: TypeAlias = Select[*tuple[Any, ...]]
 _ROWS_PER_INSERT = (56, 8, 1)
 """The most keeps under the 999 parameters that an older SQLite allows."""
 _ROWS_WORTH_A_COPY = 8
+_MANY_ROWS = 256
+"""So many pay for compiling a statement that serves one run alone."""
 
 
 class Prepared:
@@ -104,31 +106,35 @@ def insert_if_new(connection: Connection, table: Table) -> Insert:
 
 
 def insert_columns(
-    connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]]
+    connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]], **shared: int
 ) -> None:
-    """Inserts a row for each position in the columns, by the fastest way that the driver has."""
-    names = tuple(columns)
-    count = len(columns[names[0]])
+    """Inserts a row for each position in the columns, by the fastest way that the driver has.
+
+    `shared` are further columns, each with one value for all the rows.
+    """
+    count = len(next(iter(columns.values())))
     cursor: Any = connection.connection.cursor()
-    rows = zip(*columns.values(), strict=True)
-    if not is_postgres(connection):
-        # Many rows to a statement spare SQLite most of its work for each.
-        flat: list[Any] = [None] * (count * len(names))
+    if is_postgres(connection) or count < _MANY_ROWS:
+        columns, shared = {**columns, **{name: [n] * count for name, n in shared.items()}}, {}
+    names, rows = (*columns, *shared), zip(*columns.values(), strict=True)
+    if is_postgres(connection) and count >= _ROWS_WORTH_A_COPY:
+        copy_rows(connection, table, names, rows)
+    elif is_postgres(connection):
+        for row in rows:
+            cursor.execute(_insert(table.name, names, ",".join(["%s"] * len(names)), 1), row)
+    else:
+        # Many rows to a statement, with the shared values spelt out, spare SQLite much work.
+        marks = ",".join(["?"] * len(columns) + [f"{n:d}" for n in shared.values()])
+        flat: list[Any] = [None] * (count * len(columns))
         for position, column in enumerate(columns.values()):
-            flat[position :: len(names)] = column
+            flat[position :: len(columns)] = column
         done = 0
         for height in _ROWS_PER_INSERT:
-            size = height * len(names)
-            starts = range(done, len(flat) - size + 1, size)
-            if starts:
-                sql = _insert(table.name, names, "?", height)
+            size = height * len(columns)
+            if starts := range(done, len(flat) - size + 1, size):
+                sql = _insert(table.name, names, marks, height)
                 cursor.executemany(sql, [flat[start : start + size] for start in starts])
                 done = starts[-1] + size
-    elif count < _ROWS_WORTH_A_COPY:
-        for row in rows:
-            cursor.execute(_insert(table.name, names, "%s", 1), row)
-    else:
-        copy_rows(connection, table, names, rows)
 
 
 def copy_rows(
@@ -142,9 +148,8 @@ def copy_rows(
 
 
 @lru_cache(maxsize=256)
-def _insert(table: str, names: tuple[str, ...], mark: str, height: int) -> str:
-    row = f"({','.join([mark] * len(names))})"
-    return f"INSERT INTO {_target(table, names)} VALUES {','.join([row] * height)}"
+def _insert(table: str, names: tuple[str, ...], marks: str, height: int) -> str:
+    return f"INSERT INTO {_target(table, names)} VALUES " + ",".join([f"({marks})"] * height)
 
 
 def _target(table: str, names: Sequence[str]) -> str:

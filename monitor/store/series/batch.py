@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import chain, compress, repeat
+from itertools import chain, compress
 from math import floor, isfinite
 from typing import Any, cast
 
@@ -71,31 +71,34 @@ class Group:
         names = tuple(name for name in self.values if name not in COMMON_METRICS)
         return _digested(names) if len(names) >= WIDE else None
 
-    def columns(self) -> dict[str, list[Any]]:
-        """For the `record_rows` table, less those that would be all null."""
+    def columns(self) -> tuple[dict[str, list[Any]], dict[str, int]]:
+        """For the `record_rows` table: those that vary, and the whole numbers that do not.
+
+        Those that would be all null are left out.
+        """
         parts = self._parts
         columns: dict[str, list[Any]] = {
             "number": self.numbers,
-            "attempt": self._repeated(rows.attempt for rows in parts),
-            "source_id": self._repeated(rows.source_id for rows in parts),
-            "fidelity": self._repeated(int(rows.fidelity) for rows in parts),
             "step": self._steps,
             "at": self._at,
             "bar_step": _in_range(self._column(rows.bar_steps for rows in parts)),
             "step_seconds": _in_range(self._step_seconds),
             "log_offset": self._column(rows.offsets for rows in parts),
-            "template": self._repeated(rows.template or None for rows in parts),
         }
-        return {
-            name: column
-            for name, column in columns.items()
-            if column[0] is not None or column.count(None) < len(column)
-        } | self._value_columns()
+        shared = {}
+        for name in ("attempt", "source_id", "fidelity", "template"):
+            values = [int(getattr(rows, name)) for rows in parts]
+            if is_constant(values):
+                shared[name] = values[0]
+            else:
+                columns[name] = self._repeated(values)
+        present = {name: c for name, c in columns.items() if c[0] is not None or _present(c)}
+        return present | self._value_columns(), shared
 
     def _column(self, pieces: Iterable[Sequence[Any] | None]) -> list[Any]:
         column: list[Any] = []
         for rows, piece in zip(self._parts, pieces, strict=True):
-            column += piece or repeat(None, len(rows.steps))
+            column += piece or [None] * len(rows.steps)
         return column
 
     def _repeated(self, values: Iterable[Any]) -> list[Any]:

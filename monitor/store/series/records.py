@@ -120,8 +120,8 @@ def _insert(connection: Connection, run_id: int, groups: Sequence[Group]) -> Non
         if names := group.names_kept_apart():
             row = {"run_id": run_id, "digest": names[0], "names": names[1]}
             connection.execute(insert_if_new(connection, record_names), row)
-        run_ids = [run_id] * len(group.numbers)
-        insert_columns(connection, records, {"run_id": run_ids, **group.columns()})
+        columns, shared = group.columns()
+        insert_columns(connection, records, columns, run_id=run_id, **shared)
 
 
 def _derive_again(connection: Connection, run_id: int) -> None:
