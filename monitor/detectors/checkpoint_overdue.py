@@ -19,6 +19,8 @@ from monitor.model.values import EVAL_LOSS
 
 _HABIT_GAPS = 3
 _HABIT_SPREAD = 1.25
+# Saves whose numbers are this many times lower than the step are numbered by epoch.
+_STEPS_IN_AN_EPOCH = 20
 _ADVICE = (
     "All work since then is at risk. Check free space, quotas and permissions in the output "
     "folder, and look in the log for a save that failed."
@@ -100,6 +102,8 @@ class CheckpointOverdue(Detector[OverdueSettings, OverdueState]):
         planned = run.config.save_steps
         if planned and planned > 0 and saves[-1] % planned == 0:
             return planned
+        if (run.attempt.step or 0) > _STEPS_IN_AN_EPOCH * saves[-1]:
+            return None
         gaps = [later - earlier for earlier, later in pairwise(saves)][-_HABIT_GAPS:]
         regular = len(gaps) >= _HABIT_GAPS - 1 and max(gaps) <= _HABIT_SPREAD * min(gaps)
         return max(gaps) if regular and not self._may_save_only_the_best(saves[-1], run) else None

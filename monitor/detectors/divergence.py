@@ -11,7 +11,7 @@ from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, Detector, Finding
 from monitor.detectors.columns import Readings, Row, Series
-from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart
+from monitor.detectors.loss_level import LossLevel, RiseSettings, is_restart, telling_rise
 from monitor.detectors.wording import at_step, evidence, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
@@ -46,6 +46,7 @@ _MOMENTUM_STEPS = 10
 _WORSE = 1.1
 # Two readings that end the log this many telling rises up are enough, and so is one explosion.
 _STARK = 5
+_NOISE_GROWTH = 2
 _ADVICE = (
     "The learning rate is probably too high for this batch size. Lower it or enlarge the batch, "
     "and go back to a checkpoint with another data seed."
@@ -84,6 +85,7 @@ class DivergenceState(Struct, omit_defaults=True):
     best: float | None = None
     best_block: int = 1
     """The readings in a block then. The fewer, the more of the best was luck."""
+    best_noise: float = 0.0
     best_reward: float | None = None
     best_rate: float = 0.0
     best_peak_rate: float = 0.0
@@ -100,6 +102,11 @@ class DivergenceState(Struct, omit_defaults=True):
     far_above: float = 0.0
     far: _Climb | None = None
     """The newest readings, if all of them are far up."""
+
+    @property
+    def noise(self) -> float:
+        """A diverging loss swings more as it grows, which must not pass for its noise."""
+        return min(self.loss.noise, _NOISE_GROWTH * self.best_noise)
 
 
 class Divergence(Detector[DivergenceSettings, DivergenceState]):
@@ -170,12 +177,8 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
 
     def _judge_block(self, row: Row, moving_target: bool) -> None:
         state, loss = self.state, self.state.loss
-        count, measured, moves = loss.filled, len(loss.block), (loss.ups, loss.downs)
-        known = loss.readings >= 2 * _MIN_READINGS
+        count, measured = loss.filled, len(loss.block)
         loss.close_block(row)
-        if known and loss.medians[-1] >= state.far_above:
-            # A loss that has diverged may swing wildly, which must not pass for its noise.
-            loss.ups, loss.downs = moves
         if not state.climb and is_restart(row, state.best_rate, state.best_peak_rate):
             state.settling = _SETTLING_BLOCKS
         if state.settling and loss.medians[-1] > self._restart_ceiling():
@@ -186,12 +189,16 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
             state.best_block = measured
             state.best_rate, state.best_peak_rate = loss.rate, loss.peak_rate
             state.settling = max(state.settling - 1, 0)
-        telling = loss.telling_rise(state.best, self.settings)
+        # A loss that need not fall may well grow noisier, so long as it does so gradually.
+        is_drifting = moving_target and not state.climb and loss.medians[-1] < state.far_above
+        if state.best == loss.level or loss.readings <= 2 * _MIN_READINGS or is_drifting:
+            state.best_noise = loss.noise
+        telling = self._telling_rise()
         if moving_target or loss.signed:
             telling = max(_EXPLOSION * telling, loss.start - state.best)
         state.calm_below = state.best + _CALM * telling
         state.far_above = state.best + _FAR * telling
-        rise = loss.medians[-1] - state.best - loss.noise / sqrt(state.best_block)
+        rise = loss.medians[-1] - state.best - state.noise / sqrt(state.best_block)
         if rise >= telling:
             self._extend_climb(row, count, exploded=rise >= _EXPLOSION * telling)
         elif state.climb and not state.climb.told:
@@ -202,6 +209,10 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
             self.clear(f"Loss is back at {number(loss.level)}{at_step(row.step)}.", row)
         if not (state.climb or state.settling) and loss.rate >= _NEAR_PEAK * loss.peak_rate:
             state.level_at_peak_rate = loss.level
+
+    def _telling_rise(self) -> float:
+        state = self.state
+        return telling_rise(state.best or 0, state.noise, state.loss.start, self.settings)
 
     def _is_unproven(self, row: Row) -> bool:
         """The first few readings may be low by luck alone."""
@@ -219,7 +230,7 @@ class Divergence(Detector[DivergenceSettings, DivergenceState]):
 
     def _restart_ceiling(self) -> float:
         state, best = self.state, self.state.best or 0
-        telling = state.loss.telling_rise(best, self.settings)
+        telling = self._telling_rise()
         return max(best + _RESTART_LIFT * telling, state.level_at_peak_rate + telling)
 
     def _extend_climb(self, row: Row, count: int, *, exploded: bool) -> None:

@@ -42,6 +42,11 @@ _HUGE = 10
 _HUGE_IF_MOVING = 50
 # Past the first steps this many times is enough, however roughly the noise is known.
 _HUGE_LATER = 3
+# A running mean starts again with each epoch, so its first readings are of a few batches only. In
+# an epoch of many readings, a jump among the first few must be huge or last longer.
+_LONG_EPOCH_READINGS = 16
+_OPENING_READINGS = 3
+_LASTING_READINGS = 8
 _ADVICE = (
     "Often a bad batch, or a learning rate near its limit. Watch the gradient norm; if the loss "
     "stays up, resume from before the spike with other data or a lower rate."
@@ -53,6 +58,7 @@ class _Jump(Struct):
     line: str
     sound_until: int | None
     peak: float
+    opens_epoch: bool
     readings: int = 0
     told: bool = False
 
@@ -72,7 +78,18 @@ class SpikeState(Struct, omit_defaults=True):
     tops: tuple[float, float] = (0.0, 0.0)
     """The highest readings of the last `_TOOTH_STEPS`, and of those that are still filling."""
     step: int | None = None
+    epochs: list[float] = []
+    """The epochs of the last readings before the batch that is being read."""
     jump: _Jump | None = None
+
+    @property
+    def tail(self) -> float:
+        """How many times worse than those seen so far the hard batches may turn out to be.
+
+        A loss that jumps by multiples of its level has a long tail, which few readings do not show.
+        """
+        unseen = _SURE_READINGS / max(self.loss.readings, _SURE_READINGS / 2)
+        return 1 + unseen * self.highest_jump / (abs(self.loss.level) or inf)
 
 
 class LossSpike(Detector[RiseSettings, SpikeState]):
@@ -104,6 +121,8 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             state.top = top = top if state.top is None else max(state.top, top)
             if loss.add(part):
                 self._refresh(top, series.row(start - 1), moving)
+        state.epochs += readings.metrics.get(EPOCH, ())[-_LONG_EPOCH_READINGS:]
+        del state.epochs[:-_LONG_EPOCH_READINGS]
 
     def _gate(self) -> float:
         """Readings up to this need no closer look."""
@@ -125,7 +144,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
         if state.earlier and loss.readings >= _MIN_READINGS:
             (level, jump), state.earlier = state.earlier, None
             # A loss that goes on at the same level has the same hard batches.
-            if abs(loss.level - level) <= self.settings.rise * abs(level):
+            if abs(loss.level - level) <= max(self.settings.rise * abs(level), jump):
                 state.highest_jump = max(state.highest_jump, jump)
         is_late = row.step is None or row.step >= _MIN_STEP or (row.get(EPOCH) or 0) >= _MIN_EPOCH
         state.rough = loss.readings < _MIN_READINGS or loss.signed or not is_late or moving_target
@@ -137,7 +156,7 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
             rise = loss.telling_rise(loss.level, self.settings)
             noise = loss.noise if loss.readings >= _FEW_READINGS else loss.unrest
             unusual = max(1, _SURE_READINGS / loss.readings) * self.settings.noise * noise
-            limit = max(rise, unusual, _DWARF * state.highest_jump)
+            limit = max(rise, unusual, _DWARF * state.highest_jump * state.tail)
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
             if warms_up and (row.step or inf) < _WILD_STEPS:
                 state.ceiling = max(state.ceiling, _DWARF * state.largest)
@@ -169,15 +188,26 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
                 state.ceiling = state.top = None
                 loss.block, loss.filled, loss.medians = [], 0, []
                 return False
-            jump = state.jump = _Jump(row.step, quote(row), state.step, value)
+            jump = state.jump = _Jump(
+                row.step, quote(row), state.step, value, self._opens_epoch(row)
+            )
         jump.readings += 1
         is_higher, jump.peak = value > jump.peak, max(jump.peak, value)
         lone = max(_LONE * limit, _LONE_DWARF * state.highest_jump)
         is_sure = state.rough or jump.readings > 1 or rise > lone or self._is_stark(rise)
+        if jump.opens_epoch and value < _HUGE * loss.level:
+            is_sure = jump.readings >= _LASTING_READINGS
         if is_higher if jump.told else is_sure:
             jump.told = True
             self._tell(jump, row)
         return True
+
+    def _opens_epoch(self, row: Row) -> bool:
+        own = row.rows.metrics.get(EPOCH, ())[: row.index + 1]
+        epochs = [*self.state.epochs, *own[-_LONG_EPOCH_READINGS:]][-_LONG_EPOCH_READINGS:]
+        if not own or len(set(epochs)) != 2 or len(epochs) < _LONG_EPOCH_READINGS:
+            return False
+        return epochs[-1] - epochs[-1 - _OPENING_READINGS] == 1
 
     def _is_stark(self, rise: float) -> bool:
         loss = self.state.loss
@@ -205,4 +235,4 @@ class LossSpike(Detector[RiseSettings, SpikeState]):
 
 def _beyond_all(state: SpikeState) -> float:
     is_short = _MIN_READINGS < state.loss.readings < _SURE_READINGS
-    return max(_HUGE_LATER * state.largest, 1) if is_short else inf
+    return max(_HUGE_LATER * state.tail * state.largest, 1) if is_short else inf

@@ -8,7 +8,7 @@ from msgspec import Struct
 # DPO's `rewards/chosen` is left out on purpose, since its loss is an ordinary one.
 _MOVING_TARGET = re.compile(
     r"(?:^|[/_ .-])(?:reward|kl|advantages?|actor|critic|ppo|gan|disc|discriminator)(?:$|[/_ .-])"
-    r"|policy_?loss|(?:^|/)(?:[dg]_?loss|(?:loss|err)_?[dg])(?:$|_)",
+    r"|policy_?loss|(?:^|/)(?:(?:[dg]|dis|adv)[_ ]?loss|(?:loss|err)[_ ]?(?:[dg]|dis|adv))(?:$|_)",
     re.IGNORECASE,
 )
 # Event files give each metric in a record of its own, so the names take a while to show.

@@ -2,10 +2,12 @@
 
 The norm is the median pace over the whole attempt. It may rise only a little above its best, or
 a run that slows bit by bit would take it along. Misses a run that is slow from its launch.
-Resembles a change of sequence length or batch size that the log does not state.
+Resembles a change of sequence length, batch size or rollout length that the log does not state.
 """
 
+import re
 from bisect import bisect_right
+from collections.abc import Collection
 from functools import lru_cache
 from math import inf, prod
 from statistics import median
@@ -21,7 +23,6 @@ from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Phase
 from monitor.model.run import RunState
 from monitor.model.signals import Miscounted, Signal, Ticks
-from monitor.model.values import LOSS
 
 # Pace is taken over laps, since a bar counts whole seconds. They lengthen as the run ages.
 _MIN_LAP_SECONDS = 2.0
@@ -39,7 +40,12 @@ _YOUNG_SECONDS = 60
 _YOUNG_MARGIN = 1.5
 # A young run that slows by this much was only skipping the data that it had already seen.
 _FAST_FORWARD = 25
-_SIZE_WORDS = ("batch_size", "batch size", "batch-size", "seq_len", "seqlen")
+# These metrics say how much work a step is. A change by this factor makes a new norm.
+_SIZE = re.compile(
+    r"(?:batch[ _-]size|seq_?len|ep_len_mean"
+    r"|(?:completion|response)s?[/_](?:mean_)?length(?:/mean)?)$"
+)
+_RESIZED = 1.5
 _ADVICE = (
     "Look for time lost outside the step, in data loading or a busy file system, and for one slow "
     "rank: nvidia-smi -q -d PERFORMANCE shows a GPU that is throttled."
@@ -85,12 +91,14 @@ class SlowdownState(Struct, omit_defaults=True):
     norm: float = 0.0
     best_norm: float | None = None
     begun: bool = False
+    is_training: bool = False
+    """Until this is sure, the ticks may come from a bar that prepares data at an uneven pace."""
     pauses: int = 0
     """Ticks on end with an evaluation or a save in them, while there was no norm."""
     spell: _Spell | None = None
     spells_told: int = 0
     size: float = 1
-    """The product of the stated batch size and sequence length, which the norm is for."""
+    """The product of the stated sizes, which the norm is for."""
     coming_sizes: list[tuple[int, float]] = []
     """The steps from which the size changes, which the ticks have yet to reach."""
 
@@ -99,22 +107,24 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
     kind = Kind.SLOWDOWN
     settings_type = SlowdownSettings
     state_type = SlowdownState
-    metrics = frozenset({LOSS})
+
+    def wants(self, names: Collection[str]) -> bool:
+        return bool(_size_names(tuple(names)))
 
     def read(self, readings: Readings, run: RunState) -> None:
         state = self.state
         columns = [readings.metrics[name] for name in _size_names(tuple(readings.metrics))]
-        if not columns:
-            return
         is_constant = all(column.count(column[0]) == len(column) for column in columns)
         for index in range(1 if is_constant else len(readings.steps)):
-            size = prod(column[index] for column in columns if column[index] % 1 == 0)
-            if size != (state.coming_sizes[-1][1] if state.coming_sizes else state.size):
+            size = prod(column[index] for column in columns)
+            before = state.coming_sizes[-1][1] if state.coming_sizes else state.size
+            if 0 < size < inf and not before / _RESIZED < size < before * _RESIZED:
                 state.coming_sizes.append((readings.steps[index] or 0, size))
         del state.coming_sizes[:-_MAX_SAMPLES]
 
     def time(self, ticks: Ticks, run: RunState) -> None:
         state, start, count = self.state, 0, len(ticks.seconds)
+        state.is_training = state.is_training or run.attempt.trained
         while start < count and (ticks.pause or not state.begun):
             if not self._is_left_out(ticks.pause, ticks.seconds[start]):
                 self._run_laps(ticks, start, start + 1)
@@ -234,7 +244,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
 
     def _is_due(self, spell: _Spell, wait: float) -> bool:
         # The longest lap is left out, since it may be a pause.
-        lasting = spell.seconds - spell.longest >= wait
+        lasting = spell.seconds - spell.longest >= wait and self.state.is_training
         return lasting and not spell.told and spell.laps >= _MIN_LAPS and spell.steps >= _MIN_STEPS
 
     def _tell(self, spell: _Spell, shown_by: Gap | None) -> None:
@@ -263,4 +273,4 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
 
 @lru_cache(maxsize=256)
 def _size_names(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if name.endswith(_SIZE_WORDS)]
+    return [name for name in names if _SIZE.search(name)]

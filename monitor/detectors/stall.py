@@ -29,6 +29,10 @@ _ZONE_SECONDS = 1800
 # A job that has read or written this lately is at work, but not for more than this many pauses.
 _BUSY_SECONDS = 90
 _BUSY_PAUSES = 2
+# Nobody plans a pause for more than this share of the training before it. A pause that is merely
+# likely still gets this share of the time that an announced one does.
+_PAUSE_PER_TRAINING = 0.5
+_LEAST_PAUSE = 1 / 3
 _ADVICE = (
     "Check that the job is alive. If so, dump each rank's stack (py-spy dump --pid PID) and look "
     "for the one that differs; the data loader, the file system and a failing GPU are the suspects."
@@ -167,7 +171,9 @@ class Stall(Detector[StallSettings, StallState]):
             return limit
         reach = step + (state.steps_per_tick or state.timetable.stride)
         if state.timetable.may_be_first(step, reach, run):
-            return max(limit, settings.pause_seconds)
+            trained = step * (run.seconds_per_step or state.allowance.gaps.usual / (reach - step))
+            likely = max(_PAUSE_PER_TRAINING * trained, _LEAST_PAUSE * settings.pause_seconds)
+            return max(limit, min(likely, settings.pause_seconds))
         if state.timetable.is_evaluation_due(step, reach):
             return max(limit, state.allowance.live(run, Phase.EVALUATING, settings))
         return limit

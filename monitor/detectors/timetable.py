@@ -1,10 +1,10 @@
 """The steps at which a job may stop to evaluate or save without saying so.
 
-People evaluate at the end of an epoch, or every so many steps, and they pick round numbers. So the
-first evaluation comes on a rounder step than the log's usual ones, and the next as far again.
+People evaluate at the end of an epoch, after a share of an epoch or of the run, or every so many
+steps, for which they pick round numbers. The next evaluation comes as far again after the first.
 """
 
-from math import ceil
+from math import ceil, inf
 
 from msgspec import Struct
 
@@ -18,6 +18,9 @@ _LINES_IN_A_LONG_EPOCH = 8
 # A fractional epoch is usually printed with two decimals.
 _EPOCH_ROUNDING = 0.005
 _MIN_INTERVAL = 10
+# A run is cut into at most this many equal parts, and an epoch into one of these numbers of them.
+_MAX_PARTS = 100
+_EPOCH_PARTS = (2, 3, 4, 5, 10)
 # A round step is at least this many lines into the run.
 _LINES_TO_A_ROUND_STEP = 4
 # The leading digits of the intervals that people pick most often, and of those that they also pick.
@@ -67,30 +70,40 @@ class Timetable(Struct, omit_defaults=True):
         has_evaluated = bool(run.config.eval_steps) or any(
             step < first for step in self.evaluations
         )
-        if epoch := self._epoch_ending(first, last, run):
-            number, is_long = epoch
+        steps, error = self._epoch_length(run)
+        if number := _multiple_within(steps, error, first, last):
+            is_long = steps >= _LINES_IN_A_LONG_EPOCH * (last - first)
             if number == 1 or (not has_evaluated and (is_long or _leads_with(number, _FAVOURITES))):
                 return True
         least = max(_MIN_INTERVAL, _LINES_TO_A_ROUND_STEP * (last - first))
         if has_evaluated:
-            return first >= max(least, 100) and _leads_with(first, _FAVOURITES)
+            has_saved = any(0 < (each.step or 0) < first for each in run.checkpoints.values())
+            return not has_saved and first >= max(least, 100) and _leads_with(first, _FAVOURITES)
+        total = run.planned_steps(run.attempt) or 0
+        shares = [total / parts for parts in range(2, _MAX_PARTS + 1)]
+        shares += [steps / parts for parts in _EPOCH_PARTS]
+        # A share is rounded up or down, and may be counted in lines.
+        if first >= least and any(first - 1 < share < last + 1 for share in shares):
+            return True
         # A loop that counts from 0 evaluates before it prints the round step.
         return any(step >= least and _is_round(step, last - first) for step in (first, last))
 
-    def _epoch_ending(self, first: int, last: int, run: RunState) -> tuple[int, bool] | None:
-        """The number of an epoch that ends in these steps, and whether epochs are long."""
-        steps, error = run.attempt.epoch_steps or self.epoch_steps, self.epoch_error
-        total, epochs = run.planned_steps(run.attempt), run.config.epochs
+    def _epoch_length(self, run: RunState) -> tuple[float, float]:
+        """Its steps, which are 0 if unknown, and the share by which they may be off."""
         if run.attempt.epoch_steps:
-            error = 0.0
-        elif not steps and total and epochs and epochs > 0 and not run.config.max_steps:
-            steps, error = total / epochs, 0.0
-        if not steps or not 0 < steps < float("inf"):
-            return None
-        number = max(ceil((first * (1 - error) - 0.5) / steps), 1)
-        if number * steps > last * (1 + error) + 0.5:
-            return None
-        return number, steps >= _LINES_IN_A_LONG_EPOCH * (last - first)
+            return run.attempt.epoch_steps, 0.0
+        if self.epoch_steps:
+            return self.epoch_steps, self.epoch_error
+        total, epochs = run.planned_steps(run.attempt), run.config.epochs
+        return total / epochs if total and epochs and not run.config.max_steps else 0.0, 0.0
+
+
+def _multiple_within(steps: float, error: float, first: int, last: int) -> int | None:
+    """The number of an epoch of that many steps that ends between the first step and the last."""
+    if not 0 < steps < inf:
+        return None
+    number = max(ceil((first * (1 - error) - 0.5) / steps), 1)
+    return number if number * steps <= last * (1 + error) + 0.5 else None
 
 
 def scheduled_phase(run: RunState, first: int, last: int) -> Phase | None:

@@ -28,6 +28,15 @@ def test_saves_that_stop_are_overdue_until_the_next():
         assert not run.alert.firing
 
 
+def test_checkpoints_that_are_numbered_by_epoch_are_not_overdue():
+    run = Timeline()
+    for epoch in range(1, 6):
+        run.advance(700)
+        run.save(f"checkpoint-{epoch}", step=epoch)
+        run.watch(0)
+    assert not run.alerts
+
+
 def test_save_steps_alone_makes_nothing_overdue():
     run = Timeline(save_steps=100)
     run.advance(5000)

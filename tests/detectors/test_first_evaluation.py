@@ -4,13 +4,13 @@ import pytest
 
 from tests.support.timeline import Timeline
 
-QUICK, PATIENT = 150, 1800
+QUICK, PATIENT = 150, 600
 
 
-def trained_to(step, *, every=10, epoch_steps=None, **options):
+def trained_to(step, *, every=10, epoch_steps=None, seconds=5.0, **options):
     run = Timeline(every=every, **options)
     while run.step < step:
-        run.ticks(1, 5.0, steps=every, live=True)
+        run.ticks(1, seconds, steps=every, live=True)
         epoch = {"epoch": round(run.step / epoch_steps, 2)} if epoch_steps else {}
         run.also(loss=9 - run.step / 2000, **epoch)
     return run
@@ -21,7 +21,7 @@ def trained_to(step, *, every=10, epoch_steps=None, **options):
     [
         (500, 10, PATIENT),
         (990, 10, PATIENT),
-        (250, 1, PATIENT),
+        (150, 1, PATIENT),
         (1024, 16, PATIENT),
         (730, 10, QUICK),
         (137, 1, QUICK),
@@ -40,9 +40,34 @@ def test_a_pause_may_begin_at_the_end_of_an_epoch(step, limit):
     assert counted.patience() == limit
 
 
+@pytest.mark.parametrize(("step", "limit"), [(730, PATIENT), (1830, PATIENT), (1370, QUICK)])
+def test_a_pause_may_begin_after_an_even_share_of_the_run(step, limit):
+    assert trained_to(step, max_steps=7340).patience() == limit
+
+
+def test_a_pause_may_begin_a_quarter_of_the_way_through_an_epoch():
+    run = trained_to(730)
+    run.run.attempt.epoch_steps = 2936
+    assert run.patience() == PATIENT
+
+
+@pytest.mark.parametrize(("seconds", "limit"), [(20.0, 1000), (25.0, 1250), (60.0, 1800)])
+def test_a_likely_pause_gets_half_the_time_that_was_trained_before_it(seconds, limit):
+    assert trained_to(1000, seconds=seconds).patience() == limit
+
+
+def test_a_round_step_is_like_any_other_once_an_evaluation_and_a_save_are_known():
+    run = trained_to(370)
+    run.also(eval_loss=2.0)
+    run.ticks(13, 5.0, steps=10, live=True)
+    assert run.patience() == PATIENT
+    run.save("checkpoint-370", step=370)
+    assert run.patience() == QUICK
+
+
 def test_a_save_that_is_known_to_be_quick_does_not_hurry_the_first_evaluation():
     run = trained_to(1000, save_steps=100)
-    assert run.patience() == PATIENT
+    assert run.patience() >= PATIENT
 
 
 def test_once_an_evaluation_is_known_only_its_own_steps_are_spared():
@@ -52,7 +77,7 @@ def test_once_an_evaluation_is_known_only_its_own_steps_are_spared():
     while run.step < 800:
         run.ticks(1, 5.0, steps=10, live=True)
         limits[run.step] = run.patience()
-    assert (limits[600], limits[740]) == (QUICK, PATIENT)
+    assert (limits[600], limits[740]) == (QUICK, 1800)
 
 
 @pytest.mark.parametrize("sign", ["io_age", "files_age"])

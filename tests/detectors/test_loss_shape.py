@@ -96,7 +96,7 @@ def test_healthy_curves_are_silent(values):
     assert not run.alerts
 
 
-@pytest.mark.parametrize("beside", ["reward", "objective/kl", "d_loss", "Loss_D"])
+@pytest.mark.parametrize("beside", ["reward", "objective/kl", "d_loss", "Loss_D", "loss_dis"])
 def test_a_loss_with_a_moving_target_may_rise_but_not_explode(beside):
     run = Timeline()
     run.losses(noisy(0.7, 30) + noisy(4, 30), **{beside: 0.5})
@@ -257,3 +257,38 @@ def test_a_spike_shows_in_a_log_of_one_line_an_epoch():
     for epoch, loss in enumerate([2.1, 1.6, 1.3, 1.2, 7.4, 1.1], 1):
         run.log(loss=loss, epoch=epoch)
     assert (run.alert.kind, run.alert.step) == ("loss_spike", 5)
+
+
+def test_the_hard_batches_of_a_wild_loss_are_no_spikes_just_after_a_resume():
+    told = 0
+    for seed in range(40):
+        run = Timeline(every=1, step=5000)
+        run.losses(noisy(4, 40, spread=0.8, seed=seed))
+        told += bool(run.alerts)
+    assert told <= 1
+
+
+def test_a_resumed_attempt_remembers_the_hard_batches_of_the_one_before():
+    run = Timeline()
+    run.losses([1.0, 1.01, 2.5] * 30)
+    run.relaunch(run.step)
+    run.losses([*noisy(1.6, 3), *noisy(1, 25), 2.5, 2.5])
+    assert not run.alerts
+
+
+def test_noise_that_grows_with_a_diverging_loss_does_not_hide_it():
+    run = Timeline()
+    wobbles = noisy(1, 1200, spread=0.9)
+    run.losses(wobble * 1.015 ** max(index - 600, 0) for index, wobble in enumerate(wobbles))
+    assert "divergence" in run.kinds
+
+
+@pytest.mark.parametrize(
+    ("opening", "kinds"),
+    [([0.7, 0.5], []), ([0.4, 0.65], []), ([0.7] * 9, ["loss_spike"]), ([9.0], ["loss_spike"])],
+)
+def test_a_running_mean_is_unsteady_as_an_epoch_opens(opening, kinds):
+    run = Timeline(every=1)
+    run.losses(noisy(0.4, 100, spread=0.001), epoch=1)
+    run.losses([*opening, 0.4, 0.4], epoch=2)
+    assert run.kinds == kinds

@@ -1,7 +1,8 @@
 import pytest
 
 from monitor.model.events import Cause, Phase
-from tests.support.timeline import Timeline
+from monitor.model.signals import Ticks
+from tests.support.timeline import Timeline, noisy, ramp
 
 
 def steady(seconds=1.0, **options):
@@ -159,6 +160,27 @@ def test_a_stated_batch_size_ramp_is_no_slowdown():
         run.also(loss=2.0, global_batch_size=size)
         run.also(eval_loss=2.0)
         run.ticks(500, size / 32)
+    assert not run.alerts
+
+
+def test_answers_that_grow_longer_are_no_slowdown_but_slow_steps_beside_them_are():
+    run = Timeline()
+    for length in [*ramp(200, 2000, 300), *noisy(2000, 200, spread=0.1)]:
+        run.also(**{"completions/mean_length": length})
+        run.ticks(1, length / 100)
+    assert not run.alerts
+    for length in noisy(2000, 30, spread=0.1):
+        run.also(**{"completions/mean_length": length})
+        run.ticks(1, 100)
+    assert run.kinds == ["slowdown"]
+
+
+def test_a_bar_that_may_be_preparing_data_has_no_slowdown():
+    run = Timeline()
+    for step in range(1, 1200):
+        run.run.attempt.step = step
+        run.send(Ticks([step], [1], [1.0 if step < 900 else 9.0]))
+    run.conclude()
     assert not run.alerts
 
 
