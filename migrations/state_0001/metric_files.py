@@ -39,7 +39,6 @@ def _event_file(old: _Json) -> _Json:
         "unit": {None: None, 0: "step", 1: "step_from_zero"}[lag],
         "has_runtime": old.get("timed_step") is not None,
         "holders": {name: key for key, name in names.items() if name in _COMMON_NAMES},
-        "notable": [name for name in names.values() if name in _COMMON_NAMES],
         "step": series.get("loss_step", lag or 0) - (lag or 0) if old.get("has_steps") else None,
     }
     # Scalars that were waiting for their names are read again, ahead of the unfinished record.

@@ -54,6 +54,7 @@ _PRECISIONS: dict[Precision, tuple[str, ...]] = {
 }
 _WORLD_SIZE = _names("world_size distributed_world_size ddp_world_size num_processes")
 _GPUS_A_NODE = _names("nproc_per_node gpus_per_node n_gpus_per_node trainer.devices")
+_RESULTS = _names("loss train_loss total_loss val_loss eval_loss")
 _MM_HALF_PRECISION = frozenset({"ampoptimwrapper", "fp16optimizerhook"})
 _DEEPSPEED = _names("train_micro_batch_size_per_gpu steps_per_print fp16.enabled bf16.enabled")
 
@@ -69,8 +70,10 @@ def training_config(settings: Mapping[str, object]) -> RunConfig | None:
     if tree.has("architectures", "transformers_version", "peft_type", "compute_environment"):
         # A model's config may carry the rates of its pre-training, but never this run's plan.
         is_training = tree.has("logging_steps", "save_steps")
-    elif tree.has("_runtime", "train_runtime", "eval_runtime"):
-        is_training = False  # Results, whose `learning_rate` is the last one.
+    elif tree.has("_runtime", "train_runtime", "eval_runtime") or any(
+        as_number(settings.get(name)) for name in _RESULTS
+    ):
+        is_training = False  # These are results, whose `learning_rate` is the last one.
     else:
         is_training = tree.has_section("zero_optimization") or tree.has(
             *_MAX_STEPS, *_EPOCHS, *_LEARNING_RATE, *_SAVE_STEPS, "logging_steps", *_DEEPSPEED

@@ -5,7 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monitor.formats import MAX_DOCUMENT_BYTES, HalfWritten, Unreadable, parse_document, sniff
+from monitor.formats import (
+    HEAD_BYTES,
+    MAX_DOCUMENT_BYTES,
+    HalfWritten,
+    Unreadable,
+    parse_document,
+    sniff,
+)
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS, MAX_NESTING
 from monitor.model.config import RunConfig
 from monitor.model.events import Finish, Progress, Saved
@@ -198,12 +205,38 @@ def test_damage_gives_events_or_a_one_line_refusal(text, place, damage):
     assert isinstance(outcome, list)
 
 
-def test_a_history_with_a_list_for_each_metric():
-    data = json.dumps({"loss": [0.9, 0.8], "val_loss": [1.0]}).encode()
-    assert sniff("history.json", data, whole=True) is FileKind.DOCUMENT
+COLUMNS = {"loss": [0.9, 0.8], "val_loss": [1.0]}
+RECORDS = [{"loss": 0.9, "val_loss": 1.0}, {"loss": 0.8}]
+HISTORIES = {
+    "a list for each metric": COLUMNS,
+    "beside a note": COLUMNS | {"best": 1},
+    "by split": {"train": {"loss": [0.9, 0.8]}, "val": {"loss": [1.0]}},
+    "beside the settings": {"lr": 0.1, "epochs": 2, "history": COLUMNS},
+    "records under a key": {"lr": 0.1, "epochs": RECORDS},
+    "nested records": [{"train": {"loss": 0.9}, "val": {"loss": 1.0}}, {"train": {"loss": 0.8}}],
+    "longer than the sample": COLUMNS | {"accuracy": [0.123456] * 9000},
+}
+
+
+@pytest.mark.parametrize("shape", HISTORIES)
+def test_a_history_reads_the_same_in_any_shape(shape):
+    data = json.dumps(HISTORIES[shape]).encode()
+    assert sniff("history.json", data[:HEAD_BYTES], whole=True) is FileKind.DOCUMENT
     events = parse_document("history.json", data)
     assert series(events) == [(None, 0.9), (None, 0.8)]
     assert series(events, "eval_loss") == [(None, 1.0)]
+
+
+def test_a_configs_schedule_is_no_history():
+    stages = [{"epochs": 2, "lr": 0.1}, {"epochs": 3, "lr": 0.01}]
+    config = {"max_steps": 9, "stages": stages, "decay": {"steps": [3, 6], "lr": [0.1, 0.01]}}
+    assert config_in("a.json", json.dumps(config).encode()).max_steps == 9
+
+
+def test_a_history_counts_episodes_and_epochs_as_a_table_does():
+    by_episode = parse_document("a.json", b'[{"episode": 7, "reward": 1.5}]')
+    assert series(by_episode, "reward") == [(7, 1.5)]
+    assert parse_document("a.json", b'[{"epoch": 7, "loss": 1.5}]')[0].epochs == [7]
 
 
 def test_a_list_of_records_follows_the_global_step():

@@ -41,7 +41,11 @@ LOGS = {
     "another language": "".join(f"Schritt {n} | Fehler {9 / n:.3f}\n" for n in range(1, 9)),
     "columns with no loss": "# step  rmse_val  rmse_trn\n  0  2.5  2.6\n 10  2.4  2.5\n",
     "columns by global step": "global_step  cost\n" + "".join(f"{n}  2.5\n" for n in range(9)),
-    "boxes": "".join(f"| rollout/       |      |\n|    ep_rew_mean | {n}.5 |\n" for n in range(9)),
+    "boxes": "".join(f"|  ep_rew | {n}.5 |\n|  iterations | {n} |\n--------\n" for n in range(9)),
+    "only a counter": "".join(f"step {n}/900\n" for n in range(9)),
+    "seldom a loss": "".join(f"took {n}s\n" * 70 + f"step {n} loss 2.5\n" for n in range(3)),
+    "a crash in a return": "Traceback (most recent call last):\n    return f()\nKeyError: 'x'\n",
+    "fenced": f"```\n{STEPS[:60]}```\n",
     "commas": "Epoch 1, loss 0.5, lr 0.1\nEpoch 2, loss 0.4, lr 0.1\n",
 }
 READ = {
@@ -52,6 +56,8 @@ READ = {
     "unknown names": (b"iter,l_pix\n1,2.5\n", FileKind.TABLE),
     "table": (b"step,loss\n1,2.5\n", FileKind.TABLE),
     "events": (event_files.VERSION, FileKind.EVENTS),
+    "a decimal in a name": (b"epoch,box_loss,mAP_0.5:0.95,mAP_0.5\n0,2.5,0,0\n", FileKind.TABLE),
+    "one-line config": (b'{"valid_epoch": 1, "max_epochs": 4, "lr": 0.1}', FileKind.DOCUMENT),
     "state": (b'{\n "epoch": 1.0,\n "log_history": [\n  {\n   "loss": 1.', FileKind.DOCUMENT),
     "config": (YAML.encode(), FileKind.DOCUMENT),
 }
@@ -67,6 +73,9 @@ NEVER_READ = {
     "payments.csv": "step,type,amount\n1,TRANSFER,9839.64\n1,PAYMENT,1864.28\n",
     "scores.txt": "".join(f"img_{n}.jpg 0.{n + 100}\n" for n in range(50)),
     "sweep.csv": "epochs,lr,rmse\n30,0.1,0.9\n5,0.1,0.8\n30,0.2,0.7\n5,0.2,0.6\n",
+    "grid.csv": "epoch,aux_loss,lr\n" + "3,True,0.1\n" * 9,
+    "boxes.txt": "".join(f"{n} 0.{900 - n} 38.6 281.2\n" for n in range(200)),
+    "result.json": '{"epoch": 3, "lr": 1e-5, "loss": 0.6}',
     "weather.csv": "date,temp\n2010-01-02 00:00:00,4.5\n2010-01-02 01:00:00,4.0\n",
     "claims.csv": "id,state,age,loss\n1,TX,30,2213.18\n2,CA,41,1283.6\n",
     "corpus.txt": "It was a loss of 2.5 million, a step too far.\nAnd so it went on.\n" * 50,
@@ -130,7 +139,9 @@ def test_what_is_no_log_is_never_read(name):
     assert isinstance(sniff(name, data[:HEAD_BYTES], whole=True), Unrecognised)
 
 
-@pytest.mark.parametrize("name", ["train.log", "slurm-1.out", "job.e42", "log_rank0.txt", "stdout"])
+@pytest.mark.parametrize(
+    "name", ["train.log", "slurm-1.out", "job.e42", "log_rank0.txt", "log.txt.rank1", "stdout"]
+)
 def test_an_empty_file_named_like_a_log_is_one(name):
     assert sniff(name, b"", whole=False) is FileKind.LOG
 
@@ -157,9 +168,9 @@ def test_a_broken_config_is_still_one_so_that_its_error_is_told():
 
 
 def test_a_users_pattern_makes_a_log_of_what_it_matches():
-    patterns = [UserPattern(regex=r"Schritt (?P<step>\d+) Verlust (?P<loss>\S+)")]
-    assert isinstance(sniff("lauf", b"Schritt 1 Verlust 2\n", whole=True), Unrecognised)
-    assert sniff("lauf", b"Schritt 1 Verlust 2\n", whole=True, patterns=patterns) is FileKind.LOG
+    patterns = [UserPattern(regex=r"Zug (?P<step>\d+) Wert (?P<loss>\S+)")]
+    assert isinstance(sniff("lauf", b"Zug 1 Wert 2\n", whole=True), Unrecognised)
+    assert sniff("lauf", b"Zug 1 Wert 2\n", whole=True, patterns=patterns) is FileKind.LOG
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -11,7 +11,7 @@ from monitor.model.events import Configured, Finish, Launch
 from monitor.model.files import FileKind
 from tests.support import event_files as tb
 from tests.support.event_files import bytes_field, number_field, scalar
-from tests.support.parsing import Value, parse, series
+from tests.support.parsing import Value, parse, series, values
 from tests.support.scanning import run_of
 
 ONE, TWO, THREE = (scalar("loss", 4.0 - step, step) for step in (1, 2, 3))
@@ -208,6 +208,17 @@ def test_a_huge_record_is_passed_over_without_being_kept():
     assert len(parser.dump()) < 200
     assert series(parser.feed(bytes(5) + ONE)) == [(1, 3)]
     assert parser.report().skipped == {"record over 256 KiB": 1}
+
+
+def test_a_long_file_reads_the_same_by_columns_as_record_by_record():
+    tags = {step: ("mse", "lr", "val_mse")[: 2 + (step % 40 == 0)] for step in range(1, 300)}
+    steps = [*range(1, 200), *range(150, 300)]
+    records = [scalar(tag, n / 7, n, time=1e9 + n) for n in steps for tag in tags[n]]
+    whole, _ = read(*records)
+    singly = open_parser(FileKind.EVENTS, "events", [])
+    events = [event for record in records for event in singly.feed(record)]
+    assert sorted(whole) == sorted(values(events))
+    assert [step for step, _ in series(whole)] == steps
 
 
 PIECES = [

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 from monitor.formats.documents.pasted import unwrap
@@ -28,8 +29,7 @@ _JSON_EXTRAS = re.compile(
     re.DOTALL,
 )
 _JSON_WORDS = {"none": "null", "nan": "NaN", "inf": "Infinity", "infinity": "Infinity"}
-_STRAIGHT_QUOTES = str.maketrans("“”‘’−", "\"\"''-")
-_MAX_DIGITS = 300
+_QUOTES = str.maketrans("“”‘’−", "\"\"''-")
 _DEEP_KEY = re.compile(
     rf"(?:\.[ \t]*+(?:[\w-]++|{_JSON_STRING}+|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"
 )
@@ -56,56 +56,60 @@ def _is_title(syntax: Syntax, following: str) -> bool:
     return syntax == "YAML" and following.lstrip("\n").startswith("{")
 
 
-def load(name: str, text: str) -> object:
+def load(name: str, text: str, *, partial: bool = False) -> tuple[object, str | None]:
+    """The document and, if it is JSON, the text after it. Nothing marks where the others end.
+
+    `partial` takes what there is of JSON that stops short.
+    """
     text = unwrap(text)
     if not text.strip():
         raise HalfWritten(f"{name}: the file is empty")
     located = locate(text)
     if located is None:
         if all(_COMMENT.match(line) for line in text.split("\n")):
-            return None
+            return None, None
         raise Unreadable(f"{name}: not JSON, YAML or TOML")
     syntax, body = located
-    if syntax != "JSON" and len(body) > MAX_CONFIG_CHARS:
-        raise Unreadable(f"{name}: larger than the {MAX_CONFIG_CHARS >> 20} MiB limit for {syntax}")
     try:
-        return {"JSON": _json, "TOML": _toml, "YAML": _yaml}[syntax](name, body)
+        if syntax == "JSON":
+            return _json(name, body, partial)
+        if len(body) > MAX_CONFIG_CHARS:
+            limit = MAX_CONFIG_CHARS >> 20
+            raise Unreadable(f"{name}: larger than the {limit} MiB limit for {syntax}")
+        return (_toml if syntax == "TOML" else _yaml)(name, body), None
     except RecursionError:
         raise Unreadable(f"{name}: nested too deeply") from None
+    except ValueError as error:
+        raise Unreadable(f"{name}: not valid {syntax}: {str(error).splitlines()[0]}") from None
 
 
-def json_prefix(body: str) -> tuple[object, str]:
-    """The JSON value that the text starts with, and what follows. Raises JSONDecodeError."""
-    decoder = json.JSONDecoder(strict=False, parse_int=_whole_number)
+def _json(name: str, body: str, partial: bool) -> tuple[object, str | None]:
+    with suppress(json.JSONDecodeError):
+        return _json_and_rest(body)
+    body = _JSON_EXTRAS.sub(_as_plain_json, body if '"' in body else body.translate(_QUOTES))
     try:
-        value, end = decoder.raw_decode(body, len(body) - len(body.lstrip()))
-    except json.JSONDecodeError:
-        if '"' not in body:
-            body = body.translate(_STRAIGHT_QUOTES)
-        body = _JSON_EXTRAS.sub(_as_plain_json, body)
-        value, end = decoder.raw_decode(body, len(body) - len(body.lstrip()))
+        return _json_and_rest(body)
+    except json.JSONDecodeError as error:
+        bare = re.sub(_JSON_STRING, "", body)
+        if bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]"):
+            if not partial:
+                raise HalfWritten(f"{name}: the JSON stops before its closing bracket") from None
+            from pydantic_core import from_json
+
+            return from_json(body, allow_partial=True), ""
+        if len(body) <= MAX_CONFIG_CHARS and re.match(r"\s*\{\s*['\w]", body):
+            return _yaml(name, body), None  # A printed Python dict is YAML's flow style.
+        raise Unreadable(f"{name}: line {error.lineno} is not valid JSON: {error.msg}") from None
+
+
+def _json_and_rest(body: str) -> tuple[object, str]:
+    value, end = json.JSONDecoder(strict=False).raw_decode(body, len(body) - len(body.lstrip()))
     return value, body[end:]
-
-
-def _whole_number(digits: str) -> int | float:
-    return int(digits) if len(digits) <= _MAX_DIGITS else float(digits)
 
 
 def _as_plain_json(extra: re.Match[str]) -> str:
     word = (extra[2] or "").lower()
     return extra[1] or _JSON_WORDS.get(word, word) or "\n" * extra[0].count("\n")
-
-
-def _json(name: str, body: str) -> object:
-    try:
-        return json_prefix(body)[0]
-    except json.JSONDecodeError as error:
-        bare = re.sub(_JSON_STRING, "", body)
-        if bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]"):
-            raise HalfWritten(f"{name}: the JSON stops before its closing bracket") from None
-        if len(body) <= MAX_CONFIG_CHARS and re.match(r"\s*\{\s*['\w]", body):
-            return _yaml(name, body)  # A printed Python dict is YAML's flow style.
-        raise Unreadable(f"{name}: line {error.lineno} is not valid JSON: {error.msg}") from None
 
 
 def _toml(name: str, body: str) -> object:
@@ -118,7 +122,7 @@ def _toml(name: str, body: str) -> object:
     except ValueError as error:
         if "end of document" in str(error):
             raise HalfWritten(f"{name}: the TOML stops in the middle of a value") from None
-        raise Unreadable(f"{name}: not valid TOML: {error}") from None
+        raise
 
 
 def _yaml(name: str, body: str) -> object:
@@ -135,8 +139,8 @@ def _yaml(name: str, body: str) -> object:
             raise HalfWritten(f"{name}: the YAML stops in the middle of a value") from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Unreadable(f"{name}: line {line} is not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise Unreadable(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
 
 
 def _check_yaml_size(name: str, events: Iterable[object]) -> None:

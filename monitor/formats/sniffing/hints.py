@@ -30,11 +30,11 @@ _SIGNATURES = {
 }
 _HINTS = (
     (Hint.EVENTS, r".*tfevents.*"),
-    (Hint.WRITTEN, r".*\.(?:py|sh|sbatch|slurm|md|rst|tex|html?|xml)"),
+    (Hint.WRITTEN, r".*\.(?:py|sh|sbatch|slurm|mdx?|rst|tex|html?|xml)"),
     (Hint.DATA, r".*\.(?:jsonl|ndjson|log\.json|csv|tsv|pt|pth|bin|pkl)"),
     (Hint.DOCUMENT, r".*\.(?:json[c5]?|ya?ml|toml)"),
-    (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt)?"),
-    (Hint.LOG, r"(?:.*[_.-])?(?:log|stdout|stderr)(?:[_.-][^.]*|\d*)(?:\.txt)?"),
+    (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt|\.rank\d+)?"),
+    (Hint.LOG, r"(?:.*[_.-])?(?:log|stdout|stderr)(?:[_.-][^.]*|\d*)(?:\.txt)?(?:\.rank\d+)?"),
 )
 
 

@@ -2,63 +2,53 @@
 
 import json
 import re
-from enum import Enum, auto
+from contextlib import suppress
+from enum import Enum
 from itertools import pairwise
 
-from monitor.formats.documents import parse_document
-from monitor.formats.documents.pasted import unwrap
-from monitor.formats.documents.syntax import MAX_TITLE_LINES, json_prefix, locate
+from monitor.formats.documents import events_in
+from monitor.formats.documents.syntax import MAX_TITLE_LINES, load
 from monitor.formats.errors import HalfWritten, Unreadable
 from monitor.formats.names import loss_kind
 from monitor.formats.records import is_measurement
-from monitor.formats.sniffing.lines import shows_training, tally
-from monitor.formats.table.cells import read_count, split_row
-from monitor.formats.table.columns import Columns, find_columns
-from monitor.model.values import EPOCH
+from monitor.formats.settings_keys import training_config
+from monitor.formats.sniffing.hints import Hint
+from monitor.formats.sniffing.signs import CONVINCING, output_lines, signs_of_training
+from monitor.formats.table import TableParser
+from monitor.formats.table.columns import find_columns
+from monitor.model.events import Batch, Configured
 
 _SAMPLE_RECORDS = 200
 _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MESSAGE"})
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
-_NUMERIC_CELL = re.compile(r"[-+]?\d[-+\d.,eE]*")
 _NAMED_DECIMAL = re.compile(r'": ?(?:-?\d+[.e]|NaN)')
-_PYTHON_DICT = re.compile(r"\s*\{\s*'")
-_STATE_KEY = re.compile(r"[\"“]log[_ ]history[\"”]\s*:", re.IGNORECASE)
-_TRAINING_KEY = re.compile(
-    r"\b(?:learning.rate|lr|max.steps|train.iters|logging.steps|save.steps|zero_optimization"
-    r"|num_train_epochs|best_model_checkpoint|global_step)[\"']?\s*[:=]",
-    re.IGNORECASE,
-)
+_KEY = re.compile(r"\b(\w++)[\"']?\s*+[:=]")
+_NUMERIC_CELL = re.compile(r"(?:^|[,;\t|])[\s\"]*+[-+]?\d[-+\d.eE]*+[ \"]*+(?:[,;\t|]|\r?$)")
 
 
 class Shape(Enum):
-    MESSAGES = auto()
-    """JSON Lines that wrap a program's output, as Docker's do."""
-    MEASUREMENTS = auto()
-    OTHER_RECORDS = auto()
-    TABLE = auto()
-    HISTORY = auto()
-    CONFIG = auto()
-    BROKEN_CONFIG = auto()
-    OTHER_DOCUMENT = auto()
+    MESSAGES = "JSON Lines that wrap a program's output, as Docker's do"
+    MEASUREMENTS = "JSON Lines with training metrics"
+    OTHER_RECORDS = "JSON Lines with no training metrics"
+    TABLE = "a table of training metrics"
+    OTHER_TABLE = "a table, but not of training"
+    HISTORY = "a document with readings"
+    CONFIG = "settings of training"
+    OTHER_DOCUMENT = "data or settings, but not of training"
 
 
 def json_lines_shape(lines: list[str]) -> Shape | None:
-    records = []
-    lines = lines[:_SAMPLE_RECORDS]
+    records, lines = [], [line for line in lines[:_SAMPLE_RECORDS] if not line.startswith("```")]
     if len(lines) == 1 and _is_wide_record(lines[0]):
         return Shape.MEASUREMENTS
     for line in lines:
-        try:
-            if line.startswith("{"):
+        if line.startswith("{"):
+            with suppress(ValueError, RecursionError):
                 records.append(json.loads(line))
-        except (ValueError, RecursionError):
-            continue
     # One line in ten may be a title, a comment or a record that a crash cut short.
     if not records or len(records) < 0.9 * len(lines) - (len(records) > 2):
         return None
-    if any(
-        _MESSAGE_KEYS & record.keys() and _MESSAGE_DETAILS & record.keys() for record in records
-    ):
+    if any(_MESSAGE_KEYS & each.keys() and _MESSAGE_DETAILS & each.keys() for each in records):
         return Shape.MESSAGES
     if any(map(is_measurement, records)):
         return Shape.MEASUREMENTS
@@ -72,73 +62,61 @@ def _is_wide_record(line: str) -> bool:
 
 
 def table_shape(name: str, lines: list[str]) -> Shape | None:
-    for number, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
-        if columns := find_columns(line.lstrip("# "), name):
-            rows = lines[number + 1 :][:_SAMPLE_RECORDS]
-            if not rows:
-                is_doubtful = not name.lower().endswith((".csv", ".tsv"))
-                return Shape.TABLE if find_columns(line, name, strict=is_doubtful) else None
-            cells = [split_row(row, columns.delimiter) or [] for row in rows]
-            fitting = [row for row in cells if any(map(_NUMERIC_CELL.fullmatch, row)) and row[1:]]
-            is_log = tally(lines[:number] + rows).training > 0.1 * len(rows)
-            if is_log or len(fitting) < max(1, len(rows) // 3):
-                return None
-            has_loss = columns.key is not None or any(map(loss_kind, columns.metrics.values()))
-            return Shape.TABLE if has_loss or _counts_up(columns, fitting) else None
-    return None
+    lines = lines[:_SAMPLE_RECORDS]
+    titles = enumerate(lines[: MAX_TITLE_LINES + 1])
+    header = next((at for at, line in titles if find_columns(line.strip("# \r\n"), name)), None)
+    if header is None:
+        return None
+    rows = lines[header + 1 :]
+    if not rows:
+        is_doubtful = not name.lower().endswith((".csv", ".tsv"))
+        return Shape.TABLE if find_columns(lines[-1].strip(), name, strict=is_doubtful) else None
+    others = [row for row in rows if not _NUMERIC_CELL.search(row)]
+    if len(rows) - len(others) < max(1, len(rows) // 3):
+        return None
+    if signs_of_training(lines[:header] + others) > 0.1 * len(rows):
+        return None
+    parser = TableParser(name)
+    events = parser.feed("".join([*lines, "\n"]).encode())
+    batches = [event for event in events if isinstance(event, Batch)]
+    # A score such as `rmse` may stand for the loss, but a table of results has it too.
+    stand_in = parser.report().loss_name
+    has_loss = not stand_in and any(loss_kind(key) for each in batches for key in each.metrics)
+    return Shape.TABLE if has_loss or (batches and _counts_up(batches)) else Shape.OTHER_TABLE
 
 
-def _counts_up(columns: Columns, rows: list[list[str]]) -> bool:
+def _counts_up(batches: list[Batch]) -> bool:
     """A data set, or the results of a sweep, may have a column named `step` or `epochs` too."""
-    epochs = (place for place, name in columns.metrics.items() if name == EPOCH)
-    place = next(epochs, 0) if columns.step is None else columns.step
-    counts = [read_count(row[place]) or 0 for row in rows if place < len(row)]
+    counts = [count for batch in batches for count in batch.counters or batch.epochs or ()]
     changes = [later - earlier for earlier, later in pairwise(counts)]
     rises, falls = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
     return not changes or rises > 4 * falls + len(changes) / 10
 
 
-def document_shape(name: str, text: str, *, cut: bool) -> Shape | None:
-    """`cut`: the file goes on past this text."""
-    located = locate(unwrap(text))
-    if located is None:
-        return None
-    syntax, body = located
-    if syntax == "JSON":
-        if _opens_with_measurement(body):
-            return Shape.HISTORY
-        if _is_followed_by_output(body):
-            return None
-        if _STATE_KEY.search(body):
-            return Shape.HISTORY
-    elif shows_training([line for line in body.split("\n") if line.strip()]):
-        return None
-    other = None if _PYTHON_DICT.match(body) else Shape.OTHER_DOCUMENT
-    if not cut:
-        try:
-            found = parse_document(name, text.encode())
-        except (HalfWritten, Unreadable):
-            pass
-        else:
-            return Shape.CONFIG if found else other
-    if _TRAINING_KEY.search(body):
-        return Shape.BROKEN_CONFIG
-    return other if syntax == "JSON" else None
-
-
-def _is_followed_by_output(body: str) -> bool:
+def document_shape(name: str, lines: list[str], hint: Hint) -> Shape | None:
+    text, is_named_so = "".join(lines), hint is Hint.DOCUMENT
     try:
-        rest = json_prefix(body)[1]
-    except (ValueError, RecursionError):
-        rest = "\n".join(line for line in body.split("\n")[1:] if line.lstrip()[:1] not in '"“')
-        return tally(rest.split("\n")).training > 0 and not _STATE_KEY.search(body)
-    lines = [line for line in rest.split("\n") if line.strip()]
-    return len(lines) > MAX_TITLE_LINES or tally(lines).output > 0
+        document, rest = load(name, text, partial=True)
+        events = events_in(name, document, len(text))
+    except (HalfWritten, Unreadable):
+        return _broken_shape(lines) if is_named_so else None
+    if not all(isinstance(event, Configured) for event in events):
+        return Shape.HISTORY
+    if rest is None:
+        # Many a log parses as YAML.
+        is_document = is_named_so or (events and signs_of_training(lines) < 2)
+    else:
+        # Many a log opens with its settings in JSON.
+        after = rest.lstrip().splitlines(keepends=True)
+        is_output = after and (output_lines(after) or signs_of_training(after))
+        is_document = len(after) <= MAX_TITLE_LINES and not is_output
+    return (Shape.CONFIG if events else Shape.OTHER_DOCUMENT) if is_document else None
 
 
-def _opens_with_measurement(body: str) -> bool:
-    body = body.lstrip()
-    try:
-        return body.startswith("[") and is_measurement(json_prefix(body[1:])[0])
-    except (ValueError, RecursionError):
-        return False
+def _broken_shape(lines: list[str]) -> Shape | None:
+    """What fails to parse is known by its keys, so that its error is told."""
+    keys = dict.fromkeys(_KEY.findall("".join(lines)))
+    if "log_history" in keys:
+        return Shape.HISTORY
+    is_config = training_config(keys) is not None and signs_of_training(lines) < CONVINCING
+    return Shape.CONFIG if is_config else None

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from functools import partial
+from itertools import groupby, islice, repeat
 from typing import Annotated
 
-from msgspec import Meta, Struct, ValidationError, convert, structs
+from msgspec import Meta, Struct, ValidationError, convert
 
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
 from monitor.formats.numbers import parse_count
 from monitor.formats.parser import ParseReport
+from monitor.formats.rows import Row, batch_of, batches, report_on, with_aliases
 from monitor.formats.table.cells import (
     MISSING,
     Ambiguous,
@@ -21,7 +23,6 @@ from monitor.formats.table.cells import (
     split_row,
 )
 from monitor.formats.table.columns import Columns, find_columns
-from monitor.formats.table.rows import Evidence, Row, batches, report_on, with_aliases
 from monitor.model.events import Batch, Event, Unit
 from monitor.model.files import Note
 from monitor.model.values import (
@@ -41,7 +42,8 @@ _RECENT_LINES = 10
 _SHOWN_CHARS = 400
 _NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*(?:#|```)")
 
-_Count = Annotated[int, Meta(ge=0, le=MAX_STEP)]
+_floats = partial(convert, type=list[float], strict=False)
+_counts = partial(convert, type=list[Annotated[int, Meta(ge=0, le=MAX_STEP)]], strict=False)
 _SUMMARY_ROWS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 _FIXES = {
@@ -112,8 +114,7 @@ class TableParser:
             others = ", ".join(state.columns.other_runs[:5])
             text = f"The table holds several runs. Only the first is read, and not {others}."
             notes.append(Note("table_of_several_runs", text, "Export each run to its own file."))
-        report = report_on("csv", self._names()) if state.columns else ParseReport()
-        return structs.replace(report, skipped=dict(state.skipped), notes=notes)
+        return report_on("csv", self._names(), skipped=dict(state.skipped), notes=notes)
 
     def recent_lines(self) -> list[str]:
         return list(self._state.recent)
@@ -140,32 +141,24 @@ class TableParser:
         is_known = state.decimal_mark == "." and not state.open_row
         if len(lines) < _FEW_LINES or not (columns and state.unit and is_known):
             raise ValueError("the rows are few, or the table's habits are not known yet")
-        cells = list(zip(*[line.split(columns.delimiter) for line in lines], strict=True))
-        if (
-            len(cells) != columns.width
-            or columns.step is None
-            or {columns.key, columns.split} != {None}
-        ):
+        mark, width = columns.delimiter, columns.width
+        is_even = set(map(str.count, lines, repeat(mark))) == {width - 1}
+        if not is_even or columns.step is None or {columns.key, columns.split} != {None}:
             raise ValueError("the rows have to be read one by one")
-        names = {at: name for at, name in columns.metrics.items() if any(cells[at])}
+        flat = mark.join(lines).split(mark)
+        cells = [flat[place::width] for place in range(width)]
         metrics = {
-            name: convert(cells[at], list[float], strict=False) for at, name in names.items()
+            name: _floats(cells[at]) for at, name in columns.metrics.items() if any(cells[at])
         }
-        counters = convert(cells[columns.step], list[_Count], strict=False)
         if not metrics.keys() - {EPOCH}:
             raise ValueError("these are no readings")
-        evidence = Evidence(metrics, counters, range(len(lines)))
-        batch = Batch(metrics=metrics, lines=evidence, counters=counters, unit=state.unit)
+        batch = batch_of(metrics, _counts(cells[columns.step]), unit=state.unit)
         if EPOCH in metrics and state.unit is Unit.STEP_OR_BATCH:
-            batch.epochs = convert(
-                [epoch // 1 for epoch in metrics[EPOCH]], list[_Count], strict=False
-            )
+            batch.epochs = _counts([epoch // 1 for epoch in metrics[EPOCH]])
         if columns.clock is not None:
-            batch.times = convert(
-                [read_time(cell, ".") for cell in cells[columns.clock]], list[float]
-            )
+            batch.times = _floats([read_time(cell, ".") for cell in cells[columns.clock]])
         if columns.stopwatch is not None:
-            batch.elapsed = convert(cells[columns.stopwatch], list[float], strict=False)
+            batch.elapsed = _floats(cells[columns.stopwatch])
         return batch
 
     def _read_line(self, line: str) -> Row | None:

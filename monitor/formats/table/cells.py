@@ -79,11 +79,4 @@ def read_time(cell: str, mark: str | None) -> float | None:
 
 def _plain(cell: str) -> str:
     text = unicodedata.normalize("NFKC", cell).replace("−", "-").lstrip("'")
-    if tensor := _TENSOR.fullmatch(text):
-        return tensor[1]
-    # Accountants write a negative number as `(0.5)` or `0.5-`.
-    if text.startswith("(") and text.endswith(")"):
-        text = "-" + text[1:-1]
-    elif text.endswith("-"):
-        text = "-" + text[:-1]
-    return _GROUPING_BLANK.sub("", text)
+    return tensor[1] if (tensor := _TENSOR.fullmatch(text)) else _GROUPING_BLANK.sub("", text)

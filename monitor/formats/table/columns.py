@@ -9,21 +9,22 @@ from msgspec import Struct
 from monitor.formats.lightning import could_log_first_at, counts_own_batches, is_lightning_key
 from monitor.formats.names import common_name, common_names, in_english, is_step_key, words_of
 from monitor.formats.numbers import parse_number
-from monitor.formats.records import is_metric, names_measurements
+from monitor.formats.records import counter_among, is_metric, names_measurements
 from monitor.formats.table.cells import split_row
 from monitor.model.events import Unit
 from monitor.model.values import EPOCH
 
 _MAX_NAME_CHARS = 200
 _DELIMITERS = ",;\t|"
-# `loss: 0.5` and `step 10` are parts of a log line, not names.
-_HOLDS_VALUE = re.compile(r"[:=]\s*[-+'\"]?[\d.]|^(?i:step|epoch|iter\w*) \d|\d\.\d+$|[{}]")
+# `loss: 0.5` and `step 10` are parts of a log line, but `mAP_0.5:0.95` is a name.
+_HOLDS_VALUE = re.compile(
+    r"(?<!\d)[:=]\s*[-+'\"]?[\d.]|^(?i:step|epoch|iter\w*) \d|\s-?\d+\.\d+$|[{}]"
+)
 _ONE_WORD = re.compile(r"[\w/@.()-]+")
 _WANDB_BAND = re.compile(r"__(?:MIN|MAX)$", re.IGNORECASE)
 _EXPORTED_TAG = re.compile(r"tag-(.+)")
 _CLOCKS = frozenset({"wall time", "walltime", "timestamp", "time stamp", "datetime", "date"})
 _STOPWATCHES = frozenset({"runtime", "elapsed", "elapsed time", "elapsed seconds", "elapsed s"})
-_BATCHES = frozenset({"batch", "batch idx", "batch id", "batch num", "minibatch"})
 _KEY_COLUMNS = frozenset({"tag", "key", "metric", "name", "metric name"})
 _SPLIT_COLUMNS = frozenset({"split", "phase", "mode", "stage", "set"})
 
@@ -73,24 +74,22 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     names, other_runs = _first_run(cells)
     columns = Columns(delimiter, width, {}, other_runs=other_runs)
     plain = {" ".join(words_of(name)): place for place, name in names.items()}
-    steps = [place for place, name in names.items() if is_step_key(name)]
-    if not steps and EPOCH in plain:
-        steps = [place for name, place in plain.items() if name in _BATCHES]
-    elif not steps and any(map(is_metric, names.values())):
-        steps = [place for name, place in plain.items() if name in ("episode", "update", "round")]
-    # W&B's own `Step` counts calls to `log`, so a `global_step` beside it is the better one.
-    columns.step = min(steps, key=lambda place: "global" not in names[place].lower(), default=None)
+    counter = counter_among(tuple(names.values()))
+    columns.step = next((place for place, name in names.items() if name == counter), None)
     columns.clock, columns.stopwatch, columns.split = (
         next((place for name, place in plain.items() if name in known), None)
         for known in (_CLOCKS, _STOPWATCHES, _SPLIT_COLUMNS)
     )
-    if steps and "value" in plain:
+    if counter and "value" in plain:
         return _with_one_value(columns, plain, file_name)
-    if not (steps or names_measurements(names.values())):
+    if not names_measurements(tuple(names.values())):
         return None
-    for place in (*steps, columns.clock, columns.stopwatch, columns.split):
-        names.pop(-1 if place is None else place, None)
-    names = {place: name for place, name in names.items() if not counts_own_batches(name)}
+    others = (columns.step, columns.clock, columns.stopwatch, columns.split)
+    names = {
+        place: name
+        for place, name in names.items()
+        if not (place in others or is_step_key(name) or counts_own_batches(name))
+    }
     columns.metrics = dict(zip(names, common_names(tuple(names.values())), strict=True))
     if columns.step is not None and cells[columns.step].lower() == "step":
         columns.surely_lightning = any(map(is_lightning_key, names.values()))

@@ -2,27 +2,29 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import compress, count, groupby, pairwise
+from operator import ne
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from monitor.formats import lightning
-from monitor.formats.names import common_names, sureness
+from monitor.formats.names import common_names
 from monitor.formats.parser import ParseReport
+from monitor.formats.records import aliases_among
+from monitor.formats.rows import Row, batch_of, batches, report_on, with_aliases
 from monitor.formats.settings_keys import config_from
-from monitor.formats.table.rows import Row, aliases_among, batches, report_on, with_aliases
+from monitor.formats.tensorboard import messages
 from monitor.formats.tensorboard.framing import MAX_RECORD_BYTES, Framing
-from monitor.formats.tensorboard.messages import MALFORMED, RESTART, read_values
+from monitor.formats.tensorboard.messages import Logged
 from monitor.formats.tensorboard.tags import meaning_of
 from monitor.model.events import Configured, Event, Finish, Launch, Renaming, Retraction, Unit
 from monitor.model.files import Note
 from monitor.model.values import COMMON_METRICS, EPOCH, LOSS, dump_state, load_state
 
-_TRAINER_ARGUMENTS = "args/text_summary"
 _TRAINER_TOTALS = ("train/train_", "train/total_flos")
-_MAX_NOTABLE = 64
-_HPARAMS = "_hparams_/experiment"
 _LIGHTNING_FOLDER = re.compile(r"(?:^|/)version_\d+/[^/]*$")
 _KERAS_VALIDATION = re.compile(r"evaluation_\w+_vs_iterations")
 
@@ -36,9 +38,7 @@ class _State(Struct, omit_defaults=True):
     has_runtime: bool = False
     """The Trainer has logged its run time, so its `train_loss` is a closing average."""
     holders: dict[str, str] = {}
-    """For each common name such as `loss`, the key that has it."""
-    notable: list[str] = []
-    """The metrics that have, or might stand for, a standard name such as `reward`."""
+    """For each standard name such as `loss` or `reward`, the key that gives it."""
     step: int | None = None
     """Where the loss stands, or the furthest tag in a file with no loss."""
     has_steps: bool = False
@@ -58,22 +58,11 @@ class EventFileParser:
         self._state = load_state(saved, _State) if saved else _State()
         self._events: list[Event] = []
         self._rows: list[Row] = []
-        self._side_names: dict[str, str] = {}
-        """The names of tags that only ever join the row of their step, which most do."""
 
     def feed(self, data: bytes) -> list[Event]:
-        row, second = Row({}), 0.0
-        for at, step, tag, value in read_values(self._state.framing.payloads(data)):
-            name = self._side_names.get(tag)
-            if isinstance(value, str):
-                self._read_text(tag, value, step, at)
-            elif name and step == row.counter and name not in row.metrics and (at or 0) < second:
-                row.metrics[name] = value
-                continue
-            else:
-                self._read_scalar(tag, value, step, at)
-            row = self._rows[-1] if step and self._rows else Row({})
-            second = (row.at or 0) // 1 + 1
+        logged = messages.read_values(self._state.framing.payloads(data))
+        for starts in _alike_steps(logged):
+            self._read_steps(logged, starts)
         self._emit()
         events, self._events = self._events, []
         return events
@@ -98,29 +87,55 @@ class EventFileParser:
         if state.has_samples and state.step is None:
             text = "DeepSpeed's event file counts samples, so its readings have no steps."
             notes.append(Note("event_file_counts_samples", text, "Watch the console log too."))
-        skipped = {why: count for why, count in skipped.items() if count}
-        return structs.replace(
-            report_on("tensorboard", state.notable), skipped=skipped, notes=notes
-        )
+        skipped = {why: records for why, records in skipped.items() if records}
+        return report_on("tensorboard", self._names(), skipped=skipped, notes=notes)
 
     def recent_lines(self) -> list[str]:
         return []
 
+    def _names(self) -> tuple[str, ...]:
+        return common_names(tuple(self._state.holders.values()))
+
     def _emit(self, *events: Event) -> None:
         made = batches(self._rows, self._state.unit or Unit.STEP)
-        self._events += [*with_aliases(made, self._state.notable), *events]
+        self._events += with_aliases([*made, *events], self._names())
         self._rows.clear()
 
-    def _read_text(self, tag: str, text: str, step: int, at: float | None) -> None:
-        self._side_names.clear()
-        if tag == MALFORMED:
+    def _read_steps(self, logged: Logged, starts: range) -> None:
+        """Once a step gives one plain row for each tag, the like steps after it are columns."""
+        width = starts.step
+        for start in starts:
+            known = len(self._rows)
+            for at, step, tag, value in zip(
+                *(each[start : start + width] for each in logged), strict=True
+            ):
+                if isinstance(value, str):
+                    self._read_text(tag, value, step, at or None)
+                else:
+                    self._read_scalar(tag.decode(errors="replace"), value, step, at or None)
+            rows = [row for row in self._rows[known:] if row.counter]
+            names = dict.fromkeys(name for row in rows for name in row.metrics)
+            if start < starts[-1] and len(names) == width and any(row.leads for row in rows):
+                del self._rows[known:]
+                firsts = slice(start, starts.stop, width)
+                metrics = {
+                    name: logged.values[place : starts.stop : width]
+                    for place, name in enumerate(names, start)
+                }
+                steps, times = logged.steps[firsts], logged.times[firsts]
+                self._emit(batch_of(metrics, steps, times=times, unit=self._state.unit))
+                self._state.step = steps[-1]
+                return
+
+    def _read_text(self, tag: bytes, text: str, step: int, at: float | None) -> None:
+        if tag == messages.MALFORMED:
             self._state.malformed += 1
-        elif tag == RESTART:
+        elif tag == messages.RESTART:
             self._emit(Launch(step or None, at=at, line=f"restart at step {step}"))
             self._state.step = self._state.first_loss = None
-        elif tag == _HPARAMS:
+        elif tag == messages.HPARAMS:
             self._state.hparams = text
-        elif tag == _TRAINER_ARGUMENTS:
+        else:
             with suppress(ValueError, RecursionError):  # Other programs put free text here.
                 if isinstance(settings := json.loads(text), dict):
                     self._state.by_trainer = "logging_steps" in settings
@@ -144,9 +159,7 @@ class EventFileParser:
             metrics = {self._name_for(key, step): value, EPOCH: float(step)}
             self._rows.append(Row(metrics, None, at, step))
         elif axis == "steps":
-            self._rows.append(row := self._row_at_step(key, value, step, at))
-            if step and LOSS not in row.metrics and not tag.startswith(_TRAINER_TOTALS):
-                (self._side_names[tag],) = row.metrics
+            self._rows.append(self._row_at_step(key, value, step, at))
         elif state.step is None:
             state.has_samples = True
             self._rows.append(Row({self._name_for(key, step): value}, None, at))
@@ -163,21 +176,22 @@ class EventFileParser:
         if state.has_samples and state.step is None:
             state.holders = {}  # The same values by step take over the common names.
         name = self._name_for(key, step)
+        is_loss = state.holders.get(LOSS) == key
         if step:
             state.hparams, state.has_steps = "", True
-        elif name == LOSS and not state.step:
-            self._note_loss_at_zero(value, at)
-        if state.is_stepless and not (name == LOSS and step):
+        elif is_loss and not state.step:
+            self._note_loss_at_zero(name, value, at)
+        if state.is_stepless and not (is_loss and step):
             return Row({name: value}, None, at)
         state.is_stepless = False
-        if name != LOSS and step < (state.step or 0):
+        if not is_loss and step < (state.step or 0):
             return Row({name: value}, None, at, leads=False)  # It counts epochs, most likely.
         has_one_counter = state.by_trainer or state.unit is Unit.STEP_FROM_ZERO
-        if leads := name == LOSS or has_one_counter or LOSS not in state.holders:
+        if leads := is_loss or has_one_counter or LOSS not in state.holders:
             state.step = step
         return Row({name: value}, step, at, leads=leads)
 
-    def _note_loss_at_zero(self, loss: float, at: float | None) -> None:
+    def _note_loss_at_zero(self, name: str, loss: float, at: float | None) -> None:
         state = self._state
         if state.first_loss is None:
             state.first_loss = loss
@@ -185,37 +199,43 @@ class EventFileParser:
             state.is_stepless = True
             if not state.has_steps:
                 self._emit(Retraction(0))
-                self._rows.append(Row({LOSS: state.first_loss}, None, at))
-
-    def _note(self, name: str) -> None:
-        """An alias that a better metric takes over is folded back into the one that had it."""
-        notable = self._state.notable
-        if len(notable) < _MAX_NOTABLE or name in COMMON_METRICS:
-            before, after = aliases_among(tuple(notable)), aliases_among((*notable, name))
-            lost = {alias: old for alias, old in before.items() if after.get(alias) != old}
-            self._emit(*([Renaming(0, lost)] if lost else []))
-            notable.append(name)
+                self._rows.append(Row({name: state.first_loss}, None, at))
 
     def _name_for(self, key: str, step: int) -> str:
-        """A better key takes a common name over, as a total does from a part that came first."""
+        """A better key takes a standard name over, as a total does from a part that came first."""
         state = self._state
+        holders = _holders_among((*state.holders.values(), key))
+        if holders != state.holders:
+            lost = {name: old for name, old in state.holders.items() if holders.get(name) != old}
+            if not lost or step >= (state.step or 0):
+                self._emit(*([Renaming(0, lost)] if lost else []))
+                state.holders = dict(holders)
+                state.first_loss = None if LOSS in lost else state.first_loss
         (name,) = common_names((key,))
-        if name not in state.notable and (name in COMMON_METRICS or _may_be_alias(name)):
-            self._note(name)
-        if name == key and name not in COMMON_METRICS:
-            return key
-        holder = state.holders.setdefault(name, key)
-        if holder == key:
+        if name not in COMMON_METRICS or state.holders.get(name) == key:
             return name
-        if step < (state.step or 0) or common_names((holder, key))[1] != name:
-            return key if key != name else f"{key}_other"
-        self._emit(Renaming(0, {name: holder}))
-        state.first_loss = None
-        self._side_names.clear()
-        state.holders[name] = key
-        return name
+        return key if key != name else f"{key}_other"
 
 
 @lru_cache(maxsize=8192)
-def _may_be_alias(name: str) -> bool:
-    return bool(sureness(name) or aliases_among((name,)))
+def _holders_among(keys: tuple[str, ...]) -> dict[str, str]:
+    keys = tuple(dict.fromkeys(keys))
+    names = common_names(keys)
+    own = {name: key for name, key in zip(names, keys, strict=True) if name in COMMON_METRICS}
+    return own | aliases_among(names)
+
+
+def _alike_steps(logged: Logged) -> Iterator[range]:
+    """Where each step's values start, in runs of rising steps that have the same tags."""
+    times, steps, tags, _ = logged
+    moments = [*zip(steps, map(int, times), strict=True), None]
+    starts = [0, *compress(count(1), map(ne, moments, moments[1:]))]
+    # A step that does not rise gets its own start as a key, and so stands alone.
+    keys = [
+        tags[start:stop] if start and steps[start - 1] < steps[start] and times[start] else start
+        for start, stop in pairwise(starts)
+    ]
+    done = 0
+    for _, alike in groupby(keys):
+        first, done = done, done + len(list(alike))
+        yield range(starts[first], starts[done], starts[first + 1] - starts[first])

@@ -1,156 +1,129 @@
-"""The few protobuf fields of a TensorBoard event that hold scalars, text and restarts."""
+"""The few protobuf fields of a TensorBoard event that hold scalars, text and restarts.
+
+Every field is declared as repeated. Protobuf reads messages that are joined end to end as one, so
+a whole stretch of events then comes out as columns.
+"""
 
 import math
-import re
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
 
 from monitor.model.values import MAX_STEP
 
-RESTART, MALFORMED = "<restart>", "<malformed>"
+ARGUMENTS, HPARAMS = b"args/text_summary", b"_hparams_/experiment"
+"""The tags of the only texts that are read."""
+RESTART, MALFORMED = b"<restart>", b"<malformed>"
 """These stand as the tags of a new session's marker, and of an event that makes no sense."""
 
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-_WALL_TIME, _STEP, _SUMMARY, _SESSION_LOG = 1, 2, 5, 7
-_TAG, _SIMPLE_VALUE, _TENSOR, _METADATA = 1, 2, 8, 9
-_DTYPE, _SHAPE, _CONTENT, _STRING_VAL = 1, 2, 4, 8
-_SESSION_START = (1, 1)
-_STRING, _BFLOAT16 = 7, 14
-# For each dtype, how it is packed and the field that holds it when `tensor_content` does not.
-_NUMERIC = {1: ("<f", 5), 2: ("<d", 6), 3: ("<i", 7), 9: ("<q", 10), 14: ("<f", 13), 19: ("<e", 13)}
-_EVENTS_AT_ONCE = 128
-_VARINT_FIELDS = (7, 10, 13)
-# Nearly every event is a time, a step and one short tag with its float, which this takes at once.
-_ONE_SCALAR = re.compile(
-    rb"\x09(.{8})(?:\x10([\x80-\xff]{0,6}[\0-\x7f]))?\x2a.\x0a.\x0a.([ -~]++)\x15(.{4})", re.DOTALL
-)
-
-Value = tuple[float | None, int, str, float | str]
-"""A time, a step, a tag and what was logged under it."""
+_EVENTS_AT_ONCE = 256
+_SESSION_START = 1
+_BFLOAT16, _FLOAT16 = 14, 19
+_LAYOUTS = {1: "<f", 2: "<d", 3: "<i", 9: "<q", _BFLOAT16: "<H", _FLOAT16: "<H"}
 
 
-def read_values(payloads: list[bytes]) -> Iterator[Value]:
+def _parser(**fields: tuple[int, Any]) -> Callable[[bytes], Any]:
+    """Each field has its number and type from TensorBoard's `.proto` files."""
+    file, pool = FileDescriptorProto(name="message.proto"), DescriptorPool()
+    declared = file.message_type.add(name="Message").field
+    for name, (number, kind) in fields.items():
+        declared.add(name=name, number=number, type=f"TYPE_{kind}", label="LABEL_REPEATED")
+    pool.Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName("Message")).FromString
+
+
+_event = _parser(time=(1, "DOUBLE"), step=(2, "INT64"), summary=(5, "BYTES"), session=(7, "BYTES"))
+_session = _parser(status=(1, "INT32"))
+_summary = _parser(entry=(1, "BYTES"))
+_entry = _parser(tag=(1, "BYTES"), simple=(2, "FLOAT"), tensor=(8, "BYTES"), metadata=(9, "BYTES"))
+_tensor = _parser(
+    dtype=(1, "INT32"), content=(4, "BYTES"), floats=(5, "FLOAT"), doubles=(6, "DOUBLE"),
+    ints=(7, "INT32"), texts=(8, "BYTES"), longs=(10, "INT64"), halves=(13, "INT32"),
+)  # fmt: skip
+
+
+class Logged(NamedTuple):
+    """Columns with a row for each value. A time that is missing or makes no sense is 0."""
+
+    times: list[float]
+    steps: list[int]
+    tags: list[bytes]
+    values: list[Any]
+
+
+def read_values(payloads: list[bytes]) -> Logged:
+    gathered: list[list[Any]] = [[], [], [], []]
     for start in range(0, len(payloads), _EVENTS_AT_ONCE):
         some = payloads[start : start + _EVENTS_AT_ONCE]
-        scalars = [found.groups() for found in map(_ONE_SCALAR.fullmatch, some) if found]
-        if len(scalars) == len(some):
-            times, steps, tags, packed = zip(*scalars, strict=True)
-            seconds = struct.unpack(f"<{len(some)}d", b"".join(times))
-            columns = map(_time, seconds), map(_step, steps), map(bytes.decode, tags)
-            yield from zip(*columns, _shortest(b"".join(packed)), strict=True)
+        columns = _read_together(some) or zip(*_read_singly(some), strict=True)
+        for column, more in zip(gathered, columns, strict=False):
+            column += more
+    times, steps, tags, values = gathered
+    return Logged([time if 0 < time < math.inf else 0.0 for time in times], steps, tags, values)
+
+
+def _read_together(payloads: list[bytes]) -> tuple[Sequence[Any], ...] | None:
+    """None unless each event is a time, a step and one float, as nearly all are."""
+    try:
+        events = _event(b"".join(payloads))
+        summaries, steps = events.summary[:], events.step[:]
+        entries = _summary(b"".join(summaries)).entry[:]
+        joined = _entry(b"".join(entries))
+    except DecodeError:
+        return None
+    columns = (events.time[:], steps, joined.tag[:], _shortest(joined.simple[:]))
+    is_aligned = all(len(column) == len(payloads) for column in (*columns, summaries, entries))
+    return columns if is_aligned and 0 <= min(steps) <= max(steps) < MAX_STEP else None
+
+
+def _read_singly(payloads: list[bytes]) -> Iterator[tuple[float, int, bytes, float | str]]:
+    for payload in payloads:
+        try:
+            event = _event(payload)
+            entries = map(_entry, _summary(b"".join(event.summary)).entry)
+            values = [(entry.tag[0], _value_of(entry)) for entry in entries if entry.tag]
+            if event.session and _SESSION_START in _session(event.session[0]).status:
+                values.append((RESTART, ""))
+        except DecodeError:
+            yield 0.0, 0, MALFORMED, ""
             continue
-        for payload in some:
-            try:
-                yield from _read_event(payload)
-            except (ValueError, IndexError, struct.error):
-                yield None, 0, MALFORMED, ""
+        # Some trainers log at a negative step before training begins.
+        step = event.step[0] if event.step and 0 < event.step[0] < MAX_STEP else 0
+        time = event.time[0] if event.time else 0.0
+        yield from ((time, step, tag, value) for tag, value in values if value is not None)
 
 
-def _read_event(payload: bytes) -> list[Value]:
-    at, step, tagged = None, 0, list[tuple[str, float | str]]()
-    for number, value in _fields(payload):
-        if isinstance(value, int):
-            # A negative step, as some log before training, reads as a huge one.
-            step = value if number == _STEP and value < MAX_STEP else step
-        elif number == _WALL_TIME:
-            at = _time(*struct.unpack("<d", value))
-        elif number == _SUMMARY:
-            entries = (entry for _, entry in _fields(value) if isinstance(entry, bytes))
-            tagged += filter(None, map(_read_value, entries))
-        elif number == _SESSION_LOG and _SESSION_START in _fields(value):
-            tagged.append((RESTART, ""))
-    return [(at, step, *each) for each in tagged]
-
-
-def _time(seconds: float) -> float | None:
-    return seconds if 0 < seconds < math.inf else None
-
-
-@lru_cache(maxsize=16)
-def _step(varint: bytes | None) -> int:
-    return _varint(varint, 0)[0] if varint else 0
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, at
-    raise ValueError("endless varint")
-
-
-def _fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
-    at = 0
-    while at < len(data):
-        key, at = _varint(data, at)
-        wire_type = key & 7
-        if wire_type in (_VARINT, _BYTES):
-            size, at = _varint(data, at)
-            if wire_type == _VARINT:
-                yield key >> 3, size
-                continue
-        elif wire_type in (_FIXED32, _FIXED64):
-            size = 4 if wire_type == _FIXED32 else 8
-        else:
-            raise ValueError("unknown wire type")
-        if at + size > len(data):
-            raise ValueError("field runs past its message")
-        yield key >> 3, data[at : at + size]
-        at += size
-
-
-def _read_value(entry: bytes) -> tuple[str, float | str] | None:
-    fields = dict(_fields(entry))
-    tag, simple, tensor = fields.get(_TAG), fields.get(_SIMPLE_VALUE), fields.get(_TENSOR)
-    value: float | str | None = None
-    if isinstance(simple, bytes):
-        value = _shortest(simple)[0]
-    elif isinstance(tensor, bytes):
-        value = _read_tensor(dict(_fields(tensor)))
-    if tag == b"_hparams_/experiment":
-        value = str(fields.get(_METADATA))
-    if not isinstance(tag, bytes) or value is None:
+def _value_of(entry: Any) -> float | str | None:
+    if entry.tag[0] == HPARAMS:
+        return b"".join(entry.metadata).decode(errors="replace")
+    if entry.simple:
+        return _shortest(entry.simple[:1])[0]
+    tensor = _tensor(b"".join(entry.tensor))
+    if entry.tag[0] == ARGUMENTS:
+        return b"".join(tensor.texts).decode(errors="replace")
+    dtype = tensor.dtype[0] if tensor.dtype else 0
+    layout, content = _LAYOUTS.get(dtype), b"".join(tensor.content)
+    numbers = [*tensor.floats, *tensor.doubles, *tensor.ints, *tensor.longs, *tensor.halves]
+    if layout and len(content) == struct.calcsize(layout):
+        numbers += struct.unpack(layout, content)
+    if layout is None or len(numbers) != 1:
         return None
-    return tag.decode(errors="replace"), value
+    if dtype in (_FLOAT16, _BFLOAT16) and isinstance(numbers[0], int):
+        bits = (numbers[0] & 0xFFFF).to_bytes(2, "little")
+        # A bfloat16 is the top half of a float.
+        packing = ("<e", bits) if dtype == _FLOAT16 else ("<f", bytes(2) + bits)
+        return _shortest(struct.unpack(*packing))[0]
+    return _shortest(numbers)[0] if layout == "<f" else float(numbers[0])
 
 
-def _shortest(packed: bytes) -> Sequence[float]:
+def _shortest(exact: Sequence[float]) -> list[float]:
     """Gives 32-bit floats as they were logged: 1.7213 rather than 1.7213000059127808."""
-    exact = struct.unpack(f"<{len(packed) // 4}f", packed)
-    short = list(map(float, ("%.7g " * len(exact) % exact).split()))
-    return [
-        s if back == e else e for s, back, e in zip(short, array("f", short), exact, strict=True)
-    ]
-
-
-def _read_tensor(tensor: dict[int, int | bytes]) -> float | str | None:
-    dtype = tensor.get(_DTYPE)
-    if dtype == _STRING:
-        text = tensor.get(_STRING_VAL)
-        return text.decode(errors="replace") if isinstance(text, bytes) else None
-    if not isinstance(dtype, int) or dtype not in _NUMERIC or not _is_single(tensor.get(_SHAPE)):
-        return None
-    layout, field = _NUMERIC[dtype]
-    size = 2 if dtype == _BFLOAT16 else struct.calcsize(layout)
-    packed = tensor.get(_CONTENT)
-    if not packed:
-        packed = tensor.get(field, 0)
-        if field in _VARINT_FIELDS and isinstance(packed, bytes):
-            packed = _varint(packed, 0)[0]
-    if isinstance(packed, int):
-        packed = (packed % 256**size).to_bytes(size, "little")
-    if len(packed) != size:
-        return None
-    if layout == "<f":
-        return _shortest(packed.rjust(4, b"\0"))[0]  # A bfloat16 is the top half of a float.
-    return float(struct.unpack(layout, packed)[0])
-
-
-def _is_single(shape: int | bytes | None) -> bool:
-    dimensions = _fields(shape) if isinstance(shape, bytes) else ()
-    return all(isinstance(dim, bytes) and dict(_fields(dim)).get(1) == 1 for _, dim in dimensions)
+    short = list(map(float, ("%.7g " * len(exact) % tuple(exact)).split()))
+    rounded = zip(short, array("f", short), exact, strict=True)
+    return [number if back == logged else logged for number, back, logged in rounded]

@@ -1,29 +1,57 @@
-"""The Hugging Face Trainer's `trainer_state.json`, and a `log_history` saved on its own."""
+"""Readings that were saved whole: the Trainer's `trainer_state.json`, or any history."""
 
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import zip_longest
 
 from msgspec import structs
 
 from monitor.formats.errors import Unreadable
-from monitor.formats.names import FirstEvaluation, step_key_among
+from monitor.formats.names import FirstEvaluation, loss_kind
 from monitor.formats.numbers import parse_count, parse_number
+from monitor.formats.records import counter_among, flattened, is_measurement, is_score
+from monitor.formats.rows import Row, batches, with_aliases
 from monitor.formats.settings_keys import config_from
-from monitor.formats.table.rows import Row, batches, with_aliases
 from monitor.model.config import RunConfig
 from monitor.model.events import Configured, Event, Finish, Progress, Saved
 from monitor.model.values import COMMON_METRICS, EPOCH, LOSS
 
+_SAMPLE = 200
 _CHECKPOINT_STEP = re.compile(r"checkpoint-(\d{1,15})[/\\]?$")
 
 
-def is_state(document: Mapping[object, object]) -> bool:
-    return "log_history" in _plain_keys(document)
+def history_events(name: str, document: object) -> list[Event]:
+    """Empty if the document is no history, and has none under one of its keys."""
+    entries = _entries(document)
+    if isinstance(document, dict):
+        state = {_in_lower_case(key): value for key, value in document.items()}
+        if "log_history" in state:
+            return _state_events(name, state)
+        inner = (each for each in map(_entries, document.values()) if len(each) > 1)
+        entries = next(filter(_has_results, (entries, *inner)), [])
+    rows, closing = _read_history(entries)
+    return [*_batches(rows), closing] if closing else _batches(rows)
 
 
-def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
-    state = _plain_keys(document)
+def _entries(value: object) -> list[object]:
+    """A history is a list of records or, as Keras keeps it, a list for each metric."""
+    if isinstance(value, dict):
+        flat = flattened(value)
+        columns = {key: column for key, column in flat.items() if isinstance(column, list)}
+        rows = zip_longest(*columns.values()) if 2 * len(columns) > len(flat) else ()
+        value = [dict(zip(columns, row, strict=True)) for row in rows]
+    return value if isinstance(value, list) and any(map(is_measurement, value[:_SAMPLE])) else []
+
+
+def _has_results(entries: list[object]) -> bool:
+    """A config's stages and schedules are lists too, but they hold no loss and no score."""
+    records = (flattened(entry) for entry in entries[:_SAMPLE] if isinstance(entry, dict))
+    numeric = (key for each in records for key in each if parse_number(each[key]) is not None)
+    return any(loss_kind(key) or is_score(key) for key in numeric)
+
+
+def _state_events(name: str, state: dict[str, object]) -> list[Event]:
     history = state.pop("log_history") or []
     if not isinstance(history, list):
         raise Unreadable(f"{name}: log_history is not a list")
@@ -46,11 +74,6 @@ def state_events(name: str, document: Mapping[object, object]) -> list[Event]:
     return [*events, closing] if closing else events
 
 
-def history_events(history: Iterable[object]) -> list[Event]:
-    rows, closing = _read_history(history)
-    return [*_batches(rows), closing] if closing else _batches(rows)
-
-
 def _batches(rows: list[Row]) -> list[Event]:
     return with_aliases(batches(rows), {name: None for row in rows for name in row.metrics})
 
@@ -63,17 +86,17 @@ def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
             continue
         numbers = {
             _plain_key(key): number
-            for key, value in entry.items()
+            for key, value in flattened(entry).items()
             if (number := parse_number(value)) is not None
         }
-        step_key = "step" if "step" in numbers else step_key_among(tuple(numbers)) or ""
-        step = parse_count(numbers.pop(step_key, None))
+        step = parse_count(numbers.pop(counter_among(tuple(numbers)) or "", None))
         if "train_runtime" in numbers and LOSS not in numbers:
             closing = Finish(step, line=str(numbers)[:400])
         elif numbers.keys() - {EPOCH}:
             metrics = evaluation.named(numbers)
             closing = None if LOSS in metrics else closing
-            rows.append(Row(metrics, step))
+            epoch = parse_count(metrics.get(EPOCH)) if step is None else None
+            rows.append(Row(metrics, step, epoch=epoch))
     return rows, closing
 
 
@@ -88,11 +111,11 @@ def _config(settings: Mapping[str, object], rows: list[Row]) -> RunConfig:
 
 
 @lru_cache(maxsize=4096)
-def _plain_key(key: object) -> str:
+def _plain_key(key: str) -> str:
     """The Trainer's own keys as it spells them; a user's keep their letter case."""
-    plain = str(key).strip().lower().replace(" ", "_")
-    return plain if plain in (*COMMON_METRICS, "step", "train_runtime") else str(key)
+    plain = _in_lower_case(key)
+    return plain if plain in (*COMMON_METRICS, "step", "train_runtime") else key
 
 
-def _plain_keys(document: Mapping[object, object]) -> dict[str, object]:
-    return {str(key).strip().lower().replace(" ", "_"): value for key, value in document.items()}
+def _in_lower_case(key: object) -> str:
+    return str(key).strip().lower().replace(" ", "_")

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
-from monitor.formats.names import Sureness, is_evaluation, second_names, subject_of, sureness
+from monitor.formats.names import Sureness, sureness
 from monitor.formats.parser import ParseReport
+from monitor.formats.records import aliases_among
 from monitor.model.events import Batch, Event, Unit
-from monitor.model.values import COMMON_METRICS, EVAL_LOSS, LOSS
+from monitor.model.values import COMMON_METRICS, LOSS
 
 
 class Row(Struct, gc=False):
@@ -25,25 +25,14 @@ class Row(Struct, gc=False):
     leads: bool = True
 
 
+def batch_of(metrics: dict[str, list[float]], counters: list[int] | None, **others: Any) -> Batch:
+    rows = range(len(next(iter(metrics.values()))))
+    lines = _Evidence(metrics, counters, rows)
+    return Batch(metrics=metrics, counters=counters, lines=lines, **others)
+
+
 def batches(rows: Iterable[Row], unit: Unit = Unit.STEP) -> list[Event]:
-    return [_batch(list(alike), unit) for _, alike in groupby(_merged(rows), _shape)]
-
-
-@lru_cache(maxsize=512)
-def aliases_among(names: tuple[str, ...]) -> dict[str, str]:
-    """For each standard name that is missing, such as `loss`, the metric that stands for it."""
-    # RLlib files each of its metrics under this prefix.
-    plain = {name.removeprefix("ray/tune/"): name for name in names}
-    aliases = {alias: plain[name] for alias, name in second_names(tuple(plain)).items()}
-    losses = sorted(filter(sureness, names), key=lambda name: sureness(name) or 0)
-    training = [name for name in losses if not is_evaluation(name)]
-    if training and LOSS not in names:
-        aliases[LOSS] = training[0]
-        subject = subject_of(training[0])
-        twins = [name for name in losses if is_evaluation(name) and subject_of(name) == subject]
-        if twins and EVAL_LOSS not in names:
-            aliases[EVAL_LOSS] = twins[0]
-    return aliases
+    return [_as_batch(list(alike), unit) for _, alike in groupby(_merged(rows), _shape)]
 
 
 def with_aliases(events: list[Event], names: Iterable[str]) -> list[Event]:
@@ -55,10 +44,10 @@ def with_aliases(events: list[Event], names: Iterable[str]) -> list[Event]:
     return events
 
 
-def report_on(format: str, names: Iterable[str]) -> ParseReport:
+def report_on(format: str, names: Iterable[str], **others: Any) -> ParseReport:
     name = aliases_among(tuple(names)).get(LOSS, "")
     is_guess = sureness(name) is Sureness.HABIT
-    return ParseReport([format], loss="guessed" if is_guess else None, loss_name=name)
+    return ParseReport([format], loss="guessed" if is_guess else None, loss_name=name, **others)
 
 
 def _merged(rows: Iterable[Row]) -> list[Row]:
@@ -84,14 +73,11 @@ def _shape(row: Row) -> tuple[object, ...]:
     return (*row.metrics, row.leads, lacks)
 
 
-def _batch(rows: list[Row], unit: Unit) -> Batch:
+def _as_batch(rows: list[Row], unit: Unit) -> Batch:
     columns = zip(*[row.metrics.values() for row in rows], strict=True)
-    metrics = dict(zip(rows[0].metrics, map(list, columns), strict=True))
-    counters = [row.counter for row in rows if row.counter is not None] or None
-    return Batch(
-        metrics=metrics,
-        lines=Evidence(metrics, counters, range(len(rows))),
-        counters=counters,
+    return batch_of(
+        dict(zip(rows[0].metrics, map(list, columns), strict=True)),
+        [row.counter for row in rows if row.counter is not None] or None,
         unit=unit,
         epochs=[row.epoch for row in rows if row.epoch is not None] or None,
         leads=rows[0].leads,
@@ -101,7 +87,7 @@ def _batch(rows: list[Row], unit: Unit) -> Batch:
 
 
 @dataclass(frozen=True)
-class Evidence(Sequence[str]):
+class _Evidence(Sequence[str]):
     """Spells a row out when an alert quotes it, since a bare row means little."""
 
     metrics: dict[str, list[float]]
