@@ -17,7 +17,9 @@ from monitor.model.values import (
     REWARD,
 )
 
-_WORD = re.compile(r"(?i:train|e?val|valid|test)(?=loss)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = re.compile(
+    r"(?i:train|e?val|valid|test)(?=loss)|(?!(?<=')s\b)[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"
+)
 _EVALUATION = frozenset(
     {"eval", "evaluation", "val", "valid", "validation", "validate", "dev", "test", "testing"}
     | {"vali", "va", "te", "tst", "cv", "holdout", "heldout", "validating", "evaluating", "vld"}
@@ -56,12 +58,13 @@ _STEP_KEYS = frozenset(
 # What people call a loss without the word. The first kind is seldom anything else.
 _LOSS_BY_FORMULA = re.compile(
     r"\b(?:xent|nll|cost|cross ?entropy|ce|bce|r?mse|elbo|objective|criterion|huber|nelbo"
-    r"|smooth l|focal|hinge|ctc|triplet|info ?nce)\b"
+    r"|smooth l|focal|hinge|ctc|triplet|info ?nce|bp[bcd])\b"
 )
 _LOSS_BY_HABIT = re.compile(
-    r"(?:[lL]_\w+|[GD]_(?!lr|acc|step|iter|norm|grad|time)\w+|err[GD]|Loss[GD]|L|J)$"
-    r"|(?i:(?:train\w{0,3}[ _/])?(?:mae|l1|obj|err|error|recon|ls|los|total|bp[bcd])"
-    r"(?:[ _/]tra?i?n)?)$"
+    r"[lL]_\w+|[GD]_(?!lr|acc|step|iter|norm|grad|time)\w+|err[GD]|Loss[GD]|[LJGD]"
+)
+_SHORT_FOR_LOSS = frozenset(
+    {"mae", "l 1", "l 2", "obj", "err", "error", "recon", "ls", "los", "total", "ppl", "perplexity"}
 )
 _REWARDS = tuple(
     re.compile(words)
@@ -76,70 +79,46 @@ _REWARDS = tuple(
     )
 )
 _OF_THE_POLICY = re.compile(r"(?:actor|policy)[/_]")
-_TRANSLATIONS = tuple(
-    (re.compile(words, re.IGNORECASE), english)
-    for words, english in (
-        (r"第 ?(\S{1,3}) ?(?:轮|个?epoch|周期)", r" epoch \1 "),
-        (r"第 ?(\S{1,3}) ?(?:步|次迭代|批次?)", r" step \1 "),
-        (
-            r"\b(?:[ée]poque|[ée]poca|epoche|epoka|эпоха|dönem|devir)\b"
-            r"|轮次|轮数|周期|エポック|에포크|에폭",
-            " epoch ",
-        ),
-        (
-            r"\b(?:schritt|[ée]tape|pass?o|krok|шаг|adım|langkah|stap|bước)\b|训练次数|步数|步骤|ステップ|스텝",
-            " step ",
-        ),
-        (
-            r"\b(?:itération|iteraci[óo]n|iteração|iterazione|итерация)\b|迭代(?:次数)?|反復",
-            " iter ",
-        ),
-        (r"\b(?:lote|батч)\b|批次|バッチ|배치", " batch "),
-        (
-            r"\b(?:p[ée]rdida|perda|perdita|perte|strata|verlies|kay[ıi]p|kaybı"
-            r"|kerugian|mất mát|втрат[аи]|потер[ияь]|лосс)\b|verlust\b",
-            " loss ",
-        ),
-        (r"损失值?|損失|손실", " loss "),
-        (
-            r"\b(?:entra[îi]nement|entrenamiento|treino|treinamento|обучени[ея]|eğitim|trening)\b",
-            " train ",
-        ),
-        (r"训练集?(?:上?的)?|訓練|훈련", " train "),
-        (
-            r"\b(?:validaci[óo]n|validação|validazione|validierungs?|валидаци[яи]|doğrulama|walidacj[ai]|validatie|validasi)\b",
-            " val ",
-        ),
-        (r"验证集?(?:上?的)?|検証|검증", " val "),
-        (r"(?:整体)?测试集?(?:上?的)?|テスト", " test "),
-        (r"学习率|学習率|\blernrate\b", " lr "),
-        (r"平均", " mean "),
-        (r"保存|已保存", " saving "),
-        (r"最[佳好优]的?", " best "),
-        (r"\b(?:fehler|erreur|errore|erro|ошибка)\b|误差|誤差", " error "),
-    )
-)
-_MAY_BE_FOREIGN = re.compile(
-    r"[^\0-\x7f]|(?i:epo(?:que|ca|che|ka)|schritt|etape|pass?o|krok|itera[cz]|lote|per[dt][aei]"
-    r"|strata|verlust|entrainement|entrenam|trein|valida[cz]|validier|lernrate"
-    r"|fehler|erreur|erro(?:e|re)?\b|verlies|kayip|kerugian|langkah|stap|devir|trening|walida|validat?[is][ie])"
-)
+_FOREIGN_WORDS = {
+    "epoch": "époque epoque época epoca epoche epoka эпоха dönem devir"
+    " 轮次 轮数 周期 エポック 에포크 에폭",
+    "step": "schritt étape etape paso passo krok шаг adım langkah stap bước"
+    " 训练次数 步数 步骤 ステップ 스텝",
+    "iter": "itération iteración iteracion iteração iterazione итерация 迭代次数 迭代 反復 반복",
+    "batch": "lote батч 批次 バッチ 배치",
+    "loss": "pérdida perdida perda perdita perte coût strata verlies verlust gesamtverlust"
+    " kayıp kayip kaybı kerugian mất_mát втрата втрати потери потеря потерь лосс"
+    " 损失值 损失 損失 손실",
+    "error": "fehler erreur errore erro ошибка 误差 誤差",
+    "train": "entraînement entrainement entrenamiento treino treinamento обучение обучения eğitim"
+    " trening 训练集 训练 訓練 훈련",
+    "val": "validación validacion validação validazione validierung валидация валидации doğrulama"
+    " walidacja walidacji validatie validasi 验证集 验证 検証 검증",
+    "test": "整体测试集 测试集 测试 テスト",
+    "train loss": "trainingsverlust",
+    "val loss": "validierungsverlust",
+    "test loss": "testverlust",
+    "lr": "lernrate 学习率 学習率 학습률",
+    "mean": "平均",
+    "saving": "已保存 保存",
+    "best": "最佳 最好 最优",
+    "": "上的 的",
+}
+_IN_ENGLISH = {
+    word.replace("_", " "): f" {english} "
+    for english, words in _FOREIGN_WORDS.items()
+    for word in words.split()
+}
+# Chinese, Japanese and Korean words need no blank around them, so each is looked for by itself.
+_UNSPACED = (word for word in _IN_ENGLISH if word > "\u3000" or " " in word)
+_ANY_WORD = re.compile("|".join([*_UNSPACED, "[A-Za-zÀ-ỹ]+"]))
+_CHINESE_ORDINAL = re.compile(r"(?i)第 ?(\S{1,3}) ?(?:(轮|个?epoch|周期)|步|次迭代|批次?)")
 CUES = (
     *("loss", "step", "iter", "epoch", "batch", "update", "tick ", "episod", "round ", "reward"),
     *("return", "val", "test", "train", "cost", "xent", "nll", "mse", "elbo", "entropy", "norm"),
-    *(
-        "objective",
-        "criterion",
-        "bce",
-        "huber",
-        "rdida",
-        "perd",
-        "perte",
-        "verlust",
-        "strata",
-        "kay",
-    ),
-    *("损失", "損失", "손실", "потер", "лосс", "轮", "poca", "poque", "эпоха"),
+    *("objective", "criterion", "bce", "huber", "轮"),
+    *_FOREIGN_WORDS["loss"].split(),
+    *_FOREIGN_WORDS["epoch"].split(),
 )
 """One of these words is in nearly every line that holds a reading, in some letter case."""
 
@@ -161,10 +140,8 @@ class Sureness(IntEnum):
 
 def in_english(text: str) -> str:
     """Puts the English words for the loss, the counters and the splits in place of others."""
-    if _MAY_BE_FOREIGN.search(text):
-        for words, english in _TRANSLATIONS:
-            text = words.sub(english, text)
-    return text
+    text = _CHINESE_ORDINAL.sub(lambda nth: f" {'epoch' if nth[2] else 'step'} {nth[1]} ", text)
+    return _ANY_WORD.sub(lambda word: _IN_ENGLISH.get(word[0].lower(), word[0]), text)
 
 
 def words_of(key: str) -> list[str]:
@@ -213,11 +190,11 @@ def sureness(key: str) -> Sureness | None:
     if loss_kind(key):
         return Sureness.PART
     words = words_of(key)
-    if not _NO_LOSS.isdisjoint(words):
-        return None
-    if _LOSS_BY_FORMULA.search(" ".join(words)):
+    is_allowed = _NO_LOSS.isdisjoint(words)
+    if is_allowed and _LOSS_BY_FORMULA.search(" ".join(words)):
         return Sureness.FORMULA
-    return Sureness.HABIT if _LOSS_BY_HABIT.match(key) else None
+    is_short = subject_of(key) in _SHORT_FOR_LOSS and not is_evaluation(key)
+    return Sureness.HABIT if is_short or (is_allowed and _LOSS_BY_HABIT.fullmatch(key)) else None
 
 
 @lru_cache(maxsize=4096)
@@ -274,10 +251,6 @@ def _distance(key: str) -> int:
     )
 
 
-def _is_total(key: str) -> bool:
-    return key.lower().endswith("/total_loss")
-
-
 @lru_cache(maxsize=512)
 def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
     """The name for each of some keys that were logged together.
@@ -291,7 +264,8 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
             continue
         rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
         parts = [key for key in keys if loss_kind(key) == name]
-        if rivals := rivals or [key for key in parts if _is_total(key)] or parts:
+        totals = [key for key in parts if key.lower().endswith("/total_loss")]
+        if rivals := rivals or totals or parts:
             names[keys.index(rivals[0])] = name
     return tuple(names)
 

@@ -10,6 +10,9 @@ NUMBER = (
 )
 """A regex with no group: `12`, `1,234.5`, `2.`, `1.2E+00`, `nan`, `-Infinity`, `nan.0`."""
 
+DECIMAL_COMMA = r"-?+(?:0,\d\d++|\d++,\d{4,}+)(?![,.]\d)"
+"""Only where the comma cannot be one that parts thousands."""
+
 _WHOLE_NUMBER = re.compile(NUMBER, re.ASCII)
 
 
@@ -18,6 +21,8 @@ def value_of(number: str) -> float:
     try:
         return float(number)
     except ValueError:
+        if re.fullmatch(DECIMAL_COMMA, number):
+            return float(number.replace(",", "."))
         # Lightning's bar pads a value that has no point, even `nan`, with `.0`.
         return float(number.removesuffix(".0").replace(",", ""))
 

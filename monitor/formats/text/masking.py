@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from monitor.formats.numbers import NUMBER
+from monitor.formats.numbers import DECIMAL_COMMA, NUMBER
 
 # A mask has one of these control characters in place of each slot.
 VALUE, CLOCK, TEXT = "\0", "\1", "\2"
@@ -23,7 +23,7 @@ PATTERNS = {
     r"|(?!\d++(?:e\d++)?+\b)[0-9a-f]{8,}+(?:-[0-9a-f]{4,}+)*+\b)",
     "clock": r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d++)?+|\d{4}-\d\d-\d\d"
     r"|(?:\d++ days?, )?+\d++(?::\d\d){1,2}+(?:\.\d++)?+(?!\d))",
-    "number": rf"{NUMBER}(?:[KkMB](?![A-Za-z]))?+",
+    "number": rf"(?:(?<=[:= ]){DECIMAL_COMMA}|{NUMBER})(?:[KkMB](?![A-Za-z]))?+",
 }
 """The regex for each kind of slot. None has a group, and each also works on bytes."""
 

@@ -28,10 +28,12 @@ _SPLIT = re.compile(
     r"(?i)(?<![\w/.])(?:train(?:ing)?|e?val|vali|valid(?:at(?:e|ion|ing))?|evaluat(?:e|ed|ion|ing)"
     r"|test(?:ing)?|dev|cv|hold-?out|held[- ]?out)(?:_set|_results?_?)?(?![\w/])"
 )
-_LOSS_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost))\b.*(?:step|iter\w*|epoch|batch)$")
 _COUNTER_LAST = re.compile(r"(?i)(?:step|iter\w*|epoch|batch|episode)s?$")
-_BRACKET_OPENS = re.compile(r"(.*)\([^()]*")
-_BRACKET_CLOSES = re.compile(r"[^()]*\) ?[:=] ?")
+_INTERRUPTED = re.compile(
+    r"(?P<name>.*?\w)(?: \([\w ]*\))? ?(?P<link>\(| (?:at|after|in|for|of|on|over|@) )"
+    r"(?P<before>[\w #]*?) ?\0(?P<after>[\w ]{0,24}?) ?\)?(?: ?[:=]| is| was) ?"
+)
+_LOSS_THEN_TOTAL = re.compile(r"(?i)(loss)(?:es)?[ :={\[(]+(total|tot|all|sum)$")
 _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
 _FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
 _HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
@@ -126,6 +128,7 @@ def _name_in(gap: str) -> str:
     if _HOST_GOES_ON.search(gap):
         return ""
     words = gap.rstrip(" \t:=[(#'\"~>≈→")
+    words = _LOSS_THEN_TOTAL.sub(r"\1 \2", words)
     name = _FRAME.sub("", _SEPARATOR.split(words.rstrip("-_. "))[-1].strip(" '\"*"))
     if name.count("(") != name.count(")"):
         name = re.split(r"[()]", name)[-1].strip()
@@ -158,10 +161,8 @@ def _share_names(slots: list[Named], first: int) -> None:
         subject = (words[-1] if _SPLIT.search(slot.gap) else "") if words else subject
         if subject and _SPLIT.fullmatch(slot.name) and slot.out_of is None:
             slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
-        elif not slot.name and index and not slot.attached:
-            early = _LOSS_BEFORE_COUNTER.match(slots[index - 1].name)
-            slot.name = early[1] if early else ""  # As in `Average loss at step 100: 0.5`.
-            _name_across_bracket(slots[index - 1], slot)
+        elif index and not slot.attached:
+            _name_across(slots[index - 1], slot)
         pair = re.search(r"(\w+) ?/ ?(\w+)", slot.name)
         if slot.out_of is not None and pair and pair[0] in slot.gap:
             # As in `train/val loss: 0.6/0.7`.
@@ -170,28 +171,30 @@ def _share_names(slots: list[Named], first: int) -> None:
             slot.out_of, other.attached = None, False
 
 
-def _name_across_bracket(inner: Named, slot: Named) -> None:
-    """In `Mean reward (last 100): 7.5` the name is the 7.5's, and the 100 only qualifies it."""
-    opened = _BRACKET_OPENS.fullmatch(inner.gap[-_KEY_CHARS:])
-    name = _name_in(opened[1]) if opened and _BRACKET_CLOSES.fullmatch(slot.gap) else ""
-    if name and not _COUNTER_LAST.search(name):
-        slot.name = name
-        inner.name = inner.name if _COUNTER_LAST.search(inner.name) else ""
+def _name_across(inner: Named, slot: Named) -> None:
+    """A number may interrupt a name: `loss at step 9: 0.5`, `mean reward (last 100): 7.5`."""
+    found = _INTERRUPTED.fullmatch(f"{inner.gap[-_KEY_CHARS:]}{VALUE}{slot.gap[:_KEY_CHARS]}")
+    name = _name_in(found["name"]) if found else ""
+    if not found or not name or _COUNTER_LAST.search(name):
+        return
+    is_loss = sureness(name) is not None and sureness(found["after"]) is None
+    if is_loss or not slot.name:
+        counter = found["before"] or found["after"] * (found["link"] in (" at ", " after "))
+        slot.name, inner.name = name, counter.strip() if _COUNTER_LAST.search(counter) else ""
 
 
 def _mark_evaluation(slots: list[Named], *, all_: bool) -> None:
-    """A split that stands alone heads the rest of the line, and one in a name only its field."""
-    evaluation, heads = all_, all_
-    for index, slot in enumerate(slots):
-        if splits := _SPLIT.findall(_TRAINING_COUNTER.sub("", slot.gap)) or _SPLIT.findall(
-            slot.gap
-        ):
+    """A split that stands alone or first heads the rest of the line; any other, only its field."""
+    evaluation, heads, is_first = all_, all_, True
+    for slot in slots:
+        splits = _SPLIT.findall(_TRAINING_COUNTER.sub("", slot.gap)) or _SPLIT.findall(slot.gap)
+        if splits:
             evaluation = not is_training(splits[-1])
-            in_a_metric = splits[-1] in slot.name and (index > 0 or sureness(slot.name) is not None)
-            heads = not in_a_metric
+            heads = splits[-1] not in slot.name or (is_first and sureness(slot.name) is None)
         elif not heads and "|" in slot.gap:
             evaluation = False
         slot.evaluation = evaluation and (heads or sureness(slot.name) is not None)
+        is_first &= not slot.name or bool(_COUNTER_LAST.search(slot.name))
 
 
 def _name_in_dict(mask: str, first: int) -> list[Named]:

@@ -20,6 +20,7 @@ from monitor.model.events import Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, LOSS_SCALE, REWARD
 
 NO_SLOT = ""
+_RANK_OF_A_SCORE = 99
 SKIPS = "number of skipped iterations"
 """Megatron's count of the steps that overflowed since its last line."""
 
@@ -74,6 +75,9 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
     if epoch is not None:
         metrics[EPOCH] = epoch
+    if counter is not None and "episode" in slots[counter].name.lower():
+        for name in [name for name in metrics if "score" in words_of(name)]:
+            metrics.setdefault(REWARD, metrics[name])
     return Roles(
         metrics,
         counter,
@@ -83,7 +87,7 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
         template.unit or (Unit.STEP if is_global else Unit.STEP_OR_BATCH),
         trust,
         labelled.get(choice.rank or NO_SLOT, others.get(Role.RANK)),
-        reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None,
+        _reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None,
     )
 
 
@@ -93,14 +97,13 @@ def _guess_counters(template: Template, epoch: int | None) -> tuple[int | None, 
     counters = [index for index, slot in enumerate(slots) if slot.role is Role.COUNTER]
     if template.bar or not counters:
         return None, epoch
-    first = counters[0]
     counter = min(counters, key=lambda index: (slots[index].trust, "num" not in slots[index].name))
-    if epoch is None and first == 0 and not slots[first].name and len(counters) > 1:
+    if epoch is None and len(counters) > 1 and slots[0].trust in (Trust.FRACTION, Trust.BARE):
         # Two numbers that open a line, as in `[1/25][100/1583]`, are the epoch and the batch.
-        second = counters[1]
-        is_next = second == (slots[first].out_of or first) + 1
-        if is_next and (not slots[second].name or (slots[first].out_of and slots[second].out_of)):
-            return second, first
+        second = slots[counters[1]]
+        is_next = all(slot.role is not Role.METRIC for slot in slots[: counters[1]])
+        if is_next and (not second.name or (slots[0].out_of and second.out_of)):
+            return counters[1], 0
     return counter, epoch
 
 
@@ -132,6 +135,11 @@ def _metrics(
         if is_evaluation(key) and (subject_of(key) == loss_subject or _is_likelihood(key)):
             metrics.setdefault(EVAL_LOSS, index)
     return metrics
+
+
+def _reward_rank(name: str) -> int:
+    rank = reward_rank(name)
+    return _RANK_OF_A_SCORE if rank is None else rank
 
 
 def _rank(name: str) -> Sureness:

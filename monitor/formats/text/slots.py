@@ -68,7 +68,7 @@ _REMARK = re.compile(
 )
 _NO_METRIC = re.compile(
     r"(?:eta|etc|remaining|(?:remaining|estimated) time|time (?:left|remaining)|pid|seed|v num"
-    r"|percentage|node|host|gpu|device|cuda|worker|fold|job|job id|line|port|[dhms]|min"
+    r"|percentage|node|host|gpu|device|cuda|worker|fold|job|job id|line|port|min"
     r"|world size)$"
 )
 _STEP_SECONDS = re.compile(
@@ -152,11 +152,12 @@ def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
         return Role.IGNORED, Trust.NONE
     if _names_no_number(slot, words) and (trust := _trust_by_place(slot, before)) is not Trust.NONE:
         return Role.COUNTER, trust
-    if not (slot.unit or slot.gap.endswith((" is ", " was "))) and not _NO_COUNTER.search(words):
+    is_setting = _NO_COUNTER.search(words) and slot.name.lower() != "start epoch"
+    if not (is_setting or slot.unit or slot.gap.endswith((" is ", " was "))):
         if re.search(r"(?:^| )(?:epochs?|ep)$|^e$|^epoch (?:num|id|idx)$", words):
             is_plan = words.endswith("epochs") and words != "epochs"
             return (Role.EPOCHS if is_plan else Role.EPOCH), Trust.NONE
-        if (trust := _trust_by_name(words, slot.name)) is not Trust.NONE:
+        if (trust := _trust_by_name(words, slot)) is not Trust.NONE:
             return Role.COUNTER, trust
     return _other_role(slot, words), Trust.NONE
 
@@ -167,8 +168,8 @@ def _names_no_number(slot: Named, words: str) -> bool:
     return not slot.name or is_bracketed or bool(_LABEL.fullmatch(words))
 
 
-def _trust_by_name(words: str, name: str) -> Trust:
-    if name == "S":
+def _trust_by_name(words: str, slot: Named) -> Trust:
+    if slot.name == "S" and slot.gap.endswith("S"):
         return Trust.STEP
     if _TOTAL.search(words):
         return Trust.NONE
@@ -177,7 +178,9 @@ def _trust_by_name(words: str, name: str) -> Trust:
     )
     trust = next(fitting, Trust.NONE)
     # There are many other kinds of batch, such as a `rollout batch`.
-    is_other_batch = trust is Trust.BATCH and not subject_of(name).startswith(("batch", "mini"))
+    is_other_batch = trust is Trust.BATCH and not subject_of(slot.name).startswith(
+        ("batch", "mini")
+    )
     return Trust.ROUND if is_other_batch else trust
 
 
@@ -201,4 +204,5 @@ def _other_role(slot: Named, words: str) -> Role:
     if (found := _STEP_SECONDS.match(words)) and (slot.unit in _SECONDS_IN or found[1]):
         return Role.STEP_SECONDS
     is_remark = not slot.in_dict and (slot.words > MAX_NAME_WORDS or _REMARK.search(words))
-    return Role.IGNORED if not slot.name or is_remark or _NO_METRIC.match(words) else Role.METRIC
+    is_junk = _NO_METRIC.match(words) or slot.name in ("", "d", "h", "m", "s")
+    return Role.IGNORED if is_remark or is_junk else Role.METRIC

@@ -92,6 +92,13 @@ class Template(Struct, eq=False, dict=True):
         return self.loss is not None and is_training(f"{self.key} {self.loss}")
 
     @property
+    def is_bare(self) -> bool:
+        """It is one number and no words, as `print(loss)` gives."""
+        return self.key.startswith(":") and [
+            slot.name for slot in self.slots if slot.is_number
+        ] == [""]
+
+    @property
     def is_list(self) -> bool:
         return "[\0,\0" in self.mask
 
@@ -122,19 +129,15 @@ def template_of(
     declared, fields = _declaration_for(mask)
     if not (declared or bar or row) and _is_talk(mask, names, is_dict=is_dict):
         return None
+    first = next((n for n, named in enumerate(names) if named.kind == VALUE), 0)
     evaluation = evaluation or bool(declared and declared.means == "evaluation")
     slots = slots_from(names, fields, declared, evaluation=evaluation)
     loss = _likeliest_loss(slots)
     if bar and loss and sureness(loss.name):
         loss = next((slot for slot in slots if slot.name.lower() == "total"), loss)
-    counter = min(slots, key=lambda slot: slot.trust)
-    opening = " ".join(words_of(names[0].gap or names[0].name) if not is_dict else ["{"])
-    key = (
-        f"{declared.format} {declared.means}"
-        if declared
-        else f"{opening[:80]}:{counter.role is Role.COUNTER and counter.label}"
-    )
-    evaluates = loss is None and (evaluation or names[0].evaluation or _only_evaluates(slots))
+    opening = "{" if is_dict else " ".join(words_of(names[first].gap or names[first].name))[:80]
+    key = f"{declared.format} {declared.means}" if declared else _key(opening, slots)
+    evaluates = loss is None and (evaluation or names[first].evaluation or _only_evaluates(slots))
     units = (DECLARED_UNITS[name] for name, _ in fields.values() if name in DECLARED_UNITS)
     return Template(
         mask,
@@ -152,6 +155,16 @@ def template_of(
         bool(_PROSE.search(mask.lower())),
         sum(slot.words for slot in names) <= MAX_NAME_WORDS and len(words_of(mask)) <= 12,
     )
+
+
+def _key(opening: str, slots: tuple[Slot, ...]) -> str:
+    """The opening words, and the counter's name or else the names that lead up to the loss."""
+    counter = min(slots, key=lambda slot: slot.trust)
+    if counter.role is Role.COUNTER:
+        return f"{opening}:{counter.label}"
+    metrics = [slot.name for slot in slots if slot.role is Role.METRIC]
+    loss = next((n for n, name in enumerate(metrics) if sureness(name) is not None), -1)
+    return f"{opening}:{','.join(metrics[: loss + 1][:2])[:80]}"
 
 
 def _with_header(mask: str, header: tuple[str, ...]) -> str:

@@ -28,6 +28,8 @@ class Bars(Struct, omit_defaults=True):
     side_is_rival: bool = False
     """It may yet prove to be the training bar."""
     side_is_last: bool = False
+    top: Drawing | None = None
+    """The opening of the bar on the top row, below which others may be nested."""
     wiped: bool = False
     launches: int = 0
 
@@ -41,7 +43,9 @@ class Bars(Struct, omit_defaults=True):
             self.side, self.side_is_last = None, False
 
     def take_drawing(self, row: Rows, log: Log) -> None:
-        drawing, line = Drawing.of(row), row.line()
+        drawing, line = self._drawing_in(row), row.line()
+        if not (drawing.nested or drawing.count or self.bar.nested):
+            self.top = drawing
         wiped, self.wiped = self.wiped, False
         self.postfix.evaluated |= drawing.counts is Counts.EVALUATING
         claim = self._claim(drawing, log)
@@ -58,8 +62,17 @@ class Bars(Struct, omit_defaults=True):
                 self._take_bar_of_epochs(drawing, row, log)
         if is_ours:
             self._advance(drawing, row, line, log, wiped=wiped)
-        if drawing.complete and not log.finished and signs.encloses_training(self.bar, drawing):
-            log.finish(line)
+
+    def _drawing_in(self, row: Rows) -> Drawing:
+        """Whatever its label, the bar that the training bar is nested in counts epochs."""
+        drawing = Drawing.of(row)
+        is_top = self.top is not None and self.top.total == drawing.total and not drawing.nested
+        if is_top and self.bar.nested and drawing.total != self.bar.last.total:
+            drawing.counts = Counts.EPOCHS
+        return drawing
+
+    def _counts_an_epoch(self, drawing: Drawing) -> bool:
+        return drawing.nested and self.top is not None and self.top.counts is Counts.EPOCHS
 
     def _claim(self, drawing: Drawing, log: Log) -> Authority:
         """How much a bar looks like the training bar."""
@@ -71,6 +84,7 @@ class Bars(Struct, omit_defaults=True):
         is_new = self.bar.authority <= Authority.GUESS and not self._is_side(drawing)
         is_glimpsed = self.bar.printed and is_new and (log.finished or not drawing.complete)
         is_sure = drawing.counts is Counts.TRAINING or signs.is_the_plan(drawing, log)
+        is_sure = is_sure or self._counts_an_epoch(drawing)
         return Authority.BAR if is_sure or (is_glimpsed and drawing.count) else Authority.GUESS
 
     def _is_side(self, drawing: Drawing) -> bool:
@@ -135,9 +149,14 @@ class Bars(Struct, omit_defaults=True):
         bar = TrainingBar(structs.replace(drawing, count=0), claim, nested=drawing.nested)
         self.bar, self.launches, self.side = bar, log.launches, None
         bar.labelled, bar.heading = drawing.counts is Counts.TRAINING, log.epoch
+        bar.may_repeat = self._counts_an_epoch(drawing)
         bar.longest_done = max(old.longest_done, old.last.count * is_doubtful * old.last.complete)
         counts_steps = signs.is_the_plan(drawing, log) or "step" in drawing.label.lower()
-        is_headed = log.epoch is not None and claim > Authority.GUESS and not counts_steps
+        is_headed = (
+            (log.epoch is not None or bar.may_repeat)
+            and claim > Authority.GUESS
+            and not counts_steps
+        )
         if is_headed or (drawing.label == "Training" and "Lightning" in log.formats):
             bar.unit = Unit.BATCH
 
@@ -231,7 +250,7 @@ class Bars(Struct, omit_defaults=True):
         if loss is not None and is_alone and not is_same(loss, postfix.loss):
             postfix.loss, postfix.sample = loss, row.line().evidence
             log.send_rows(batch_of(row, metrics, Position(), TEMPLATE))
-        if drawing.complete and postfix.loss is not None and not log.finished:
+        if drawing.complete and (postfix.loss is not None or self.bar.nested) and not log.finished:
             log.finish(row.line())
 
     def confirm_by_dict(self, line: Line, log: Log, *, relaunched: bool) -> None:
@@ -289,7 +308,7 @@ class Bars(Struct, omit_defaults=True):
             return (
                 structs.replace(bar.progress(NO_LINE, log), provisional=True) if is_held else None
             )
-        drawing = Drawing.of(row)
+        drawing = self._drawing_in(row)
         claim = self._claim(drawing, log)
         if not (log.leader == BAR and claim and signs.continues(self.bar, drawing, log)):
             shown = Activity(

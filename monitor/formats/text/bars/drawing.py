@@ -41,6 +41,7 @@ class Counts(StrEnum):
 
 
 _LABELS = (
+    (Counts.UNLABELLED, r"^(?:batch|batches|progress)?$"),
     (Counts.SAVING, r"\b(?:sav(?:e|ing)|writing|upload|pushing|merging)"),
     (
         Counts.PREPARING,
@@ -89,9 +90,9 @@ def find_bar(mask: str, label: str = "") -> tuple[BarSlots | None, str]:
         for group in ("count", "total", "elapsed")
     )
     label = label or head.strip(" :\x02")
-    words = _NAMED_VALUE.sub("", label).lower()
+    words = _NAMED_VALUE.sub("_", label).lower()
     counts = next((counts for counts, sign in _LABELS if re.search(sign, words)), Counts.OTHER)
-    slots = BarSlots(label, counts if label else Counts.UNLABELLED, count or 0, total, elapsed)
+    slots = BarSlots(label, counts, count or 0, total, elapsed)
     before, after = mask[found.start() : found.start("postfix")], mask[found.end("postfix") :]
     return slots, head + _blanked(before) + (
         f",{postfix}" if postfix.strip("] ") else ""

@@ -52,14 +52,6 @@ def may_be_parting(bar: TrainingBar, drawing: Drawing, log: Log) -> bool:
     return is_quick and drawing.count > last.count and drawing.epoch == last.epoch
 
 
-def encloses_training(bar: TrainingBar, drawing: Drawing) -> bool:
-    """A bar of epochs, known by the training bar below it having gone round as many times."""
-    if drawing.nested or not bar.nested or drawing.total == bar.last.total:
-        return False
-    counts_epochs = drawing.counts in (Counts.UNLABELLED, Counts.EPOCHS, Counts.TRAINING)
-    return counts_epochs and bar.rounds + 1 == drawing.total
-
-
 def is_the_plan(drawing: Drawing, log: Log) -> bool:
     return bool(drawing.total) and drawing.total in (log.config.total_steps, log.config.max_steps)
 

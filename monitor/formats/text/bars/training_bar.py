@@ -21,6 +21,7 @@ TEMPLATE = -1
 _UNTOLD_SECONDS = 30
 _UNTOLD_SECONDS_BETWEEN_DICTS = 120
 _EMPTY_MEAN_BATCHES = 256
+_FRESH_STEPS = 4
 
 
 class Drawing(Struct, gc=False):
@@ -75,6 +76,8 @@ class Postfix(Struct, omit_defaults=True):
     told: bool = False
     by_epoch: bool = False
     """The loss has only changed as an epoch ended, so its redraws are no readings."""
+    fresh: int = 0
+    """How many steps in a row have come with a new loss, which makes a repeat mere chance."""
     evaluation: float | None = None
     evaluated: bool = False
 
@@ -82,6 +85,9 @@ class Postfix(Struct, omit_defaults=True):
         """Lightning draws a step twice, first with the old loss, so a redraw may be the reading."""
         again, changed = at == self.at, loss != self.loss and not is_same(loss, self.loss)
         changed, self.rest, self.told = changed or rest != self.rest, rest, self.told and again
+        if not again:
+            is_chance = self.fresh >= _FRESH_STEPS and not changed and at[1] > 1
+            self.fresh, changed = self.fresh + 1 if changed else 0, changed or is_chance
         if changed:
             self.by_epoch = complete and (self.by_epoch or self.loss is None)
         self.at, self.loss = at, loss

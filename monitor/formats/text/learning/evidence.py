@@ -17,7 +17,7 @@ from monitor.formats.text.slots import Role, Slot, Trust
 ROWS_FOR_A_GUESS = 16
 _ROWS_TO_DROP_A_COUNTER = 8
 _MOST_RANKS = 512
-_MOST_PARTS_APART = 16
+_MOST_PARTS = 6
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
     r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|count|total)\b"
@@ -85,8 +85,11 @@ def columns_of(rows: list[Rows]) -> dict[str, Column]:
     return {label: column for label, column in columns.items() if len(column.texts) == len(rows)}
 
 
-def with_counters_judged(choice: Choice, rows: list[Rows]) -> Choice:
-    """A constant or wandering number is never the step, whatever its name."""
+def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) -> Choice:
+    """A constant or wandering number is never the step, whatever its name.
+
+    `headings` are the epochs below whose headings the rows stand.
+    """
     template, columns = rows[-1].template, columns_of(rows)
     named = roles_of(template)
     counter, epoch, size = (
@@ -94,7 +97,9 @@ def with_counters_judged(choice: Choice, rows: list[Rows]) -> Choice:
         for slot in (named.counter, named.epoch, named.size)
     )
     whole = {label: counts for label, column in columns.items() if (counts := column.counts)}
-    epochs = whole.get(epoch or "")
+    if epoch in whole and counter not in whole and columns[epoch].slot.trust is Trust.BARE:
+        return structs.replace(choice, counter=epoch, epoch=NO_SLOT)  # As in `100 0.52`.
+    epochs = whole.get(epoch or "") or (headings if len(set(headings)) > 1 else None)
     courses = {label: Course.of(counts, epochs) for label, counts in whole.items()}
     has_total = size not in courses or not courses[size].rises
     choice = structs.replace(choice, counter=None, epoch=None, rank=None, has_total=has_total)
@@ -105,6 +110,11 @@ def with_counters_judged(choice: Choice, rows: list[Rows]) -> Choice:
         for label, course in courses.items()
         if course.counts and label != epoch and _may_count(columns[label].slot, course, epochs)
     ]
+    if counter is None:
+        inner = [whole[label] for *_, label in rivals]
+        rivals = [
+            r for r in rivals if not any(_rises_at_each_reset(whole[r[-1]], n) for n in inner)
+        ]
     best = _best_counter(rivals, counter, len(rows))
     best = next(
         (label for *_, label in rivals if _outlasts(columns[label], columns[best or label])), best
@@ -192,24 +202,29 @@ def _rises_at_each_reset(outer: list[int], inner: list[int]) -> bool:
 
 
 def total_among(rows: list[Rows], loss: str) -> str | None:
-    """The label of a number that is the sum of `loss` and of the numbers beside it."""
+    """The label of the sum of `loss` and of the numbers beside it, or else of a plain `total`."""
     metrics = (each for each in columns_of(rows).values() if each.slot.role is Role.METRIC)
     columns = [each for each in metrics if not is_evaluation(each.slot.name)]
-    named = [each for each in columns if sureness(each.slot.name) is not None]
     first = next((n for n, each in enumerate(columns) if each.slot.label == loss), len(columns))
-    for total in columns[:_MOST_PARTS_APART] if len(columns) > first + 1 else ():
-        for parts in (named, columns[first : first + 2], columns[first : first + 3]):
-            parts = [each for each in parts if each is not total]
-            if total.slot.label != loss and len(parts) > 1 and _adds_up(parts, total):
-                return total.slot.label
-    return None
+    runs = [columns[first : first + length] for length in range(2, _MOST_PARTS + 1)]
+    named = [each for each in columns if sureness(each.slot.name) is not None]
+    for total in columns[: 2 * _MOST_PARTS]:
+        sums = ([each for each in parts if each is not total] for parts in (named, *runs))
+        if total.slot.label != loss and any(_adds_up(parts, total) for parts in sums):
+            return total.slot.label
+    totals = (each for each in loss_candidates(rows) if each.slot.name.lower() == "total")
+    return next((each.slot.label for each in totals if each.values != sorted(each.values)), None)
 
 
 def _adds_up(parts: list[Column], total: Column) -> bool:
-    rows = list(zip(total.values, *(part.values for part in parts), strict=True))
-    return len(set(total.texts)) > 1 and all(
-        math.isclose(whole, sum(values), rel_tol=0.005) and max(values) < 0.99 * whole
-        for whole, *values in rows
+    rows = zip(total.values, *(part.values for part in parts), strict=True)
+    return (
+        len(parts) > 1
+        and len(set(total.texts)) > 1
+        and all(
+            math.isclose(whole, sum(values), rel_tol=0.005) and max(values) < 0.99 * whole
+            for whole, *values in rows
+        )
     )
 
 
@@ -234,21 +249,23 @@ def _may_be_a_loss(slot: Slot) -> bool:
     return not is_other and reward_rank(slot.name) is None
 
 
-def guess_loss(rows: list[Rows]) -> str | None:
-    """The first number that falls as a loss does. A number that turns NaN needs no more rows."""
+def guess_loss(rows: list[Rows], *, is_counted: bool) -> str | None:
+    """The first number that falls as a loss does. A number that turns NaN needs no more rows.
+
+    With no counter beside it, a number must stand alone on its line, and fall beyond doubt.
+    """
     for column in loss_candidates(rows):
-        values = column.values
-        if not math.isfinite(values[-1]) and all(map(math.isfinite, values[:-1])):
+        values, part = column.values, len(rows) // 4
+        if is_counted and not math.isfinite(values[-1]) and all(map(math.isfinite, values[:-1])):
             return column.slot.label
-        if len(values) >= ROWS_FOR_A_GUESS and _falls(values) and not _is_a_schedule(values):
+        if len(values) < ROWS_FOR_A_GUESS or _is_a_schedule(values):
+            continue
+        early, late = values[:part], values[-part:]
+        if (is_counted or max(late) < min(early)) and median(early) - median(late) > 0.03 * abs(
+            median(early)
+        ):
             return column.slot.label
     return None
-
-
-def _falls(values: list[float]) -> bool:
-    part = len(values) // 4
-    early, late = median(values[:part]), median(values[-part:])
-    return early - late > 0.03 * abs(early)
 
 
 def _is_a_schedule(values: list[float]) -> bool:

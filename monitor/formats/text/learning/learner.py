@@ -111,15 +111,17 @@ class Learner(Struct, omit_defaults=True):
 
     def _take_row(self, row: Rows, context: Context) -> None:
         log = context.log
-        above = self.side.heading or log.heading()
         if log.evaluation_heading is not None:
             row = self._under_heading(row, log)
+        above = self.side.heading_for(row.template, self.leader) or log.heading()
         if (series := self._series_for(row)) is None:
             return
         series.rows += 1
         may_guess = not (self.loss_series or context.bars.has_loss)
         has_changed = not row.template.is_evaluation and series.learn(row, above, may_guess)
-        if has_changed and series.early:
+        # The rows of a side line took the step at which the log stood, which has moved on since.
+        is_side = series.sent and self.leader is not None and self.leader.key != row.template.key
+        if has_changed and series.early and not is_side:
             self._read_again(series, row.template.key, series.early, context)
         before = series.at
         placed = self._place(series, row, above, context)
@@ -132,7 +134,9 @@ class Learner(Struct, omit_defaults=True):
         if (series := self.series.get(template.key)) is not None:
             return series
         roles = roles_of(template)
-        may_hide_a_loss = not self.loss_series and len(template.slots) > 1 and not row.indented
+        may_hide_a_loss = not (self.loss_series or row.indented) and (
+            len(template.slots) > 1 or template.is_bare
+        )
         if not (roles.counter is not None or may_hide_a_loss or is_worth_keeping(template)):
             return None
         if len(self.series) >= _MAX_SERIES:
@@ -159,10 +163,12 @@ class Learner(Struct, omit_defaults=True):
         elif at.counter is not None and leader.at.counter is not None:
             is_behind = at.counter < leader.at.counter and at.epoch in (None, leader.at.epoch)
             evaluates = is_behind and (at.size != leader.at.size or not at.size)
+            evaluates |= leader.is_at(at) and distance < _NEXT_LINE_BYTES
         else:
             is_other = template.key != leader.key and not template.sums_up
             evaluates = leader.is_at(at) and (is_other or distance < _UNDER_A_HEADING_BYTES)
-        if not evaluates or at.counter is None:
+        is_a_part = row.indented and template.sureness is Sureness.PART
+        if not evaluates or (at.counter is None and not is_a_part):
             log.evaluation_heading = None
         marked = template_of(template.mask, template.header, True) if evaluates else None
         return structs.replace(row, template=marked) if marked else row
@@ -222,7 +228,7 @@ class Learner(Struct, omit_defaults=True):
             return False
         if leader is not None and leader.key == key:
             return not (row.at.counter is None and leader.at.counter and series.has_counter)
-        new = Leader(key, row.standing, row.loss_name, origin=row.rows.origin())
+        new = Leader(key, row.standing, row.name_of(LOSS), origin=row.rows.origin())
         if leader is None:
             self.leader = new
             return True
@@ -274,8 +280,8 @@ class Learner(Struct, omit_defaults=True):
         leader.at, leader.origin, leader.loss = last, run.rows.origin(-1), batch.metrics[LOSS][-1]
         leader.rows, leader.slots = leader.rows + len(batch), len(run.rows.template.slots)
         self.loss_series, log.loss_subject = leader.key, subject_of(leader.loss_name)
-        self.side.note_training(batch)
         log.steps, log.lines_after_error = log.steps + len(batch), None
+        self.side.note_training(batch, log)
         if last.counter is not None and leads:
             log.move_to(last)
         log.send_rows(batch)
@@ -285,7 +291,8 @@ class Learner(Struct, omit_defaults=True):
         is_ahead = log.authority is Authority.HINT and (log.at.counter or 0) > (run.at.counter or 0)
         if is_ahead and pacer is not None and not log.ended and pacer.sureness is None:
             log.send(Retraction(pacer.number))  # It counted something else, such as files loaded.
-        self.side.pacer = ""
+        if run.series.has_counter or is_ahead:
+            self.side.pacer = ""
         return log.leads(
             LINES, Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
         )
@@ -304,8 +311,8 @@ class Learner(Struct, omit_defaults=True):
                 return
             sample = parsed(self.series[leader.key].sample, self.series[leader.key].header)
             taken.update(slot.name for slot in (sample.template.slots if sample else ()))
-        if row.loss_name not in taken:
-            metrics[row.loss_name] = loss
+        if row.name_of(LOSS) not in taken:
+            metrics[row.name_of(LOSS)] = loss
         is_a_rival = row.at.counter is not None and not (series.beside or row.rows.template.sums_up)
         last = leader.loss if leader else context.bars.postfix.loss
         is_news = series.sureness is Sureness.WHOLE and last is not None and math.isfinite(last)

@@ -81,9 +81,6 @@ class Series(Struct, omit_defaults=True):
         self.at, self.values, self.streak_began = at, row.values(), log.steps
         self.time = row.times[0] if row.times else None
 
-    def early_rows(self) -> list[Rows]:
-        return [row for early in self.early or () if (row := early.row(self.header))]
-
     def keep(self, row: Rows, above: Position) -> None:
         if self.early is None:
             return
@@ -104,32 +101,39 @@ class Series(Struct, omit_defaults=True):
             self.choice, self.sureness = structs.replace(self.choice, loss=template.loss), rank
         if not self.choice.has_scale and "cale" in template.mask and _has_loss_scale(row):
             self.choice = structs.replace(self.choice, has_scale=True)
-        rows = [row]
-        if self.early and (len(self.early) + 1 in _REVIEWS or not self.believed or may_guess):
-            rows = [each for each in self.early_rows() if self._is_like(each, row)] + rows
-        if len(rows) > 1 and not template.declared:
-            self._review(rows, is_due=len(self.early or ()) + 1 in _REVIEWS, may_guess=may_guess)
+        count = len(self.early or ()) + 1
+        is_wanted = count in _REVIEWS or not self.believed or may_guess
+        earlier = ((each.row(self.header), each.above) for each in self.early or () if is_wanted)
+        alike = [(r, at) for r, at in earlier if r and bool(r.template.loss) == bool(template.loss)]
+        rows = [each for each, _ in alike] + [row]
+        if alike and not template.declared:
+            if count in _REVIEWS:
+                self._review(rows, [at.epoch or 0 for _, at in (*alike, (row, above))])
+            if may_guess and self.sureness is None:
+                self._guess(rows)
         self.believed = self.believed or self._is_believable(rows, above)
         return (self.choice, self.believed) != before
 
-    def _is_like(self, row: Rows, other: Rows) -> bool:
-        return (row.template.loss is None) == (other.template.loss is None)
-
-    def _review(self, rows: list[Rows], *, is_due: bool, may_guess: bool) -> None:
-        with_loss = rows[-1].template.loss is not None
-        if is_due and (with_loss or self.sureness in (None, Sureness.BEHAVIOUR)):
-            self.choice = evidence.with_counters_judged(self.choice, rows)
-        if is_due and (self.sureness is None or self.sureness > Sureness.FORMULA):
+    def _review(self, rows: list[Rows], headings: list[int]) -> None:
+        has_loss = rows[-1].template.loss is not None or self.sureness is Sureness.BEHAVIOUR
+        if has_loss or self.sureness is None:
+            self.choice = evidence.with_counters_judged(self.choice, rows, headings)
+        if self.sureness is None or self.sureness > Sureness.FORMULA:
             self.candidates = [column.slot.label for column in evidence.loss_candidates(rows)][:8]
-        loss = None
-        if is_due and self.sureness and self.choice.loss and with_loss:
-            loss = evidence.total_among(rows, self.choice.loss)
-        elif self.sureness is None and may_guess:
-            roles = roles_of(rows[-1].template, self.choice)
-            counts = roles.counter is not None or roles.epoch is not None
-            if counts and roles.reward_rank is None and (loss := evidence.guess_loss(rows)):
-                self.sureness, self.believed = Sureness.BEHAVIOUR, True
-        if loss:
+        if (
+            has_loss
+            and self.sureness
+            and (total := evidence.total_among(rows, self.choice.loss or ""))
+        ):
+            self.choice = structs.replace(self.choice, loss=total)
+
+    def _guess(self, rows: list[Rows]) -> None:
+        template = rows[-1].template
+        roles = roles_of(template, self.choice)
+        is_counted = (roles.counter, roles.epoch) != (None, None) and len(template.slots) > 1
+        may_be_loss = (is_counted or template.is_bare) and roles.reward_rank is None
+        if may_be_loss and (loss := evidence.guess_loss(rows, is_counted=is_counted)):
+            self.sureness, self.believed = Sureness.BEHAVIOUR, True
             self.choice = structs.replace(self.choice, loss=loss)
 
     def _is_believable(self, rows: list[Rows], above: Position) -> bool:
@@ -217,9 +221,9 @@ class Placed(Struct):
     def loss(self) -> float:
         return number(self.rows.text(self.roles.metrics[LOSS]))
 
-    @property
-    def loss_name(self) -> str:
-        return self.rows.template.slots[self.roles.metrics[LOSS]].name
+    def name_of(self, metric: str) -> str:
+        """As it is printed."""
+        return self.rows.template.slots[self.roles.metrics[metric]].name
 
     @property
     def standing(self) -> Standing:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from monitor.formats.names import is_evaluation, is_test, loss_kind
+from monitor.formats.names import is_evaluation, is_test, loss_kind, sureness
 from monitor.formats.records import is_score
 from monitor.formats.text.learning.leader import Leader
 from monitor.formats.text.learning.series import Placed
@@ -15,7 +15,7 @@ from monitor.formats.text.rows import number
 from monitor.formats.text.slots import Trust
 from monitor.formats.text.template import Template
 from monitor.model.events import Batch, Renaming, Retraction, Unit
-from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS_SCALE, REWARD
+from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE, REWARD
 
 LINES = "lines"
 _PACER = "lines with no loss"
@@ -47,8 +47,8 @@ def is_worth_keeping(template: Template) -> bool:
     return _has_score(roles) if roles.counter is not None else roles.epoch is not None
 
 
-class Reward(Struct, array_like=True):
-    """The series whose reward is stored under that name."""
+class Source(Struct, array_like=True):
+    """The series that gives the reward or the evaluation loss. The lowest rank wins."""
 
     number: int
     rank: int
@@ -61,21 +61,27 @@ class SideLines(Struct, omit_defaults=True):
     pacer: str = ""
     """The series that counts the steps, where no line has both a counter and a loss."""
     evaluation: float | None = None
-    evaluated_by: int | None = None
-    """The series that has given an evaluation loss since the last training loss."""
+    evaluated_at: int | None = None
+    """How many steps the log had when it gave that evaluation loss."""
     fresh_evaluations: int = 0
     """How many training lines in a row have had a new one."""
     names_evaluations: bool = False
-    validates: bool = False
-    """There is a validation loss, so a test loss is not the evaluation loss."""
-    reward: Reward | None = None
+    sources: dict[str, Source] = {}
 
     def begin_launch(self) -> None:
-        self.heading, self.pacer, self.evaluated_by = None, "", None
+        self.heading, self.pacer, self.evaluated_at = None, "", None
 
     @property
     def evaluates_each_step(self) -> bool:
         return self.fresh_evaluations >= _FRESH_EVALUATIONS
+
+    def heading_for(self, template: Template, leader: Leader | None) -> Position | None:
+        """A heading serves each line below it once, and no summary that follows those."""
+        is_used = leader is not None and leader.at == self.heading
+        is_spent = (
+            leader is not None and is_used and (template.key == leader.key or template.sums_up)
+        )
+        return None if is_spent else self.heading
 
     def training_metrics(self, run: Placed, log: Log, row: int = 0) -> dict[str, int]:
         """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
@@ -86,27 +92,31 @@ class SideLines(Struct, omit_defaults=True):
         is_new = number(run.rows.text(metrics[EVAL_LOSS], row)) not in (last, round(last, 3))
         return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
 
-    def note_training(self, batch: Batch) -> None:
-        self.heading = self.evaluated_by = None
+    def note_training(self, batch: Batch, log: Log) -> None:
         if EVAL_LOSS in batch.metrics:
-            self.evaluation, self.evaluated_by = batch.metrics[EVAL_LOSS][-1], batch.template
+            self.evaluation, self.evaluated_at = batch.metrics[EVAL_LOSS][-1], log.steps
             self.names_evaluations = True
+            self.sources[EVAL_LOSS] = Source(batch.template, 0, EVAL_LOSS)
             self.fresh_evaluations = min(self.fresh_evaluations + len(batch), _FRESH_EVALUATIONS)
         elif not self.evaluates_each_step:
             self.fresh_evaluations = 0
 
+    def _gives(self, name: str, new: Source, log: Log, *, renames: bool = True) -> bool:
+        """Of the series that print such a number, the one with the likeliest name gives it."""
+        known = self.sources.setdefault(name, new)
+        if new.rank < known.rank:
+            if renames and known.number != new.number:
+                log.send(Renaming(known.number, {name: known.printed}))
+            self.sources[name] = known = new
+        return (known.number, known.rank) == (new.number, new.rank)
+
     def _with_one_reward(self, row: Placed, log: Log) -> dict[str, int]:
-        """Of the series that print a reward, the one with the likeliest name gives it."""
-        metrics, rank, known = row.roles.metrics, row.roles.reward_rank, self.reward
-        if rank is None:
+        metrics, rank = row.roles.metrics, row.roles.reward_rank
+        if rank is None or self._gives(
+            REWARD, Source(row.series.number, rank, row.name_of(REWARD)), log
+        ):
             return metrics
-        if known is None or rank < known.rank:
-            if known is not None and known.number != row.series.number:
-                log.send(Renaming(known.number, {REWARD: known.printed}))
-            printed = row.rows.template.slots[metrics[REWARD]].name
-            self.reward = known = Reward(row.series.number, rank, printed)
-        gives_it = (known.number, known.rank) == (row.series.number, rank)
-        return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
+        return {name: slot for name, slot in metrics.items() if name != REWARD}
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
         slots, at = row.rows.template.slots, row.at
@@ -117,9 +127,11 @@ class SideLines(Struct, omit_defaults=True):
                 return
             row = structs.replace(row, at=Position(epoch=at.epoch, epochs=at.epochs))
         self.names_evaluations = True
-        # The figure in brackets is the mean over all the batches.
         metrics = self._with_one_reward(row, log)
-        self.take_summary(row, {key: slots[n].mean or n for key, n in metrics.items()}, leader, log)
+        if at.counter is not None or row.rows.template.declared:
+            # The figure in brackets is the mean over all the batches.
+            metrics = {name: slots[slot].mean or slot for name, slot in metrics.items()}
+        self.take_summary(row, metrics, leader, log)
 
     def _is_one_of_its_batches(self, row: Placed, log: Log) -> bool:
         series, at, trust, leading = row.series, row.at, row.roles.trust, log.at
@@ -130,7 +142,7 @@ class SideLines(Struct, omit_defaults=True):
         if at.counter + 1 >= (leading.counter or 0) or row.rows.template.is_dict:
             return False
         if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
-            series.in_bursts, self.evaluated_by = True, None
+            series.in_bursts, self.evaluated_at = True, None
             log.send(Retraction(series.number))
         return series.in_bursts or trust is Trust.BATCH or log.evaluation_heading is not None
 
@@ -138,7 +150,7 @@ class SideLines(Struct, omit_defaults=True):
         self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
     ) -> None:
         if EVAL_LOSS in metrics:
-            metrics = self._with_one_evaluation(row, metrics)
+            metrics = self._with_one_evaluation(row, metrics, log)
         at, leads = (row.at, False) if row.at.counter is None else self._beside(row, leader, log)
         ends_an_epoch = row.at.counter is None and at.epoch is not None and log.moves
         if leads:
@@ -148,15 +160,21 @@ class SideLines(Struct, omit_defaults=True):
         if EVAL_LOSS in metrics:
             log.phase = None
 
-    def _with_one_evaluation(self, row: Placed, metrics: dict[str, int]) -> dict[str, int]:
-        """Of several sets that are evaluated in turn, the first gives the evaluation loss."""
-        slot, template = metrics[EVAL_LOSS], row.rows.template
-        name = template.slots[slot].name
-        tests = is_test(f"{name} {template.key}")
-        is_first = self.evaluated_by in (None, row.series.number) or not (tests or self.validates)
-        if is_first and not (tests and self.validates):
-            self.validates |= not tests
-            self.evaluation, self.evaluated_by = number(row.rows.text(slot)), row.series.number
+    def _with_one_evaluation(
+        self, row: Placed, metrics: dict[str, int], log: Log
+    ) -> dict[str, int]:
+        """Of sets that are evaluated in turn, the first validation set's whole loss counts."""
+        slot, name = (
+            metrics[EVAL_LOSS],
+            row.name_of(EVAL_LOSS if EVAL_LOSS in row.roles.metrics else LOSS),
+        )
+        rank = 2 * is_test(f"{name} {row.rows.template.key}") + bool(sureness(name))
+        new, known = Source(row.series.number, rank, name), self.sources.get(EVAL_LOSS)
+        is_same_round = self.evaluated_at == log.steps
+        if known and known.rank == rank and not is_same_round:
+            self.sources[EVAL_LOSS] = new
+        if self._gives(EVAL_LOSS, new, log, renames=is_same_round):
+            self.evaluation, self.evaluated_at = number(row.rows.text(slot)), log.steps
             return metrics
         others = {key: index for key, index in metrics.items() if key != EVAL_LOSS}
         return others | {name: slot} if is_evaluation(name) and name != EVAL_LOSS else others
@@ -182,6 +200,8 @@ class SideLines(Struct, omit_defaults=True):
         template, roles, at = row.rows.template, row.roles, row.at
         if template.is_evaluation:
             log.evaluating(row.rows.line())
+            if template.is_short and roles.metrics.keys() == {EPOCH} and at.counter is None:
+                log.evaluation_heading = row.rows.offsets[0]  # As in `Eval epoch: 4`.
         if at.counter is None:
             self._take_uncounted(row, log)
             return
@@ -192,6 +212,7 @@ class SideLines(Struct, omit_defaults=True):
         is_leaders = leader is not None and leader.key == template.key
         # Megatron leaves a NaN loss out of its line.
         goes_on = is_leaders and template.declared and (log.leader, log.at.size) == (LINES, at.size)
+        goes_on = goes_on or (template.key == self.pacer and log.leader == LINES)
         if goes_on or (not _has_steps(leader) and self._paces(row, log)):
             log.move_to(at)
             log.send_rows(row.batch(self._with_one_reward(row, log), at))
@@ -238,7 +259,8 @@ class SideLines(Struct, omit_defaults=True):
         if _EPOCH_OPENS.match(template.key) and not (looks_back or (scores and log.began)):
             if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
                 log.launch(row.rows.line())
-            log.epoch, log.epochs, log.evaluation_heading = epoch, row.at.epochs, None
+            log.epoch, log.epochs = epoch, row.at.epochs
+            log.evaluation_heading = self.heading = None
         return scores or looks_back
 
 
