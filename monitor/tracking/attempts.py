@@ -9,7 +9,7 @@ from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.run import AttemptTimes
 from monitor.model.signals import Began
 from monitor.model.stored import EventKind, RunEvent
-from monitor.tracking import endings, progress
+from monitor.tracking import endings, order, progress
 from monitor.tracking.causes import ONE_DEATH_SECONDS, is_own_error
 from monitor.tracking.context import Context
 from monitor.tracking.endings import HEADLINE_CHARS, TEARDOWN_SECONDS
@@ -17,8 +17,6 @@ from monitor.tracking.pace import Pace
 from monitor.tracking.state import REMEMBERED_ATTEMPTS, AttemptState, Judged
 
 _ATTEMPTS_WITH_ALL_ERRORS = 3
-_RELAUNCH_SECONDS = 2 * FLUSH_SECONDS
-"""No job dies and is launched again in less."""
 _DIGITS = re.compile(r"\d+")
 
 
@@ -82,6 +80,8 @@ def enter_at(ctx: Context, step: int, at: float | None, *, is_bar: bool = False)
 
 
 def launch(ctx: Context, event: Launch) -> None:
+    if event.resumed_from is None and order.is_another_ranks_banner(ctx):
+        return  # If it was a launch after all, the steps that go back will show that.
     if _is_buffered_opening(ctx, event):
         ctx.current.used = False
     elif _is_still_starting(ctx, event):
@@ -126,11 +126,11 @@ def _is_still_starting(ctx: Context, event: Launch) -> bool:
     if failure is None or failure.final or failure.cause is not Cause.EXCEPTION:
         return False
     words, at = ctx.current.launch_line or ("", None)
-    is_much_later = at is not None and (event.at or at) > at + _RELAUNCH_SECONDS
+    is_much_later = at is not None and (event.at or at) > at + order.RELAUNCH_SECONDS
     loads_again = event.checkpoint is not None and event.checkpoint == attempt.checkpoint
     if words == _words(event.line) and (is_much_later or (loads_again and at is None)):
         return False
-    has_paused = endings.since_failure(ctx) > _RELAUNCH_SECONDS
+    has_paused = endings.since_failure(ctx) > order.RELAUNCH_SECONDS
     return not (attempt.trained or has_paused) and attempt.stated_step is None
 
 

@@ -33,7 +33,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         stop = end_of_finite_losses(batch, start) if ctx.file.counts_other_units else start + 1
         _keep(ctx, batch.part(start, stop), None)
         return stop
-    if not order.leads(ctx, batch, step):
+    if not order.leads(ctx, batch, start, step):
         return _place_side_rows(ctx, batch, start, step)
     if missed := ctx.current.step_map.steps_missed(step_map):
         corrections.shift(ctx, missed)
@@ -44,7 +44,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         corrections.withdraw(ctx, ctx.current.template or 0)
         ctx.update.replay = True
         return start
-    if order.may_be_stray(ctx, batch, step):
+    if order.may_be_stray(ctx, batch, start, step):
         row, ctx.update.moved = batch.part(start, start + 1), True
         metrics = row.metrics if _keep_stray(ctx, row, step) else {}
         ctx.current.doubtful_row = structs.replace(row, metrics=metrics, lines=[row.lines[0]])
@@ -66,10 +66,8 @@ def _step_of(ctx: Context, batch: Batch, row: int) -> tuple[int, PrintedCounter]
     if not batch.leads:
         return step_map.look_up(batch, row, counter), step_map
     is_same_counter = step_map.per_epoch or batch.template == ctx.current.template
-    step_map, may_wrap = (
-        structs.replace(step_map),
-        is_same_counter and not endings.was_announced(ctx),
-    )
+    may_wrap = is_same_counter and not (ctx.current.dumped_settings or endings.was_announced(ctx))
+    step_map = structs.replace(step_map)
     return step_map.advance(batch, row, counter, may_wrap=may_wrap), step_map
 
 
@@ -78,19 +76,22 @@ def _place_leading(ctx: Context, batch: Batch, start: int, step: int, to: Printe
     before, has_loss, at = ctx.current.step_map, LOSS in batch.metrics, batch.time_of(start)
     if has_loss and at and ctx.file.kind is FileKind.EVENTS and ctx.file.last_at is None:
         _continue_earlier_event_file(ctx, at)
-    if order.starts_over(ctx, batch, step):
+    order.note_buffer(ctx, batch, start, step)
+    if order.starts_over(ctx, batch, start, step):
         attempts.restart(ctx, at, batch.lines[start])
     attempts.enter_at(ctx, step, at)
     _check_doubtful_bar(ctx, step, to.planned_steps(batch, ctx.run.config))
     current = ctx.current
     if current.step_map is not before:
         step, to = _step_of(ctx, batch, start)
-    current.step_map = to
+        order.note_buffer(ctx, batch, start, step)
+    current.step_map, current.dumped_settings = to, current.dumped_settings and not has_loss
     current.follow(batch.template)
     progress.plan(ctx, batch, to)
     last = current.loss_steps[-1] if current.loss_steps else current.step
     current.widest_gap = max(current.widest_gap, 0 if last is None else step - last)
-    highest = _end_of_plain_steps(ctx, step) if last is None or step > last else step
+    is_plain = last is None or step > last or current.lag
+    highest = _end_of_plain_steps(ctx, step) if is_plain else step
     widest = inf if ctx.file.kind is FileKind.DOCUMENT else order.LEAP * current.widest_gap
     by_epoch = batch.unit not in GLOBAL_UNITS and to.per_epoch is not False
     steps, gap = _stretch(batch, start, step, highest, widest, by_epoch=by_epoch)

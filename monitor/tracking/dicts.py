@@ -185,6 +185,8 @@ def _place_second_print(ctx: Context, row: Batch, step: int | None) -> None:
 
 
 def _place_evaluation(ctx: Context, row: Batch, metrics: dict[str, float]) -> None:
+    if 0 < metrics.get(EPOCH, 0) < ctx.current.last_dict.get(EPOCH, 0) and ctx.attempt.finished:
+        attempts.restart(ctx, row.time_of(0), row.lines[0])
     attempts.catch_up(ctx, None)
     attempt, bar = ctx.attempt, ctx.current.bar
     if not (attempt.dicts or EVALUATION_DICTS in attempt.counts):

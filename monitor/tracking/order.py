@@ -3,41 +3,53 @@
 from operator import sub
 
 from monitor.model.events import Batch
-from monitor.model.files import FileKind
+from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.values import LOSS
+from monitor.tracking import endings
 from monitor.tracking.context import Context
+from monitor.tracking.endings import BUFFER_CHARS
 
 LATE_LINES = 3
 """One rank's line may come after this many later ones from the others."""
 LEAP = 10
 """A step that is this many times further on than any before it may be a stray line's."""
 _LEAP_OF_ANOTHER_TEMPLATE = 2
+RELAUNCH_SECONDS = 2 * FLUSH_SECONDS
+"""No job dies and is launched again in less."""
+_LONGEST_LINE = 256
 _LINES = (FileKind.LOG, FileKind.METRICS)
 
 
-def leads(ctx: Context, batch: Batch, step: int) -> bool:
+def leads(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """Whether the row moves its file's counter. One with no loss does so only to go further."""
     if not batch.leads or LOSS in batch.metrics:
         return batch.leads
     if ctx.attempt.finished and ctx.current.loss_steps:
         return False
-    return step > (ctx.current.step or -1) or starts_over(ctx, batch, step)
+    return step > (ctx.current.step or -1) or starts_over(ctx, batch, row, step)
 
 
 def leaps(ctx: Context, step: int, leap: int = LEAP) -> bool:
     return 0 < leap * ctx.current.widest_gap < step - (ctx.current.step or 0)
 
 
-def starts_over(ctx: Context, batch: Batch, step: int) -> bool:
+def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """Whether a row at this step is a new attempt's, and not a slower rank's."""
     current, recent, kind = ctx.current, ctx.current.loss_steps, ctx.file.kind
+    is_its_counter, at = batch.template == current.template, batch.time_of(row)
     if LOSS not in batch.metrics:
         # In a log with no losses, such as many an RL run's, the counter alone shows a relaunch.
-        is_its_counter = batch.template == current.template and not recent
-        return is_its_counter and kind in _LINES and step < (current.step or 0) // 2
-    if not recent or step >= recent[-1] or kind is FileKind.DOCUMENT:
+        return is_its_counter and not recent and kind in _LINES and step < (current.step or 0) // 2
+    if not recent or step > recent[-1] or kind is FileKind.DOCUMENT:
         return False
-    if ctx.attempt.failure is not None or kind is FileKind.EVENTS:
+    if current.dumped_settings or step == recent[-1]:
+        return current.dumped_settings
+    if current.lag and (ctx.attempt.failure is None or endings.may_be_buffered(ctx)):
+        return step < recent[-1] - current.lag
+    # Ranks keep in step, so the slower one's line is not stamped much later.
+    stepped_at = ctx.attempt.times.last_step
+    is_later = at and stepped_at and at > stepped_at + RELAUNCH_SECONDS
+    if ctx.attempt.failure or kind is FileKind.EVENTS or (is_later and is_its_counter):
         return True
     if step in recent:
         return step == recent[0] and len(recent) > LATE_LINES
@@ -45,11 +57,33 @@ def starts_over(ctx: Context, batch: Batch, step: int) -> bool:
     return step < max(recent[0], recent[-1] - LATE_LINES * stride)
 
 
-def may_be_stray(ctx: Context, batch: Batch, step: int) -> bool:
+def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:
+    """Steps that go back after just one or two buffers of output are those of another rank."""
+    current, behind = ctx.current, (ctx.current.step or 0) - step
+    if not batch.offsets or ctx.file.kind is not FileKind.LOG:
+        return
+    if current.first_offset is None:
+        current.first_offset = batch.offsets[row]
+    elif behind > 0 and not (current.lag or ctx.attempt.has_ended):
+        # A buffer is written when the next line would not fit, and only rank 0 may have a banner.
+        line = len(batch.lines[row]) + 1
+        for size in (batch.offsets[row] - current.first_offset, batch.offsets[row]):
+            if any(-line <= n * BUFFER_CHARS - size <= (n + 1) * line for n in (1, 2)):
+                current.lag = 3 * behind
+
+
+def is_another_ranks_banner(ctx: Context) -> bool:
+    """Each rank's first buffer begins with whatever the script prints at its launch."""
+    ends_a_buffer = 0 < BUFFER_CHARS - ctx.file.offset < _LONGEST_LINE
+    is_early = ends_a_buffer or 0 < 2 * (ctx.current.step or 0) < ctx.current.lag
+    return is_early and bool(ctx.current.loss_steps) and not ctx.attempt.has_ended
+
+
+def may_be_stray(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """A step may be a stray's if it leaps, or if a line of another template goes back."""
     if batch.template == ctx.current.template or ctx.file.kind not in _LINES:
         return ctx.file.kind is not FileKind.DOCUMENT and leaps(ctx, step)
-    goes_back = not ctx.attempt.has_ended and starts_over(ctx, batch, step)
+    goes_back = not ctx.attempt.has_ended and starts_over(ctx, batch, row, step)
     return goes_back or leaps(ctx, step, _LEAP_OF_ANOTHER_TEMPLATE)
 
 

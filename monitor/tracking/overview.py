@@ -44,8 +44,10 @@ def steps_left(run: TrackerState) -> int | None:
 
 
 def notes(run: TrackerState) -> Iterator[Note]:
-    attempts, evidence = run.attempts, run.attempt.interval
-    if not (evidence.loss_steps or any(attempt.step for attempt in attempts)):
-        yield STEPS_UNKNOWN if any(attempt.trained for attempt in attempts) else NO_STEPS
+    last = next((attempt for attempt in reversed(run.attempts) if attempt.trained), None)
+    if last is None and not any(attempt.step for attempt in run.attempts):
+        yield NO_STEPS
+    elif last is not None and not (last.step or last.interval.loss_steps):
+        yield STEPS_UNKNOWN
     if is_buffered(run.attempt):
         yield BUFFERED

@@ -34,11 +34,17 @@ class FileAttempt(Struct, omit_defaults=True):
     """It has shown steps or an ending, so the next sign of a launch means another attempt."""
     launch_line: tuple[str, float | None] | None = None
     """The words and the time of the first sign of its launch."""
+    dumped_settings: bool = False
+    """It has printed its settings since the last training loss, as a new launch would."""
 
     step_map: PrintedCounter = field(default_factory=PrintedCounter)
     step: int | None = None
     loss_steps: list[int] = []
     """The steps of the last few losses tell a restart from a rank that prints late."""
+    first_offset: int | None = None
+    """Where its first row began, in bytes."""
+    lag: int = 0
+    """How many steps a rank may be behind, where the ranks' lines come in whole buffers."""
     widest_gap: int = 0
     """The most steps that have lain between two lines, to tell a stray line by."""
     template: int | None = None
@@ -50,6 +56,8 @@ class FileAttempt(Struct, omit_defaults=True):
     """The epoch of the last training loss that had no counter."""
     several_an_epoch: bool = False
     """Such losses come more than once an epoch, so they do not sum it up."""
+    evaluated: tuple[int, int] | None = None
+    """The template and the epoch of the last evaluation, for a log that has no training loss."""
 
     bar: int | None = None
     bar_is_new: bool = False

@@ -16,8 +16,7 @@ TOOK_THE_BARS_STEP = -1
 def place(ctx: Context, batch: Batch, start: int) -> int:
     """Places the row at `start` and all that plainly follow from it. Returns the next row."""
     attempts.catch_up(ctx, None)
-    if LOSS in batch.metrics and batch.leads and batch.epochs:
-        _note_epoch(ctx, batch, start, batch.epochs[start])
+    _find_attempt(ctx, batch, start)
     attempt, current = ctx.attempt, ctx.current
     is_plain = current.step is None and attempt.trained and not (batch.epochs or attempt.failure)
     rows = batch.part(start, end_of_finite_losses(batch, start) if is_plain else start + 1)
@@ -60,14 +59,25 @@ def _step_of_loss(ctx: Context, rows: Batch) -> int | None:
     return None
 
 
-def _note_epoch(ctx: Context, batch: Batch, row: int, epoch: int) -> None:
+def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
     """Epochs that go back belong to another training: the next fold, model or try."""
-    last = ctx.current.summary_epoch
-    if last is not None and epoch < last - (epoch > 1):
-        attempts.restart(ctx, batch.time_of(row), batch.lines[row])
-    ctx.current.several_an_epoch |= epoch == ctx.current.summary_epoch
-    ctx.current.summary_epoch = epoch
-    ctx.current.follow(batch.template)
+    current, epoch = ctx.current, batch.epochs[row] if batch.epochs else None
+    if LOSS in batch.metrics and batch.leads:
+        last = current.summary_epoch
+        goes_back = epoch is not None and last is not None and epoch < last - (epoch > 1)
+        stands_still = current.step is None and (epoch or 0) <= (last or 0)
+        if goes_back or (current.dumped_settings and stands_still):
+            attempts.restart(ctx, batch.time_of(row), batch.lines[row])
+        if epoch is not None:
+            ctx.current.several_an_epoch |= epoch == ctx.current.summary_epoch
+            ctx.current.summary_epoch = epoch
+            ctx.current.follow(batch.template)
+        ctx.current.dumped_settings = False
+    elif EVAL_LOSS in batch.metrics and epoch is not None and not ctx.attempt.trained:
+        template, last = current.evaluated or (None, 0)
+        if template == batch.template and epoch <= 1 < last:
+            attempts.restart(ctx, batch.time_of(row), batch.lines[row])
+        ctx.current.evaluated = (batch.template, epoch)
 
 
 def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:

@@ -42,6 +42,8 @@ from monitor.tracking.state import (
 )
 from monitor.tracking.update import Update
 
+_SETTINGS_IN_A_DUMP = 8
+
 
 class Tracker:
     """`feed` and `feed_document` yield their updates. After any other method, call `take`."""
@@ -254,6 +256,8 @@ class Tracker:
                 attempts.launch(ctx, event)
             case said.Configured():
                 _configure(ctx, event.config, source)
+                is_dump = len(event.settings) >= _SETTINGS_IN_A_DUMP
+                ctx.current.dumped_settings |= is_dump and ctx.current.used
             case Finish() | said.Stopping() | Failure() | said.Chatter():
                 _note_ending(ctx, event)
             case said.Retraction():

@@ -1,0 +1,82 @@
+"""One file may hold many launches, or the output of several processes in pieces."""
+
+import random
+
+import pytest
+
+from tests.support.logs import START, TRACEBACK, bar, loop_log, loss_at, loss_dict
+from tests.support.scanning import run_of
+
+SETTINGS = (
+    "Namespace(model='unet', data='cells', batch_size=8, lr=0.001, epochs=90, seed=1, workers=4,"
+    " weight_decay=0.01, amp=False, device='cuda')\n"
+)
+
+
+def stamped(steps, minute):
+    times = (START.replace(minute=minute, second=step % 60) for step in steps)
+    lines = zip(times, steps, strict=True)
+    return "".join(f"{at} step {step}/900 loss {loss_at(step, minute):.4f}\n" for at, step in lines)
+
+
+def test_a_few_steps_that_are_taken_again_minutes_later_are_a_launch(tmp_path):
+    log = stamped(range(1, 41), 0) + stamped(range(39, 42), 5) + stamped(range(39, 51), 9)
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["step"]) == (3, 50)
+
+
+@pytest.mark.parametrize(
+    "line", ["step {n} loss {x:.4f}\n", "Epoch {n} loss {x:.4f}\n", "mean loss: {x:.4f}\n"]
+)
+def test_settings_that_are_printed_again_begin_a_launch_however_short(tmp_path, line):
+    log = "".join(
+        SETTINGS + "".join(line.format(n=n, x=loss_at(n, seed)) for n in range(1, length + 1))
+        for seed, length in enumerate((30, 2, 3, 25))
+    )
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["alerts"]) == (4, [])
+
+
+@pytest.mark.parametrize("rest", ["", loop_log(31, 60)])
+def test_settings_begin_no_launch_unless_steps_are_taken_again(tmp_path, rest):
+    assert run_of(tmp_path, {"train.log": loop_log(1, 30) + SETTINGS + rest})["attempt"] == 1
+
+
+def test_trainings_that_print_only_their_evaluations_are_judged_apart(tmp_path):
+    training = "".join(f"Epoch {e}/40, Val Loss={loss_at(9 * e):.4f}\n" for e in range(1, 41))
+    run = run_of(tmp_path, {"train.log": training * 3})
+    assert (run["attempt"], run["alerts"]) == (3, [])
+
+
+def test_a_second_trainer_with_no_bar_says_that_its_steps_are_unknown(tmp_path):
+    dicts = "".join(f"{loss_dict(step)}\n" for step in range(10, 101, 10))
+    first = f"{dicts}{ {'train_runtime': 9.5, 'epoch': 1.56} }\n{bar(100, 100)}\n"
+    run = run_of(tmp_path, {"train.log": first + dicts})
+    assert (run["attempt"], [note["code"] for note in run["notes"]]) == (2, ["steps_unknown"])
+
+
+def buffers(text):
+    """Python writes its buffer of 8 KiB when the next line would not fit."""
+    written = [""]
+    for line in text.splitlines(keepends=True):
+        if len(written[-1] + line) > 8192:
+            written.append("")
+        written[-1] += line
+    return written
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize(
+    ("everyone", "first"), [("", ""), ("", "data is ready\n" * 30), ("Starting training\n", "")]
+)
+def test_ranks_that_flush_whole_buffers_are_one_attempt(tmp_path, ranks, everyone, first):
+    outputs = [
+        buffers(first * (rank == 0) + everyone + loop_log(1, 990, rank / 50, nan_from=900))
+        for rank in range(ranks)
+    ]
+    rounds, order = map(list, zip(*outputs, strict=False)), random.Random(ranks)
+    log = "".join(next(rounds)) + "".join("".join(order.sample(r, ranks)) for r in rounds)
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], [(a["kind"], a["step"]) for a in run["alerts"]]) == (1, [("nan", 900)])
+    again = run_of(tmp_path, {"train.log": TRACEBACK + loop_log(851, 880)})
+    assert (again["attempt"], again["step"]) == (2, 880)
