@@ -274,13 +274,6 @@ def with_common_names(metrics: Mapping[str, float]) -> dict[str, float]:
     return dict(zip(common_names(tuple(metrics)), metrics.values(), strict=True))
 
 
-@lru_cache(maxsize=512)
-def step_key_among(keys: tuple[str, ...]) -> str | None:
-    """Of several counters, the one most likely to count optimizer steps across epochs."""
-    counters = [key for key in keys if is_step_key(key)]
-    return min(counters, key=lambda key: ("global" not in key, "step" not in key), default=None)
-
-
 class FirstEvaluation(Struct, omit_defaults=True):
     """Of evaluation sets that are logged in turn, the first gives `eval_loss` throughout."""
 

@@ -75,6 +75,10 @@ _HAS_READING = re.compile(r"(?i)(?:loss|step|iter|epoch)[^\d]{0,12}(?:\d|nan)")
 _TWICE = re.compile(
     r" ?(\[?[A-Za-z]{4,12}+[ :=\[]).{0,400}?(?:[.-]\d{1,20}+(?=\1)|\|(?= \1 *+\d++/ *+\d++ \|))"
 )
+# srun passes a bar on in blocks, so the Trainer's dict may land on half of a drawing.
+_TORN_BAR_BEFORE_DICT = re.compile(
+    r"^ *+\d{1,3}+(?:%[^{\]]*+)?(?=\{'(?=[^{}]*'epoch': )[^{}]*+\}\s*+$)"
+)
 _MAX_GLUED = 64
 
 
@@ -116,7 +120,7 @@ def clean(record: bytes) -> str:
 
 def unglued(text: str) -> Iterator[str]:
     """The lines that were printed into one record, because some had no line end."""
-    start = 0
+    start, text = 0, _TORN_BAR_BEFORE_DICT.sub("", text)
     for found in _BAR_END.finditer(text):
         yield text[start : found.end()]
         start = found.end()

@@ -27,7 +27,7 @@ from monitor.model.values import EVAL_LOSS, LOSS
 
 _RESTART = f"{OWN_PREFIX}starting the job again"
 _OPENING_BYTES = 512 << 10
-_GUESSES = {sureness for sureness in Sureness if sureness > Sureness.FORMULA}
+_MAY_LACK_A_CUE = {sureness for sureness in Sureness if sureness > Sureness.PART}
 _FIRST_CHATTER = 16
 _LAST_CHATTER = 4096
 
@@ -59,7 +59,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
     def reads_all_numbers(self, offset: int) -> bool:
         """Whether a line with a decimal in it may be a reading there, though it has no cue."""
         learner, log = self.learner, self.log
-        if log.header or learner.sureness in _GUESSES:
+        if log.header or learner.sureness in _MAY_LACK_A_CUE:
             return True
         has_loss = learner.loss_series or log.trainer or self.bars.has_loss
         return not has_loss and offset < _OPENING_BYTES

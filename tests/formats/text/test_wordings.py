@@ -53,6 +53,7 @@ LOOPS = {
     "parts above their total": ("STEP: {step}\n  > loss_mel: {part}\n  > loss: {loss}", "EVALUATION\n  > avg_loss_mel: {part} (+0.1)\n  > avg_loss: {val} (-0.2)"),
     "a test set above the validation set": ("step {step} loss {loss}", "test loss {part}\nval loss {val}"),
     "only a perplexity": ("step {step} | ppl {loss}", "step {step} | val ppl {val}"),
+    "no word that marks a reading": ("[{e}, {b}] ce={loss}",),
     "Korean": ("반복 {step} 손실: {loss}", "반복 {step} 검증 손실: {val}"),
     "CatBoost": ("{step}:\tlearn: {loss}\ttest: {val}\tbest: {part} (3)\ttotal: 1.2s",),
 }  # fmt: skip
