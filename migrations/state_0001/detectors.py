@@ -8,10 +8,17 @@ _RECENT_GAPS = 20
 def convert(old: dict[str, Any]) -> dict[str, Any]:
     shared = {"IncidentState": old["book"], "Damper": old["damper"], "Objective": old["objective"]}
     states = shared | old["detectors"]
-    allowance = states["Stall"].get("allowance", {})
+    stall = states["Stall"]
+    stall["stall"], stall["silences"] = stall.get("told"), stall.get("allowance", {})
     for clock in ("logged", "arrivals"):
-        allowance[clock] = _gaps(allowance.get(clock, {}))
-    states["Slowdown"]["size"] = states["Slowdown"].get("size") or 1
+        stall["silences"][clock] = _gaps(stall["silences"].get(clock, {}))
+    slowdown, overdue = states["Slowdown"], states["CheckpointOverdue"]
+    slowdown["size"] = slowdown.get("size") or 1
+    slowdown["slow"], slowdown["alerts"] = slowdown.get("spell"), slowdown.get("spells_told", 0)
+    slowdown["firing"] = (slowdown["slow"] or {}).get("told", False)
+    overdue["overdue_since"] = overdue.get("told_after")
+    for name in ("Crash", "DiskLow"):
+        states[name]["firing"] = states[name].get("told", False)
     return {name: {"version": 1, "state": state} for name, state in states.items()}
 
 

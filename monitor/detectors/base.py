@@ -1,27 +1,24 @@
 """What a detector declares, what it is given, and what it says."""
 
 from collections.abc import Collection
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from pydantic import BaseModel, ConfigDict, Field
 
-from monitor.detectors.columns import Gap, Readings, Row
+from monitor.detectors.columns import Readings, Row, Tick
+from monitor.detectors.wording import quote
 from monitor.model.alerts import Culprit, Kind, Severity
+from monitor.model.events import Cause
 from monitor.model.run import RunState
-from monitor.model.signals import Began, Live, Signal, Ticks
+from monitor.model.signals import Live, Signal, Ticks
 
-LOSS_TROUBLE = (
-    Kind.LOSS_SCALE_COLLAPSE,
-    Kind.GRADIENT_EXPLOSION,
-    Kind.LOSS_SPIKE,
-    Kind.DIVERGENCE,
-    Kind.REWARD_COLLAPSE,
-    Kind.NAN,
-)
-"""Any of these can lead to any other."""
 RUINED = (Kind.LOSS_SCALE_COLLAPSE, Kind.DIVERGENCE, Kind.REWARD_COLLAPSE, Kind.NAN)
 """Under any of these, it is no news that other metrics look wrong too."""
+LOSS_TROUBLE = (*RUINED, Kind.GRADIENT_EXPLOSION, Kind.LOSS_SPIKE)
+"""Any of these can lead to any other."""
+SCHEDULED = (Cause.TIME_LIMIT, Cause.PREEMPTED)
+"""The scheduler ends healthy jobs for these causes."""
 
 Key = tuple[Kind, str | None]
 """An alert's kind and subject. A detector has one key, and raises one alert at a time."""
@@ -36,6 +33,12 @@ class Switch(Table):
     """The settings that every kind of alert has."""
 
     enabled: bool = Field(default=True, description="Whether this kind of alert fires at all.")
+
+
+class State(Struct, omit_defaults=True, kw_only=True):
+    """A detector keeps all that it remembers in a subclass of this, which is saved with the run."""
+
+    firing: bool = False
 
 
 class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -63,7 +66,7 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It joins the incident of the last alert with its own key."""
 
 
-class Passed(Struct, frozen=True):
+class Resolution(Struct, frozen=True):
     """The trouble is over."""
 
     kind: Kind
@@ -77,36 +80,47 @@ class UnderWay(Struct, frozen=True):
     regressed: bool = False
 
 
-Shown = Row | Gap | None
-"""What showed a piece of news. It puts several detectors' news in the run's own order."""
-News = list[tuple[Shown, Finding | Passed | UnderWay]]
+Trigger = Row | Tick | None
+"""What brought a verdict about. It puts several detectors' verdicts in the run's own order."""
+Verdicts = list[tuple[Trigger, Finding | Resolution | UnderWay]]
 
 SettingsT = TypeVar("SettingsT", bound=Switch)
-StateT = TypeVar("StateT", bound=Struct)
+StateT = TypeVar("StateT", bound=State)
 
 
 class Detector(Generic[SettingsT, StateT]):
-    """Watches one run for one kind of trouble. All that it remembers is in `state`.
+    """Watches one run for one kind of trouble.
 
-    What it says must not depend on where a batch ends, so it counts readings, never batches.
+    Its settings are the table under `[detectors]` that is named as its kind is. What it says must
+    not depend on where a batch ends, so it counts readings, never batches. The newest attempt of
+    the `run` that it is given is the one that the signal is about.
     """
 
     kind: ClassVar[Kind]
     subject: str | None = None
-    settings_type: type[SettingsT]
-    """Its table under `[detectors]`, which is named as the kind is."""
-    state_type: type[StateT]
-    version: ClassVar[int] = 1
-    """Raise it when `state` changes its meaning. The detector then starts blank and catches up."""
-    metrics: frozenset[str] = frozenset()
-    """It is given the readings that have one of these."""
+    metrics: frozenset[str] | None = frozenset()
+    """It is given the readings that have one of these, or all readings if this is None."""
     replayable: ClassVar[bool] = False
     """It needs only what the store keeps, so it starts afresh when history is replayed."""
+    version: ClassVar[int] = 1
+    """Raise it when `state` changes its meaning. The detector then starts blank and catches up."""
 
-    def __init__(self, settings: SettingsT, news: News) -> None:
-        self.settings = settings
-        self.state = self.state_type()
-        self.news = news
+    # Its findings have these fields, unless `fire` is given others.
+    severity: ClassVar[Severity] = Severity.WARNING
+    advice: ClassVar[str] = ""
+    move: ClassVar[Move | None] = None
+    harms_weights: ClassVar[bool] = False
+    follows: ClassVar[tuple[Kind, ...]] = ()
+    symptom_of: ClassVar[tuple[Kind, ...]] = ()
+
+    settings_type: type[SettingsT]
+    state_type: type[StateT]
+
+    def __init_subclass__(cls) -> None:
+        cls.settings_type, cls.state_type = get_args(cls.__orig_bases__[0])  # type: ignore[attr-defined]
+
+    def __init__(self, settings: SettingsT, verdicts: Verdicts) -> None:
+        self.settings, self.state, self.verdicts = settings, self.state_type(), verdicts
 
     @property
     def name(self) -> str:
@@ -118,7 +132,8 @@ class Detector(Generic[SettingsT, StateT]):
         return self.kind, self.subject
 
     def wants(self, names: Collection[str]) -> bool:
-        return not self.metrics.isdisjoint(names)
+        """Whether it reads rows of these metrics. The answer is cached."""
+        return self.metrics is None or not self.metrics.isdisjoint(names)
 
     def read(self, readings: Readings, run: RunState) -> None:
         """Readings arrived. They come ahead of the ticks of the same steps."""
@@ -129,8 +144,8 @@ class Detector(Generic[SettingsT, StateT]):
     def notice(self, signal: Signal, run: RunState) -> None:
         """Any other signal arrived, except `Began`."""
 
-    def restart(self, began: Began, run: RunState) -> None:
-        """A new attempt began. It may train on other data or hardware, so norms are forgotten."""
+    def restart(self, run: RunState) -> None:
+        """The attempt is over. The next may have other data or hardware, so norms are forgotten."""
         self.state = self.state_type()
 
     def moved(self, silence: float, run: RunState) -> None:
@@ -149,8 +164,41 @@ class Detector(Generic[SettingsT, StateT]):
     def conclude(self, run: RunState) -> None:
         """Nothing more will come, from any file."""
 
-    def report(self, finding: Finding, shown_by: Shown = None) -> None:
-        self.news.append((shown_by, finding))
+    def fire(
+        self,
+        summary: str,
+        step: int | None,
+        *evidence: str | Trigger,
+        trigger: Trigger = None,
+        **fields: Any,
+    ) -> None:
+        """Raises the alert, or rewords it if it is firing. `fields` are those of `Finding`."""
+        self.state.firing = True
+        lines = (each if isinstance(each, str) else quote(each) for each in evidence if each)
+        finding = Finding(
+            kind=self.kind,
+            subject=self.subject,
+            severity=self.severity,
+            summary=summary,
+            advice=self.advice,
+            move=self.move,
+            evidence=tuple(dict.fromkeys(lines)),
+            step=step,
+            at=trigger.at if trigger else None,
+            harms_weights=self.harms_weights,
+            follows=self.follows,
+            symptom_of=self.symptom_of,
+        )
+        self.verdicts.append((trigger, structs.replace(finding, **fields)))
 
-    def clear(self, reason: str, shown_by: Shown = None) -> None:
-        self.news.append((shown_by, Passed(self.kind, self.subject, reason)))
+    def resolve(self, reason: str, trigger: Trigger = None) -> None:
+        self.state.firing = False
+        self.verdicts.append((trigger, Resolution(self.kind, self.subject, reason)))
+
+
+class WeightsDetector(Detector[SettingsT, StateT]):
+    """Watches stored metrics for trouble that spoils the weights."""
+
+    replayable = True
+    harms_weights = True
+    follows: ClassVar[tuple[Kind, ...]] = LOSS_TROUBLE

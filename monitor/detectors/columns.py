@@ -35,7 +35,7 @@ class Row(Struct, gc=False):
         return None if column is None else column[self.index]
 
 
-class Gap(Struct, gc=False):
+class Tick(Struct, gc=False):
     """One tick of a batch: the run moved on by `steps` to `step` in `seconds`."""
 
     step: int
@@ -45,7 +45,7 @@ class Gap(Struct, gc=False):
     line: str = ""
 
     @classmethod
-    def of(cls, ticks: Ticks, index: int) -> "Gap":
+    def of(cls, ticks: Ticks, index: int) -> "Tick":
         at = None if ticks.at is None else ticks.at[index]
         line = "" if ticks.lines is None else ticks.lines[index]
         return cls(ticks.step[index], ticks.steps[index], ticks.seconds[index], at, line)
@@ -80,7 +80,7 @@ class Readings:
         self.before = before
         """The attempt has had this many readings before these."""
         self.moving_target = moving_target
-        """The loss need not fall or be positive: see `objective.py`."""
+        """The loss need not fall or be positive: see `learning/objective.py`."""
         self._finite: dict[str, Series] = {}
         self._measured: dict[str, Series] = {}
 

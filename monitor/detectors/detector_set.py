@@ -4,18 +4,27 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from monitor.detectors.base import Detector, Finding, News, Passed, Shown, UnderWay
-from monitor.detectors.columns import Gap, Readings
-from monitor.detectors.damping import Damper
-from monitor.detectors.frozen_rate import FrozenRate
-from monitor.detectors.incidents import Incidents, IncidentState
-from monitor.detectors.last_good import Harm
-from monitor.detectors.objective import Objective
-from monitor.detectors.reconcile import reconcile
+from msgspec import structs
+
+from monitor.detectors.alerts.damping import Damper
+from monitor.detectors.alerts.incidents import Incidents, IncidentState
+from monitor.detectors.alerts.last_good import Harm
+from monitor.detectors.alerts.reconcile import reconcile
+from monitor.detectors.base import (
+    Detector,
+    Finding,
+    Resolution,
+    Trigger,
+    UnderWay,
+    Verdicts,
+)
+from monitor.detectors.columns import Readings, Tick
+from monitor.detectors.launches.restart_loop import RestartLoop
+from monitor.detectors.launches.resume_regression import ResumeRegression
+from monitor.detectors.learning.objective import Objective
 from monitor.detectors.registry import DETECTORS
-from monitor.detectors.restart_loop import RestartLoop
-from monitor.detectors.resume_regression import ResumeRegression
 from monitor.detectors.rule import UserRule
+from monitor.detectors.scaler.frozen_rate import FrozenRate
 from monitor.detectors.tuning import Tuning
 from monitor.model.alerts import Alert, AlertChange, Kind
 from monitor.model.run import Checkpoint, RunState
@@ -60,9 +69,9 @@ class DetectorSet:
         self, tuning: Tuning, alerts: Sequence[Alert] = (), saved: Parts | None = None
     ) -> None:
         self._tuning = tuning
-        self._news: News = []
-        self._detectors = [make(getattr(tuning, make.kind), self._news) for make in DETECTORS]
-        self._detectors += [UserRule(rule, self._news) for rule in tuning.rules]
+        self._verdicts: Verdicts = []
+        self._detectors = [make(getattr(tuning, make.kind), self._verdicts) for make in DETECTORS]
+        self._detectors += [UserRule(rule, self._verdicts) for rule in tuning.rules]
         self._listeners = _Listeners(self._detectors)
         self._by_type = {type(detector): detector for detector in self._detectors}
         self._enabled = {each.key for each in self._detectors if each.settings.enabled}
@@ -100,7 +109,7 @@ class DetectorSet:
         """Live only: a step or a bar moved after that many seconds."""
         for detector in self._listeners.moved:
             detector.moved(silence, run)
-        self._enter_news(run)
+        self._enter_verdicts(run)
 
     def watch(self, live: Live, run: RunState) -> None:
         """Live only: after every chunk, and when `patience` has run out."""
@@ -108,7 +117,7 @@ class DetectorSet:
         for detector in self._listeners.watch:
             detector.watch(live, run)
         self._note_steps(run, patient=True)
-        self._enter_news(run)
+        self._enter_verdicts(run)
         self._incidents.refresh_advice(run)
 
     def patience(self, live: Live, run: RunState) -> float | None:
@@ -124,7 +133,7 @@ class DetectorSet:
         for detector in self._detectors:
             detector.settle(run)
             detector.conclude(run)
-        self._enter_news(run)
+        self._enter_verdicts(run)
         if run.attempt.finished or run.attempt.failure:
             self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The run has ended.")
         self._incidents.refresh_advice(run)
@@ -226,29 +235,32 @@ class DetectorSet:
         return detector
 
     def _read(self, span: list[Rows | Ticks], run: RunState) -> None:
-        """Gives the detectors batches of rows and ticks, and enters their news in order."""
+        """Gives the detectors batches of rows and ticks, and enters their verdicts in order."""
         if not span:
             return
         batches = [rows for rows in span if type(rows) is Rows and rows.steps]
         first = last = self._damper.readings
+        then = _as_of(run, self._incidents.state.attempt)
         for rows in batches:
             self._objective.see(rows.metrics, len(rows.steps))
             readings = Readings(rows, last, moving_target=self._objective.moving_target)
             last += len(rows.steps)
             for detector in self._listeners.read(tuple(rows.metrics)):
-                detector.read(readings, run)
+                detector.read(readings, then)
         for ticks in span:
             if type(ticks) is Ticks and ticks.step:
                 for detector in self._listeners.time:
-                    detector.time(ticks, run)
-        if self._news:
-            placed = [(_place(shown, first, batches), news) for shown, news in self._news]
-            self._news.clear()
-            for (position, after), news in sorted(placed, key=lambda pair: pair[0]):
+                    detector.time(ticks, then)
+        if self._verdicts:
+            placed = [
+                (_place(trigger, first, batches), verdict) for trigger, verdict in self._verdicts
+            ]
+            self._verdicts.clear()
+            for (position, after), verdict in sorted(placed, key=lambda pair: pair[0]):
                 self._damper.readings = position if after else position - 1
                 self._release(run)
                 self._damper.readings = position
-                self._enter(news, run)
+                self._enter(verdict, run)
         self._damper.readings = last
         self._release(run)
 
@@ -256,9 +268,10 @@ class DetectorSet:
         if isinstance(signal, Began | Failed):
             self._note_steps(run)
         if isinstance(signal, Began):
+            then = _as_of(run, signal.attempt - 1)
             for detector in self._detectors:
-                detector.restart(signal, run)
-            self._enter_news(run)
+                detector.restart(then)
+            self._enter_verdicts(run)
             self._incidents.state.attempt = signal.attempt
             self._damper, self._objective = Damper(), Objective()
             return
@@ -268,11 +281,12 @@ class DetectorSet:
         elif isinstance(signal, Skip):
             self._damper.readings += 1
             self._incidents.note_progress()
+        then = _as_of(run, self._incidents.state.attempt)
         for detector in self._detectors:
-            detector.notice(signal, run)
+            detector.notice(signal, then)
             if isinstance(signal, Finished):
-                detector.settle(run)
-        self._enter_news(run)
+                detector.settle(then)
+        self._enter_verdicts(run)
         if isinstance(signal, Finished):
             self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The run has finished.")
 
@@ -287,33 +301,43 @@ class DetectorSet:
         for finding in self._damper.release(everything=everything):
             self._incidents.enter(finding, run)
 
-    def _enter_news(self, run: RunState) -> None:
+    def _enter_verdicts(self, run: RunState) -> None:
         # A death may complete a loop, which must be known before the crash is sent.
-        if any(isinstance(news, Finding) and news.kind is Kind.CRASH for _, news in self._news):
-            later, self._news[:] = self._news[:], []
+        if any(
+            isinstance(verdict, Finding) and verdict.kind is Kind.CRASH
+            for _, verdict in self._verdicts
+        ):
+            later, self._verdicts[:] = self._verdicts[:], []
             self._detector(RestartLoop).count_deaths(self._incidents.state.attempt, run)
-            self._news += later
-        for _, news in self._news:
-            self._enter(news, run)
-        self._news.clear()
+            self._verdicts += later
+        for _, verdict in self._verdicts:
+            self._enter(verdict, run)
+        self._verdicts.clear()
 
-    def _enter(self, news: Finding | Passed | UnderWay, run: RunState) -> None:
-        if isinstance(news, UnderWay):
-            self._incidents.note_progress(regressed=news.regressed)
+    def _enter(self, verdict: Finding | Resolution | UnderWay, run: RunState) -> None:
+        if isinstance(verdict, UnderWay):
+            self._incidents.note_progress(regressed=verdict.regressed)
             return
-        key = news.kind, news.subject
+        key = verdict.kind, verdict.subject
         if key not in self._enabled:
             return
-        admitted = self._damper.admit(news) if key in self._replayable else news
+        admitted = self._damper.admit(verdict) if key in self._replayable else verdict
         if admitted is not None:
             self._incidents.enter(admitted, run)
-        if news.kind is Kind.CRASH and isinstance(news, Finding):
+        if verdict.kind is Kind.CRASH and isinstance(verdict, Finding):
             self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The job has ended.")
 
 
-def _place(shown: Shown, first: int, batches: list[Rows]) -> tuple[int, int]:
+def _as_of(run: RunState, attempt: int) -> RunState:
+    """The run without the later attempts that the same chunk, or a replay, may already show."""
+    if 0 < attempt < len(run.attempts):
+        return structs.replace(run, attempts=run.attempts[:attempt])
+    return run
+
+
+def _place(trigger: Trigger, first: int, batches: list[Rows]) -> tuple[int, int]:
     """The position of the reading that showed it, or of the last one before the tick that did."""
-    if isinstance(shown, Gap):
-        earlier = sum((step or 0) < shown.step for rows in batches for step in rows.steps)
-        return first + earlier, shown.step + 1
-    return (first, 1) if shown is None else (shown.position, 0)
+    if isinstance(trigger, Tick):
+        earlier = sum((step or 0) < trigger.step for rows in batches for step in rows.steps)
+        return first + earlier, trigger.step + 1
+    return (first, 1) if trigger is None else (trigger.position, 0)

@@ -1,16 +1,15 @@
 """The user's own limits on any metric, each a `[[rule]]` in the settings."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from difflib import get_close_matches
 from math import inf, isnan
 from typing import Annotated, Self
 
-from msgspec import Struct
 from pydantic import BeforeValidator, Field, model_validator
 
-from monitor.detectors.base import Detector, Finding, News, Switch
+from monitor.detectors.base import Detector, State, Switch, Verdicts
 from monitor.detectors.columns import Readings, Row
-from monitor.detectors.wording import at_step, evidence, number, quote
+from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.globs import matches
 from monitor.model.run import RunState
@@ -26,7 +25,7 @@ class Rule(Switch):
     metric: str = Field(min_length=1)
     below: float | None = Field(default=None, description="A lower value offends.")
     above: float | None = Field(default=None, description="A higher value offends.")
-    readings: int = Field(default=1, ge=1, description="Offending readings on end that alert.")
+    readings: int = Field(default=1, ge=1, description="Offending readings in a row to alert.")
     from_step: int | None = Field(default=None, ge=0, description="Earlier readings do not count.")
     runs: _Globs = Field(default=("*",), min_length=1, description="Globs of run names.")
     severity: Severity = Severity.WARNING
@@ -49,8 +48,8 @@ class Rule(Switch):
         return [names[name] for name in near]
 
 
-class RuleState(Struct, omit_defaults=True):
-    """The offending readings on end."""
+class RuleState(State):
+    """The offending readings in a row."""
 
     readings: int = 0
     step: int | None = None
@@ -59,13 +58,12 @@ class RuleState(Struct, omit_defaults=True):
 
 class UserRule(Detector[Rule, RuleState]):
     kind = Kind.RULE
-    settings_type = Rule
-    state_type = RuleState
     replayable = True
+    advice = "This limit is a [[rule]] in your settings."
 
-    def __init__(self, settings: Rule, news: News) -> None:
-        super().__init__(settings, news)
-        self.subject = settings.name
+    def __init__(self, settings: Rule, verdicts: Verdicts) -> None:
+        super().__init__(settings, verdicts)
+        self.subject, self.metrics = settings.name, frozenset({settings.metric})
         self._low = -inf if settings.below is None else settings.below
         self._high = inf if settings.above is None else settings.above
 
@@ -73,9 +71,6 @@ class UserRule(Detector[Rule, RuleState]):
     def name(self) -> str:
         """A rule that is edited gets a new name, and so judges the stored history afresh."""
         return self.settings.model_dump_json(exclude={"runs"}, exclude_defaults=True)
-
-    def wants(self, names: Collection[str]) -> bool:
-        return self.settings.metric in names
 
     def read(self, readings: Readings, run: RunState) -> None:
         rule, values = self.settings, readings.metrics[self.settings.metric]
@@ -87,9 +82,9 @@ class UserRule(Detector[Rule, RuleState]):
             if not self._low <= value <= self._high:
                 self._offend(value, readings.row(index))
             elif self.state.readings:
-                if self.state.readings >= rule.readings:
+                if self.state.firing:
                     reason = f"{rule.metric} is {number(value)}{at_step(step)}."
-                    self.clear(reason, readings.row(index))
+                    self.resolve(reason, readings.row(index))
                 self.state = RuleState()
 
     def _offend(self, value: float, row: Row) -> None:
@@ -101,17 +96,6 @@ class UserRule(Detector[Rule, RuleState]):
             return
         limit = f"below {self._low:g}" if value < self._low else f"above {self._high:g}"
         lasting = f" for {rule.readings} readings{at_step(state.step, 'since')}"
-        finding = Finding(
-            kind=self.kind,
-            subject=self.subject,
-            severity=rule.severity,
-            summary=(
-                f"{rule.name}: {rule.metric} is {number(value)}, {limit}"
-                f"{lasting if rule.readings > 1 else at_step(state.step)}."
-            ),
-            advice="This limit is a [[rule]] in your settings.",
-            evidence=evidence(state.line, quote(row)),
-            step=state.step,
-            at=row.at,
-        )
-        self.report(finding, row)
+        when = lasting if rule.readings > 1 else at_step(state.step)
+        summary = f"{rule.name}: {rule.metric} is {number(value)}, {limit}{when}."
+        self.fire(summary, state.step, state.line, row, trigger=row, severity=rule.severity)

@@ -1,6 +1,6 @@
 """Numbers, steps and log lines as alerts spell them."""
 
-from monitor.detectors.columns import Gap, Row
+from monitor.detectors.columns import Row, Tick
 from monitor.model.signals import Skip
 from monitor.model.values import number_text
 
@@ -36,21 +36,17 @@ def clip(line: str) -> str:
     return line if len(line) <= _MAX_LINE_CHARS else line[: _MAX_LINE_CHARS - 1] + "…"
 
 
-def quote(shown: Row | Gap | Skip) -> str:
+def quote(shown: Row | Tick | Skip) -> str:
     """The line that said so, or one made from the values where the file has no lines."""
     if line := shown.line:
         return clip(line)
     if isinstance(shown, Row):
         columns = shown.rows.metrics.items()
         text = ", ".join(f"{name} {number(column[shown.index])}" for name, column in columns)
-    elif isinstance(shown, Gap):
+    elif isinstance(shown, Tick):
         text = f"{shown.steps} step(s) in {duration(shown.seconds)}"
     else:
         text = f"{shown.count} step(s) skipped"
         if shown.scale_after is not None:
             text += f", loss scale now {number(shown.scale_after)}"
     return clip(text if shown.step is None else f"step {shown.step}: {text}")
-
-
-def evidence(*lines: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(line for line in lines if line))

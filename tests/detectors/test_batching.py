@@ -43,6 +43,7 @@ SCENES = [
     lambda run, rng: run.series("learning_rate", ramp(1e-4, rng.choice([1e-4, 1e-5]), 60)),
     lambda run, rng: run.series("reward", ramp(0, 1, 30) + noisy(rng.random(), 30)),
     lambda run, rng: run.series("memory", ramp(40, rng.choice([40, 70]), 60)),
+    lambda run, rng: run.series("aux_loss", [1] * 9 + [nan] * rng.randrange(14), loss=2.0),
     lambda run, rng: run.fail(),
     lambda run, rng: run.relaunch(rng.choice([None, run.step // 2])),
 ]

@@ -148,3 +148,44 @@ def test_two_zeros_that_end_the_log_spoil_the_save_just_before_them():
     assert not run.alerts
     run.conclude()
     assert (run.alert.kind, run.alert.step, run.last_good) == ("nan", 40, "checkpoint-20")
+
+
+@pytest.mark.parametrize(("name", "severity"), [("Loss_G", "critical"), ("box_loss", "warning")])
+def test_another_loss_that_stays_non_finite_alerts_until_it_is_finite(name, severity):
+    run = Timeline()
+    run.series(name, [1.5] * 10 + [nan] * 8, loss=0.7)
+    assert (run.alert.kind, run.alert.severity, run.alert.step) == ("nan", severity, 110)
+    assert run.alert.summary.startswith(name)
+    run.log(loss=0.7, **{name: 1.4})
+    assert not run.alert.firing
+
+
+def test_another_loss_that_ends_the_log_non_finite_needs_fewer_readings():
+    run = Timeline()
+    run.series("aux_loss", [1.5] * 10 + [nan] * 2, loss=0.7)
+    assert not run.alerts
+    run.conclude()
+    assert run.kinds == ["nan"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("mask_loss", [nan] * 40),
+        ("mask_loss", [1.0, 1.1, nan, nan, nan] * 8 + [nan] * 9),
+        ("val_mask_loss", [1.0] * 10 + [nan] * 30),
+    ],
+)
+def test_losses_that_are_nan_by_design_are_silent(name, values):
+    run = Timeline()
+    run.series(name, values)
+    run.conclude()
+    assert not run.alerts
+
+
+def test_parts_that_go_nan_with_the_main_loss_add_no_alert():
+    run = Timeline()
+    for value in [1.0] * 10 + [nan] * 20:
+        run.log(loss=value, box_loss=value)
+    run.conclude()
+    assert run.alert.subject is None

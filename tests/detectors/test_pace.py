@@ -1,5 +1,6 @@
 import pytest
 
+from monitor.detectors.detector_set import DetectorSet
 from monitor.model.events import Cause, Phase
 from monitor.model.signals import Ticks
 from tests.support.timeline import Timeline, noisy, ramp
@@ -182,6 +183,16 @@ def test_a_bar_that_may_be_preparing_data_has_no_slowdown():
         run.send(Ticks([step], [1], [1.0 if step < 900 else 9.0]))
     run.conclude()
     assert not run.alerts
+
+
+def test_a_slowdown_is_judged_by_its_own_attempt_when_later_ones_are_read_with_it():
+    run = Timeline()
+    run.ticks(1000, 2.0)
+    run.ticks(200, 6.0)
+    run.relaunch()
+    at_once = DetectorSet(run.tuning)
+    at_once.observe(run.signals, run.run)
+    assert [(alert.kind, alert.attempt) for alert in at_once.alerts] == [("slowdown", 1)]
 
 
 def test_skipping_seen_data_on_resume_sets_no_norm():

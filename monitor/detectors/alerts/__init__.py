@@ -1,0 +1,1 @@
+"""Turns the detectors' verdicts into alerts, incidents and advice."""

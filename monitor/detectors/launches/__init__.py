@@ -1,0 +1,1 @@
+"""Deaths, who is to blame for them, and relaunches that go wrong."""

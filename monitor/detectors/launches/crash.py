@@ -1,0 +1,220 @@
+"""An error that no step follows.
+
+Misses a death that prints nothing, unless the process or the scheduler can be asked; that shows
+as a stall. Resembles an error that the trainer survives, hence the short wait for a step.
+A cancel is no crash, and nor is a time limit or a preemption that another attempt follows.
+"""
+
+import re
+
+from pydantic import Field
+
+from monitor.detectors.base import (
+    LOSS_TROUBLE,
+    SCHEDULED,
+    Detector,
+    State,
+    Switch,
+)
+from monitor.detectors.launches.blame import awaits_table, find_culprit, is_from_a_victim
+from monitor.detectors.wording import at_step, clip
+from monitor.model.alerts import Culprit, Kind, Severity
+from monitor.model.events import Cause, Failure
+from monitor.model.run import Attempt, RunState
+from monitor.model.signals import CluesChanged, Failed, Live, Signal, Survived
+
+_SAVE_ON_SIGNAL = (
+    "To lose less next time, have the scheduler signal the job a step and a save "
+    "ahead (sbatch --signal), and save on that signal."
+)
+_WORDS = {
+    Cause.OUT_OF_MEMORY: (
+        "ran out of memory",
+        "An unusually long batch is the common cause. Lower the batch size and accumulate "
+        "gradients, cap the sequence length, or turn on flash attention.",
+    ),
+    Cause.NCCL: (
+        "died of an NCCL error",
+        "Most often the ranks fell out of step, so a longer timeout seldom helps. Find the rank "
+        "that differs in the Flight Recorder dumps, and run with NCCL_DEBUG=INFO.",
+    ),
+    Cause.LOSS_SCALE_MINIMUM: (
+        "stopped at the minimum loss scale",
+        "The values no longer fit fp16. Switch to bf16 or fp32.",
+    ),
+    Cause.DISK_FULL: (
+        "ran out of disk space",
+        "Free some space, look at quotas and container limits, and check that old checkpoints "
+        "are really being deleted.",
+    ),
+    Cause.KILLED: (
+        "was killed",
+        "If nobody stopped it, suspect the host's memory, which peaks during a save: look for "
+        "the OOM killer in dmesg or sacct.",
+    ),
+    Cause.TIME_LIMIT: ("reached its time limit", _SAVE_ON_SIGNAL),
+    Cause.PREEMPTED: ("was preempted", _SAVE_ON_SIGNAL),
+    Cause.HARDWARE: (
+        "died of a hardware fault",
+        "If the fault returns, leave that node out and report it.",
+    ),
+    Cause.EXCEPTION: ("crashed", "Fix the error shown, which is the first that any rank raised."),
+}
+_OUT_OF_HOST_MEMORY = (
+    "ran out of host memory",
+    "Ask for more (sbatch --mem), or use fewer data-loader workers. Host memory peaks while a "
+    "checkpoint is loaded or saved.",
+)
+_HOST_MEMORY = re.compile(
+    r"oom.?kill|OUT_OF_MEMORY$|: Out Of Memory|cgroup|DefaultCPUAllocator|^MemoryError|bad_alloc"
+    r"|Cannot allocate memory|node (?:is|was) running low on memory",
+    re.IGNORECASE | re.MULTILINE,
+)
+_LOOK_ELSEWHERE = "The error shown only follows from trouble on another rank. Look there."
+_GPU_MEMORY = re.compile(r"CUDA|HIP|GPU|CUBLAS|RESOURCE_EXHAUSTED")
+# A crash joins the incident of a firing alert that may have led to its cause.
+_ANY_TROUBLE = (*LOSS_TROUBLE, Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT, Kind.CRASH)
+_FORERUNNERS: dict[Cause, tuple[Kind, ...]] = {
+    Cause.OUT_OF_MEMORY: (*_ANY_TROUBLE, Kind.MEMORY_LEAK),
+    Cause.KILLED: (*_ANY_TROUBLE, Kind.MEMORY_LEAK),
+    Cause.TIME_LIMIT: (Kind.TIME_LIMIT_AHEAD,),
+    Cause.PREEMPTED: (),
+}
+_HEADLINE_CHARS = 160
+
+
+class CrashSettings(Switch):
+    grace_seconds: float = Field(
+        default=10, ge=0, description="How long to wait for a step after an error."
+    )
+    grace_steps: float = Field(
+        default=3, ge=0, description="The same in steps; the longer wait applies."
+    )
+
+
+class CrashState(State):
+    waiting: Failed | None = None
+    """An error that will be a crash unless a step follows it."""
+    culprit: Culprit | None = None
+    """The one that the alert names."""
+    frozen: Culprit | None = None
+    """A rank whose process was seen to be unable to run, since the job last moved."""
+
+
+class Crash(Detector[CrashSettings, CrashState]):
+    kind = Kind.CRASH
+    severity = Severity.CRITICAL
+
+    def notice(self, signal: Signal, run: RunState) -> None:
+        if isinstance(signal, Failed):
+            self.state.waiting, failure = signal, signal.failure
+            if failure.cause is Cause.CANCELLED and self.state.firing:
+                self.resolve("The job was cancelled.")
+            # Even a final error waits for `watch`, since the job may have been stopped on purpose.
+            if self.state.firing:
+                self._tell(run.attempt)
+        elif isinstance(signal, CluesChanged) and self.state.firing:
+            attempt = run.attempt
+            if attempt.failure and self._blame(attempt.failure, attempt) != self.state.culprit:
+                self.state.waiting = Failed(attempt.failure, attempt.failure_step)
+                self._tell(attempt)
+        elif isinstance(signal, Survived):
+            if self.state.waiting and self.state.waiting.failure.final and not self._is_scheduled():
+                self._tell(run.attempt)
+            self.state = CrashState()
+            self.resolve("Training went on after the error.")
+
+    def restart(self, run: RunState) -> None:
+        if not self._is_scheduled():
+            self._tell(run.attempt)
+        super().restart(run)
+
+    def moved(self, silence: float, run: RunState) -> None:
+        if run.attempt.failure is None:
+            self.state.frozen = None
+
+    def watch(self, live: Live, run: RunState) -> None:
+        self.state.frozen = self.state.frozen or live.culprit
+        wait = self.patience(live, run)
+        is_due = live.job_alive is False or (wait is not None and wait <= 0)
+        if is_due and not self._is_routine(run):
+            self._tell(run.attempt)
+
+    def patience(self, live: Live, run: RunState) -> float | None:
+        if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
+            return None
+        is_final = self.state.waiting.failure.final
+        if is_final and not (self._awaits_the_scheduler() or awaits_table(run.attempt)):
+            return 0.0
+        steps = 0 if is_final or self._awaits_the_scheduler() else self.settings.grace_steps
+        grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
+        return grace - live.failure_age
+
+    def conclude(self, run: RunState) -> None:
+        if self.state.waiting is None and not self.state.firing and run.attempt.failure:
+            self.state.waiting = Failed(run.attempt.failure, run.attempt.failure_step)
+        if not self._is_routine(run):
+            self._tell(run.attempt)
+
+    def _is_scheduled(self) -> bool:
+        return self.state.waiting is not None and self.state.waiting.failure.cause in SCHEDULED
+
+    def _awaits_the_scheduler(self) -> bool:
+        """A launcher's report of a SIGTERM may come just ahead of the notice that says why."""
+        if self.state.waiting is None:
+            return False
+        failure = self.state.waiting.failure
+        was_signalled = failure.cause is Cause.KILLED and failure.echo and failure.final
+        return was_signalled or self._is_scheduled()
+
+    def _is_routine(self, run: RunState) -> bool:
+        return self._is_scheduled() and run.attempt.successor is not None
+
+    def _blame(self, failure: Failure, attempt: Attempt) -> Culprit | None:
+        if failure.cause in SCHEDULED:
+            return None
+        return self.state.frozen or find_culprit(attempt)
+
+    def _tell(self, attempt: Attempt) -> None:
+        if self.state.waiting is None:
+            return
+        failure, step = self.state.waiting.failure, self.state.waiting.step
+        if failure.cause is Cause.CANCELLED:
+            self.state = CrashState()
+            return
+        culprit = self._blame(failure, attempt)
+        self.state.waiting, self.state.culprit = None, culprit
+        happened, advice = _words(failure)
+        is_a_victims = is_from_a_victim(failure, attempt)
+        if is_a_victims and (culprit or failure.cause is Cause.EXCEPTION):
+            advice = _LOOK_ELSEWHERE
+        summary = f"The job {happened}{at_step(step, 'after')}"
+        if culprit:
+            summary += f", {'because of' if is_a_victims else 'on'} {culprit.name}"
+        lines = [line.strip() for line in failure.lines if line.strip()]
+        # The explaining lines have shed the rank prefix that the headline may still have.
+        headline = failure.line.strip()
+        headline = next((line for line in reversed(lines) if headline.endswith(line)), headline)
+        is_telling = (failure.final or not failure.echo) and not (culprit and is_a_victims)
+        if failure.cause is Cause.EXCEPTION and headline and is_telling:
+            summary += f": {headline[:_HEADLINE_CHARS].rstrip('.')}"
+        if not any(headline in line for line in lines):
+            lines.append(headline)
+        self.fire(
+            f"{summary}.",
+            step,
+            *map(clip, lines),
+            advice=advice,
+            move="resume" if failure.cause in (*SCHEDULED, Cause.HARDWARE) else None,
+            culprit=culprit,
+            at=failure.at,
+            follows=(Kind.STALL, Kind.SLOWDOWN, *_FORERUNNERS.get(failure.cause, _ANY_TROUBLE)),
+        )
+
+
+def _words(failure: Failure) -> tuple[str, str]:
+    text = "\n".join((failure.line.strip(), *failure.lines))
+    on_host = _HOST_MEMORY.search(text) and not _GPU_MEMORY.search(failure.line)
+    if failure.cause is Cause.OUT_OF_MEMORY and on_host:
+        return _OUT_OF_HOST_MEMORY
+    return _WORDS[failure.cause]

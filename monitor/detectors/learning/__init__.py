@@ -1,0 +1,1 @@
+"""Trouble that shows in losses, gradients and rewards."""

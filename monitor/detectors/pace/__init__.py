@@ -1,0 +1,1 @@
+"""Trouble that shows in the time that steps take."""

@@ -1,0 +1,1 @@
+"""Trouble with memory, disk space and saves."""

@@ -1,0 +1,1 @@
+"""The collapse of an fp16 loss scale, printed or not."""
