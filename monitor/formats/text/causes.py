@@ -12,9 +12,9 @@ _CAUSES = {
     r"|in a row due to overflow",
     Cause.DISK_FULL: r"no space left on device|disk quota exceeded|errno (?:28|122)\]|storagefull"
     r"|not enough space on the disk|file write failed|unexpected pos \d+ vs",
-    Cause.OUT_OF_MEMORY: r"out of memory|outofmemory|\bmemoryerror|can(?:no|')t allocate memory"
+    Cause.OUT_OF_MEMORY: r"out of (?:gpu )?memory|outofmemory|\bmemoryerror"
     r"|_alloc_failed|bad_alloc|resource_?exhausted|oom when allocating|unable to allocate \d"
-    r"|cudaerrormemoryallocation|not enough memory",
+    r"|cudaerrormemoryallocation|not enough memory|can(?:no|')t allocate memory",
     Cause.HARDWARE: r"uncorrectable (?:ecc|nvlink)|ecc error|fallen off the bus|gpu is lost"
     r"|cudaerror(?:ecc|nvlink)|\bxid\b|hardware (?:error|exception)|over nvlink"
     r"|hw exception by gpu",

@@ -7,8 +7,6 @@ import msgspec
 
 _DOCKER = b'{"log":"'
 _CRI = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+]\d\d:\d\d)) std(?:out|err) ([FP]) ?")
-_CRI_OPENING = b"0000-00-00T00:00:00"
-_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _DECIDING_BYTES = 48
 _MAX_ENTRY_BYTES = 1 << 20  # both runtimes split what they are given at 16 KiB
 
@@ -30,12 +28,13 @@ class Envelope(msgspec.Struct, omit_defaults=True):
             return data
         data, self.rest = self.rest + data, b""
         if self.kind == "unknown":
-            if not data or (not last and _may_become_envelope(data)):
+            may_open_one = data.startswith(b"{") or data[:1].isdigit()
+            is_ended = last or len(data) >= _DECIDING_BYTES or b"\n" in data
+            if not data or (may_open_one and not is_ended):
                 self.rest = data
                 return b""
-            self.kind = "docker" if data.startswith(_DOCKER) else "none"
-            if _CRI.match(data):
-                self.kind = "cri"
+            is_docker = data.startswith(_DOCKER)
+            self.kind = "docker" if is_docker else "cri" if _CRI.match(data) else "none"
             if self.kind == "none":
                 return data
         *entries, rest = data.split(b"\n")
@@ -56,11 +55,3 @@ class Envelope(msgspec.Struct, omit_defaults=True):
         stamp = b"" if self.mid_line or not time else time + b" "
         self.mid_line = not content.endswith(b"\n")
         return stamp + content
-
-
-def _may_become_envelope(head: bytes) -> bool:
-    if len(head) >= _DECIDING_BYTES or b"\n" in head:
-        return False
-    if len(head) < len(_DOCKER) and _DOCKER.startswith(head):
-        return True
-    return _CRI_OPENING.startswith(head[: len(_CRI_OPENING)].translate(_TO_ZEROS))

@@ -13,12 +13,13 @@ from msgspec import Struct
 
 from monitor.formats.numbers import NUMBER
 from monitor.formats.text.masking import SLOT
+from monitor.model.clues import Sign
 from monitor.model.events import Cause, Unit
 
 Meaning = Literal[
     "reading", "summary", "evaluation", "evaluation heading", "training heading",
     "launch", "finish", "stopping", "failure", "save", "saving", "saved", "deletion", "evaluating",
-    "overflow", "overflowed", "rescale", "scale kept", "settings", "nothing",
+    "overflow", "overflowed", "rescale", "scale kept", "settings", "clue", "nothing",
 ]  # fmt: skip
 Flag = Literal[
     "final",
@@ -33,6 +34,8 @@ Flag = Literal[
     "opens at zero",
 ]
 
+ADDRESS = r"\[?(?P<address>[\w.:%-]{1,200}?)(?:<\d|\]:\d)"
+
 _ANYTHING = "..."
 _VERBOSE = "(?x)"
 _SHARED_PARTS = {
@@ -41,6 +44,14 @@ _SHARED_PARTS = {
     "{plan}": r"total (?:training )?(?:iterations|steps)[ :=]+(?P<total_steps>[\d,]{1,19}\d|\d)\b",
     "{shell}": r"(?:^|sh: \d{1,6}: |: line \d{1,6}: +\d{1,9} "
     r"|^srun: error: (?P<host>[\w.-]+): .{1,200}: |^\[\d{1,3}\][-+ ] +(?:\d+ )?)",
+    "{nccl}": r"(?<![\w.-]){host}:(?P<pid>\d{1,9}):\d{1,9} \[\d{1,9}\] ",
+    "{named_host}": r"\bhost(?:name)?(?:[=:] ?| (?=[\w.-]{1,60}\d)){host}",
+    "{host}": r"(?P<host>[A-Za-z0-9][\w.-]{0,200})",
+    "{address}": ADDRESS,
+    "{plain_rank}": r"(?<![\w-])(?<!local )(?<!node )(?<!lora )(?:global_)?rank[ =:]+"
+    r"(?P<rank>\d{1,9})\b",
+    "{ranks}": r"(?P<ranks>\d[\d, -]{0,2000})",
+    "{code}": r"(?P<code>-?\d{1,9})",
 }
 _DECORATION = r"(?:\[[\w:+*!. -]{1,20}\]|nohup:|[\W_])*+"
 
@@ -56,21 +67,14 @@ class Declaration(Struct, forbid_unknown_fields=True, dict=True, eq=False):
     unless: str = ""
     cue: str | list[str] = ""
     means: Meaning = "reading"
-    when: Literal[
-        "always",
-        "idle",
-        "failed",
-        "not failed",
-        "not just failed",
-        "not begun",
-        "not finished",
-        "plausible",
-    ] = "always"
+    when: str = "always"
+    """One of `messages.CONDITIONS`."""
     unit: Unit | None = None
     first_epoch: int | None = None
     path: str = ""
     prefix: str = "eval_"
     cause: Cause | None = None
+    sign: Sign | None = None
     flags: set[Flag] = set()
     format: str = ""
 
@@ -84,6 +88,11 @@ class Declaration(Struct, forbid_unknown_fields=True, dict=True, eq=False):
 
     def search(self, text: str) -> re.Match[str] | None:
         return self._pattern.search(text)
+
+    def find_all(self, text: str) -> list[dict[str, str]]:
+        """The groups that took part in each match."""
+        matches = (found.groupdict().items() for found in self._pattern.finditer(text))
+        return [{name: text for name, text in groups if text is not None} for groups in matches]
 
     def fields_in(self, mask: str) -> dict[int, tuple[str, str]] | None:
         """The name and the unit that this template gives to each slot, if the mask fits it."""
@@ -139,14 +148,12 @@ def declarations() -> tuple[Declaration, ...]:
 
 
 @cache
-def _by_cue(*, templates: bool) -> list[tuple[str, Declaration]]:
-    wanted = (line for line in declarations() if bool(line.template) == templates)
-    return [(cue, line) for line in wanted for cue in line.cues]
+def _by_cue(templates: bool, clues: bool) -> list[tuple[str, Declaration]]:
+    kinds = ((line, bool(line.template), line.means == "clue") for line in declarations())
+    return [(cue, line) for line, *kind in kinds if kind == [templates, clues] for cue in line.cues]
 
 
-def cued_by(text: str, *, templates: bool) -> Iterator[Declaration]:
-    """The declarations of readings, or else those of messages, that are worth trying on a text."""
+def cued_by(text: str, *, templates: bool = False, clues: bool = False) -> Iterator[Declaration]:
+    """The declarations of readings, clues or else messages that are worth trying on a text."""
     lowered = text.lower()
-    return iter(
-        dict.fromkeys([line for cue, line in _by_cue(templates=templates) if cue in lowered])
-    )
+    return iter(dict.fromkeys([line for cue, line in _by_cue(templates, clues) if cue in lowered]))

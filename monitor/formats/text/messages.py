@@ -1,6 +1,7 @@
 """Turns a declared message, such as a save, a launch or a death, into its event."""
 
 import re
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -28,10 +29,31 @@ _SIGNAL_IN_CODE = {137: 9, 247: 9, 143: 15, 241: 15, 130: 2, 254: 2}
 _CAUSE_OF_SIGNAL = {2: Cause.CANCELLED, 9: Cause.KILLED, 15: Cause.KILLED}
 
 
+def _may_finish(log: Log) -> bool:
+    """A job script prints its closing words even if the trainer died, and some loops do after
+    every epoch."""
+    epoch, epochs = log.epoch or log.at.epoch, log.epochs or log.at.epochs
+    return not log.just_failed and not (epoch and epochs and epoch < epochs - 1)
+
+
+CONDITIONS: dict[str, Callable[[Log], bool]] = {
+    "always": lambda log: True,
+    "idle": lambda log: log.is_idle,
+    "failed": lambda log: log.failed,
+    "not failed": lambda log: not log.failed,
+    "not finished": lambda log: not log.finished,
+    "not just failed": lambda log: not log.just_failed,
+    "not begun": lambda log: log.at.counter is None or log.failed,
+    "not training": lambda log: log.ended or not log.began,
+    "plausible": _may_finish,
+}
+"""What a declaration's `when` may ask of the log."""
+
+
 def find_message(line: Line) -> tuple[Declaration, Groups] | None:
     """A message is looked for with its logger's prefix too, since some look like a part of one."""
     body, inner = both_ends(line.body), both_ends(line.inner).strip()
-    for declared in cued_by(inner, templates=False):
+    for declared in cued_by(inner):
         found = declared.search(body) or (declared.search(inner) if inner != body else None)
         if found and not (declared.unless and re.search(declared.unless, inner, re.IGNORECASE)):
             return declared, found.groupdict()
@@ -42,7 +64,7 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
     log = context.log
     log.recognise(declared.format)
     context.overflows.visible |= "shows overflows" in declared.flags
-    if not _applies(declared, log):
+    if not CONDITIONS[declared.when](log):
         return
     match declared.means:
         case "overflow" | "overflowed" | "rescale" | "scale kept":
@@ -57,33 +79,11 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
                 context.bars.confirm_by_dict(line, log, relaunched=False)
             log.finish(line, parse_count(groups.get("step")))
         case "failure":
-            log.fail(failure_of(declared, groups, line, log))
+            log.fail(_failure_of(declared, groups, line, log))
         case "settings":
             log.configure(line, _config(groups))
         case _:
             _note(declared, line, log)
-
-
-def _applies(declared: Declaration, log: Log) -> bool:
-    match declared.when:
-        case "idle":
-            return log.is_idle
-        case "failed":
-            return log.failed
-        case "not failed":
-            return not log.failed
-        case "not finished":
-            return not log.finished
-        case "not just failed":
-            return not log.just_failed
-        case "not begun":
-            return log.at.counter is None or log.failed
-        case "plausible":
-            # A job script prints its closing words even if the trainer died, and some loops do
-            # after every epoch.
-            epoch, epochs = log.epoch or log.at.epoch, log.epochs or log.at.epochs
-            return not log.just_failed and not (epoch and epochs and epoch < epochs - 1)
-    return True
 
 
 def _note(declared: Declaration, line: Line, log: Log) -> None:
@@ -135,7 +135,7 @@ def _save(declared: Declaration, groups: Groups, line: Line, log: Log) -> None:
         log.finish(line)
 
 
-def failure_of(declared: Declaration, groups: Groups, line: Line, log: Log) -> Failure:
+def _failure_of(declared: Declaration, groups: Groups, line: Line, log: Log) -> Failure:
     flags, cause = declared.flags, declared.cause or cause_of(line.body)
     echo = "echo" in flags or (declared.cause is None and is_echo(line.body))
     code, signal = groups.get("code"), parse_count(groups.get("signal"))

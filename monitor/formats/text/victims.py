@@ -5,12 +5,12 @@ import re
 from msgspec import structs
 
 from monitor.formats.text.causes import is_echo
+from monitor.formats.text.declarations import ADDRESS
 from monitor.model.clues import Clue, Sign
 from monitor.model.events import Cause, Failure, Origin
 from monitor.model.hosts import node_name
 
 LINE_CHARS = 200
-ADDRESS = r"\[?(?P<address>[\w.:%-]{1,200}?)(?:<\d|\]:\d)"
 
 _TORCH_PREFIX = re.compile(r"\[rank(\d{1,9})\]:")
 _LOCAL_PREFIX = re.compile(r"\[(?:default|trainer|worker)_?(\d{1,9})\]:")
@@ -34,7 +34,7 @@ _BETWEEN_RANKS = re.compile(
 )
 _PEER = re.compile(rf"(?:by (?:remote )?peer|(?:Read|Write) error) {ADDRESS}")
 _LOADER = re.compile(r"DataLoader worker(?!.*signal: (?:Terminated|Interrupt|Hangup))")
-# `ranks.py` reads the first two. A stuck watchdog saw no time-out, and an abort follows an error.
+# `ranks.toml` has the first two. A stuck watchdog saw no time-out, and an abort follows an error.
 # A connection of Python's own may be to a data store as well as to a rank.
 _SAYS_NOTHING = re.compile(
     r"^srun: |NVRM: Xid|watchdog got stuck|Heartbeat monitor|Python error: Aborted|signal 6 "

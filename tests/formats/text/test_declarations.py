@@ -3,11 +3,13 @@
 import pytest
 from msgspec import structs
 
+from monitor.formats.text import TextParser
 from monitor.formats.text.declarations import cued_by, declarations
 from monitor.formats.text.line import split_line
 from monitor.formats.text.masking import masked
 from monitor.formats.text.messages import find_message
 from monitor.model import events
+from monitor.model.clues import Clue
 from tests.support.text_logs import read, report_on, traceback
 
 SAMPLES = [
@@ -28,6 +30,7 @@ EVENTS = {
     "overflow": events.Overflow,
     "rescale": events.Overflow,
     "settings": events.Configured,
+    "clue": Clue,
 }
 
 
@@ -45,12 +48,14 @@ def facts(event):
 def test_a_sample_gives_what_is_expected(declared, sample):
     before = traceback("ValueError: bad") if declared.when == "failed" else ""
     kind = events.Batch if declared.template else EVENTS.get(declared.means)
-    found = [event for event in read(f"{before}{sample}\n") if isinstance(event, kind or object)]
+    reader = (lambda text: TextParser().feed(text.encode())) if kind is Clue else read
+    found = [each for each in reader(f"{before}{sample}\n") if isinstance(each, kind or object)]
     if kind is None:
         assert found == []
         return
-    expected = declared.expect | ({"cause": declared.cause} if declared.cause else {})
-    assert {name: facts(found[0])[name] for name in expected} == expected
+    declares = {"cause": declared.cause, "sign": declared.sign}
+    expected = declared.expect | {name: value for name, value in declares.items() if value}
+    assert {name: facts(found[-bool(before)])[name] for name in expected} == expected
     assert not declared.format or declared.format in report_on(sample + "\n").formats
 
 
@@ -58,6 +63,10 @@ def test_a_sample_gives_what_is_expected(declared, sample):
 def test_no_other_format_claims_a_sample(declared, sample):
     line = split_line(sample.partition("\n")[0])
     message, mask = find_message(line), masked(line.body)[0]
+    if declared.means == "clue":
+        text = line.inner.strip()
+        assert next(each for each in cued_by(text, clues=True) if each.find_all(text)) is declared
+        return
     if not declared.template:
         assert message[0] is declared
         return

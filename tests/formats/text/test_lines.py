@@ -113,3 +113,9 @@ def test_recent_lines_are_as_a_terminal_shows_them():
     assert len(lines) == 30
     assert lines[-4:] == ["line 98", "red", "x" * 400, " 2/3"]
     assert TextParser(saved=parser.dump()).recent_lines()[-4:] == lines[-4:]
+
+
+def test_a_folded_dict_may_open_after_a_loggers_prefix():
+    folded = "INFO:tensorflow:{{'Loss/box_loss': 0.5,\n 'Loss/total_loss': {},\n 'lr': 0.1}}\n"
+    text = "".join(folded.format(loss) for loss in (2.5, 2.25, 2.0))
+    assert [loss for _, loss in series(read(text))] == [2.5, 2.25, 2.0]

@@ -45,10 +45,10 @@ class Folded(Block):
         return bool(self.text)
 
     def opens(self, line: Line) -> bool:
-        return line.inner == "{" or (line.inner.startswith("{'") and "}" not in line.inner)
+        return line.inner == "{" or (line.body.startswith("{'") and "}" not in line.body)
 
     def read(self, line: Line, log: Log) -> bool:
-        opens = line.inner == "{" or line.inner.startswith("{'")
+        opens = line.inner == "{" or (line.body.startswith("{'") and not line.indented)
         text = line.body if opens else self.text + line.body[:_MAX_CHARS]
         is_open = text.count("{") > text.count("}")
         self.text = text if is_open and len(text) < _MAX_CHARS else ""
