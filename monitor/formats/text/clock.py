@@ -35,6 +35,7 @@ _MINUTES = {b"%02d" % minute: 60 * minute for minute in range(100)}
 _YEAR_AFTER = re.compile(r"(?: [A-Z]{3,4})? (20\d\d)(?!\d)")
 _FORECAST = re.compile(r"(?i)(?:\beta|finish|remain|until|\bend|estimat|complet)[^|,\d]{0,20}$")
 _DURATION = re.compile(r"(?:(\d{1,5})(?: days?, |-))?(?:(\d{1,6}):)?(\d{1,4}):(\d\d(?:\.\d+)?)")
+_PLAIN_DURATIONS = re.compile(rb"(?:(?:\d{1,6}+:(?=..:))?+\d\d:\d\d )++")
 _SEARCHED_CHARS = 300
 
 
@@ -57,17 +58,17 @@ def find_stamp(text: str) -> tuple[int, int] | None:
     return start, end
 
 
+def durations(texts: list[bytes]) -> list[float]:
+    """The seconds in each text, or 0 for one that is no duration."""
+    column = b" ".join(texts) + b" "
+    if not _PLAIN_DURATIONS.fullmatch(column):
+        return [duration(text) or 0.0 for text in texts]
+    packed = map(int, column.replace(b":", b"").split())  # Each is now a number, `HMMSS`.
+    return [n // 10000 * 3600.0 + n // 100 % 100 * 60 + n % 100 for n in packed]
+
+
 def duration(text: bytes) -> float | None:
     """The seconds in `MM:SS`, `H:MM:SS`, `2 days, H:MM:SS` or SLURM's `2-HH:MM:SS`."""
-    hours, _, rest = text.partition(b":")
-    # A bar's `MM:SS` comes again every hour, so the cache soon has them all.
-    if hours.isdigit() and len(hours) < 7 and rest[2:3] == b":" and len(rest) == 5:
-        return int(hours) * 3600 + (_duration(rest) or 0.0)
-    return _duration(text)
-
-
-@lru_cache(maxsize=4096)
-def _duration(text: bytes) -> float | None:
     found = _DURATION.fullmatch(text.decode())
     if not found:
         return None

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from functools import cache
-from itertools import cycle, repeat
+from itertools import accumulate, cycle
+from operator import itemgetter
 
 from monitor.formats.names import CUES
 from monitor.formats.text import blocks, ranks, trainer
@@ -17,7 +18,6 @@ from monitor.formats.text.bars import redraws
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
 from monitor.formats.text.layout import (
-    BetweenRedraws,
     Found,
     Layout,
     between_redraws,
@@ -35,6 +35,7 @@ _LAYOUTS_OF_A_SHAPE = 4
 """Padding and thousands separators come and go as a line's numbers grow."""
 _MAX_LAYOUT_SLOTS = 400
 _MAX_LAYOUT_BYTES = 16384
+_LEAST_REACH = 32 << 10
 _BARS_AND_DICTS = ("it/s", "s/it", "%|", "/s]", "/s,", "━━", "──", '{"', "{'", '{ "')
 _SHORT_COUNTERS = r"(?i:\b(?:ep|it)\W{0,3}\d)"
 _WIPES_AND_BOXES = r"(?m: {16}(?:\r|$)|^\| .*\d +\|\r?$)"
@@ -99,8 +100,8 @@ class FastPath:
         self._careful_until = 0
         self._last: Layout | None = None
         """That of the last run that was not a bar's."""
-        self._reach = 1
-        """How many lines to look for between redraws. It grows while all that are found count."""
+        self._reach = _LEAST_REACH
+        """How many bytes to search for lines between redraws. It grows while the bar is steady."""
 
     def begin(self, data: bytes, base: int) -> None:
         """The next chunk is `data`, which lies at the offset `base` of its file."""
@@ -159,11 +160,11 @@ class FastPath:
                 ]
             )
         except Exception:
-            return self._go_back(found)
+            return self._go_back([line.start() for line in found], found[-1].end())
         return found[-1].end()
 
     def _gather(
-        self, turns: Iterable[Layout | BetweenRedraws], position: int, *, across_chatter: bool
+        self, turns: Iterable[Layout], position: int, *, across_chatter: bool
     ) -> list[Found]:
         """The lines from that position on, for as long as they have these layouts in turn."""
         data, end = self._data, self._end
@@ -186,21 +187,23 @@ class FastPath:
         if not (total := redraws.plain_total(reader.context.bars, self._log)):
             return position
         layout = between_redraws(last, total)
-        found = self._gather(repeat(layout, self._reach), position, across_chatter=False)
-        counts, times = layout.drawings(found)
+        records = layout.find(self._data, position, min(position + self._reach, self._end))
+        counts, times = layout.drawings(records)
         steady = redraws.count_steady(reader.bars, counts, times)
-        self._reach = 2 * steady + 1
-        if not steady:
-            return position
+        is_steady = steady == len(records)
+        del records[steady:], counts[steady:], times[steady:]
+        *starts, stop = accumulate(map(len, map(itemgetter(0), records)), initial=position)
+        self._reach = max(_LEAST_REACH, 4 * (stop - position), self._reach * is_steady)
         try:
-            rows = layout.rows(found[:steady], self._base, self._log.clock)
-            trainer.take_beside_bar(rows, counts[:steady], times[:steady], reader.bars, self._log)
+            if records:
+                rows = layout.rows(records, [self._base + at for at in starts], self._log.clock)
+                trainer.take_beside_bar(rows, counts, times, reader.bars, self._log)
         except Exception:
-            return self._go_back(found)
-        return found[steady - 1].end()
+            return self._go_back(starts, stop)
+        return stop
 
-    def _go_back(self, found: list[Found]) -> int:
+    def _go_back(self, starts: list[int], stop: int) -> int:
         """After an error, the lines not yet sent are read singly, so only a bad one is lost."""
         logger.debug("could not read a run of lines", exc_info=True)
-        self._careful_until, sent = found[-1].end(), self._log.last_offset() - self._base
-        return next((line.start() for line in found if line.start() > sent), found[-1].end())
+        self._careful_until, sent = stop, self._log.last_offset() - self._base
+        return next((start for start in starts if start > sent), stop)

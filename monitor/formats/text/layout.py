@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 from itertools import takewhile
-from operator import itemgetter
+from operator import add, itemgetter
 
-from monitor.formats.text.clock import TIME, Clock, duration
+from monitor.formats.text.clock import TIME, Clock, durations
 from monitor.formats.text.cues import WIPE
 from monitor.formats.text.line import CONTROL, NO_ORIGIN, Line, clean, split_line
 from monitor.formats.text.masking import PADDED_AFTER, PATTERNS, Token
@@ -14,8 +14,8 @@ from monitor.formats.text.template import Template
 from monitor.model.events import Origin
 
 _PLAIN_NUMBER = r"-?\d++\.?+\d*+(?:[eE][-+]?\d++)?+"
-_PREFIX_PART = re.compile(r"\d+| +|[^\d ]+")
-_BODY_PART = re.compile(r" +|[^ ]+")
+_DIGITS = re.compile(r"\d+")
+_PADDING = re.compile(r"  +|^ | $| (?=\d)")
 _COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
 _VARYING = "0123456789abcdef .+-#=>█▉▊▋▌▍▎▏".encode()
 _MAX_ORIGINS = 4096
@@ -44,24 +44,26 @@ class Layout:
         offsets = [base + line.start() for line in found]
         return self.rows_of(list(map(re.Match.groups, found)), offsets, clock)
 
-    def rows_of(self, records: list[Record], offsets: list[int], clock: Clock) -> Rows:
+    def rows_of(self, records: list[Record], offsets: list[int], clock: Clock, at: int = 0) -> Rows:
+        """`at` is where in each record the layout's groups begin."""
         assert self.template is not None
-        sample, first = self._sample, self._first
-        rows = Rows(
-            self.template, records, offsets, None, None, first, sample.indented, sample.nested
-        )
+        sample, first = self._sample, at + self._first
+        rows = Rows(self.template, records, offsets, first=first, line_at=at)
+        rows.indented, rows.nested = sample.indented, sample.nested
         if sample.stamp:
-            stamps = list(map(itemgetter(1 + self._has_origin), records))
+            stamps = list(map(itemgetter(at + 1 + self._has_origin), records))
             rows.times = clock.read_all(stamps, self._suffix)
         if self._has_origin:
-            known = self._origins
-            rows.origins = [known.get(each[1:first:2]) or self._origin(each) for each in records]
+            known, prefix = self._origins, slice(at + 1, first, 2)
+            rows.origins = [
+                known.get(each[prefix]) or self._origin(each[prefix], each[at]) for each in records
+            ]
         return rows
 
-    def _origin(self, record: Record) -> Origin:
+    def _origin(self, prefix: Record, line: bytes) -> Origin:
         if len(self._origins) > _MAX_ORIGINS:
             self._origins.clear()
-        origin = self._origins[record[1 : self._first : 2]] = split_line(clean(record[0])).origin
+        origin = self._origins[prefix] = split_line(clean(line)).origin
         return origin
 
 
@@ -118,50 +120,56 @@ class _Cuts:
 
 
 def _prefix(text: str) -> str:
-    parts = _PREFIX_PART.findall(text)
-    return "".join(
-        r"\d++" if part.isdigit() else " ++" if part[0] == " " else re.escape(part)
-        for part in parts
-    )
+    return _DIGITS.sub(lambda _: r"\d++", _blanks(text))
 
 
 def _words(text: str, *, before_a_slot: bool) -> str:
     is_padded = before_a_slot and text.rstrip(" ")[-1:] in tuple(PADDED_AFTER)
-    parts = _BODY_PART.findall(text.rstrip(" ") if is_padded else text)
-    return (
-        "".join(" ++" if part[0] == " " else re.escape(part) for part in parts) + " *+" * is_padded
-    )
+    return _blanks(text.rstrip(" ")) + " *+" if is_padded else _blanks(text)
+
+
+def _blanks(text: str) -> str:
+    """A regex for the text, in which the blanks that may line something up are of any width."""
+    return " ++".join(map(re.escape, _PADDING.split(text)))
 
 
 class BetweenRedraws:
     """The layout of a line that tqdm makes room for, from the drawings before it to the one after.
 
     The bar is redrawn some times, wiped, and drawn again below the line with the same count.
+    A record has all of that, what is before the line, the count, the elapsed time, and then the
+    line's own groups.
     """
-
-    _LINE = 3
-    """The groups are the bar's count and its elapsed time, and then the line's own."""
 
     def __init__(self, line: Layout, total: int) -> None:
         # The regex engine is many times quicker over `[^x]` than over any other set.
         rest = rb"[^\]]{4,60}+(?<=\d(?:s/it|it/s))\] *+\r"
         earlier = rb"...%%[^/]{1,999}+/%d \[%b(?!%b)" % (total, rest, WIPE)
         drawing = rb"...%%\|[^|]{0,999}+\| %b/%d \[%b%b"
-        last = drawing % (rb"(\d{1,15}+)", total, rb"([\d:]++)<", rest)
-        again = drawing % (rb"\1", total, b"", rest)
-        pattern = rb"(?:%b)*+%b%b *+\r(%b)\r?\n\r%b" % (earlier, last, WIPE, line.pattern, again)
-        self._line, self.match = line, re.compile(pattern).match
+        last = drawing % (rb"(\d{1,15}+)", total, rb"([^<]{5,12}+)<", rest)
+        again = drawing % (rb"\3", total, b"", rest)
+        before = rb"(?:%b)*+%b%b *+\r" % (earlier, last, WIPE)
+        # What does not fit is taken as one empty record, so that the search ends there.
+        pattern = rb"((%b)(%b)\r?\n\r%b)|(?s:.+)" % (before, line.pattern, again)
+        self._line, self._find_all = line, re.compile(pattern).findall
 
-    def drawings(self, found: list[Found]) -> tuple[list[int], list[float]]:
-        """The count and the elapsed time before each line, up to a drawing that a line tore."""
-        whole = list(
-            takewhile(lambda m: m.string.find(b"\n", m.pos, m.start(self._LINE)) < 0, found)
-        )
-        return [int(m[1]) for m in whole], [duration(m[2]) or 0.0 for m in whole]
+    def find(self, data: bytes, position: int, end: int) -> list[Record]:
+        """The records from that position on, up to a drawing that another line tore."""
+        records = self._find_all(data, position, end)
+        if records and not records[-1][0]:
+            records.pop()
+        if b"\n" in b"".join(map(itemgetter(1), records)):
+            return list(takewhile(lambda record: b"\n" not in record[1], records))
+        return records
 
-    def rows(self, found: list[Found], base: int, clock: Clock) -> Rows:
-        records = [each.groups()[self._LINE - 1 :] for each in found]
-        return self._line.rows_of(records, [base + m.start(self._LINE) for m in found], clock)
+    def drawings(self, records: list[Record]) -> tuple[list[int], list[float]]:
+        """The bar's count and elapsed time before each line."""
+        return [int(each[2]) for each in records], durations([each[3] for each in records])
+
+    def rows(self, records: list[Record], starts: list[int], clock: Clock) -> Rows:
+        """`starts` are the offsets of the records in the file."""
+        offsets = list(map(add, starts, map(len, map(itemgetter(1), records))))
+        return self._line.rows_of(records, offsets, clock, at=4)
 
 
 between_redraws = lru_cache(maxsize=64)(BetweenRedraws)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from msgspec import Struct, field, structs
 
-from monitor.formats.text.clock import Clock, duration
+from monitor.formats.text.clock import Clock, durations
 from monitor.formats.text.line import Line
 from monitor.formats.text.rows import Evidence, Rows
 from monitor.formats.text.slots import Role
@@ -90,7 +90,7 @@ def batch_of(
         unit = rows.template.slots[slot].seconds
         batch.step_seconds = [length * unit for length in rows.numbers(slot)]
     if (slot := others.get(Role.ELAPSED)) is not None:
-        batch.elapsed = [duration(text) or 0.0 for text in rows.texts(slot)]
+        batch.elapsed = durations(rows.texts(slot))
     return batch
 
 

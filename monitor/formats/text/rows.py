@@ -97,6 +97,8 @@ class Rows(Struct):
     """Where in a record the slots begin."""
     indented: bool = False
     nested: bool = False
+    line_at: int = 0
+    """Where in a record the whole line is."""
     known_counts: dict[int, list[int]] = {}
 
     def __len__(self) -> int:
@@ -117,6 +119,7 @@ class Rows(Struct):
             self.first,
             self.indented,
             self.nested,
+            self.line_at,
         )
 
     def texts(self, slot: int) -> list[bytes]:
@@ -156,11 +159,11 @@ class Rows(Struct):
         return self.origins[row] if self.origins else NO_ORIGIN
 
     def evidence(self) -> Evidence:
-        return Evidence(list(map(itemgetter(0), self.records)))
+        return Evidence(list(map(itemgetter(self.line_at), self.records)))
 
     def line(self, row: int = 0) -> Line:
         """Enough of it to send as an event's evidence, or to read again."""
-        text = clean(self.records[row][0]).replace(CURSOR_UP, "").rstrip()
+        text = clean(self.records[row][self.line_at]).replace(CURSOR_UP, "").rstrip()
         at = self.times[row] if self.times else None
         return Line(text, "", "", "", self.origin(row), self.nested, at, self.offsets[row])
 

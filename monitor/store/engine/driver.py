@@ -149,7 +149,9 @@ def copy_rows(
 
 @lru_cache(maxsize=256)
 def _insert(table: str, names: tuple[str, ...], marks: str, height: int) -> str:
-    return f"INSERT INTO {_target(table, names)} VALUES " + ",".join([f"({marks})"] * height)
+    # An error undoes the whole transaction, so SQLite need not be ready to undo one statement.
+    verb = "INSERT OR FAIL" if height > 1 else "INSERT"
+    return f"{verb} INTO {_target(table, names)} VALUES " + ",".join([f"({marks})"] * height)
 
 
 def _target(table: str, names: Sequence[str]) -> str:

@@ -4,10 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
-from functools import lru_cache
+from functools import lru_cache, reduce
 from hashlib import blake2b
 from itertools import chain, compress
-from math import floor, isfinite
+from math import floor, hypot, isfinite
+from operator import iadd
 from typing import Any, cast
 
 import msgspec
@@ -22,6 +23,7 @@ from monitor.store.series.points import (
     is_constant,
     is_rising,
     joined,
+    picked,
     settled,
 )
 
@@ -164,8 +166,8 @@ def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
         if (order := orders[holding]) is None:
             yield name, stepless, holding[0].points(holding[0].values[name])
         else:
-            values = list(chain.from_iterable(group.values[name] for group in holding))
-            shown = [values[position] for position in cast(list[int], order.values)]
+            values = _whole(group.values[name] for group in holding)
+            shown = picked(values, cast(list[int], order.values))
             yield name, stepless, Points(order.steps, shown, order.times, order.ranks)
 
 
@@ -174,15 +176,19 @@ def _order(groups: Sequence[Group]) -> Points | None:
     points = joined(group.points([]) for group in groups)
     if len(groups) == 1 and is_rising(points.steps):
         return None
-    numbers = list(chain.from_iterable(group.numbers for group in groups))
+    numbers = _whole(group.numbers for group in groups)
     points.values = list(range(len(numbers)))
     points = points.picked(sorted(range(len(numbers)), key=numbers.__getitem__))
     return points if is_rising(points.steps) else settled(points)
 
 
+def _whole(pieces: Iterable[list[Any]]) -> list[Any]:
+    return reduce(iadd, pieces, [])
+
+
 def _in_range(column: list[Any]) -> list[Any]:
     """The same list, unless it has absurd numbers, which become unknown."""
-    if sum(map(abs, filter(None, column))) <= MAX_STEP:
+    if hypot(*filter(None, column)) <= MAX_STEP:
         return column
     return [value if value is not None and abs(value) <= MAX_STEP else None for value in column]
 

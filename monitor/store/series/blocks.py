@@ -1,7 +1,7 @@
 """The rows of `series_blocks` that belong to one series."""
 
 from collections.abc import Iterable, Sequence
-from math import floor
+from math import floor, hypot
 from typing import Any
 
 import msgspec
@@ -83,7 +83,7 @@ def pack(points: Points) -> bytes:
 def _as_whole_numbers(values: Sequence[Any]) -> tuple[Sequence[Any], float]:
     """Logs print few decimals, and a small whole number takes a third of a float's room."""
     sample = values[:_SAMPLE]
-    if len(values) > _SAMPLE and sum(map(abs, values)) < 1e12:
+    if len(values) > _SAMPLE and hypot(*values) < 1e12:
         for scale in _SCALES:
             if all(round(value * scale) / scale == value for value in sample):
                 whole = [floor(value * scale + 0.5) for value in values]

@@ -78,7 +78,7 @@ class Metric:
         tails = self.tails
         tails.count += self.pyramid(stepless=stepless).add(points)
 
-        newest = max(points.ranks) // RANKS_PER_ATTEMPT
+        newest = max(set(points.ranks)) // RANKS_PER_ATTEMPT
         end = len(points) - 1
         while points.ranks[end] // RANKS_PER_ATTEMPT != newest:
             end -= 1

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from math import isfinite
-from operator import lt
+from operator import itemgetter, lt
 from typing import Any
 
 from msgspec import Struct
@@ -37,13 +37,14 @@ class Points(Struct, array_like=True, gc=False):
         self.times[cut], self.ranks[cut] = new.times, new.ranks
 
     def picked(self, positions: Sequence[int]) -> "Points":
-        steps, values, times, ranks = self.steps, self.values, self.times, self.ranks
-        return Points(
-            [steps[i] for i in positions],
-            [values[i] for i in positions],
-            [times[i] for i in positions],
-            [ranks[i] for i in positions],
-        )
+        columns = (self.steps, self.values, self.times, self.ranks)
+        return Points(*(picked(column, positions) for column in columns))
+
+
+def picked(column: list[Any], positions: Sequence[int]) -> list[Any]:
+    if len(positions) < 2:
+        return [column[position] for position in positions]
+    return list(itemgetter(*positions)(column))
 
 
 def joined(parts: Iterable[Points]) -> Points:

@@ -9,7 +9,7 @@ from monitor.formats.text.bars.choosing import OPENING_MOVES, Bars
 from monitor.formats.text.bars.drawing import Counts
 from monitor.formats.text.bars.signs import BAR
 from monitor.formats.text.bars.training_bar import Drawing
-from monitor.formats.text.clock import duration
+from monitor.formats.text.clock import durations
 from monitor.formats.text.log import Authority, Log
 from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows, number
@@ -62,7 +62,7 @@ def _take_redraws(bars: Bars, rows: Rows, start: int, log: Log) -> int:
 def _move_through(bars: Bars, rows: Rows, counts: list[int], log: Log) -> None:
     bar, before = bars.bar, bars.bar.last.count
     clock = rows.template.bar.elapsed if rows.template.bar else None
-    times = [None] * len(rows) if clock is None else map(duration, rows.texts(clock))
+    times = [None] * len(rows) if clock is None else durations(rows.texts(clock))
     drawn = list(zip(counts, times, strict=True))
     bar.follow(rows, drawn, before, bars.postfix, log)
     bar.last = structs.replace(bar.last, count=counts[-1], elapsed=drawn[-1][1])
