@@ -69,7 +69,7 @@ _SHORT_FOR_LOSS = frozenset(
 _REWARDS = tuple(
     re.compile(words)
     for words in (
-        r"rewards?$|critic rewards mean$|(?:rollout )?ep rew mean$",
+        r"rew(?:ards?)?$|critic rewards mean$|(?:rollout )?ep rew mean$",
         r"critic score mean$|(?:charts )?episodic (?:return|reward)$",
         r"(?:\w+ )?(?:episode|ep) (?:reward|return|ret|rew)s?(?: mean| avg)?$",
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",

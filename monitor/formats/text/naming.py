@@ -31,9 +31,9 @@ _SPLIT = re.compile(
 _COUNTER_LAST = re.compile(r"(?i)(?:step|iter\w*|epoch|batch|episode)s?$")
 _INTERRUPTED = re.compile(
     r"(?P<name>.*?\w)(?: \([\w ]*\))? ?(?P<link>\(| (?:at|after|in|for|of|on|over|@) )"
-    r"(?P<before>[\w #]*?) ?\0(?P<after>[\w ]{0,24}?) ?\)?(?: ?[:=]| is| was) ?"
+    r"(?P<before>[\w ]*?)[ #:=]*\0(?P<after>[\w ]{0,24}?) ?\)?(?: ?[:=]| is| was) ?"
 )
-_LOSS_THEN_TOTAL = re.compile(r"(?i)(loss)(?:es)?[ :={\[(]+(total|tot|all|sum)$")
+_LOSS_THEN_TOTAL = re.compile(r"(?i)(loss)(?:es)?[ :=,{\[(]+(total|tot|all|sum|overall)$")
 _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
 _FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
 _HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
@@ -127,7 +127,7 @@ def _attach(slots: list[Named], head: int, index: int, first: int) -> bool:
 def _name_in(gap: str) -> str:
     if _HOST_GOES_ON.search(gap):
         return ""
-    words = gap.rstrip(" \t:=[(#'\"~>≈→")
+    words = gap.rstrip(" \t:={[(#'\"~>≈→")
     words = _LOSS_THEN_TOTAL.sub(r"\1 \2", words)
     name = _FRAME.sub("", _SEPARATOR.split(words.rstrip("-_. "))[-1].strip(" '\"*"))
     if name.count("(") != name.count(")"):
@@ -158,7 +158,9 @@ def _share_names(slots: list[Named], first: int) -> None:
     subject = ""
     for index, slot in enumerate(slots):
         words = _WORD.findall(_SPLIT.sub("", slot.gap))
-        subject = (words[-1] if _SPLIT.search(slot.gap) else "") if words else subject
+        if words:
+            opens_with_loss = index == 0 and words[0].lower() == "loss"
+            subject = words[-1] if _SPLIT.search(slot.gap) else "loss" * opens_with_loss
         if subject and _SPLIT.fullmatch(slot.name) and slot.out_of is None:
             slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
         elif index and not slot.attached:

@@ -17,6 +17,7 @@ from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.overflows import Overflows
 from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows
+from monitor.formats.text.slots import Trust
 from monitor.formats.text.template import Template, template_of
 from monitor.model.events import Phase, Renaming, Retraction
 from monitor.model.values import EVAL_LOSS, LOSS
@@ -164,6 +165,8 @@ class Learner(Struct, omit_defaults=True):
             is_behind = at.counter < leader.at.counter and at.epoch in (None, leader.at.epoch)
             evaluates = is_behind and (at.size != leader.at.size or not at.size)
             evaluates |= leader.is_at(at) and distance < _NEXT_LINE_BYTES
+        elif at.counter is not None:
+            evaluates = placed.roles.trust >= Trust.BATCH and at.epoch in (None, leader.at.epoch)
         else:
             is_other = template.key != leader.key and not template.sums_up
             evaluates = leader.is_at(at) and (is_other or distance < _UNDER_A_HEADING_BYTES)

@@ -76,12 +76,11 @@ class SideLines(Struct, omit_defaults=True):
         return self.fresh_evaluations >= _FRESH_EVALUATIONS
 
     def heading_for(self, template: Template, leader: Leader | None) -> Position | None:
-        """A heading serves each line below it once, and no summary that follows those."""
-        is_used = leader is not None and leader.at == self.heading
-        is_spent = (
-            leader is not None and is_used and (template.key == leader.key or template.sums_up)
-        )
-        return None if is_spent else self.heading
+        """A heading serves one loss. The first serves all, so that a total can outdo its parts."""
+        if leader is None or leader.at != self.heading:
+            return self.heading
+        is_rival = leader.rows == 1 and template.key != leader.key and not template.sums_up
+        return self.heading if is_rival else None
 
     def training_metrics(self, run: Placed, log: Log, row: int = 0) -> dict[str, int]:
         """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
@@ -120,7 +119,7 @@ class SideLines(Struct, omit_defaults=True):
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
         slots, at = row.rows.template.slots, row.at
-        if self._is_one_of_its_batches(row, log):
+        if self._is_one_of_its_batches(row, leader, log):
             log.evaluating(row.rows.line())
             is_last = at.size and (at.counter or 0) >= at.size - 1
             if not is_last or slots[row.roles.metrics[EVAL_LOSS]].mean is None:
@@ -133,12 +132,14 @@ class SideLines(Struct, omit_defaults=True):
             metrics = {name: slots[slot].mean or slot for name, slot in metrics.items()}
         self.take_summary(row, metrics, leader, log)
 
-    def _is_one_of_its_batches(self, row: Placed, log: Log) -> bool:
+    def _is_one_of_its_batches(self, row: Placed, leader: Leader | None, log: Log) -> bool:
         series, at, trust, leading = row.series, row.at, row.roles.trust, log.at
         if at.counter is None or at.unit is Unit.STEP:
             return False
         if at.size is not None and at.size != leading.size:
             return leading.counter is not None or trust >= Trust.BATCH
+        if leader is not None and not _has_steps(leader):
+            return trust is Trust.BATCH
         if at.counter + 1 >= (leading.counter or 0) or row.rows.template.is_dict:
             return False
         if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
