@@ -81,13 +81,20 @@ class Postfix(Struct, omit_defaults=True):
     evaluation: float | None = None
     evaluated: bool = False
 
-    def is_news(self, loss: float, rest: bytes, at: tuple[int, int], *, complete: bool) -> bool:
-        """Lightning draws a step twice, first with the old loss, so a redraw may be the reading."""
+    def is_news(
+        self, loss: float, rest: bytes | None, at: tuple[int, int], *, complete: bool
+    ) -> bool:
+        """Lightning draws a step twice, first with the old loss, so a redraw may be the reading.
+
+        It also sets each number at its own time, so it gives no `rest`.
+        """
         again, changed = at == self.at, loss != self.loss and not is_same(loss, self.loss)
-        changed, self.rest, self.told = changed or rest != self.rest, rest, self.told and again
-        if not again:
-            is_chance = self.fresh >= _FRESH_STEPS and not changed and at[1] > 1
-            self.fresh, changed = self.fresh + 1 if changed else 0, changed or is_chance
+        self.told &= again
+        if rest is not None:
+            changed, self.rest = changed or rest != self.rest, rest
+            if not again:
+                is_chance = self.fresh >= _FRESH_STEPS and at[1] > 1
+                self.fresh, changed = (self.fresh + 1) * changed, changed or is_chance
         if changed:
             self.by_epoch = complete and (self.by_epoch or self.loss is None)
         self.at, self.loss = at, loss
@@ -163,10 +170,8 @@ class TrainingBar(Struct, omit_defaults=True):
         """
         loss = roles_of(rows.template).metrics.get(LOSS)
         losses = [] if loss is None or self._is_placeholder(rows, postfix) else rows.numbers(loss)
-        # Lightning sets each of its numbers at its own time.
         others = [slot for slot in roles_of(rows.template).metrics.values() if slot > (loss or 0)]
-        is_joint = losses and others and self.first_epoch is None
-        rests = rows.texts(others[0]) if is_joint else [b""] * len(drawn)
+        rests = rows.texts(others[0]) if losses and others else [b""] * len(drawn)
         sent: list[tuple[int, bool]] = []
         waiting, is_reading, total = None, False, self.last.total
         for row, (count, _) in enumerate(drawn):
@@ -177,8 +182,8 @@ class TrainingBar(Struct, omit_defaults=True):
                 elif is_reading or self._tells(drawn[waiting][1]):
                     sent.append((waiting, is_reading))
                 waiting, is_reading, before = row, False, count
-            at = (self.rounds, count)
-            if losses and postfix.is_news(losses[row], rests[row], at, complete=count == total):
+            at, rest = (self.rounds, count), rests[row] if self.first_epoch is None else None
+            if losses and postfix.is_news(losses[row], rest, at, complete=count == total):
                 if waiting is None:
                     log.held_bar = log.held_row = None
                 waiting, is_reading = row, True
