@@ -9,18 +9,15 @@ import webencodings
 from msgspec import Struct
 
 _MARK_BYTES = 2
-
-# What takes the place of stray bytes or of a mark is just as long, so that the offsets of
-# lines stay true. Parsers pass over NULs.
-_NO_MARK = "\0\0\0"
+_MARK, _STRAY = "\ufeff", "\udc80"
 
 
-def _question_marks(error: UnicodeError) -> tuple[str, int]:
+def _one_for_each_byte(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
-    return "?" * (error.end - error.start), error.end
+    return _STRAY * (error.end - error.start), error.end
 
 
-codecs.register_error("question-marks", _question_marks)
+codecs.register_error("stray-bytes", _one_for_each_byte)
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
@@ -36,12 +33,14 @@ class Recoder(Struct, omit_defaults=True):
     """The first bytes of a character whose rest has not been written yet."""
 
     def feed(self, data: bytes) -> bytes:
-        self.held += data
+        data = self.held = self.held + data
         if self.encoding is None:
-            if len(self.held) < _MARK_BYTES:
+            if len(data) < _MARK_BYTES:
                 return b""
-            self.encoding = webencodings.decode(self.held[:_MARK_BYTES], "utf-8")[1].name
-        decoder = codecs.getincrementaldecoder(self.encoding)("question-marks")
-        text = decoder.decode(self.held)
-        self.held = decoder.getstate()[0]
-        return text.replace("\ufeff", _NO_MARK).encode()
+            self.encoding = webencodings.decode(data[:_MARK_BYTES], "utf-8")[1].name
+        decoder = codecs.getincrementaldecoder(self.encoding)("stray-bytes")
+        text, self.held = decoder.decode(data), decoder.getstate()[0]
+        if self.encoding == "utf-8" and _MARK not in text and _STRAY not in text:
+            return data[: len(data) - len(self.held)]
+        # Marks become NULs and stray bytes `?`, byte for byte, so that lines keep their offsets.
+        return text.replace(_MARK, "\0\0\0").encode(errors="replace")

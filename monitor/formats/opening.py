@@ -1,7 +1,7 @@
 """Picks the parser for a growing file, and gives text parsers plain UTF-8."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -41,7 +41,16 @@ def open_parser(
         from monitor.formats.tensorboard import EventFileParser
 
         return EventFileParser(name, saved)
-    return _TextFile(kind, name, patterns, saved, year, rotated=rotated)
+
+    def open_log(saved: str) -> Parser:
+        from monitor.formats.text import TextParser
+
+        parser = TextParser(patterns, saved, year)
+        if rotated:
+            parser.rotate()
+        return parser
+
+    return _TextFile(name, saved, open_log, is_table=kind is FileKind.TABLE)
 
 
 class _Front(Struct, omit_defaults=True):
@@ -56,35 +65,24 @@ class _TextFile:
     Keras's CSVLogger is often given `training.log`."""
 
     def __init__(
-        self,
-        kind: FileKind,
-        name: str,
-        patterns: Sequence["UserPattern"],
-        saved: str,
-        year: int | None,
-        *,
-        rotated: bool,
+        self, name: str, saved: str, open_log: Callable[[str], Parser], *, is_table: bool
     ) -> None:
-        self._name = name
         # The inner state follows on a line of its own, to save escaping it on every chunk.
         front, _, inner = saved.partition("\n")
-        if saved:
-            self._front = load_state(front, _Front)
-        else:
-            is_table = kind is FileKind.TABLE
-            self._front = _Front(is_table, first_line=None if is_table else b"")
-        self._inner: Parser
-        if self._front.is_table:
-            self._inner = TableParser(name, inner)
-        else:
-            from monitor.formats.text import TextParser
-
-            self._inner = TextParser(patterns, inner, year)
-            if rotated:
-                self._inner.rotate()
+        fresh = _Front(is_table, first_line=None if is_table else b"")
+        self._name, self._front = name, load_state(front, _Front) if saved else fresh
+        self._inner = TableParser(name, inner) if self._front.is_table else open_log(inner)
 
     def feed(self, data: bytes) -> list[Event]:
-        return self._pass_on(self._front.recoder.feed(data))
+        front = self._front
+        data = front.recoder.feed(data)
+        if front.first_line is not None:
+            start = front.first_line + data
+            line, *rest = _LINE_END.split(start[:_MAX_HEADER_BYTES], 1)
+            front.first_line = None if rest or len(line) == _MAX_HEADER_BYTES else line
+            if rest and find_columns(decode(line).lstrip("\0"), self._name, strict=True):
+                front.is_table, self._inner, data = True, TableParser(self._name), start
+        return self._inner.feed(data) if data else []
 
     def flush(self) -> list[Event]:
         return self._inner.flush()
@@ -97,16 +95,3 @@ class _TextFile:
 
     def recent_lines(self) -> list[str]:
         return self._inner.recent_lines()
-
-    def _pass_on(self, data: bytes) -> list[Event]:
-        front = self._front
-        if front.first_line is not None:
-            start = front.first_line + data
-            end = _LINE_END.search(start, 0, _MAX_HEADER_BYTES)
-            front.first_line = None if end or len(start) >= _MAX_HEADER_BYTES else start
-            if end and find_columns(
-                decode(start[: end.start()]).lstrip("\0"), self._name, strict=True
-            ):
-                front.is_table = True
-                self._inner, data = TableParser(self._name), start
-        return self._inner.feed(data) if data else []

@@ -17,6 +17,9 @@ from monitor.formats.names import (
 from monitor.formats.numbers import parse_number
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
+EVALUATION_NAMES = frozenset({"validation", "valid", "val", "eval"})
+"""A file or folder so named holds evaluations. A whole run may be called `test` or `dev`."""
+
 _SAMPLE_KEYS = frozenset(
     {"prompt", "completion", "messages", "conversations", "text", "instruction", "input"}
     | {"output", "question", "answer", "response", "chosen", "rejected", "input_ids", "sentence"}

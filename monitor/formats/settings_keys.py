@@ -22,9 +22,12 @@ def _names(text: str) -> tuple[str, ...]:
 _MAX_STEPS = _names("""
     max_steps train_iters max_update max_updates max_iters max_iter max_train_steps training.steps
     train.steps num_train_steps num_training_steps train_steps training_steps total_training_steps
-    max_iterations
+    max_iterations total_iter
 """)
-_EPOCHS = _names("num_train_epochs num_epochs max_epochs max_epoch epochs n_epochs total_epochs")
+_EPOCHS = _names("""
+    num_train_epochs num_epochs max_epochs max_epoch epochs n_epochs total_epochs total_epoch
+    num_epoch epoch_num
+""")
 _LOGGING_STEPS = _names("""
     logging_steps log_every_n_steps console_log_interval log_interval metrics.log_freq
     logger.interval log_config.interval log_steps logging_interval iteration_step_info_interval

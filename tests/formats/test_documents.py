@@ -227,6 +227,12 @@ def test_a_history_reads_the_same_in_any_shape(shape):
     assert series(events, "eval_loss") == [(None, 1.0)]
 
 
+def test_a_key_has_one_name_throughout_a_history():
+    entries = [{"train/loss": 2.5}, {"avg_aux_loss": 9}, {"eval_a_loss": 3}, {"eval_valid_loss": 8}]
+    events = parse_document("a.json", json.dumps([e | {"step": 1} for e in entries]).encode())
+    assert (series(events), series(events, "eval_loss")) == ([(1, 2.5)], [(1, 3)])
+
+
 def test_a_configs_schedule_is_no_history():
     stages = [{"epochs": 2, "lr": 0.1}, {"epochs": 3, "lr": 0.01}]
     config = {"max_steps": 9, "stages": stages, "decay": {"steps": [3, 6], "lr": [0.1, 0.01]}}

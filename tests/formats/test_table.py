@@ -32,6 +32,7 @@ SAVED_AS = {
     "line break in a cell": PLAIN.replace(",a", ',"one,\n2,3 ""x"""'),
     "markdown": "| step | loss |\n|---|---|\n| 10 | 2.5 |\n| 2000 | 1.25 |\n",
     "tensors": "step,loss\n10,\"tensor(2.5000, device='cuda:0')\"\n2000,tensor(1.25)\n",
+    "out of a total": "step,loss\n10/2000,[2.5]\n2000/2000,[1.25]\n",
     "header again": "step,loss\n10,2.5\nlr,step,loss\n0.1,2000,1.25\n",
     "long": "step,tag,value\n10,train/loss,2.5\n10,lr,0.1\n2000,train/loss,1.25\n",
     "by split": "step,split,loss\n10,train,2.5\n10,val,9.0\n2000,train,1.25\n",
@@ -118,6 +119,21 @@ def test_a_long_table_reads_the_same_by_columns_as_row_by_row():
     plain, quoted = read(table), read(table.replace(",\n", ',""\n'))
     assert len(series(plain[0])) == 1199
     assert repr(plain) == repr(quoted)
+
+
+def test_padded_cells_and_a_constant_word_read_the_same_by_columns():
+    table = "step, run, loss, acc\n" + "".join(f"{n:4}, one, {n}.5, {n}%\n" for n in range(40))
+    expected = [(n, n + 0.5) for n in range(40)]
+    assert series(read(table)[0]) == series(read(table.replace("%", ""))[0]) == expected
+    assert series(read(table)[0], "acc") == [(n, n) for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [("val_log.csv", "eval_loss"), ("train_val.csv", "loss"), ("test_run.csv", "loss")],
+)
+def test_a_table_of_evaluations_is_known_by_its_name(name, metric):
+    assert series(read(PLAIN, name)[0], metric) == LOSSES
 
 
 @pytest.mark.parametrize(

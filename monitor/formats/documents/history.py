@@ -8,14 +8,14 @@ from itertools import zip_longest
 from msgspec import structs
 
 from monitor.formats.errors import Unreadable
-from monitor.formats.names import FirstEvaluation, loss_kind
+from monitor.formats.names import common_names, loss_kind
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.records import counter_among, flattened, is_measurement, is_score
 from monitor.formats.rows import Row, batches, with_aliases
 from monitor.formats.settings_keys import config_from
 from monitor.model.config import RunConfig
 from monitor.model.events import Configured, Event, Finish, Progress, Saved
-from monitor.model.values import COMMON_METRICS, EPOCH, LOSS
+from monitor.model.values import COMMON_METRICS, EPOCH, EVAL_LOSS, LOSS
 
 _SAMPLE = 200
 _CHECKPOINT_STEP = re.compile(r"checkpoint-(\d{1,15})[/\\]?$")
@@ -80,24 +80,37 @@ def _batches(rows: list[Row]) -> list[Event]:
 
 def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
     """The Trainer's closing summary is a finish only if no training follows it."""
-    rows, closing, evaluation = [], None, FirstEvaluation()
+    rows, closing = [], None
     for entry in history:
-        if not isinstance(entry, dict):
-            continue
+        fields = flattened(entry).items() if isinstance(entry, dict) else ()
         numbers = {
             _plain_key(key): number
-            for key, value in flattened(entry).items()
+            for key, value in fields
             if (number := parse_number(value)) is not None
         }
         step = parse_count(numbers.pop(counter_among(tuple(numbers)) or "", None))
         if "train_runtime" in numbers and LOSS not in numbers:
             closing = Finish(step, line=str(numbers)[:400])
         elif numbers.keys() - {EPOCH}:
-            metrics = evaluation.named(numbers)
-            closing = None if LOSS in metrics else closing
-            epoch = parse_count(metrics.get(EPOCH)) if step is None else None
-            rows.append(Row(metrics, step, epoch=epoch))
+            closing = None if LOSS in numbers else closing
+            rows.append(Row(numbers, step))
+    names = _names_for(dict.fromkeys(tuple(row.metrics) for row in rows))
+    for row in rows:
+        row.metrics = {names.get(key, key): value for key, value in row.metrics.items()}
+        row.epoch = parse_count(row.metrics.get(EPOCH)) if row.counter is None else None
     return rows, closing
+
+
+def _names_for(kinds: Iterable[tuple[str, ...]]) -> dict[str, str]:
+    """A key has one name throughout, as a table's column has. `kinds` are the keys of entries."""
+    keys: dict[str, None] = {}
+    has_evaluation = False
+    for kind in kinds:
+        # Of evaluation sets that are logged in turn, the first gives `eval_loss`.
+        later = [key for key in kind if has_evaluation and loss_kind(key) == EVAL_LOSS]
+        keys |= {key: None for key in kind if key == EVAL_LOSS or key not in later}
+        has_evaluation |= EVAL_LOSS in map(loss_kind, kind)
+    return dict(zip(keys, common_names(tuple(keys)), strict=True))
 
 
 def _config(settings: Mapping[str, object], rows: list[Row]) -> RunConfig:

@@ -24,6 +24,7 @@ HEAD_BYTES = 64 * 1024
 # A terminal is sent bells, backspaces and escapes, but none of these control characters.
 _BINARY = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _MARKUP = re.compile(r"```|#+ ")
+_IN_JSON = re.compile(r'\s*+(?:"|\{".*,$)')
 _SEARCHED_CHARS = 400
 _AT_EACH_END = 100
 
@@ -86,7 +87,7 @@ def sniff_end(end: bytes, patterns: Sequence["UserPattern"] = ()) -> FileKind | 
     lines = _lines_of(end)[1:]
     if shape := json_lines_shape(lines[:-1] or lines):
         return _KINDS.get(shape)
-    unquoted = [line for line in lines if not line.lstrip().startswith('"')]
+    unquoted = [line for line in lines if not _IN_JSON.match(line)]
     is_log = signs_of_training(unquoted) > max(2, 2 * code_lines(unquoted))
     return FileKind.LOG if is_log or _matches(patterns, lines) else None
 

@@ -23,7 +23,7 @@ _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MES
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
 _NAMED_DECIMAL = re.compile(r'": ?(?:-?\d+[.e]|NaN)')
 _KEY = re.compile(r"\b(\w++)[\"']?\s*+[:=]")
-_NUMERIC_CELL = re.compile(r"(?:^|[,;\t|])[\s\"]*+[-+]?\d[-+\d.eE]*+[ \"]*+(?:[,;\t|]|\r?$)")
+_NUMERIC_CELL = re.compile(r"(?:^|[,;\t|])[\s\"]*+[-+]?\d[-+\d.eE/%]*+[ \"]*+(?:[,;\t|]|\r?$)")
 
 
 class Shape(Enum):

@@ -28,7 +28,6 @@ from monitor.model.files import Note
 from monitor.model.values import (
     COMMON_METRICS,
     EPOCH,
-    EVAL_LOSS,
     LOSS,
     MAX_STEP,
     dump_state,
@@ -40,6 +39,7 @@ MAX_ROW_LINES = 50
 _FEW_LINES, _LINES_AT_ONCE = 8, 2048
 _RECENT_LINES = 10
 _SHOWN_CHARS = 400
+_HAS_NUMBER = re.compile(r"(?i)\d|nan|inf|\"")
 _NOT_A_ROW = re.compile(r"[-\s,;|:=\"]*$|\s*(?:#|```)")
 
 _floats = partial(convert, type=list[float], strict=False)
@@ -136,7 +136,7 @@ class TableParser:
                 yield some
 
     def _read_columns(self, lines: list[str]) -> Batch:
-        """Raises unless each column is all plain numbers or all empty, as most are."""
+        """Raises unless each column is all plain numbers or says nothing, as most are."""
         state, columns = self._state, self._state.columns
         is_known = state.decimal_mark == "." and not state.open_row
         if len(lines) < _FEW_LINES or not (columns and state.unit and is_known):
@@ -145,10 +145,14 @@ class TableParser:
         is_even = set(map(str.count, lines, repeat(mark))) == {width - 1}
         if not is_even or columns.step is None or {columns.key, columns.split} != {None}:
             raise ValueError("the rows have to be read one by one")
-        flat = mark.join(lines).split(mark)
+        text = mark.join(lines)
+        flat = list(map(str.strip, text.split(mark))) if " " in text else text.split(mark)
         cells = [flat[place::width] for place in range(width)]
+        # The others are empty, or hold one word throughout.
         metrics = {
-            name: _floats(cells[at]) for at, name in columns.metrics.items() if any(cells[at])
+            name: _floats(cells[at])
+            for at, name in columns.metrics.items()
+            if _HAS_NUMBER.search(cells[at][0]) or len(set(cells[at])) > 1
         }
         if not metrics.keys() - {EPOCH}:
             raise ValueError("these are no readings")
@@ -254,4 +258,4 @@ class TableParser:
 
 
 def _of_evaluation(name: str) -> str:
-    return EVAL_LOSS if name == LOSS else name if name in COMMON_METRICS else f"eval_{name}"
+    return f"eval_{name}" if name == LOSS or name not in COMMON_METRICS else name

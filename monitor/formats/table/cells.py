@@ -9,7 +9,8 @@ from monitor.formats.numbers import parse_count, parse_number
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-", "--", "—"})
 
-_TENSOR = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\])]+).*")
+# These are `tensor(0.5, device='cuda:0')`, `[0.001]`, `85.3%` and the epoch `3/10`.
+_WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\])]+).*|\[([^,]+)\]|(.+)%|(\d+)/\d+")
 _GROUPING_BLANK = re.compile(r"(?<=\d)[ '’](?=\d{3})")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(?:[eE][-+]?\d+)?")
@@ -79,4 +80,5 @@ def read_time(cell: str, mark: str | None) -> float | None:
 
 def _plain(cell: str) -> str:
     text = unicodedata.normalize("NFKC", cell).replace("−", "-").lstrip("'")
-    return tensor[1] if (tensor := _TENSOR.fullmatch(text)) else _GROUPING_BLANK.sub("", text)
+    wrapped = _WRAPPED.fullmatch(text)
+    return wrapped[wrapped.lastindex or 0] if wrapped else _GROUPING_BLANK.sub("", text)

@@ -2,17 +2,26 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from msgspec import Struct
 
 from monitor.formats.lightning import could_log_first_at, counts_own_batches, is_lightning_key
-from monitor.formats.names import common_name, common_names, in_english, is_step_key, words_of
+from monitor.formats.names import (
+    common_name,
+    common_names,
+    in_english,
+    is_evaluation,
+    is_step_key,
+    is_training,
+    words_of,
+)
 from monitor.formats.numbers import parse_number
-from monitor.formats.records import counter_among, is_metric, names_measurements
+from monitor.formats.records import EVALUATION_NAMES, counter_among, is_metric, names_measurements
 from monitor.formats.table.cells import split_row
 from monitor.model.events import Unit
-from monitor.model.values import EPOCH
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 _MAX_NAME_CHARS = 200
 _DELIMITERS = ",;\t|"
@@ -91,6 +100,10 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
         if not (place in others or is_step_key(name) or counts_own_batches(name))
     }
     columns.metrics = dict(zip(names, common_names(tuple(names.values())), strict=True))
+    if _holds_evaluations(file_name, names.values()):
+        columns.metrics = {
+            at: EVAL_LOSS if name == LOSS else name for at, name in columns.metrics.items()
+        }
     if columns.step is not None and cells[columns.step].lower() == "step":
         columns.surely_lightning = any(map(is_lightning_key, names.values()))
         columns.maybe_lightning = (
@@ -98,6 +111,13 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
             and EPOCH in columns.metrics.values()
         )
     return columns
+
+
+def _holds_evaluations(file_name: str, names: Iterable[str]) -> bool:
+    """`val_log.csv` lies beside `train_log.csv`, and calls its loss the same."""
+    stem = PurePath(file_name).stem
+    names_a_split = any(is_evaluation(name) or is_training(name) for name in names)
+    return not (EVALUATION_NAMES.isdisjoint(words_of(stem)) or is_training(stem) or names_a_split)
 
 
 def _is_name(cell: str) -> bool:

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from monitor.formats.lightning import counts_own_batches
 from monitor.formats.names import common_name, is_evaluation, words_of
+from monitor.formats.records import EVALUATION_NAMES
 
 _MAX_TAG_CHARS = 200
-_EVALUATION_FOLDERS = frozenset({"validation", "valid", "val", "eval"})
 _KERAS_EPOCH = re.compile(r"epoch_(?!time|duration)([a-z_\d]+)")
 # Megatron logs each value again against samples, and Keras its evaluations against iterations.
 _COPY = re.compile(r"[ _]vs[ _](?:samples|tokens|gigaflos|iterations|wall)|^hp_metric$")
@@ -32,7 +32,7 @@ def meaning_of(tag: str, file_name: str, by_trainer: bool) -> Meaning | None:
     if split != folder:
         tag = _BOTH_SPLITS.sub("", tag) or tag
     meaning = _plain_meaning(tag[:_MAX_TAG_CHARS], by_trainer)
-    is_eval_folder = split in _EVALUATION_FOLDERS or (split != folder and is_evaluation(split))
+    is_eval_folder = split in EVALUATION_NAMES or (split != folder and is_evaluation(split))
     if is_eval_folder and not is_evaluation(meaning.key):
         return meaning._replace(key=f"eval_{meaning.key}")
     return meaning
