@@ -15,9 +15,9 @@ import msgspec
 
 from monitor import relay, state_folder
 from monitor.cli.messages import log_to_stderr
-from monitor.daemon.collecting import Target
 from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.service import run_daemon
+from monitor.daemon.target import Target
 from monitor.model.errors import TrainmonError
 from monitor.model.files import Cursor
 from monitor.settings import NamedRun

@@ -55,8 +55,8 @@ def follow(
     is_background: bool = False,
 ) -> None:
     """Runs the daemon of `watch` or `start` until it is told to stop."""
-    from monitor.daemon.collecting import Target
     from monitor.daemon.service import run_daemon
+    from monitor.daemon.target import Target
     from monitor.sources.jobs.slurm import is_installed
 
     settings = source.load().following_slurm() if slurm else source.load()

@@ -6,16 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from monitor.daemon.clock import AwakeClock
+from monitor.daemon.health import Health
 from monitor.daemon.job_files import JobFiles
 from monitor.daemon.keeping import Keeping
-from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.restarts import Restarter
 from monitor.daemon.supervisor import LiveSupervisor
+from monitor.daemon.target import Target
 from monitor.model.errors import TrainmonError
-from monitor.model.files import Cursor, FileGone, FileSeen, FileSkipped, Sighting
+from monitor.model.files import FileGone, FileSkipped, Sighting
 from monitor.model.jobs import Liveness
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
@@ -27,7 +28,6 @@ from monitor.settings import Settings
 from monitor.sources.finding.targets import is_there
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
-from monitor.sources.jobs.relayed import RelayedJob
 from monitor.store.engine.database import Database
 from monitor.store.engine.errors import LeaseLost, RunGone, StoreUnavailable
 from monitor.store.fleet.places import mark_unwatched
@@ -36,45 +36,8 @@ from monitor.store.runs import recall
 LONGEST_WAIT = 2.0
 SHORTEST_SPELL = 0.05
 RETRY_SECONDS = 1.0
-STUCK_SECONDS = 300.0
-BLOCKED_SECONDS = 30.0
-FAILURE_SECONDS = 10.0
-"""A failed turn counts against health for this long, unless everything is read sooner."""
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Target:
-    """What to watch."""
-
-    paths: Sequence[str]
-    pid: int | None = None
-    job: RelayedJob | None = None
-    """The one that `trainmon run` started. The daemon ends with it."""
-    launched: float | None = None
-    """When `trainmon run` started the job."""
-    earlier_ends: dict[str, Cursor] = field(default_factory=dict)
-    """Where its files ended then."""
-    receipts: Sequence[str] = ()
-    """The names under which a `watch` may know that job."""
-    restart: RestartRules | None = None
-
-    def job_pid(self) -> int | None:
-        return self.job.status.pid if self.job else self.pid
-
-    def news_in(self, sightings: Sequence[Sighting]) -> list[Sighting]:
-        """What an earlier launch left in the output folder is not this job's trouble."""
-        if self.launched is None:
-            return list(sightings)
-        return [
-            seen
-            for seen in sightings
-            if not isinstance(seen, FileSeen)
-            or seen.modified >= self.launched
-            or seen.named
-            or seen.root == self.paths[0]  # The relay's copy, whatever its disk's clock says.
-        ]
 
 
 class Collecting:
@@ -100,13 +63,10 @@ class Collecting:
         self._reader = Reader(self._follower, at_rest=False)
         self._reader.earlier_ends |= target.earlier_ends
         self._collector = self._new_collector()
-        self._turned = time.monotonic()
+        self._health = Health(self._follower, database.label)
         self._retried = self._clock()
-        self._is_started = self._recalled = False
-        self._has_trouble = self._has_ended = False
-        self._failure: tuple[str, float] | None = None
-        self._all_answered = time.monotonic()
-        self._job_files = JobFiles(self._follower)
+        self._recalled = self._has_ended = False
+        self._job_files = JobFiles(self._follower, self._jobs)
         self._wanted_paths, self._wanted_settings = target.paths, settings
         self.before_new_paths: Callable[[Sequence[str]], None] = lambda paths: None
         """Called on the collector's thread, while nothing is being read."""
@@ -114,17 +74,16 @@ class Collecting:
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until `stop`, or until the job that `trainmon run` started is gone."""
         self._follower.start()
-        self._is_started = True
         self._jobs.start()
         self._keeping.start()
         try:
-            self._collector.notice(self._target.news_in(self._follower.survey(at_rest=False)))
+            pause = 0.0
+            while not (self._stopping or self._follower.await_survey(pause)):
+                pause = self._guarded(self._read_live_jobs)
             on_ready()
             while not self._stopping:
                 self._wake.clear()
-                pause = self._guarded_turn()
-                self._turned = time.monotonic()
-                if pause > 0:
+                if (pause := self._guarded(self._turn)) > 0:
                     self._wake.wait(pause)
             with suppress(LeaseLost, RunGone, StoreUnavailable):
                 self._collector.save_all()
@@ -149,19 +108,8 @@ class Collecting:
 
     def problem(self) -> str | None:
         """Why a line that was written now would not be read and stored."""
-        now, paths = time.monotonic(), [*self._target.paths, *self._collector.files]
-        if now - self._turned >= STUCK_SECONDS or (self._is_started and not self._follower.alive()):
-            return "the reading of logs has stopped"
-        if (blocked := next(filter(self._follower.is_blocked, paths), None)) is None:
-            self._all_answered = now
-        elif now - self._all_answered >= BLOCKED_SECONDS:
-            return f"the file system of {blocked} is not answering"
-        reason, failed_at = self._failure or (None, now)
-        return (
-            reason
-            if now - failed_at < FAILURE_SECONDS and reason
-            else self._jobs.scheduled.problem()
-        )
+        paths = [*self._target.paths, *self._collector.files]
+        return self._health.problem(paths) or self._jobs.scheduled.problem()
 
     def follows(self, run_id: int) -> bool:
         """Asks the database, since after a pause our own memory is the last to know."""
@@ -189,26 +137,30 @@ class Collecting:
             "files_on_standby": len(self._collector.admission.claims),
         }
 
-    def _guarded_turn(self) -> float:
-        """Seconds until there is more to do."""
+    def _guarded(self, turn: Callable[[], float]) -> float:
+        """Returns the seconds until there is more to do."""
+        self._health.note_turn()
         try:
-            pause = self._turn()
+            return turn()
         except (LeaseLost, RunGone) as error:
             log.info("%s", error)
-        except StoreUnavailable as error:
-            if not self._has_trouble:
-                log.warning("%s; trying again, and nothing is lost meanwhile", error)
-            self._has_trouble, self._failure = True, (str(error), time.monotonic())
-        except TrainmonError:
-            raise
-        except Exception:
-            log.exception("internal error; going on from what was last stored")
-            self._failure = "an internal error stops the reading of logs", time.monotonic()
-        else:
-            return pause
+        except Exception as error:
+            if isinstance(error, TrainmonError) and not isinstance(error, StoreUnavailable):
+                raise
+            self._health.note_failure(error)
         time.sleep(RETRY_SECONDS)
         self._start_over()
         return 0
+
+    def _notice(self, sightings: Sequence[Sighting]) -> None:
+        self._collector.notice(self._target.news_in(sightings))
+
+    def _read_live_jobs(self) -> float:
+        """Old files wait until all are found, so that they are read in the best order."""
+        self._notice(self._follower.take())
+        busy = self._collector.work_on_live_jobs()
+        self._judge_the_silent()
+        return 0 if busy else SHORTEST_SPELL
 
     def _turn(self) -> float:
         if self._wanted_paths != self._target.paths:
@@ -219,12 +171,11 @@ class Collecting:
             if self._settings != before:
                 self._start_over()
         collector, now = self._collector, self._clock()
-        collector.notice(self._target.news_in(self._follower.take()))
+        self._notice(self._follower.take())
         if now - self._retried >= RETRY_SECONDS:
             self._retried = now
             collector.admission.try_again()
         busy = self._work_a_while()
-        self._supervisor.take_reports()
         self._judge_the_silent()
         for run in collector.registry.runs.values() if self.restarter else ():
             self._supervisor.act(run)
@@ -236,10 +187,7 @@ class Collecting:
             self._drop_lost_runs()
             return 0
         self._stop_if_job_is_over()
-        self._failure = None
-        if self._has_trouble:
-            self._has_trouble = False
-            log.info("%s is back, and all is read", self._database.label)
+        self._health.note_all_read()
         return min(LONGEST_WAIT, self._supervisor.next_due - self._clock(), collector.until_due())
 
     def _change_paths(self, paths: Sequence[str]) -> None:
@@ -272,6 +220,7 @@ class Collecting:
         return busy
 
     def _judge_the_silent(self) -> None:
+        self._supervisor.take_reports()
         collector = self._collector
         due = [run_id for run_id in self._supervisor.due() if run_id in collector.registry.runs]
         if not due:
@@ -284,7 +233,7 @@ class Collecting:
             if self._supervisor.is_gone(doubted):
                 paths += self._target.paths if doubted.job.pinned else [doubted.job.folder]
                 paths += self._job_files.output_folders
-        collector.notice(self._target.news_in(self._follower.sweep_now(paths)))
+        self._notice(self._follower.sweep_now(paths))
         collector.read_all_but_big_files()
         for run_id in due:
             run = collector.registry.runs.get(run_id)
@@ -305,7 +254,7 @@ class Collecting:
         runs, is_gone = collector.registry.runs, job.report().liveness is Liveness.GONE
         if is_gone and not runs:
             # A job whose output is no log, or could not be copied, has no run to end.
-            collector.notice(self._target.news_in(self._follower.sweep_now(self._target.paths)))
+            self._notice(self._follower.sweep_now(self._target.paths))
             while collector.work():
                 pass
         self._has_ended = all(map(self._supervisor.has_ended, runs.values())) and bool(
@@ -314,18 +263,11 @@ class Collecting:
         self._stopping |= is_gone and self._has_ended
 
     def _follow_job_files(self) -> None:
-        files, registry = self._job_files, self._collector.registry
-        if self._jobs.follows_queue:
-            files.follow_jobs(self._jobs.scheduled.jobs)
-        elif self._target.job is None:
-            return
-        for run in registry.runs.values():
-            if self._target.job:
-                files.follow_outputs(self._target.job.folder, run.job.outputs)
-            elif (report := self._supervisor.scheduled_job(run)) and report.folder:
-                if files.adopt_outputs(run.job, report):
-                    registry.update(run.job)
-                files.follow_outputs(report.folder, run.job.outputs)
+        registry, reviewed = self._collector.registry, self._supervisor.take_scheduled_jobs()
+        self._job_files.follow_queue(registry, reviewed)
+        if job := self._target.job:
+            for run in registry.runs.values():
+                self._job_files.follow_outputs(job.folder, run.job.outputs)
 
     def _recall_runs_without_files(self) -> None:
         """Runs whose files were deleted, or are no longer watched, would look alive for ever."""
@@ -349,7 +291,7 @@ class Collecting:
                 places += set(logs.values())
         if self._jobs.follows_queue:
             # A run that is loaded before its log is seen would be taken for one with no files.
-            self._collector.notice(self._follower.survey(at_rest=False))
+            self._collector.notice(self._follower.catch_up())
         self._collector.admission.claims.add_places(places)
         if unwatched := unwatched.difference(places):
             with self._database.write() as connection:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from monitor.daemon import receipts
 from monitor.daemon.receipts import Receipt
@@ -28,12 +29,12 @@ class Deference:
     _gone: float = math.inf
 
     def review(self, run: WatchedRun, logs: Iterable[str], written: float, now: float) -> None:
-        alerts, is_gone = len(run.detectors.alerts), run.memory.end is End.JOB_GONE
+        alerts, is_gone = len(run.detectors.alerts), run.end is End.JOB_GONE
         self._gone = min(self._gone, now) if is_gone else math.inf
         if now < self.due and alerts == self._alerts and not (is_gone or run.announce_history):
             return
         self.due, self._alerts = now + receipts.RENEW_SECONDS, alerts
-        names = [*filter(None, [self.job_id]), *map(os.path.realpath, logs)]
+        names = chain(filter(None, [self.job_id]), map(os.path.realpath, logs))
         receipt = self._that_applies(receipts.find(names, written), run.state.attempt)
         self.is_pending = receipt is Receipt.TELLING and now - self._gone < receipts.RENEW_SECONDS
         is_told = self.is_pending or receipt in receipts.FINAL

@@ -2,26 +2,39 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from monitor import state_folder
 from monitor.grouping.job import MAX_OUTPUTS, Job
 from monitor.model.errors import TrainmonError
 from monitor.model.jobs import JobReport
 from monitor.model.paths import is_within
+from monitor.pipeline.registry import RunRegistry
 from monitor.sources.follower import Follower
+from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.queue import LAUNCH_FAILED
 from monitor.sources.jobs.slurm import SlurmJob
 
 
 class JobFiles:
-    def __init__(self, follower: Follower) -> None:
-        self._follower = follower
+    def __init__(self, follower: Follower, watcher: JobWatcher) -> None:
+        self._follower, self._watcher = follower, watcher
         self._logs: set[str] = set()
         self._jobs: list[SlurmJob] = []
         self.output_folders: set[str] = set()
 
-    def follow_jobs(self, jobs: list[SlurmJob]) -> None:
+    def follow_queue(self, registry: RunRegistry, reports: Mapping[int, JobReport]) -> None:
+        """`reports` tell of the jobs of the runs that have changed since the last call."""
+        if not self._watcher.follows_queue:
+            return
+        self._follow_jobs(self._watcher.scheduled.jobs)
+        for run_id, report in reports.items():
+            if (run := registry.runs.get(run_id)) and report.folder:
+                if _adopt_outputs(run.job, report):
+                    registry.update(run.job)
+                self.follow_outputs(report.folder, run.job.outputs)
+
+    def _follow_jobs(self, jobs: list[SlurmJob]) -> None:
         if jobs is self._jobs:
             return
         self._jobs = jobs
@@ -35,14 +48,6 @@ class JobFiles:
                 self._logs.add(path)
                 self._follower.add(path)
 
-    def adopt_outputs(self, job: Job, report: JobReport) -> bool:
-        """Treats the folders in a job's script as if its log had named them. Whether any is new."""
-        folder = report.folder or "/"
-        new = [each for each in report.saves_to if each not in job.outputs]
-        new = [each for each in new if not is_within(folder, each)]
-        known, job.outputs = job.outputs, [*job.outputs, *new][:MAX_OUTPUTS]
-        return job.outputs != known
-
     def follow_outputs(self, working_folder: str, outputs: Iterable[str]) -> None:
         """Not the working folder itself, which holds much that is not this job's."""
         for output in outputs:
@@ -50,6 +55,15 @@ class JobFiles:
             if folder not in self.output_folders and not is_within(working_folder, folder):
                 self.output_folders.add(folder)
                 self._follower.add(folder)
+
+
+def _adopt_outputs(job: Job, report: JobReport) -> bool:
+    """Treats the folders in a job's script as if its log had named them. Whether any is new."""
+    folder = report.folder or "/"
+    new = [each for each in report.saves_to if each not in job.outputs]
+    new = [each for each in new if not is_within(folder, each)]
+    known, job.outputs = job.outputs, [*job.outputs, *new][:MAX_OUTPUTS]
+    return job.outputs != known
 
 
 def _stand_in_log(job: SlurmJob) -> list[str]:

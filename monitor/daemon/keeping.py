@@ -40,10 +40,10 @@ class Keeping:
             return
         self._note_copies(run)
         checkpoints, attempt = list(run.state.checkpoints.values()), run.state.attempt
-        is_endangered = bool(run.detectors.grave_harms()) and run.memory.end is not End.AT_REST
+        is_endangered = bool(run.detectors.grave_harms()) and run.end is not End.AT_REST
         has_copies = any(each.kept_at for each in checkpoints)
         if not checkpoints or not (self._settings.enabled or is_endangered or has_copies):
-            run.memory.file_notes.pop("keeper", None)
+            run.file_notes.pop("keeper", None)
             return
         good = run.detectors.last_good_checkpoint(run.state)
         is_finished = attempt.finished and not attempt.failure
@@ -67,7 +67,7 @@ class Keeping:
     def _note_copies(self, run: WatchedRun) -> None:
         if (kept := self._kept.get(run.id)) is None:
             return
-        run.memory.file_notes["keeper"] = [kept.note] if kept.note else []
+        run.file_notes["keeper"] = [kept.note] if kept.note else []
         run.tracker.update_checkpoints(
             [
                 structs.replace(checkpoint, kept_at=kept.paths.get(name))

@@ -81,10 +81,11 @@ def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iter
 def find(names: Iterable[str], written: float) -> Receipt | None:
     """The newest for the run with these logs and job ids, whose logs were last written then."""
     found = []
-    for name in names:
-        with contextlib.suppress(OSError, TrainmonError, KeyError, ValueError):
-            path = _path(state_folder.folder() / "receipts", name)
-            found.append((path.stat().st_mtime, Receipt[path.read_text()]))
+    with contextlib.suppress(OSError, TrainmonError):
+        folder = state_folder.folder() / "receipts"
+        for path in (_path(folder, name) for name in names) if folder.exists() else ():
+            with contextlib.suppress(OSError, KeyError, ValueError):
+                found.append((path.stat().st_mtime, Receipt[path.read_text()]))
     if not found:
         return None
     issued, receipt = max(found, key=lambda each: each[0])

@@ -93,7 +93,7 @@ class Restarter:
             restarts.count, restarts.checkpoint = restarts.count + 1, plan.path
             restarts.stage = RestartStage.WATCHING
             run.tracker.begin_attempt(f"trainmon restarted the job from {plan.path}")
-            run.memory.end = None
+            run.end = None
         else:
             self._give_up(run, plan, was_expected=True)
 

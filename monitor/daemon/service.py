@@ -1,5 +1,6 @@
 """Starts the parts of a daemon, and stops them in the right order."""
 
+import gc
 import logging
 import os
 import signal
@@ -12,12 +13,13 @@ from functools import partial
 from monitor import state_folder
 from monitor.api.server import Server
 from monitor.daemon import default_database
-from monitor.daemon.collecting import Collecting, Target
+from monitor.daemon.collecting import Collecting
 from monitor.daemon.database_check import DatabaseCheck
 from monitor.daemon.membership import Membership, open_when_there
 from monitor.daemon.receipts import Receipt, renewed
 from monitor.daemon.retention import keep_pruning
 from monitor.daemon.settings_watcher import SettingsWatcher
+from monitor.daemon.target import Target
 from monitor.model.errors import TrainmonError
 from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
@@ -162,6 +164,7 @@ def _prepare_paths(
 def _wait(
     collecting: Collecting | None, stopping: threading.Event, on_ready: Callable[[], None]
 ) -> None:
+    gc.freeze()  # A search for cycles holds up alerts, so it is spared all that was imported.
     if collecting is None:
         on_ready()
         stopping.wait()

@@ -22,7 +22,7 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.reader import AT_REST_SECONDS
 from monitor.pipeline.supervisor import Supervisor
 from monitor.pipeline.watched_run import End, WatchedRun
-from monitor.sources.folder_growth import FolderGrowth
+from monitor.sources.folder_growth import QUIET_SECONDS, FolderGrowth
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.queue import Clues
@@ -32,8 +32,11 @@ DISK_SECONDS = 15.0
 DISK_AGAIN_SECONDS = 2.0
 """The answer right after a save may be one that was cached during it."""
 REPORT_SECONDS = 0.5
+FIRST_ANSWER_SECONDS = 0.1
 FRESH_SECONDS = 3.0
 """SLURM is asked again before a verdict is given on an answer that is older than this."""
+SAMPLED_SECONDS = 150.0
+"""Signs of work postpone a stall only briefly, so they are sought from this long before one."""
 LAST_SAVE_SECONDS = 5.0
 """A crash may be read before the next look at a save that ended just ahead of it."""
 
@@ -80,17 +83,18 @@ class LiveSupervisor(Supervisor):
         self.launched, self.started_the_job = launched, launched is not None
         self.began = -math.inf if self.started_the_job else time.time()
         self._watches: dict[int, Watch] = {}
+        self._scheduled_jobs: dict[int, JobReport] = {}
         self.next_due = math.inf
         self.restarter: Restarter | None = None
 
     def catch_up(self, run: WatchedRun, files: list[FollowedFile]) -> None:
-        wall, notes = time.time(), run.memory.tracker.attempts[-1]
+        wall, notes = time.time(), run.state.attempts[-1]
         newest = _last_written(files)
         if wall - newest > AT_REST_SECONDS:
-            run.conclude(run.memory.end or End.AT_REST)
+            run.conclude(run.end or End.AT_REST)
         else:
-            if run.memory.end is End.AT_REST:
-                run.memory.end = None
+            if run.end is End.AT_REST:
+                run.end = None
             run.is_own_job = self.started_the_job
             run.is_newborn = self.is_history(run.id) and all(file.is_new for file in files)
         now, known = self._clock(), self._watches.get(run.id)
@@ -101,7 +105,7 @@ class LiveSupervisor(Supervisor):
         watch.moved = max(watch.moved, moved)
         watch.has_history_to_tell = wall - newest <= AT_REST_SECONDS
         # The time of an error in a file with no steps is unknown, so its grace starts now.
-        file = run.memory.tracker.files.get(notes.ending.failure_source or 0)
+        file = run.state.files.get(notes.ending.failure_source or 0)
         if run.state.attempt.failure and watch.failed is None and file and file.has_steps:
             watch.failed = now - max(0.0, wall - notes.ending.failure_written)
 
@@ -114,10 +118,12 @@ class LiveSupervisor(Supervisor):
         if attempt.failure is None or watch.failed is None or is_relaunched:
             watch.failed = now if attempt.failure else None
         watch.due, watch.files = math.inf, files
+        if watch.scheduled:
+            self._scheduled_jobs[run.id] = watch.scheduled
         self._keeping.review(run)
-        if self.launched is not None and run.memory.end is None:
+        if self.launched is not None and run.end is None:
             note_own_launch(run, self.launched)
-        if run.memory.end is None and self._is_under_way(run, watch, files):
+        if run.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
         if self.restarter:
             self.restarter.review(run)
@@ -132,7 +138,7 @@ class LiveSupervisor(Supervisor):
         """What is still firing waits for SLURM's first answer, so that it can name the job."""
         is_firing = any(alert.firing for alert in run.detectors.alerts)
         if is_firing and run.state.job is None and self._jobs.refresh(run.id, AT_REST_SECONDS):
-            self._look_again(watch, self._clock() + REPORT_SECONDS)
+            self._look_again(watch, self._clock() + FIRST_ANSWER_SECONDS)
         else:
             run.announce_history, watch.has_history_to_tell = True, False
             started = run.state.job and run.state.job.started_at
@@ -175,23 +181,29 @@ class LiveSupervisor(Supervisor):
             failure_age=None if watch.failed is None else now - watch.failed,
             job_alive=is_alive or None,
             free_bytes=self._free_bytes(run, watch, now),
-            io_age=self._jobs.io_age(run.id, silence),
+            io_age=self._jobs.activity.age(run.id),
             files_age=self._growth.age(run.id, run.place.folder, paths, silence),
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
-        if self._awaits_report(run, watch, live):
+        if run.detectors.patience(live, run.state) != 0:
+            watch.doubted = None
+        elif self._awaits_report(run, watch, now):
             self._look_again(watch, now + REPORT_SECONDS)
             return
-        if run.detectors.patience(live, run.state) == 0:
+        else:
             culprit = self._jobs.culprit(run.id, is_dying=watch.failed is not None)
             live = structs.replace(live, culprit=culprit)
         run.detectors.watch(live, run.state)
         if run.is_firing(Kind.STALL):
-            wall_clock.see_hang(run.memory.tracker, time.time())
+            wall_clock.see_hang(run.state, time.time())
         self._give_up_on_saves(run, watch, now)
         patience = run.detectors.patience(live, run.state)
-        rest = AT_REST_SECONDS - live.silence % AT_REST_SECONDS + 1
-        self._look_again(watch, now + max(rest if patience is None else min(rest, patience), 0.05))
+        patience = math.inf if patience is None else patience
+        sample_in = max(QUIET_SECONDS - silence, patience - SAMPLED_SECONDS)
+        self._jobs.activity.sample_in(run.id, sample_in)
+        self._growth.sample_in(run.id, sample_in)
+        rest = AT_REST_SECONDS - silence % AT_REST_SECONDS + 1
+        self._look_again(watch, now + max(min(rest, patience), 0.05))
 
     def _give_up_on_saves(self, run: WatchedRun, watch: Watch, now: float) -> None:
         if run.is_firing(Kind.CRASH) and watch.failed is not None:
@@ -206,12 +218,8 @@ class LiveSupervisor(Supervisor):
         watch.due = min(watch.due, when)
         self.next_due = min(self.next_due, watch.due)
 
-    def _awaits_report(self, run: WatchedRun, watch: Watch, live: Live) -> bool:
+    def _awaits_report(self, run: WatchedRun, watch: Watch, now: float) -> bool:
         """A job that looks stalled or crashed may have been cancelled, or be back in the queue."""
-        now = self._clock()
-        if run.detectors.patience(live, run.state) != 0:
-            watch.doubted = None
-            return False
         if watch.doubted is None:
             watch.doubted = max(now - FRESH_SECONDS, watch.failed or -math.inf)
         return self._jobs.refresh(run.id, now - watch.doubted)
@@ -262,16 +270,16 @@ class LiveSupervisor(Supervisor):
 
     def is_gone(self, run: WatchedRun) -> bool:
         was_stopped = self.restarter is not None and self.restarter.has_stopped
-        return self._report(run).liveness is Liveness.GONE or bool(was_stopped and run.memory.end)
+        return self._report(run).liveness is Liveness.GONE or bool(was_stopped and run.end)
 
     def has_ended(self, run: WatchedRun) -> bool:
         is_stopping = self.restarter is not None and self.restarter.is_stopping(run)
-        return run.memory.end is not None and not is_stopping
+        return run.end is not None and not is_stopping
 
-    def scheduled_job(self, run: WatchedRun) -> JobReport | None:
-        """The last report that told of the job's folders. It outlasts the job."""
-        watch = self._watches.get(run.id)
-        return watch.scheduled if watch else None
+    def take_scheduled_jobs(self) -> dict[int, JobReport]:
+        """Of each run that was reviewed, the last report that told of its job's folders."""
+        reviewed, self._scheduled_jobs = self._scheduled_jobs, {}
+        return reviewed
 
     def end_job(self, run: WatchedRun) -> None:
         """The job is gone, and all that it wrote has been read."""
@@ -327,7 +335,7 @@ def _logs(files: list[FollowedFile]) -> list[str]:
 def _is_saved_to_by_another(run: WatchedRun) -> bool:
     """A dead job writes nothing, so a save that goes on is that of a job which we cannot see."""
     saves = (c for c in run.state.checkpoints.values() if c.status is CheckpointStatus.WRITING)
-    died = max(run.job.written, run.memory.tracker.attempts[-1].ending.failure_written)
+    died = max(run.job.written, run.state.attempts[-1].ending.failure_written)
     return any((save.modified or 0) > died + LAST_SAVE_SECONDS for save in saves)
 
 

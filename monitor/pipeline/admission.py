@@ -89,6 +89,9 @@ class Admission:
     def __len__(self) -> int:
         return len(self._waiting) + len(self._identified)
 
+    def waiting_files(self) -> list[FileSeen]:
+        return [seen for seen in self._waiting.values() if isinstance(seen, FileSeen)]
+
     def work(self) -> list[Item]:
         """Nothing is read until all that was sighted has been given, and so put in order."""
         if self._waiting:

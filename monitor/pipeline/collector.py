@@ -1,5 +1,6 @@
 """Decides what is read next."""
 
+import gc
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from monitor.pipeline.ended_runs import KEPT_IN_MEMORY, EndedRuns, to_unload
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.growth import Growth
 from monitor.pipeline.ingest import Ingest
-from monitor.pipeline.live_first import AT_ONCE, CROWD, live_files
+from monitor.pipeline.live_first import AT_ONCE, CROWD, LiveFirst
 from monitor.pipeline.moves import Moves
 from monitor.pipeline.ownership import Ownership
 from monitor.pipeline.placement import Placement
@@ -65,12 +66,7 @@ class Collector:
         self._follower = follower
         self._moves = Moves(database, follower, settings, ownership, self.sightings)
         self.files: dict[str, FollowedFile] = {}
-        self._backlog, self._live_backlog = Backlog(), Backlog()
-        self._live_paths: set[str] = set()
-        """The files of live jobs that go ahead while many others wait."""
-        self._to_put_first: set[str] = set()
-        self._live_runs: set[int] = set()
-        """Their runs, until they are settled."""
+        self._backlog, self._live = Backlog(), LiveFirst()
         self._ended, self._unload_at = EndedRuns(), 2 * KEPT_IN_MEMORY
         self.transactions = Transactions(
             database, ownership, supervisor, self.registry, self._placement, self._after_piece
@@ -80,9 +76,9 @@ class Collector:
         self._unsettled = False
 
     def notice(self, sightings: Iterable[Sighting]) -> None:
-        changed = []
+        changed, was_crowded = [], self._is_crowded()
         for seen in sightings:
-            if isinstance(seen, FileSeen) and seen.path not in self._live_paths:
+            if isinstance(seen, FileSeen):
                 changed.append(seen)
             match seen:
                 case FileSeen(path=path) if path in self.files:
@@ -104,16 +100,26 @@ class Collector:
                     self._ended.file_is_gone(path)
                 case FileSkipped():
                     self.skips.notice(seen)
-        if changed and self._is_crowded():
-            self._to_put_first |= live_files(changed, self.sightings) - self._live_paths
+        if self._is_crowded():
+            changed = changed if was_crowded else self.admission.waiting_files()
+            self._live.choose(changed, self.sightings)
 
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""
+        if not self.work_on_live_jobs():
+            self._work_on_old_files()
+        return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
+
+    def work_on_live_jobs(self) -> bool:
+        """Reads what has grown. Returns whether it also read on in a job that is put first."""
         self.read_growth()
         self._save_next(time.monotonic())
-        if self._has_live_work():
-            self._work_on_live_jobs()
-        elif len(self.registry.settled) >= self._unload_at and not self._supervisor.at_rest:
+        if has_work := bool(self._live):
+            self._read_early()
+        return has_work
+
+    def _work_on_old_files(self) -> None:
+        if len(self.registry.settled) >= self._unload_at and not self._supervisor.at_rest:
             self._unload_ended_runs()
         elif self.admission and not self._is_behind_with_settling():
             self._enqueue(self.admission.work())
@@ -123,7 +129,6 @@ class Collector:
             self._settle()
         elif self._backlog:
             self._work_on_backlog()
-        return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
 
     def until_due(self) -> float:
         """Seconds until a file that has grown is to be read, or a run to be saved."""
@@ -131,7 +136,7 @@ class Collector:
 
     def has_light_work(self) -> bool:
         """Besides growth and big files."""
-        is_reading = self._has_live_work() or not self._backlog.only_heavy()
+        is_reading = self._live or not self._backlog.only_heavy()
         return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
     def read_growth(self) -> None:
@@ -207,6 +212,8 @@ class Collector:
             self._supervisor.drop(run.id)
         self._unload({run.id for run in ended}, keep_names=True)
         self._unload_at = len(self.registry.settled) + KEPT_IN_MEMORY
+        if ended:
+            gc.collect()  # A parser refers to itself, and would keep its buffers for long.
 
     def _load_runs_near(self, path: str) -> None:
         for run in self._ended.take_near(path):
@@ -216,7 +223,7 @@ class Collector:
                 self.admission.add(own, self.sightings[own])
 
     def _is_waiting(self, file: FollowedFile) -> bool:
-        return file in self._backlog or file in self._live_backlog
+        return file in self._backlog or file in self._live.backlog
 
     def _is_crowded(self) -> bool:
         waiting = len(self.admission) + len(self._backlog)
@@ -228,27 +235,23 @@ class Collector:
         unsettled = len(self.registry.runs) - len(self.registry.settled)
         return self._unsettled and self._backlog.only_heavy() and unsettled > AT_ONCE
 
-    def _has_live_work(self) -> bool:
-        return bool(self._to_put_first or self._live_backlog or self._live_runs)
-
-    def _work_on_live_jobs(self) -> None:
-        if self._to_put_first:
-            paths, self._to_put_first = self._to_put_first, set()
-            self._live_paths |= paths
+    def _read_early(self) -> None:
+        live = self._live
+        if live.runs and live.backlog.only_heavy():
+            run = self.registry.runs.get(live.runs.pop())
+            if run is not None and run.id not in self.registry.settled:
+                self._settle_run(run)
+        elif paths := live.take_folder():
             self._enqueue(self.admission.admit_now(paths))
             for file in filter(None, map(self.files.get, paths)):
                 self._backlog.done(file)
-                self._live_backlog.add_all([file])
-        elif self._live_runs and self._live_backlog.only_heavy():
-            run = self.registry.runs.get(self._live_runs.pop())
-            if run is not None and run.id not in self.registry.settled:
-                self._settle_run(run)
-        else:
+                live.backlog.add_all([file])
+        elif live.backlog:
             self.registry.is_reading_early = True
-            item = self._read_backlog(self._live_backlog)
+            item = self._read_backlog(live.backlog)
             self.registry.is_reading_early = False
             if isinstance(item, FollowedFile) and item.run_id is not None:
-                self._live_runs.add(item.run_id)
+                live.runs.add(item.run_id)
 
     def _find_predecessors(self) -> None:
         """The old logs are read, so a live job may now prove to go on from one of them."""
@@ -275,8 +278,8 @@ class Collector:
                 self.files[item.path] = item
                 item.is_new = item.source is None and item.seen.modified > self._supervisor.began
                 self.registry.add_file(item)
-        live = {i for i in items if isinstance(i, FollowedFile) and i.path in self._live_paths}
-        self._live_backlog.add_all(list(live))
+        live = {i for i in items if isinstance(i, FollowedFile) and i.path in self._live.paths}
+        self._live.backlog.add_all(list(live))
         self._backlog.add_all([i for i in items if isinstance(i, CheckpointSeen) or i not in live])
         self._supervisor.caught_up |= self.admission.claims.inherited
         self._unsettled |= bool(items) or self.registry.changed
@@ -366,7 +369,7 @@ class Collector:
             if not waits and self._settle_run(run):
                 self._unsettled = True
                 return
-        self._live_paths.clear()
+        self._live.paths.clear()
 
     def _settle_run(self, run: WatchedRun) -> bool:
         """Returns False if one of its files is still to be read."""

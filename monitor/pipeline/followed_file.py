@@ -42,6 +42,7 @@ class FollowedFile:
     resume: ResumePoint | None = field(default_factory=ResumePoint)
     """Unknown if the file's start was read before a restart."""
     folder: str = field(init=False)
+    label: str = field(init=False)
     key: str = field(init=False)
     rank: int | None = field(init=False)
     lost_state: bool = False
@@ -50,16 +51,13 @@ class FollowedFile:
 
     def __post_init__(self) -> None:
         self.folder = layout.job_folder(self.path, self.seen.root, self.kind)
+        self.label = layout.label(self.path, self.seen.root)
         self.key = layout.job_key(self.path, self.kind)
         self.rank = layout.rank_in(self.path, self.folder)
 
     @property
     def path(self) -> str:
         return self.seen.path
-
-    @property
-    def label(self) -> str:
-        return layout.label(self.path, self.seen.root)
 
     @property
     def run_id(self) -> int | None:

@@ -97,8 +97,8 @@ class Ingest:
         """Replaces what was noted of the file before, unless that was noted to `keep`."""
         run = self._registry.runs.get(file.run_id or 0)
         key = f"{file.label}!" if keep else file.label
-        if run is not None and notes != run.memory.file_notes.get(key, []):
-            self.touch(run).memory.file_notes[key] = notes
+        if run is not None and notes != run.file_notes.get(key, []):
+            self.touch(run).file_notes[key] = notes
 
     def checkpoint(self, seen: CheckpointSeen) -> bool:
         """Whether it belongs to a run."""
@@ -175,7 +175,7 @@ class Ingest:
             return
         if overwritten:
             tracker.rewind(source_id, written)
-        elif run.memory.end is not None and live:
+        elif run.end is not None and live:
             tracker.revive(events, written)
         updates = tracker.feed(source_id, events, written, live=live)
         run.apply(updates, self.connection, self.writer)

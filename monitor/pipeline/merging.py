@@ -67,7 +67,7 @@ def merge_runs(
         source.run_id = survivor.id
     if reason is Reason.PLACEHOLDER:
         return
-    survivor.memory.file_notes = absorbed.memory.file_notes | survivor.memory.file_notes
+    survivor.file_notes = absorbed.file_notes | survivor.file_notes
     update = merging.absorb(survivor.state, absorbed.state, offset)
     survivor.apply([update], connection, writer)
     survivor.tracker.update_checkpoints(

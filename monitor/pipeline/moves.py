@@ -164,7 +164,7 @@ def _move_files(
 ) -> None:
     for source in sources:
         if (path := move.of_file(source.path)) != source.path:
-            run.memory.file_notes.pop(source.label, None)
+            run.file_notes.pop(source.label, None)
             source.path, source.label = path, layout.label(path, root)
             writer.save_source(source)
     moved = [

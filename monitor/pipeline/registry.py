@@ -92,7 +92,7 @@ class RunRegistry:
         attempt, files = run.state.attempt, run.state.files.values()
         # The errors in a `.err` are placed only once all that was there has been read.
         has_error = any(f.undated_errors and f.current.number == attempt.number for f in files)
-        is_gone = run.memory.end is End.JOB_GONE
+        is_gone = run.end is End.JOB_GONE
         return bool(attempt.failure or attempt.stopped_early or has_error or is_gone)
 
     def rename(self, run: WatchedRun, name: str, *, even_if_taken: bool = False) -> None:

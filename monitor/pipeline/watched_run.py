@@ -58,20 +58,14 @@ class _OwnState(Struct):
     file_notes: dict[str, list[Note]] = {}
 
 
-class Memory(Struct):
-    job: Job
-    tracker: TrackerState
-    end: End | None = None
-    file_notes: dict[str, list[Note]] = {}
-
-
 class WatchedRun:
     def __init__(
-        self, place: Place, memory: Memory, tuning: Tuning, detectors: DetectorSet
+        self, place: Place, job: Job, state: TrackerState, tuning: Tuning, detectors: DetectorSet
     ) -> None:
-        self.place, self.memory, self.tuning, self.detectors = place, memory, tuning, detectors
-        self.id, self.job, self.state = memory.job.run_id, memory.job, memory.tracker
-        self.tracker = Tracker(memory.tracker)
+        self.id, self.place, self.job, self.state = job.run_id, place, job, state
+        self.tracker, self.tuning, self.detectors = Tracker(state), tuning, detectors
+        self.end: End | None = None
+        self.file_notes: dict[str, list[Note]] = {}
         self._unstored: list[Update] = []
         self._found_in_history: list[AlertChange] = []
         """By a detector or rule that is new since the run was saved. None of it is news."""
@@ -98,7 +92,7 @@ class WatchedRun:
 
     @classmethod
     def new(cls, place: Place, job: Job, name: str, tuning: Tuning) -> "WatchedRun":
-        return cls(place, Memory(job, TrackerState(name)), tuning, DetectorSet(tuning))
+        return cls(place, job, TrackerState(name), tuning, DetectorSet(tuning))
 
     @classmethod
     def restore(cls, connection: Connection, saved: SavedRun, tuning: Tuning) -> "WatchedRun":
@@ -111,11 +105,12 @@ class WatchedRun:
             own.file_notes[""] = [REBUILT]
         job = job or Job.from_stored_key(saved.id, saved.place.folder, saved.key)
         job.run_id = saved.id
-        memory = Memory(job, tracker or history.rebuild(connection, saved), own.end, own.file_notes)
+        tracker = tracker or history.rebuild(connection, saved)
         detectors = DetectorSet(
             tuning, recall.alerts(connection, saved.id), parts.get("detectors", {})
         )
-        run = cls(saved.place, memory, tuning, detectors)
+        run = cls(saved.place, job, tracker, tuning, detectors)
+        run.end, run.file_notes = own.end, own.file_notes
         run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
         run._saved_status = saved.summary.status if saved.summary else Status.STARTING
         if detectors.needs_replay:
@@ -125,7 +120,7 @@ class WatchedRun:
 
     @property
     def status(self) -> Status:
-        attempt, end = self.state.attempt, self.memory.end
+        attempt, end = self.state.attempt, self.end
         crashed = any(alert.firing and alert.kind is Kind.CRASH for alert in self.detectors.alerts)
         cause = attempt.failure and attempt.failure.cause
         if cause is Cause.CANCELLED:
@@ -156,7 +151,7 @@ class WatchedRun:
     def conclude(self, end: End) -> None:
         self.tracker.conclude()
         self._judge(self.tracker.take())
-        self.memory.end = end
+        self.end = end
         self.detectors.conclude(self.state)
 
     def reload_alerts(self, connection: Connection) -> None:
@@ -196,7 +191,7 @@ class WatchedRun:
         if update.signals:
             self.detectors.observe(update.signals, self.state)
         if update.stepped:
-            self.memory.end = None
+            self.end = None
         self._has_moved |= update.stepped or update.moved
         self._changes_records |= bool(update.replay or update.recount or update.corrections)
         self._unstored.append(update)
@@ -273,7 +268,7 @@ class WatchedRun:
         signals = self.tracker.retrace(
             history.signals(connection, self.id, len(self.state.attempts))
         )
-        concluded = self.memory.end is not None
+        concluded = self.end is not None
         self.detectors.replay(signals, self.state, concluded=concluded)
 
     def _dump(self) -> str:
@@ -282,7 +277,7 @@ class WatchedRun:
         parts = {
             "grouping": pack(GROUPING_VERSION, self.job),
             "tracker": {"version": TRACKER_VERSION, "state": tracker},
-            "run": pack(RUN_VERSION, _OwnState(self.memory.end, self.memory.file_notes)),
+            "run": pack(RUN_VERSION, _OwnState(self.end, self.file_notes)),
             "detectors": self.detectors.dump(),
         }
         return dump_state(parts)
@@ -290,7 +285,7 @@ class WatchedRun:
     def _summary(self) -> RunSummary:
         state, status, attempt = self.state, self.status, self.state.attempt
         last_good = self.detectors.last_good_checkpoint(state)
-        file_notes = [note for notes in self.memory.file_notes.values() for note in notes]
+        file_notes = [note for notes in self.file_notes.values() for note in notes]
         return RunSummary(
             name=state.name,
             status=status,

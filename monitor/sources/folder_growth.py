@@ -12,7 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from monitor.model.paths import is_within
+from monitor.model.paths import lineage
 
 QUIET_SECONDS = 20.0
 """A run that moved more recently than this is taken to be stepping."""
@@ -32,6 +32,7 @@ class _Run:
     folder: str
     logs: Collection[str]
     moved: float
+    sampled_from: float = math.inf
     grew: float | None = None
     files: _Files | None = None
     routine: set[str] = field(default_factory=set)
@@ -58,6 +59,10 @@ class FolderGrowth:
             self._thread.start()
         return None if run.grew is None or run.grew < run.moved else now - run.grew
 
+    def sample_in(self, run_id: int, seconds: float) -> None:
+        """From then on, a silent run's files are looked at."""
+        self._runs[run_id].sampled_from = time.monotonic() + seconds
+
     def forget(self, run_id: int) -> None:
         self._runs.pop(run_id, None)
 
@@ -74,9 +79,10 @@ class FolderGrowth:
                 run.survey = now, {p for p, (_, written) in _files(run).items() if written > lately}
                 run.survey_every = min(2 * run.survey_every, _LONGEST_BETWEEN_SURVEYS)
                 run.survey_due = now + run.survey_every
+        # A run that is itself stepping is among those in its own folder.
+        busy_folders = {folder for run in stepping for folder in lineage(run.folder)}
         for run in runs:
-            # A run that is itself stepping is among those in its own folder.
-            if not any(is_within(other.folder, run.folder) for other in stepping):
+            if now >= run.sampled_from and run.folder not in busy_folders:
                 before, run.files = run.files, _files(run)
                 if before is not None and _has_grown(before, run.files, run.routine):
                     run.grew = now

@@ -57,11 +57,11 @@ class Follower:
         sweep = Sweep(tree, targets)
         self._scout = Scout(self._looker, tree, agenda, sweep, hangs, settings.sweep_seconds)
         self._free: dict[str, tuple[int | None, float]] = {}
-        self._started = False
+        self._started, self._survey_ends = False, 0.0
 
     def start(self) -> None:
         self._set_at_rest(False)
-        self._started = True
+        self._started, self._survey_ends = True, time.monotonic() + _SURVEY_SECONDS
         if not self._poll:
             self._wakeups.start()
         self._agenda.follow(self._targets.anchors)
@@ -74,6 +74,10 @@ class Follower:
 
     def alive(self) -> bool:
         return self._scout.alive()
+
+    def await_survey(self, seconds: float) -> bool:
+        """Whether all that was there at the start has been found, or has had its time."""
+        return self._agenda.await_survey(seconds) or time.monotonic() >= self._survey_ends
 
     def add(self, path: str) -> None:
         """Watch one more file, folder or glob."""
@@ -107,6 +111,10 @@ class Follower:
         self._set_at_rest(at_rest)
         known = [node.path for node in self._tree.nodes(lambda node: not node.dismissed)]
         return self._look_now([*self._targets.anchors, *known], _SURVEY_SECONDS)
+
+    def catch_up(self) -> list[Sighting]:
+        """Waits until the paths that were added have been looked at."""
+        return self._look_now([], _SURVEY_SECONDS)
 
     def sweep_now(self, paths: Iterable[str]) -> list[Sighting]:
         """Look afresh at these logs and folders, before judging their silence."""

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -16,11 +17,13 @@ def test_a_silent_job_is_busy_while_any_of_its_processes_reads():
     with subprocess.Popen(["sh", "-c", f"sh -c '{READER}'; true"], **pipes) as job:
         eventually(psutil.Process(job.pid).children)
         activity, pids = DiskActivity(), {1: job.pid, 2: job.pid}
-        activity.moved = {1: 0.0, 2: 1000.0}
-        for now in (100, 100 + LOOK_SECONDS):
+        activity.sample_in(1, 0)
+        activity.sample_in(2, 3600)
+        start = time.monotonic() + LOOK_SECONDS
+        for now in (start, start + LOOK_SECONDS + 1):
             activity.look(pids, now)
-        assert activity.busy == {}
+        assert activity.age(1) is None
         job.stdin.write(b"\n")
         job.stdout.readline()
-        activity.look(pids, now := 100 + 2 * LOOK_SECONDS)
-        assert activity.busy == {1: now}
+        activity.look(pids, start + 2 * (LOOK_SECONDS + 1))
+        assert (activity.age(1) is None, activity.age(2) is None) == (False, True)

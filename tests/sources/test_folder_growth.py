@@ -11,13 +11,14 @@ def append(path):
         file.write("more\n")
 
 
-def age_after_writing(folder, name, *, neighbour=False):
+def age_after_writing(folder, name, *, neighbour=False, sample_in=-200):
     """The run steps beside a GPU monitor, falls silent, and then that file grows."""
     growth, logs, start = FolderGrowth(), [str(folder / "console.txt")], time.monotonic() - 200
     append(folder / "gpu.csv")
     growth.age(1, str(folder), logs, 200)
     growth.look(start + 1)
     growth.age(1, str(folder), logs, 160)
+    growth.sample_in(1, sample_in)
     if neighbour:
         growth.age(2, str(folder), [], 0)
     for seconds in (45, 170, 185):
@@ -37,3 +38,7 @@ def test_what_a_hung_job_goes_on_writing_shows_none(tmp_path, name):
 
 def test_files_of_a_folder_that_a_busy_run_shares_may_be_that_run_s(tmp_path):
     assert age_after_writing(tmp_path, "predictions.jsonl", neighbour=True) is None
+
+
+def test_no_folder_is_looked_at_while_a_stall_is_far_off(tmp_path):
+    assert age_after_writing(tmp_path, "predictions.jsonl", sample_in=600) is None

@@ -9,6 +9,7 @@ import time
 from sqlalchemy import text
 
 from monitor.daemon import collecting
+from monitor.daemon.target import Target
 from monitor.model.jobs import JobReport, Liveness
 from monitor.pipeline.ownership import Ownership
 from monitor.settings import Settings
@@ -35,7 +36,7 @@ class Stage:
 
     def up(self):
         self.database = Database.open(self._location)
-        target = collecting.Target([str(self.folder)])
+        target = Target([str(self.folder)])
         self._loop = collecting.Collecting(target, Settings(), self.database, Ownership())
         return self.wait(0)
 

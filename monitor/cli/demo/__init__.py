@@ -36,8 +36,8 @@ def demo(
 
     from monitor.cli.demo import story
     from monitor.cli.demo.job import MadeUpJob
-    from monitor.daemon.collecting import Target
     from monitor.daemon.service import run_daemon
+    from monitor.daemon.target import Target
     from monitor.settings import load_settings
 
     settings = load_settings(

@@ -187,7 +187,8 @@ class Looker:
         for skip in skips:
             if skip not in folder.skips:
                 self._news.tell(skip)
-        folder.skips = frozenset(skips)
+        if skips or folder.skips:  # Even an empty set takes 200 bytes.
+            folder.skips = frozenset(skips)
 
     def _inspect(self, node: Node, layout: Layout | None) -> None:
         node.inspector = node.inspector or Inspector(node.path, self._settings.settle_seconds)

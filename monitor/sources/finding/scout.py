@@ -53,15 +53,17 @@ class Scout:
             self._looker.look(errand)
 
     def start(self) -> None:
-        self._shift = self._begin_shift()
-        self._supervisor.start()
+        with self._handover:
+            self._supervisor.start()
+            self._shift = self._begin_shift()
 
     def stop(self) -> None:
         self._stopping.set()
         self._agenda.follow(())
 
     def alive(self) -> bool:
-        return self._supervisor.is_alive() and self._worker is not None and self._worker.is_alive()
+        """True also before the start."""
+        return self._worker is None or (self._supervisor.is_alive() and self._worker.is_alive())
 
     def _begin_shift(self) -> _Shift:
         shift = _Shift()

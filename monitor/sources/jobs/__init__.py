@@ -47,7 +47,7 @@ class JobWatcher:
             settings = settings.model_copy(update={"follow": False})
         self._named = None if pid is None else NamedProcess(pid)
         self._relayed, self._wake = relayed, wake
-        self._writers, self._activity = LogWriters(), DiskActivity()
+        self._writers, self.activity = LogWriters(), DiskActivity()
         self.own_job = os.environ.get("SLURM_JOB_ID") if relayed else None
         self._asks_slurm = relayed is None or self.own_job is not None
         self.scheduled = ScheduledJobs(settings, self.own_job, self._hear_from_slurm)
@@ -91,8 +91,9 @@ class JobWatcher:
         with self._lock:
             self._requests[run_id] = None
             self._named_runs.discard(run_id)
-            for table in (self._clues, self._told, self._untaken, self._activity.moved):
+            for table in (self._clues, self._told, self._untaken):
                 table.pop(run_id, None)
+            self.activity.forget(run_id)
             self.scheduled.forget(run_id)
 
     def take(self) -> dict[int, JobReport]:
@@ -108,12 +109,6 @@ class JobWatcher:
         with self._lock:
             is_untold = self._report(run_id) != (self._told.get(run_id) or _UNKNOWN)
             return is_untold or run_id in self._untaken
-
-    def io_age(self, run_id: int, silence: float) -> float | None:
-        """Seconds since the processes of a run that is so long silent were busy, if they were."""
-        now, busy = time.monotonic(), self._activity.busy.get(run_id)
-        self._activity.moved[run_id] = now - silence
-        return None if busy is None else now - busy
 
     def culprit(self, run_id: int, *, is_dying: bool) -> Culprit | None:
         """The run's one rank on this machine that cannot run. This may take a moment."""
@@ -158,7 +153,7 @@ class JobWatcher:
                 if self._named.look():
                     changed.update(self._named_runs)
             self._tell(changed)
-            self._activity.look(pids, time.monotonic())
+            self.activity.look(pids, time.monotonic())
             self._requested.wait(min(pause, self._writers.next_look() - time.monotonic()))
         self._writers.close()
 

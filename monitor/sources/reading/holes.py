@@ -25,9 +25,9 @@ class Holes:
 
     def read(self, log: str, content: Content, offset: int, limit: int) -> tuple[bytes, int, bool]:
         """The bytes to pass on, the offset after them, and whether more can be read at once."""
-        data = content.read(offset, limit + 1)
-        more, data = len(data) > limit, data[:limit]
+        data = content.read(offset, limit)
         end = offset + len(data)
+        more = len(data) == limit and bool(content.read(end, 1))
         first = data.find(b"\0" if content.is_text else _BINARY_HOLE)
         if first < 0:
             return data, end, more
