@@ -80,3 +80,23 @@ def test_ranks_that_flush_whole_buffers_are_one_attempt(tmp_path, ranks, everyon
     assert (run["attempt"], [(a["kind"], a["step"]) for a in run["alerts"]]) == (1, [("nan", 900)])
     again = run_of(tmp_path, {"train.log": TRACEBACK + loop_log(851, 880)})
     assert (again["attempt"], again["step"]) == (2, 880)
+
+
+def through_srun(every, last, nan_from):
+    """srun passes whole lines on at once, and a bar's drawings a kilobyte at a time."""
+    log, held = "", bar(0, 400)
+    for step in range(1, last + 1):
+        held += bar(step, 400)
+        if step % every == 0:
+            held += f"\r{' ' * 50}\r{bar(step, 400)}"
+            log += f"{loss_dict(step, loss=0.0 if step >= nan_from else None)}\n"
+        if len(held) >= 1024:
+            log, held = log + held[:1024], held[1024:]
+    return f"{log}{held}\n"
+
+
+@pytest.mark.parametrize("every", [1, 2, 5, 10, 20, 25, 50])
+def test_dicts_that_tear_a_bar_under_srun_keep_their_steps(tmp_path, every):
+    run = run_of(tmp_path, {"slurm-7001.out": through_srun(every, 333, nan_from=200)})
+    assert list(run["loss"]) == list(range(every, 334, every))
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("nan", 200)]
