@@ -80,8 +80,6 @@ def enter_at(ctx: Context, step: int, at: float | None, *, is_bar: bool = False)
 
 
 def launch(ctx: Context, event: Launch) -> None:
-    if event.resumed_from is None and order.is_another_ranks_banner(ctx):
-        return  # If it was a launch after all, the steps that go back will show that.
     if _is_buffered_opening(ctx, event):
         ctx.current.used = False
     elif _is_still_starting(ctx, event):

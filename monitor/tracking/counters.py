@@ -30,7 +30,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         return start + 1
     if ctx.file.counts_other_units or step > MAX_STEP:
         ctx.update.moved |= LOSS in batch.metrics
-        stop = end_of_finite_losses(batch, start) if ctx.file.counts_other_units else start + 1
+        stop = end_of_finite_losses(batch, start, start + 1 if step > MAX_STEP else len(batch))
         _keep(ctx, batch.part(start, stop), None)
         return stop
     if not order.leads(ctx, batch, start, step):
@@ -124,6 +124,13 @@ def _stretch(
     assert batch.counters
     counters, epochs = batch.counters, batch.epochs if by_epoch else None
     steps, shift, most = [step], step - counters[start], 0
+    stride, rows = counters[min(start + 1, len(batch) - 1)] - counters[start], len(batch) - start
+    last = step + stride * (rows - 1)
+    if 0 < stride <= widest and counters[-1] + shift == last <= highest and not epochs:
+        # Most batches go on evenly to their ends, which is far quicker to check as a whole.
+        even = list(range(step, last + 1, stride))
+        if even == ([each + shift for each in counters[start:]] if shift else counters[start:]):
+            return even, stride
     for row in range(start + 1, len(counters)):
         gap = counters[row] + shift - step
         step += gap

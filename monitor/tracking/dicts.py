@@ -145,24 +145,23 @@ def _place_loss(ctx: Context, row: Batch, metrics: dict[str, float]) -> None:
     bar = current.bar if current.bar_is_new else None
     current.bar_is_new, current.last_dict = False, metrics
     progress.note_training(ctx, row)
-    if current.counts.get(DICTS, 0) >= attempt.dicts and _gather_evidence(attempt, metrics, bar):
-        revise(ctx, attempt)
+    if current.counts.get(DICTS, 0) >= attempt.dicts:
+        _learn_from_dict(ctx, metrics, bar)
     if duplicates.count_news(ctx, DICTS):
         step = attempt.dict_steps.advance(metrics, bar)
         _reach_counted_step(ctx, row)
         _keep(ctx, row, step, bar)
 
 
-def _gather_evidence(attempt: AttemptState, metrics: dict[str, float], bar: int | None) -> bool:
-    """Returns whether a new dict shows anything more of the logging interval."""
-    evidence, is_early = attempt.interval, attempt.dicts < 3
-    if is_early and EPOCH in metrics:
+def _learn_from_dict(ctx: Context, metrics: dict[str, float], bar: int | None) -> None:
+    attempt, evidence, had_bursts = ctx.attempt, ctx.attempt.interval, ctx.attempt.interval.bursts
+    if attempt.dicts < 3 and EPOCH in metrics:
         evidence.epochs.append(metrics[EPOCH])
-    if evidence.bursts:
-        return is_early
-    evidence.bursts = bar is None and attempt.dicts > 0
-    is_news = evidence.bursts if bar is None else add_evidence(evidence.bar_steps, bar)
-    return is_news or is_early
+    evidence.bursts |= bar is None and attempt.dicts > 0
+    if bar is not None and not evidence.bursts:
+        add_evidence(evidence.bar_steps, bar)
+    if attempt.dicts < ENOUGH_EVIDENCE or evidence.bursts != had_bursts:
+        revise(ctx, attempt)
 
 
 def _reach_counted_step(ctx: Context, rows: Batch) -> None:

@@ -31,9 +31,8 @@ def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
         or (fit(attempt, total - origin) if total and is_counted_out else None)
         or evidence.fitted
     )
-    early_bar = not (known or by_count) and bars[0] <= 1 and (interval or 0) > 2
     first_step = config.logging_first_step or known[:1] == [1] or _starts_early(attempt)
-    return DictRule(interval, first_step or early_bar, origin, total, by_count, config.eval_steps)
+    return DictRule(interval, first_step, origin, total, by_count, config.eval_steps)
 
 
 def fit(attempt: AttemptState, steps: int) -> int | None:

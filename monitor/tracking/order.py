@@ -16,7 +16,6 @@ LEAP = 10
 _LEAP_OF_ANOTHER_TEMPLATE = 2
 RELAUNCH_SECONDS = 2 * FLUSH_SECONDS
 """No job dies and is launched again in less."""
-_LONGEST_LINE = 256
 _LINES = (FileKind.LOG, FileKind.METRICS)
 
 
@@ -70,13 +69,6 @@ def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:
         for size in (batch.offsets[row] - current.first_offset, batch.offsets[row]):
             if any(-line <= n * BUFFER_CHARS - size <= (n + 1) * line for n in (1, 2)):
                 current.lag = 3 * behind
-
-
-def is_another_ranks_banner(ctx: Context) -> bool:
-    """Each rank's first buffer begins with whatever the script prints at its launch."""
-    ends_a_buffer = 0 < BUFFER_CHARS - ctx.file.offset < _LONGEST_LINE
-    is_early = ends_a_buffer or 0 < 2 * (ctx.current.step or 0) < ctx.current.lag
-    return is_early and bool(ctx.current.loss_steps) and not ctx.attempt.has_ended
 
 
 def may_be_stray(ctx: Context, batch: Batch, row: int, step: int) -> bool:

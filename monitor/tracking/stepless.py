@@ -1,6 +1,6 @@
 """Places the rows that print no counter. They go to the step at which their file stands."""
 
-from math import isfinite
+from math import inf, isfinite
 
 from monitor.model.events import Batch, Finish
 from monitor.model.signals import Fidelity
@@ -18,8 +18,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     attempts.catch_up(ctx, None)
     _find_attempt(ctx, batch, start)
     attempt, current = ctx.attempt, ctx.current
-    is_plain = current.step is None and attempt.trained and not (batch.epochs or attempt.failure)
-    rows = batch.part(start, end_of_finite_losses(batch, start) if is_plain else start + 1)
+    rows = batch.part(start, _end_of_stretch(ctx, batch, start))
     step = _step_of_loss(ctx, rows) if LOSS in rows.metrics else current.step
     if step is None or attempt.losses_are_buffered:
         # Another file of the launch may have given the first of these losses already.
@@ -35,11 +34,23 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     return start + len(rows)
 
 
-def end_of_finite_losses(batch: Batch, start: int) -> int:
+def end_of_finite_losses(batch: Batch, start: int, stop: int) -> int:
     """A loss with no step that is not finite goes alone, since it is never taken for a copy."""
-    losses = batch.metrics.get(LOSS, ())
-    broken = (row for row in range(start, len(losses)) if not isfinite(losses[row]))
-    return max(next(broken, len(batch)), start + 1)
+    losses = batch.metrics.get(LOSS)
+    broken = (row for row in range(start, stop) if losses and not isfinite(losses[row]))
+    return max(next(broken, stop), start + 1)
+
+
+def _end_of_stretch(ctx: Context, batch: Batch, start: int) -> int:
+    """The first row after `start` that needs a decision, as a repeated or last epoch does."""
+    attempt, epochs, stop = ctx.attempt, batch.epochs, len(batch)
+    if ctx.current.step is not None or attempt.failure or not attempt.trained:
+        return start + 1
+    if epochs:
+        last, stop = (planned_epochs(batch, ctx.run.config) or inf) - 1, start + 1
+        while stop < len(epochs) and 0 < epochs[stop - 1] < epochs[stop] < last:
+            stop += 1
+    return end_of_finite_losses(batch, start, stop)
 
 
 def _step_of_loss(ctx: Context, rows: Batch) -> int | None:
@@ -70,7 +81,6 @@ def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
             attempts.restart(ctx, batch.time_of(row), batch.lines[row])
         if epoch is not None:
             ctx.current.several_an_epoch |= epoch == ctx.current.summary_epoch
-            ctx.current.summary_epoch = epoch
             ctx.current.follow(batch.template)
         ctx.current.dumped_settings = False
     elif EVAL_LOSS in batch.metrics and epoch is not None and not ctx.attempt.trained:
@@ -83,6 +93,8 @@ def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
 def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:
     """A line has summed up an epoch, and the last epoch's summary finishes the attempt."""
     attempt, step_map = ctx.attempt, ctx.current.step_map
+    if LOSS in rows.metrics and rows.leads:
+        ctx.current.summary_epoch = epoch
     step_map.learn_numbering(rows, epoch)
     step_map.epoch_was_summed_up, planned = True, planned_epochs(rows, ctx.run.config)
     # From 0, some scripts print the number of epochs and some the last one's: `0/25`, `0/24`.

@@ -255,7 +255,7 @@ class DictCounter(StepMap):
             self.eval_step, self.eval_epoch = self._evaluation_step(bar, epoch), epoch
             return self.eval_step
         if not is_second_print(metrics, self.last_dict):
-            self.pass_through(self._loss_step(bar, epoch), 1)
+            self.pass_through(self._loss_step(bar), 1)
             self.last_dict = metrics
         return self.step
 
@@ -266,41 +266,36 @@ class DictCounter(StepMap):
         step = self.step * epoch / self.last_dict[EPOCH]
         return round(step) if math.isfinite(step) and 0 <= step < 1e15 else None
 
-    def _loss_step(self, bar: int | None, epoch: float | None) -> int | None:
+    def _loss_step(self, bar: int | None) -> int | None:
         expected = self.step_in(1)
         if expected is None:
             return None if bar is None else max(bar, (self.step or self.rule.origin) + 1)
         if bar is None or bar <= expected:
             return expected  # tqdm skips redraws, so the bar may be a little behind.
-        possible = self._possible_steps(epoch)
-        if expected in possible and bar not in possible:
-            return expected
         # A bar far past a multiple of the interval means that the dict sat in a buffer.
         is_exact = bar == self.rule.total or self.scale <= 2
         return bar if is_exact else (bar + 1) // self.scale * self.scale
 
-    def _possible_steps(self, epoch: float | None) -> range:
-        """The steps that an epoch can stand for, however it and the last dict's were rounded."""
+    def _nearest_possible(self, step: int, epoch: float | None) -> int:
+        """An epoch stands for a range of steps, since it and the last dict's were rounded."""
         last = self.last_dict.get(EPOCH, 0.0)
         if epoch is None or self.step_of_epoch(epoch) is None or last <= 2 * _rounding(last):
-            return range(0)
+            return step
         low = (self.step or 0) * (epoch - _rounding(epoch)) / (last + _rounding(last))
         high = (self.step or 0) * (epoch + _rounding(epoch)) / (last - _rounding(last))
-        return range(math.ceil(low), math.floor(high) + 1)
+        nearest = min(max(step, math.ceil(low)), math.floor(high))
+        # The epoch of a streamed data set is no measure of steps, hence these bounds.
+        return nearest if max(low, self.step or 0) <= nearest <= (self.step_in(1) or step) else step
 
     def _evaluation_step(self, bar: int | None, epoch: float | None) -> int | None:
-        rule, last, next_loss = self.rule, self.step or 0, self.step_in(1)
+        rule, next_loss = self.rule, self.step_in(1)
         if self.step is None and not epoch and next_loss and (bar is None or bar >= next_loss):
             return rule.origin  # It came before training, and sat in a buffer.
         if bar is None:
             return next_loss and self._evaluation_by_epoch(epoch)
         # A quick bar may be behind the evaluation, and one beside a buffer's flush ahead of it.
-        step, every = max(bar, last), rule.eval_interval or 0
-        step += every > 2 and (step + 1) % every == 0
-        possible = self._possible_steps(epoch) or [step]
-        nearest = min(max(step, possible[0]), possible[-1])
-        # The epoch of a streamed data set is no measure of steps, hence these bounds.
-        return nearest if last <= nearest <= (next_loss or step) else step
+        step, every = max(bar, self.step or 0), rule.eval_interval or 0
+        return self._nearest_possible(step + (every > 2 and (step + 1) % every == 0), epoch)
 
     def _evaluation_by_epoch(self, epoch: float | None) -> int | None:
         every, guess = self.rule.eval_interval, self.step_of_epoch(epoch)

@@ -26,6 +26,8 @@ class EpochLength(Struct, omit_defaults=True):
 
     def see(self, steps: Sequence[int], epochs: Sequence[float]) -> None:
         # The first and the last row of each epoch give the tightest bounds.
+        if epochs[0] == epochs[-1]:
+            steps, epochs = [steps[0], steps[-1]], [epochs[0]] * 2
         firsts = dict(zip(reversed(epochs), reversed(steps), strict=True))
         for epoch, last in dict(zip(epochs, steps, strict=True)).items():
             if 0 <= epoch <= (first := firsts.get(epoch, last)) + 1:
