@@ -25,9 +25,7 @@ def compile_pattern(regex: str | bytes, *, within_lines: bool = False) -> Any:
 
 def any_of(words: Iterable[str]) -> str:
     """A regex for these words in any letter case."""
-    words = set(words)
-    shortest = (word for word in words if not any(other in word for other in words - {word}))
-    return "(?i:" + "|".join(map(_as_word, sorted(shortest))) + ")"
+    return "(?i:" + "|".join(map(_as_word, sorted(set(words)))) + ")"
 
 
 def _as_word(word: str) -> str:
