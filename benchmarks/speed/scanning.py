@@ -27,7 +27,15 @@ TARGETS = {
 }
 GROWING = ("hf", "megatron", "noisy")
 OTHER_MEGABYTES = 50
-LEAST_MEGABYTES_A_SECOND = {"lightning": 8, "csv": 7.5, "tensorboard": 13, "rl": 14, "ranks": 5.5}
+LEAST_MEGABYTES_A_SECOND = {
+    "lightning": 8,
+    "csv": 7.5,
+    "tensorboard": 13,
+    "rl": 14,
+    "ranks": 5.5,
+    "three-lines": 8,
+    "keras": 8,
+}
 NEVER_MATCHING = "[[pattern]]\nregex = 'round (?P<step>\\d+) energy (?P<loss>\\S+)'\n"
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024

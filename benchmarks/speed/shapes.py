@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from pathlib import Path
 from random import Random
 
 from monitor.formats.tensorboard.framing import checksum
 from tests.support.event_files import bytes_field, number_field
 
+START = datetime(2026, 1, 5, 8)
 EPOCH_STEPS = 5000
 RANKS = 64
 RL_METRICS = 80
@@ -72,12 +74,34 @@ def _ranks(step: int, loss: float, random: Random) -> bytes:
     ).encode()
 
 
+def _three_lines(step: int, loss: float, random: Random) -> bytes:
+    """A loop that prints its loss, then a timer that says nothing, and then its gradient norm."""
+    prefix = f"{START + timedelta(seconds=2 * step)},{random.randrange(1000):03} INFO"
+    return (
+        f"{prefix} step {step} loss {loss:.4f} acc {1 - loss / 10:.3f}\n"
+        f"{prefix} data time {random.random():.3f}s, step time {random.gauss(2, 0.02):.3f}s\n"
+        f"{prefix} grad_norm={random.lognormvariate(0, 0.1):.3g} lr={3e-4 / (1 + step / 1e6):g}\n"
+    ).encode()
+
+
+def _keras(step: int, loss: float, random: Random) -> bytes:
+    epoch, done = divmod(step - 1, EPOCH_STEPS)
+    heading = f"\nEpoch {epoch + 1}/9000\n" * (done == 0)
+    drawn = f"{'=' * (30 * done // EPOCH_STEPS) + '>':.<30}"
+    return (
+        f"{heading}\r{done + 1:4}/{EPOCH_STEPS} [{drawn}] - ETA: {(EPOCH_STEPS - done) // 100}s"
+        f" - loss: {loss:.4f} - accuracy: {random.gauss(0.8, 0.01):.4f}"
+    ).encode()
+
+
 SHAPES: dict[str, tuple[Step, str]] = {
     "lightning": (_lightning, "log"),
     "csv": (_csv, "csv"),
     "tensorboard": (_tensorboard, "tfevents"),
     "rl": (_rl, "log"),
     "ranks": (_ranks, "log"),
+    "three-lines": (_three_lines, "log"),
+    "keras": (_keras, "log"),
 }
 """Each with the ending of its file's name."""
 

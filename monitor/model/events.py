@@ -86,8 +86,8 @@ class Batch(Event, kw_only=True):
     counters: list[int] | None = None
     """As printed. Rows with no counter go to the step at which their file stands.
 
-    The Trainer's dicts print none. Giving them one says that the training bar stood there, was
-    wiped for the dict, and was drawn there again, which spares two `Progress` events a row.
+    The Trainer's dicts print none. Giving them one says that the training bar was wiped for the
+    dict and then drawn at that count, which spares two `Progress` events a row.
     """
     unit: Unit = Unit.STEP
     size: int | None = None

@@ -17,8 +17,8 @@ from monitor.sources.follower import Follower
 
 CHUNK_BYTES = 256 * 2**10
 """Other runs' lines and alerts wait while one chunk is worked through."""
-SCAN_CHUNK_BYTES = 2 * 2**20
-SCAN_CHUNK_READINGS = 3000
+SCAN_CHUNK_BYTES = 4 * 2**20
+SCAN_CHUNK_READINGS = 6000
 """Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
 """From a file that has shown up a fault of ours, so that little has to be passed over."""

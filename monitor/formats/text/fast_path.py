@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from functools import cache
-from itertools import accumulate, cycle
+from itertools import accumulate, cycle, islice
 from operator import itemgetter
 
 from monitor.formats.names import CUES
-from monitor.formats.text import blocks, ranks, trainer
+from monitor.formats.text import blocks
 from monitor.formats.text.bars import redraws
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
@@ -35,7 +35,8 @@ _LAYOUTS_OF_A_SHAPE = 4
 """Padding and thousands separators come and go as a line's numbers grow."""
 _MAX_LAYOUT_SLOTS = 400
 _MAX_LAYOUT_BYTES = 16384
-_LEAST_REACH = 32 << 10
+_MAX_STEPS_OF_A_RUN = 2048
+_LEAST_REACH, _MOST_REACH = 2 << 10, 1 << 20
 _BARS_AND_DICTS = ("it/s", "s/it", "%|", "/s]", "/s,", "━━", "──", '{"', "{'", '{ "')
 _SHORT_COUNTERS = r"(?i:\b(?:ep|it)\W{0,3}\d)"
 _WIPES_AND_BOXES = r"(?m: {16}(?:\r|$)|^\| .*\d +\|\r?$)"
@@ -47,7 +48,7 @@ logger = logging.getLogger(__name__)
 @cache
 def _cues() -> str:
     declared = (cue for line in declarations() for cue in line.cues)
-    words = any_of((*CUES, *_BARS_AND_DICTS, *blocks.CUES, *ranks.CUES, *declared))
+    words = any_of((*CUES, *_BARS_AND_DICTS, *blocks.CUES, *declared))
     return f"{words}|{_SHORT_COUNTERS}|{_WIPES_AND_BOXES}"
 
 
@@ -148,7 +149,8 @@ class FastPath:
         masks = reader.step_lines.masks if is_settled else []
         layouts = [layout, *filter(None, map(self.layouts.by_mask.get, masks))]
         # The drawing below a line is read alone, so that the next line may be found from there.
-        turns = layouts if template.bar and reader.bars.wiped else cycle(layouts)
+        steps = 1 if template.bar and reader.bars.wiped else _MAX_STEPS_OF_A_RUN
+        turns = islice(cycle(layouts), steps * len(layouts))
         found = self._gather(turns, position, across_chatter=is_settled)
         del layouts[len(found) :], found[len(found) - len(found) % len(layouts) :]
         clocks = [self._log.clock, *(copy(self._log.clock) for _ in layouts[1:])]
@@ -182,7 +184,7 @@ class FastPath:
     def _read_between_redraws(self, position: int) -> int:
         """Reads the lines that a steady bar makes room for, and skips the redraws between them."""
         last, reader = self._last, self._reader
-        if not (last and last.template and trainer.is_loss_dict(last.template)):
+        if not (last and last.template and reader.dicts.is_framed(last.template)):
             return position
         if not (total := redraws.plain_total(reader.context.bars, self._log)):
             return position
@@ -190,14 +192,13 @@ class FastPath:
         records = layout.find(self._data, position, min(position + self._reach, self._end))
         counts, times = layout.drawings(records)
         steady = redraws.count_steady(reader.bars, counts, times)
-        is_steady = steady == len(records)
+        self._reach = min(2 * self._reach, _MOST_REACH) if steady == len(records) else _LEAST_REACH
         del records[steady:], counts[steady:], times[steady:]
         *starts, stop = accumulate(map(len, map(itemgetter(0), records)), initial=position)
-        self._reach = max(_LEAST_REACH, 4 * (stop - position), self._reach * is_steady)
         try:
             if records:
                 rows = layout.rows(records, [self._base + at for at in starts], self._log.clock)
-                trainer.take_beside_bar(rows, counts, times, reader.bars, self._log)
+                reader.dicts.take_framed(rows, counts, times, self._log, reader.bars)
         except Exception:
             return self._go_back(starts, stop)
         return stop

@@ -136,21 +136,19 @@ def _blanks(text: str) -> str:
 class BetweenRedraws:
     """The layout of a line that tqdm makes room for, from the drawings before it to the one after.
 
-    The bar is redrawn some times, wiped, and drawn again below the line with the same count.
-    A record has all of that, what is before the line, the count, the elapsed time, and then the
-    line's own groups.
+    The bar is redrawn some times, wiped, and drawn again below the line. A record has all of that,
+    what is before the line, the line's own groups, and the last drawing's count and elapsed time.
     """
 
     def __init__(self, line: Layout, total: int) -> None:
         # The regex engine is many times quicker over `[^x]` than over any other set.
         rest = rb"[^\]]{4,60}+(?<=\d(?:s/it|it/s))\] *+\r"
-        earlier = rb"...%%[^/]{1,999}+/%d \[%b(?!%b)" % (total, rest, WIPE)
-        drawing = rb"...%%\|[^|]{0,999}+\| %b/%d \[%b%b"
-        last = drawing % (rb"(\d{1,15}+)", total, rb"([^<]{5,12}+)<", rest)
-        again = drawing % (rb"\3", total, b"", rest)
-        before = rb"(?:%b)*+%b%b *+\r" % (earlier, last, WIPE)
+        before = rb"(?:...%%[^/]{1,999}+/%d \[%b)*+%b *+\r" % (total, rest, WIPE)
+        below = rb"...%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[([^<]{5,12}+)%b" % (total, rest)
+        # A value that is not finite is read by itself, since its line must not wait for the bar.
+        finite = line.pattern.replace(PATTERNS["number"].encode(), _PLAIN_NUMBER.encode())
         # What does not fit is taken as one empty record, so that the search ends there.
-        pattern = rb"((%b)(%b)\r?\n\r%b)|(?s:.+)" % (before, line.pattern, again)
+        pattern = rb"((%b)(%b)\r?\n\r%b)|(?s:.+)" % (before, finite, below)
         self._line, self._find_all = line, re.compile(pattern).findall
 
     def find(self, data: bytes, position: int, end: int) -> list[Record]:
@@ -163,13 +161,13 @@ class BetweenRedraws:
         return records
 
     def drawings(self, records: list[Record]) -> tuple[list[int], list[float]]:
-        """The bar's count and elapsed time before each line."""
-        return [int(each[2]) for each in records], durations([each[3] for each in records])
+        """The bar's count and elapsed time below each line."""
+        return [int(each[-2]) for each in records], durations([each[-1] for each in records])
 
     def rows(self, records: list[Record], starts: list[int], clock: Clock) -> Rows:
         """`starts` are the offsets of the records in the file."""
         offsets = list(map(add, starts, map(len, map(itemgetter(1), records))))
-        return self._line.rows_of(records, offsets, clock, at=4)
+        return self._line.rows_of(records, offsets, clock, at=2)
 
 
 between_redraws = lru_cache(maxsize=64)(BetweenRedraws)

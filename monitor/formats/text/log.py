@@ -129,7 +129,7 @@ class Log(Struct, omit_defaults=True):
     held_row: Batch | None = None
     """The newest drawing of the bar, which the next may replace. Any other event sends it."""
     held_step: Batch | None = None
-    """The newest training row, which waits for its second lines. Any other event sends it."""
+    """A training row that waits for more lines of its step. Any other event sends it."""
     gathered: list[Line] = []
     """What blocks have put together from several lines, to be read as one."""
     stirred: Activity | None = None
@@ -208,12 +208,9 @@ class Log(Struct, omit_defaults=True):
         return step
 
     def release(self) -> None:
-        if self.held_step is not None:
-            self.events.append(self.held_step)
-            self.held_step = None
-        if self.held_bar is not None:
-            self.events.append(self.held_bar)
-            self.held_bar = None
+        if self.held_bar or self.held_step is not None:
+            self.events += filter(None, (self.held_bar, self.held_step))
+            self.held_bar = self.held_step = None
         if self.held_row is not None:
             row, self.held_row = self.held_row, None
             self.send_rows(row)

@@ -15,7 +15,6 @@ from monitor.model.clues import Clue, Sign
 from monitor.model.events import Cause, Failure
 from monitor.model.hosts import node_name
 
-CUES = ()
 _SEARCHED_CHARS = 50_000
 _MOST_IN_A_LIST = 4096
 _NUMBERS = ("rank", "local_rank", "pid", "world_size", "code")

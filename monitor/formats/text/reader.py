@@ -5,7 +5,6 @@ import math
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness
-from monitor.formats.text.bars import redraws
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.blocks import Blocks
 from monitor.formats.text.learning.learner import Context, Learner
@@ -106,7 +105,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
 
     def take(self, rows: Rows) -> None:
         if rows.template.bar is not None:
-            redraws.take(self.context.bars, rows, self.log)
+            self.dicts.take_drawings(rows, self.log, self.context.bars)
         elif not self.step_lines.names or self._is_training(rows):
             self._take_readings(rows)
         else:

@@ -83,7 +83,7 @@ class StepLines(Struct, omit_defaults=True):
     def join(self, rows: Rows, log: Log) -> bool:
         """Adds the rows to as many steps that wait. False if they do not wait for these."""
         step = log.held_step
-        if step is None:
+        if step is None or not step.counters:
             return False
         line = self.usual[len(self.seen)]
         if not _goes_with(line, rows, step.counters):

@@ -4,6 +4,7 @@ They print no step. Tracking counts them, with the help of the bar that stood be
 """
 
 from functools import lru_cache
+from math import isfinite
 
 from msgspec import Struct, field, structs
 
@@ -14,12 +15,13 @@ from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, roles_of
 from monitor.formats.text.rows import Rows
 from monitor.formats.text.template import Template
-from monitor.model.events import Batch, Unit
+from monitor.model.events import Batch, Progress, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
 
 NAME = "Hugging Face Trainer"
 TEMPLATE = -3
 _WHOLE = frozenset({"train_loss", "total_loss", "lr", LEARNING_RATE})
+_DICTS_OF_A_HABIT = 16
 _COUNTED = Position(unit=Unit.LOGGING_INTERVAL)
 
 
@@ -32,29 +34,23 @@ def _keys(template: Template) -> frozenset[str]:
     return frozenset(slot.name for slot in template.slots if slot.is_number)
 
 
-@lru_cache(maxsize=256)
-def is_loss_dict(template: Template) -> bool:
-    return {LOSS, LEARNING_RATE, EPOCH} <= _keys(template)
-
-
 def _loss_dicts(rows: Rows) -> Batch:
     return batch_of(rows, roles_of(rows.template, Choice(loss=LOSS)).metrics, _COUNTED, TEMPLATE)
-
-
-def take_beside_bar(
-    rows: Rows, counts: list[int], times: list[float], bars: Bars, log: Log
-) -> None:
-    """For loss dicts, each of which a steady bar made room for at that count and elapsed time."""
-    batch = _loss_dicts(rows)
-    batch.counters, batch.elapsed, batch.size = counts, times, bars.bar.last.total
-    redraws.jump_to(bars, counts[-1], times[-1], log)
-    log.send_rows(batch)
 
 
 class TrainerDicts(Struct, omit_defaults=True):
     evaluation: FirstEvaluation = field(default_factory=FirstEvaluation)
     launches: int = 0
     sample: str = ""
+    since_drawing: int = 0
+    """How many loss dicts have come since the bar was drawn."""
+    framed: int = 0
+    """How many in a row have stood alone between a wipe of the bar and its next drawing."""
+
+    def is_framed(self, template: Template) -> bool:
+        """Whether such a dict takes its step and time from the drawing below it, as one event."""
+        is_habit = self.framed >= _DICTS_OF_A_HABIT and not self.since_drawing
+        return is_habit and {LOSS, LEARNING_RATE, EPOCH} <= _keys(template)
 
     def take(self, rows: Rows, log: Log, bars: Bars) -> bool:
         """False if the rows are some other program's."""
@@ -75,7 +71,7 @@ class TrainerDicts(Struct, omit_defaults=True):
             log.trainer, self.sample = True, self.sample or rows.line().evidence
             bars.confirm_by_dict(rows.line(), log, relaunched=log.ended)
             bars.bar.printed, log.lines_after_error = True, None
-            log.send_rows(_loss_dicts(rows))
+            self._send_losses(rows, log, wiped=bars.wiped)
         elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
             # A subclass may log on its own, as it does the parts of its loss.
             printed = _printed(rows.template)
@@ -92,6 +88,43 @@ class TrainerDicts(Struct, omit_defaults=True):
             return False
         log.recognise(NAME)
         return True
+
+    def _send_losses(self, rows: Rows, log: Log, *, wiped: bool) -> None:
+        batch = _loss_dicts(rows)
+        waits = wiped and len(batch) == 1 and self.is_framed(rows.template)
+        self.since_drawing += len(batch)
+        if waits and isfinite(batch.metrics[LOSS][0]):
+            above, log.held_bar = log.held_bar, None
+            log.send_rows(batch)
+            log.hold_step()
+            log.held_bar = above
+        else:
+            log.send_rows(batch)
+
+    def take_drawings(self, rows: Rows, log: Log, bars: Bars) -> None:
+        """Passes the drawings on. The first may take the place of the one above a waiting dict."""
+        dicts, self.since_drawing = self.since_drawing, 0
+        held, known, logged_count = log.held_step, len(log.events), bars.bar.logged_count
+        redraws.take(bars, rows, log)
+        if not dicts:
+            return
+        is_framed = dicts == 1 and bars.bar.logged_count != logged_count
+        self.framed = min(self.framed + 1, _DICTS_OF_A_HABIT) if is_framed else 0
+        match log.events[known:]:
+            case [*_, Batch() as batch, Progress(logged=True, unit=Unit.STEP) as below]:
+                if batch is held and below.elapsed is not None:
+                    batch.counters, batch.size = [below.counter], below.size
+                    batch.elapsed, bars.bar.told_at = [below.elapsed], below.elapsed
+                    log.events[known:] = [batch]
+
+    def take_framed(
+        self, rows: Rows, counts: list[int], times: list[float], log: Log, bars: Bars
+    ) -> None:
+        """For loss dicts, below each of which a steady bar showed that count and elapsed time."""
+        batch = _loss_dicts(rows)
+        batch.counters, batch.elapsed, batch.size = counts, times, bars.bar.last.total
+        redraws.jump_to(bars, counts[-1], times[-1], log)
+        log.send_rows(batch)
 
     def _take_evaluation(self, rows: Rows, log: Log, bars: Bars) -> None:
         batch = batch_of(rows, _printed(rows.template), _COUNTED, TEMPLATE, leads=False)

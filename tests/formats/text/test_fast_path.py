@@ -10,8 +10,8 @@ import pytest
 from monitor.formats.text import TextParser, step_lines
 from monitor.formats.text.fast_path import FastPath
 from monitor.formats.text.learning.learner import Learner
-from monitor.model.events import Batch
-from tests.support.text_logs import metrics, read, series, trainer_log
+from monitor.model.events import Batch, Failure
+from tests.support.text_logs import WIPE, bar, metrics, read, series, trainer_log
 
 HABIT = 40
 STEPS = 120
@@ -101,6 +101,40 @@ def test_a_last_step_with_no_second_line_is_kept():
 def test_a_steady_log_ends_in_one_long_batch(text):
     batches = [event for event in TextParser().feed(text.encode()) if isinstance(event, Batch)]
     assert max(map(len, batches)) > 400
+
+
+def quick_trainer_log(loss_of):
+    """Its bar is drawn at every fourth step only, and again below each dict."""
+    text = bar(0, 9000)
+    for n in range(1, 601):
+        drawing = bar(n, 9000, seconds=n // 30)
+        text += drawing * (n % 4 == 1)
+        if n % 10 == 0:
+            fields = f"'loss': {loss_of(n)}, 'learning_rate': 0.1, 'epoch': {n / 9000}"
+            text += f"{WIPE}{{{fields}}}\n{drawing}"
+    return text
+
+
+@pytest.mark.parametrize("broken", [(), (400,), range(300, 500)])
+def test_dicts_take_their_steps_from_the_drawings_below_them(broken, monkeypatch):
+    text = quick_trainer_log(lambda n: "nan" if n in broken else loss_at(n))
+    events = read(text)
+    assert [step for step, _ in series(events)[-50:]] == list(range(110, 601, 10))
+    assert repr(read(text, cuts=range(0, len(text), 331), restore=True)) == repr(events)
+    monkeypatch.setattr(FastPath, "read", lambda self, position, end: position)
+    assert repr(read(text)) == repr(events)
+
+
+def test_a_last_dict_with_no_drawing_below_it_keeps_the_one_above():
+    events = read(trainer_log(9000, stop=400).rpartition("\r")[0])
+    assert (events[-2].counter, events[-1].metrics["loss"]) == (400, [1 / 400])
+
+
+def test_a_line_that_tears_a_drawing_between_dicts_is_read():
+    drawing = bar(553, 9000, seconds=18)
+    torn = drawing[:9] + "\nRuntimeError: CUDA out of memory\n" + drawing[9:]
+    events = read(quick_trainer_log(loss_at).replace(drawing, torn))
+    assert any(isinstance(event, Failure) for event in events)
 
 
 def test_an_error_in_a_run_of_lines_loses_only_the_bad_one(monkeypatch):
