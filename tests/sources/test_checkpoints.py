@@ -5,6 +5,7 @@ import pickle
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,6 +60,18 @@ def tagged(tag, latest):
     return {f"{tag}/mp_rank_00_model_states.pt": ZIP, "latest": latest.encode()}
 
 
+def pieces(cut):
+    """Of torch.distributed. Its metadata takes several of pickle's frames."""
+    names, starts = ("__0_0.distcp", "__1_0.distcp", "__2_0.distcp"), range(0, 90_000, 30)
+    places = [
+        SimpleNamespace(relative_path=name, offset=start, length=30)
+        for name in names
+        for start in starts
+    ]
+    files = {names[0]: bytes(90_000), names[1]: bytes(90_000 - cut)}
+    return inside("step-50", files | {".metadata": pickle.dumps(places, protocol=4)})
+
+
 NO_OPTIMIZER = dict.fromkeys(["optimizer.pt", "scheduler.pt", "rng_state.pth"])
 MEGATRON = {"iter_0000050/mp_rank_00/model_optim_rng.pt": ZIP}
 DISTRIBUTED = {"__0_0.distcp": ZIP, "__1_0.distcp": b"", ".metadata": b"\x80\x04."}
@@ -95,6 +108,7 @@ WHOLE = {
     "megatron": MEGATRON | {TRACKER: b"100\n"},
     "megatron, marker being rewritten": MEGATRON | {TRACKER: b""},
     "torchtitan": inside("step-50", DISTRIBUTED),
+    "pieces, one on another node": pieces(cut=0),
     "olmo": inside("step50/model_and_optim", DISTRIBUTED),
     "lightning": {"epoch=3-step=50.ckpt": ZIP},
     "lightning folder": inside("epoch=3-step=50.ckpt", DISTRIBUTED),
@@ -124,6 +138,9 @@ CORRUPT = {
     "no rank": (zero(0, 2), "zero_pp_rank_1_"),
     "deepspeed behind": (zero(0, 1) | {"latest": b"global_step25"}, "latest still names step 25"),
     "megatron behind": (MEGATRON | {TRACKER: b"25"}, "still names step 25"),
+    "cut piece": (pieces(cut=1), "__1_0.distcp is cut off at 89,999"),
+    "piece cut between tensors": (pieces(cut=30), "__1_0.distcp is cut"),
+    "empty piece": (pieces(cut=90_000), "__1_0.distcp is cut"),
     "no metadata": (inside("step-50", DISTRIBUTED | {".metadata": None}), ".metadata is missing"),
     "never renamed": (inside("step50-tmp", DISTRIBUTED), "still named step50-tmp"),
     "nemo marker": ({"step=50.ckpt": ZIP, "step=50-unfinished": b""}, "step=50-unfinished"),
