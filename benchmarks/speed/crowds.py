@@ -1,5 +1,6 @@
 """What one job costs when it has very many checkpoints, rank logs or metrics."""
 
+import math
 import sqlite3
 import time
 from contextlib import closing
@@ -68,26 +69,41 @@ def nan_among_checkpoints(bench: Bench) -> list[Row]:
 
 def rank_logs(bench: Bench) -> list[Row]:
     ranks = bench.scaled(RANKS)
-    with bench.folder() as folder:
+    with bench.folder() as folder, Receiver() as receiver:
         paths = [folder / "job" / f"rank{rank}.log" for rank in range(ranks)]
         for path in paths:
             logs.append(path, logs.megatron_log(1, FIRST_LINES))
-        with bench.daemon("watch", folder / "job", folder=folder) as daemon:
+        watching = bench.daemon("watch", folder / "job", "--webhook", receiver.url, folder=folder)
+        with watching as daemon:
             _wait_for_records(folder, ranks * FIRST_LINES)
             say(f"writing {ranks} rank logs")
-            used, began = cpu_seconds(daemon.process.pid), time.monotonic()
-            for second in range(RANK_SECONDS):
-                line = logs.megatron_line(FIRST_LINES + 1 + second)
-                for rank, path in enumerate(paths):
-                    time.sleep(max(0, began + second + rank / ranks - time.monotonic()))
-                    logs.append(path, line)
-            _wait_for_records(folder, ranks * (FIRST_LINES + RANK_SECONDS))
+            used, last = cpu_seconds(daemon.process.pid), FIRST_LINES + RANK_SECONDS
+            for step in range(FIRST_LINES + 1, last + 1):
+                _take_step(paths, step)
+            _wait_for_records(folder, ranks * last)
             used = cpu_seconds(daemon.process.pid) - used
             if len(runs := daemon.runs()) != 1 or runs[0]["alerts"]:
                 raise BenchError(f"wanted one healthy run, but found {runs}")
+            for step in range(last + 1, last + 6):
+                _take_step(paths, step)
+            logs.append(paths[-1], logs.megatron_line(last + 6, loss=math.nan))
+            failed_at = time.monotonic()
+            _take_step(paths[:-1], last + 6)
+            delay = receiver.wait_for(timeout=PATIENCE_SECONDS)[0].at - failed_at
     measure = f"CPU for one job with {RANKS} rank logs, a line a second each"
     detail = f"{1000 * used / RANK_SECONDS / ranks:.2f} ms a line"
-    return [Row(measure, used / RANK_SECONDS, " cores", 0.2, detail=detail)]
+    return [
+        Row(measure, used / RANK_SECONDS, " cores", 0.2, detail=detail),
+        Row("a NaN in only the last of those logs, to webhook", delay, " s", 3),
+    ]
+
+
+def _take_step(paths: list[Path], step: int) -> None:
+    """The ranks' lines are spread over a second."""
+    began, line = time.monotonic(), logs.megatron_line(step)
+    for done, path in enumerate(paths, 1):
+        logs.append(path, line)
+        time.sleep(max(0, began + done / len(paths) - time.monotonic()))
 
 
 def _wait_for_records(folder: Path, count: int) -> None:

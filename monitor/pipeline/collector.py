@@ -141,11 +141,13 @@ class Collector:
 
     def read_growth(self) -> None:
         for run_id, files in self._growth.take_due().items():
+            began = time.thread_time()
             with self._sharing(self._growth.save_delay()) if run_id else nullcontext():
                 for file in filter(self._read_grown, files):
                     self._growth.add(file)
             if run_id:
-                self._growth.rest(run_id, self.registry.files_of(run_id))
+                seconds = time.thread_time() - began
+                self._growth.rest(run_id, self.registry.files_of(run_id), seconds)
 
     def save_all(self) -> None:
         while self.registry.unsaved:

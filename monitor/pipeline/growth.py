@@ -3,52 +3,70 @@
 import math
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from monitor.model.files import FileKind
 from monitor.pipeline.followed_file import FollowedFile
 
 MANY_LOGS = 16
-REST_SECONDS_A_LOG = 0.002
-"""A run with many logs rests after it is read, so that its ranks' lines are read together."""
-LONGEST_REST = 0.8
+REST_FACTOR = 12
+"""A run with many logs rests this many times as long as it took to read, so its lines gather."""
+LONGEST_REST = 2.5
 SAVE_SECONDS_A_FILE = 0.02
 """Saving costs more than reading a line, so runs are saved less often when many files grow."""
 LONGEST_UNSAVED = 5.0
 
 
+_Files = dict[FollowedFile, None]
+
+
+class _Rest(NamedTuple):
+    until: float
+    first_log: FollowedFile
+    """This one is still read at once, since most trouble shows in every rank's log."""
+    unread: _Files
+
+
 class Growth:
     def __init__(self) -> None:
-        self._unread: dict[int | None, dict[FollowedFile, None]] = {}
-        self._rest_until: dict[int | None, float] = {}
+        self._unread: dict[int | None, _Files] = {}
+        self._rests: dict[int | None, _Rest] = {}
         self._grew_at: dict[str, float] = {}
         """By path, oldest first."""
 
     def add(self, file: FollowedFile) -> None:
-        self._unread.setdefault(file.run_id, {})[file] = None
+        rest = self._rests.get(file.run_id)
+        if rest and file is not rest.first_log:
+            rest.unread[file] = None
+        else:
+            self._unread.setdefault(file.run_id, {})[file] = None
         self._grew_at.pop(file.path, None)
         self._grew_at[file.path] = time.monotonic()
 
     def includes_any(self, files: Iterable[FollowedFile]) -> bool:
-        return not set().union(*self._unread.values()).isdisjoint(files)
+        waiting = [*self._unread.values(), *(rest.unread for rest in self._rests.values())]
+        return not set().union(*waiting).isdisjoint(files)
 
     def next_due(self) -> float:
-        return min((self._rest_until.get(run_id, 0.0) for run_id in self._unread), default=math.inf)
+        ends = (rest.until for rest in self._rests.values() if rest.unread)
+        return 0.0 if self._unread else min(ends, default=math.inf)
 
-    def take_due(self) -> dict[int | None, Iterable[FollowedFile]]:
+    def take_due(self) -> dict[int | None, _Files]:
         """Returns the files by their run."""
-        now = time.monotonic()
-        self._rest_until = {run: until for run, until in self._rest_until.items() if until > now}
-        due = [run_id for run_id in self._unread if run_id not in self._rest_until]
-        return {run_id: self._unread.pop(run_id) for run_id in due}
+        self.end_rests(time.monotonic())
+        due, self._unread = self._unread, {}
+        return due
 
-    def rest(self, run_id: int, files: Iterable[FollowedFile]) -> None:
-        logs = sum(file.kind is FileKind.LOG for file in files)
-        if logs > MANY_LOGS and run_id not in self._unread:
-            rest = min(logs * REST_SECONDS_A_LOG, LONGEST_REST)
-            self._rest_until[run_id] = time.monotonic() + rest
+    def rest(self, run_id: int, files: Iterable[FollowedFile], read_seconds: float) -> None:
+        logs = [file for file in files if file.kind is FileKind.LOG]
+        if len(logs) > MANY_LOGS and run_id not in self._rests and run_id not in self._unread:
+            until = time.monotonic() + min(REST_FACTOR * read_seconds, LONGEST_REST)
+            self._rests[run_id] = _Rest(until, logs[0], {})
 
-    def end_rests(self) -> None:
-        self._rest_until.clear()
+    def end_rests(self, by: float = math.inf) -> None:
+        for run_id in [run_id for run_id, rest in self._rests.items() if rest.until <= by]:
+            if unread := self._rests.pop(run_id).unread:
+                self._unread.setdefault(run_id, {}).update(unread)
 
     def save_delay(self) -> float:
         """Seconds for which a run that has only gained readings may stay unsaved."""

@@ -1,7 +1,5 @@
 """A job with very many rank logs or checkpoints shares transactions, and loses nothing by it."""
 
-import time
-
 import pytest
 from sqlalchemy import text
 
@@ -71,10 +69,16 @@ def test_a_rotated_log_loses_no_line_that_was_not_saved(stage):
 
 
 def test_lines_that_come_while_the_run_rests_are_read_after_it(stage, monkeypatch):
-    monkeypatch.setattr(growth, "LONGEST_REST", 1)
+    monkeypatch.setattr(growth, "LONGEST_REST", 0.2)
+    take_step(stage, 11).write("rank7.log", megatron_line(12, loss=float("nan")))
+    eventually(lambda: stage.wait(0).sent() == ["nan"])
+
+
+def test_the_first_log_of_a_resting_run_is_read_at_once(stage, monkeypatch):
+    monkeypatch.setattr(growth, "LONGEST_REST", 600)
+    monkeypatch.setattr(growth, "REST_FACTOR", 1e9)
     take_step(take_step(stage, 11), 12, loss=float("nan"))
-    time.sleep(max(0, min(stage._loop._turn(), 1)))
-    assert (records_at(stage.wait(0), 12), stage.sent()) == (RANKS, ["nan"])
+    assert (records_at(stage, 12), stage.sent()) == (1, ["nan"])
 
 
 def test_a_shared_transaction_that_fails_is_undone_whole_and_read_again(stage, monkeypatch):

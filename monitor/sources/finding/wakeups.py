@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT_WRITE_SECONDS = 0.25
-_GATHER_SECONDS = 0.01
+_GATHER_SECONDS_AN_EVENT, _LONGEST_GATHER = 0.002, 0.04
 """Waking three threads costs more than an event, so those that come close together share it."""
 
 
@@ -80,9 +80,9 @@ class Wakeups:
 
     def _listen(self, inotify: "InotifyFD") -> None:
         while self._inotify:
-            for event in inotify.read_events():
+            for event in (events := inotify.read_events()):
                 inotify.handle_event(event)
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(min(len(events) * _GATHER_SECONDS_AN_EVENT, _LONGEST_GATHER))
 
     def _add(self, inotify: "InotifyFD", path: str) -> None:
         from watchdog.observers.inotify_c import CallbackId, InotifyConstants, Mask
