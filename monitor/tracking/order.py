@@ -58,7 +58,7 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
 
 def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:
     """Steps that go back after just one or two buffers of output are those of another rank."""
-    current, behind = ctx.current, (ctx.current.step or 0) - step
+    current, behind = ctx.current, max(ctx.current.loss_steps, default=0) - step
     if not batch.offsets or ctx.file.kind is not FileKind.LOG:
         return
     if current.first_offset is None:

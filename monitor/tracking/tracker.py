@@ -42,7 +42,8 @@ from monitor.tracking.state import (
 )
 from monitor.tracking.update import Update
 
-_SETTINGS_IN_A_DUMP = 8
+_DUMP_SETTINGS = 8
+"""A job prints this many settings at once only when it is launched."""
 
 
 class Tracker:
@@ -237,7 +238,7 @@ class Tracker:
         while row < len(batch):
             row = place(ctx, batch, row)
             yield self.take()
-            progress.finish_if_done(ctx, batch.time_of(row - 1))
+            progress.finish_if_done(ctx, batch.time_of(max(row - 1, 0)))
 
     def _apply_event(self, event: Event, source: ConfigSource) -> None:
         ctx = self._ctx
@@ -256,7 +257,7 @@ class Tracker:
                 attempts.launch(ctx, event)
             case said.Configured():
                 _configure(ctx, event.config, source)
-                is_dump = len(event.settings) >= _SETTINGS_IN_A_DUMP
+                is_dump = ctx.file.kind is FileKind.LOG and len(event.settings) >= _DUMP_SETTINGS
                 ctx.current.dumped_settings |= is_dump and ctx.current.used
             case Finish() | said.Stopping() | Failure() | said.Chatter():
                 _note_ending(ctx, event)

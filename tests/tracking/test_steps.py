@@ -4,7 +4,7 @@ import math
 import random
 
 import pytest
-from msgspec import structs
+from msgspec import convert, structs, to_builtins
 
 from monitor.model.config import RunConfig
 from monitor.model.events import (
@@ -18,6 +18,7 @@ from monitor.model.events import (
     Retraction,
     Unit,
 )
+from monitor.model.run import Attempt
 from tests.support.feeding import fed, rows
 from tests.support.logs import loss_at, loss_dict
 
@@ -283,8 +284,9 @@ LOGS = {
 @pytest.mark.parametrize("name", LOGS)
 def test_a_batch_gives_what_its_rows_give_one_by_one(name):
     def essence(run):
-        kept = ("loss", "metrics", "seconds_per_step", "time_spent", "events", "attempts")
-        return outcome(run), alerts(run), [run[key] for key in kept]
+        kept = ("loss", "metrics", "seconds_per_step", "time_spent", "events")
+        attempts = [convert(to_builtins(each), Attempt) for each in run["attempts"]]
+        return outcome(run), alerts(run), [run[key] for key in kept], attempts
 
     singles = [
         single
