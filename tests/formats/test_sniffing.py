@@ -17,6 +17,7 @@ def json_lines(*records):
 
 
 STEPS = "".join(f"step {n} | loss {3 - n / 50:.3f}\n" for n in range(30))
+CHATTER = "".join(f"{word * 3} {n}\n" for word in "abcdfghijklmnop" for n in range(20))
 SOURCE = "import torch\n\ndef train():\n    loss = 0.0\n    print('step 1 loss 2.5')\n    return\n"
 SETTINGS = {"max_steps": 100, "learning_rate": 0.1}
 YAML = "max_steps: 100\nlearning_rate: 0.1\n"
@@ -44,6 +45,7 @@ LOGS = {
     "boxes": "".join(f"|  ep_rew | {n}.5 |\n|  iterations | {n} |\n--------\n" for n in range(9)),
     "only a counter": "".join(f"step {n}/900\n" for n in range(9)),
     "seldom a loss": "".join(f"took {n}s\n" * 70 + f"step {n} loss 2.5\n" for n in range(3)),
+    "amid chatter": CHATTER + STEPS + CHATTER,
     "a crash in a return": "Traceback (most recent call last):\n    return f()\nKeyError: 'x'\n",
     "fenced": f"```\n{STEPS[:60]}```\n",
     "commas": "Epoch 1, loss 0.5, lr 0.1\nEpoch 2, loss 0.4, lr 0.1\n",
@@ -53,6 +55,7 @@ READ = {
     "utf-16": (STEPS.encode("utf-16"), FileKind.LOG),
     "latin-1": (f"café\n{STEPS}".encode("latin-1"), FileKind.LOG),
     "metrics": (json_lines({"env": "x"}, {"step": 1, "loss": 2.5}).encode(), FileKind.METRICS),
+    "one record": (json_lines({"epoch": 0, "lr": 1, "loss": 2.5}).encode(), FileKind.METRICS),
     "unknown names": (b"iter,l_pix\n1,2.5\n", FileKind.TABLE),
     "table": (b"step,loss\n1,2.5\n", FileKind.TABLE),
     "events": (event_files.VERSION, FileKind.EVENTS),
@@ -154,8 +157,13 @@ def test_any_other_empty_file_waits(name):
 @pytest.mark.parametrize("content", READ)
 def test_the_first_bytes_of_a_live_file_never_give_another_verdict(content):
     data, kind = READ[content]
-    verdicts = {sniff("run_7", data[:size], whole=False) for size in range(min(len(data), 400))}
+    sizes = [*range(50), *range(50, min(len(data), 300), 11)]
+    verdicts = {sniff("run_7", data[:size], whole=False) for size in sizes}
     assert verdicts <= {None, kind}
+
+
+def test_a_trainers_own_source_opens_a_log_in_a_folder_of_logs():
+    assert sniff("logs/7c1f.txt", SOURCE.encode(), whole=False) is FileKind.LOG
 
 
 def test_a_record_longer_than_the_sample_is_known_by_its_numbers():

@@ -109,9 +109,11 @@ def _sniff_text(name: str, hint: Hint, lines: list[str], *, is_whole: bool, fina
     # A bar has no line end; any other unfinished line may yet turn out to be anything.
     ended = [line for line in lines if is_whole or line.endswith(("\n", "\r")) or "%|" in line]
     ended = ended or (lines if final else [])
-    # One record is a file of results, unless its name promises more.
-    shape = json_lines_shape(ended) if len(ended) > 1 or hint is Hint.DATA else None
-    shape = shape or table_shape(name, ended) or document_shape(name, lines, hint)
+    shape = json_lines_shape(ended) or table_shape(name, ended)
+    if shape is None or (shape is Shape.MEASUREMENTS and len(ended) == 1 and hint is not Hint.DATA):
+        # One record may as well be a config, or a `.json` file of results.
+        document = document_shape(name, lines, hint)
+        shape = document if document is Shape.CONFIG or hint is Hint.DOCUMENT else shape or document
     if shape in _KINDS:
         return _KINDS[shape]
     if shape is Shape.CONFIG:
@@ -128,7 +130,8 @@ def _sniff_text(name: str, hint: Hint, lines: list[str], *, is_whole: bool, fina
 def _by_lines(lines: list[str], hint: Hint, in_log_folder: bool, *, final: bool) -> Verdict:
     ends = lines[:_AT_EACH_END] + lines[_AT_EACH_END:][-_AT_EACH_END:]
     output, code = output_lines(ends), code_lines(ends)
-    if lines and (lines[0].startswith("#!/") or code >= max(0.02 * len(ends), output / 2)):
+    is_code = code >= max(0.02 * len(ends), output / 2, 1) and not in_log_folder
+    if is_code or (lines and lines[0].startswith("#!/")):
         # Some trainers open their log with their own source.
         return FileKind.LOG if signs_of_training(lines) >= min(CONVINCING, 3 * code) else _WRITTEN
     is_output = hint is not Hint.DATA and (in_log_folder or output >= 0.1 * len(ends))

@@ -54,6 +54,6 @@ def is_event_file(head: bytes) -> bool:
     """A TFRecord data set has the same framing, but its records do not open with a time."""
     if head[4:8] != b"\0\0\0\0" or head[12:13] != b"\x09":
         return False
-    from monitor.formats.tensorboard.framing import HEADER_BYTES, payload_length
+    from monitor.formats.tensorboard.framing import HEADER_BYTES, layout_of
 
-    return payload_length(head[:HEADER_BYTES]) is not None
+    return layout_of(head[:HEADER_BYTES]) is not None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from monitor.formats.names import common_name, is_step_key, sureness
+from monitor.formats.names import CUES, common_name, is_step_key, sureness
 from monitor.formats.parser import TemplateReport
 from monitor.model.events import Failure, Overflow, Progress
 from monitor.model.values import EPOCH
@@ -12,10 +12,12 @@ CONVINCING = 20
 """So many signs of training make a log of a file that otherwise looks like something else."""
 
 _AT_EACH_END = 15
-_MOST_LINES = 200
+_UNCUED_LINES = 70
 _REPEATS = 5
 _LOOKED_AT_CHARS = 400
 _NUMBERS = str.maketrans("", "", "0123456789 \t+-.e")
+_CUE = re.compile("|".join(map(re.escape, CUES)))
+_WORD = re.compile(r"[^\W\d]")
 _OUTPUT = re.compile(
     r"^.{0,40}?\d\d:\d\d:\d\d|\b(?:info|warn(?:ing)?|debug|error)(?:\]|:| +[-|] |\|)|\.py[:\"]"
     r"|\x1b\[|\.{5} \S|^\W{0,3}(?:rank ?\d|wandb:|nccl|srun:)|\d(?:it/s|s/it|%\|)"
@@ -31,12 +33,13 @@ _CODE = re.compile(
 
 def signs_of_training(lines: list[str]) -> int:
     """How many readings and bars the log reader finds. An error or an overflow counts twice."""
+    lines = _worth_reading(lines)
     if not lines:
         return 0
     from monitor.formats.text import TextParser
 
     parser = TextParser()
-    events = parser.feed("".join([*_worth_reading(lines), "\n"]).encode()) + parser.flush()
+    events = parser.feed("".join([*lines, "\n"]).encode()) + parser.flush()
     readings = sum(each.rows for each in parser.report().templates() if _is_a_reading(each))
     troubles = sum(isinstance(event, Failure | Overflow) for event in events)
     return readings + 2 * troubles + sum(isinstance(event, Progress) for event in events)
@@ -46,15 +49,23 @@ def _worth_reading(lines: list[str]) -> list[str]:
     """The two ends, and the first lines of each kind that recurs, with the heading above them.
 
     Each new kind of line takes the reader long, and prose, code and data sets are full of them.
+    Bare numbers are not worth reading at all.
     """
     kinds = [line[:100].translate(_NUMBERS) for line in lines]
     counts, seen, kept = Counter(kinds), Counter[str](), set[int]()
     for place, kind in enumerate(kinds):
-        if counts[kind] > 1 and seen[kind] < CONVINCING and len(kept) < _MOST_LINES:
+        is_wanted = counts[kind] > 1 and seen[kind] < CONVINCING and len(kept) < 3 * _UNCUED_LINES
+        if is_wanted and (len(kept) < _UNCUED_LINES or _CUE.search(lines[place][:100].lower())):
             seen[kind] += 1
             kept |= {place} if seen[kind] > 1 else {place - 1, place}
     middle = range(_AT_EACH_END, len(lines) - _AT_EACH_END)
-    return [line for place, line in enumerate(lines) if place in kept or place not in middle]
+    some = [
+        line
+        for place, line in enumerate(lines)
+        if place in kept or (place not in middle and len(line) < _LOOKED_AT_CHARS)
+    ]
+    has_words = any(map(_WORD.search, seen)) or _CUE.search("".join(some).lower())
+    return some if has_words or output_lines(some[-_REPEATS:]) else []
 
 
 def _is_a_reading(template: TemplateReport) -> bool:

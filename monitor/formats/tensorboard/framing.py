@@ -4,29 +4,28 @@ import re
 import struct
 from functools import lru_cache
 
-import google_crc32c
+from google_crc32c import value as crc32c
 from msgspec import Struct
 
 MAX_RECORD_BYTES = 256 * 1024
 """Larger records hold images, audio or graphs, and are passed over without being kept."""
 
 HEADER_BYTES = 12
-_FOOTER_BYTES = 4
-_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 # The top half of a length is zero, and every event opens with its wall time, field 1.
 _LIKELY_HEADER = re.compile(rb"(?=....\0\0\0\0....\x09)", re.DOTALL)
 
 
 def checksum(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
+    crc: int = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-@lru_cache(maxsize=256)
-def payload_length(header: bytes) -> int | None:
-    """None if these twelve bytes are no record's header."""
-    length, expected = _HEADER.unpack(header)
-    return int(length) if checksum(header[:8]) == expected else None
+@lru_cache(maxsize=1024)
+def layout_of(header: bytes) -> struct.Struct | None:
+    """Unpacks the record's payload and its checksum. None if these bytes are no record's header."""
+    length, expected = struct.unpack("<QI", header)
+    is_sound = checksum(header[:8]) == expected and length < 2**32
+    return struct.Struct(f"<{HEADER_BYTES}x{length}sI") if is_sound else None
 
 
 class Framing(Struct, omit_defaults=True):
@@ -41,26 +40,24 @@ class Framing(Struct, omit_defaults=True):
 
     def payloads(self, data: bytes) -> list[bytes]:
         data, start, found = self.tail + data, self.to_skip, []
-        while len(data) - start > HEADER_BYTES:
-            length = payload_length(data[start : start + HEADER_BYTES])
-            if length is None:
+        size = len(data)
+        while (opening := start + HEADER_BYTES) < size:
+            layout = layout_of(data[start:opening])
+            if layout is None:
                 start = self._look_on(data, start)
-                continue
-            end = start + HEADER_BYTES + length + _FOOTER_BYTES
-            if length > MAX_RECORD_BYTES:
-                self.oversized += 1
-                start = end
-                continue
-            if end > len(data):
+            elif layout.size > MAX_RECORD_BYTES:
+                self.oversized, start = self.oversized + 1, start + layout.size
+            elif (end := start + layout.size) > size:
                 break
-            payload = data[start + HEADER_BYTES : end - _FOOTER_BYTES]
-            if checksum(payload) != _FOOTER.unpack_from(data, end - _FOOTER_BYTES)[0]:
-                # The writer may have died here, so the next record can begin inside this one.
-                start = self._look_on(data, start)
-                continue
-            self.lost, start = False, end
-            found.append(payload)
-        self.tail, self.to_skip = data[start:], max(0, start - len(data))
+            else:
+                payload, expected = layout.unpack_from(data, start)
+                if checksum(payload) == expected:
+                    self.lost, start = False, end
+                    found.append(payload)
+                else:
+                    # The writer may have died here, so the next record can begin inside this one.
+                    start = self._look_on(data, start)
+        self.tail, self.to_skip = data[start:], max(0, start - size)
         return found
 
     def _look_on(self, data: bytes, start: int) -> int:

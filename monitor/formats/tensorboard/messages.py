@@ -14,6 +14,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
+from msgspec import convert
 
 from monitor.model.values import MAX_STEP
 
@@ -124,6 +125,6 @@ def _value_of(entry: Any) -> float | str | None:
 
 def _shortest(exact: Sequence[float]) -> list[float]:
     """Gives 32-bit floats as they were logged: 1.7213 rather than 1.7213000059127808."""
-    short = list(map(float, ("%.7g " * len(exact) % tuple(exact)).split()))
+    short = convert(("%.7g " * len(exact) % tuple(exact)).split(), list[float], strict=False)
     rounded = zip(short, array("f", short), exact, strict=True)
     return [number if back == logged else logged for number, back, logged in rounded]
