@@ -1,7 +1,6 @@
 """Decides what is read next."""
 
 import gc
-import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -30,6 +29,7 @@ from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database
 
+SAVING_SECONDS = 0.005
 SPELL_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 
@@ -113,7 +113,7 @@ class Collector:
     def work_on_live_jobs(self) -> bool:
         """Reads what has grown. Returns whether it also read on in a job that is put first."""
         self.read_growth()
-        self._save_next(time.monotonic())
+        self._save_due_runs()
         if has_work := bool(self._live):
             self._read_early()
         return has_work
@@ -150,14 +150,16 @@ class Collector:
                 self._growth.rest(run_id, self.registry.files_of(run_id), seconds)
 
     def save_all(self) -> None:
-        while self.registry.unsaved:
-            self._save_next(math.inf)
-
-    def _save_next(self, now: float) -> None:
-        """Saves one run at a time, so that lines do not wait behind hundreds."""
-        due = (run_id for run_id, when in self.registry.unsaved.items() if when <= now)
-        if (run_id := next(due, None)) is not None:
+        for run_id in list(self.registry.unsaved):
             self.transactions.save(self.registry.runs[run_id])
+
+    def _save_due_runs(self) -> None:
+        """Only for a moment, so that lines do not wait behind hundreds of runs."""
+        began = time.monotonic()
+        for run_id in [run_id for run_id, due in self.registry.unsaved.items() if due <= began]:
+            self.transactions.save(self.registry.runs[run_id])
+            if time.monotonic() - began > SAVING_SECONDS:
+                return
 
     def _read_grown(self, file: FollowedFile) -> bool:
         may_have_moved = file.path in self._reader.replaced and bool(self.admission)

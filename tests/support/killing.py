@@ -12,6 +12,8 @@ from tests.support.daemon import Daemon, eventually, scan
 from tests.support.receiver import Receiver
 
 WRITES_BETWEEN_KILLS = 12
+LONG_LIVES = 0.25
+"""This share of the daemons first catch up, so that they die while following live lines."""
 RANKS = 18
 KINDS = {"nan", "loss_scale_collapse", "rule"}
 # The writer's pauses, while the daemon restarts, are no fault of the made-up jobs.
@@ -24,11 +26,21 @@ name = "too hot"
 metric = "heat"
 above = 90
 readings = 3
+
+[[pattern]]
+regex = 'T(?P<step>[0-9]+) J=(?P<loss>[0-9.]+);'
 """
 _STORED_TWICE = """
     SELECT source_id, log_offset FROM records WHERE log_offset IS NOT NULL AND loss IS NOT NULL
     GROUP BY source_id, log_offset, step HAVING count(*) > 1
 """
+
+
+def _lightning_bar(step):
+    epoch, done = divmod(step - 1, 250)
+    times = f"{done // 60:02}:{done % 60:02}<01:00,  1.00it/s"
+    bar = f"Epoch {epoch}: {(done + 1) / 250:4.0%}|     | {done + 1}/250"
+    return f"\r{bar} [{times}, v_num=0, train_loss={logs.loss_at(step)}]"
 
 
 def _logs(steps):
@@ -44,10 +56,13 @@ def _logs(steps):
         "loop/train.log": logs.loop_log(1, steps, nan_from=half),
         **{f"ranks/rank{rank}.log": logs.loop_log(1, steps // 10) for rank in range(RANKS)},
     }
+    every = range(1, steps + 1)
+    texts["pattern/train.log"] = "".join(f"T{n} J={logs.loss_at(n)};\n" for n in every)
+    texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + "\n"
     rows = [
         {"step": step, "loss": logs.loss_at(step), "heat": 95.5 if step > half else 60.5}
         | {f"reward_{name}": step % 7 / 8 for name in "abcdefghij"}
-        for step in range(1, steps + 1)
+        for step in every
     ]
     texts["jsonl/metrics.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
     table = [rows[0], *(row.values() for row in rows)]
@@ -78,6 +93,7 @@ def differences_after_kills(folder, kills, seed):
         options = ("--webhook", receiver.url, "--config", config, "--db", folder / "runs.db")
         with Daemon("watch", jobs, *options, state=folder / "state") as daemon:
             for _ in range(kills):
+                time.sleep(rng.uniform(0.3, 1.5) * (rng.random() < LONG_LIVES))
                 fatal = rng.randrange(WRITES_BETWEEN_KILLS)
                 for write in range(WRITES_BETWEEN_KILLS):
                     for name, rest in pieces.items():
