@@ -84,8 +84,10 @@ def run(
     except (OSError, TrainmonError) as error:
         log.warning("the job is not being watched: %s", error)
         _become(command, {})
-    names = receipts.names_of_this_job() if settings.notify.channel else []
-    receipts.issue(names, receipts.Receipt.TELLING)
+    names = receipts.names_of_this_job() if settings.notify.channel or settings.db else []
+    issuer = receipts.Issuer(names, folder, has_channels=bool(settings.notify.channel))
+    # Until the monitor has stored its run, a `watch` cannot see whether they share a database.
+    receipts.issue(issuer._replace(has_channels=True), receipts.Receipt.TELLING)
     paths = [*map(_checkpoints_in, outputs), *map(os.path.abspath, watch or ())]
     plan = {
         "command": command,
@@ -98,7 +100,7 @@ def run(
         "earlier_ends": msgspec.to_builtins(ends_of_files(paths)),
         "config": config and str(config),
         "flags": given,
-        "receipts": names,
+        "issuer": issuer,
         "restart": rules if restart else None,
         "patience": LAST_ALERT_SECONDS + (grace + STOP_SECONDS if restart else 0),
     }

@@ -15,6 +15,7 @@ import msgspec
 
 from monitor import relay, state_folder
 from monitor.cli.messages import log_to_stderr
+from monitor.daemon.receipts import Issuer
 from monitor.daemon.restart_rules import RestartRules
 from monitor.daemon.service import run_daemon
 from monitor.daemon.target import Target
@@ -52,7 +53,7 @@ def watch_job() -> None:
         job=job,
         launched=launched,
         earlier_ends=msgspec.convert(plan["earlier_ends"], dict[str, Cursor]),
-        receipts=plan["receipts"],
+        issuer=Issuer(*plan["issuer"]),
         restart=rules,
     )
     run_daemon(

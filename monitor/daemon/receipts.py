@@ -1,17 +1,19 @@
 """Keeps a job under `trainmon run` from being told again by a `watch` that sees it too.
 
-The two share only the state folder. There the monitor of `run` keeps a receipt for its job's id
+The two may share only the state folder. There the monitor of `run` keeps a receipt for its job's id
 and logs, for as long as its messages get through. When a receipt lapses, the `watch` takes over.
 """
 
 import contextlib
 import hashlib
+import json
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from monitor import state_folder
 from monitor.model.errors import TrainmonError
@@ -37,6 +39,15 @@ class Receipt(Enum):
 FINAL = (Receipt.TOLD, Receipt.SUCCEEDED)
 
 
+class Issuer(NamedTuple):
+    names: Sequence[str]
+    """Those under which a `watch` may know the job."""
+    folder: str
+    """That of the monitor's own run."""
+    has_channels: bool
+    """Without any, its alerts go out only through a database that it shares."""
+
+
 def names_of_this_job() -> list[str]:
     """Its SLURM id, and the files that our stdout and stderr go to."""
     streams = downstream_of(os.getpid())
@@ -45,17 +56,17 @@ def names_of_this_job() -> list[str]:
     return [*filter(os.path.isfile, streams), *filter(None, [job_id])]
 
 
-def issue(names: Iterable[str], receipt: Receipt) -> None:
+def issue(issuer: Issuer, receipt: Receipt) -> None:
     with contextlib.suppress(OSError, TrainmonError):
-        for name in names:
+        for name in issuer.names:
             path = _path(state_folder.folder("receipts"), name)
             draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_text(receipt.name)
+            draft.write_text(json.dumps([receipt.name, issuer]))
             draft.replace(path)
 
 
 @contextlib.contextmanager
-def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iterator[None]:
+def renewed(issuer: Issuer, receipt: Callable[[], Receipt | None]) -> Iterator[None]:
     """Renews them as `receipt` says, which gives None while it cannot tell."""
     stopping = threading.Event()
 
@@ -64,7 +75,7 @@ def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iter
         issued, due = None, 0.0
         while not stopping.wait(_GLANCE_SECONDS):
             if (now := receipt()) and (now is not issued or time.monotonic() >= due):
-                issue(names, now)
+                issue(issuer, now)
                 issued, due = now, time.monotonic() + RENEW_SECONDS
 
     thread = threading.Thread(target=keep_renewing, name="receipts", daemon=True)
@@ -75,23 +86,24 @@ def renewed(names: Sequence[str], receipt: Callable[[], Receipt | None]) -> Iter
         stopping.set()
         thread.join(1)
         last = receipt()
-        issue(names, last if last in FINAL else Receipt.LAPSED)
+        issue(issuer, last if last in FINAL else Receipt.LAPSED)
 
 
-def find(names: Iterable[str], written: float) -> Receipt | None:
+def find(names: Iterable[str], written: float) -> tuple[Receipt, Issuer] | None:
     """The newest for the run with these logs and job ids, whose logs were last written then."""
     found = []
     with contextlib.suppress(OSError, TrainmonError):
         folder = state_folder.folder() / "receipts"
         for path in (_path(folder, name) for name in names) if folder.exists() else ():
-            with contextlib.suppress(OSError, KeyError, ValueError):
-                found.append((path.stat().st_mtime, Receipt[path.read_text()]))
+            with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+                kind, fields = json.loads(path.read_text())
+                found.append((path.stat().st_mtime, Receipt[kind], Issuer(*fields)))
     if not found:
         return None
-    issued, receipt = max(found, key=lambda each: each[0])
+    issued, receipt, issuer = max(found, key=lambda each: each[0])
     if receipt in FINAL:
-        return receipt if written <= issued + AFTERWORD_SECONDS else None
-    return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED
+        return (receipt, issuer) if written <= issued + AFTERWORD_SECONDS else None
+    return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED, issuer
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -181,10 +181,10 @@ def _sending(
         collecting.restarter.actions_are_done = notifier.actions_are_done
     notifier.start()
     with ExitStack() as stack:
-        if target and target.job and collecting:
+        if target and target.job and target.issuer and collecting:
             stack.callback(_name_what_is_left, notifier, database)
             stack.enter_context(
-                renewed(target.receipts, partial(_receipt, notifier, collecting, target.job))
+                renewed(target.issuer, partial(_receipt, notifier, collecting, target.job))
             )
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.job else 0)
         yield

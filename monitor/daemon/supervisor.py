@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from posixpath import dirname
 
 from msgspec import structs
+from sqlalchemy import Connection
 
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.deference import Deference
@@ -109,7 +110,9 @@ class LiveSupervisor(Supervisor):
         if run.state.attempt.failure and watch.failed is None and file and file.has_steps:
             watch.failed = now - max(0.0, wall - notes.ending.failure_written)
 
-    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
+    def review(
+        self, connection: Connection, run: WatchedRun, files: list[FollowedFile], *, moved: bool
+    ) -> None:
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt
         if moved:
             run.detectors.moved(now - watch.moved, run.state)
@@ -130,7 +133,7 @@ class LiveSupervisor(Supervisor):
         if watch.has_history_to_tell:
             self._tell_history(run, watch)
         if not self.started_the_job:
-            watch.deference.review(run, _logs(files), _last_written(files), now)
+            watch.deference.review(connection, run, _logs(files), _last_written(files), now)
             if watch.deference.is_pending:
                 self._look_again(watch, watch.deference.due)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from monitor.daemon.receipts import Issuer
 from monitor.daemon.restart_rules import RestartRules
 from monitor.model.files import Cursor, FileSeen, Sighting
 from monitor.sources.jobs.relayed import RelayedJob
@@ -18,8 +19,7 @@ class Target:
     """When `trainmon run` started the job."""
     earlier_ends: dict[str, Cursor] = field(default_factory=dict)
     """Where its files ended then."""
-    receipts: Sequence[str] = ()
-    """The names under which a `watch` may know that job."""
+    issuer: Issuer | None = None
     restart: RestartRules | None = None
 
     def job_pid(self) -> int | None:

@@ -1,5 +1,7 @@
 """What the collector asks of whoever runs it: a scan, or a daemon."""
 
+from sqlalchemy import Connection
+
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.watched_run import End, WatchedRun
 
@@ -21,7 +23,9 @@ class Supervisor:
         """All that was already in the run's files has been read."""
         run.conclude(End.AT_REST)
 
-    def review(self, run: WatchedRun, files: list[FollowedFile], *, moved: bool) -> None:
+    def review(
+        self, connection: Connection, run: WatchedRun, files: list[FollowedFile], *, moved: bool
+    ) -> None:
         """The run has changed, and is about to be saved."""
 
     def drop(self, run_id: int) -> None:

@@ -95,5 +95,5 @@ class Transactions:
             run.settle(files)
         moved = run.judge(ingest.connection, ingest.writer)
         if is_settled:
-            self._supervisor.review(run, files, moved=moved)
+            self._supervisor.review(ingest.connection, run, files, moved=moved)
             run.judge(ingest.connection, ingest.writer)

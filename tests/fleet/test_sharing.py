@@ -1,9 +1,14 @@
 """Several living daemons on one database."""
 
 import math
+import shlex
+import subprocess
+import sys
+
+import pytest
 
 from tests.support import checkpoints
-from tests.support.daemon import eventually, trainmon
+from tests.support.daemon import COMMAND, environment, eventually, trainmon
 from tests.support.logs import append, megatron_line, megatron_log, trainer_log, trainer_state
 
 
@@ -83,3 +88,24 @@ def test_a_scan_says_which_logs_it_leaves_to_a_collector(fleet, jobs):
     done = trainmon("scan", jobs, "--db", fleet.url, env={"TRAINMON_VOLUME": "the-share"})
     assert "held/train.log: another collector" in done.stdout + done.stderr
     fleet.wait_for_steps(["held", "free"], 30)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_job_that_run_and_watch_both_store_is_one_run_until_its_script_goes_on(
+    fleet, jobs, tmp_path
+):
+    [watch] = fleet.start(fleet.collector("a", jobs))
+    script = f"print({megatron_log(1, 30) + megatron_line(31, loss=math.nan)!r}); input()"
+    run = [*COMMAND, "run", "--port", "0", "--db", fleet.url, "--name", "own", "--"]
+    line = shlex.join([*run, sys.executable, "-uc", script])
+    variables = environment(tmp_path / "state" / "a")
+    options = {"shell": True, "cwd": jobs, "env": variables, "stdin": subprocess.PIPE}
+    with subprocess.Popen(f"{line} > train.log", **options) as job:
+        eventually(lambda: fleet.sql("SELECT count(merged_into) FROM runs") == [(1,)])
+        job.communicate(b"\n")
+    assert watch.stop() == 0
+    assert [run["name"] for run in watch.start().runs()] == ["own"]
+    assert [alert["run_name"] for alert in watch.get("/api/v1/alerts")["alerts"]] == ["own"]
+
+    append(jobs / "train.log", megatron_log(1, 30))
+    assert watch.wait_for_run(lambda run: run["name"] != "own")["attempt"] == 2

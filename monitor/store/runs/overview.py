@@ -165,7 +165,8 @@ def runs_by_state(connection: Connection) -> dict[str, int]:
 def firing_by_kind(connection: Connection) -> dict[tuple[str, str], int]:
     """By kind and severity."""
     counted = select(alerts.c.kind, alerts.c.severity, func.count().label("amount")).where(_FIRING)
-    rows = connection.execute(counted.group_by("kind", "severity"))
+    shown = counted.outerjoin_from(alerts, runs).where(_UNMERGED)
+    rows = connection.execute(shown.group_by(alerts.c.kind, alerts.c.severity))
     return {(row.kind, row.severity): row.amount for row in rows}
 
 

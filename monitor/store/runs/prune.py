@@ -60,7 +60,9 @@ def _drop(connection: Connection, run_id: int, before: float) -> bool:
     if connection.scalar(still_old.with_for_update(skip_locked=True)) is None:
         return False
     lift_time_limits(connection)
-    records.drop(connection, run_id)
+    duplicates = connection.scalars(select(runs.c.id).where(runs.c.merged_into == run_id)).all()
+    for each in (run_id, *duplicates):
+        records.drop(connection, each)
     connection.execute(runs.delete().where(runs.c.id == run_id))
     return True
 

@@ -72,7 +72,7 @@ def alerts(
     limit: int = PAGE,
     after: int | None = None,
 ) -> tuple[list[AlertView], int | None]:
-    table, chosen = tables.alerts, NAMED_ALERTS
+    table, chosen = tables.alerts, NAMED_ALERTS.where(tables.runs.c.merged_into.is_(None))
     if state is not None:
         chosen = chosen.where(table.c.state == plain(state))
     if run_id is not None:

@@ -24,6 +24,8 @@ from monitor.store.engine.driver import AnyRow
 from monitor.store.fleet.places import batches, is_at
 from monitor.store.series.records import BATCH, WHOLE_ROWS, from_row
 
+_IS_FOLLOWED = tables.runs.c.merged_into.is_(None) | tables.runs.c.collector_state.is_not(None)
+"""A hidden duplicate keeps its state, which a run that was really merged does not."""
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
@@ -31,7 +33,7 @@ def open_places(connection: Connection, volume: str) -> list[Place]:
     """Those with a run that has not ended."""
     runs = tables.runs
     folders = select(runs.c.folder).where(
-        runs.c.volume == volume, runs.c.state.in_(tables.LIVE_STATES), runs.c.merged_into.is_(None)
+        runs.c.volume == volume, runs.c.state.in_(tables.LIVE_STATES), _IS_FOLLOWED
     )
     return [Place(volume, folder) for folder in sorted(connection.scalars(folders.distinct()))]
 
@@ -59,7 +61,7 @@ def places_of(connection: Connection, volume: str, paths: Collection[str]) -> di
 
 def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
     runs = tables.runs
-    here = select(runs).where(is_at(runs, place), runs.c.merged_into.is_(None)).order_by(runs.c.id)
+    here = select(runs).where(is_at(runs, place), _IS_FOLLOWED).order_by(runs.c.id)
     return [
         SavedRun(row.id, place, row.key, _summary(row), row.collector_state or "")
         for row in connection.execute(here)
