@@ -6,13 +6,13 @@ from monitor.model.events import Batch, Progress
 from monitor.tracking import attempts, endings, progress
 from monitor.tracking.context import Context
 from monitor.tracking.state import FileAttempt
-from monitor.tracking.steps import PrintedCounter
 
 
 def place(ctx: Context, bar: Progress) -> int:
     """Returns the step that the bar shows."""
     row, before = _as_row(bar), ctx.current
-    step, step_map = _step_of(ctx, row, bar.counter)
+    may_wrap = not endings.was_announced(ctx)
+    step, step_map = before.step_map.after(row, 0, bar.counter, may_wrap=may_wrap)
     if bar.provisional and step <= (before.step or 0):
         return step
     if bar.sure and bar.counter and before.used and step < (before.bar or 0) // 2:
@@ -20,7 +20,7 @@ def place(ctx: Context, bar: Progress) -> int:
     attempts.enter_at(ctx, step, bar.at, is_bar=bar.elapsed is not None)
     attempt, current = ctx.attempt, ctx.current
     if current is not before:
-        step, step_map = _step_of(ctx, row, bar.counter)
+        step, step_map = current.step_map.after(row, 0, bar.counter, may_wrap=False)
     if bar.parting and attempt.failure is not None:
         current.step = current.bar = attempt.stated_step = step
         if step > (attempt.step or 0):
@@ -45,11 +45,6 @@ def dated(current: FileAttempt, rows: Batch, elapsed: list[float] | None) -> Bat
     if rows.times or not elapsed or current.clock_offset is None:
         return rows
     return structs.replace(rows, times=[current.clock_offset + seconds for seconds in elapsed])
-
-
-def _step_of(ctx: Context, row: Batch, counter: int) -> tuple[int, PrintedCounter]:
-    step_map, may_wrap = structs.replace(ctx.current.step_map), not endings.was_announced(ctx)
-    return step_map.advance(row, 0, counter, may_wrap=may_wrap), step_map
 
 
 def _as_row(bar: Progress) -> Batch:

@@ -31,7 +31,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     if ctx.file.counts_other_units or step > MAX_STEP:
         ctx.update.moved |= LOSS in batch.metrics
         stop = end_of_finite_losses(batch, start, start + 1 if step > MAX_STEP else len(batch))
-        _keep(ctx, batch.part(start, stop), None)
+        records.keep(ctx, batch.part(start, stop), None)
         return stop
     if not order.leads(ctx, batch, start, step):
         return _place_side_rows(ctx, batch, start, step)
@@ -60,15 +60,13 @@ def end_doubt(ctx: Context) -> None:
 
 
 def _step_of(ctx: Context, batch: Batch, row: int) -> tuple[int, PrintedCounter]:
-    """The row's step, and the file's step map as it is if the row is accepted."""
     assert batch.counters
     step_map, counter = ctx.current.step_map, batch.counters[row]
     if not batch.leads:
         return step_map.look_up(batch, row, counter), step_map
     is_same_counter = step_map.per_epoch or batch.template == ctx.current.template
     may_wrap = is_same_counter and not (ctx.current.dumped_settings or endings.was_announced(ctx))
-    step_map = structs.replace(step_map)
-    return step_map.advance(batch, row, counter, may_wrap=may_wrap), step_map
+    return step_map.after(batch, row, counter, may_wrap=may_wrap)
 
 
 def _place_leading(ctx: Context, batch: Batch, start: int, step: int, to: PrintedCounter) -> int:
@@ -103,7 +101,7 @@ def _place_leading(ctx: Context, batch: Batch, start: int, step: int, to: Printe
     if has_loss:
         _note_loss_steps(ctx, rows, steps)
     ticks = progress.reach(ctx, rows, steps, sure=steps[-1] > 0 or has_loss)
-    records.keep(ctx, rows, steps, records.fidelity_of(ctx.file.kind), ticks=ticks)
+    records.keep(ctx, rows, steps, ticks)
     return row + 1
 
 
@@ -158,7 +156,7 @@ def _place_side_rows(ctx: Context, batch: Batch, start: int, step: int) -> int:
     rows = batch.part(start, start + len(steps))
     if shows_progress:
         progress.reach(ctx, rows, steps, sure=step > 0)
-    _keep(ctx, rows, steps)
+    records.keep(ctx, rows, steps)
     return start + len(steps)
 
 
@@ -190,12 +188,8 @@ def _keep_stray(ctx: Context, row: Batch, step: int) -> bool:
     """Returns whether the row is left out for its finite loss. A NaN must alert at any step."""
     is_left_out = LOSS in row.metrics and isfinite(row.metrics[LOSS][0])
     if not is_left_out:
-        _keep(ctx, row, [step])
+        records.keep(ctx, row, [step])
     return is_left_out
-
-
-def _keep(ctx: Context, rows: Batch, steps: list[int] | None) -> None:
-    records.keep(ctx, rows, steps, records.fidelity_of(ctx.file.kind))
 
 
 def _note_loss_steps(ctx: Context, rows: Batch, steps: list[int]) -> None:

@@ -11,7 +11,7 @@ from operator import eq, lt, ne
 from msgspec import structs
 
 from monitor.model.events import Batch, Progress
-from monitor.model.signals import Fidelity, Record
+from monitor.model.signals import Record
 from monitor.model.values import EPOCH, LOSS
 from monitor.tracking import attempts, bars, duplicates, logging_interval, progress, records
 from monitor.tracking.context import Context
@@ -128,7 +128,7 @@ def _place_stretch(ctx: Context, rows: Batch) -> None:
     else:
         progress.note_training(ctx, rows)
         _reach_counted_step(ctx, rows)
-    records.keep(ctx, rows, steps, Fidelity.COUNTED, ticks=ticks, bar_steps=rows.counters)
+    records.keep(ctx, rows, steps, ticks, may_move=True, bar_steps=rows.counters)
 
 
 def _place_loss(ctx: Context, row: Batch, metrics: dict[str, float]) -> None:
@@ -203,7 +203,7 @@ def _keep(ctx: Context, row: Batch, step: int | None, bar: int | None) -> None:
     if bar is not None and ctx.current.elapsed is not None:
         row = bars.dated(ctx.current, row, [ctx.current.elapsed])
     steps, bar_steps = None if step is None else [step], None if bar is None else [bar]
-    records.keep(ctx, row, steps, Fidelity.COUNTED, bar_steps=bar_steps)
+    records.keep(ctx, row, steps, may_move=True, bar_steps=bar_steps)
 
 
 def _find_attempt(ctx: Context, row: Batch, epoch: float | None) -> None:

@@ -17,26 +17,23 @@ from monitor.tracking.state import TrackerState
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 
 
-def fidelity_of(kind: FileKind) -> Fidelity:
-    return _FIDELITY.get(kind, Fidelity.EXACT)
-
-
 def keep(
     ctx: Context,
     batch: Batch,
     steps: Sequence[int] | None,
-    fidelity: Fidelity = Fidelity.PRINTED,
-    *,
     ticks: Sequence[Ticks] = (),
+    *,
+    may_move: bool = False,
     bar_steps: Sequence[int] | None = None,
 ) -> None:
+    """With `may_move`, the steps were worked out, and a recount may change them."""
     if not batch.metrics:
         return
     pace = ctx.run.pace
     rows = Rows(
         dict(batch.metrics),
         steps or [None] * len(batch),
-        fidelity,
+        Fidelity.COUNTED if may_move else _FIDELITY.get(ctx.file.kind, Fidelity.EXACT),
         batch.times,
         batch.lines,
         attempt=ctx.current.number,

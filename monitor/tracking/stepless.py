@@ -3,7 +3,6 @@
 from math import inf, isfinite
 
 from monitor.model.events import Batch, Finish
-from monitor.model.signals import Fidelity
 from monitor.model.values import EVAL_LOSS, LOSS
 from monitor.tracking import attempts, duplicates, endings, progress, records
 from monitor.tracking.context import Context
@@ -26,7 +25,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         if news := duplicates.count_news(ctx, name, len(rows)) if name else len(rows):
             records.keep(ctx, rows.part(len(rows) - news, len(rows)), None)
     elif current.bar is not None and len(current.loss_steps) <= 1:
-        records.keep(ctx, rows, [step], Fidelity.COUNTED, bar_steps=[TOOK_THE_BARS_STEP])
+        records.keep(ctx, rows, [step], may_move=True, bar_steps=[TOOK_THE_BARS_STEP])
     else:
         records.keep(ctx, rows, [step])
     if rows.epochs:

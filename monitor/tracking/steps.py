@@ -8,8 +8,9 @@
 """
 
 import math
+from typing import Self
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from monitor.model.config import RunConfig
 from monitor.model.events import GLOBAL_UNITS, Batch, Unit
@@ -66,8 +67,15 @@ class PrintedCounter(StepMap):
             return counter  # No epoch is that long, so this line gives the run's own step.
         return self.offsets.get(batch.epochs[row] if batch.epochs else -1, self.offset) + counter
 
-    def advance(self, batch: Batch, row: int, counter: int, *, may_wrap: bool) -> int:
-        """With `may_wrap`, a counter that falls may have begun an epoch that has no number."""
+    def after(self, batch: Batch, row: int, counter: int, *, may_wrap: bool) -> tuple[int, Self]:
+        """The row's step, and the map as it is if the row is accepted.
+
+        With `may_wrap`, a counter that falls may have begun an epoch that has no number.
+        """
+        later = structs.replace(self)
+        return later._advance(batch, row, counter, may_wrap), later
+
+    def _advance(self, batch: Batch, row: int, counter: int, may_wrap: bool) -> int:
         if batch.unit in GLOBAL_UNITS:
             if not self.per_epoch:
                 self.move_to(batch, row, counter, self.counter)
