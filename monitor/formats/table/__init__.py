@@ -152,7 +152,9 @@ class TableParser:
         metrics = {
             name: _floats(cells[at])
             for at, name in columns.metrics.items()
-            if _HAS_NUMBER.search(cells[at][0]) or len(set(cells[at])) > 1
+            if _HAS_NUMBER.search(cells[at][0])
+            or len(set(cells[at])) > 1
+            or (name in COMMON_METRICS and cells[at][0])
         }
         if not metrics.keys() - {EPOCH}:
             raise ValueError("these are no readings")

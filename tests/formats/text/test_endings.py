@@ -34,6 +34,9 @@ STEP = "step 100 loss 0.5\n"
         ("AssertionError", Cause.EXCEPTION),
         ("mylib.BadBatch: empty", Cause.EXCEPTION),
         ("_queue.Empty", Cause.EXCEPTION),
+        ("cv2.error: the picture is empty", Cause.EXCEPTION),
+        ("socket.timeout: timed out", Cause.EXCEPTION),
+        ("__main__.train.<locals>.Diverged: at step 9", Cause.EXCEPTION),
         ("FileNotFoundError: [Errno 2] No such file: '/runs/nccl-test/a'", Cause.EXCEPTION),
     ],
 )
@@ -193,3 +196,19 @@ def test_a_traceback_with_no_last_line_fails_the_job_only_if_nothing_follows():
 def test_a_queues_feeder_fails_the_job_only_when_it_has_no_room(error, causes):
     events = read(STEP + traceback(error, frame="_feed"))
     assert [failure.cause for failure in of_type(events, Failure)] == causes
+
+
+def test_an_exception_of_any_name_is_known_by_its_raise():
+    text = 'Traceback (most recent call last):\n  File "a.py"\n    raise Stop("x")\nStop: x\n'
+    assert [failure.line for failure in of_type(read(text), Failure)] == ["Stop: x"]
+
+
+@pytest.mark.parametrize("opening", ["labels:\n  - cat\n", "inputs:\n tensor([1, 2])\n"])
+def test_a_heading_with_no_sample_below_it_hides_nothing(opening):
+    events = read(f"{opening}step 1 loss 2.5\n{traceback('KeyError: 1')}")
+    assert (series(events), len(of_type(events, Failure))) == ([(1, 2.5)], 1)
+
+
+def test_a_job_that_printed_its_source_may_be_killed_before_its_first_step():
+    [failure] = of_type(read("import torch\nx = 1\nKilled\n"), Failure)
+    assert failure.cause is Cause.KILLED

@@ -58,3 +58,8 @@ def test_readings_straight_below_a_heading_are_kept():
 )
 def test_a_models_settings_are_not_the_runs(text):
     assert not of_type(read(text + STEP), Configured)
+
+
+def test_a_list_of_arguments_may_close_on_its_last_line():
+    events = read("TrainConfig(\nlr=0.1,\nmax_steps=900)\nstep=1 loss=2.5\n")
+    assert (of_type(events, Configured)[0].config.max_steps, series(events)) == (900, [(1, 2.5)])

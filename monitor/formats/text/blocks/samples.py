@@ -12,10 +12,12 @@ _CLOSES = re.compile(
     r"(?:<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<eos>|<end_of_turn>)$"
 )
 _REAL_OUTPUT = re.compile(r"\w{1,12}_ids:|.{0,200}?%\||\{'loss'|\[(?:INFO|WARNING)\|")
+# A config has a key `labels:` too, and a loop may print its tensors under such a heading.
+_NO_SAMPLE = re.compile(r"\s|- |\[|tensor\(|array\(")
 _SOURCE_OPENS = re.compile(r"import (?:os|sys|torch)$")
 _SOURCE_IS_OVER = re.compile(
-    r"(?i)={20}|traceback \(|(?:step|iter|epoch)[: ]++\[?\d|.{0,200}?\d%\|"
-    r"|[^#]{0,100}?loss['\"]?[:=]? ?\d++\.\d{3}"
+    r"(?i)={20}|traceback \(|slurmstepd|srun: |killed$|(?:step|iter|epoch)[: ]++\[?\d"
+    r"|.{0,200}?\d%\||[^#]{0,100}?loss['\"]?[:=]? ?\d++\.\d{3}"
 )
 _MAX_LINES = 200
 _MAX_SOURCE_LINES = 5000
@@ -38,7 +40,8 @@ class Samples(Block):
         body = line.body
         if self.lines_left:
             over = _SOURCE_IS_OVER.match(line.inner) if self.source else _REAL_OUTPUT.match(body)
-            if over or line.at is not None:
+            is_first = not self.source and self.lines_left == _MAX_LINES
+            if over or line.at is not None or (is_first and _NO_SAMPLE.match(line.inner)):
                 self.lines_left = 0
                 return False
             closes = not self.until_ids and _CLOSES.search(body[-40:])

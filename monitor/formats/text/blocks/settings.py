@@ -88,16 +88,17 @@ class Arguments(Block):
             log.configure(line, config_from(settings := _settings(self.rows)), settings)
 
     def _read_row(self, rows: list[str], line: Line, log: Log) -> bool:
-        if found := _ARGUMENT.match(line.body[:_ROW_CHARS]):
-            self.strays = 0
-            _keep(rows, found[1], found[2] or found[3] or "")
-            return True
-        self.strays += 1
+        found = _ARGUMENT.match(line.body[:_ROW_CHARS])
+        self.strays = 0 if found else self.strays + 1
         closes = bool(_CLOSES.match(line.body)) or "end of arguments" in line.text
+        if found:
+            value = found[2] or found[3] or ""
+            closes = value.endswith(")") and "(" not in value and not line.indented
+            _keep(rows, found[1], value.removesuffix(")") if closes else value)
         if closes or self.strays > _MAX_STRAY_ARGUMENTS:
             self.close(log, line)
             self.rows = None
-        return closes
+        return closes or found is not None
 
 
 class Outline(Block):

@@ -15,8 +15,10 @@ _EXCEPTION = re.compile(
     r"(?:\w++\.)*+\w{0,80}?(?:Error|Exception|Interrupt|Exit|Timeout|Failure|StopIteration)"
     r"\w{0,40}+(?:\(\w{1,80}\))?(?::|$)"
 )
-# Straight after the frames, a class of any name will do: `queue.Empty`, `BadBatch: …`.
-_ANY_CLASS = re.compile(r"(?:(?:\w++\.)++[A-Z]\w*+|(?:[A-Z][a-z]++){2,}+)(?:: |$)")
+# Straight after the frames, a class of any name will do: `queue.Empty`, `cv2.error`, `BadBatch: …`.
+_ANY_CLASS = re.compile(
+    r"(?:(?:[\w<>]++\.)++(?:[A-Z]\w*+|[a-z]*(?:error|timeout))|(?:[A-Z][a-z]++){2,}+)(?:: |$)"
+)
 # Ranks with no prefix may write into the middle of one another's lines.
 _GARBLED = re.compile(r"CUDA out of memory\. Tried to allocate \d")
 _SHRUGGED_OFF = re.compile(
@@ -157,7 +159,8 @@ class Tracebacks(Block):
         body = line.body
         indented = line.inner[:1] in " \t│╭╰" or body.startswith('File "')
         after_frame = bool(traceback.frames) and line.at is None and not indented
-        if _EXCEPTION.match(body) or (after_frame and _ANY_CLASS.match(body)):
+        is_raised = f"raise {body.partition(':')[0][:80]}(" in "".join(traceback.frames)
+        if _EXCEPTION.match(body) or (after_frame and (is_raised or _ANY_CLASS.match(body))):
             self._end(traceback, line, log)
             return True
         if garbled := _GARBLED.search(body[:_FRAME_CHARS]):
