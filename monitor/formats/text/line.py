@@ -29,7 +29,7 @@ _LAUNCHER = re.compile(
     r"|\((?:[\w.:-]{1,60},? ){0,3}?(?:rank=(?P<sky>\d{1,6}), )?pid=(?P<pid>\d{1,9})"
     r"(?:, ip=(?P<ip>[\w.:]{1,45}))?[^)]{0,80}\) "
     r"|\[pod/(?P<pod>[^\]/ ]{1,253})[^\] ]{0,80}\] "
-    r"|(?![\w.-]{0,60}?(?:loss|epoch|step|iter|batch|top|acc|fp16|f1|\.py))"
+    r"|(?![\w.-]{0,60}?(?:loss|epoch|step|iter|batch|top|acc|fp16|f1|\.py|\.error))"
     r"(?P<host>(?=[a-z.-]{1,40}\d)[a-z][a-z0-9.-]{2,60}|localhost|\d{1,3}(?:\.\d{1,3}){3})"
     r"(?:: | {1,20}\| )"
 )
