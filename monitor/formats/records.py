@@ -19,6 +19,8 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
 EVALUATION_NAMES = frozenset({"validation", "valid", "val", "eval"})
 """A file or folder so named holds evaluations. A whole run may be called `test` or `dev`."""
+SPLIT_KEYS = frozenset({"split", "phase", "mode", "stage", "set", "subset", "type", "kind"})
+"""The value of such a key says whether its record is of training or of evaluation."""
 
 _SAMPLE_KEYS = frozenset(
     {"prompt", "completion", "messages", "conversations", "text", "instruction", "input"}

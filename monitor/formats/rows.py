@@ -24,6 +24,13 @@ class Row(Struct, gc=False):
     elapsed: float | None = None
     leads: bool = True
 
+    def make_evaluation(self) -> None:
+        self.leads = False
+        self.metrics = {
+            f"eval_{name}" if name == LOSS or name not in COMMON_METRICS else name: value
+            for name, value in self.metrics.items()
+        }
+
 
 def batch_of(metrics: dict[str, list[float]], counters: list[int] | None, **others: Any) -> Batch:
     rows = range(len(next(iter(metrics.values()))))

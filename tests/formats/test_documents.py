@@ -214,6 +214,8 @@ HISTORIES = {
     "beside the settings": {"lr": 0.1, "epochs": 2, "history": COLUMNS},
     "records under a key": {"lr": 0.1, "epochs": RECORDS},
     "nested records": [{"train": {"loss": 0.9}, "val": {"loss": 1.0}}, {"train": {"loss": 0.8}}],
+    "numbered records": dict(enumerate(RECORDS)),
+    "with a split": [{"loss": 0.9, "split": "train"}, {"loss": 1, "split": "val"}, {"loss": 0.8}],
     "longer than the sample": COLUMNS | {"accuracy": [0.123456] * 9000},
 }
 

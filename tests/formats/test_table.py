@@ -35,6 +35,7 @@ SAVED_AS = {
     "out of a total": "step,loss\n10/2000,[2.5]\n2000/2000,[1.25]\n",
     "header again": "step,loss\n10,2.5\nlr,step,loss\n0.1,2000,1.25\n",
     "long": "step,tag,value\n10,train/loss,2.5\n10,lr,0.1\n2000,train/loss,1.25\n",
+    "by type": "step,type,loss\n10,train,2.5\n10,eval,9.0\n2000,train,1.25\n",
     "by split": "step,split,loss\n10,train,2.5\n10,val,9.0\n2000,train,1.25\n",
     "wandb": (
         '"Step","a - train/global_step","a - train/loss","a - train/loss__MIN"\n'
@@ -91,6 +92,14 @@ def test_keras_counts_epochs_and_no_steps():
     assert str(series(events)) == "[(None, nan), (None, 0.8)]"
     second = {cell.name: cell.value for cell in events if cell.epoch == 1}
     assert second == {"epoch": 1, "accuracy": 0.6, "loss": 0.8, "eval_loss": 0.9}
+
+
+def test_a_long_table_may_count_epochs():
+    events, _ = read("epoch,metric,value\n1,train_loss,2.5\n1,val_loss,3\n2,train_loss,1.5\n")
+    assert [(cell.epoch, cell.value) for cell in events if cell.name == "loss"] == [
+        (1, 2.5),
+        (2, 1.5),
+    ]
 
 
 def test_of_several_losses_with_no_total_the_first_is_the_loss():

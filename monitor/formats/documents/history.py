@@ -8,9 +8,9 @@ from itertools import zip_longest
 from msgspec import structs
 
 from monitor.formats.errors import Unreadable
-from monitor.formats.names import common_names, loss_kind
+from monitor.formats.names import common_names, is_evaluation, loss_kind
 from monitor.formats.numbers import parse_count, parse_number
-from monitor.formats.records import counter_among, flattened, is_measurement, is_score
+from monitor.formats.records import SPLIT_KEYS, counter_among, flattened, is_measurement, is_score
 from monitor.formats.rows import Row, batches, with_aliases
 from monitor.formats.settings_keys import config_from
 from monitor.model.config import RunConfig
@@ -35,8 +35,10 @@ def history_events(name: str, document: object) -> list[Event]:
 
 
 def _entries(value: object) -> list[object]:
-    """A history is a list of records or, as Keras keeps it, a list for each metric."""
-    if isinstance(value, dict):
+    """A history has a record for each step or, as Keras keeps it, a list for each metric."""
+    if isinstance(value, dict) and all(str(key).isdigit() for key in value):
+        value = list(value.values())
+    elif isinstance(value, dict):
         flat = flattened(value)
         columns = {key: column for key, column in flat.items() if isinstance(column, list)}
         rows = zip_longest(*columns.values()) if 2 * len(columns) > len(flat) else ()
@@ -93,11 +95,16 @@ def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
             closing = Finish(step, line=str(numbers)[:400])
         elif numbers.keys() - {EPOCH}:
             closing = None if LOSS in numbers else closing
-            rows.append(Row(numbers, step))
+            is_evaluated = any(
+                key in SPLIT_KEYS and is_evaluation(str(value)) for key, value in fields
+            )
+            rows.append(Row(numbers, step, leads=not is_evaluated))
     names = _names_for(dict.fromkeys(tuple(row.metrics) for row in rows))
     for row in rows:
         row.metrics = {names.get(key, key): value for key, value in row.metrics.items()}
         row.epoch = parse_count(row.metrics.get(EPOCH)) if row.counter is None else None
+        if not row.leads:
+            row.make_evaluation()
     return rows, closing
 
 

@@ -28,7 +28,6 @@ from monitor.model.files import Note
 from monitor.model.values import (
     COMMON_METRICS,
     EPOCH,
-    LOSS,
     MAX_STEP,
     dump_state,
     load_state,
@@ -216,7 +215,9 @@ class TableParser:
         names = columns.metrics
         if columns.key is not None:
             key = cells[columns.key][:_SHOWN_CHARS]
-            names = dict.fromkeys(names, common_name(key) or key)
+            names = {
+                at: name if name == EPOCH else common_name(key) or key for at, name in names.items()
+            }
         if self._state.decimal_mark != ",":
             try:
                 return {name: float(cells[at]) for at, name in names.items() if cells[at]}
@@ -249,15 +250,10 @@ class TableParser:
         if EPOCH in row.metrics and (columns.step is None or state.unit is Unit.STEP_OR_BATCH):
             row.epoch = parse_count(row.metrics[EPOCH] // 1)
         if columns.split is not None and is_evaluation(cells[columns.split]):
-            row.metrics = {_of_evaluation(name): value for name, value in row.metrics.items()}
-            row.leads = False
+            row.make_evaluation()
         if columns.clock is not None and (cell := cells[columns.clock]):
             row.at = read_time(cell, state.decimal_mark)
             if row.at is None:
                 self._skip("time in an unknown form", cell)
         if columns.stopwatch is not None:
             row.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
-
-
-def _of_evaluation(name: str) -> str:
-    return f"eval_{name}" if name == LOSS or name not in COMMON_METRICS else name

@@ -18,7 +18,13 @@ from monitor.formats.names import (
     words_of,
 )
 from monitor.formats.numbers import parse_number
-from monitor.formats.records import EVALUATION_NAMES, counter_among, is_metric, names_measurements
+from monitor.formats.records import (
+    EVALUATION_NAMES,
+    SPLIT_KEYS,
+    counter_among,
+    is_metric,
+    names_measurements,
+)
 from monitor.formats.table.cells import split_row
 from monitor.model.events import Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
@@ -35,7 +41,6 @@ _EXPORTED_TAG = re.compile(r"tag-(.+)")
 _CLOCKS = frozenset({"wall time", "walltime", "timestamp", "time stamp", "datetime", "date"})
 _STOPWATCHES = frozenset({"runtime", "elapsed", "elapsed time", "elapsed seconds", "elapsed s"})
 _KEY_COLUMNS = frozenset({"tag", "key", "metric", "name", "metric name"})
-_SPLIT_COLUMNS = frozenset({"split", "phase", "mode", "stage", "set"})
 
 
 class Columns(Struct, omit_defaults=True):
@@ -87,9 +92,9 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     columns.step = next((place for place, name in names.items() if name == counter), None)
     columns.clock, columns.stopwatch, columns.split = (
         next((place for name, place in plain.items() if name in known), None)
-        for known in (_CLOCKS, _STOPWATCHES, _SPLIT_COLUMNS)
+        for known in (_CLOCKS, _STOPWATCHES, SPLIT_KEYS)
     )
-    if counter and "value" in plain:
+    if (counter or EPOCH in plain) and "value" in plain:
         return _with_one_value(columns, plain, file_name)
     if not names_measurements(tuple(names.values())):
         return None
@@ -158,4 +163,6 @@ def _with_one_value(columns: Columns, plain: dict[str, int], file_name: str) -> 
     if columns.key is None and columns.clock is None and not is_metric(tag):
         return None
     columns.metrics = {plain["value"]: common_names((tag,))[0]}
+    if columns.step is None:
+        columns.metrics[plain[EPOCH]] = EPOCH
     return columns

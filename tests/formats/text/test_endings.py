@@ -9,6 +9,7 @@ from tests.support.text_logs import (
     bar,
     of_type,
     read,
+    series,
     traceback,
 )
 
