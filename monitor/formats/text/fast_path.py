@@ -6,27 +6,23 @@ What it knows is only a cache. A line reads the same with it as without, only fa
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from functools import cache
-from itertools import accumulate, cycle, islice
-from operator import itemgetter
+from itertools import cycle, islice
 
 from monitor.formats.names import CUES
 from monitor.formats.text import blocks
 from monitor.formats.text.bars import redraws
+from monitor.formats.text.bars.frames import LINE_AT, Frames
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
-from monitor.formats.text.layout import (
-    Found,
-    Layout,
-    between_redraws,
-    layout_of,
-    shape_of,
-)
+from monitor.formats.text.layout import Layout, layout_of, shape_of
 from monitor.formats.text.line import Line
 from monitor.formats.text.reader import Plain, Reader
+from monitor.formats.text.rows import Rows
 
+Found = re.Match[bytes]
 RECORD = re.compile(rb"[\r\n]*+([^\r\n]*+)")
 
 _MISSES_BEFORE_A_LAYOUT = 8
@@ -102,7 +98,7 @@ class FastPath:
         self._last: Layout | None = None
         """That of the last run that was not a bar's."""
         self._reach = _LEAST_REACH
-        """How many bytes to search for lines between redraws. It grows while the bar is steady."""
+        """How many bytes to search for frames. It grows while the bar is steady."""
 
     def begin(self, data: bytes, base: int) -> None:
         """The next chunk is `data`, which lies at the offset `base` of its file."""
@@ -114,7 +110,7 @@ class FastPath:
         """Returns where it meets a record that needs a closer look."""
         self._end = end
         while self._careful_until <= position < end:
-            stop = self._read_between_redraws(position)
+            stop = self._read_frames(position)
             if stop == position:
                 stop, layout = self._skip(position)
                 if layout is not None:
@@ -131,14 +127,11 @@ class FastPath:
             if layout.template and not self._reader.learner.ignores(layout.template, self._log):
                 return found.start(), layout
             return found.end(), None
-        cued, reads_all_numbers = self._cued.next_in(self._data, position), self._reads_all_numbers
-        if cued > position and reads_all_numbers(position):
+        cued, base = self._cued.next_in(self._data, position), self._base
+        if cued > position and self._reader.reads_all_numbers(base + position):
             numeric = self._numeric.next_in(self._data, position)
-            cued = min(cued, numeric) if reads_all_numbers(numeric) else cued
+            cued = min(cued, numeric) if self._reader.reads_all_numbers(base + numeric) else cued
         return min(cued, self._end), None
-
-    def _reads_all_numbers(self, position: int) -> bool:
-        return self._reader.reads_all_numbers(self._base + position)
 
     def _read_run(self, layout: Layout, position: int) -> int:
         """Reads the lines of that layout, with the second lines of each step if there are any."""
@@ -146,24 +139,28 @@ class FastPath:
         assert template is not None
         self._last = self._last if template.bar else layout
         is_settled = reader.learner.is_settled_on(template, self._log)
-        masks = reader.step_lines.masks if is_settled else []
+        masks = [line.mask for line in reader.step_lines.awaited] if is_settled else []
         layouts = [layout, *filter(None, map(self.layouts.by_mask.get, masks))]
         # The drawing below a line is read alone, so that the next line may be found from there.
         steps = 1 if template.bar and reader.bars.wiped else _MAX_STEPS_OF_A_RUN
         turns = islice(cycle(layouts), steps * len(layouts))
         found = self._gather(turns, position, across_chatter=is_settled)
-        del layouts[len(found) :], found[len(found) - len(found) % len(layouts) :]
-        clocks = [self._log.clock, *(copy(self._log.clock) for _ in layouts[1:])]
+        # A step that lacks some of its lines is left to the next run, unless it is the only one.
+        del layouts[len(found) :]
+        del found[len(found) - len(found) % len(layouts) :]
         try:
-            reader.take_steps(
-                [
-                    each.rows(found[place :: len(layouts)], self._base, clocks[place])
-                    for place, each in enumerate(layouts)
-                ]
-            )
+            reader.take_steps(list(self._as_rows(layouts, found)))
         except Exception:
             return self._go_back([line.start() for line in found], found[-1].end())
         return found[-1].end()
+
+    def _as_rows(self, layouts: list[Layout], found: list[Found]) -> Iterator[Rows]:
+        # The stamps of each layout span the same hours, so each is read from the same start.
+        base, clocks = self._base, [self._log.clock, *(copy(self._log.clock) for _ in layouts[1:])]
+        for place, (layout, clock) in enumerate(zip(layouts, clocks, strict=True)):
+            lines = found[place :: len(layouts)]
+            offsets = [base + line.start() for line in lines]
+            yield layout.rows(list(map(re.Match.groups, lines)), offsets, clock)
 
     def _gather(
         self, turns: Iterable[Layout], position: int, *, across_chatter: bool
@@ -181,27 +178,22 @@ class FastPath:
             position = line.end()
         return found
 
-    def _read_between_redraws(self, position: int) -> int:
+    def _read_frames(self, position: int) -> int:
         """Reads the lines that a steady bar makes room for, and skips the redraws between them."""
-        last, reader = self._last, self._reader
-        if not (last and last.template and reader.dicts.is_framed(last.template)):
+        layout, reader, log = self._last, self._reader, self._log
+        is_framed = layout and layout.template and reader.dicts.is_framed(layout.template)
+        if not (layout and is_framed and redraws.is_plain(reader.context.bars, log)):
             return position
-        if not (total := redraws.plain_total(reader.context.bars, self._log)):
-            return position
-        layout = between_redraws(last, total)
-        records = layout.find(self._data, position, min(position + self._reach, self._end))
-        counts, times = layout.drawings(records)
-        steady = redraws.count_steady(reader.bars, counts, times)
-        self._reach = min(2 * self._reach, _MOST_REACH) if steady == len(records) else _LEAST_REACH
-        del records[steady:], counts[steady:], times[steady:]
-        *starts, stop = accumulate(map(len, map(itemgetter(0), records)), initial=position)
+        end = min(position + self._reach, self._end)
+        frames = Frames(layout, reader.bars.bar, self._data, position, end)
+        self._reach = min(2 * self._reach, _MOST_REACH) if frames.are_all_steady else _LEAST_REACH
         try:
-            if records:
-                rows = layout.rows(records, [self._base + at for at in starts], self._log.clock)
-                reader.dicts.take_framed(rows, counts, times, self._log, reader.bars)
+            if frames.records:
+                rows = layout.rows(frames.records, frames.offsets(self._base), log.clock, LINE_AT)
+                reader.dicts.take_framed(rows, frames, log, reader.bars)
         except Exception:
-            return self._go_back(starts, stop)
-        return stop
+            return self._go_back(frames.starts, frames.end)
+        return frames.end
 
     def _go_back(self, starts: list[int], stop: int) -> int:
         """After an error, the lines not yet sent are read singly, so only a bad one is lost."""

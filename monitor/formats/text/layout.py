@@ -1,26 +1,22 @@
-"""The fast path: one generated regex that reads all the lines laid out like a sample line."""
+"""A layout: one generated regex that reads all the lines laid out like a sample line."""
 
 import re
-from functools import lru_cache
-from itertools import takewhile
-from operator import add, itemgetter
+from operator import itemgetter
 
-from monitor.formats.text.clock import TIME, Clock, durations
-from monitor.formats.text.cues import WIPE
+from monitor.formats.text.clock import TIME, Clock
 from monitor.formats.text.line import CONTROL, NO_ORIGIN, Line, clean, split_line
 from monitor.formats.text.masking import PADDED_AFTER, PATTERNS, Token
 from monitor.formats.text.rows import Record, Rows
 from monitor.formats.text.template import Template
 from monitor.model.events import Origin
 
-_PLAIN_NUMBER = r"-?\d++\.?+\d*+(?:[eE][-+]?\d++)?+"
+# This spelling is quicker than one with `\d` and an optional group.
+PLAIN_NUMBER = r"-?+[0-9]++\.?+[0-9]*+(?:[eE][-+]?+[0-9]++|)"
 _DIGITS = re.compile(r"\d+")
 _PADDING = re.compile(r"  +|^ | $| (?=\d)")
 _COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
 _VARYING = "0123456789abcdef .+-#=>█▉▊▋▌▍▎▏".encode()
 _MAX_ORIGINS = 4096
-
-Found = re.Match[bytes]
 
 
 def shape_of(record: bytes) -> bytes:
@@ -39,12 +35,7 @@ class Layout:
         self._has_origin = sample.origin != NO_ORIGIN
         self._first = 1 + bool(sample.stamp) + self._has_origin * (1 + bool(sample.stamp))
 
-    def rows(self, found: list[Found], base: int, clock: Clock) -> Rows:
-        """`base` is the offset in the file of the bytes in which the lines were found."""
-        offsets = [base + line.start() for line in found]
-        return self.rows_of(list(map(re.Match.groups, found)), offsets, clock)
-
-    def rows_of(self, records: list[Record], offsets: list[int], clock: Clock, at: int = 0) -> Rows:
+    def rows(self, records: list[Record], offsets: list[int], clock: Clock, at: int = 0) -> Rows:
         """`at` is where in each record the layout's groups begin."""
         assert self.template is not None
         sample, first = self._sample, at + self._first
@@ -90,8 +81,8 @@ def layout_of(
         value = cuts.until(start + end)
         # A comma and a digit after it could go on as thousands, which the plain regex would miss.
         may_go_on = re.match(",(?! )", text[start + end : start + end + 2])
-        is_plain = kind == "number" and re.fullmatch(_PLAIN_NUMBER, value) and not may_go_on
-        slot = _PLAIN_NUMBER if is_plain else PATTERNS[kind]
+        is_plain = kind == "number" and re.fullmatch(PLAIN_NUMBER, value) and not may_go_on
+        slot = PLAIN_NUMBER if is_plain else PATTERNS[kind]
         parts += [_words(words, before_a_slot=True), f"({slot})"]
     parts.append(_words(cuts.rest().rstrip(" "), before_a_slot=False) + " *+")
     layout = Layout("".join(parts), line, template, suffix)
@@ -120,7 +111,7 @@ class _Cuts:
 
 
 def _prefix(text: str) -> str:
-    return _DIGITS.sub(lambda _: r"\d++", _blanks(text))
+    return _DIGITS.sub("[0-9]++", _blanks(text))
 
 
 def _words(text: str, *, before_a_slot: bool) -> str:
@@ -131,43 +122,3 @@ def _words(text: str, *, before_a_slot: bool) -> str:
 def _blanks(text: str) -> str:
     """A regex for the text, in which the blanks that may line something up are of any width."""
     return " ++".join(map(re.escape, _PADDING.split(text)))
-
-
-class BetweenRedraws:
-    """The layout of a line that tqdm makes room for, from the drawings before it to the one after.
-
-    The bar is redrawn some times, wiped, and drawn again below the line. A record has all of that,
-    what is before the line, the line's own groups, and the last drawing's count and elapsed time.
-    """
-
-    def __init__(self, line: Layout, total: int) -> None:
-        # The regex engine is many times quicker over `[^x]` than over any other set.
-        rest = rb"[^\]]{4,60}+(?<=\d(?:s/it|it/s))\] *+\r"
-        before = rb"(?:...%%[^/]{1,999}+/%d \[%b)*+%b *+\r" % (total, rest, WIPE)
-        below = rb"...%%\|[^|]{0,999}+\| (\d{1,15}+)/%d \[([^<]{5,12}+)%b" % (total, rest)
-        # A value that is not finite is read by itself, since its line must not wait for the bar.
-        finite = line.pattern.replace(PATTERNS["number"].encode(), _PLAIN_NUMBER.encode())
-        # What does not fit is taken as one empty record, so that the search ends there.
-        pattern = rb"((%b)(%b)\r?\n\r%b)|(?s:.+)" % (before, finite, below)
-        self._line, self._find_all = line, re.compile(pattern).findall
-
-    def find(self, data: bytes, position: int, end: int) -> list[Record]:
-        """The records from that position on, up to a drawing that another line tore."""
-        records = self._find_all(data, position, end)
-        if records and not records[-1][0]:
-            records.pop()
-        if b"\n" in b"".join(map(itemgetter(1), records)):
-            return list(takewhile(lambda record: b"\n" not in record[1], records))
-        return records
-
-    def drawings(self, records: list[Record]) -> tuple[list[int], list[float]]:
-        """The bar's count and elapsed time below each line."""
-        return [int(each[-2]) for each in records], durations([each[-1] for each in records])
-
-    def rows(self, records: list[Record], starts: list[int], clock: Clock) -> Rows:
-        """`starts` are the offsets of the records in the file."""
-        offsets = list(map(add, starts, map(len, map(itemgetter(1), records))))
-        return self._line.rows_of(records, offsets, clock, at=2)
-
-
-between_redraws = lru_cache(maxsize=64)(BetweenRedraws)

@@ -14,15 +14,15 @@ from monitor.formats.text.masking import Token
 from monitor.formats.text.messages import act_on, find_message
 from monitor.formats.text.overflows import Overflows
 from monitor.formats.text.ranks import Ranks
-from monitor.formats.text.roles import Choice, Roles, roles_of
+from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows, row_of
 from monitor.formats.text.slots import Role
 from monitor.formats.text.step_lines import StepLines
 from monitor.formats.text.template import Template
 from monitor.formats.text.trainer import TrainerDicts
 from monitor.formats.text.user_patterns import UserPatterns
-from monitor.model.events import Chatter, Event
-from monitor.model.values import EVAL_LOSS, LOSS
+from monitor.model.events import Chatter
+from monitor.model.values import EVAL_LOSS
 
 _RESTART = f"{OWN_PREFIX}starting the job again"
 _OPENING_BYTES = 512 << 10
@@ -104,71 +104,35 @@ class Reader(Struct, omit_defaults=True, dict=True):
         log.lines_after_error = lines if lines < _LAST_CHATTER else None
 
     def take(self, rows: Rows) -> None:
-        if rows.template.bar is not None:
-            self.dicts.take_drawings(rows, self.log, self.context.bars)
-        elif not self.step_lines.names or self._is_training(rows):
-            self._take_readings(rows)
-        else:
-            for row in range(len(rows)):
-                self._take_side_row(rows.pick(range(row, row + 1)))
+        log, template, context = self.log, rows.template, self.context
+        if template.bar is not None:
+            self.dicts.take_drawings(rows, log, self.bars)
+            return
+        rows = self._with_own_times(rows)
+        if template.is_dict and self.dicts.take(rows, log, self.bars):
+            return
+        if template.is_dict or not log.trainer or _has_broken_evaluation(rows):
+            before = log.moves
+            self.step_lines.take(rows, self.learner, context)
+            if template.declared or log.moves > before:
+                log.recognise(template.format)
 
     def take_steps(self, lines: list[Rows]) -> None:
         """Takes the rows of these templates in turn, as the lines of one step after another."""
-        first, *others = lines
-        if not others:
-            self.take(first)
+        if len(lines) == 1:
+            self.take(lines[0])
             return
-        log, steps, learner = self.log, self.step_lines, self.learner
-        first, start = self._with_own_times(first), 0
-        roles = self._roles_of(first)
-        are_whole = not log.trainer and steps.are_whole_steps(lines, roles)
-        while start < len(first):
-            is_due = are_whole and steps.masks and steps.is_step_whole
-            is_new = is_due and (first.count(roles.counter, start) or 0) > (log.at.counter or 0)
-            stop = learner.take_ordinary_steps(first, start, self.context) if is_new else start
-            if stop > start:
-                steps.hold_steps(log)
-                for rows in others:
-                    self._join(rows.pick(range(start, stop)))
-            else:
+        lines[0], start = self._with_own_times(lines[0]), 0
+        steps = self.step_lines.steps_in(lines, self.learner, self.log)
+        while start < len(lines[0]):
+            stop = start
+            if steps and steps[start] > (self.log.at.counter or 0):
+                stop = self.step_lines.take_ordinary_steps(lines, start, self.learner, self.context)
+            if stop == start:
                 stop += 1
                 for rows in lines:
                     self.take(rows.pick(range(start, stop)))
             start = stop
-
-    def _take_side_row(self, row: Rows) -> None:
-        if not self._join(row) and (sent := self._take_readings(row)):
-            self.step_lines.note_side_line(row, self._roles_of(row), sent[-1], self.log)
-
-    def _join(self, rows: Rows) -> bool:
-        is_joined = self.step_lines.join(rows, self.log)
-        if is_joined and (series := self.learner.series.get(rows.template.key)):
-            series.rows += len(rows)
-        return is_joined
-
-    def _is_training(self, rows: Rows) -> bool:
-        is_of_the_series = rows.template.key == self.learner.loss_series
-        return is_of_the_series and LOSS in self._roles_of(rows).metrics
-
-    def _roles_of(self, rows: Rows) -> Roles:
-        series = self.learner.series.get(rows.template.key)
-        return roles_of(rows.template, series.choice if series else Choice(), self.log.loss_subject)
-
-    def _take_readings(self, rows: Rows) -> list[Event]:
-        """Returns what the learner sent for them."""
-        log, template, context = self.log, rows.template, self.context
-        rows = self._with_own_times(rows)
-        if template.is_dict and self.dicts.take(rows, log, self.bars):
-            return []
-        if log.trainer and not (template.is_dict or _has_broken_evaluation(rows)):
-            return []
-        moves, known = log.moves, len(log.events) + (log.held_step is not None)
-        self.learner.take(rows, context)
-        if template.declared or log.moves > moves:
-            log.recognise(template.format)
-        sent = log.events[known:]
-        self.step_lines.note_steps(sent, log)
-        return sent
 
     def _with_own_times(self, rows: Rows) -> Rows:
         """A JSON record may give its time in ISO form, or as Unix seconds or milliseconds."""

@@ -10,8 +10,9 @@ from operator import lt
 
 from msgspec import Struct
 
+from monitor.formats.text.learning.learner import Context, Learner
 from monitor.formats.text.log import Log
-from monitor.formats.text.roles import Roles
+from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Evidence, Rows
 from monitor.model.events import Batch, Event
 from monitor.model.values import EPOCH, LOSS, REWARD
@@ -26,8 +27,15 @@ class SecondLine(Struct, array_like=True):
     """Of its metrics, by their stored names."""
     counter: int | None
 
+    def is_in(self, rows: Rows, steps: list[int] | None) -> bool:
+        """Whether these rows are such lines, one for each of those steps."""
+        is_alike = rows.template.mask == self.mask
+        return is_alike and (self.counter is None or rows.counts(self.counter) == steps)
+
 
 class StepLines(Struct, omit_defaults=True):
+    """It stands before the learner, which no longer sees the lines that are joined."""
+
     usual: list[SecondLine] = []
     streak: int = 0
     """How many steps in a row the usual lines have followed."""
@@ -37,16 +45,29 @@ class StepLines(Struct, omit_defaults=True):
     """Of the metrics that this step has had."""
 
     @property
-    def masks(self) -> list[str]:
-        """Those of the lines that a step's row waits for."""
-        return [line.mask for line in self.usual] if self.streak >= STEPS_OF_A_HABIT else []
+    def awaited(self) -> list[SecondLine]:
+        return self.usual if self.streak >= STEPS_OF_A_HABIT else []
 
     @property
-    def is_step_whole(self) -> bool:
+    def _is_step_whole(self) -> bool:
         return self.seen[: len(self.usual)] == self.usual
 
-    def note_steps(self, sent: list[Event], log: Log) -> None:
-        """Takes the events that the learner has just sent, of which it may hold the last back."""
+    def take(self, rows: Rows, learner: Learner, context: Context) -> None:
+        log = context.log
+        is_training = rows.template.key == learner.loss_series
+        if not self.names or (is_training and LOSS in _roles_of(rows, learner, log).metrics):
+            self._pass_on(rows, learner, context)
+            return
+        for row in (rows.pick(range(n, n + 1)) for n in range(len(rows))):
+            if not self._join(row, learner, log) and (sent := self._pass_on(row, learner, context)):
+                self._note_side_line(row, _roles_of(row, learner, log), sent[-1], log)
+
+    def _pass_on(self, rows: Rows, learner: Learner, context: Context) -> list[Event]:
+        """Returns what the learner sent for them."""
+        log = context.log
+        known = len(log.events) + (log.held_step is not None)
+        learner.take(rows, context)
+        sent = log.events[known:]
         for batch in sent:
             if (
                 isinstance(batch, Batch)
@@ -54,18 +75,21 @@ class StepLines(Struct, omit_defaults=True):
                 and batch.counters
                 and LOSS in batch.metrics
             ):
-                if len(batch) > 1:
-                    self.usual, self.streak = [], 0
-                elif self.usual and self.is_step_whole:
-                    self.streak = min(self.streak + 1, STEPS_OF_A_HABIT)
-                else:
-                    self.usual, self.streak = self.seen, 0
-                self.seen, self.names = [], list(batch.metrics)
-                if self.masks and batch is sent[-1] and _is_finite(batch):
+                self._note_steps(batch)
+                if self.awaited and batch is sent[-1] and _is_finite(batch):
                     log.hold_step()
+        return sent
 
-    def note_side_line(self, row: Rows, roles: Roles, sent: Event, log: Log) -> None:
-        """The learner has sent this for a row that is not the training curve's."""
+    def _note_steps(self, batch: Batch) -> None:
+        if len(batch) > 1:
+            self.usual, self.streak = [], 0
+        elif self.usual and self._is_step_whole:
+            self.streak = min(self.streak + 1, STEPS_OF_A_HABIT)
+        else:
+            self.usual, self.streak = self.seen, 0
+        self.seen, self.names = [], list(batch.metrics)
+
+    def _note_side_line(self, row: Rows, roles: Roles, sent: Event, log: Log) -> None:
         if not isinstance(sent, Batch) or sent.leads or row.template.declared:
             return
         is_at_step = sent.counters == [log.at.counter] if sent.counters else not sent.epochs
@@ -74,51 +98,62 @@ class StepLines(Struct, omit_defaults=True):
         if not (is_at_step and names and {*self.names, REWARD}.isdisjoint(names)):
             return
         named = {slot.name: n for n, slot in enumerate(row.template.slots)} | roles.metrics
-        slots = {name: named[name] for name in names if name in named}
-        if all(name in slots and row.numbers(slots[name]) == sent.metrics[name] for name in names):
+        if all(name in named and row.numbers(named[name]) == sent.metrics[name] for name in names):
+            slots = {name: named[name] for name in names}
             counter = roles.counter if sent.counters else None
             self.seen.append(SecondLine(row.template.mask, slots, counter))
             self.names += names
 
-    def join(self, rows: Rows, log: Log) -> bool:
+    def _join(self, rows: Rows, learner: Learner, log: Log) -> bool:
         """Adds the rows to as many steps that wait. False if they do not wait for these."""
         step = log.held_step
         if step is None or not step.counters:
             return False
         line = self.usual[len(self.seen)]
-        if not _goes_with(line, rows, step.counters):
+        if not line.is_in(rows, step.counters):
             return False
         step.metrics |= {name: rows.numbers(slot) for name, slot in line.slots.items()}
         step.lines = Evidence.of(step.lines).beside(rows.evidence())
         self.seen.append(line)
         self.names += line.slots
-        if self.is_step_whole or not _is_finite(step):
+        if series := learner.series.get(rows.template.key):
+            series.rows += len(rows)
+        if self._is_step_whole or not _is_finite(step):
             log.release()
         return True
 
-    def are_whole_steps(self, lines: list[Rows], roles: Roles) -> bool:
-        """Whether each training row is a new step's, and would be joined by the rows beside it."""
+    def steps_in(self, lines: list[Rows], learner: Learner, log: Log) -> list[int]:
+        """The steps of these lines, if each is a new one, with just the lines that it awaits."""
         first, *others = lines
-        if roles.counter is None or len(others) != len(self.masks):
-            return False
+        roles = _roles_of(first, learner, log)
+        if roles.counter is None or len(others) != len(self.awaited) or log.trainer:
+            return []
         steps = first.counts(roles.counter)
-        if not all(map(lt, steps, steps[1:])) or len(set(first.origins or ())) > 1:
-            return False
         columns = [first.numbers(slot) for slot in roles.metrics.values()]
-        for line, rows in zip(self.usual, others, strict=True):
-            if not _goes_with(line, rows, steps):
-                return False
+        for line, rows in zip(self.awaited, others, strict=True):
+            if not line.is_in(rows, steps):
+                return []
             columns += map(rows.numbers, line.slots.values())
-        return isfinite(sum(map(sum, columns)))
+        are_new = all(map(lt, steps, steps[1:])) and len(set(first.origins or ())) < 2
+        return steps if are_new and isfinite(sum(map(sum, columns))) else []
 
-    def hold_steps(self, log: Log) -> None:
-        """For whole steps that the learner has just sent at once."""
-        self.seen, self.names = [], list(log.hold_step().metrics)
+    def take_ordinary_steps(
+        self, lines: list[Rows], start: int, learner: Learner, context: Context
+    ) -> int:
+        """Takes at once the steps from `start` on that only move on. Returns the next."""
+        if not (self.awaited and self._is_step_whole):
+            return start
+        stop = learner.take_ordinary_steps(lines[0], start, context)
+        if stop > start:
+            self.seen, self.names = [], list(context.log.hold_step().metrics)
+            for rows in lines[1:]:
+                self._join(rows.pick(range(start, stop)), learner, context.log)
+        return stop
 
 
-def _goes_with(line: SecondLine, rows: Rows, steps: list[int] | None) -> bool:
-    is_alike = rows.template.mask == line.mask
-    return is_alike and (line.counter is None or rows.counts(line.counter) == steps)
+def _roles_of(rows: Rows, learner: Learner, log: Log) -> Roles:
+    series = learner.series.get(rows.template.key)
+    return roles_of(rows.template, series.choice if series else Choice(), log.loss_subject)
 
 
 def _is_finite(batch: Batch) -> bool:

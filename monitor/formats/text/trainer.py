@@ -11,6 +11,7 @@ from msgspec import Struct, field, structs
 from monitor.formats.names import FirstEvaluation
 from monitor.formats.text.bars import redraws
 from monitor.formats.text.bars.choosing import Bars
+from monitor.formats.text.bars.frames import Frames
 from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, roles_of
 from monitor.formats.text.rows import Rows
@@ -117,13 +118,11 @@ class TrainerDicts(Struct, omit_defaults=True):
                     batch.elapsed, bars.bar.told_at = [below.elapsed], below.elapsed
                     log.events[known:] = [batch]
 
-    def take_framed(
-        self, rows: Rows, counts: list[int], times: list[float], log: Log, bars: Bars
-    ) -> None:
-        """For loss dicts, below each of which a steady bar showed that count and elapsed time."""
+    def take_framed(self, rows: Rows, frames: Frames, log: Log, bars: Bars) -> None:
+        """Takes at once what `take` and `take_drawings` would make of these frames."""
         batch = _loss_dicts(rows)
-        batch.counters, batch.elapsed, batch.size = counts, times, bars.bar.last.total
-        redraws.jump_to(bars, counts[-1], times[-1], log)
+        batch.counters, batch.elapsed, batch.size = frames.counts, frames.times, bars.bar.last.total
+        redraws.jump_to(bars, frames.counts[-1], frames.times[-1], log)
         log.send_rows(batch)
 
     def _take_evaluation(self, rows: Rows, log: Log, bars: Bars) -> None:

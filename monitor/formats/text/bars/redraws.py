@@ -1,7 +1,7 @@
 """Takes a run of drawings at once, for as long as the training bar only moves on."""
 
 import math
-from operator import itemgetter, sub
+from operator import itemgetter
 
 from msgspec import structs
 
@@ -71,26 +71,16 @@ def _move_through(bars: Bars, rows: Rows, counts: list[int], log: Log) -> None:
     log.move_to(bar.position(log))
 
 
-def plain_total(bars: Bars, log: Log) -> int | None:
-    """The total of a steady bar that shows only its count, between the Trainer's dicts."""
+def is_plain(bars: Bars, log: Log) -> bool:
+    """Whether it is a steady bar that shows only its count, between the Trainer's dicts."""
     bar, last = bars.bar, bars.bar.last
-    is_plain = last.counts is Counts.UNLABELLED and not (last.has_values or last.nested)
+    is_bare = last.counts is Counts.UNLABELLED and not (last.has_values or last.nested)
     is_known = bar.printed and bar.authority is Authority.FRAMEWORK and bar.unit is Unit.STEP
-    return last.total if is_plain and is_known and _is_steady(bars, log) else None
-
-
-def count_steady(bars: Bars, counts: list[int], times: list[float]) -> int:
-    """How many of these drawings move that bar on so soon that none between them is due."""
-    bar, total = bars.bar, bars.bar.last.total or 0
-    gaps = list(map(sub, times, [bar.told_at, *times]))
-    short = {gap for gap in set(gaps) if gap >= 0 and not bar.is_due(bar.told_at + gap)}
-    steps = enumerate(zip([bar.last.count, *counts], counts, gaps, strict=False))
-    odd = (row for row, (before, now, gap) in steps if not (before < now < total and gap in short))
-    return next(odd, len(counts))
+    return is_bare and is_known and last.total is not None and _is_steady(bars, log)
 
 
 def jump_to(bars: Bars, count: int, elapsed: float, log: Log) -> None:
-    """That plain bar was last wiped for a dict at this count."""
+    """That plain bar was last drawn below a dict, with this count and elapsed time."""
     bars.bar.last = structs.replace(bars.bar.last, count=count, elapsed=elapsed)
     bars.bar.logged_count, bars.bar.told_at, log.held_bar = count, elapsed, None
     log.move_to(bars.bar.position(log))
