@@ -127,18 +127,19 @@ class Clock(Struct, omit_defaults=True):
 
     def read_all(self, stamps: list[bytes], suffix: str = "") -> list[float] | None:
         """For stamps that end with their seconds, but for a `suffix`. None if one is no time."""
-        starts: list[int] = []
-        try:
-            heads, minutes, seconds = zip(*(each.rsplit(b":", 2) for each in stamps), strict=True)
-            for head, alike in groupby(heads):
-                if (hour := self._hour(head.decode(), suffix)) is None:
-                    return None
-                starts += [hour] * len(list(alike))
-            whole = map(add, starts, map(_MINUTES.__getitem__, minutes))
-            rest = b" ".join(seconds).replace(b",", b".").split()
-            return list(map(add, whole, map(float, rest)))
-        except (ValueError, KeyError):
+        if (colons_of_a_date := stamps[0].count(b":") - 2) > 0:
+            stamps = [stamp.replace(b":", b" ", colons_of_a_date) for stamp in stamps]
+        parts = b":".join(stamps).split(b":")
+        if len(parts) != 3 * len(stamps):
             return None
+        hours: list[int] = []
+        for head, alike in groupby(parts[::3]):
+            if (hour := self._hour(head.decode(), suffix)) is None:
+                return None
+            hours += [hour] * len(list(alike))
+        minutes = map(add, hours, map(_MINUTES.__getitem__, parts[1::3]))
+        seconds = b":".join(parts[2::3]).replace(b",", b".").split(b":")
+        return list(map(add, minutes, map(float, seconds)))
 
     def _hour(self, head: str, suffix: str) -> int | None:
         """When the hour began with which `head` ends."""

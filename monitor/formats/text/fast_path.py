@@ -14,9 +14,9 @@ from itertools import cycle, islice
 from monitor.formats.names import CUES
 from monitor.formats.text import blocks
 from monitor.formats.text.bars import redraws
-from monitor.formats.text.bars.frames import LINE_AT, Frames
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
+from monitor.formats.text.frames import LINE_AT, Frames
 from monitor.formats.text.layout import Layout, layout_of, shape_of
 from monitor.formats.text.line import Line
 from monitor.formats.text.reader import Plain, Reader
@@ -97,6 +97,8 @@ class FastPath:
         self._careful_until = 0
         self._last: Layout | None = None
         """That of the last run that was not a bar's."""
+        self._chatter: Layout | None = None
+        """That of the last line skipped in this run, which is likely to come again."""
         self._reach = _LEAST_REACH
         """How many bytes to search for frames. It grows while the bar is steady."""
 
@@ -126,6 +128,7 @@ class FastPath:
             layout, found = known
             if layout.template and not self._reader.learner.ignores(layout.template, self._log):
                 return found.start(), layout
+            self._chatter = layout
             return found.end(), None
         cued, base = self._cued.next_in(self._data, position), self._base
         if cued > position and self._reader.reads_all_numbers(base + position):
@@ -166,14 +169,16 @@ class FastPath:
         self, turns: Iterable[Layout], position: int, *, across_chatter: bool
     ) -> list[Found]:
         """The lines from that position on, for as long as they have these layouts in turn."""
-        data, end = self._data, self._end
+        data, end, self._chatter = self._data, self._end, None
         found: list[Found] = []
         for layout in turns:
             while not (line := layout.match(data, position, end)):
-                stop = self._skip(position)[0] if across_chatter else position
-                if stop == position:
+                if self._chatter and (line := self._chatter.match(data, position, end)):
+                    position = line.end()
+                elif across_chatter and (stop := self._skip(position)[0]) > position:
+                    position = stop
+                else:
                     return found
-                position = stop
             found.append(line)
             position = line.end()
         return found

@@ -68,13 +68,8 @@ class StepLines(Struct, omit_defaults=True):
         known = len(log.events) + (log.held_step is not None)
         learner.take(rows, context)
         sent = log.events[known:]
-        for batch in sent:
-            if (
-                isinstance(batch, Batch)
-                and batch.leads
-                and batch.counters
-                and LOSS in batch.metrics
-            ):
+        for batch in (event for event in sent if isinstance(event, Batch)):
+            if batch.leads and batch.counters and LOSS in batch.metrics:
                 self._note_steps(batch)
                 if self.awaited and batch is sent[-1] and _is_finite(batch):
                     log.hold_step()

@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 from monitor.formats.names import FirstEvaluation
 from monitor.formats.text.bars import redraws
 from monitor.formats.text.bars.choosing import Bars
-from monitor.formats.text.bars.frames import Frames
+from monitor.formats.text.frames import Frames
 from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, roles_of
 from monitor.formats.text.rows import Rows

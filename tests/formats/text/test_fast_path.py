@@ -1,6 +1,7 @@
 """Runs of lines read as columns give what the same lines give one by one."""
 
 import json
+from datetime import datetime, timedelta
 from itertools import pairwise
 from math import isnan
 from random import Random
@@ -155,10 +156,14 @@ def test_a_column_of_numbers_may_hold_any_spelling(spelling):
     assert series(read(text), "tokens") == [(n, 1234 if n % 2 else n) for n in range(1, 80)]
 
 
-def test_stamps_with_no_date_go_on_over_several_midnights():
-    text = "".join(f"{n * 5 % 24:02}:07:09 step {n} loss {loss_at(n)}\n" for n in range(1, 99))
+@pytest.mark.parametrize(
+    "spelling", ["%H:%M:%S", "%Y-%m-%d:%H:%M:%S,123", "%m/%d/%Y %I:%M:%S %p", "%b %d %H:%M:%S"]
+)
+def test_a_column_of_stamps_goes_on_over_several_midnights(spelling):
+    stamps = (datetime(2026, 3, 1) + timedelta(seconds=4321 * n) for n in range(1, 99))
+    text = "".join(f"{at:{spelling}} step {n} loss 2.5\n" for n, at in enumerate(stamps, 1))
     times = [batch.times[0] for batch in read(text)]
-    assert {after - before for before, after in pairwise(times)} == {5 * 3600}
+    assert [round(after - before) for before, after in pairwise(times)] == [4321] * 97
 
 
 def test_a_record_whose_time_is_no_stamp_is_read_without_it():
