@@ -127,8 +127,6 @@ class Clock(Struct, omit_defaults=True):
 
     def read_all(self, stamps: list[bytes], suffix: str = "") -> list[float] | None:
         """For stamps that end with their seconds, but for a `suffix`. None if one is no time."""
-        if (colons_of_a_date := stamps[0].count(b":") - 2) > 0:
-            stamps = [stamp.replace(b":", b" ", colons_of_a_date) for stamp in stamps]
         parts = b":".join(stamps).split(b":")
         if len(parts) != 3 * len(stamps):
             return None

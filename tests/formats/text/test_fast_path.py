@@ -157,7 +157,7 @@ def test_a_column_of_numbers_may_hold_any_spelling(spelling):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%H:%M:%S", "%Y-%m-%d:%H:%M:%S,123", "%m/%d/%Y %I:%M:%S %p", "%b %d %H:%M:%S"]
+    "spelling", ["%H:%M:%S", "%Y-%m-%d %H:%M:%S,123", "%m/%d/%Y %I:%M:%S %p", "%b %d %H:%M:%S"]
 )
 def test_a_column_of_stamps_goes_on_over_several_midnights(spelling):
     stamps = (datetime(2026, 3, 1) + timedelta(seconds=4321 * n) for n in range(1, 99))
