@@ -4,6 +4,7 @@ import textwrap
 import pytest
 
 from tests.support.terminal import refusal, unwrapped
+from tests.support.text_logs import bar
 
 
 def test_each_file_is_accounted_for(trainmon, job):
@@ -102,6 +103,16 @@ def test_the_pattern_to_paste_confirms_a_guess_or_corrects_it(trainmon, tmp_path
     swapped = file["pattern"].replace("<loss>", "<energy>").replace("<spread>", "<loss>")
     loss = scanned_with(trainmon, folder, swapped)["metrics"]["loss"]
     assert (loss["count"], loss["first"]) == (60, 4.2)
+
+
+def test_the_pattern_for_a_bar_of_each_epoch_reads_all_its_drawings(trainmon, tmp_path):
+    def spell(step, energy, _):
+        epoch, count = divmod(step - 1, 20)
+        return bar(count + 1, 20, f"Epoch {epoch + 1}/9", f"energy={energy:.4f}")
+
+    _, file = diagnosed(trainmon, tmp_path / "job", spell)
+    run = scanned_with(trainmon, tmp_path / "job", file["pattern"])
+    assert (run["attempt"], run["step"], run["metrics"]["loss"]["count"]) == (1, 60, 60)
 
 
 def test_the_pattern_to_paste_gives_a_loss_where_none_was_found(trainmon, tmp_path):

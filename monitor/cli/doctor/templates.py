@@ -11,6 +11,7 @@ from monitor.model.values import LOSS
 _COUNT = r"[\d,.]+"
 _VALUE = r"[\w.+-]+"
 _SPECIAL = re.compile(r"[\\.^$*+?()\[\]{}|]")
+_DRAWING = r"%\s*\S+\s*(?P<step>"
 _KINDS_IN_ORDER = ("training", "evaluation", "progress", "other")
 
 
@@ -85,6 +86,9 @@ def _pattern(templates: list[TemplateReport], candidates: list[str]) -> str | No
     if any(word.strip() for word in literals):
         # Any number may be padded, or follow a blank that the template's words leave out.
         regex = re.sub(r"\s+", r"\\s*", _joined(literals, [f" {each}" for each in groups]).strip())
+        # A bar's drawing may hold blanks, and a slow bar turns its rate over.
+        regex = regex.replace(_DRAWING, r"%.*?\s(?P<step>")
+        regex = regex.replace(r"\S+it/s", r"\S+").replace(r"\S+s/it", r"\S+")
     else:
         regex = "^" + r"\s+".join(groups) + "$"  # A table's row has no words to be known by.
     quoted = json.dumps(regex, ensure_ascii=False) if "'" in regex else f"'{regex}'"

@@ -126,7 +126,7 @@ def _metrics(
     label = template.loss if choice.loss is None else choice.loss
     for index, slot in enumerate(template.slots):
         if slot.label == label:
-            if _rank(slot.name) <= Sureness.PART:
+            if sureness(slot.name) in (Sureness.WHOLE, Sureness.PART):
                 metrics.pop(slot.name, None)
             metrics[LOSS], loss_subject = index, subject_of(slot.name)
         elif slot.mean is not None and template.slots[slot.mean].is_percent and "mem" in slot.name:
@@ -140,11 +140,6 @@ def _metrics(
 def _reward_rank(name: str) -> int:
     rank = reward_rank(name)
     return _RANK_OF_A_SCORE if rank is None else rank
-
-
-def _rank(name: str) -> Sureness:
-    found = sureness(name)
-    return Sureness.BEHAVIOUR if found is None else found
 
 
 def _is_likelihood(key: str) -> bool:

@@ -2,16 +2,12 @@
 
 from msgspec import Struct, field, structs
 
-from monitor.formats.text.bars import signs
-from monitor.formats.text.bars.drawing import Counts
-from monitor.formats.text.bars.signs import BAR
-from monitor.formats.text.bars.training_bar import TEMPLATE, Drawing, Postfix, TrainingBar, is_same
+from monitor.formats.text.bars.drawing import MAY_TRAIN, Counts
+from monitor.formats.text.bars.training_bar import BAR, Drawing, Postfix, TrainingBar
 from monitor.formats.text.line import NO_LINE, Line
-from monitor.formats.text.log import Authority, Log, Position, batch_of
-from monitor.formats.text.roles import roles_of
-from monitor.formats.text.rows import Rows, number
+from monitor.formats.text.log import Authority, Log, Position
+from monitor.formats.text.rows import Rows
 from monitor.model.events import Activity, Launch, Phase, Progress, Unit
-from monitor.model.values import LOSS
 
 _LAGGING_RANK_STEPS = 2
 _LAGGING_RANK_SECONDS = 1
@@ -35,7 +31,7 @@ class Bars(Struct, omit_defaults=True):
 
     @property
     def has_loss(self) -> bool:
-        return bool(self.postfix.sample)
+        return self.postfix.loss is not None
 
     def catch_up(self, log: Log) -> None:
         if self.launches != log.launches:
@@ -49,17 +45,16 @@ class Bars(Struct, omit_defaults=True):
         wiped, self.wiped = self.wiped, False
         self.postfix.evaluated |= drawing.counts is Counts.EVALUATING
         claim = self._claim(drawing, log)
-        if claim and signs.continues(self.bar, drawing, log):
-            is_ours = not signs.went_back(self.bar, drawing, log) or self._start_over(
-                drawing, line, log
-            )
+        if claim and self.bar.is_continued_by(drawing, log):
+            went_back = self.bar.is_ahead_of(drawing, log)
+            is_ours = not went_back or self._start_over(drawing, line, log)
             self.bar.authority = max(self.bar.authority, claim if is_ours else Authority.NONE)
         elif is_ours := bool(claim) and self._yields_to(drawing, log, claim, wiped=wiped):
             self._replace(drawing, line, log, claim)
         else:
             self._note_side(drawing, line, log, rival=bool(claim))
             if drawing.counts is Counts.EPOCHS:
-                self._take_bar_of_epochs(drawing, row, log)
+                self._take_bar_of_epochs(drawing, row, line, log)
         if is_ours:
             self._advance(drawing, row, line, log, wiped=wiped)
 
@@ -76,14 +71,14 @@ class Bars(Struct, omit_defaults=True):
 
     def _claim(self, drawing: Drawing, log: Log) -> Authority:
         """How much a bar looks like the training bar."""
-        if drawing.counts not in signs.MAY_TRAIN:
+        if drawing.counts not in MAY_TRAIN:
             return Authority.NONE
         if drawing.has_loss or drawing.counts is Counts.OTHER:
             return Authority.LOSS if drawing.has_loss else Authority.NONE
         # A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it.
         is_new = self.bar.authority <= Authority.GUESS and not self._is_side(drawing)
         is_glimpsed = self.bar.printed and is_new and (log.finished or not drawing.complete)
-        is_sure = drawing.counts is Counts.TRAINING or signs.is_the_plan(drawing, log)
+        is_sure = drawing.counts is Counts.TRAINING or drawing.is_the_plan(log)
         is_sure = is_sure or self._counts_an_epoch(drawing)
         return Authority.BAR if is_sure or (is_glimpsed and drawing.count) else Authority.GUESS
 
@@ -98,7 +93,7 @@ class Bars(Struct, omit_defaults=True):
             is_stale = drawing.count == 0 and (drawing.epoch > last.epoch or last.complete)
             if is_stale and not (log.ended and drawing.epoch < last.epoch):
                 return False
-        elif signs.rolls_over(self.bar, log) and not log.trainer and not log.failed:
+        elif self.bar.rolls_over(log) and not log.trainer and not log.failed:
             if drawing.count:
                 log.release()
                 bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
@@ -151,7 +146,7 @@ class Bars(Struct, omit_defaults=True):
         bar.labelled, bar.heading = drawing.counts is Counts.TRAINING, log.epoch
         bar.may_repeat = self._counts_an_epoch(drawing)
         bar.longest_done = max(old.longest_done, old.last.count * is_doubtful * old.last.complete)
-        counts_steps = signs.is_the_plan(drawing, log) or "step" in drawing.label.lower()
+        counts_steps = drawing.is_the_plan(log) or "step" in drawing.label.lower()
         is_headed = (
             (log.epoch is not None or bar.may_repeat)
             and claim > Authority.GUESS
@@ -162,7 +157,7 @@ class Bars(Struct, omit_defaults=True):
 
     def _advance(self, drawing: Drawing, row: Rows, line: Line, log: Log, *, wiped: bool) -> None:
         bar, last = self.bar, self.bar.last
-        is_parting = signs.may_be_parting(self.bar, drawing, log)
+        is_parting = self.bar.may_be_parting(drawing, log)
         bar.parted = is_parting or (bar.parted and drawing.count == last.count)
         is_logged = wiped and not (self.side_is_last or bar.labelled or drawing.has_loss)
         is_logged = is_logged and drawing.count not in (0, bar.logged_count)
@@ -227,11 +222,7 @@ class Bars(Struct, omit_defaults=True):
         log.resumed = False
 
     def _note_side(self, drawing: Drawing, line: Line, log: Log, *, rival: bool) -> None:
-        earlier, phase, rival = (
-            self.side,
-            signs.phase_of(drawing, log),
-            rival and not drawing.nested,
-        )
+        earlier, phase, rival = self.side, drawing.phase(log), rival and not drawing.nested
         is_alike = earlier is not None and earlier.label == drawing.label and self._is_side(drawing)
         # Each rank may draw its own, a little behind the others.
         if earlier is not None and is_alike and drawing.count >= earlier.count / 2:
@@ -243,15 +234,11 @@ class Bars(Struct, omit_defaults=True):
             log.stirred = None
         self.side, self.side_is_rival, self.side_is_last = drawing, rival, True
 
-    def _take_bar_of_epochs(self, drawing: Drawing, row: Rows, log: Log) -> None:
-        metrics, postfix = roles_of(row.template).metrics, self.postfix
-        is_alone = max(self.bar.authority, log.authority) < Authority.LOSS
-        loss = number(row.text(metrics[LOSS])) if LOSS in metrics else None
-        if loss is not None and is_alone and not is_same(loss, postfix.loss):
-            postfix.loss, postfix.sample = loss, row.line().evidence
-            log.send_rows(batch_of(row, metrics, Position(), TEMPLATE))
-        if drawing.complete and (postfix.loss is not None or self.bar.nested) and not log.finished:
-            log.finish(row.line())
+    def _take_bar_of_epochs(self, drawing: Drawing, row: Rows, line: Line, log: Log) -> None:
+        if drawing.has_loss and max(self.bar.authority, log.authority) < Authority.LOSS:
+            self.postfix.take_epochs_loss(row, log)
+        if drawing.complete and (self.has_loss or self.bar.nested) and not log.finished:
+            log.finish(line)
 
     def confirm_by_dict(self, line: Line, log: Log, *, relaunched: bool) -> None:
         """The Trainer has printed a dict, so the bar that it was drawing is the training bar."""
@@ -304,19 +291,15 @@ class Bars(Struct, omit_defaults=True):
         """What the newest drawing shows, with nothing changed. `row` has not ended yet."""
         bar, last = self.bar, self.bar.last
         if row is None or row.template.bar is None:
-            is_held = log.held_bar is not None or log.held_row is not None
-            return (
-                structs.replace(bar.progress(NO_LINE, log), provisional=True) if is_held else None
-            )
+            held = structs.replace(bar.progress(NO_LINE, log), provisional=True)
+            return None if log.held_bar is None and log.held_row is None else held
         drawing = self._drawing_in(row)
         claim = self._claim(drawing, log)
-        if not (log.leader == BAR and claim and signs.continues(self.bar, drawing, log)):
-            shown = Activity(
-                signs.phase_of(drawing, log), provisional=True, line=row.line().evidence
-            )
+        if not (log.leader == BAR and claim and self.bar.is_continued_by(drawing, log)):
+            shown = Activity(drawing.phase(log), provisional=True, line=row.line().evidence)
             return None if log.finished and not claim else shown
         is_behind = drawing.epoch != last.epoch or drawing.count < last.count
-        if is_behind or signs.may_be_parting(self.bar, drawing, log):
+        if is_behind or self.bar.may_be_parting(drawing, log):
             return None
         seen = structs.replace(bar, last=drawing, authority=max(bar.authority, claim))
         return structs.replace(seen.progress(row.line(), log), provisional=True)

@@ -40,6 +40,7 @@ class Counts(StrEnum):
     OTHER = auto()
 
 
+MAY_TRAIN = (Counts.UNLABELLED, Counts.TRAINING, Counts.OTHER)
 _LABELS = (
     (Counts.UNLABELLED, r"^(?:batch|batches|progress)?$"),
     (Counts.SAVING, r"\b(?:sav(?:e|ing)|writing|upload|pushing|merging)"),
@@ -94,9 +95,8 @@ def find_bar(mask: str, label: str = "") -> tuple[BarSlots | None, str]:
     counts = next((counts for counts, sign in _LABELS if re.search(sign, words)), Counts.OTHER)
     slots = BarSlots(label, counts, count or 0, total, elapsed)
     before, after = mask[found.start() : found.start("postfix")], mask[found.end("postfix") :]
-    return slots, head + _blanked(before) + (
-        f",{postfix}" if postfix.strip("] ") else ""
-    ) + _blanked(after)
+    postfix = f",{postfix}" if postfix.strip("] ") else ""
+    return slots, head + _blanked(before) + postfix + _blanked(after)
 
 
 def _blanked(mask: str) -> str:

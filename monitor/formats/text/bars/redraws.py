@@ -7,8 +7,7 @@ from msgspec import structs
 
 from monitor.formats.text.bars.choosing import OPENING_MOVES, Bars
 from monitor.formats.text.bars.drawing import Counts
-from monitor.formats.text.bars.signs import BAR
-from monitor.formats.text.bars.training_bar import Drawing
+from monitor.formats.text.bars.training_bar import BAR, Drawing
 from monitor.formats.text.clock import durations
 from monitor.formats.text.log import Authority, Log
 from monitor.formats.text.roles import roles_of

@@ -7,21 +7,24 @@ from operator import itemgetter
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import is_evaluation, subject_of
-from monitor.formats.text.bars.drawing import Counts
+from monitor.formats.text.bars.drawing import MAY_TRAIN, Counts
 from monitor.formats.text.clock import duration
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position, batch_of
 from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows, number
-from monitor.model.events import Progress, Unit
+from monitor.model.events import Phase, Progress, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
+BAR = "bar"
 TEMPLATE = -1
 """The template number of the readings in a bar."""
 _UNTOLD_SECONDS = 30
 _UNTOLD_SECONDS_BETWEEN_DICTS = 120
 _EMPTY_MEAN_BATCHES = 256
 _FRESH_STEPS = 4
+_QUICK_STEP_SECONDS = 0.5
+"""Under this, tqdm may leave steps undrawn until the bar is closed."""
 
 
 class Drawing(Struct, gc=False):
@@ -58,6 +61,15 @@ class Drawing(Struct, gc=False):
     def complete(self) -> bool:
         return self.total is not None and self.count >= self.total
 
+    def is_the_plan(self, log: Log) -> bool:
+        return bool(self.total) and self.total in (log.config.total_steps, log.config.max_steps)
+
+    def phase(self, log: Log) -> Phase:
+        if self.counts is Counts.SAVING:
+            return Phase.SAVING
+        evaluates = self.counts is Counts.EVALUATING or (self.counts in MAY_TRAIN and log.began)
+        return Phase.EVALUATING if evaluates else Phase.PREPARING
+
 
 def is_same(value: float, before: float | None) -> bool:
     return value == before or (before is not None and math.isnan(value) and math.isnan(before))
@@ -67,7 +79,7 @@ class Postfix(Struct, omit_defaults=True):
     """The numbers in the training bar. They stay on show until they are set again."""
 
     sample: str = ""
-    """The first drawing that gave a loss."""
+    """The first drawing that gave a loss, or else the last that showed any number."""
     loss: float | None = None
     rest: bytes = b""
     """The numbers that are set together with it, which show when the same loss is a new one."""
@@ -102,6 +114,12 @@ class Postfix(Struct, omit_defaults=True):
             return not self.told
         # Only a NaN is worth hearing of again.
         return not math.isfinite(loss) or (again and not self.by_epoch)
+
+    def take_epochs_loss(self, row: Rows, log: Log) -> None:
+        metrics = roles_of(row.template).metrics
+        if not is_same(loss := number(row.text(metrics[LOSS])), self.loss):
+            self.loss, self.sample = loss, row.line().evidence
+            log.send_rows(batch_of(row, metrics, Position(), TEMPLATE))
 
 
 class TrainingBar(Struct, omit_defaults=True):
@@ -151,6 +169,43 @@ class TrainingBar(Struct, omit_defaults=True):
             line=line.evidence,
         )
 
+    def is_continued_by(self, drawing: Drawing, log: Log) -> bool:
+        last, unlabelled = self.last, drawing.counts is Counts.UNLABELLED
+        if not self.authority or (drawing.nested and not self.nested and unlabelled):
+            return False
+        if None not in (drawing.epoch, last.epoch) and drawing.epoch != last.epoch:
+            return True
+        if drawing.total != last.total:
+            # Lightning resizes its bar to take in validation, and so may a data loader.
+            is_same_epoch = drawing.epoch is not None and drawing.epoch == last.epoch
+            return is_same_epoch and drawing.count > last.count > 0
+        evaluating = log.phase is Phase.EVALUATING and unlabelled and self.heading == log.epoch
+        return not (evaluating and drawing.count < last.count and not log.failed)
+
+    def is_ahead_of(self, drawing: Drawing, log: Log) -> bool:
+        last = self.last
+        if drawing.epoch is not None and last.epoch is not None and drawing.epoch != last.epoch:
+            return drawing.epoch < last.epoch or (drawing.count == 0 and bool(drawing.total))
+        has_new_heading = drawing.epoch is None and self.heading != log.epoch
+        return drawing.count < last.count or (has_new_heading and last.complete)
+
+    def rolls_over(self, log: Log) -> bool:
+        last = self.last
+        if log.epoch is not None and self.heading is not None and log.epoch != self.heading:
+            return log.epoch > self.heading
+        repeats = self.labelled or self.may_repeat or self.shares_steps
+        # A quick bar that clears itself may never be drawn near its end.
+        nearly_done = last.count >= 0.9 * (last.total or 0) - 1 or (last.elapsed or 0) < 2
+        return nearly_done and (repeats or self.authority is Authority.LOSS) and not log.finished
+
+    def may_be_parting(self, drawing: Drawing, log: Log) -> bool:
+        """A dying job closes its bar, which draws it once more."""
+        last = self.last
+        if not (log.failed and log.leader == BAR and self.moves) or self.parted:
+            return False
+        is_quick = (last.elapsed or 0) < _QUICK_STEP_SECONDS * last.count
+        return is_quick and drawing.count > last.count and drawing.epoch == last.epoch
+
     def is_due(self, elapsed: float | None) -> bool:
         """Most drawings of a quick bar go unreported, the more so the longer it has run."""
         most = _UNTOLD_SECONDS_BETWEEN_DICTS if self.printed else _UNTOLD_SECONDS
@@ -168,6 +223,8 @@ class TrainingBar(Struct, omit_defaults=True):
 
         The last step is held back, since a second drawing of it may bring its loss.
         """
+        if postfix.loss is None and self.last.has_values:
+            postfix.sample = rows.line().evidence
         loss = roles_of(rows.template).metrics.get(LOSS)
         losses = [] if loss is None or self._is_placeholder(rows, postfix) else rows.numbers(loss)
         others = [slot for slot in roles_of(rows.template).metrics.values() if slot > (loss or 0)]
@@ -190,7 +247,6 @@ class TrainingBar(Struct, omit_defaults=True):
         if waiting is not None:
             self._hold(rows, drawn, [*sent, (waiting, is_reading)], log)
         if log.held_row is not None:
-            postfix.sample = postfix.sample or rows.line().evidence
             log.loss_subject = subject_of(rows.template.loss or "")
         if not losses:
             self._settle(log)

@@ -18,6 +18,8 @@ ROWS_FOR_A_GUESS = 16
 _ROWS_TO_DROP_A_COUNTER = 8
 _MOST_RANKS = 512
 _MOST_PARTS = 6
+_LEAST_FALL = 0.03
+_POINT_ZERO = re.compile(rb"[\d,]*\.0+")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
     r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|count|total)\b"
@@ -37,16 +39,9 @@ class Column(NamedTuple):
     @property
     def counts(self) -> list[int] | None:
         """None unless all are whole. `100.0` is whole only under a counter's name."""
-        counts = [count(text) for text in self.texts]
-        has_point = any(
-            text.endswith(b"0") and b"." in text and b"e" not in text.lower() for text in self.texts
-        )
-        is_whole = None not in counts and (self.slot.trust <= Trust.BATCH or not has_point)
-        return [each or 0 for each in counts] if is_whole else None
-
-    @property
-    def varies(self) -> bool:
-        return len(set(self.texts)) > max(2, len(self.texts) / 2)
+        counts = [whole for whole in map(count, self.texts) if whole is not None]
+        has_point = self.slot.trust > Trust.BATCH and any(map(_POINT_ZERO.fullmatch, self.texts))
+        return counts if len(counts) == len(self.texts) and not has_point else None
 
     @property
     def values(self) -> list[float]:
@@ -54,7 +49,7 @@ class Column(NamedTuple):
 
 
 class Course(NamedTuple):
-    """How a whole number moves."""
+    """How a whole number moves. A fall as the epoch changes is none."""
 
     rises: int
     falls: int
@@ -63,16 +58,20 @@ class Course(NamedTuple):
 
     @classmethod
     def of(cls, counts: list[int], epochs: list[int] | None = None) -> "Course":
-        steps = [after - before for before, after in pairwise(counts)]
-        same = [before == after for before, after in pairwise(epochs or [0] * len(counts))]
+        steps = _moves(counts)
         rises = Counter(step for step in steps if step > 0)
         stride, usual = rises.most_common(1)[0] if rises else (0, 0)
-        falls = sum(step < 0 and within for step, within in zip(steps, same, strict=True))
+        turns = _moves(epochs or [0] * len(counts))
+        falls = sum(step < 0 and not turn for step, turn in zip(steps, turns, strict=True))
         return cls(rises.total(), falls, usual >= max(2, rises.total() / 2), stride)
 
     @property
     def counts(self) -> bool:
         return self.rises > 0 and (not self.falls or (self.regular and self.falls < self.rises))
+
+
+def _moves(counts: list[int]) -> list[int]:
+    return [after - before for before, after in pairwise(counts)]
 
 
 def columns_of(rows: list[Rows]) -> dict[str, Column]:
@@ -99,35 +98,31 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     whole = {label: counts for label, column in columns.items() if (counts := column.counts)}
     if epoch in whole and counter not in whole and columns[epoch].slot.trust is Trust.BARE:
         return structs.replace(choice, counter=epoch, epoch=NO_SLOT)  # As in `100 0.52`.
-    epochs = whole.get(epoch or "") or (headings if len(set(headings)) > 1 else None)
+    epochs = whole.get(epoch or "") or headings
     courses = {label: Course.of(counts, epochs) for label, counts in whole.items()}
     has_total = size not in courses or not courses[size].rises
     choice = structs.replace(choice, counter=None, epoch=None, rank=None, has_total=has_total)
     if size in courses and counter in courses and _is_epoch_of(whole[counter], whole[size]):
         return structs.replace(choice, counter=size, epoch=counter)  # As in `Batch 7/6200`.
+    turns = Course.of(epochs).rises
     rivals = [
-        (min(columns[label].slot.trust, Trust.NONE), not course.regular, course.stride, label)
+        label
         for label, course in courses.items()
-        if course.counts and label != epoch and _may_count(columns[label].slot, course, epochs)
+        if course.counts and label != epoch and _may_count(columns[label].slot, course, turns)
     ]
-    if counter is None:
-        inner = [whole[label] for *_, label in rivals]
-        rivals = [
-            r for r in rivals if not any(_rises_at_each_reset(whole[r[-1]], n) for n in inner)
-        ]
-    best = _best_counter(rivals, counter, len(rows))
-    best = next(
-        (label for *_, label in rivals if _outlasts(columns[label], columns[best or label])), best
-    )
-    if best is None and counter is not None:
-        if not _is_no_counter(counter, columns, courses, epochs, has_size=size is not None):
-            return choice
-        is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
-        return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)
-    if best is not None and epoch is None:
-        outer = (label for label in whole if _rises_at_each_reset(whole[label], whole[best]))
+    if rivals:
+        best = _best_counter(rivals, counter, columns, courses)
+        outer = (
+            label for label in whole if not epoch and _counts_resets(whole[label], whole[best])
+        )
         choice = structs.replace(choice, epoch=next(outer, None))
-    return choice if best == counter else structs.replace(choice, counter=best)
+        return choice if best == counter else structs.replace(choice, counter=best)
+    if counter is None or counter not in columns:
+        return choice
+    if counter in whole and (size or _may_yet_count(columns[counter], courses[counter], turns)):
+        return choice
+    is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
+    return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)
 
 
 def _is_epoch_of(first: list[int], second: list[int]) -> bool:
@@ -135,70 +130,52 @@ def _is_epoch_of(first: list[int], second: list[int]) -> bool:
     return inner.counts and inner.rises > outer.rises and not outer.falls
 
 
-def _may_count(slot: Slot, course: Course, epochs: list[int] | None) -> bool:
-    if slot.role is Role.COUNTER:
-        return True
-    if slot.role is Role.TOTAL:
-        return course.rises > 1
-    within_epochs = epochs is None or course.rises > Course.of(epochs).rises
+def _may_count(slot: Slot, course: Course, turns: int) -> bool:
+    """A number that no name calls a counter has to rise evenly, and more often than the epoch."""
+    if slot.role in (Role.COUNTER, Role.TOTAL):
+        return slot.role is Role.COUNTER or course.rises > 1
     is_amount = slot.seconds or slot.is_percent or _AMOUNT.search(" ".join(words_of(slot.name)))
     is_free = slot.role in (Role.METRIC, Role.IGNORED) and sureness(slot.name) is None
-    return is_free and course.regular and within_epochs and not is_amount
+    return is_free and course.regular and course.rises > turns and not is_amount
 
 
 def _best_counter(
-    rivals: list[tuple[Trust, bool, int, str]], named: str | None, rows: int
-) -> str | None:
-    """The name decides, unless that counter moves unevenly and another named one does not."""
-    if not rivals:
-        return None
-    trust, uneven, _, label = min(
-        rivals, key=lambda rival: (rival[0], rival[3] != named, rival[1:])
-    )
-    if uneven and trust > Trust.GLOBAL and rows >= _ROWS_TO_DROP_A_COUNTER:
-        even = [rival for rival in rivals if not rival[1] and rival[0] <= Trust.ROUND]
-        return min(even)[3] if even else label
-    return label
+    rivals: list[str], named: str | None, columns: dict[str, Column], courses: dict[str, Course]
+) -> str:
+    """The name decides, unless that counter moves unevenly or starts again, and another not."""
+
+    def doubt(label: str) -> tuple[bool, Trust, bool, bool, int]:
+        (slot, texts), course = columns[label], courses[label]
+        is_uneven = not course.regular and len(texts) >= _ROWS_TO_DROP_A_COUNTER
+        is_weak = slot.trust > Trust.ROUND or (is_uneven and slot.trust > Trust.GLOBAL)
+        return is_weak, slot.trust, label != named, not course.regular, course.stride
+
+    best = min(sorted(rivals, key=lambda label: -courses[label].rises), key=doubt)
+    for label in rivals:
+        outlasts = _ever_falls(columns[best]) and not _ever_falls(columns[label])
+        is_total = outlasts or columns[label].slot.role is Role.TOTAL
+        if is_total and named and courses[label].stride == courses[best].stride:
+            return label
+    return best
 
 
-def _outlasts(column: Column, other: Column) -> bool:
-    """Of two counters in step, the one that does not start again with each epoch is the run's."""
-    counts, others = column.counts or [], other.counts or []
-    is_total = column.slot.role is Role.TOTAL or (
-        others != sorted(others) and counts == sorted(counts)
-    )
-    return is_total and column is not other and Course.of(counts).stride == Course.of(others).stride
+def _ever_falls(column: Column) -> bool:
+    return column.values != sorted(column.values)
 
 
-def _is_no_counter(
-    label: str,
-    columns: dict[str, Column],
-    courses: dict[str, Course],
-    epochs: list[int] | None,
-    *,
-    has_size: bool,
-) -> bool:
-    """Every rank may print the same step, so standing still for a few rows proves nothing."""
-    if label not in courses:
-        return label in columns
-    course, (slot, texts) = courses[label], columns[label]
-    if has_size or slot.trust is Trust.GLOBAL:
-        return False
-    epochs_move = epochs is not None and Course.of(epochs).rises > 0
+def _may_yet_count(column: Column, course: Course, turns: int) -> bool:
+    """Every rank may print the same step, so standing still within an epoch proves nothing."""
+    if column.slot.trust in (Trust.GLOBAL, Trust.BARE):
+        return column.slot.trust is Trust.GLOBAL
     if not course.rises and not course.falls:
-        return (
-            epochs_move
-            or slot.trust is Trust.BARE
-            or (slot.trust >= Trust.PLURAL and len(texts) >= ROWS_FOR_A_GUESS)
-        )
-    enough = len(texts) >= _ROWS_TO_DROP_A_COUNTER and not course.regular
-    return slot.trust is Trust.BARE or (enough and course.falls > len(texts) / 4)
+        return not turns
+    rows = len(column.texts)
+    return rows < _ROWS_TO_DROP_A_COUNTER or course.regular or course.falls <= rows / 4
 
 
-def _rises_at_each_reset(outer: list[int], inner: list[int]) -> bool:
-    resets = [after < before for before, after in pairwise(inner)]
-    moves = [after - before for before, after in pairwise(outer)]
-    return any(resets) and moves == resets
+def _counts_resets(outer: list[int], inner: list[int]) -> bool:
+    resets = [move < 0 for move in _moves(inner)]
+    return any(resets) and _moves(outer) == resets
 
 
 def total_among(rows: list[Rows], loss: str) -> str | None:
@@ -213,7 +190,7 @@ def total_among(rows: list[Rows], loss: str) -> str | None:
         if total.slot.label != loss and any(_adds_up(parts, total) for parts in sums):
             return total.slot.label
     totals = (each for each in loss_candidates(rows) if each.slot.name.lower() == "total")
-    return next((each.slot.label for each in totals if each.values != sorted(each.values)), None)
+    return next((each.slot.label for each in totals if _ever_falls(each)), None)
 
 
 def _adds_up(parts: list[Column], total: Column) -> bool:
@@ -233,20 +210,18 @@ def loss_candidates(rows: list[Rows]) -> list[Column]:
     return [
         column
         for column in columns_of(rows).values()
-        if _may_be_a_loss(column.slot) and column.counts is None and column.varies
+        if _may_be_a_loss(column.slot)
+        and column.counts is None
+        and len(set(column.texts)) > max(2, len(rows) / 2)
     ]
 
 
 def _may_be_a_loss(slot: Slot) -> bool:
     words = " ".join(words_of(slot.name))
-    if slot.role is not Role.METRIC and (
-        slot.name or slot.role not in (Role.IGNORED, Role.COUNTER)
-    ):
-        return False
-    if slot.seconds or slot.is_percent or is_evaluation(slot.name) or common_name(slot.name):
-        return False
     is_other = _NEVER_A_LOSS.search(words) or (_AMOUNT.search(words) and "total" not in words)
-    return not is_other and reward_rank(slot.name) is None
+    is_known = is_evaluation(slot.name) or common_name(slot.name) or slot.seconds or slot.is_percent
+    is_free = slot.role is Role.METRIC or not slot.name
+    return is_free and not (is_other or is_known) and reward_rank(slot.name) is None
 
 
 def guess_loss(rows: list[Rows], *, is_counted: bool) -> str | None:
@@ -261,9 +236,8 @@ def guess_loss(rows: list[Rows], *, is_counted: bool) -> str | None:
         if len(values) < ROWS_FOR_A_GUESS or _is_a_schedule(values):
             continue
         early, late = values[:part], values[-part:]
-        if (is_counted or max(late) < min(early)) and median(early) - median(late) > 0.03 * abs(
-            median(early)
-        ):
+        falls = median(early) - median(late) > _LEAST_FALL * abs(median(early))
+        if falls and (is_counted or max(late) < min(early)):
             return column.slot.label
     return None
 

@@ -10,7 +10,7 @@ from monitor.formats.text.log import Log, Position
 from monitor.formats.text.roles import SKIPS
 from monitor.formats.text.rows import number
 from monitor.model.events import Origin, Phase, Unit
-from monitor.model.values import EVAL_LOSS, LOSS
+from monitor.model.values import LOSS
 
 FEW_ROWS = 4
 """A leader with fewer rows may be a stray line, and a rival with as many in a row is none."""
@@ -68,10 +68,9 @@ class Leader(Struct, omit_defaults=True):
 
     def yields_to(self, row: Placed, log: Log) -> bool:
         ours, theirs, series, at = self.standing, row.standing, row.series, row.at
-        if ours.has_steps and not theirs.has_steps and row.rows.template.sums_up:
-            is_its_mean = self.loss / 3 < row.loss < self.loss * 3
-            if is_its_mean:
-                return False
+        is_its_mean = row.rows.template.sums_up and self.loss / 3 < row.loss < self.loss * 3
+        if is_its_mean and ours.has_steps > theirs.has_steps:
+            return False
         is_finer = theirs.has_steps and not (ours.is_plain and ours.is_alone)
         if theirs > ours and (self.rows < FEW_ROWS or theirs[:2] > ours[:2] or is_finer):
             return True
@@ -84,17 +83,14 @@ class Leader(Struct, omit_defaults=True):
             return is_over and series.streak >= FEW_ROWS
         return series.streak >= (2 if is_over else FEW_ROWS)
 
-    def is_evaluated_by(self, row: Placed, log: Log) -> bool:
-        """A second plain loss for the same step is an evaluation's, if no line names one."""
-        series, template = row.series, row.rows.template
-        is_plain = series.sureness is Sureness.WHOLE and not (template.sums_up or template.declared)
-        if not is_plain or template.says_training or EVAL_LOSS in row.roles.metrics:
-            return False
-        if series.streak > 1 or math.isclose(row.loss, self.loss, rel_tol=1e-3):
-            return False
-        if row.at.counter is not None:
-            return log.steps - series.streak_began > 1
-        return self.at.counter is None and is_training(f"{self.key} {self.loss_name}")
+    def is_evaluated_by(self, row: Placed) -> bool:
+        """Beside an epoch's `train loss`, a plain `loss` is an evaluation's."""
+        template, is_new = row.rows.template, not math.isclose(row.loss, self.loss, rel_tol=1e-3)
+        is_plain = row.series.sureness is Sureness.WHOLE and not (
+            template.sums_up or template.says_training
+        )
+        is_beside = self.at.counter is None and self.is_at(row.at) and row.series.streak == 1
+        return is_plain and is_new and is_beside and is_training(f"{self.key} {self.loss_name}")
 
     def ordinary_rows(self, run: Placed, start: int, *, same: int | None) -> tuple[list[int], int]:
         """The rows from `start` on that only move on, less their copies, and where they end.

@@ -135,9 +135,8 @@ class Learner(Struct, omit_defaults=True):
         if (series := self.series.get(template.key)) is not None:
             return series
         roles = roles_of(template)
-        may_hide_a_loss = not (self.loss_series or row.indented) and (
-            len(template.slots) > 1 or template.is_bare
-        )
+        has_numbers = len(template.slots) > 1 or template.is_bare
+        may_hide_a_loss = has_numbers and not (self.loss_series or row.indented)
         if not (roles.counter is not None or may_hide_a_loss or is_worth_keeping(template)):
             return None
         if len(self.series) >= _MAX_SERIES:
@@ -161,15 +160,15 @@ class Learner(Struct, omit_defaults=True):
             return row
         elif leader is None:
             evaluates = distance < _NEXT_LINE_BYTES and at.counter is None and not at.epoch
-        elif at.counter is not None and leader.at.counter is not None:
+        elif at.counter is None:
+            is_other = template.key != leader.key and not template.sums_up
+            evaluates = leader.is_at(at) and (is_other or distance < _UNDER_A_HEADING_BYTES)
+        elif leader.at.counter is None:
+            evaluates = placed.roles.trust >= Trust.BATCH and at.epoch in (None, leader.at.epoch)
+        else:
             is_behind = at.counter < leader.at.counter and at.epoch in (None, leader.at.epoch)
             evaluates = is_behind and (at.size != leader.at.size or not at.size)
             evaluates |= leader.is_at(at) and distance < _NEXT_LINE_BYTES
-        elif at.counter is not None:
-            evaluates = placed.roles.trust >= Trust.BATCH and at.epoch in (None, leader.at.epoch)
-        else:
-            is_other = template.key != leader.key and not template.sums_up
-            evaluates = leader.is_at(at) and (is_other or distance < _UNDER_A_HEADING_BYTES)
         is_a_part = row.indented and template.sureness is Sureness.PART
         if not evaluates or (at.counter is None and not is_a_part):
             log.evaluation_heading = None
@@ -182,7 +181,7 @@ class Learner(Struct, omit_defaults=True):
         if self.leader is not None and self.leader.key == key:
             self.leader = None
         kept, series.early = series.early, None
-        heading, self.side.heading = self.side.heading, None
+        heading, self.side.heading, self.side.evaluation = self.side.heading, None, None
         series.at, series.values, series.streak, series.rounds = Position(), b"", 0, 0
         for each in early:
             if row := each.row(series.header):
@@ -296,9 +295,8 @@ class Learner(Struct, omit_defaults=True):
             log.send(Retraction(pacer.number))  # It counted something else, such as files loaded.
         if run.series.has_counter or is_ahead:
             self.side.pacer = ""
-        return log.leads(
-            LINES, Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
-        )
+        authority = Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
+        return log.leads(LINES, authority)
 
     def _take_beside(self, row: Placed, context: Context) -> None:
         """For a loss that is not the training curve's: a summary, a part, or a rival."""
@@ -308,8 +306,7 @@ class Learner(Struct, omit_defaults=True):
         taken = {LOSS, ""}
         if leader is not None:
             series.beside |= leader.is_at(row.at)
-            is_candidate = leader.is_at(row.at) and not self.side.names_evaluations
-            if is_candidate and leader.is_evaluated_by(row, log):
+            if not (metrics or self.side.names_evaluations) and leader.is_evaluated_by(row):
                 self.side.take_summary(row, {EVAL_LOSS: loss}, leader, log)
                 return
             sample = parsed(self.series[leader.key].sample, self.series[leader.key].header)

@@ -61,7 +61,6 @@ class Series(Struct, omit_defaults=True):
     at: Position = field(default_factory=Position)
     values: bytes = b""
     """Of its last row, by which a second print of that row is known."""
-    time: float | None = None
     several_an_epoch: bool = False
     fractional: bool = False
     """It counts epochs in fractions, so its counter cannot start again with each."""
@@ -79,7 +78,6 @@ class Series(Struct, omit_defaults=True):
         is_loss = row.template.loss == self.choice.loss and not row.template.sums_up
         self.several_an_epoch |= is_loss and at == self.at and self.streak > 0 and bool(self.values)
         self.at, self.values, self.streak_began = at, row.values(), log.steps
-        self.time = row.times[0] if row.times else None
 
     def keep(self, row: Rows, above: Position) -> None:
         if self.early is None:
@@ -120,12 +118,10 @@ class Series(Struct, omit_defaults=True):
             self.choice = evidence.with_counters_judged(self.choice, rows, headings)
         if self.sureness is None or self.sureness > Sureness.FORMULA:
             self.candidates = [column.slot.label for column in evidence.loss_candidates(rows)][:8]
-        if (
-            has_loss
-            and self.sureness
-            and (total := evidence.total_among(rows, self.choice.loss or ""))
-        ):
-            self.choice = structs.replace(self.choice, loss=total)
+        if has_loss and self.sureness and (loss := self.choice.loss):
+            self.choice = structs.replace(
+                self.choice, loss=evidence.total_among(rows, loss) or loss
+            )
 
     def _guess(self, rows: list[Rows]) -> None:
         template = rows[-1].template
@@ -148,9 +144,8 @@ class Series(Struct, omit_defaults=True):
             is_plain = (self.sureness or 0) <= Sureness.PART and not template.is_wordy
             return is_decimal or is_plain
         is_headed = above.counter is not None or above.epoch is not None
-        is_named = self.sureness is Sureness.WHOLE or (
-            self.sureness is Sureness.PART and (is_headed or not math.isfinite(number(text)))
-        )
+        is_urgent = is_headed or not math.isfinite(number(text))
+        is_named = self.sureness is Sureness.WHOLE or (self.sureness is Sureness.PART and is_urgent)
         if is_decimal and is_named and (is_headed or not row.indented) and not template.is_list:
             return True
         losses = evidence.columns_of(rows).get(self.choice.loss or "")
@@ -227,27 +222,21 @@ class Placed(Struct):
 
     @property
     def standing(self) -> Standing:
-        rank, template, has_steps = (
-            self.series.sureness or 0,
-            self.rows.template,
-            self.at.counter is not None,
-        )
-        is_plain = not template.sums_up if has_steps else self.at.epoch is not None
-        is_alone = EVAL_LOSS not in self.roles.metrics if has_steps else is_training(template.key)
-        return Standing(
-            *map(int, (rank != Sureness.BEHAVIOUR, has_steps, -rank, is_plain, is_alone))
-        )
+        rank, template = self.series.sureness or 0, self.rows.template
+        is_named = int(rank != Sureness.BEHAVIOUR)
+        if self.at.counter is None:
+            is_plain, is_alone = self.at.epoch is not None, is_training(template.key)
+            return Standing(is_named, 0, -rank, int(is_plain), int(is_alone))
+        is_alone = EVAL_LOSS not in self.roles.metrics
+        return Standing(is_named, 1, -rank, int(not template.sums_up), int(is_alone))
 
     @property
     def is_second_print(self) -> bool:
         """Every rank may print a line, and so may two handlers of one logger."""
         series, at = self.series, self.at
-        if (self.rows.values(), at) != (series.values, series.at):
-            return False
-        if at.counter is not None or LOSS not in self.roles.metrics:
-            return True
-        is_simultaneous = self.rows.times == [series.time]
-        return at.epoch is not None and (is_simultaneous or not series.several_an_epoch)
+        is_placed = at.counter is not None or (at.epoch is not None and not series.several_an_epoch)
+        is_same = (self.rows.values(), at) == (series.values, series.at)
+        return is_same and (is_placed or LOSS not in self.roles.metrics)
 
     def batch(self, metrics: dict[str, int], at: Position, *, leads: bool = True) -> Batch:
         self.series.sent = True
@@ -257,10 +246,10 @@ class Placed(Struct):
 def _has_loss_scale(row: Rows) -> bool:
     """A plain `scale` is a loss scale if it begins as one does."""
     slots = enumerate(row.template.slots)
-    scales = [
-        number(row.text(n)) for n, slot in slots if slot.is_number and slot.name.lower() == "scale"
-    ]
-    return any(scale >= _LEAST_FIRST_SCALE and math.frexp(scale)[0] == 0.5 for scale in scales)
+    scales = (
+        row.count(n) or 0 for n, slot in slots if slot.is_number and slot.name.lower() == "scale"
+    )
+    return any(scale >= _LEAST_FIRST_SCALE and scale.bit_count() == 1 for scale in scales)
 
 
 def _counts(rows: list[Rows], roles: Roles) -> bool:
@@ -269,9 +258,8 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
     template = row.template
     if roles.counter is None:
         return False
-    if template.declared or (
-        template.mask.startswith('{"') and measures and roles.trust <= Trust.PLURAL
-    ):
+    is_a_record = template.mask.startswith('{"') and measures and roles.trust <= Trust.PLURAL
+    if template.declared or is_a_record:
         return True
     column = evidence.columns_of(rows).get(template.slots[roles.counter].label)
     counts = column and column.counts

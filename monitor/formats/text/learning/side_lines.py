@@ -111,11 +111,9 @@ class SideLines(Struct, omit_defaults=True):
 
     def _with_one_reward(self, row: Placed, log: Log) -> dict[str, int]:
         metrics, rank = row.roles.metrics, row.roles.reward_rank
-        if rank is None or self._gives(
-            REWARD, Source(row.series.number, rank, row.name_of(REWARD)), log
-        ):
-            return metrics
-        return {name: slot for name, slot in metrics.items() if name != REWARD}
+        new = None if rank is None else Source(row.series.number, rank, row.name_of(REWARD))
+        gives_it = new is None or self._gives(REWARD, new, log)
+        return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
         slots, at = row.rows.template.slots, row.at
@@ -150,8 +148,11 @@ class SideLines(Struct, omit_defaults=True):
     def take_summary(
         self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
     ) -> None:
-        if EVAL_LOSS in metrics:
-            metrics = self._with_one_evaluation(row, metrics, log)
+        slot = row.roles.metrics.get(EVAL_LOSS, metrics.get(EVAL_LOSS, 0))
+        if EVAL_LOSS in metrics and not self._gives_evaluation(row, slot, log):
+            printed = row.rows.template.slots[slot].name
+            metrics = {printed if name == EVAL_LOSS else name: n for name, n in metrics.items()}
+            metrics = {name: n for name, n in metrics.items() if name not in (LOSS, EVAL_LOSS)}
         at, leads = (row.at, False) if row.at.counter is None else self._beside(row, leader, log)
         ends_an_epoch = row.at.counter is None and at.epoch is not None and log.moves
         if leads:
@@ -161,24 +162,17 @@ class SideLines(Struct, omit_defaults=True):
         if EVAL_LOSS in metrics:
             log.phase = None
 
-    def _with_one_evaluation(
-        self, row: Placed, metrics: dict[str, int], log: Log
-    ) -> dict[str, int]:
+    def _gives_evaluation(self, row: Placed, slot: int, log: Log) -> bool:
         """Of sets that are evaluated in turn, the first validation set's whole loss counts."""
-        slot, name = (
-            metrics[EVAL_LOSS],
-            row.name_of(EVAL_LOSS if EVAL_LOSS in row.roles.metrics else LOSS),
-        )
-        rank = 2 * is_test(f"{name} {row.rows.template.key}") + bool(sureness(name))
-        new, known = Source(row.series.number, rank, name), self.sources.get(EVAL_LOSS)
+        name, known = row.rows.template.slots[slot].name, self.sources.get(EVAL_LOSS)
+        is_a_test = is_test(f"{name} {row.rows.template.key}") or not is_evaluation(name)
+        new = Source(row.series.number, 2 * is_a_test + bool(sureness(name)), name)
         is_same_round = self.evaluated_at == log.steps
-        if known and known.rank == rank and not is_same_round:
+        if known and known.rank == new.rank and not is_same_round:
             self.sources[EVAL_LOSS] = new
-        if self._gives(EVAL_LOSS, new, log, renames=is_same_round):
+        if gives_it := self._gives(EVAL_LOSS, new, log, renames=is_same_round):
             self.evaluation, self.evaluated_at = number(row.rows.text(slot)), log.steps
-            return metrics
-        others = {key: index for key, index in metrics.items() if key != EVAL_LOSS}
-        return others | {name: slot} if is_evaluation(name) and name != EVAL_LOSS else others
+        return gives_it
 
     def _beside(self, row: Placed, leader: Leader | None, log: Log) -> tuple[Position, bool]:
         """A side line keeps its counter only if it is the leading one, which it may move on."""
@@ -193,8 +187,6 @@ class SideLines(Struct, omit_defaults=True):
         is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
         if log.leader in (LINES, _PACER) and is_in_step and is_near:
             return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
-        if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
-            return structs.replace(at, size=None), False
         return Position(), False
 
     def take_lossless(self, row: Placed, leader: Leader | None, log: Log) -> None:
@@ -224,25 +216,21 @@ class SideLines(Struct, omit_defaults=True):
             self.take_summary(row, self._with_one_reward(row, log), leader, log)
 
     def _paces(self, row: Placed, log: Log) -> bool:
-        key = row.rows.template.key
-        if not row.series.believed or row.series.sureness is not None:
-            return False
-        if self.pacer in ("", key) and log.leads(_PACER, Authority.HINT):
+        key, counts = row.rows.template.key, row.series.believed and row.series.sureness is None
+        if counts and self.pacer in ("", key) and log.leads(_PACER, Authority.HINT):
             self.pacer = key
-        return self.pacer == key and log.leader == _PACER
+        return counts and self.pacer == key and log.leader == _PACER
 
     def _take_uncounted(self, row: Placed, log: Log) -> None:
         roles, has_epoch = row.roles, row.roles.epoch is not None
         is_standard = _has_standard_metric(roles) and (log.moves or roles.reward_rank)
         is_standard = is_standard or (has_epoch and roles.reward_rank is not None)
-        if has_epoch and self._sums_up_its_epoch(row, log):
-            is_measured = is_standard or _has_score(roles)
-            self.take_summary(
-                row, self._with_one_reward(row, log) if is_measured else {}, None, log
-            )
-        elif is_standard:
-            metrics = self._with_one_reward(row, log)
-            self.take_summary(structs.replace(row, at=Position()), metrics, None, log)
+        is_summary = has_epoch and self._sums_up_its_epoch(row, log)
+        is_measured = is_standard or (is_summary and _has_score(roles))
+        if is_summary or is_standard:
+            metrics = self._with_one_reward(row, log) if is_measured else {}
+            row = row if is_summary else structs.replace(row, at=Position())
+            self.take_summary(row, metrics, None, log)
 
     def _sums_up_its_epoch(self, row: Placed, log: Log) -> bool:
         """A line with an epoch and no loss may sum that epoch up, or open it, or both."""
@@ -253,9 +241,8 @@ class SideLines(Struct, omit_defaults=True):
         # `epoch: 100` is a setting, unless it comes in its turn.
         before = (log.epoch, log.at.epoch, row.series.at.epoch)
         in_turn = epoch <= 1 or epoch - 1 in before or ((scores or looks_back) and epoch in before)
-        if not (
-            template.slots[0].out_of or (in_turn and (template.is_short or scores or looks_back))
-        ):
+        is_apt = template.is_short or scores or looks_back
+        if not (template.slots[0].out_of or (in_turn and is_apt)):
             return False
         if _EPOCH_OPENS.match(template.key) and not (looks_back or (scores and log.began)):
             if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
@@ -267,12 +254,10 @@ class SideLines(Struct, omit_defaults=True):
 
 def _counts_on_for(leader: Leader | None, row: Placed, log: Log) -> bool:
     """Some loops print their first few steps, and from then on only evaluations."""
-    slot, reached = row.roles.counter, log.at.counter or 0
-    if leader is None or slot is None or row.roles.trust > Trust.ITERATION:
-        return False
-    is_same_counter = row.rows.template.slots[slot].name.lower() in leader.key
+    slot, reached = row.roles.counter or 0, log.at.counter or 0
+    is_same_counter = leader and leader.key.endswith(f":{row.rows.template.slots[slot].name}")
     goes_on = row.series.streak > 1 and row.series.at.counter == reached
-    return is_same_counter and (goes_on or (row.at.counter or 0) > _LEAP * max(reached, 1))
+    return bool(is_same_counter) and (goes_on or (row.at.counter or 0) > _LEAP * max(reached, 1))
 
 
 def _has_steps(leader: Leader | None) -> bool:
