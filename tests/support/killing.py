@@ -58,7 +58,7 @@ def _logs(steps):
     }
     every = range(1, steps + 1)
     texts["pattern/train.log"] = "".join(f"T{n} J={logs.loss_at(n)};\n" for n in every)
-    texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + "\n"
+    texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + "\nSaving results\n"
     rows = [
         {"step": step, "loss": logs.loss_at(step), "heat": 95.5 if step > half else 60.5}
         | {f"reward_{name}": step % 7 / 8 for name in "abcdefghij"}
