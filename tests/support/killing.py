@@ -15,6 +15,7 @@ WRITES_BETWEEN_KILLS = 12
 LONG_LIVES = 0.25
 """This share of the daemons first catch up, so that they die while following live lines."""
 RANKS = 18
+LIGHTNING_END = "\n`Trainer.fit` stopped: `max_epochs=3` reached.\n"
 KINDS = {"nan", "loss_scale_collapse", "rule"}
 # The writer's pauses, while the daemon restarts, are no fault of the made-up jobs.
 SETTINGS = """
@@ -58,7 +59,7 @@ def _logs(steps):
     }
     every = range(1, steps + 1)
     texts["pattern/train.log"] = "".join(f"T{n} J={logs.loss_at(n)};\n" for n in every)
-    texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + "\nSaving results\n"
+    texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + LIGHTNING_END
     rows = [
         {"step": step, "loss": logs.loss_at(step), "heat": 95.5 if step > half else 60.5}
         | {f"reward_{name}": step % 7 / 8 for name in "abcdefghij"}
