@@ -53,6 +53,14 @@ def test_reads_tensor_scalars(dtype, body, value):
     assert series(read(tb.tensor("loss", dtype, body, 0))[0]) == [(0, value)]
 
 
+def test_floats_keep_their_order_however_each_is_held():
+    packed = [struct.pack("<f", step) for step in range(7)]
+    tensors = [tb.tensor("loss", 1, bytes_field(4 + n % 2, packed[n]), n) for n in range(1, 7)]
+    for records in (tensors, tensors[::2], [*tensors[1::2], scalar("loss", 7, 7)]):
+        events = open_parser(FileKind.EVENTS, "events", []).feed(b"".join(records))
+        assert [step == loss for step, loss in series(events)] == [True] * len(records)
+
+
 def test_a_histogram_is_no_scalar():
     shape = bytes_field(2, bytes_field(2, number_field(1, 3)))
     assert read(tb.tensor("loss", 3, shape + bytes_field(7, b"\1\2\3"), 1))[0] == []

@@ -19,7 +19,7 @@ from monitor.formats.settings_keys import config_from
 from monitor.formats.tensorboard import messages
 from monitor.formats.tensorboard.framing import MAX_RECORD_BYTES, Framing
 from monitor.formats.tensorboard.messages import Logged
-from monitor.formats.tensorboard.tags import meaning_of
+from monitor.formats.tensorboard.tags import is_copy, meaning_of
 from monitor.model.events import Configured, Event, Finish, Launch, Renaming, Retraction, Unit
 from monitor.model.files import Note
 from monitor.model.values import COMMON_METRICS, EPOCH, LOSS, dump_state, load_state
@@ -61,6 +61,8 @@ class EventFileParser:
 
     def feed(self, data: bytes) -> list[Event]:
         logged = messages.read_values(self._state.framing.payloads(data))
+        if self._state.unit is not None:  # Until then, even a copy may show who wrote the file.
+            logged = _without_copies(logged)
         for starts in _alike_steps(logged):
             self._read_steps(logged, starts)
         self._emit()
@@ -151,10 +153,9 @@ class EventFileParser:
                 self._emit(Finish(step, at=at, line=f"{tag}={value:g}"))
             return
         file = "validation/events" if state.keras_validation else self._name
-        meaning = meaning_of(tag, file, state.by_trainer)
-        if meaning is None or (not step and tag in state.hparams):
+        if is_copy(tag) or (not step and tag in state.hparams):
             return
-        key, axis = meaning
+        key, axis = meaning_of(tag, file, state.by_trainer)
         if axis == "epochs":
             metrics = {self._name_for(key, step): value, EPOCH: float(step)}
             self._rows.append(Row(metrics, None, at, step))
@@ -223,6 +224,12 @@ def _holders_among(keys: tuple[str, ...]) -> dict[str, str]:
     names = common_names(keys)
     own = {name: key for name, key in zip(names, keys, strict=True) if name in COMMON_METRICS}
     return own | aliases_among(names)
+
+
+def _without_copies(logged: Logged) -> Logged:
+    copies = {tag for tag in set(logged.tags) if is_copy(tag.decode(errors="replace"))}
+    kept = [tag not in copies for tag in logged.tags] if copies else None
+    return Logged._make(list(compress(column, kept)) for column in logged) if kept else logged
 
 
 def _alike_steps(logged: Logged) -> Iterator[range]:

@@ -25,8 +25,8 @@ RESTART, MALFORMED = b"<restart>", b"<malformed>"
 
 _EVENTS_AT_ONCE = 256
 _SESSION_START = 1
-_BFLOAT16, _FLOAT16 = 14, 19
-_LAYOUTS = {1: "<f", 2: "<d", 3: "<i", 9: "<q", _BFLOAT16: "<H", _FLOAT16: "<H"}
+_FLOAT, _BFLOAT16, _FLOAT16 = 1, 14, 19
+_LAYOUTS = {_FLOAT: "<f", 2: "<d", 3: "<i", 9: "<q", _BFLOAT16: "<H", _FLOAT16: "<H"}
 
 
 def _parser(**fields: tuple[int, Any]) -> Callable[[bytes], Any]:
@@ -76,9 +76,15 @@ def _read_together(payloads: list[bytes]) -> tuple[Sequence[Any], ...] | None:
         summaries, steps = events.summary[:], events.step[:]
         entries = _summary(b"".join(summaries)).entry[:]
         joined = _entry(b"".join(entries))
-    except DecodeError:
+        tensors = _tensor(b"".join(joined.tensor))
+        floats = [*joined.simple[:], *tensors.floats[:], *array("f", b"".join(tensors.content))]
+    except (DecodeError, ValueError):
         return None
-    columns = (events.time[:], steps, joined.tag[:], _shortest(joined.simple[:]))
+    # The three ways to hold a float would lose their order if they were mixed.
+    ways = sum(map(bool, (joined.simple, tensors.floats, tensors.content)))
+    if ways > 1 or set(tensors.dtype) - {_FLOAT}:
+        return None
+    columns = (events.time[:], steps, joined.tag[:], _shortest(floats))
     is_aligned = all(len(column) == len(payloads) for column in (*columns, summaries, entries))
     return columns if is_aligned and 0 <= min(steps) <= max(steps) < MAX_STEP else None
 
@@ -120,7 +126,7 @@ def _value_of(entry: Any) -> float | str | None:
         # A bfloat16 is the top half of a float.
         packing = ("<e", bits) if dtype == _FLOAT16 else ("<f", bytes(2) + bits)
         return _shortest(struct.unpack(*packing))[0]
-    return _shortest(numbers)[0] if layout == "<f" else float(numbers[0])
+    return _shortest(numbers)[0] if dtype == _FLOAT else float(numbers[0])
 
 
 def _shortest(exact: Sequence[float]) -> list[float]:

@@ -22,10 +22,13 @@ class Meaning(NamedTuple):
 
 
 @lru_cache(maxsize=8192)
-def meaning_of(tag: str, file_name: str, by_trainer: bool) -> Meaning | None:
-    """None for a tag that repeats another against a different axis, or measures nothing."""
-    if _COPY.search(tag) or counts_own_batches(tag):
-        return None
+def is_copy(tag: str) -> bool:
+    """The tag repeats another against a different axis, or measures nothing."""
+    return bool(_COPY.search(tag)) or counts_own_batches(tag)
+
+
+@lru_cache(maxsize=8192)
+def meaning_of(tag: str, file_name: str, by_trainer: bool) -> Meaning:
     # Keras, fairseq and torch's `add_scalars` reuse one tag, in a folder for each split.
     folder = PurePath(file_name).parent.name.lower()
     split = folder.removeprefix(tag.lower().replace("/", "_") + "_")
