@@ -10,14 +10,7 @@ from monitor.detectors.alerts.damping import Damper
 from monitor.detectors.alerts.incidents import Incidents, IncidentState
 from monitor.detectors.alerts.last_good import Harm
 from monitor.detectors.alerts.reconcile import reconcile
-from monitor.detectors.base import (
-    Detector,
-    Finding,
-    Resolution,
-    Trigger,
-    UnderWay,
-    Verdicts,
-)
+from monitor.detectors.base import Detector, Finding, Resolution, Trigger, UnderWay, Verdicts
 from monitor.detectors.columns import Readings, Tick
 from monitor.detectors.launches.restart_loop import RestartLoop
 from monitor.detectors.launches.resume_regression import ResumeRegression
@@ -73,7 +66,6 @@ class DetectorSet:
         self._detectors = [make(getattr(tuning, make.kind), self._verdicts) for make in DETECTORS]
         self._detectors += [UserRule(rule, self._verdicts) for rule in tuning.rules]
         self._listeners = _Listeners(self._detectors)
-        self._by_type = {type(detector): detector for detector in self._detectors}
         self._enabled = {each.key for each in self._detectors if each.settings.enabled}
         self._replayable = {each.key for each in self._detectors if each.replayable}
         self._damper, self._objective = Damper(), Objective()
@@ -230,9 +222,7 @@ class DetectorSet:
                 detector.state = state
 
     def _detector(self, wanted: type[_DetectorT]) -> _DetectorT:
-        detector = self._by_type[wanted]
-        assert isinstance(detector, wanted)
-        return detector
+        return next(each for each in self._detectors if isinstance(each, wanted))
 
     def _read(self, span: list[Rows | Ticks], run: RunState) -> None:
         """Gives the detectors batches of rows and ticks, and enters their verdicts in order."""
@@ -291,10 +281,12 @@ class DetectorSet:
             self._incidents.resolve(_ABOUT_A_RUNNING_JOB, "The run has finished.")
 
     def _note_steps(self, run: RunState, *, patient: bool = False) -> None:
-        """A step with no loss shows progress too, though a loss that is due shows it better."""
+        """Steps show that a new attempt is training. If `patient`, its first losses are awaited."""
         number = self._incidents.state.attempt
         trained = number <= len(run.attempts) and run.attempts[number - 1].trained
-        if trained and not (patient and self._detector(ResumeRegression).is_undecided(run)):
+        if not (trained and self._incidents.firing):
+            return
+        if not (patient and self._detector(ResumeRegression).is_undecided(run)):
             self._incidents.note_progress()
 
     def _release(self, run: RunState, *, everything: bool = False) -> None:

@@ -6,11 +6,7 @@ from msgspec import Struct, field, structs
 
 from monitor.detectors.alerts.advice import Remedy, deletion_warning, exclusion, spell_out
 from monitor.detectors.alerts.last_good import Harm, Lineage
-from monitor.detectors.base import (
-    LOSS_TROUBLE,
-    Finding,
-    Resolution,
-)
+from monitor.detectors.base import LOSS_TROUBLE, Finding, Resolution
 from monitor.detectors.wording import at_step
 from monitor.model.alerts import Alert, AlertChange, ChangeType, Culprit, Kind, Severity
 from monitor.model.run import RunState
@@ -100,7 +96,7 @@ class Incidents:
 
         In a restart loop it cures nothing, until the attempt passes the step where they died.
         """
-        if not self.firing or self._loop():
+        if self._loop():
             return
         words = "is running, but not from where it left off" if regressed else "is making progress"
         for alert in list(filter(self._is_outdated, self.firing.values())):

@@ -9,13 +9,7 @@ import re
 
 from pydantic import Field
 
-from monitor.detectors.base import (
-    LOSS_TROUBLE,
-    SCHEDULED,
-    Detector,
-    State,
-    Switch,
-)
+from monitor.detectors.base import LOSS_TROUBLE, SCHEDULED, Detector, State, Switch
 from monitor.detectors.launches.blame import awaits_table, find_culprit, is_from_a_victim
 from monitor.detectors.wording import at_step, clip
 from monitor.model.alerts import Culprit, Kind, Severity
@@ -112,21 +106,21 @@ class Crash(Detector[CrashSettings, CrashState]):
                 self.resolve("The job was cancelled.")
             # Even a final error waits for `watch`, since the job may have been stopped on purpose.
             if self.state.firing:
-                self._tell(run.attempt)
+                self._report(run.attempt)
         elif isinstance(signal, CluesChanged) and self.state.firing:
             attempt = run.attempt
             if attempt.failure and self._blame(attempt.failure, attempt) != self.state.culprit:
                 self.state.waiting = Failed(attempt.failure, attempt.failure_step)
-                self._tell(attempt)
+                self._report(attempt)
         elif isinstance(signal, Survived):
             if self.state.waiting and self.state.waiting.failure.final and not self._is_scheduled():
-                self._tell(run.attempt)
+                self._report(run.attempt)
             self.state = CrashState()
             self.resolve("Training went on after the error.")
 
     def restart(self, run: RunState) -> None:
         if not self._is_scheduled():
-            self._tell(run.attempt)
+            self._report(run.attempt)
         super().restart(run)
 
     def moved(self, silence: float, run: RunState) -> None:
@@ -138,7 +132,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         wait = self.patience(live, run)
         is_due = live.job_alive is False or (wait is not None and wait <= 0)
         if is_due and not self._is_routine(run):
-            self._tell(run.attempt)
+            self._report(run.attempt)
 
     def patience(self, live: Live, run: RunState) -> float | None:
         if self.state.waiting is None or live.failure_age is None or self._is_routine(run):
@@ -154,7 +148,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         if self.state.waiting is None and not self.state.firing and run.attempt.failure:
             self.state.waiting = Failed(run.attempt.failure, run.attempt.failure_step)
         if not self._is_routine(run):
-            self._tell(run.attempt)
+            self._report(run.attempt)
 
     def _is_scheduled(self) -> bool:
         return self.state.waiting is not None and self.state.waiting.failure.cause in SCHEDULED
@@ -175,7 +169,7 @@ class Crash(Detector[CrashSettings, CrashState]):
             return None
         return self.state.frozen or find_culprit(attempt)
 
-    def _tell(self, attempt: Attempt) -> None:
+    def _report(self, attempt: Attempt) -> None:
         if self.state.waiting is None:
             return
         failure, step = self.state.waiting.failure, self.state.waiting.step

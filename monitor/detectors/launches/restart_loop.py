@@ -89,14 +89,14 @@ class RestartLoop(Detector[LoopSettings, LoopState]):
         deaths = _deaths(run.attempts[:last])
         if len(deaths) >= self.settings.launches and deaths[-1].number > self.state.last_death:
             self.state = LoopState(_way_out(deaths[0], deaths[-1]), deaths[-1].number)
-            self._tell(deaths, run)
+            self._report(deaths, run)
 
     def _is_way_out(self, step: int | None) -> bool:
         # In a log with no steps, any reading is progress after deaths at start-up.
         way_out = self.state.way_out
         return self.state.firing and (way_out == 0 if step is None else step > way_out)
 
-    def _tell(self, deaths: list[Attempt], run: RunState) -> None:
+    def _report(self, deaths: list[Attempt], run: RunState) -> None:
         step, last = max(map(_reach, deaths)), deaths[-1]
         failures = [attempt.failure for attempt in deaths if attempt.failure]
         if last.failure and last.failure.cause in SCHEDULED:

@@ -58,8 +58,8 @@ class _Trace(Struct, omit_defaults=True):
     def extend(self, series: Series) -> None:
         for _ in self.samples.take(series):
             pass
-        newest = range(len(series.values))[-_RECENT_READINGS:]
-        self.recent += [Point(series.step(index), series.values[index]) for index in newest]
+        for index in range(len(series.values))[-_RECENT_READINGS:]:
+            self.recent.append(Point(series.step(index), series.values[index]))
         del self.recent[:-_RECENT_READINGS]
 
     def for_next_attempt(self) -> "_Trace":
@@ -111,26 +111,28 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         self.state = ResumeState(old.loss.for_next_attempt(), old.rate.for_next_attempt())
 
     def read(self, readings: Readings, run: RunState) -> None:
-        state = self.state
-        losses, rates = readings.series(LOSS), readings.finite(LEARNING_RATE)
-        for index in range(min(len(readings.steps), _OPENING_READINGS)):
+        state, metrics = self.state, readings.metrics
+        for index in range(len(readings.steps)):
+            judges_loss = LOSS in metrics and not state.loss.judged
+            judges_rate = LEARNING_RATE in metrics and not state.rate.judged
+            if not (judges_loss or judges_rate or state.firing):
+                break
             row = readings.row(index)
-            if losses.values and not state.loss.judged:
-                self._judge_loss(losses.values[index], row, readings.moving_target, run)
-            if (rate := row.get(LEARNING_RATE)) is not None and not state.rate.judged:
-                self._judge_rate(rate, row, run)
-            self._look_for_recovery(readings, index, index + 1)
-        self._look_for_recovery(readings, _OPENING_READINGS, len(readings.steps))
+            if judges_loss:
+                self._judge_loss(metrics[LOSS][index], row, readings.moving_target, run)
+            if judges_rate:
+                self._judge_rate(metrics[LEARNING_RATE][index], row, run)
+            self._look_for_recovery(row)
         state.loss.extend(readings.measured())
-        state.rate.extend(rates)
+        state.rate.extend(readings.finite(LEARNING_RATE))
 
     def notice(self, signal: Signal, run: RunState) -> None:
         if isinstance(signal, CheckpointChanged):
-            self._tell_if_work_is_lost(None, run)
+            self._report_if_work_is_lost(None, run)
 
     def settle(self, run: RunState) -> None:
         if len(self.state.loss.opening) > 1 and not self.state.loss.judged:
-            self._tell_of_lost_weights(None, run)
+            self._report_lost_weights(None, run)
 
     def is_undecided(self, run: RunState) -> bool:
         """The attempt's first losses are about to show whether it resumed well."""
@@ -157,12 +159,12 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             regressed &= abs(value - again) > _NEAR * value
             if regressed:
                 if len(loss.opening) >= _OPENING_READINGS:
-                    self._tell_of_lost_weights(row, run)
+                    self._report_lost_weights(row, run)
                 return
         loss.judged = True
         self.verdicts.append((row, UnderWay(regressed)))
         state.from_scratch = regressed
-        self._tell_if_work_is_lost(row, run)
+        self._report_if_work_is_lost(row, run)
 
     def _starts_from_scratch(self, value: float, before: Attempt, run: RunState) -> bool:
         """The steps begin again after a requeue. The loss may show that only the counter does."""
@@ -174,7 +176,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             return value > (values[0] + level) / 2
         return run.attempt.checkpoint is None
 
-    def _tell_of_lost_weights(self, row: Row | None, run: RunState) -> None:
+    def _report_lost_weights(self, row: Row | None, run: RunState) -> None:
         loss = self.state.loss
         loss.judged, resumed = True, self._resumed_at(loss, run) or 0
         level, limit = self._level_and_limit(loss.until(resumed)) or (0.0, 0.0)
@@ -184,9 +186,9 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             f"where it was {number(level)} before."
         )
         regression = _Regression(LOSS, high=level + limit / 4)
-        self._tell(regression, summary, _LOST_WEIGHTS, resumed, row)
+        self._report(regression, summary, _LOST_WEIGHTS, resumed, row)
 
-    def _tell_if_work_is_lost(self, row: Row | None, run: RunState) -> None:
+    def _report_if_work_is_lost(self, row: Row | None, run: RunState) -> None:
         state = self.state
         if not state.from_scratch:
             return
@@ -197,7 +199,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
                 "The requeued job has started from scratch beside its checkpoints, though it had "
                 f"reached step {reached}."
             )
-            self._tell(_Regression(LOSS, step=reached), summary, _LOST_ALL, 0, row)
+            self._report(_Regression(LOSS, step=reached), summary, _LOST_ALL, 0, row)
 
     def _level_and_limit(self, values: list[float]) -> tuple[float, float] | None:
         """Where these losses end, and the rise above that which counts."""
@@ -233,7 +235,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             regression = _Regression(LEARNING_RATE, high=old)
             if warms_up:
                 regression = _Regression(LEARNING_RATE, low=(1 - _NEAR) * peak)
-            self._tell(regression, summary, _LOST_SCHEDULE, resumed, row)
+            self._report(regression, summary, _LOST_SCHEDULE, resumed, row)
 
     def _resumed_at(self, trace: _Trace, run: RunState) -> int | None:
         """The step that the attempt went on from, or None if its steps begin again."""
@@ -244,18 +246,16 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
             return None
         return first - 1
 
-    def _look_for_recovery(self, readings: Readings, start: int, stop: int) -> None:
+    def _look_for_recovery(self, row: Row) -> None:
         regression = self.state.regression
-        if regression is None or regression.metric not in readings.metrics:
+        if regression is None or (value := row.get(regression.metric)) is None:
             return
-        for index, value in enumerate(readings.metrics[regression.metric][start:stop], start):
-            if regression.is_over(value, readings.steps[index]):
-                self.state.regression, row = None, readings.row(index)
-                name = "The loss" if regression.metric == LOSS else "The learning rate"
-                self.resolve(f"{name} is back at {number(value)}{at_step(row.step)}.", row)
-                return
+        if regression.is_over(value, row.step):
+            self.state.regression = None
+            name = "The loss" if regression.metric == LOSS else "The learning rate"
+            self.resolve(f"{name} is back at {number(value)}{at_step(row.step)}.", row)
 
-    def _tell(
+    def _report(
         self, regression: _Regression, summary: str, advice: str, resumed: int, row: Row | None
     ) -> None:
         state = self.state

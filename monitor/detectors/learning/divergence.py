@@ -9,11 +9,7 @@ from math import inf, sqrt
 from msgspec import Struct, field
 from pydantic import Field
 
-from monitor.detectors.base import (
-    LOSS_TROUBLE,
-    State,
-    WeightsDetector,
-)
+from monitor.detectors.base import LOSS_TROUBLE, State, WeightsDetector
 from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.learning.loss_level import (
     LossLevel,
@@ -171,7 +167,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
             blocks = self._blocks_at_the_end(climb, run) if climb is state.far else _FEW_BLOCKS
             if self._is_staying_up(climb, blocks):
                 state.climb = climb
-                self._tell(climb, None)
+                self._raise_alert(climb, None)
                 return
 
     def _blocks_at_the_end(self, far: _Climb, run: RunState) -> int:
@@ -254,7 +250,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         # A closer look, or a long run with sparse lines would wait hours for its next block.
         loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
         if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
-            self._tell(climb, row)
+            self._raise_alert(climb, row)
 
     def _has_lasted(self, climb: _Climb) -> bool:
         if climb.step is None or climb.last_step is None:
@@ -267,7 +263,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         midway = levels[(len(levels) - 1) // 2]
         return len(levels) >= blocks and levels[-1] - best >= (1 - _HEALING) * (midway - best)
 
-    def _tell(self, climb: _Climb, trigger: Row | None) -> None:
+    def _raise_alert(self, climb: _Climb, trigger: Row | None) -> None:
         state = self.state
         climb.step = climb.step if state.onset is None else state.onset
         climb.sound_until = state.calm_step

@@ -9,12 +9,7 @@ from statistics import median
 
 from pydantic import Field
 
-from monitor.detectors.base import (
-    RUINED,
-    State,
-    Switch,
-    WeightsDetector,
-)
+from monitor.detectors.base import RUINED, State, Switch, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind
@@ -97,7 +92,7 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
         limit = self.settings.rise * abs(state.best)
         is_rising = state.values == sorted(state.values) or state.values[-2] - state.best >= limit
         if is_rising and self._has_regressed(state.best, limit, is_last=True):
-            self._tell(state.values[-1], state.best, None)
+            self._report(state.values[-1], state.best, None)
 
     def _judge(self, value: float, row: Row) -> None:
         state, settings = self.state, self.settings
@@ -120,9 +115,9 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
             if rise < limit / 2:
                 self.resolve(f"Evaluation loss is back at {number(value)}.", row)
             elif value == max(state.values):
-                self._tell(value, state.best, row)
+                self._report(value, state.best, row)
         elif self._has_regressed(state.best, limit, is_last=False):
-            self._tell(value, state.best, row)
+            self._report(value, state.best, row)
 
     def _learn_noise(self, limit: float) -> None:
         state = self.state
@@ -158,7 +153,7 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
             return False
         return median(state.values) - state.best_mean >= needed / sqrt(len(state.values))
 
-    def _tell(self, value: float, best: float, row: Row | None) -> None:
+    def _report(self, value: float, best: float, row: Row | None) -> None:
         state = self.state
         summary = (
             f"Evaluation loss has risen {(value - best) / abs(best):.0%} over {state.worse} "

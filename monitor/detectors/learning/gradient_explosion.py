@@ -10,12 +10,7 @@ from statistics import median
 from msgspec import Struct, field
 from pydantic import Field
 
-from monitor.detectors.base import (
-    RUINED,
-    State,
-    Switch,
-    WeightsDetector,
-)
+from monitor.detectors.base import RUINED, State, Switch, WeightsDetector
 from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.samples import Samples
 from monitor.detectors.wording import at_step, number, quote
@@ -77,7 +72,7 @@ class GradientExplosion(WeightsDetector[GradientSettings, GradientState]):
         if climb and not self.state.firing and climb.high_readings >= _MIN_READINGS / 2:
             last = climb.norms[-_MIN_READINGS // 2 :]
             if min(last) >= (self.state.limit or inf):
-                self._tell(climb, median(last), None)
+                self._report(climb, median(last), None)
 
     def _learn(self) -> None:
         state = self.state
@@ -120,9 +115,9 @@ class GradientExplosion(WeightsDetector[GradientSettings, GradientState]):
             steps = climb.high_readings if row.step is None else row.step - (climb.high_since or 0)
             lasts = climb.high_readings >= _MIN_READINGS and steps >= self.settings.steps
             if lasts and norm > _CALM * limit:
-                self._tell(climb, level, row)
+                self._report(climb, level, row)
 
-    def _tell(self, climb: _Climb, level: float, row: Row | None) -> None:
+    def _report(self, climb: _Climb, level: float, row: Row | None) -> None:
         state = self.state
         summary = (
             f"The gradient norm has climbed from about {number(state.settled)} to "

@@ -9,10 +9,7 @@ from math import inf
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import (
-    State,
-    WeightsDetector,
-)
+from monitor.detectors.base import State, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.learning.loss_level import (
     LossLevel,

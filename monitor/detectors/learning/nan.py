@@ -11,11 +11,7 @@ from typing import Any
 from msgspec import Struct
 from pydantic import Field
 
-from monitor.detectors.base import (
-    State,
-    Switch,
-    WeightsDetector,
-)
+from monitor.detectors.base import State, Switch, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
@@ -119,9 +115,9 @@ class Nan(WeightsDetector[NanSettings, NanState]):
         # A start-up search is the only healthy streak this long, and no finite norm precedes it.
         needed = 1 if _has_no_scaler(run) else _LAST_BAD_GRADIENTS
         if streak and streak.count >= needed and state.gradient is not None:
-            self._tell(_gradient_trouble(streak), None)
+            self._report(_gradient_trouble(streak), None)
         elif state.ends_in_zeros:
-            self._tell(self._hidden_trouble(), None)
+            self._report(self._hidden_trouble(), None)
 
     def _omits_nan(self, row: Row) -> bool:
         """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
@@ -165,9 +161,9 @@ class Nan(WeightsDetector[NanSettings, NanState]):
                 self.resolve(f"The values are finite again{at_step(row.step)}.", row)
             return
         if trouble:
-            self._tell(trouble, row)
+            self._report(trouble, row)
 
-    def _tell(self, trouble: str, row: Row | None) -> None:
+    def _report(self, trouble: str, row: Row | None) -> None:
         state = self.state
         state.in_training = True
         streaks = [s for s in (state.bad_gradients, state.zeros, state.bad_losses) if s]

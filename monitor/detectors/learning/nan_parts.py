@@ -84,7 +84,7 @@ class NanParts(Detector[NanSettings, PartsState]):
     def settle(self, run: RunState) -> None:
         for name, part in self.state.parts.items():
             if part.streak >= _LAST_READINGS and not part.longest_streak:
-                self._tell(name, part, None)
+                self._report(name, part, None)
 
     def _judge(self, name: str, row: Row) -> None:
         state, part = self.state, self.state.parts[name]
@@ -98,9 +98,9 @@ class NanParts(Detector[NanSettings, PartsState]):
             part.step, part.line = row.step, quote(row)
         part.streak += 1
         if part.streak >= _READINGS + _OUTLAST * part.longest_streak:
-            self._tell(name, part, row)
+            self._report(name, part, row)
 
-    def _tell(self, name: str, part: _Part, row: Row | None) -> None:
+    def _report(self, name: str, part: _Part, row: Row | None) -> None:
         state = self.state
         if part.finite < _READINGS or state.firing or state.main_is_bad:
             return

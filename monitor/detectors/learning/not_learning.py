@@ -8,13 +8,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from monitor.detectors.base import (
-    LOSS_TROUBLE,
-    RUINED,
-    Detector,
-    State,
-    Switch,
-)
+from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, State, Switch
 from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.learning.signs import SIGNS, Sampled, Sign, WarmUp, lasts
 from monitor.detectors.samples import Point, Samples

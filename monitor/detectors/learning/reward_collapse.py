@@ -8,12 +8,7 @@ from statistics import fmean, median
 
 from pydantic import Field
 
-from monitor.detectors.base import (
-    RUINED,
-    State,
-    Switch,
-    WeightsDetector,
-)
+from monitor.detectors.base import RUINED, State, Switch, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.launches.resume_regression import predecessor
 from monitor.detectors.samples import Point
@@ -81,7 +76,7 @@ class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
         state = self.state
         last = [point.value for point in state.window[_WINDOW // 2 :]]
         if state.best is not None and not state.firing and self._stays_down(state.best, last):
-            self._tell(state.best, median(last), None)
+            self._report(state.best, median(last), None)
 
     def read(self, readings: Readings, run: RunState) -> None:
         if self.state.is_relaunched:
@@ -144,7 +139,7 @@ class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
             return
         # The oldest block of the window may be from before the fall.
         if self._stays_down(best, means[1:]):
-            self._tell(best, level, row)
+            self._report(best, level, row)
 
     def _stays_down(self, best: float, means: list[float]) -> bool:
         level, half, collapse = median(means), len(means) // 2, self._collapse(best)
@@ -153,7 +148,7 @@ class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
         is_down = best - sorted(means)[-2] > collapse > 0 and not self._is_calm(max(means))
         return is_down and regained < _RECOVERING * (best - level)
 
-    def _tell(self, best: float, level: float, row: Row | None) -> None:
+    def _report(self, best: float, level: float, row: Row | None) -> None:
         step = self.state.calm_step
         summary = (
             f"The reward has fallen from {number(best)} to {number(level)}"

@@ -37,7 +37,7 @@ _SHARE_OF_PLAN = 0.05
 _WARM_UPS = 3
 _LARGE_LOSS = 0.1
 # The keys are the usual numbers of classes, and the values how near their logarithm a loss must be.
-_CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01, 3: 0.004, 4: 0.004, 5: 0.004}
+_CLASSES = {2: 0.015, 10: 0.02, 100: 0.01, 1000: 0.01} | dict.fromkeys([*range(3, 10), 200], 0.004)
 _CHANCES = [
     *((log(k) * (1 - by), log(k) * (1 + by), by, f"{k} classes") for k, by in _CLASSES.items()),
     (log(30_000), log(300_000), _CLASSES[10], "all tokens"),

@@ -11,15 +11,15 @@ from msgspec import Struct
 from monitor.detectors.columns import Readings
 from monitor.model.events import Phase
 from monitor.model.run import RunState
-from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, MAX_STEP
 
 # An epoch with fewer lines than this has no middle in which to tell a hang from a pause.
 _LINES_IN_A_LONG_EPOCH = 8
 # A fractional epoch is usually printed with two decimals.
 _EPOCH_ROUNDING = 0.005
 _MIN_INTERVAL = 10
-# A run is cut into at most this many equal parts, and an epoch into one of these numbers of them.
-_MAX_PARTS = 100
+# A run, and an epoch, may be cut into these numbers of equal parts.
+_RUN_PARTS = range(2, 101)
 _EPOCH_PARTS = (2, 3, 4, 5, 10)
 # A round step is at least this many lines into the run.
 _LINES_TO_A_ROUND_STEP = 4
@@ -80,10 +80,9 @@ class PausePoints(Struct, omit_defaults=True):
             has_saved = any(0 < (each.step or 0) < first for each in run.checkpoints.values())
             return not has_saved and first >= max(least, 100) and _leads_with(first, _FAVOURITES)
         total = run.planned_steps(run.attempt) or 0
-        shares = [total / parts for parts in range(2, _MAX_PARTS + 1)]
-        shares += [steps / parts for parts in _EPOCH_PARTS]
-        # A share is rounded up or down, and may be counted in lines.
-        if first >= least and any(first - 1 < share < last + 1 for share in shares):
+        if first >= least and (
+            _parts(total, first, last) in _RUN_PARTS or _parts(steps, first, last) in _EPOCH_PARTS
+        ):
             return True
         # A loop that counts from 0 evaluates before it prints the round step.
         return any(step >= least and _is_round(step, last - first) for step in (first, last))
@@ -96,6 +95,12 @@ class PausePoints(Struct, omit_defaults=True):
             return self.epoch_steps, self.epoch_error
         total, epochs = run.planned_steps(run.attempt), run.config.epochs
         return total / epochs if total and epochs and not run.config.max_steps else 0.0, 0.0
+
+
+def _parts(whole: float, first: int, last: int) -> int:
+    """The number of equal parts whose first would end in these steps, however rounded; or 0."""
+    parts = int(min(whole, MAX_STEP) // (last + 1)) + 1
+    return parts if whole / parts > first - 1 else 0
 
 
 def _multiple_within(steps: float, error: float, first: int, last: int) -> int | None:

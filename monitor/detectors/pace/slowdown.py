@@ -169,7 +169,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
     def settle(self, run: RunState) -> None:
         slow = self.state.slow
         if slow and self._is_due(slow, self._wait() / 2):
-            self._tell(slow, None)
+            self._raise_alert(slow, None)
 
     def _is_left_out(self, pause: Phase | None, seconds: float) -> bool:
         """A tick with a pause in it is left out, unless all ticks have one."""
@@ -232,7 +232,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         slow.longest = max(slow.longest, lap.seconds)
         slow.line, slow.at = quote(tick), tick.at
         if self._is_due(slow, self._wait()):
-            self._tell(slow, tick)
+            self._raise_alert(slow, tick)
         elif slow.reported_pace and slow.seconds / slow.steps > _WORSE * slow.reported_pace:
             self._report(slow, tick)
 
@@ -250,7 +250,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             and slow.steps >= _MIN_STEPS
         )
 
-    def _tell(self, slow: _SlowPeriod, trigger: Tick | None) -> None:
+    def _raise_alert(self, slow: _SlowPeriod, trigger: Tick | None) -> None:
         self._report(slow, trigger)
         self.state.alerts += 1
 

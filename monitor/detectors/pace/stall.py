@@ -113,7 +113,7 @@ class Stall(Detector[StallSettings, StallState]):
 
     def restart(self, run: RunState) -> None:
         """The gaps are kept, since a resumed job will evaluate and save as it did."""
-        self._tell_suspect(run)
+        self._report_suspect(run)
         state = self.state
         state.steps_per_tick, state.stepping = 0, False
         state.stall, state.phase, state.line, state.at = None, None, "", None
@@ -147,7 +147,7 @@ class Stall(Detector[StallSettings, StallState]):
             summary += f", while {run.phase}" if run.phase else self._norm()
         if live.culprit:
             summary += f". It is waiting for {live.culprit.name}"
-        self._tell(summary, step, state.line, culprit=live.culprit)
+        self._report(summary, step, state.line, culprit=live.culprit)
 
     def patience(self, live: Live, run: RunState) -> float | None:
         attempt, stall = run.attempt, self.state.stall
@@ -180,7 +180,7 @@ class Stall(Detector[StallSettings, StallState]):
     def conclude(self, run: RunState) -> None:
         if run.attempt.failure is None:  # Otherwise the crash must first join the stall's incident.
             self._resume("The run has ended.")
-        self._tell_suspect(run)
+        self._report_suspect(run)
 
     def _judge_last_silence(self, failed: Failed, run: RunState) -> None:
         """The job may have hung for hours before something put an end to it."""
@@ -193,7 +193,7 @@ class Stall(Detector[StallSettings, StallState]):
         beyond_zones = silence % _ZONE_SECONDS > settings.factor * state.silences.logged.usual + 60
         if beyond_zones and silence > state.silences.past_limit(1, settings):
             summary = f"No progress for {duration(silence)}{at_step(failed.step, 'after')}"
-            self._tell(summary + self._norm(), failed.step, state.line, at=ended)
+            self._report(summary + self._norm(), failed.step, state.line, at=ended)
 
     def _resume(self, reason: str, trigger: Trigger = None) -> None:
         if self.state.stall and not self.state.stall.over:
@@ -214,9 +214,9 @@ class Stall(Detector[StallSettings, StallState]):
         if state.stall and start <= (state.stall.step or 0) <= tick.step:
             state.last_gap = tick.seconds
         elif settings.after or certain:
-            self._tell_gap(tick, tick)
+            self._report_gap(tick, tick)
         else:
-            self._tell_suspect(run, tick)
+            self._report_suspect(run, tick)
             state.suspect = tick
             return False
         return recurs
@@ -226,7 +226,7 @@ class Stall(Detector[StallSettings, StallState]):
         in_time = first.step - self.state.first_step < _HABIT_SLACK * (second.step - first.step)
         return in_time and _are_alike(first.seconds, second.seconds)
 
-    def _tell_suspect(self, run: RunState, trigger: Trigger = None) -> None:
+    def _report_suspect(self, run: RunState, trigger: Trigger = None) -> None:
         suspect, self.state.suspect = self.state.suspect, None
         if suspect is None:
             return
@@ -234,20 +234,20 @@ class Stall(Detector[StallSettings, StallState]):
             suspect.step - suspect.steps, suspect.step, run
         )
         if not is_likely or suspect.seconds > self.settings.pause_seconds:
-            self._tell_gap(suspect, trigger)
+            self._report_gap(suspect, trigger)
 
-    def _tell_gap(self, tick: Tick, trigger: Trigger) -> None:
+    def _report_gap(self, tick: Tick, trigger: Trigger) -> None:
         self.state.last_gap = tick.seconds
         step = tick.step - tick.steps
         summary = f"No progress for {duration(tick.seconds)} after step {step}{self._norm()}"
-        self._tell(summary, step, quote(tick), trigger=trigger, at=tick.at)
+        self._report(summary, step, quote(tick), trigger=trigger, at=tick.at)
         self.resolve(f"Progress resumed at step {tick.step}.", trigger)
 
     def _norm(self) -> str:
         gaps = self.state.silences.gaps
         return f"; it usually shows some every {duration(gaps.usual)}" if gaps.known else ""
 
-    def _tell(self, summary: str, step: int | None, line: str, **fields: Any) -> None:
+    def _report(self, summary: str, step: int | None, line: str, **fields: Any) -> None:
         line = line or f"nothing moved{at_step(step, 'after')}"
         self.fire(f"{summary}.", step, line, repeat=bool(self.state.silences.stalls), **fields)
 

@@ -73,12 +73,12 @@ class _MemoryLeak(Detector[LeakSettings, LeakState]):
         for row, name, leak, is_level in sorted(due, key=lambda each: each[0].index):
             if leak and state.metric in (None, name):
                 state.metric = name
-                self._tell(name, leak, row, run)
+                self._report(name, leak, row, run)
             elif is_level and state.metric == name:
                 state.metric = None
                 self.resolve(f"{self.subject} has stopped growing{at_step(row.step, 'by')}.", row)
 
-    def _tell(self, name: str, leak: list[Point], row: Row, run: RunState) -> None:
+    def _report(self, name: str, leak: list[Point], row: Row, run: RunState) -> None:
         first, now = leak[0], row.get(name) or 0
         summary = (
             f"{self.subject} keeps growing: {name} has gone from {number(first.value)} to "

@@ -10,10 +10,7 @@ from operator import ne
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import (
-    State,
-    WeightsDetector,
-)
+from monitor.detectors.base import State, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.scaler.history import ScaleSettings
 from monitor.detectors.scaler.loss_scale import LossScale

@@ -11,10 +11,7 @@ from operator import ne
 
 from msgspec import Struct, field
 
-from monitor.detectors.base import (
-    State,
-    WeightsDetector,
-)
+from monitor.detectors.base import State, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.scaler.history import Change, ScaleHistory, ScaleSettings, halvings
 from monitor.detectors.wording import at_step, clip, duration, number, quote
@@ -186,7 +183,7 @@ class LossScale(WeightsDetector[ScaleSettings, ScaleState]):
         if origin.step is None and origin.at is not None and change.at is not None:
             summary += f" in {duration(abs(change.at - origin.at))}"
         summary += ", which is as low as it can usefully go." if at_floor else "."
-        self._tell(summary, origin.step, origin.earliest, signal)
+        self._report(summary, origin.step, origin.earliest, signal)
 
     def _origin(self, change: Change) -> Change | None:
         history, settings = self.state.history, self.settings
@@ -211,7 +208,7 @@ class LossScale(WeightsDetector[ScaleSettings, ScaleState]):
         if not state.firing and streak.count >= max(needed, half):
             state.lines = [*state.lines, quote(skip)][-_EVIDENCE_LINES:]
             summary = f"{streak.count} steps have been skipped since step {streak.first}."
-            self._tell(summary, streak.first, streak.first - 1, skip)
+            self._report(summary, streak.first, streak.first - 1, skip)
 
     def _look_for_calm(self, step: int, row: Row) -> None:
         state = self.state
@@ -234,7 +231,7 @@ class LossScale(WeightsDetector[ScaleSettings, ScaleState]):
         state.collapse = _Collapse(origin, state.history.level or 0, failed.step, critical=True)
         state.lines = [*state.lines, clip(failed.failure.line)][-_EVIDENCE_LINES:]
         summary = f"The loss scale has reached its minimum{at_step(failed.step)}."
-        self._tell(summary, origin.step, origin.earliest, failed.failure)
+        self._report(summary, origin.step, origin.earliest, failed.failure)
 
     def _end(self, reason: str, trigger: Row | Skip) -> None:
         state = self.state
@@ -242,7 +239,7 @@ class LossScale(WeightsDetector[ScaleSettings, ScaleState]):
         state.history.changes, state.lines = [], []
         self.resolve(reason, trigger if isinstance(trigger, Row) else None)
 
-    def _tell(
+    def _report(
         self, summary: str, step: int | None, sound: int | None, trigger: Row | Skip | Failure
     ) -> None:
         collapse, row = self.state.collapse, trigger if isinstance(trigger, Row) else None
