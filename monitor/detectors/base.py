@@ -1,6 +1,6 @@
 """What a detector declares, what it is given, and what it says."""
 
-from collections.abc import Collection
+from collections.abc import Container
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct, structs
@@ -98,8 +98,8 @@ class Detector(Generic[SettingsT, StateT]):
 
     kind: ClassVar[Kind]
     subject: str | None = None
-    metrics: frozenset[str] | None = frozenset()
-    """It is given the readings that have one of these, or all readings if this is None."""
+    metrics: Container[str] = ()
+    """It is given the readings that have one of these."""
     replayable: ClassVar[bool] = False
     """It needs only what the store keeps, so it starts afresh when history is replayed."""
     version: ClassVar[int] = 1
@@ -130,10 +130,6 @@ class Detector(Generic[SettingsT, StateT]):
     @property
     def key(self) -> Key:
         return self.kind, self.subject
-
-    def wants(self, names: Collection[str]) -> bool:
-        """Whether it reads rows of these metrics. The answer is cached."""
-        return self.metrics is None or not self.metrics.isdisjoint(names)
 
     def read(self, readings: Readings, run: RunState) -> None:
         """Readings arrived. They come ahead of the ticks of the same steps."""

@@ -1,6 +1,8 @@
 """Views of a batch's columns, which let a detector skip the rows that need no look."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import compress
 from math import isfinite
 
@@ -8,6 +10,20 @@ from msgspec import Struct
 
 from monitor.model.signals import Rows, Ticks
 from monitor.model.values import LOSS
+
+
+class Named:
+    """The metrics whose names match one pattern and not another, in any case."""
+
+    def __init__(self, pattern: str, but: str = "$^") -> None:
+        self._pattern, self._but = re.compile(pattern, re.I), re.compile(but, re.I)
+        self.among = lru_cache(256)(lambda *names: [name for name in names if name in self])
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self._pattern.search(str(name))) and not self._but.search(str(name))
+
+
+ALL_METRICS = Named("")
 
 
 class Row(Struct, gc=False):

@@ -53,7 +53,7 @@ class _Listeners:
         self.time, self.moved = overriding("time"), overriding("moved")
         self.watch, self.patience = overriding("watch"), overriding("patience")
         self.read = lru_cache(_CACHED_SHAPES)(
-            lambda names: [d for d in detectors if d.wants(names)]
+            lambda names: [d for d in detectors if any(name in d.metrics for name in names)]
         )
 
 

@@ -63,7 +63,7 @@ class UserRule(Detector[Rule, RuleState]):
 
     def __init__(self, settings: Rule, verdicts: Verdicts) -> None:
         super().__init__(settings, verdicts)
-        self.subject, self.metrics = settings.name, frozenset({settings.metric})
+        self.subject, self.metrics = settings.name, (settings.metric,)
         self._low = -inf if settings.below is None else settings.below
         self._high = inf if settings.above is None else settings.above
 

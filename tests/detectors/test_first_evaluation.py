@@ -45,6 +45,14 @@ def test_a_pause_may_begin_after_an_even_share_of_the_run(step, limit):
     assert trained_to(step, max_steps=7340).patience() == limit
 
 
+def test_most_steps_of_a_short_plan_are_still_judged_quickly():
+    run, limits = trained_to(10, every=1, max_steps=1000), []
+    while run.step < 400:
+        run.ticks(1, 1.0, live=True)
+        limits.append(run.patience())
+    assert limits.count(QUICK) > 0.9 * len(limits)
+
+
 def test_a_pause_may_begin_a_quarter_of_the_way_through_an_epoch():
     run = trained_to(730)
     run.run.attempt.epoch_steps = 2936

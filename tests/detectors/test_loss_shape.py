@@ -292,3 +292,18 @@ def test_a_running_mean_is_unsteady_as_an_epoch_opens(opening, kinds):
     run.losses(noisy(0.4, 100, spread=0.001), epoch=1)
     run.losses([*opening, 0.4, 0.4], epoch=2)
     assert run.kinds == kinds
+
+
+def test_the_wild_steps_of_a_warm_up_are_no_spikes():
+    run = Timeline(every=1)
+    for step, loss in enumerate([*noisy(700, 60, spread=0.01), 1200, 1190, 700], 1):
+        run.log(loss=loss, learning_rate=1e-6 * step)
+    assert not run.alerts
+
+
+def test_a_short_attempt_takes_the_noise_of_its_evaluations_from_the_one_before():
+    run = Timeline()
+    run.evaluations([1.0, 1.3] * 10)
+    run.relaunch(run.step)
+    run.evaluations([1.0, 1.1, 1.3])
+    assert not run.alerts

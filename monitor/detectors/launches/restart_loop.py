@@ -10,7 +10,7 @@ from pydantic import Field
 
 from monitor.detectors.alerts.last_good import is_complete, unloadable
 from monitor.detectors.base import SCHEDULED, Detector, State, Switch
-from monitor.detectors.columns import Readings
+from monitor.detectors.columns import ALL_METRICS, Readings
 from monitor.detectors.wording import clip
 from monitor.model.alerts import Kind, Severity
 from monitor.model.events import Cause
@@ -41,7 +41,7 @@ class LoopState(State):
 
 class RestartLoop(Detector[LoopSettings, LoopState]):
     kind = Kind.RESTART_LOOP
-    metrics = None
+    metrics = ALL_METRICS
     severity = Severity.CRITICAL
     follows = (Kind.CRASH,)
 

@@ -14,7 +14,7 @@ from pydantic import Field
 from monitor.detectors.alerts.last_good import is_complete
 from monitor.detectors.base import SCHEDULED, Detector, State, UnderWay
 from monitor.detectors.columns import Readings, Row, Series
-from monitor.detectors.learning.loss_level import MOVE_TO_SIGMA, RiseSettings, significant_rise
+from monitor.detectors.learning.loss_level import MOVE_TO_SIGMA, RiseSettings
 from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
@@ -99,7 +99,7 @@ class ResumeState(State):
 
 class ResumeRegression(Detector[ResumeSettings, ResumeState]):
     kind = Kind.RESUME_REGRESSION
-    metrics = frozenset({LOSS, LEARNING_RATE})
+    metrics = (LOSS, LEARNING_RATE)
     replayable = True
     version = 2
     severity = Severity.CRITICAL
@@ -208,7 +208,7 @@ class ResumeRegression(Detector[ResumeSettings, ResumeState]):
         level = max(median(values[-_LEVEL_POINTS:]), values[-1])
         # A falling loss adds only to the downward moves, so the upward ones are its noise.
         noise = MOVE_TO_SIGMA * fmean(max(b - a, 0) for a, b in pairwise(values[-_NOISE_POINTS:]))
-        return level, significant_rise(level, noise, values[0], self.settings)
+        return level, self.settings.significant_rise(level, noise, values[0])
 
     def _judge_rate(self, value: float, row: Row, run: RunState) -> None:
         rate = self.state.rate

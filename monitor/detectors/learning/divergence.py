@@ -4,6 +4,7 @@ Misses a loss that merely stops falling, and all but an explosion in one that ne
 Resembles a change to harder data, and a spike that takes hundreds of steps to heal.
 """
 
+from itertools import takewhile
 from math import inf, sqrt
 
 from msgspec import Struct, field
@@ -11,12 +12,7 @@ from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, State, WeightsDetector
 from monitor.detectors.columns import Readings, Row, Series
-from monitor.detectors.learning.loss_level import (
-    LossLevel,
-    RiseSettings,
-    is_warm_restart,
-    significant_rise,
-)
+from monitor.detectors.learning.loss_level import LossLevel, RiseSettings, is_warm_restart
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
@@ -64,19 +60,12 @@ class DivergenceSettings(RiseSettings):
 
 class _Climb(Struct):
     step: int | None
-    readings: int = 0
     levels: list[float] = []
-    line: str = ""
-    at: float | None = None
-    last_step: int | None = None
-    reported_level: float | None = None
-    """The loss that the alert's text gives."""
+    """The loss in each of its last blocks."""
+    readings: int = 0
     sound_until: int | None = None
-
-    def extend(self, level: float, readings: int, newest: Row) -> None:
-        self.readings += readings
-        self.levels = [*self.levels, level][-_MAX_LEVELS:]
-        self.line, self.at, self.last_step = quote(newest), newest.at, newest.step
+    reported_level: float = 0.0
+    """The loss that the alert's text gives."""
 
 
 class DivergenceState(State):
@@ -99,8 +88,11 @@ class DivergenceState(State):
     passing_rise: float = 0.0
     """The highest of the climbs that ended before they raised an alert."""
     far_above: float = 0.0
-    far: _Climb | None = None
-    """The newest readings, if all exceed `far_above`. They count if the log ends on them."""
+    recent: list[float] = []
+    """The last readings, which count singly if the log ends with them above `far_above`."""
+    line: str = ""
+    at: float | None = None
+    """The line and the time are those of the newest reading that was up."""
 
     @property
     def noise(self) -> float:
@@ -110,8 +102,8 @@ class DivergenceState(State):
 
 class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
     kind = Kind.DIVERGENCE
-    metrics = frozenset({LOSS})
-    version = 2
+    metrics = (LOSS,)
+    version = 3
     severity = Severity.CRITICAL
     move = "stop"
     follows = (*LOSS_TROUBLE, Kind.EVAL_REGRESSION)
@@ -126,55 +118,47 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         self.state = DivergenceState(LossLevel(peak_rate=self.state.loss.peak_rate))
 
     def read(self, readings: Readings, run: RunState) -> None:
-        series, loss, start = readings.measured(), self.state.loss, 0
+        state, series, loss, start = self.state, readings.measured(), self.state.loss, 0
         while start < len(series.values):
             part = series.values[start : start + loss.room]
             self._follow(series, start, start + len(part))
             start += len(part)
             if loss.add(part):
                 self._judge_block(series.row(start - 1), readings.moving_target)
+        state.recent += series.values[-_MAX_LEVELS:]
+        del state.recent[:-_MAX_LEVELS]
+        if start and series.values[-1] >= state.far_above and not state.firing:
+            state.line, state.at = quote(row := series.row(start - 1)), row.at
 
     def _follow(self, series: Series, start: int, stop: int) -> None:
         """Only the readings after the last calm one can be the beginning of a climb."""
         state, raised = self.state, stop
-        while raised > start and state.best is not None:
-            if series.values[raised - 1] <= state.calm_below:
-                break
+        calm = inf if state.best is None else state.calm_below
+        while raised > start and series.values[raised - 1] > calm:
             raised -= 1
         if raised > start:
-            state.calm_step, state.onset, state.far = series.step(raised - 1), None, None
+            state.calm_step, state.onset = series.step(raised - 1), None
         if raised < stop and state.onset is None:
             state.onset = series.step(raised)
-        if state.firing:
-            state.far = None
-            return
-        far = stop
-        while far > raised and series.values[far - 1] >= state.far_above:
-            far -= 1
-        state.far = None if far > raised else state.far
-        for index in range(far, stop):
-            state.far = state.far or _Climb(series.step(index))
-            state.far.extend(series.values[index], 1, series.row(index))
 
     def settle(self, run: RunState) -> None:
-        state = self.state
-        if state.firing:
+        state, best = self.state, self.state.best or 0
+        if state.firing or state.best is None:
             return
-        for climb in (state.climb, state.far):
-            routine = (state.best or 0) + _FAR * state.passing_rise
-            if not climb or climb.levels[-1] <= routine:
-                continue
-            blocks = self._blocks_at_the_end(climb, run) if climb is state.far else _FEW_BLOCKS
-            if self._is_staying_up(climb, blocks):
-                state.climb = climb
-                self._raise_alert(climb, None)
+        far = [*takewhile(lambda value: value >= state.far_above, reversed(state.recent))][::-1]
+        last = state.climb.levels if state.climb else []
+        routine = best + _FAR * state.passing_rise
+        for levels, needed in ((last, _FEW_BLOCKS), (far, self._needed_at_the_end(len(far), run))):
+            if self._is_staying_up(levels, needed) and levels[-1] > routine:
+                state.climb = _Climb(state.climb.step if state.climb else None, levels)
+                self._report(state.climb, None)
                 return
 
-    def _blocks_at_the_end(self, far: _Climb, run: RunState) -> int:
+    def _needed_at_the_end(self, far: int, run: RunState) -> int:
         """How many far readings make a divergence, when no more will come."""
         state, best = self.state, self.state.best or 0
-        rises = (far.levels[-1] - best) / ((state.far_above - best) / _FAR or inf)
-        if rises >= _EXPLOSION and state.loss.readings > far.readings + 1:
+        rises = (state.recent[-1] - best) / ((state.far_above - best) / _FAR or inf)
+        if rises >= _EXPLOSION and state.loss.readings > far + 1:
             return 1
         # A finished run has no time left in which to heal.
         return _FEW_BLOCKS - 1 if rises >= _VERY_FAR or run.attempt.finished else _FEW_BLOCKS
@@ -216,7 +200,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
 
     def _significant_rise(self) -> float:
         state = self.state
-        return significant_rise(state.best or 0, state.noise, state.loss.start, self.settings)
+        return self.settings.significant_rise(state.best or 0, state.noise, state.loss.start)
 
     def _may_be_lucky(self, row: Row) -> bool:
         """The first few readings may be low by luck alone."""
@@ -230,7 +214,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         if reward is None or (state.best_reward is not None and not reward > state.best_reward):
             return False
         state.best_reward = reward
-        return state.climb is None and state.far is None
+        return state.climb is None and (row.get(LOSS) or 0) < state.far_above
 
     def _restart_ceiling(self) -> float:
         state, best = self.state, self.state.best or 0
@@ -238,48 +222,39 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         return max(best + _RESTART_LIFT * significant, state.level_at_peak_rate + significant)
 
     def _extend_climb(self, row: Row, count: int, *, exploded: bool) -> None:
-        climb = self.state.climb = self.state.climb or _Climb(row.step)
-        loss, best = self.state.loss, self.state.best or 0
-        if self.state.firing:
-            reported = climb.reported_level
-            if reported is not None and loss.medians[-1] - best > _WORSE * (reported - best):
-                climb.extend(loss.medians[-1], count, row)
-                self._report(climb, row)
+        state, best, level = self.state, self.state.best or 0, self.state.loss.medians[-1]
+        climb = state.climb = state.climb or _Climb(row.step)
+        if state.firing and level - best <= _WORSE * (climb.reported_level - best):
             return
-        climb.extend(loss.medians[-1], count, row)
-        # A closer look, or a long run with sparse lines would wait hours for its next block.
-        loss.block_size = min(loss.block_size, 2 * (len(climb.levels) + 1))
-        if self._is_staying_up(climb) and (exploded or self._has_lasted(climb)):
-            self._raise_alert(climb, row)
+        climb.readings, climb.levels = climb.readings + count, [*climb.levels, level][-_MAX_LEVELS:]
+        state.line, state.at = quote(row), row.at
+        if not state.firing:
+            # Blocks shorten, or a long run with sparse lines would wait hours for the next.
+            state.loss.block_size = min(state.loss.block_size, 2 * (len(climb.levels) + 1))
+        has_lasted = exploded or self._has_lasted(climb, row.step)
+        if state.firing or (has_lasted and self._is_staying_up(climb.levels)):
+            self._report(climb, row)
 
-    def _has_lasted(self, climb: _Climb) -> bool:
-        if climb.step is None or climb.last_step is None:
+    def _has_lasted(self, climb: _Climb, step: int | None) -> bool:
+        if climb.step is None or step is None:
             return climb.readings >= 2 * _MIN_READINGS
         needed = min(self.settings.steps, max(_MIN_STEPS, _SHARE_OF_RUN * climb.step))
-        return climb.readings >= _MIN_READINGS and climb.last_step - climb.step >= needed
+        return climb.readings >= _MIN_READINGS and step - climb.step >= needed
 
-    def _is_staying_up(self, climb: _Climb, blocks: int = _FEW_BLOCKS) -> bool:
-        best, levels = self.state.best or 0, climb.levels
-        midway = levels[(len(levels) - 1) // 2]
-        return len(levels) >= blocks and levels[-1] - best >= (1 - _HEALING) * (midway - best)
+    def _is_staying_up(self, levels: list[float], needed: int = _FEW_BLOCKS) -> bool:
+        rises = [level - (self.state.best or 0) for level in levels]
+        return len(rises) >= needed and rises[-1] >= (1 - _HEALING) * rises[(len(rises) - 1) // 2]
 
-    def _raise_alert(self, climb: _Climb, trigger: Row | None) -> None:
-        state = self.state
-        climb.step = climb.step if state.onset is None else state.onset
-        climb.sound_until = state.calm_step
-        first, last = (level - (state.best or 0) for level in (climb.levels[0], climb.levels[-1]))
-        if climb.sound_until is not None and first < (1 - _HEALING) * last:
-            climb.sound_until -= _MOMENTUM_STEPS
-        self._report(climb, trigger)
-
-    def _report(self, climb: _Climb, trigger: Row | None) -> None:
-        state, climb.reported_level = self.state, climb.levels[-1]
-        best, step = number(state.best or 0), climb.step
+    def _report(self, climb: _Climb, row: Row | None) -> None:
+        state, best, level = self.state, self.state.best or 0, climb.levels[-1]
+        if not state.firing:
+            climb.step = climb.step if state.onset is None else state.onset
+            is_gradual = climb.levels[0] - best < (1 - _HEALING) * (level - best)
+            climb.sound_until = state.calm_step and state.calm_step - is_gradual * _MOMENTUM_STEPS
+        climb.reported_level, step = level, climb.step
         summary = (
-            f"Loss has climbed from {best} to {number(climb.levels[-1])}"
-            f"{at_step(step, 'since')}, and is not coming back."
+            f"Loss has climbed from {number(best)} to {number(level)}{at_step(step, 'since')}, "
+            "and is not coming back."
         )
-        lines = f"loss about {best}{at_step(state.calm_step, 'until')}", climb.line
-        self.fire(
-            summary, step, *lines, trigger=trigger, at=climb.at, sound_until=climb.sound_until
-        )
+        lines = f"loss about {number(best)}{at_step(state.calm_step, 'until')}", state.line
+        self.fire(summary, step, *lines, trigger=row, at=state.at, sound_until=climb.sound_until)

@@ -67,7 +67,7 @@ class EvalState(State):
 
 class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
     kind = Kind.EVAL_REGRESSION
-    metrics = frozenset({EVAL_LOSS})
+    metrics = (EVAL_LOSS,)
     symptom_of = (*RUINED, Kind.RESUME_REGRESSION)
     advice = (
         "If the training loss still falls, the model is overfitting. Check the task's own metric, "

@@ -52,7 +52,7 @@ class GradientState(State):
 
 class GradientExplosion(WeightsDetector[GradientSettings, GradientState]):
     kind = Kind.GRADIENT_EXPLOSION
-    metrics = frozenset({GRAD_NORM})
+    metrics = (GRAD_NORM,)
     symptom_of = (*RUINED, Kind.LOSS_SPIKE)
     advice = (
         "Clipping may keep the loss looking fine for a while. Keep a checkpoint from before the "

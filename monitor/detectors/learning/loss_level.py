@@ -36,6 +36,11 @@ class RiseSettings(Switch):
         default=6, ge=0, description="The rise that counts, in units of the loss's noise."
     )
 
+    def significant_rise(self, level: float, noise: float, start: float) -> float:
+        """The smallest rise above that level that is neither noise nor too small to matter."""
+        floor = min(_SHARE_OF_START * start, _MAX_FLOOR)
+        return max(self.rise * abs(level), self.noise * noise, floor, self.min_rise)
+
 
 class LossLevel(Struct, omit_defaults=True):
     block: list[float] = []
@@ -102,12 +107,6 @@ class LossLevel(Struct, omit_defaults=True):
             min(self.readings // _READINGS_PER_LONG_BLOCK_SIZE, _MAX_LONG_BLOCK),
         )
         block.clear()
-
-
-def significant_rise(base: float, noise: float, start: float, settings: RiseSettings) -> float:
-    """The smallest rise above `base` that is neither noise nor too small to matter."""
-    floor = min(_SHARE_OF_START * start, _MAX_FLOOR)
-    return max(settings.rise * abs(base), settings.noise * noise, floor, settings.min_rise)
 
 
 def is_warm_restart(row: Row, rate_before: float, peak_before: float) -> bool:

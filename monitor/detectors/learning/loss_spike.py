@@ -11,12 +11,7 @@ from msgspec import Struct, field
 
 from monitor.detectors.base import State, WeightsDetector
 from monitor.detectors.columns import Readings, Row
-from monitor.detectors.learning.loss_level import (
-    LossLevel,
-    RiseSettings,
-    is_warm_restart,
-    significant_rise,
-)
+from monitor.detectors.learning.loss_level import LossLevel, RiseSettings, is_warm_restart
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind
 from monitor.model.run import RunState
@@ -96,7 +91,7 @@ class SpikeState(State):
 
 class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
     kind = Kind.LOSS_SPIKE
-    metrics = frozenset({LOSS})
+    metrics = (LOSS,)
     version = 3
     symptom_of = (Kind.DIVERGENCE, Kind.NAN, Kind.REWARD_COLLAPSE, Kind.RESUME_REGRESSION)
     advice = (
@@ -157,7 +152,7 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
             needed = _MIN_READINGS if moving_target else _MIN_READINGS - 1
             state.ceiling = max(huge * state.largest, 1) if loss.readings >= needed else None
         else:
-            rise = significant_rise(loss.level, loss.noise, loss.start, self.settings)
+            rise = self.settings.significant_rise(loss.level, loss.noise, loss.start)
             noise = loss.noise if loss.readings >= _FEW_READINGS else loss.noise_with_trend
             unusual = max(1, _SURE_READINGS / loss.readings) * self.settings.noise * noise
             limit = max(rise, unusual, _OVER_USUAL_JUMP * state.highest_jump * state.tail)

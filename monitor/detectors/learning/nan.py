@@ -76,7 +76,7 @@ class NanState(State):
 
 class Nan(WeightsDetector[NanSettings, NanState]):
     kind = Kind.NAN
-    metrics = frozenset({LOSS, GRAD_NORM, EVAL_LOSS, _NAN_STEPS})
+    metrics = (LOSS, GRAD_NORM, EVAL_LOSS, _NAN_STEPS)
     version = 2
     severity = Severity.CRITICAL
     move = "stop"

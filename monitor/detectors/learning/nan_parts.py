@@ -4,24 +4,20 @@ Misses one that was never finite, which is how scripts print a term that is swit
 a term that is NaN for batches with no labels for it, so a streak must outlast the earlier ones.
 """
 
-import re
-from collections.abc import Collection
-from functools import lru_cache
 from math import isfinite
 from typing import Any
 
 from msgspec import Struct
 
 from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, State
-from monitor.detectors.columns import Readings, Row
+from monitor.detectors.columns import Named, Readings, Row
 from monitor.detectors.learning.nan import Nan, NanSettings
 from monitor.detectors.wording import at_step, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
 from monitor.model.values import LOSS
 
-_PART = re.compile(r"loss|^err_?[dg]$", re.IGNORECASE)
-_NO_PART = re.compile(r"^loss$|scale|(?<![a-z])(?:eval|val|test|dev|best)", re.IGNORECASE)
+_LOSSES = Named(r"loss|^err_?[dg]$", but=r"scale|(?<![a-z])(?:eval|val|test|dev|best)")
 _MAX_PARTS = 32
 # A part must have been finite in this many readings, and then be non-finite in as many in a row.
 _READINGS = 8
@@ -53,6 +49,7 @@ class PartsState(State):
 class NanParts(Detector[NanSettings, PartsState]):
     kind = Kind.NAN
     subject = "another loss"
+    metrics = _LOSSES
     replayable = True
     follows = LOSS_TROUBLE
     symptom_of = RUINED
@@ -61,14 +58,11 @@ class NanParts(Detector[NanSettings, PartsState]):
         "batches have run out of labels or it divides by zero."
     )
 
-    def wants(self, names: Collection[str]) -> bool:
-        return LOSS in names or bool(_parts(tuple(names)))
-
     def read(self, readings: Readings, run: RunState) -> None:
         state, metrics, doubtful = self.state, readings.metrics, []
         state.moving_target = readings.moving_target
-        for name in _parts(tuple(metrics)):
-            if name not in state.parts and len(state.parts) >= _MAX_PARTS:
+        for name in _LOSSES.among(*metrics):
+            if name == LOSS or (name not in state.parts and len(state.parts) >= _MAX_PARTS):
                 continue
             part = state.parts.setdefault(name, _Part())
             if part.streak or not isfinite(sum(metrics[name])):
@@ -112,8 +106,3 @@ class NanParts(Detector[NanSettings, PartsState]):
             fields |= {"harms_weights": True, "sound_until": step and step - 1}
         summary = f"{name} has been non-finite{at_step(step, 'since')}."
         self.fire(summary, step, part.line, row, trigger=row, **fields)
-
-
-@lru_cache(maxsize=256)
-def _parts(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if _PART.search(name) and not _NO_PART.search(name)]

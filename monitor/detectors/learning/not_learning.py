@@ -15,14 +15,7 @@ from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import at_step, number
 from monitor.model.alerts import Kind
 from monitor.model.run import RunState
-from monitor.model.values import (
-    EVAL_LOSS,
-    GRAD_NORM,
-    LEARNING_RATE,
-    LOSS,
-    REWARD,
-    REWARD_STD,
-)
+from monitor.model.values import EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, REWARD, REWARD_STD
 
 # Gradient norms of 0 must go on this many times longer than they ever have before.
 _LONGER = 1.5
@@ -62,7 +55,7 @@ class LearningState(State):
 
 class NotLearning(Detector[LearningSettings, LearningState]):
     kind = Kind.NOT_LEARNING
-    metrics = frozenset({*_ADVICE, REWARD_STD})
+    metrics = (*_ADVICE, REWARD_STD)
     replayable = True
     move = "stop"
     follows = LOSS_TROUBLE

@@ -1,15 +1,15 @@
 """Tells from a run's metric names whether its loss is meant to fall."""
 
-import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from monitor.detectors.columns import Named
+
 # DPO's `rewards/chosen` is left out on purpose, since its loss is an ordinary one.
-_MOVING_TARGET = re.compile(
+_MOVING_TARGET = Named(
     r"(?:^|[/_ .-])(?:reward|kl|advantages?|actor|critic|ppo|gan|disc|discriminator)(?:$|[/_ .-])"
-    r"|policy_?loss|(?:^|/)(?:(?:[dg]|dis|adv)[_ ]?loss|(?:loss|err)[_ ]?(?:[dg]|dis|adv))(?:$|_)",
-    re.IGNORECASE,
+    r"|policy_?loss|(?:^|/)(?:(?:[dg]|dis|adv)[_ ]?loss|(?:loss|err)[_ ]?(?:[dg]|dis|adv))(?:$|_)"
 )
 # Event files give each metric in a record of its own, so the names take a while to show.
 _RECORDS_TO_NAME = 64
@@ -22,5 +22,5 @@ class Objective(Struct, omit_defaults=True):
 
     def see(self, names: Iterable[str], records: int) -> None:
         if not self.moving_target and self.records < _RECORDS_TO_NAME:
-            self.moving_target = any(map(_MOVING_TARGET.search, names))
+            self.moving_target = bool(_MOVING_TARGET.among(*names))
             self.records = min(self.records + records, _RECORDS_TO_NAME)

@@ -57,7 +57,7 @@ class RewardState(State):
 
 class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
     kind = Kind.REWARD_COLLAPSE
-    metrics = frozenset({REWARD})
+    metrics = (REWARD,)
     severity = Severity.CRITICAL
     move = "stop"
     symptom_of = RUINED

@@ -12,14 +12,7 @@ from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import number
 from monitor.model.run import RunState
 from monitor.model.signals import Fidelity
-from monitor.model.values import (
-    EPOCH,
-    EVAL_LOSS,
-    LEARNING_RATE,
-    LOSS,
-    REWARD,
-    REWARD_STD,
-)
+from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS, REWARD, REWARD_STD
 
 _READINGS = 20
 # Fewer readings will do if they cover this many steps or epochs.

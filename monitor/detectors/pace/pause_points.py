@@ -19,8 +19,10 @@ _LINES_IN_A_LONG_EPOCH = 8
 _EPOCH_ROUNDING = 0.005
 _MIN_INTERVAL = 10
 # A run, and an epoch, may be cut into these numbers of equal parts.
-_RUN_PARTS = range(2, 101)
+_RUN_PARTS = (*range(2, 11), 12, 15, 20, 25, 30, 40, 50, 100)
 _EPOCH_PARTS = (2, 3, 4, 5, 10)
+# Nearly any earlier step is near some share.
+_MIN_SHARE = 100
 # A round step is at least this many lines into the run.
 _LINES_TO_A_ROUND_STEP = 4
 # The leading digits of the intervals that people pick most often, and of those that they also pick.
@@ -80,7 +82,7 @@ class PausePoints(Struct, omit_defaults=True):
             has_saved = any(0 < (each.step or 0) < first for each in run.checkpoints.values())
             return not has_saved and first >= max(least, 100) and _leads_with(first, _FAVOURITES)
         total = run.planned_steps(run.attempt) or 0
-        if first >= least and (
+        if first >= max(least, _MIN_SHARE) and (
             _parts(total, first, last) in _RUN_PARTS or _parts(steps, first, last) in _EPOCH_PARTS
         ):
             return True

@@ -5,10 +5,7 @@ a run that slows bit by bit would take it along. Misses a run that is slow from 
 Resembles a change of sequence length, batch size or rollout length that the log does not state.
 """
 
-import re
 from bisect import bisect_right
-from collections.abc import Collection
-from functools import lru_cache
 from math import inf, prod
 from statistics import median
 
@@ -16,7 +13,7 @@ from msgspec import Struct, field
 from pydantic import Field
 
 from monitor.detectors.base import Detector, State, Switch
-from monitor.detectors.columns import Readings, Tick
+from monitor.detectors.columns import Named, Readings, Tick
 from monitor.detectors.pace.lap import Lap
 from monitor.detectors.wording import duration, quote
 from monitor.model.alerts import Kind
@@ -41,7 +38,7 @@ _YOUNG_MARGIN = 1.5
 # A young run that slows by this much was only skipping the data that it had already seen.
 _FAST_FORWARD = 25
 # These metrics say how much work a step is. A change by this factor makes a new norm.
-_SIZE = re.compile(
+_SIZES = Named(
     r"(?:batch[ _-]size|seq_?len|ep_len_mean"
     r"|(?:completion|response)s?[/_](?:mean_)?length(?:/mean)?)$"
 )
@@ -69,7 +66,7 @@ class _SlowPeriod(Struct):
     longest: float = 0.0
     line: str = ""
     at: float | None = None
-    reported_pace: float | None = None
+    reported_pace: float = 0.0
     """The seconds a step that the alert's text gives."""
 
 
@@ -101,17 +98,15 @@ class SlowdownState(State):
 
 class Slowdown(Detector[SlowdownSettings, SlowdownState]):
     kind = Kind.SLOWDOWN
+    metrics = _SIZES
     advice = (
         "Look for time lost outside the step, in data loading or a busy file system, and for one "
         "slow rank: nvidia-smi -q -d PERFORMANCE shows a GPU that is throttled."
     )
 
-    def wants(self, names: Collection[str]) -> bool:
-        return bool(_size_names(tuple(names)))
-
     def read(self, readings: Readings, run: RunState) -> None:
         state = self.state
-        columns = [readings.metrics[name] for name in _size_names(tuple(readings.metrics))]
+        columns = [readings.metrics[name] for name in _SIZES.among(*readings.metrics)]
         is_constant = all(column.count(column[0]) == len(column) for column in columns)
         for index in range(1 if is_constant else len(readings.steps)):
             size = prod(column[index] for column in columns)
@@ -168,8 +163,8 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
 
     def settle(self, run: RunState) -> None:
         slow = self.state.slow
-        if slow and self._is_due(slow, self._wait() / 2):
-            self._raise_alert(slow, None)
+        if slow and self._is_due(slow, patience=0.5):
+            self._report(slow, None)
 
     def _is_left_out(self, pause: Phase | None, seconds: float) -> bool:
         """A tick with a pause in it is left out, unless all ticks have one."""
@@ -231,28 +226,19 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         slow.seconds += lap.seconds
         slow.longest = max(slow.longest, lap.seconds)
         slow.line, slow.at = quote(tick), tick.at
-        if self._is_due(slow, self._wait()):
-            self._raise_alert(slow, tick)
-        elif slow.reported_pace and slow.seconds / slow.steps > _WORSE * slow.reported_pace:
+        is_worse = state.firing and slow.seconds / slow.steps > _WORSE * slow.reported_pace
+        if is_worse or self._is_due(slow):
             self._report(slow, tick)
 
-    def _wait(self) -> float:
+    def _is_due(self, slow: _SlowPeriod, patience: float = 1) -> bool:
+        state = self.state
+        is_brief = slow.laps < _MIN_LAPS or slow.steps < _MIN_STEPS
+        if is_brief or state.firing or not state.is_training:
+            return False
         # Each alert doubles the wait for the next, so a flapping pace pages seldom.
-        return min(self.settings.seconds, self.state.age / 2) * 2.0**self.state.alerts
-
-    def _is_due(self, slow: _SlowPeriod, wait: float) -> bool:
+        wait = patience * min(self.settings.seconds, state.age / 2) * 2.0**state.alerts
         # The longest lap is left out, since it may be a pause.
-        lasting = slow.seconds - slow.longest >= wait and self.state.is_training
-        return (
-            lasting
-            and not self.state.firing
-            and slow.laps >= _MIN_LAPS
-            and slow.steps >= _MIN_STEPS
-        )
-
-    def _raise_alert(self, slow: _SlowPeriod, trigger: Tick | None) -> None:
-        self._report(slow, trigger)
-        self.state.alerts += 1
+        return slow.seconds - slow.longest >= wait
 
     def _report(self, slow: _SlowPeriod, trigger: Tick | None) -> None:
         state, pace = self.state, slow.seconds / slow.steps
@@ -261,10 +247,6 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
             f"Steps have been {pace / state.norm:.1f} times slower since step {slow.step}: "
             f"{duration(pace)} each, where {duration(state.norm)} is usual."
         )
-        repeat = state.alerts > 0
+        state.alerts += not state.firing
+        repeat = state.alerts > 1
         self.fire(summary, slow.step, slow.line, trigger=trigger, at=slow.at, repeat=repeat)
-
-
-@lru_cache(maxsize=256)
-def _size_names(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if _SIZE.search(name)]

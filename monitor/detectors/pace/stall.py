@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from monitor.detectors.base import SCHEDULED, Detector, State, Trigger
-from monitor.detectors.columns import Readings, Tick
+from monitor.detectors.columns import ALL_METRICS, Readings, Tick
 from monitor.detectors.pace.pause_points import PausePoints, scheduled_phase
 from monitor.detectors.pace.silences import Gaps, Silences, StallSettings, is_stepping
 from monitor.detectors.wording import at_step, duration, quote
@@ -64,7 +64,7 @@ class StallState(State):
 
 class Stall(Detector[StallSettings, StallState]):
     kind = Kind.STALL
-    metrics = None
+    metrics = ALL_METRICS
     severity = Severity.CRITICAL
     follows = (Kind.SLOWDOWN, Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT)
     advice = (

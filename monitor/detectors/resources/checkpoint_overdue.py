@@ -42,7 +42,7 @@ class CheckpointOverdue(Detector[OverdueSettings, OverdueState]):
     """Judges only when all has been read, since a log and its checkpoints arrive in any order."""
 
     kind = Kind.CHECKPOINT_OVERDUE
-    metrics = frozenset({EVAL_LOSS})
+    metrics = (EVAL_LOSS,)
     follows = (Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT)
     advice = (
         "All work since then is at risk. Check free space, quotas and permissions in the output "

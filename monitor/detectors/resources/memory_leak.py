@@ -4,26 +4,23 @@ Misses a leak that has lasted less than a third of the attempt. Resembles a peak
 climbs as larger batches turn up, and a cache or replay buffer that is still filling.
 """
 
-import re
-from collections.abc import Collection
-from functools import lru_cache
 from itertools import pairwise
 from statistics import median_low
 
 from pydantic import Field
 
 from monitor.detectors.base import Detector, State, Switch
-from monitor.detectors.columns import Readings, Row
+from monitor.detectors.columns import Named, Readings, Row
 from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import at_step, duration, number
 from monitor.model.alerts import Kind
 from monitor.model.run import RunState
 
-_MEMORY = re.compile(r"(?<![a-z])(?:(?:[cg]pu|max|peak)?_?mem(?:ory)?|rss|v?ram)(?![a-z])", re.I)
-_NOT_IN_USE = re.compile(r"free|avail|loss|size|len|bandwidth|clock|temp|time|buffer|bank", re.I)
-_CAPACITY = re.compile(r"total|capacity|limit", re.I)
-_PERCENT = re.compile(r"percent|pct|%", re.I)
-_HOST = re.compile(r"cpu|host|rss|sys|(?<!v)ram", re.I)
+_MEMORY = r"(?<![a-z])(?:(?:[cg]pu|max|peak)?_?mem(?:ory)?|rss|v?ram)(?![a-z])"
+_NOT_IN_USE = "free|avail|loss|size|len|bandwidth|clock|temp|time|buffer|bank"
+_HOST = r"cpu|host|rss|sys|(?<!v)ram"
+_CAPACITY = Named("total|capacity|limit")
+_PERCENT = Named("percent|pct|%")
 _MAX_METRICS = 4
 _MIN_READINGS = 24
 _MIN_STEPS = 40
@@ -56,15 +53,13 @@ class LeakState(State):
 class _MemoryLeak(Detector[LeakSettings, LeakState]):
     kind = Kind.MEMORY_LEAK
     replayable = True
-    on_host: bool
-
-    def wants(self, names: Collection[str]) -> bool:
-        return bool(_in_use(tuple(names), self.on_host))
+    metrics: Named
 
     def read(self, readings: Readings, run: RunState) -> None:
         state, due = self.state, []
-        for name in _in_use(tuple(readings.metrics), self.on_host):
-            if name in state.samples or len(state.samples) < _MAX_METRICS:
+        for name in self.metrics.among(*readings.metrics):
+            has_room = name in state.samples or len(state.samples) < _MAX_METRICS
+            if has_room and name not in _CAPACITY:
                 series, samples = readings.measured(name), state.samples.setdefault(name, Samples())
                 for index in samples.take(series):
                     leak = _leak(samples, self.settings.growth)
@@ -88,7 +83,7 @@ class _MemoryLeak(Detector[LeakSettings, LeakState]):
 
     def _forecast(self, name: str, leak: list[Point], row: Row, run: RunState) -> str:
         first, last, now = leak[len(leak) // 2 - 1], leak[-1], row.get(name) or 0
-        size = _size(name, row, self.on_host)
+        size = _size(name, row, self.metrics)
         if size is None or size <= now or row.step is None or first.step == last.step:
             return ""
         growth = (last.value - first.value) / ((last.step or 0) - (first.step or 0))
@@ -103,7 +98,7 @@ class _MemoryLeak(Detector[LeakSettings, LeakState]):
 
 class GpuMemoryLeak(_MemoryLeak):
     subject = "GPU memory"
-    on_host = False
+    metrics = Named(_MEMORY, but=f"{_NOT_IN_USE}|{_HOST}")
     advice = (
         "Save now. Then look for tensors that are kept with their graphs, such as a loss summed "
         "without .item(), and compare two snapshots from torch.cuda.memory."
@@ -112,35 +107,20 @@ class GpuMemoryLeak(_MemoryLeak):
 
 class HostMemoryLeak(_MemoryLeak):
     subject = "Host memory"
-    on_host = True
+    metrics = Named(f"^(?=.*(?:{_HOST})).*{_MEMORY}", but=_NOT_IN_USE)
     advice = (
         "Save now. Then look at the data loader's workers, at lists that only grow and at the "
         "rollout engine, and compare two snapshots from tracemalloc."
     )
 
 
-@lru_cache(maxsize=256)
-def _in_use(names: tuple[str, ...], on_host: bool) -> list[str]:
-    """The metrics that give the memory in use."""
-    return [name for name in _about_memory(names, on_host) if not _CAPACITY.search(name)]
-
-
-def _about_memory(names: Collection[str], on_host: bool) -> list[str]:
-    return [
-        name
-        for name in names
-        if _MEMORY.search(name) and not _NOT_IN_USE.search(name)
-        if bool(_HOST.search(name)) == on_host
-    ]
-
-
-def _size(name: str, row: Row, on_host: bool) -> float | None:
+def _size(name: str, row: Row, memories: Named) -> float | None:
     """All the memory that there is, in the metric's own unit, if the reading shows it."""
-    for other in (name, *_about_memory(row.rows.metrics, on_host)):
+    for other in (name, *memories.among(*row.rows.metrics)):
         value = row.get(other) or 0
-        if _PERCENT.search(other) and 0 < value <= 100:
+        if other in _PERCENT and 0 < value <= 100:
             return (row.get(name) or 0) * 100 / value
-        if _CAPACITY.search(other) and 0 < value < float("inf"):
+        if other in _CAPACITY and 0 < value < float("inf"):
             return value
     return None
 

@@ -55,7 +55,7 @@ class FrozenState(State):
 
 class FrozenRate(WeightsDetector[ScaleSettings, FrozenState]):
     kind = Kind.LOSS_SCALE_COLLAPSE
-    metrics = frozenset({LEARNING_RATE, GRAD_NORM, LOSS_SCALE})
+    metrics = (LEARNING_RATE, GRAD_NORM, LOSS_SCALE)
     severity = Severity.CRITICAL
     advice = LossScale.advice
 

@@ -12,7 +12,7 @@ from operator import ne
 from msgspec import Struct, field
 
 from monitor.detectors.base import State, WeightsDetector
-from monitor.detectors.columns import Readings, Row
+from monitor.detectors.columns import ALL_METRICS, Readings, Row
 from monitor.detectors.scaler.history import Change, ScaleHistory, ScaleSettings, halvings
 from monitor.detectors.wording import at_step, clip, duration, number, quote
 from monitor.model.alerts import Kind, Severity
@@ -63,7 +63,7 @@ class ScaleState(State):
 
 class LossScale(WeightsDetector[ScaleSettings, ScaleState]):
     kind = Kind.LOSS_SCALE_COLLAPSE
-    metrics = None
+    metrics = ALL_METRICS
     """Any reading says where the run stands, and so places the overflow lines."""
     advice = (
         "Values are outgrowing fp16, as they often do in a model that was pretrained in bf16. "
