@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, count, groupby, pairwise
-from operator import ne
+from math import floor
+from operator import ne, or_
 
 from msgspec import Struct, field
 
@@ -235,8 +236,9 @@ def _without_copies(logged: Logged) -> Logged:
 def _alike_steps(logged: Logged) -> Iterator[range]:
     """Where each step's values start, in runs of rising steps that have the same tags."""
     times, steps, tags, _ = logged
-    moments = [*zip(steps, map(int, times), strict=True), None]
-    starts = [0, *compress(count(1), map(ne, moments, moments[1:]))]
+    seconds = list(map(floor, times))
+    changes = map(or_, map(ne, steps, steps[1:]), map(ne, seconds, seconds[1:]))
+    starts = [0, *compress(count(1), changes), len(steps)] if steps else []
     # A step that does not rise gets its own start as a key, and so stands alone.
     keys = [
         tags[start:stop] if start and steps[start - 1] < steps[start] and times[start] else start
