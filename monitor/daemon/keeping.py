@@ -29,6 +29,10 @@ class Keeping:
     def stop(self) -> None:
         self._keeper.stop()
 
+    def forget(self, run_id: int) -> None:
+        for table in (self._told, self._rescued, self._kept):
+            table.pop(run_id, None)
+
     def take_news(self) -> list[int]:
         """The runs that should be reviewed."""
         news = self._keeper.take()

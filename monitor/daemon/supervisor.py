@@ -238,6 +238,7 @@ class LiveSupervisor(Supervisor):
     def drop(self, run_id: int) -> None:
         super().drop(run_id)
         self._watches.pop(run_id, None)
+        self._keeping.forget(run_id)
         self._jobs.forget(run_id)
         self._growth.forget(run_id)
 
