@@ -35,7 +35,8 @@ _MINUTES = {b"%02d" % minute: 60 * minute for minute in range(100)}
 _YEAR_AFTER = re.compile(r"(?: [A-Z]{3,4})? (20\d\d)(?!\d)")
 _FORECAST = re.compile(r"(?i)(?:\beta|finish|remain|until|\bend|estimat|complet)[^|,\d]{0,20}$")
 _DURATION = re.compile(r"(?:(\d{1,5})(?: days?, |-))?(?:(\d{1,6}):)?(\d{1,4}):(\d\d(?:\.\d+)?)")
-_PLAIN_DURATIONS = re.compile(rb"(?:(?:\d{1,6}+:(?=..:))?+\d\d:\d\d )++")
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_PLAIN_DURATIONS = {b"00:00", *(b"0" * digits + b":00:00" for digits in range(1, 7))}
 _SEARCHED_CHARS = 300
 
 
@@ -60,8 +61,8 @@ def find_stamp(text: str) -> tuple[int, int] | None:
 
 def durations(texts: list[bytes]) -> list[float]:
     """The seconds in each text, or 0 for one that is no duration."""
-    column = b" ".join(texts) + b" "
-    if not _PLAIN_DURATIONS.fullmatch(column):
+    column = b" ".join(texts)
+    if not set(column.translate(_AS_ZEROS).split()) <= _PLAIN_DURATIONS:
         return [duration(text) or 0.0 for text in texts]
     packed = map(int, column.replace(b":", b"").split())  # Each is now a number, `HMMSS`.
     return [n // 10000 * 3600.0 + n // 100 % 100 * 60 + n % 100 for n in packed]

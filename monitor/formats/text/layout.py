@@ -12,6 +12,8 @@ from monitor.model.events import Origin
 
 # This spelling is quicker than one with `\d` and an optional group.
 PLAIN_NUMBER = r"-?+[0-9]++\.?+[0-9]*+(?:[eE][-+]?+[0-9]++|)"
+_PLAIN = {"number": PLAIN_NUMBER, "clock": r"[0-9]++:[0-9][0-9](?::[0-9][0-9]|)"}
+"""Quicker regexes for the usual spellings of a kind of slot."""
 _DIGITS = re.compile(r"\d+")
 _PADDING = re.compile(r"  +|^ | $| (?=\d)")
 _COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
@@ -81,8 +83,8 @@ def layout_of(
         value = cuts.until(start + end)
         # A comma and a digit after it could go on as thousands, which the plain regex would miss.
         may_go_on = re.match(",(?! )", text[start + end : start + end + 2])
-        is_plain = kind == "number" and re.fullmatch(PLAIN_NUMBER, value) and not may_go_on
-        slot = PLAIN_NUMBER if is_plain else PATTERNS[kind]
+        plain = None if may_go_on else _PLAIN.get(kind)
+        slot = plain if plain and re.fullmatch(plain, value) else PATTERNS[kind]
         parts += [_words(words, before_a_slot=True), f"({slot})"]
     parts.append(_words(cuts.rest().rstrip(" "), before_a_slot=False) + " *+")
     layout = Layout("".join(parts), line, template, suffix)

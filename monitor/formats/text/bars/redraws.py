@@ -1,13 +1,14 @@
 """Takes a run of drawings at once, for as long as the training bar only moves on."""
 
 import math
-from operator import itemgetter
+from bisect import bisect_left
+from typing import Any
 
 from msgspec import structs
 
 from monitor.formats.text.bars.choosing import OPENING_MOVES, Bars
 from monitor.formats.text.bars.drawing import Counts
-from monitor.formats.text.bars.training_bar import BAR, Drawing
+from monitor.formats.text.bars.training_bar import BAR, Drawing, TrainingBar
 from monitor.formats.text.clock import durations
 from monitor.formats.text.log import Authority, Log
 from monitor.formats.text.roles import roles_of
@@ -62,12 +63,25 @@ def _move_through(bars: Bars, rows: Rows, counts: list[int], log: Log) -> None:
     bar, before = bars.bar, bars.bar.last.count
     clock = rows.template.bar.elapsed if rows.template.bar else None
     times = [None] * len(rows) if clock is None else durations(rows.texts(clock))
-    drawn = list(zip(counts, times, strict=True))
+    drawn, moves = list(zip(counts, times, strict=True)), len(set(counts) - {before})
+    if not bar.last.has_values and moves == len(counts) and (due := _due_and_last(bar, times)):
+        rows, drawn = rows.pick(due), [drawn[row] for row in due]
     bar.follow(rows, drawn, before, bars.postfix, log)
     bar.last = structs.replace(bar.last, count=counts[-1], elapsed=drawn[-1][1])
-    moves = len(set(map(itemgetter(0), drawn)) - {before})
     bar.moves, log.moves, log.steps = bar.moves + moves, log.moves + moves, log.steps + moves
     log.move_to(bar.position(log))
+
+
+def _due_and_last(bar: TrainingBar, times: list[Any]) -> list[int]:
+    """The few drawings of a bar with no values that are reported. Empty if its clock cannot say."""
+    if times[0] is None or times != sorted(times):
+        return []
+    probe, row, last = structs.replace(bar), -1, len(times) - 1
+    due: list[int] = []
+    while (row := bisect_left(times, True, row + 1, last, key=probe.is_due)) < last:
+        due.append(row)
+        probe.told_at = times[row]
+    return [*due, last]
 
 
 def is_plain(bars: Bars, log: Log) -> bool:
