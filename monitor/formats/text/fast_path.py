@@ -68,7 +68,7 @@ class Layouts:
     def note(self, record: bytes, line: Line, plain: Plain | None) -> None:
         """A record had to be read by itself. If that keeps happening, its shape gets a layout."""
         reader = self._reader
-        if self._header != reader.log.header or len(self.by_mask) > _MAX_SHAPES:
+        if self._header != reader.log.header or len(self._by_shape) > _MAX_SHAPES:
             self._header, self._by_shape, self.by_mask = reader.log.header, {}, {}
         if plain is None or len(record) > _MAX_LAYOUT_BYTES or reader.wants_every_line:
             return
@@ -86,7 +86,7 @@ class Layouts:
         if layout := layout_of(record, line, template, tokens):
             known = self._by_shape.get(shape, [])
             self._by_shape[shape] = [layout, *known][:_LAYOUTS_OF_A_SHAPE]
-            self.by_mask[template.mask if template else repr(shape)] = layout
+            self.by_mask[template.mask if template else ""] = layout
 
 
 class FastPath:

@@ -1,11 +1,9 @@
 """What the readers of one file share: whose counter leads, and where their events go."""
 
-from collections.abc import Iterable
 from enum import IntEnum
-from functools import reduce
 from itertools import groupby
-from operator import attrgetter, iadd
-from typing import Any, cast
+from operator import attrgetter
+from typing import cast
 
 from msgspec import Struct, field, structs
 
@@ -14,6 +12,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.rows import Evidence, Rows
 from monitor.formats.text.slots import Role
 from monitor.formats.text.victims import clue_of
+from monitor.model.columns import chained
 from monitor.model.config import RunConfig
 from monitor.model.events import (
     Activity,
@@ -97,29 +96,23 @@ def batch_of(
 def merged(events: list[Event]) -> list[Event]:
     """Makes one batch of each run of like ones."""
     result: list[Event] = []
-    for kind, alike in groupby(events, _kind):
-        first, *rest = alike
-        if kind and rest:
-            result.append(_joined(cast(list[Batch], [first, *rest])))
-        else:
-            result += first, *rest
+    for kind, group in groupby(events, _kind):
+        alike = list(group)
+        result += [_joined(cast(list[Batch], alike))] if kind and len(alike) > 1 else alike
     return result
 
 
-def _kind(batch: Event) -> tuple[object, ...]:
-    if not isinstance(batch, Batch):
+def _kind(event: Event) -> tuple[object, ...]:
+    if not isinstance(event, Batch):
         return ()
-    return *_get_scalars(batch), *batch.metrics, *map(bool, _get_columns(batch))
+    return *_get_scalars(event), *event.metrics, *map(bool, _get_columns(event))
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    def whole(parts: Iterable[list[Any]]) -> list[Any]:
-        return reduce(iadd, parts, [])
-
     first = batches[0]
-    columns = {n: whole(map(attrgetter(n), batches)) for n in _COLUMNS if getattr(first, n)}
-    metrics = {name: whole(batch.metrics[name] for batch in batches) for name in first.metrics}
-    lines = Evidence(whole(Evidence.of(batch.lines).lines for batch in batches))
+    columns = {n: chained(map(attrgetter(n), batches)) for n in _COLUMNS if getattr(first, n)}
+    metrics = {name: chained(batch.metrics[name] for batch in batches) for name in first.metrics}
+    lines = Evidence(chained(Evidence.of(batch.lines).lines for batch in batches))
     return structs.replace(first, metrics=metrics, lines=lines, **columns)
 
 
@@ -180,6 +173,10 @@ class Log(Struct, omit_defaults=True):
     def ended(self) -> bool:
         return self.failed or self.finished
 
+    @property
+    def held(self) -> list[Event]:
+        return [each for each in (self.held_bar, self.held_step, self.held_row) if each is not None]
+
     def heading(self) -> Position:
         return Position(epoch=self.epoch, epochs=self.epochs)
 
@@ -208,19 +205,18 @@ class Log(Struct, omit_defaults=True):
         return step
 
     def release(self) -> None:
-        if self.held_bar or self.held_step is not None:
-            self.events += filter(None, (self.held_bar, self.held_step))
-            self.held_bar = self.held_step = None
+        for event in (self.held_bar, self.held_step):
+            if event is not None:
+                self.events.append(event)
+        self.held_bar = self.held_step = None
         if self.held_row is not None:
             row, self.held_row = self.held_row, None
             self.send_rows(row)
 
     def last_offset(self) -> int:
         """That of the last row which has been sent or is held, or else -1."""
-        batches = (*self.events, self.held_step, self.held_row)
-        return max(
-            (b.offsets[-1] for b in batches if isinstance(b, Batch) and b.offsets), default=-1
-        )
+        batches = (event for event in self.events + self.held if isinstance(event, Batch))
+        return max((batch.offsets[-1] for batch in batches if batch.offsets), default=-1)
 
     def leads(self, name: str, authority: Authority) -> bool:
         """Whether this counter is the one to follow. It takes over from a lower one."""

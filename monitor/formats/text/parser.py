@@ -86,9 +86,9 @@ class TextParser:
         text = clean(state.tail)
         is_torn_bar = _TORN_BAR.search(text[-_MAX_EARLY_BYTES:])
         whole = "" if is_torn_bar else without_cut_number(text, state.model_lines)
-        held = (log.held_row, log.held_bar, log.held_step)
+        held = log.held
         self._read_tail(whole)
-        is_silent = not log.events and held == (log.held_row, log.held_bar, log.held_step)
+        is_silent = not log.events and held == log.held
         log.release()
         if is_silent or not any(whole is text or _is_telling(event) for event in log.events):
             state.tail, state.offset = unread  # Nothing is lost by reading it again when complete.
@@ -182,19 +182,12 @@ class TextParser:
             offset += len(piece.encode())
 
     def _take_events(self) -> list[Event]:
-        events, self._log.events = merged(self._log.events), []
-        newest: list[str] = []
-        for event in reversed(events):
-            if len(newest) >= _MODEL_LINES:
-                break
-            if isinstance(event, Batch):
-                newest[:0] = event.lines[-_MODEL_LINES:]
-            elif isinstance(event, Overflow):
-                newest.insert(0, event.line)
-        model_lines = self._state.model_lines + [
-            line[:EVIDENCE_CHARS] for row in newest for line in row.split(LINE_BREAK)
-        ]
-        self._state.model_lines = model_lines[-_MODEL_LINES:]
+        state, events, self._log.events = self._state, merged(self._log.events), []
+        with_values = [event for event in events if isinstance(event, Batch | Overflow)]
+        for event in with_values[-_MODEL_LINES:]:
+            for row in event.lines[-_MODEL_LINES:] if isinstance(event, Batch) else [event.line]:
+                state.model_lines += row[:EVIDENCE_CHARS].split(LINE_BREAK)
+        del state.model_lines[:-_MODEL_LINES]
         return events
 
     def _skip(self, reason: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal
 
 from monitor.formats.names import Sureness
 from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
@@ -26,16 +27,18 @@ def report_on(reader: Reader, skipped: dict[str, int]) -> ParseReport:
     if log.trainer or log.has_users_loss:
         report.loss, report.loss_name = "named", LOSS
     elif reader.bars.has_loss and (row := parsed(reader.bars.postfix.sample, log.header)):
-        is_guess = (row.template.sureness or 0) > Sureness.FORMULA
-        report.loss, report.loss_name = "guessed" if is_guess else "named", row.template.loss or ""
+        report.loss, report.loss_name = _how_found(row.template.sureness), row.template.loss or ""
     elif series is not None:
-        is_guess = (series.sureness or 0) > Sureness.FORMULA
-        report.loss, report.loss_name = "guessed" if is_guess else "named", series.choice.loss or ""
+        report.loss, report.loss_name = _how_found(series.sureness), series.choice.loss or ""
     if report.loss != "named":
         ranked = sorted(learner.series.values(), key=lambda each: (each is not series, -each.rows))
         names = (name for each in ranked for name in each.candidates if name != report.loss_name)
         report.candidates = list(dict.fromkeys(names)) or _other_numbers(ranked, report.loss_name)
     return report
+
+
+def _how_found(sureness: Sureness | None) -> Literal["guessed", "named"]:
+    return "guessed" if sureness is not None and sureness > Sureness.FORMULA else "named"
 
 
 def _other_numbers(ranked: list[Series], loss_name: str) -> list[str]:

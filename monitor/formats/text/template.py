@@ -133,7 +133,7 @@ def template_of(
     evaluation = evaluation or bool(declared and declared.means == "evaluation")
     slots = slots_from(names, fields, declared, evaluation=evaluation)
     loss = _likeliest_loss(slots)
-    if bar and loss and sureness(loss.name):
+    if bar and loss and sureness(loss.name) not in (None, Sureness.WHOLE):
         loss = next((slot for slot in slots if slot.name.lower() == "total"), loss)
     opening = "{" if is_dict else " ".join(words_of(names[first].gap or names[first].name))[:80]
     key = f"{declared.format} {declared.means}" if declared else _key(opening, slots)
@@ -204,11 +204,13 @@ def _likeliest_loss(slots: tuple[Slot, ...]) -> Slot | None:
     names = common_names(tuple(metrics))
     if LOSS in names:
         return list(metrics.values())[names.index(LOSS)]
-    ranked = [(sureness(name), slot) for name, slot in metrics.items() if not is_evaluation(name)]
-    others = [
-        (rank, slot) for rank, slot in ranked if (rank or 0) > Sureness.PART and not slot.is_percent
-    ]
-    return min(others, key=lambda pair: pair[0] or 0)[1] if others else None
+    others = {
+        slot: rank
+        for name, slot in metrics.items()
+        if (rank := sureness(name)) is not None and rank > Sureness.PART
+        if not (is_evaluation(name) or slot.is_percent)
+    }
+    return min(others, key=others.__getitem__, default=None)
 
 
 def _only_evaluates(slots: tuple[Slot, ...]) -> bool:

@@ -4,15 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
-from functools import lru_cache, reduce
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain, compress
 from math import floor, hypot, isfinite
-from operator import iadd
 from typing import Any, cast
 
 import msgspec
 
+from monitor.model.columns import chained
 from monitor.model.signals import Rows
 from monitor.model.values import COMMON_METRICS, MAX_STEP, json_number
 from monitor.store.engine.text import plain
@@ -98,10 +98,8 @@ class Group:
         return present | self._value_columns(), shared
 
     def _column(self, pieces: Iterable[Sequence[Any] | None]) -> list[Any]:
-        column: list[Any] = []
-        for rows, piece in zip(self._parts, pieces, strict=True):
-            column += piece or [None] * len(rows.steps)
-        return column
+        pairs = zip(pieces, self._parts, strict=True)
+        return chained(piece or [None] * len(rows.steps) for piece, rows in pairs)
 
     def _repeated(self, values: Iterable[Any]) -> list[Any]:
         pairs = zip(values, self._parts, strict=True)
@@ -166,7 +164,7 @@ def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
         if (order := orders[holding]) is None:
             yield name, stepless, holding[0].points(holding[0].values[name])
         else:
-            values = _whole(group.values[name] for group in holding)
+            values = chained(group.values[name] for group in holding)
             shown = picked(values, cast(list[int], order.values))
             yield name, stepless, Points(order.steps, shown, order.times, order.ranks)
 
@@ -176,14 +174,10 @@ def _order(groups: Sequence[Group]) -> Points | None:
     points = joined(group.points([]) for group in groups)
     if len(groups) == 1 and is_rising(points.steps):
         return None
-    numbers = _whole(group.numbers for group in groups)
+    numbers = chained(group.numbers for group in groups)
     points.values = list(range(len(numbers)))
     points = points.picked(sorted(range(len(numbers)), key=numbers.__getitem__))
     return points if is_rising(points.steps) else settled(points)
-
-
-def _whole(pieces: Iterable[list[Any]]) -> list[Any]:
-    return reduce(iadd, pieces, [])
 
 
 def _in_range(column: list[Any]) -> list[Any]:

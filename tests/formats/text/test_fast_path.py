@@ -126,6 +126,15 @@ def test_dicts_take_their_steps_from_the_drawings_below_them(broken, monkeypatch
     assert repr(read(text)) == repr(events)
 
 
+@pytest.mark.parametrize("steps_a_second", [0.1, 1, 7])
+def test_a_long_run_of_redraws_reports_the_same_few(steps_a_second, monkeypatch):
+    text = "".join(bar(n, 9000, "Training", seconds=int(n / steps_a_second)) for n in range(400))
+    events = read(text)
+    assert 20 < len(events) < 200
+    monkeypatch.setattr(FastPath, "read", lambda self, position, end: position)
+    assert read(text) == events
+
+
 def test_a_last_dict_with_no_drawing_below_it_keeps_the_one_above():
     events = read(trainer_log(9000, stop=400).rpartition("\r")[0])
     assert (events[-2].counter, events[-1].metrics["loss"]) == (400, [1 / 400])
