@@ -74,7 +74,7 @@ def test_streams_bound_for_one_place_keep_their_order(start, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1])
 def test_a_signal_reaches_the_job_whose_answer_stands(start, number):
     handle = f"signal.signal({number}, lambda n, _: sys.exit(100 + n))"
-    process = start(*python(f"{handle}\nprint('ready')\ntime.sleep(600)"))
+    process = start(*python(f"{handle}\nprint('ready')\nwhile True: time.sleep(0.1)"))
     assert process.stdout.readline() == b"ready\n"
     process.send_signal(number)
     assert process.wait() == 100 + number
@@ -91,10 +91,11 @@ def test_the_relay_dies_of_the_jobs_signal_after_the_monitor_is_done(start, tmp_
 
 def test_ctrl_c_reaches_the_job_once_and_spares_the_monitor(start, tmp_path):
     keyboard, terminal = pty.openpty()
+    # A signal may come between the two writes of an unbuffered `print`.
     job = python(
-        "signal.signal(2, lambda *_: print('interrupt'))\n"
+        "signal.signal(2, lambda *_: os.write(1, b'interrupt\\n'))\n"
         "signal.signal(signal.SIGUSR1, lambda *_: sys.exit())\n"
-        "print('ready')\nwhile True: time.sleep(600)"
+        "os.write(1, b'ready\\n')\nwhile True: time.sleep(0.1)"
     )
     process = start(*job, preexec_fn=lambda: os.login_tty(terminal), start_new_session=False)
     shown = b""
