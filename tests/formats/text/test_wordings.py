@@ -59,6 +59,8 @@ LOOPS = {
     "a summary below a step's heading": ("iter {step}\nloss {loss}", "Epoch {e} loss {part}"),
     "unmarked batches below a heading": ("", "Epoch {e} loss {loss}\nValidating...\nBatch 1/2 loss {part}\nBatch 2/2 loss {part}\nVal loss {val}"),
     "marked batches with no size": ("", "Epoch {e} loss {loss}\nVal batch 0 loss {part}\nVal batch 9 loss {part}\nVal loss {val}"),
+    "a fold before the epoch": ("", "fold[1/5] epoch[{e}/9] loss: {loss}"),
+    "a plain count": ("count: {step}, loss: {loss}",),
     "Korean": ("반복 {step} 손실: {loss}", "반복 {step} 검증 손실: {val}"),
     "CatBoost": ("{step}:\tlearn: {loss}\ttest: {val}\tbest: {part} (3)\ttotal: 1.2s",),
 }  # fmt: skip

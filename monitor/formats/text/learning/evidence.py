@@ -22,7 +22,7 @@ _LEAST_FALL = 0.03
 _POINT_ZERO = re.compile(rb"[\d,]*\.0+")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
-    r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|count|total)\b"
+    r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|total)\b"
 )
 _NEVER_A_LOSS = re.compile(
     r"\b(?:acc\w*|top|precision|recall|f|auc|map|m?io ?u|dice|bleu|psnr|ssim|wer|cer|score|ppl"
@@ -119,7 +119,8 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
         return choice if best == counter else structs.replace(choice, counter=best)
     if counter is None or counter not in columns:
         return choice
-    if counter in whole and (size or _may_yet_count(columns[counter], courses[counter], turns)):
+    is_within = size and (named.counter or 0) >= (named.epoch or 0)  # `fold 1/5 epoch 3` is not.
+    if counter in whole and (is_within or _may_yet_count(columns[counter], courses[counter], turns)):
         return choice
     is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
     return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)
@@ -165,11 +166,11 @@ def _ever_falls(column: Column) -> bool:
 
 def _may_yet_count(column: Column, course: Course, turns: int) -> bool:
     """Every rank may print the same step, so standing still within an epoch proves nothing."""
+    rows = len(column.texts)
     if column.slot.trust in (Trust.GLOBAL, Trust.BARE):
         return column.slot.trust is Trust.GLOBAL
     if not course.rises and not course.falls:
-        return not turns
-    rows = len(column.texts)
+        return not turns and (column.slot.trust < Trust.PLURAL or rows < ROWS_FOR_A_GUESS)
     return rows < _ROWS_TO_DROP_A_COUNTER or course.regular or course.falls <= rows / 4
 
 
