@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501 - a log line is easier to read whole
 
+import math
+
 import pytest
 
 from tests.support.text_logs import attempt, bar, read, report_on, series
@@ -93,6 +95,20 @@ def test_bare_numbers_that_wander_are_no_loss():
 def test_a_step_and_a_bare_number_are_no_epoch_and_batch():
     values = [(n, round(loss(n) + n % 2 / 9, 4)) for n in range(1, 21)]
     assert series(read("".join(f"{step} {value}\n" for step, value in values))) == values
+
+
+@pytest.mark.parametrize("broken", [math.nan, -math.inf])
+def test_a_loss_that_is_padded_with_zeros_may_be_no_number(broken):
+    losses = [*map(loss, range(60)), broken]
+    events = read(
+        "".join(f"step {n} loss {value:08.4f} lr 0.1\n" for n, value in enumerate(losses))
+    )
+    assert str(series(events)[-1]) == str((60, broken))
+
+
+def test_unlabelled_bars_of_one_length_add_up_before_any_loss():
+    events = read("".join(bar(n, 30) + "\n" * (n == 30) for _ in EPOCHS for n in range(31)))
+    assert attempt(events).step == 120
 
 
 def test_a_decimal_comma_is_read():

@@ -194,6 +194,7 @@ class TrainingBar(Struct, omit_defaults=True):
         if log.epoch is not None and self.heading is not None and log.epoch != self.heading:
             return log.epoch > self.heading
         repeats = self.labelled or self.may_repeat or self.shares_steps
+        repeats |= self.authority is Authority.GUESS and last.complete
         # A quick bar that clears itself may never be drawn near its end.
         nearly_done = last.count >= 0.9 * (last.total or 0) - 1 or (last.elapsed or 0) < 2
         return nearly_done and (repeats or self.authority is Authority.LOSS) and not log.finished

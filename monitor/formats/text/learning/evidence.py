@@ -120,7 +120,9 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     if counter is None or counter not in columns:
         return choice
     is_within = size and (named.counter or 0) >= (named.epoch or 0)  # `fold 1/5 epoch 3` is not.
-    if counter in whole and (is_within or _may_yet_count(columns[counter], courses[counter], turns)):
+    if counter in whole and (
+        is_within or _may_yet_count(columns[counter], courses[counter], turns)
+    ):
         return choice
     is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
     return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)
