@@ -151,15 +151,17 @@ def test_history_is_stored_but_only_recent_trouble_that_still_fires_is_sent(watc
     append(job / "b-old/train.log", megatron_log(1, 30) + NAN)
     append(job / "c-recent/train.log", megatron_log(1, 30) + NAN)
     backdate(job / "b-old/train.log", 2 * 86400)
+    expected = {"a-cured": ("running", 1), "b-old": ("unfinished", 1), "c-recent": ("running", 1)}
     with watch() as daemon:
-        [request] = receiver.wait_for(1)
-        runs = {run["name"]: (run["state"], len(run["alerts"])) for run in daemon.runs()}
-    assert request.json["data"]["run"]["name"] == "c-recent"
-    assert runs == {
-        "a-cured": ("running", 1),
-        "b-old": ("unfinished", 1),
-        "c-recent": ("running", 1),
-    }
+
+        def runs():
+            return {run["name"]: (run["state"], len(run["alerts"])) for run in daemon.runs()}
+
+        eventually(lambda: runs() == expected, runs)
+        daemon.wait_for_run(is_delivered)
+        sent_for = [run["name"] for run in daemon.runs() for a in run["alerts"] if a["deliveries"]]
+    assert sent_for == [each.json["data"]["run"]["name"] for each in receiver.requests]
+    assert sent_for == ["c-recent"]
 
 
 def test_the_silence_before_the_daemon_started_counts(watch, job):
