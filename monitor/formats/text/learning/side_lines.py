@@ -187,6 +187,8 @@ class SideLines(Struct, omit_defaults=True):
         is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
         if log.leader in (LINES, _PACER) and is_in_step and is_near:
             return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
+        if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
+            return structs.replace(at, size=None), False
         return Position(), False
 
     def take_lossless(self, row: Placed, leader: Leader | None, log: Log) -> None:
