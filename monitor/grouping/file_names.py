@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from datetime import datetime, timedelta
 from enum import IntEnum
 from functools import lru_cache
 
@@ -24,6 +25,7 @@ _JOB = re.compile(r"job (?P<number>\d+)(?P<task>_\d+)? ?(?P<name>.*)")
 # The 17 of `loop-17` may be a job's id or a count of launches. The 17 of `seed-17` is neither.
 _NUMBERED = re.compile(r"(?P<name>.*?)_?(?P<number>\d+)(?P<task>)")
 _SWEPT = re.compile(r"(.*_)?(seed|s|fold|split|trial|task|shard|exp|lr|bs|wd|rank|r)|.*\d")
+_COPY_BEGAN = "copy %Y%m%d_%H%M%S"
 _DIGITS = re.compile(r"\d+")
 
 
@@ -68,6 +70,15 @@ def are_partners(one_key: str, other_key: str) -> bool:
     """`bert_123456.out` goes with `error_123456.err`, but not with `gpt_123456.out`."""
     shorter, longer = sorted((one_key, other_key), key=len)
     return shorter == longer or (layout.has_job_id(shorter) and longer.startswith(f"{shorter} "))
+
+
+def began_apart(one_key: str, other_key: str) -> bool:
+    """W&B dates its copy of each launch. Ranks that keep a copy each start within a minute."""
+    try:
+        one, other = (datetime.strptime(key[:20], _COPY_BEGAN) for key in (one_key, other_key))
+    except ValueError:
+        return False
+    return abs(one - other) > timedelta(minutes=1)
 
 
 def are_process_ranks(ranks: Set[int | None]) -> bool:

@@ -15,7 +15,7 @@ INNER_FOLDER = re.compile(
     rf"""(tmp-)?checkpoint-\d+ | checkpoints? | ckpts? | weights | saved_models?
     | logs? | slurm([-_]?(logs?|out|outputs?))? | torchrun[-_]logs
     | runs | {_DATED_FOLDER.pattern} | tb([-_]logs?)? | tensorboard([-_]?logs?)?
-    | tf_logs | summaries | vis_data | \.hydra | wandb | (offline-)?run-\d{{8}}_\d{{6}}-\w+
+    | tf_logs | summaries | vis_data | \.hydra | wandb | (offline-)?run-\d{{8}}_\d{{6}}-.+
     | latest-run | (global)?rank[-_]?\d+""",
     re.VERBOSE,
 )
@@ -40,7 +40,9 @@ _PROCESS = re.compile(
 _LAST_RANK = re.compile("(.*)" + WHOLE_WORD % r"rank[-_]?(\d{1,9})")
 _JOB_ID = re.compile(r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?)$")
 _COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank")
-_COPY_OF_A_LAUNCH = re.compile(r"run-(\d{8}_\d{6}-\w+)/files/[^/]+$|/log_(\d{10})\.txt$")
+_COPY_OF_A_LAUNCH = re.compile(
+    r"(?:run-(\d{8}_\d{6}-[^/]+)|(latest)-run)/files/[^/]+$|/log_(\d{10})\.txt$"
+)
 _PLAIN_METRICS = re.compile(
     r"metrics|trainer_log|logging|scalars|results|history|progress|stats|logs?"
     r"|(train|training|eval|val|valid|test)(_(log|logs|metrics|history|results|stats))?"
@@ -85,7 +87,7 @@ def job_key(path: str, kind: FileKind) -> str:
         dated = next(filter(_DATED_FOLDER.fullmatch, path.split("/")[-3:-1]), None)
         return f"dated {dated}" if dated else NO_KEY
     if launch := _COPY_OF_A_LAUNCH.search(path):
-        return f"copy {launch[1] or launch[2]}"
+        return f"copy {launch[1] or launch[2] or launch[3]}"
     name = without_rank(_PROCESS.sub("_", basename(path).lower()))
     number, name = scheduler_id(path), stem(name.rstrip("._"))
     if number is not None:

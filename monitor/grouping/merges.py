@@ -6,7 +6,7 @@ from posixpath import basename
 
 from msgspec import Struct
 
-from monitor.grouping import layout, owners, resumes
+from monitor.grouping import file_names, layout, owners, resumes
 from monitor.grouping.job import Job
 from monitor.grouping.job_index import JobIndex
 from monitor.grouping.resumes import Runs
@@ -90,7 +90,9 @@ def _are_twins(jobs: JobIndex, one: Job, other: Job) -> bool:
         if None not in (one.rank, other.rank):
             return False
     is_generic = any(all(map(layout.is_generic, job.log_keys)) for job in (one, other))
-    return is_generic and _have_same_losses(one, other)
+    # With one seed, two launches of a script have the same losses too.
+    are_alike = is_generic and _have_same_losses(one, other)
+    return are_alike and not file_names.began_apart(one.first_key, other.first_key)
 
 
 def _captured_copies(jobs: JobIndex, job: Job) -> list[Job]:

@@ -51,6 +51,22 @@ def test_all_the_files_of_a_job_are_one_run_named_for_its_folder(tmp_path):
     assert "sft-7b/train.log" in run["files"]
 
 
+@pytest.mark.parametrize(
+    ("second", "seed", "count"),
+    [
+        ("run-20260301_100004-rank1", 0, 1),
+        ("latest-run", 0, 1),
+        ("run-20260301_100500-again", 0, 2),
+        ("run-20260301_100004-an-id-of-my-own", 1, 2),
+        ("latest-run", 1, 2),
+    ],
+)
+def test_wandb_copies_are_one_run_only_if_they_began_together(tmp_path, second, seed, count):
+    files = {"run-20260301_100000-abc": log(), second: log(seed)}
+    files = {f"wandb/{folder}/files/output.log": text for folder, text in files.items()}
+    assert len(runs_of(tmp_path, files)) == count
+
+
 def test_a_sweep_is_a_run_a_folder(tmp_path):
     files = {"sweep.log": "launching 50 jobs\n", "ds_config.json": CONFIG}
     for job in range(50):
