@@ -196,7 +196,12 @@ def _replaces(ctx: Context, known: Failure, later: Failure) -> bool:
     if ctx.file.source_id == SCHEDULER:
         # A log shows the same line whoever cancelled the job, so the scheduler's word counts.
         return Cause.CANCELLED in (known.cause, later.cause) and not later.echo
-    went_on = ctx.attempt.ending.lines_since_failure >= _LINES_OF_GOING_ON
-    was_harmless = went_on and known.cause is Cause.EXCEPTION and not known.uncaught
-    is_same_process = failure_in_file(ctx) is not None and known.origin == later.origin
-    return is_same_process and was_harmless and is_own_error(known) and is_own_error(later)
+    lines = ctx.attempt.ending.lines_since_failure
+    return failure_in_file(ctx) is not None and is_left_behind(known, later, lines)
+
+
+def is_left_behind(known: Failure, later: Failure, lines_between: int) -> bool:
+    """Whether the job got over the known error, or was launched again, before the later one."""
+    may_be_harmless = known.cause is Cause.EXCEPTION and not known.uncaught
+    went_on = lines_between >= _LINES_OF_GOING_ON and known.origin == later.origin
+    return may_be_harmless and went_on and is_own_error(known) and is_own_error(later)

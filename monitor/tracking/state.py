@@ -110,6 +110,7 @@ class FileState(Struct, omit_defaults=True):
     undated_clues: dict[str, Clue] = {}
     """The clues to the last death among these errors."""
     errors_written: float = 0.0
+    lines_since_error: int = 0
     output_after_errors: bool = False
     """More has been printed below them than a dying job prints."""
 

@@ -28,6 +28,8 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         records.keep(ctx, rows, [step], may_move=True, bar_steps=[TOOK_THE_BARS_STEP])
     else:
         records.keep(ctx, rows, [step])
+    if LOSS not in rows.metrics and endings.failure_in_file(ctx):
+        attempt.ending.chars_since_failure += len(rows.lines[0])
     if rows.epochs:
         _end_epoch(ctx, rows, rows.epochs[-1])
     return start + len(rows)

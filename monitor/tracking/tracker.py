@@ -291,6 +291,7 @@ def _note_ending(ctx: Context, event: Finish | said.Stopping | Failure | said.Ch
     file = ctx.file
     if isinstance(event, said.Chatter):
         file.output_after_errors = all(endings.outlives(event, e) for e in file.undated_errors)
+        file.lines_since_error = event.lines
         endings.chatter(ctx, event)
         return
     if isinstance(event, Finish) or (ctx.live and not ctx.is_newest):

@@ -18,13 +18,15 @@ from monitor.tracking.state import AttemptState, FileAttempt
 
 
 def hold(ctx: Context, failure: Failure) -> None:
-    file = ctx.file
+    file, lines = ctx.file, ctx.file.lines_since_error
+    if all(endings.is_left_behind(known, failure, lines) for known in file.undated_errors):
+        file.undated_errors = []
     if len(file.undated_errors) >= MAX_FAILURES:
         del file.undated_errors[MAX_FAILURES // 2]
     file.undated_errors.append(failure)
     if len(deaths := split_into_deaths(file.undated_errors)) > 1 and len(deaths[-1]) == 1:
         file.undated_clues = {}
-    file.errors_written, file.output_after_errors = ctx.written, False
+    file.errors_written, file.output_after_errors, file.lines_since_error = ctx.written, False, 0
 
 
 def release(ctx: Context) -> None:

@@ -44,6 +44,10 @@ DEATHS = {
     "long command killed": (traceback("subprocess.CalledProcessError: Command '[" + "'--flag', " * 900 + "]' died with <Signals.SIGKILL: 9>."), "killed"),
     "srun cleans up": ("srun: error: n1: task 0: Exited with exit code 1\nslurmstepd: error: *** STEP 1.0 ON n1 CANCELLED AT 2026-03-01T10:00:00 ***\n", "exception"),
     "epilogue": ("State: TIMEOUT (exit code 0)\n", "time_limit"),
+    "LSF's report": ("Exited with exit code 137.\n", "killed"),
+    "LSF's report below an error": (traceback(OOM) + "Exited with exit code 1.\n", "out_of_memory"),
+    "PBS's report": ("   Exit Status:        1\n", "exception"),
+    "script exits well": (traceback(OOM) + "State: COMPLETED (exit code 0)\n", "out_of_memory"),
     "relaunched": (traceback("KeyError: 1") + "Setting OMP_NUM_THREADS environment variable for each process to be 1\n" + "Killed\n", "killed"),
 }  # fmt: skip
 
@@ -67,6 +71,49 @@ def test_a_death_has_its_cause(tmp_path, ending, cause):
 )
 def test_an_error_that_the_trainer_outlives_is_no_death(tmp_path, text):
     assert scan(tmp_path, HALF_WAY + text)["state"] == "unfinished"
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        ("   Exit Status:        0\n", "finished"),
+        ("State: COMPLETED (exit code 0)\n", "finished"),
+        ("/lib/call.py:9: UserWarning: Detected KeyboardInterrupt, shutting down\n", "cancelled"),
+    ],
+)
+def test_an_ending_that_is_no_death(tmp_path, ending, state):
+    run = scan(tmp_path, HALF_WAY + ending)
+    assert (run["state"], run["alerts"]) == (state, [])
+
+
+def test_the_error_of_a_ray_worker_is_the_one_quoted(tmp_path):
+    _, worker = traceback("KeyError: 'answer'").split("\n", 1)
+    driver = traceback("ray.exceptions.RayTaskError(KeyError): ray::task() (pid=7, ip=10.0.0.1)")
+    [alert] = scan(tmp_path, HALF_WAY + driver + worker)["alerts"]
+    assert alert["summary"].endswith(": KeyError: 'answer'.")
+
+
+def test_of_launches_that_never_trained_the_last_ones_error_is_quoted(tmp_path):
+    text = traceback("KeyError: 'old'") + "loading a shard\n" * 40 + traceback("KeyError: 'new'")
+    [alert] = scan(tmp_path, text)["alerts"]
+    assert alert["summary"].endswith(": KeyError: 'new'.")
+
+
+def test_many_evaluations_below_an_error_are_more_than_a_buffer_holds(tmp_path):
+    evaluations = "".join(f"Epoch {n}, val loss: {1 / n:.4f}\n" for n in range(1, 400))
+    error = traceback("KeyError: 1", frame="_run_module_as_main")
+    text = "train loss: 0.91\ntrain loss: 0.82\n" + error + evaluations + "train loss: 0.73\n"
+    assert scan(tmp_path, text)["state"] == "unfinished"
+
+
+def test_a_tree_of_settings_in_mid_log_is_a_relaunch_with_its_own_plan(tmp_path):
+    def launch(plan, steps):
+        tree = "".join(f"  OPTION_{n}: {n}\n" for n in range(8))
+        tree = f"Running with config:\nSOLVER:\n  BASE_LR: 0.01\n  MAX_ITER: {plan}\n{tree}"
+        return tree + "".join(f"iter: {step}  loss: {50 / step:.4f}\n" for step in steps)
+
+    run = scan(tmp_path, launch(900, range(20, 501, 20)) + launch(600, range(420, 601, 20)))
+    assert (run["attempt"], run["step"], run["state"]) == (2, 600, "finished")
 
 
 def test_a_loss_dict_may_hold_the_running_time(tmp_path):

@@ -136,7 +136,7 @@ class Outline(Block):
             if training or ruled_off or self.strays > _MAX_STRAY_LINES or not self.lines_left:
                 self.close(log)
                 self.lines_left, self.sections, self.rows = 0, [], []
-        if not self.lines_left and self.opens(line) and (log.failed or not log.began):
+        if not self.lines_left and self.opens(line):
             self.lines_left, self.strays, self.began_at_move = _MAX_LINES, 0, log.moves
         return False
 

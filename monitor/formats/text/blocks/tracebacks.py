@@ -177,10 +177,11 @@ class Tracebacks(Block):
         return body.startswith(('File "', "│")) or "|" not in body
 
     def _end(self, traceback: _Open, line: Line, log: Log) -> None:
-        traceback.copies -= 1
+        body, cause = line.body, cause_of(line.body)
+        # Ray goes on with the worker's frames and error, under no heading of their own.
+        traceback.copies -= "RayTaskError(" not in body
         if not traceback.copies:
             self.open.remove(traceback)
-        body, cause = line.body, cause_of(line.body)
         if traceback.feeds_queue and cause in (Cause.DISK_FULL, Cause.OUT_OF_MEMORY):
             traceback.harmless = False  # A data loader has lost a batch, and waits for it for ever.
         self.last_was_harmless = traceback.harmless
