@@ -15,6 +15,11 @@ def is_whole(text: str) -> bool:
     return text.endswith("}") and "'epoch': " in text and text.count("{") == 1
 
 
+def is_whole_drawing(text: str) -> bool:
+    """tqdm ends each drawing by closing the bracket around its times and its postfix."""
+    return "%|" in text and text.rstrip().endswith("]") and text.count("[") == text.count("]")
+
+
 def without_cut_number(text: str, earlier: Sequence[str]) -> str:
     """`text`, less its last number if that may be half written, judging by lines like it."""
     if not text or text[-1] not in "0123456789.eE+-":

@@ -11,7 +11,7 @@ from monitor.formats.parser import ParseReport
 from monitor.formats.text.containers import Envelope
 from monitor.formats.text.cues import WIPE
 from monitor.formats.text.fast_path import RECORD, FastPath
-from monitor.formats.text.last_line import is_whole, without_cut_number
+from monitor.formats.text.last_line import is_whole, is_whole_drawing, without_cut_number
 from monitor.formats.text.line import EVIDENCE_CHARS, clean, split_line, unglued
 from monitor.formats.text.log import merged
 from monitor.formats.text.reader import Reader
@@ -71,7 +71,9 @@ class TextParser:
         log, tail, drawing = self._log, self._state.tail, None
         if 0 < len(tail) < _MAX_EARLY_BYTES:
             text = clean(tail)
-            if is_whole(text):
+            # A dict may wait for the drawing below it, whose line only ends with the next step.
+            is_awaited = log.held_step is not None and is_whole_drawing(text)
+            if is_awaited or is_whole(text):
                 self._read_tail(text)
             elif "]" in text:
                 drawing = row_of(split_line(next(unglued(text), "")), log.header)[0]

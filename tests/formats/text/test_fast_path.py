@@ -12,7 +12,7 @@ from monitor.formats.text import TextParser, step_lines
 from monitor.formats.text.fast_path import FastPath
 from monitor.formats.text.learning.learner import Learner
 from monitor.model.events import Batch, Failure
-from tests.support.text_logs import WIPE, bar, metrics, read, series, trainer_log
+from tests.support.text_logs import WIPE, bar, metrics, of_type, read, series, trainer_log
 
 HABIT = 40
 STEPS = 120
@@ -133,6 +133,19 @@ def test_a_long_run_of_redraws_reports_the_same_few(steps_a_second, monkeypatch)
     assert 20 < len(events) < 200
     monkeypatch.setattr(FastPath, "read", lambda self, position, end: position)
     assert read(text) == events
+
+
+@pytest.mark.parametrize("postfix", ["", "tokens=[7, 9]"])
+def test_a_live_dict_is_sent_as_soon_as_the_bar_is_drawn_below_it(postfix):
+    text = trainer_log(9000, stop=400).replace("it/s]", f"it/s{postfix and ', ' + postfix}]")
+    last = text.rindex(WIPE)
+    parser = TextParser()
+    parser.feed(text[:last].encode())
+    (batch,) = of_type(parser.feed(text[last:].encode()), Batch)
+    assert (batch.counters, batch.metrics["loss"]) == ([400], [1 / 400])
+    assert of_type(parser.flush(), Batch) == []
+    data = (text + bar(401, 9000)).encode()
+    assert read(data, cuts=range(len(data) - 400, len(data)), restore=True) == read(data)
 
 
 def test_a_last_dict_with_no_drawing_below_it_keeps_the_one_above():
