@@ -51,7 +51,7 @@ _COUNTERS = {
     Trust.STEP: r"step|step (?:num|id|idx|no|count)",
     Trust.ITERATION: r"iter|iteration|iter num|itr?|tick|upd",
     Trust.PLURAL: r"steps|iters|iterations|updates",
-    Trust.BATCH: r"(?:mini ?)?batch(?:es| id\w?| num| index| no)?",
+    Trust.BATCH: r"(?:mini ?)?batch(?:es| i| id\w?| num| index| no)?",
     Trust.ROUND: r"episodes?|round|generation|gen|cycle|loop",
 }
 _NO_COUNTER = re.compile(

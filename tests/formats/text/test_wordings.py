@@ -63,6 +63,8 @@ LOOPS = {
     "marked batches with no size": ("", "Epoch {e} loss {loss}\nVal batch 0 loss {part}\nVal batch 9 loss {part}\nVal loss {val}"),
     "a fold before the epoch": ("", "fold[1/5] epoch[{e}/9] loss: {loss}"),
     "a plain count": ("count: {step}, loss: {loss}",),
+    "a validation's batches with no counter": ("step {step} loss {loss}", "val_loss {val}\nval_loss {part}\nval_loss 0.9"),
+    "a validation's only batch": ("train step: {step} loss: {loss}", "val step: 0 loss: {part}\nEND val loss_avg: {val}"),
     "Korean": ("반복 {step} 손실: {loss}", "반복 {step} 검증 손실: {val}"),
     "CatBoost": ("{step}:\tlearn: {loss}\ttest: {val}\tbest: {part} (3)\ttotal: 1.2s",),
 }  # fmt: skip

@@ -73,6 +73,8 @@ class Series(Struct, omit_defaults=True):
     """It repeats the leading series' steps."""
     in_bursts: bool = False
     """It is an evaluation that counts its own batches."""
+    end: int = 0
+    """The offset at which its last evaluation's text ended."""
 
     def note(self, row: Rows, at: Position, log: Log) -> None:
         is_loss = row.template.loss == self.choice.loss and not row.template.sums_up

@@ -1,5 +1,6 @@
 """The lines beside the training curve: evaluations, summaries, headings and lone scores."""
 
+import math
 import re
 from functools import lru_cache
 
@@ -132,7 +133,13 @@ class SideLines(Struct, omit_defaults=True):
 
     def _is_one_of_its_batches(self, row: Placed, leader: Leader | None, log: Log) -> bool:
         series, at, trust, leading = row.series, row.at, row.roles.trust, log.at
-        if at.counter is None or at.unit is Unit.STEP:
+        if at.counter is None:
+            # Where one such line directly follows another, the first stands for them all.
+            line, loss = row.rows.line(), row.rows.text(row.roles.metrics[EVAL_LOSS])
+            follows = 0 < line.offset - series.end <= len("\r\n") and at == series.at
+            series.end = line.offset + len(line.text.encode())
+            return follows and leader is not None and math.isfinite(number(loss))
+        if at.unit is Unit.STEP:
             return False
         if at.size is not None and at.size != leading.size:
             return leading.counter is not None or trust >= Trust.BATCH
@@ -143,7 +150,8 @@ class SideLines(Struct, omit_defaults=True):
         if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
             series.in_bursts, self.evaluated_at = True, None
             log.send(Retraction(series.number))
-        return series.in_bursts or trust is Trust.BATCH or log.evaluation_heading is not None
+        is_headed = log.evaluation_heading is not None
+        return series.in_bursts or trust is Trust.BATCH or is_headed or at.counter == 0
 
     def take_summary(
         self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
