@@ -117,8 +117,7 @@ CUES = (
     *("loss", "step", "iter", "epoch", "batch", "update", "tick ", "episod", "round ", "reward"),
     *("return", "val", "test", "train", "cost", "xent", "nll", "mse", "elbo", "entropy", "norm"),
     *("objective", "criterion", "bce", "huber", "轮"),
-    *_FOREIGN_WORDS["loss"].split(),
-    *_FOREIGN_WORDS["epoch"].split(),
+    *(word for word, english in _IN_ENGLISH.items() if english in (" loss ", " epoch ")),
 )
 """One of these words is in nearly every line that holds a reading, in some letter case."""
 

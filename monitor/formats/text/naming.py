@@ -158,9 +158,7 @@ def _share_names(slots: list[Named], first: int) -> None:
     subject = ""
     for index, slot in enumerate(slots):
         words = _WORD.findall(_SPLIT.sub("", slot.gap))
-        if words:
-            opens_with_loss = index == 0 and words[0].lower() == "loss"
-            subject = words[-1] if _SPLIT.search(slot.gap) else "loss" * opens_with_loss
+        subject = (words[-1] if _SPLIT.search(slot.gap) else "") if words else subject
         if subject and _SPLIT.fullmatch(slot.name) and slot.out_of is None:
             slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
         elif index and not slot.attached:

@@ -75,9 +75,10 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
     if epoch is not None:
         metrics[EPOCH] = epoch
-    if counter is not None and "episode" in slots[counter].name.lower():
-        for name in [name for name in metrics if "score" in words_of(name)]:
-            metrics.setdefault(REWARD, metrics[name])
+    rank = reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None
+    score = next((slot for name, slot in metrics.items() if "score" in words_of(name)), None)
+    if rank is None and score and counter is not None and "episode" in slots[counter].name.lower():
+        metrics[REWARD], rank = score, _RANK_OF_A_SCORE
     return Roles(
         metrics,
         counter,
@@ -87,7 +88,7 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
         template.unit or (Unit.STEP if is_global else Unit.STEP_OR_BATCH),
         trust,
         labelled.get(choice.rank or NO_SLOT, others.get(Role.RANK)),
-        _reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None,
+        rank,
     )
 
 
@@ -135,11 +136,6 @@ def _metrics(
         if is_evaluation(key) and (subject_of(key) == loss_subject or _is_likelihood(key)):
             metrics.setdefault(EVAL_LOSS, index)
     return metrics
-
-
-def _reward_rank(name: str) -> int:
-    rank = reward_rank(name)
-    return _RANK_OF_A_SCORE if rank is None else rank
 
 
 def _is_likelihood(key: str) -> bool:

@@ -59,8 +59,6 @@ _NO_COUNTER = re.compile(
     r"|log|logging|accum\w*|skipped|micro|start|remaining|sampling|inference|size|decay|n|best|timing|timer"
     r"|len|length|(?:avg|mean|episode|ep|eval|test)(?= steps)|number of) \w+$|(?:loss|acc\w*) \w+$"
 )
-_HEADINGS = ("start epoch", "loss epoch")
-"""With an underscore, these are a setting and a metric."""
 _COUNTS = re.compile(rf"\b(?:epochs?|ep|e|{'|'.join(_COUNTERS.values())})$")
 _LABEL = re.compile(r"(?:train|val|test|eval|progress)[a-z]*(?: set| results?| progress)?")
 _TOTAL = re.compile(r"(?:total|max|num) (?:steps|iters|iterations|batches)$")
@@ -154,7 +152,7 @@ def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
         return Role.IGNORED, Trust.NONE
     if _names_no_number(slot, words) and (trust := _trust_by_place(slot, before)) is not Trust.NONE:
         return Role.COUNTER, trust
-    is_setting = _NO_COUNTER.search(words) and slot.name.lower() not in _HEADINGS
+    is_setting = _NO_COUNTER.search(words) and slot.name.lower() != "start epoch"
     if not (is_setting or slot.unit or slot.gap.endswith((" is ", " was "))):
         if re.search(r"(?:^| )(?:epochs?|ep)$|^e$|^epoch (?:num|id|idx)$", words):
             is_plan = words.endswith("epochs") and words != "epochs"

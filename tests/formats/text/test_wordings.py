@@ -56,7 +56,6 @@ LOOPS = {
     "a test set above the validation set": ("step {step} loss {loss}", "test loss {part}\nval loss {val}"),
     "only a perplexity": ("step {step} | ppl {loss}", "step {step} | val ppl {val}"),
     "no word that marks a reading": ("[{e}, {b}] ce={loss}",),
-    "a loss that heads its line": ("", "Loss epoch {e} | train {loss} | test {val}"),
     "an overall loss": ("Iter: {step}  training-loss, overall: {loss}  training-loss, cls: {part}",),
     "a summary below a step's heading": ("iter {step}\nloss {loss}", "Epoch {e} loss {part}"),
     "unmarked batches below a heading": ("", "Epoch {e} loss {loss}\nValidating...\nBatch 1/2 loss {part}\nBatch 2/2 loss {part}\nVal loss {val}"),
@@ -65,6 +64,7 @@ LOOPS = {
     "a plain count": ("count: {step}, loss: {loss}",),
     "a validation's batches with no counter": ("step {step} loss {loss}", "val_loss {val}\nval_loss {part}\nval_loss 0.9"),
     "a validation's only batch": ("train step: {step} loss: {loss}", "val step: 0 loss: {part}\nEND val loss_avg: {val}"),
+    "a rank before an evaluation": ("0: step {step} loss {loss}", "0: Test Loss {val}"),
     "Korean": ("반복 {step} 손실: {loss}", "반복 {step} 검증 손실: {val}"),
     "CatBoost": ("{step}:\tlearn: {loss}\ttest: {val}\tbest: {part} (3)\ttotal: 1.2s",),
 }  # fmt: skip

@@ -104,7 +104,7 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     choice = structs.replace(choice, counter=None, epoch=None, rank=None, has_total=has_total)
     if size in courses and counter in courses and _is_epoch_of(whole[counter], whole[size]):
         return structs.replace(choice, counter=size, epoch=counter)  # As in `Batch 7/6200`.
-    turns = Course.of(epochs).rises
+    turns = Course.of(epochs).rises  # How often a new epoch began.
     rivals = [
         label
         for label, course in courses.items()
@@ -112,17 +112,14 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     ]
     if rivals:
         best = _best_counter(rivals, counter, columns, courses)
-        outer = (
-            label for label in whole if not epoch and _counts_resets(whole[label], whole[best])
-        )
-        choice = structs.replace(choice, epoch=next(outer, None))
+        outer = [label for label in whole if _counts_resets(whole[label], whole[best])]
+        choice = structs.replace(choice, epoch=outer[0] if outer and not epoch else None)
         return choice if best == counter else structs.replace(choice, counter=best)
     if counter is None or counter not in columns:
         return choice
     is_within = size and (named.counter or 0) >= (named.epoch or 0)  # `fold 1/5 epoch 3` is not.
-    if counter in whole and (
-        is_within or _may_yet_count(columns[counter], courses[counter], turns)
-    ):
+    column = columns[counter]
+    if counter in whole and (is_within or _may_yet_count(column, courses[counter], turns)):
         return choice
     is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
     return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)

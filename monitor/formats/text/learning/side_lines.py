@@ -150,17 +150,16 @@ class SideLines(Struct, omit_defaults=True):
         if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
             series.in_bursts, self.evaluated_at = True, None
             log.send(Retraction(series.number))
-        is_headed = log.evaluation_heading is not None
-        return series.in_bursts or trust is Trust.BATCH or is_headed or at.counter == 0
+        is_a_batch = trust is Trust.BATCH or (at.counter == 0 and trust < Trust.BATCH)
+        return series.in_bursts or is_a_batch or log.evaluation_heading is not None
 
     def take_summary(
         self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
     ) -> None:
         slot = row.roles.metrics.get(EVAL_LOSS, metrics.get(EVAL_LOSS, 0))
         if EVAL_LOSS in metrics and not self._gives_evaluation(row, slot, log):
-            printed = row.rows.template.slots[slot].name
-            metrics = {printed if name == EVAL_LOSS else name: n for name, n in metrics.items()}
-            metrics = {name: n for name, n in metrics.items() if name not in (LOSS, EVAL_LOSS)}
+            printed = metrics | {row.rows.template.slots[slot].name: slot}
+            metrics = {name: n for name, n in printed.items() if name not in (LOSS, EVAL_LOSS)}
         at, leads = (row.at, False) if row.at.counter is None else self._beside(row, leader, log)
         ends_an_epoch = row.at.counter is None and at.epoch is not None and log.moves
         if leads:
