@@ -34,7 +34,7 @@ from monitor.store.fleet.places import mark_unwatched
 from monitor.store.runs import recall
 
 LONGEST_WAIT = 2.0
-SHORTEST_SPELL = 0.05
+SHORTEST_SLICE = 0.05
 RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
@@ -160,7 +160,7 @@ class Collecting:
         self._notice(self._follower.take())
         busy = self._collector.work_on_live_jobs()
         self._judge_the_silent()
-        return 0 if busy else SHORTEST_SPELL
+        return 0 if busy else SHORTEST_SLICE
 
     def _turn(self) -> float:
         if self._wanted_paths != self._target.paths:
@@ -214,7 +214,7 @@ class Collecting:
         began = time.monotonic()
         busy = self._collector.work()
         now = time.monotonic()
-        until = now + max(now - began, SHORTEST_SPELL)
+        until = now + max(now - began, SHORTEST_SLICE)
         while busy and self._collector.has_light_work() and time.monotonic() < until:
             busy = self._collector.work()
         return busy

@@ -34,6 +34,7 @@ DRAIN_SECONDS = 35.0
 A service that is over its rate asks for another try in up to 30 seconds.
 """
 FAILING_TRIES = 3
+OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,9 @@ def _prepare_paths(
 def _wait(
     collecting: Collecting | None, stopping: threading.Event, on_ready: Callable[[], None]
 ) -> None:
-    gc.freeze()  # A search for cycles holds up alerts, so it is spared all that was imported.
+    # A search for cycles holds up alerts, so each is kept short, and skips all that was imported.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     if collecting is None:
         on_ready()
         stopping.wait()

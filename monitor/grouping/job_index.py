@@ -36,6 +36,9 @@ class JobIndex:
             for above in lineage(folder):
                 self._artifact_folders[above, kind].add(folder)
 
+    def forget(self, folder: str, key: str) -> None:
+        self._ranks.pop((folder, key), None)
+
     def at(self, folder: str) -> Collection[Job]:
         return self._find("at", folder)
 

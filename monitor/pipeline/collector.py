@@ -1,6 +1,5 @@
 """Decides what is read next."""
 
-import gc
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -30,7 +29,7 @@ from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database
 
 SAVING_SECONDS = 0.005
-SPELL_SECONDS = 0.03
+SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 
 
@@ -212,18 +211,17 @@ class Collector:
         runs = filter(self.is_up_to_date, saved)
         ended = to_unload((run, self.registry.files_of(run.id)) for run in runs)
         for run in ended:
-            self._ended.add(run, self.registry.files_of(run.id))
+            self._ended.add(run, files := self.registry.files_of(run.id))
+            self._placement.forget(files)
             self._supervisor.drop(run.id)
         self._unload({run.id for run in ended}, keep_names=True)
         self._unload_at = len(self.registry.settled) + KEPT_IN_MEMORY
-        if ended:
-            gc.collect()  # A parser refers to itself, and would keep its buffers for long.
 
     def _load_runs_near(self, path: str) -> None:
         for run in self._ended.take_near(path):
             with self._database.read() as connection:
                 self.registry.load(connection, run.place, run.run_id)
-            for own in run.paths & self.sightings.keys():
+            for own in filter(self.sightings.__contains__, run.paths):
                 self.admission.add(own, self.sightings[own])
 
     def _is_waiting(self, file: FollowedFile) -> bool:
@@ -299,7 +297,7 @@ class Collector:
         return modified is not None and time.time() - modified > self._retention_days * 86400
 
     def _work_on_backlog(self) -> None:
-        backlog, until = self._backlog, time.thread_time() + SPELL_SECONDS
+        backlog, until = self._backlog, time.thread_time() + SLICE_SECONDS
         series = backlog.next_series()
         with self._sharing() if series else nullcontext():
             self._read_backlog(backlog)

@@ -26,8 +26,8 @@ _FEW = 3
 class Unloaded(NamedTuple):
     run_id: int
     place: Place
-    folders: frozenset[str]
-    paths: set[str]
+    folders: tuple[str, ...]
+    paths: list[str]
 
 
 class EndedRuns:
@@ -36,8 +36,8 @@ class EndedRuns:
         self._by_folder: defaultdict[str, dict[int, Unloaded]] = defaultdict(dict)
 
     def add(self, run: WatchedRun, files: Iterable[FollowedFile]) -> None:
-        paths = {file.path for file in files if not file.is_gone}
-        folders = frozenset([*run.job.folders, *(folder for folder, _ in run.job.artifact_sets)])
+        paths = [file.path for file in files if not file.is_gone]
+        folders = tuple({*run.job.folders, *(folder for folder, _ in run.job.artifact_sets)})
         unloaded = Unloaded(run.id, run.place, folders, paths)
         self._by_path |= dict.fromkeys(unloaded.paths, unloaded)
         for folder in folders if unloaded.paths else ():
@@ -57,7 +57,7 @@ class EndedRuns:
 
     def file_is_gone(self, path: str) -> None:
         if run := self._by_path.pop(path, None):
-            run.paths.discard(path)
+            run.paths.remove(path)
             if not run.paths:
                 self._remove(run)
 

@@ -37,6 +37,14 @@ class Placement:
         if file.kind is FileKind.LOG or layout.is_dated(file.key):
             self._neighbours[file.folder].setdefault(file.key, set()).add(file.rank)
 
+    def forget(self, files: Sequence[FollowedFile]) -> None:
+        """Takes an ended run's files. With no other neighbour, they come back for any newcomer."""
+        for folder in {file.folder for file in files}:
+            own, there = {(f.key, f.rank) for f in files}, self._neighbours.get(folder, {})
+            if all((key, rank) in own for key, ranks in there.items() for rank in ranks):
+                for key in self._neighbours.pop(folder, ()):
+                    self._jobs.forget(folder, key)
+
     def expect_checkpoint(self, seen: CheckpointSeen) -> str:
         """Returns its job folder."""
         artifact = _checkpoint_artifact(seen)

@@ -105,7 +105,7 @@ class Guard:
             future, came = late
             if time.monotonic() - came < _LATE_ANSWER_SECONDS:
                 return future.result()
-        calls, future = self._hire(), Future()
+        calls, future = self._idle_thread(), Future()
         calls.put((work, future))
         with suppress(TimeoutError):
             future.exception(PATIENCE_SECONDS)
@@ -121,7 +121,7 @@ class Guard:
         while self._idle:
             self._idle.pop().put(None)
 
-    def _hire(self) -> SimpleQueue[_Call | None]:
+    def _idle_thread(self) -> SimpleQueue[_Call | None]:
         try:
             return self._idle.pop()
         except IndexError:

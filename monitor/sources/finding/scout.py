@@ -17,8 +17,8 @@ PATIENCE_SECONDS = 0.5
 """A look that is still going at two checks this far apart is left to hang."""
 
 
-class _Shift:
-    """One thread's turn at the errands."""
+class _Worker:
+    """What one thread is doing."""
 
     def __init__(self) -> None:
         self.errand: Errand | None = None
@@ -44,7 +44,7 @@ class Scout:
         self._stopping = threading.Event()
         self._handover = threading.Lock()
         self._swept: deque[Errand] = deque()
-        self._worker: threading.Thread | None = None
+        self._thread: threading.Thread | None = None
         self._supervisor = threading.Thread(target=self._supervise, name="scout-watch", daemon=True)
 
     def run_errands(self) -> None:
@@ -55,7 +55,7 @@ class Scout:
     def start(self) -> None:
         with self._handover:
             self._supervisor.start()
-            self._shift = self._begin_shift()
+            self._worker = self._start_worker()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -63,45 +63,45 @@ class Scout:
 
     def alive(self) -> bool:
         """True also before the start."""
-        return self._worker is None or (self._supervisor.is_alive() and self._worker.is_alive())
+        return self._thread is None or (self._supervisor.is_alive() and self._thread.is_alive())
 
-    def _begin_shift(self) -> _Shift:
-        shift = _Shift()
-        worker = threading.Thread(target=self._work, args=[shift], name="scout", daemon=True)
-        worker.start()
-        self._worker = worker
-        return shift
+    def _start_worker(self) -> _Worker:
+        worker = _Worker()
+        thread = threading.Thread(target=self._work, args=[worker], name="scout", daemon=True)
+        thread.start()
+        self._thread = thread
+        return worker
 
     def _supervise(self) -> None:
         last: Errand | None = None
         while not self._stopping.wait(PATIENCE_SECONDS):
             with self._handover:
-                errand = self._shift.errand
+                errand = self._worker.errand
                 if errand is not None and errand is last:
-                    self._shift.hung_on = errand.path
+                    self._worker.hung_on = errand.path
                     self._hangs.begin(errand.path)
-                    self._shift = self._begin_shift()
+                    self._worker = self._start_worker()
             last = errand
             self._hangs.warn_of_long_ones()
 
-    def _work(self, shift: _Shift) -> None:
+    def _work(self, worker: _Worker) -> None:
         next_tick = time.monotonic() + self._sweep_seconds
-        while not self._stopping.is_set() and shift.hung_on is None:
+        while not self._stopping.is_set() and worker.hung_on is None:
             if not self._swept and time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + self._sweep_seconds
                 self._swept.extend(self._sweep.tick())
             # In turn, so that neither a flood of events nor a long sweep holds up the other.
             errand = self._agenda.pop()
             if errand:
-                self._run(shift, errand)
-            if self._swept and shift.hung_on is None:
-                self._run(shift, self._swept.popleft())
+                self._run(worker, errand)
+            if self._swept and worker.hung_on is None:
+                self._run(worker, self._swept.popleft())
             elif errand is None:
                 self._agenda.idle(until=next_tick)
-        if shift.hung_on is not None:
-            self._hangs.end(shift.hung_on)
+        if worker.hung_on is not None:
+            self._hangs.end(worker.hung_on)
 
-    def _run(self, shift: _Shift, errand: Errand) -> None:
+    def _run(self, worker: _Worker, errand: Errand) -> None:
         if self._hangs.refuses(errand.path):
             return
         node = self._tree.get(errand.path)
@@ -109,11 +109,11 @@ class Scout:
             self._agenda.later(errand.path, rest)
             return
         is_new = node is None or node.stamp is None
-        shift.errand = errand
+        worker.errand = errand
         try:
             if self._looker.look(errand) and errand.swept:
                 self._sweep.note_change(errand.path, is_new=is_new)
         except Exception:
             logger.exception("Could not look at %s", errand.path)
         with self._handover:
-            shift.errand = None
+            worker.errand = None

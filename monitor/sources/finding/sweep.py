@@ -23,7 +23,7 @@ _ENTRIES_A_LISTING = 25
 """Opening a folder costs about as much as reading this many of its entries."""
 
 
-class _Rota:
+class _RoundRobin:
     """Goes round some paths, spending a fixed allowance each tick."""
 
     def __init__(
@@ -53,12 +53,14 @@ class Sweep:
         self._tree = tree
         self._active: dict[str, float] = {}
         self._stats = (
-            _Rota(lambda: targets.anchors, ANCHORS_A_TICK),
-            _Rota(lambda: self._paths(_is_followed_file), FILES_A_TICK),
-            _Rota(lambda: self._paths(_is_folder), FOLDERS_A_TICK),
+            _RoundRobin(lambda: targets.anchors, ANCHORS_A_TICK),
+            _RoundRobin(lambda: self._paths(_is_followed_file), FILES_A_TICK),
+            _RoundRobin(lambda: self._paths(_is_folder), FOLDERS_A_TICK),
         )
         # On NFS and on mounted buckets, a folder's time may not move when its entries do.
-        self._listings = _Rota(lambda: self._paths(_is_folder), ENTRIES_A_TICK, self._listing_cost)
+        self._listings = _RoundRobin(
+            lambda: self._paths(_is_folder), ENTRIES_A_TICK, self._listing_cost
+        )
 
     def note_change(self, path: str, *, is_new: bool) -> None:
         """Where one file is written unheard, its neighbours will be too."""
@@ -75,8 +77,8 @@ class Sweep:
                 self._active.pop(path, None)
             else:
                 deep[path] = not node.is_folder
-        for rota in self._stats:
-            for path in rota.share():
+        for stats in self._stats:
+            for path in stats.share():
                 deep.setdefault(path, False)
         deep.update(dict.fromkeys(self._listings.share(), True))
         return [Errand(path, is_deep, True) for path, is_deep in deep.items()]
