@@ -94,7 +94,7 @@ def rank_logs(bench: Bench) -> list[Row]:
     detail = f"{1000 * used / RANK_SECONDS / ranks:.2f} ms a line"
     return [
         Row(measure, used / RANK_SECONDS, " cores", 0.2, detail=detail),
-        Row("a NaN in only the last of those logs, to webhook", delay, " s", 3),
+        Row("a NaN in only the last of those logs, to webhook", delay, " s", 1),
     ]
 
 

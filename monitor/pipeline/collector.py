@@ -139,10 +139,10 @@ class Collector:
         return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
     def read_growth(self) -> None:
-        for run_id, files in self._growth.take_due().items():
+        for run_id, files in self._growth.take_due(self._reader.with_unusual_lines).items():
             began = time.thread_time()
             with self._sharing(self._growth.save_delay()) if run_id else nullcontext():
-                for file in filter(self._read_grown, files):
+                for file in self._reader.read_each(files, self._read_grown):
                     self._growth.add(file)
             if run_id:
                 seconds = time.thread_time() - began

@@ -1,6 +1,7 @@
 """One file in memory: what it is, whose it is, and its parser."""
 
 import logging
+import string
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from monitor.model.stored import Source
 log = logging.getLogger(__name__)
 
 _LINES = (FileKind.LOG, FileKind.METRICS)
+_NO_WORDS = bytes(set(range(256)) - set(f"{string.ascii_letters}\r\n".encode()))
+_MOST_WORDINGS, _WORDING_BYTES = 32, 4096
 
 
 @dataclass(eq=False)
@@ -48,6 +51,8 @@ class FollowedFile:
     lost_state: bool = False
     """Its parser had to start blank in the middle of the file."""
     _parser: Parser | None = None
+    _wordings: set[int] = field(default_factory=set)
+    """Hashes of the letters of its latest lines."""
 
     def __post_init__(self) -> None:
         self.folder = layout.job_folder(self.path, self.seen.root, self.kind)
@@ -112,10 +117,17 @@ class FollowedFile:
             self.is_outdated = False
         elif chunk.rewound:
             self._parser = self._open(self.parser.dump(), rotated=True)
+        if not chunk.more:
+            known = self._wordings | _wordings_in(chunk.data[-_WORDING_BYTES:])
+            self._wordings = known if len(known) <= _MOST_WORDINGS else set()
         events = self.parser.feed(chunk.data)
         rows = sum(len(event) for event in events if isinstance(event, Batch))
         self.bytes_a_reading = len(chunk.data) // (rows or 1)
         return events
+
+    def is_usual(self, chunk: Chunk) -> bool:
+        """Whether its lines differ from earlier ones only in digits, as no NaN or error does."""
+        return not (chunk.more or chunk.rewound) and _wordings_in(chunk.data) <= self._wordings
 
     def proves_to_resume(self, events: Sequence[Event]) -> bool:
         """True once, of a log that was already there. The events are then to be parsed again."""
@@ -144,3 +156,7 @@ class FollowedFile:
             skips.append(Note("state_rebuilt", text, "`trainmon scan` reads the file afresh."))
         guess = [loss_guessed(report.loss_name)] if report.loss == "guessed" else []
         return [*guess, *report.notes, *skips]
+
+
+def _wordings_in(data: bytes) -> set[int]:
+    return set(map(hash, data.translate(None, _NO_WORDS).splitlines()))

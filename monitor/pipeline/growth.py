@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from monitor.model.files import FileKind
 from monitor.pipeline.followed_file import FollowedFile
 
 MANY_LOGS = 16
-REST_FACTOR = 12
+REST_FACTOR = 20
 """A run with many logs rests this many times as long as it took to read, so its lines gather."""
-LONGEST_REST = 2.5
+LONGEST_REST = 4.0
 SAVE_SECONDS_A_FILE = 0.02
 """Saving costs more than reading a line, so runs are saved less often when many files grow."""
 LONGEST_UNSAVED = 5.0
@@ -22,8 +22,6 @@ _Files = dict[FollowedFile, None]
 
 class _Rest(NamedTuple):
     until: float
-    first_log: FollowedFile
-    """This one is still read at once, since most trouble shows in every rank's log."""
     unread: _Files
 
 
@@ -35,11 +33,7 @@ class Growth:
         """By path, oldest first."""
 
     def add(self, file: FollowedFile) -> None:
-        rest = self._rests.get(file.run_id)
-        if rest and file is not rest.first_log:
-            rest.unread[file] = None
-        else:
-            self._unread.setdefault(file.run_id, {})[file] = None
+        self._unread.setdefault(file.run_id, {})[file] = None
         self._grew_at.pop(file.path, None)
         self._grew_at[file.path] = time.monotonic()
 
@@ -51,17 +45,23 @@ class Growth:
         ends = (rest.until for rest in self._rests.values() if rest.unread)
         return 0.0 if self._unread else min(ends, default=math.inf)
 
-    def take_due(self) -> dict[int | None, _Files]:
-        """Returns the files by their run."""
+    def take_due(
+        self, unusual: Callable[[Sequence[FollowedFile]], list[FollowedFile]]
+    ) -> dict[int | None, list[FollowedFile]]:
+        """Returns the files by their run. Of a run that rests, only the `unusual` ones are due."""
         self.end_rests(time.monotonic())
-        due, self._unread = self._unread, {}
-        return due
+        grown, self._unread = self._unread, {}
+        due = {run_id: list(files) for run_id, files in grown.items()}
+        for run_id in grown.keys() & self._rests.keys():
+            self._rests[run_id].unread.update(grown[run_id])
+            due[run_id] = unusual(due[run_id])
+        return {run_id: files for run_id, files in due.items() if files}
 
     def rest(self, run_id: int, files: Iterable[FollowedFile], read_seconds: float) -> None:
-        logs = [file for file in files if file.kind is FileKind.LOG]
-        if len(logs) > MANY_LOGS and run_id not in self._rests and run_id not in self._unread:
+        logs = sum(file.kind is FileKind.LOG for file in files)
+        if logs > MANY_LOGS and run_id not in self._rests and run_id not in self._unread:
             until = time.monotonic() + min(REST_FACTOR * read_seconds, LONGEST_REST)
-            self._rests[run_id] = _Rest(until, logs[0], {})
+            self._rests[run_id] = _Rest(until, {})
 
     def end_rests(self, by: float = math.inf) -> None:
         for run_id in [run_id for run_id, rest in self._rests.items() if rest.until <= by]:

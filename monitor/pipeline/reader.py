@@ -1,8 +1,8 @@
 """Reads the next piece of one file into its run."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from monitor import formats
 from monitor.grouping.layout import STATE_KEY
@@ -22,6 +22,7 @@ SCAN_CHUNK_READINGS = 6000
 """Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
 """From a file that has shown up a fault of ours, so that little has to be passed over."""
+FILES_READ_AHEAD = 32
 WARY_SECONDS = 60.0
 AT_REST_SECONDS = 86400.0
 """A log untouched for this long is history."""
@@ -61,6 +62,28 @@ class Reader:
         except (Blocked, Vanished, Unreadable):
             return False
         return repeats_history(data, earlier)
+
+    def read_each(
+        self, files: Sequence[FollowedFile], read: Callable[[FollowedFile], bool]
+    ) -> list[FollowedFile]:
+        """Returns those for which `read` is true. Their next bytes are fetched together."""
+        chosen: list[FollowedFile] = []
+        for start in range(0, len(files), FILES_READ_AHEAD):
+            some = files[start : start + FILES_READ_AHEAD]
+            cursors = {f.path: f.cursor for f in some if f.kind is not FileKind.DOCUMENT}
+            with self._follower.reading_ahead(cursors, CHUNK_BYTES):
+                chosen += filter(read, some)
+        return chosen
+
+    def with_unusual_lines(self, files: Sequence[FollowedFile]) -> list[FollowedFile]:
+        """Only glances at what is new, which takes a tenth of the time of reading it."""
+        return self.read_each(files, self._has_unusual_lines)
+
+    def _has_unusual_lines(self, file: FollowedFile) -> bool:
+        with suppress(Blocked, Unreadable):
+            if file.kind is FileKind.LOG:
+                return not file.is_usual(self._follower.read(file.path, file.cursor, CHUNK_BYTES))
+        return True
 
     def read(self, file: FollowedFile, transaction: Transaction, skips: Skips) -> bool:
         """Whether more is waiting."""

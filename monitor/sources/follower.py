@@ -3,8 +3,9 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from typing import TypeVar
 
 from monitor.model.files import Chunk, Cursor, Sighting
@@ -56,6 +57,7 @@ class Follower:
         )
         sweep = Sweep(tree, targets)
         self._scout = Scout(self._looker, tree, agenda, sweep, hangs, settings.sweep_seconds)
+        self._read_ahead: dict[tuple[str, Cursor, int], Chunk] = {}
         self._free: dict[str, tuple[int | None, float]] = {}
         self._started, self._survey_ends = False, 0.0
 
@@ -148,7 +150,33 @@ class Follower:
         return self._ask(path, "end", lambda: self._tail.end(path))
 
     def read(self, path: str, cursor: Cursor, limit: int) -> Chunk:
-        return self._ask(path, (cursor, limit), lambda: self._tail.read(path, cursor, limit))
+        return self._read_ahead.pop((path, cursor, limit), None) or self._ask(
+            path, (cursor, limit), lambda: self._tail.read(path, cursor, limit)
+        )
+
+    @contextmanager
+    def reading_ahead(self, cursors: Mapping[str, Cursor], limit: int) -> Iterator[None]:
+        """Reads these files in one call, since a change of threads costs more than a line.
+
+        A file that fails or hangs is left to `read`, which says why.
+        """
+        chunks = {}
+
+        def read_all() -> None:
+            for path in filterfalse(self.is_blocked, cursors):
+                with suppress(Exception):
+                    chunks[path, cursors[path], limit] = self._tail.read(path, cursors[path], limit)
+
+        if len(cursors) > 1:
+            with suppress(Blocked):
+                self._call(
+                    os.path.join(os.path.commonpath(list(cursors)), "*"), "read ahead", read_all
+                )
+                self._read_ahead = chunks
+        try:
+            yield
+        finally:
+            self._read_ahead = {}
 
     def read_whole(self, path: str, limit: int) -> bytes:
         return self._ask(path, limit, lambda: self._tail.read_whole(path, limit))

@@ -1,5 +1,7 @@
 """A job with very many rank logs or checkpoints shares transactions, and loses nothing by it."""
 
+import math
+
 import pytest
 from sqlalchemy import text
 
@@ -70,14 +72,15 @@ def test_a_rotated_log_loses_no_line_that_was_not_saved(stage):
 
 def test_lines_that_come_while_the_run_rests_are_read_after_it(stage, monkeypatch):
     monkeypatch.setattr(growth, "LONGEST_REST", 0.2)
-    take_step(stage, 11).write("rank7.log", megatron_line(12, loss=float("nan")))
-    eventually(lambda: stage.wait(0).sent() == ["nan"])
+    take_step(take_step(stage, 11), 12)
+    eventually(lambda: records_at(stage.wait(0).save(), 12) == RANKS)
 
 
-def test_the_first_log_of_a_resting_run_is_read_at_once(stage, monkeypatch):
+@pytest.mark.parametrize("loss", [math.nan, math.inf])
+def test_an_unusual_line_in_any_log_of_a_resting_run_is_read_at_once(stage, monkeypatch, loss):
     monkeypatch.setattr(growth, "LONGEST_REST", 600)
     monkeypatch.setattr(growth, "REST_FACTOR", 1e9)
-    take_step(take_step(stage, 11), 12, loss=float("nan"))
+    take_step(take_step(stage, 11), 12).write("rank7.log", megatron_line(13, loss=loss)).wait(0)
     assert (records_at(stage, 12), stage.sent()) == (1, ["nan"])
 
 

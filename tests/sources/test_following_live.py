@@ -193,6 +193,16 @@ def test_other_logs_go_on_while_one_hangs(start, hang, tmp_path, call, monkeypat
     reader.until(lambda: not reader.follower.is_blocked(str(hung)))
 
 
+def test_a_log_that_hangs_while_several_are_read_ahead_hides_no_other(start, hang, tmp_path):
+    logs = [str(write(tmp_path / name, lines(1, 1))) for name in ("hung.log", "a.log")]
+    follower = start(tmp_path, poll=True, sweep_seconds=3600).follower
+    hang("open")
+    with follower.reading_ahead(dict.fromkeys(logs, Cursor()), 1000):
+        with pytest.raises(Blocked):
+            follower.read(logs[0], Cursor(), 1000)
+        assert list(map(follower.is_blocked, logs)) == [True, False]
+
+
 def test_a_dead_mount_costs_a_few_threads_and_loses_nothing(start, hang, tmp_path):
     logs = [write(tmp_path / f"hung{number}.log", lines(1, 1)) for number in range(30)]
     reader = start(tmp_path, **SWEEP_ONLY)
