@@ -65,6 +65,7 @@ LOOPS = {
     "a validation's batches with no counter": ("step {step} loss {loss}", "val_loss {val}\nval_loss {part}\nval_loss 0.9"),
     "a validation's only batch": ("train step: {step} loss: {loss}", "val step: 0 loss: {part}\nEND val loss_avg: {val}"),
     "a rank before an evaluation": ("0: step {step} loss {loss}", "0: Test Loss {val}"),
+    "unmarked batches of a far smaller size": ("Epoch: {e} [{step}/900000] loss: {loss}", "Epoch: {e} [7/40] loss: {part}"),
     "Korean": ("반복 {step} 손실: {loss}", "반복 {step} 검증 손실: {val}"),
     "CatBoost": ("{step}:\tlearn: {loss}\ttest: {val}\tbest: {part} (3)\ttotal: 1.2s",),
 }  # fmt: skip
@@ -94,6 +95,12 @@ def test_bare_numbers_that_wander_are_no_loss():
     assert not series(read("".join(f"0.{n * 37 % 89 + 10}\n" for n in range(40)) + "nan\n"))
 
 
+@pytest.mark.parametrize("first", ["{n}", "0.0{n}5"])
+def test_a_nan_in_rows_of_bare_scores_is_no_loss(first):
+    rows = [f"{first.format(n=n)} 0.{n}3 0.{9 - n}\n" for n in range(1, 8)]
+    assert not series(read("".join(rows) + f"{first.format(n=8)} nan nan\n"))
+
+
 def test_a_step_and_a_bare_number_are_no_epoch_and_batch():
     values = [(n, round(loss(n) + n % 2 / 9, 4)) for n in range(1, 21)]
     assert series(read("".join(f"{step} {value}\n" for step, value in values))) == values
@@ -111,6 +118,12 @@ def test_a_loss_that_is_padded_with_zeros_may_be_no_number(broken):
 def test_unlabelled_bars_of_one_length_add_up_before_any_loss():
     events = read("".join(bar(n, 30) + "\n" * (n == 30) for _ in EPOCHS for n in range(31)))
     assert attempt(events).step == 120
+
+
+def test_bars_that_fill_within_a_second_add_up():
+    epoch = "".join(bar(n, 30, seconds=n // 25) for n in range(0, 31, 5))
+    events = read("".join(f"{epoch}\nEpoch {n} loss {loss(n)}\n" for n in EPOCHS))
+    assert series(events) == [(30 * n, loss(n)) for n in EPOCHS]
 
 
 def test_a_decimal_comma_is_read():

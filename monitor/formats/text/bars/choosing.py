@@ -98,6 +98,7 @@ class Bars(Struct, omit_defaults=True):
                 log.release()
                 bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
                 bar.last = structs.replace(last, count=0)
+                bar.told_at = -1  # A round's first drawing is due, since it shows the new start.
                 # A terminal's copy has one drawing an epoch, which shows no pace.
                 drawing.elapsed = None if drawing.complete else drawing.elapsed
             return drawing.count > 0

@@ -211,7 +211,7 @@ def loss_candidates(rows: list[Rows]) -> list[Column]:
         column
         for column in columns_of(rows).values()
         if _may_be_a_loss(column.slot)
-        and column.counts is None
+        and sum(b"." in text for text in column.texts) > len(rows) / 2
         and len(set(column.texts)) > max(2, len(rows) / 2)
     ]
 
@@ -224,10 +224,10 @@ def _may_be_a_loss(slot: Slot) -> bool:
     return is_free and not (is_other or is_known) and reward_rank(slot.name) is None
 
 
-def guess_loss(rows: list[Rows], *, is_counted: bool) -> str | None:
+def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
     """The first number that falls as a loss does. A number that turns NaN needs no more rows.
 
-    With no counter beside it, a number must stand alone on its line, and fall beyond doubt.
+    With no named counter beside it, it may be a row of scores, so it has to fall beyond doubt.
     """
     for column in loss_candidates(rows):
         values, part = column.values, len(rows) // 4

@@ -17,6 +17,8 @@ FEW_ROWS = 4
 _STRIDES = 4
 """A counter that goes further than this many strides does not simply go on."""
 _WIDEST_FIRST_STRIDE = 1000
+_ANOTHER_COUNTER = 100
+"""No relaunch makes an epoch this many times shorter."""
 
 
 class Leader(Struct, omit_defaults=True):
@@ -61,7 +63,8 @@ class Leader(Struct, omit_defaults=True):
         if not at.size or not before.size or at.size == before.size or log.failed:
             return False
         same_epoch = at.epoch == before.epoch and (at.epoch is not None or at.unit is Unit.BATCH)
-        if same_epoch and (before.counter or 0) + self.stride >= before.size:
+        is_at_its_end = (before.counter or 0) + self.stride >= before.size
+        if same_epoch and (is_at_its_end or at.size * _ANOTHER_COUNTER < before.size):
             return at.size < before.size or at.unit is Unit.BATCH
         is_behind = same_epoch or (at.counter or 0) < (before.counter or 0)
         return is_evaluating and is_behind and at.size < before.size

@@ -12,7 +12,7 @@ from monitor.formats.text.line import split_line
 from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Rows, count, number, rounded_to, row_of
-from monitor.formats.text.slots import Trust
+from monitor.formats.text.slots import Role, Trust
 from monitor.model.events import Batch, Origin, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
@@ -128,9 +128,11 @@ class Series(Struct, omit_defaults=True):
     def _guess(self, rows: list[Rows]) -> None:
         template = rows[-1].template
         roles = roles_of(template, self.choice)
-        is_counted = (roles.counter, roles.epoch) != (None, None) and len(template.slots) > 1
-        may_be_loss = (is_counted or template.is_bare) and roles.reward_rank is None
-        if may_be_loss and (loss := evidence.guess_loss(rows, is_counted=is_counted)):
+        slots = [template.slots[slot] for slot in (roles.counter, roles.epoch) if slot is not None]
+        is_counted = any(slot.role is Role.EPOCH or slot.trust <= Trust.ROUND for slot in slots)
+        may_be_loss = is_counted or template.is_bare or roles.counter is not None
+        loss = may_be_loss and roles.reward_rank is None and evidence.guess_loss(rows, is_counted)
+        if loss:
             self.sureness, self.believed = Sureness.BEHAVIOUR, True
             self.choice = structs.replace(self.choice, loss=loss)
 
