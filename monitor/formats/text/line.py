@@ -48,7 +48,7 @@ _LOGGER_TAG = re.compile(
     r"|(?!(?i:epoch|step|iter))(?:\d{1,20} )?[\w./<>-]{1,200}+(?::[\w<>]{1,60})?:\d{1,6}"
     r"(?:\]| +(?:-|>>) )"
     r"|[\w.]{1,60}\.py:\d{1,6}|(?<=[A-Z]:)[\w.]{1,60}\]|[\w.]{1,60}\]:"
-    rf"|(?!{_SPLIT} |(?i:epoch|step|iter)\w*\d)[A-Za-z_][\w.]{{0,80}}+ [-|] "
+    rf"|(?!{_SPLIT} |(?i:epoch|step|iter)\w*\d)[A-Za-z_][\w.]{{0,80}}+ ++[-|] "
     r"|(?:root|__main__|tensorflow|absl|[a-z_]{1,40}(?:\.\w{1,40}){1,8}):(?=\S)"
 )
 _RANK_TAG = re.compile(r"(?i)\b(?:rank|gpu|proc(?:ess)?)[ :=_]?(\d{1,6})\b")

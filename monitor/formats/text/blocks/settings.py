@@ -27,6 +27,7 @@ _OF_SOMETHING_ELSE = re.compile(
 )
 _BRANCH = re.compile(r"""(?:- )?['"]?([A-Za-z_][\w./-]{0,100}+)['"]?(?: *+[:=]| \.{2,}+) *+(.*)""")
 _PUNCTUATION = re.compile(r"""[-\[\](){}'"#\d]|dict\(""")
+_LISTED_NUMBER = re.compile(r"(?:- )++-?[\d.e-]++$")
 _OPENS_SECTION = ("", "{", "[", "dict(")
 _MAX_STRAY_LINES = 3
 _MAX_LINES = 3000
@@ -104,7 +105,7 @@ class Arguments(Block):
 class Outline(Block):
     """An indented tree below a heading: YAML, JSON or OpenMMLab's Python.
 
-    It only looks on and takes no line, since nothing marks where such a dump ends.
+    Nothing marks where such a dump ends, so it takes no line but the numbers of a list.
     """
 
     lines_left: int = 0
@@ -138,7 +139,7 @@ class Outline(Block):
                 self.lines_left, self.sections, self.rows = 0, [], []
         if not self.lines_left and self.opens(line):
             self.lines_left, self.strays, self.began_at_move = _MAX_LINES, 0, log.moves
-        return False
+        return bool(self.sections and _LISTED_NUMBER.match(line.body))
 
     def close(self, log: Log) -> None:
         if self.rows and (config := training_config(settings := _settings(self.rows))):
