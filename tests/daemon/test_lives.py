@@ -60,6 +60,12 @@ def test_a_buffers_last_flush_does_not_undo_a_crash(stage):
     assert (stage.outcome(), stage.sent()) == (("failed", 1, 70), ["crash"])
 
 
+def test_a_job_scripts_closing_words_do_not_undo_a_crash(stage):
+    stage.write("job.err", "a warning\n").write("job.out", loop_log(1, 50)).up().wait(2)
+    stage.write("job.err", TRACEBACK).wait(8).write("job.out", "Training complete\n").wait(30)
+    assert (stage.outcome(), stage.sent()) == (("failed", 1, 50), ["crash"])
+
+
 def test_steps_that_keep_coming_in_out_outlive_a_traceback_in_err(stage):
     stage.write("job.err", TRACEBACK, age=20).write("job.out", megatron_log(1, 50)).up()
     for step in range(51, 80):
