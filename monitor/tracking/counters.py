@@ -9,7 +9,7 @@ from math import inf, isfinite
 
 from msgspec import structs
 
-from monitor.model.events import GLOBAL_UNITS, Batch
+from monitor.model.events import GLOBAL_UNITS, Batch, Unit
 from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.values import EVAL_LOSS, LOSS, MAX_STEP
 from monitor.tracking import attempts, corrections, endings, order, progress, records
@@ -33,6 +33,9 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
         stop = end_of_finite_losses(batch, start, start + 1 if step > MAX_STEP else len(batch))
         records.keep(ctx, batch.part(start, stop), None)
         return stop
+    if step == 0 and ctx.current.step is None and _is_only_a_rate(batch):
+        records.keep(ctx, batch.part(start, start + 1), [step])
+        return start + 1
     if not order.leads(ctx, batch, start, step):
         return _place_side_rows(ctx, batch, start, step)
     if missed := ctx.current.step_map.steps_missed(step_map):
@@ -57,6 +60,12 @@ def end_doubt(ctx: Context) -> None:
     row, ctx.current.doubtful_row = ctx.current.doubtful_row, None
     if row is not None and row.template == ctx.current.template:
         _place_leading(ctx, row, 0, *_step_of(ctx, row, 0))
+
+
+def _is_only_a_rate(batch: Batch) -> bool:
+    """DeepSpeed prints one at step 0 as it starts, and may never print a step again."""
+    has_loss = LOSS in batch.metrics or EVAL_LOSS in batch.metrics
+    return batch.unit is Unit.STEP and not (has_loss or batch.size)
 
 
 def _step_of(ctx: Context, batch: Batch, row: int) -> tuple[int, PrintedCounter]:

@@ -167,7 +167,9 @@ class PrintedCounter(StepMap):
     def _starts_next_epoch(self, batch: Batch, row: int, counter: int) -> bool:
         """Whether a counter that falls, with no new epoch number beside it, is a new epoch."""
         last, is_known = self.counter or 0, batch.unit is Unit.BATCH or self.per_epoch
-        is_at_the_start = counter <= max(self.stride, 1, last // 2 if is_known else 0)
+        # An epoch's last line may be out of stride, as 250 is after 240.
+        first = self.opening[0] if self.opening and last == self.size else 1
+        is_at_the_start = counter <= max(self.stride, 1, first, last // 2 if is_known else 0)
         if counter >= last or not is_at_the_start or (batch.epochs and batch.planned_epochs != 1):
             return False
         is_whole_epoch = self.is_at_the_end and last <= (self.size or self.epoch_length or 0)

@@ -116,6 +116,39 @@ def test_a_tree_of_settings_in_mid_log_is_a_relaunch_with_its_own_plan(tmp_path)
     assert (run["attempt"], run["step"], run["state"]) == (2, 600, "finished")
 
 
+def test_a_list_among_the_settings_is_no_curve(tmp_path):
+    sizes = "".join(f"  - {size}\n" for size in [*range(900, 100, -50), *range(100, 4000, 50)])
+    run = scan(tmp_path, f"Running with config:\nINPUT:\n  SIZES:\n{sizes}" + traceback(OOM))
+    assert (run["loss"], [alert["kind"] for alert in run["alerts"]]) == ({}, ["crash"])
+
+
+def test_a_loggers_tag_may_be_padded(tmp_path):
+    ending = "2026-03-01 10:00:00 - NOTE    - Training complete\n"
+    assert scan(tmp_path, HALF_WAY + ending)["state"] == "finished"
+
+
+def test_any_namespace_begins_a_launch_in_a_log_with_no_steps(tmp_path):
+    options = ", ".join(f"option_{n}={n}" for n in range(8))
+    launch = f"Namespace({options})\n" + "".join(f"loss: {9 / n:.4f}\n" for n in range(1, 200))
+    run = scan(tmp_path, launch * 2)
+    assert (run["attempt"], run["alerts"]) == (2, [])
+
+
+def test_epochs_add_up_when_their_last_line_is_out_of_stride(tmp_path):
+    def epoch(n):
+        lines = (f"train {b}/250 | loss={9 / (n + b / 250):.4f}\n" for b in (80, 160, 240, 250))
+        return "".join(lines) + f"Epoch {n}/9 | val_loss={9 / n:.4f}\n"
+
+    run = scan(tmp_path, epoch(1) + epoch(2) + epoch(3))
+    assert (run["attempt"], run["step"]) == (1, 750)
+
+
+def test_a_rate_printed_at_start_up_is_not_the_runs_step(tmp_path):
+    opening = "[INFO] [logging.py:9:log_dist] [Rank 0] step=0, skipped=0, lr=[0.0], mom=[0.9]\n"
+    dicts = (f"{{'loss': {2 / n}, 'learning_rate': 1e-05, 'epoch': 0.{n}}}\n" for n in (1, 2, 4))
+    assert scan(tmp_path, opening + "".join(dicts))["step"] is None
+
+
 def test_a_loss_dict_may_hold_the_running_time(tmp_path):
     run = scan(tmp_path, HALF_WAY.replace("'epoch'", "'train_runtime': 9.5, 'epoch'"))
     assert (run["state"], run["loss"]) == ("unfinished", LOSSES)

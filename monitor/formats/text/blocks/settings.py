@@ -62,9 +62,9 @@ class Arguments(Block):
         return self.rows is not None
 
     def opens(self, line: Line) -> bool:
-        return self._opens_list(line) or (
-            bool(_ONE_LINE.search(line.body, 0, 200)) and lists_settings(line.body)
-        )
+        if found := _ONE_LINE.search(line.body, 0, 200):
+            return found[0].startswith("Namespace(") or lists_settings(line.body)
+        return self._opens_list(line)
 
     def _opens_list(self, line: Line) -> bool:
         return "-- arguments --" in line.text or (
