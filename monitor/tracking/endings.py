@@ -68,7 +68,7 @@ def finish(ctx: Context, event: Finish) -> None:
         # At rest, a whole run below an error is as likely to be the next launch.
         is_flushed = (ctx.live or ending.failed_in_training) and may_be_buffered(ctx)
         # A job script says that it is done as soon as its dead trainer has been torn down.
-        wait = FLUSH_SECONDS if is_idle(attempt) else TEARDOWN_SECONDS
+        wait = TEARDOWN_SECONDS if attempt.trained else FLUSH_SECONDS
         if (failure_in_file(ctx) or since_failure(ctx) > wait) and not is_flushed:
             survive(ctx)
         ending.finish_source, ending.finish_written = ctx.file.source_id, ctx.written

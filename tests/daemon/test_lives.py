@@ -60,8 +60,10 @@ def test_a_buffers_last_flush_does_not_undo_a_crash(stage):
     assert (stage.outcome(), stage.sent()) == (("failed", 1, 70), ["crash"])
 
 
-def test_a_job_scripts_closing_words_do_not_undo_a_crash(stage):
-    stage.write("job.err", "a warning\n").write("job.out", loop_log(1, 50)).up().wait(2)
+@pytest.mark.parametrize("total", [50, 1000])
+def test_a_job_scripts_closing_words_do_not_undo_a_crash(stage, total):
+    stage.write("job.err", "a warning\n").write("job.out", megatron_log(1, 50, total=total))
+    stage.up().wait(2)
     stage.write("job.err", TRACEBACK).wait(8).write("job.out", "Training complete\n").wait(30)
     assert (stage.outcome(), stage.sent()) == (("failed", 1, 50), ["crash"])
 

@@ -25,7 +25,8 @@ _PATH = re.compile(
 _STEP = re.compile(r"(?i)(?:checkpoint-|(?:step|iter(?:ation)?)[-_ =:]{0,2}|-ba)(\d{1,15})")
 _TRAINERS_FOLDER = re.compile(r"(.*?)(?:tmp-)?(checkpoint-(\d{1,15}))(?:/global_step\d+)?/?")
 # A shell adds 128 to the number of a signal, and a second launcher may wrap it round.
-_SIGNAL_IN_CODE = {137: 9, 247: 9, 143: 15, 241: 15, 130: 2, 254: 2}
+# PBS adds 256.
+_SIGNAL_IN_CODE = {137: 9, 247: 9, 265: 9, 143: 15, 241: 15, 271: 15, 130: 2, 254: 2}
 _CAUSE_OF_SIGNAL = {2: Cause.CANCELLED, 9: Cause.KILLED, 15: Cause.KILLED}
 
 

@@ -47,6 +47,7 @@ DEATHS = {
     "LSF's report": ("Exited with exit code 137.\n", "killed"),
     "LSF's report below an error": (traceback(OOM) + "Exited with exit code 1.\n", "out_of_memory"),
     "PBS's report": ("   Exit Status:        1\n", "exception"),
+    "PBS's signal": ("   Exit Status:        271 (Linux Signal 15)\n", "killed"),
     "script exits well": (traceback(OOM) + "State: COMPLETED (exit code 0)\n", "out_of_memory"),
     "relaunched": (traceback("KeyError: 1") + "Setting OMP_NUM_THREADS environment variable for each process to be 1\n" + "Killed\n", "killed"),
 }  # fmt: skip
