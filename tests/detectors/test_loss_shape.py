@@ -1,4 +1,5 @@
 import random
+from itertools import accumulate
 from math import cos, pi
 
 import pytest
@@ -131,6 +132,22 @@ def test_evaluation_loss_that_keeps_rising_warns_and_resolves_when_it_is_back():
     assert not run.alert.firing
 
 
+def test_a_rise_like_one_that_passed_must_last_longer():
+    run = Timeline()
+    run.evaluations([*ramp(2, 1, 30), 1.6, 1.6, *ramp(1, 0.9, 30), 1.2, 1.25, 1.3, 1.3, 1.3])
+    assert not run.alerts
+    run.evaluations([1.3] * 4)
+    assert run.kinds == ["eval_regression"]
+
+
+def test_a_running_sum_is_no_divergence_but_a_climb_from_the_first_step_is():
+    summed, climbing = Timeline(), Timeline()
+    summed.losses(list(accumulate(noisy(2, 200))) * 2)
+    climbing.losses([2 + step for step in range(60)])
+    assert not summed.alerts
+    assert "divergence" in climbing.kinds
+
+
 def test_two_steep_rises_are_enough_in_a_run_of_three_epochs():
     run = Timeline()
     run.evaluations([1.0, 1.1, 1.45])
@@ -143,6 +160,7 @@ def test_two_steep_rises_are_enough_in_a_run_of_three_epochs():
         pytest.param(noisy(1, 400, 0.04), id="noisy"),
         pytest.param([1.2, 1.0, 0.9, 1.3, 0.88, 0.85], id="one bad evaluation"),
         pytest.param([1.2, 1.0, 1.01, 1.02, 1.02, 1.03], id="a slight rise"),
+        pytest.param([*ramp(2, 1, 12), 1.2, 1.4, 1.0, 0.9], id="two bad ones of many"),
         pytest.param([0.5, 1.5] * 20, id="two data sets under one name"),
     ],
 )

@@ -4,7 +4,7 @@ Misses a loss that merely stops falling, and all but an explosion in one that ne
 Resembles a change to harder data, and a spike that takes hundreds of steps to heal.
 """
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from math import inf, sqrt
 
 from msgspec import Struct, field
@@ -88,6 +88,8 @@ class DivergenceState(State):
     passing_rise: float = 0.0
     """The highest of the climbs that ended before they raised an alert."""
     far_above: float = 0.0
+    first: list[float] = []
+    """The attempt's first readings."""
     recent: list[float] = []
     """The last readings, which count singly if the log ends with them above `far_above`."""
     line: str = ""
@@ -98,6 +100,12 @@ class DivergenceState(State):
     def noise(self) -> float:
         """A diverging loss swings more as it grows, which must not pass for its noise."""
         return min(self.loss.noise, _NOISE_GROWTH * self.best_noise)
+
+    @property
+    def is_running_sum(self) -> bool:
+        """Some loops print `total += loss`, which grows from 0 by about even amounts."""
+        added = [after - before for before, after in pairwise([0, *self.first])]
+        return len(added) > 2 and all(0.6 * old < new < 1.4 * old for old, new in pairwise(added))
 
 
 class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
@@ -121,6 +129,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         state, series, loss, start = self.state, readings.measured(), self.state.loss, 0
         while start < len(series.values):
             part = series.values[start : start + loss.room]
+            state.first += part[: _MIN_READINGS - len(state.first)]
             self._follow(series, start, start + len(part))
             start += len(part)
             if loss.add(part):
@@ -247,6 +256,8 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
 
     def _report(self, climb: _Climb, row: Row | None) -> None:
         state, best, level = self.state, self.state.best or 0, climb.levels[-1]
+        if state.is_running_sum:
+            return
         if not state.firing:
             climb.step = climb.step if state.onset is None else state.onset
             is_gradual = climb.levels[0] - best < (1 - _HEALING) * (level - best)

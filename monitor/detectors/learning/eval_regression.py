@@ -20,12 +20,14 @@ _NOISE_EVALUATIONS = 100
 _SURE_EVALUATIONS = 8
 # For Gaussian noise, a value lies this many standard deviations outside its neighbours on average.
 _OVERSHOOT_PER_SIGMA = 0.564
-# A rise this many times the limit needs one evaluation less.
+# A rise this many times the limit needs one evaluation less, in a run with few or at its end.
 _STEEP = 3
 # A rise under this many times the limit needs twice the evaluations.
 _MILD = 1.75
 # It is healing, as after a restart of the schedule, if it has shed this share of its first rise.
 _HEALING = 0.1
+# A rise that is no higher than one which passed must last this many times as long.
+_OUTLASTS = 4
 
 
 class EvalSettings(Switch):
@@ -63,6 +65,11 @@ class EvalState(State):
     onset_value: float = 0.0
     worse: int = 0
     """The evaluations in a row, from the onset on, that were worse than the best."""
+    peak: float = 0.0
+    """Their highest rise, as a share of the best."""
+    highest_passing: float = 0.0
+    longest_passing: int = 0
+    """The greatest `peak` and `worse` of the rises that ended by themselves."""
 
 
 class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
@@ -106,9 +113,12 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
         rise, limit = value - state.best, settings.rise * abs(state.best)
         self._learn_noise(limit)
         if rise <= limit / 5:
-            state.sound_until, state.worse = row.step, 0
+            state.highest_passing = max(state.highest_passing, state.peak)
+            state.longest_passing = max(state.longest_passing, state.worse)
+            state.sound_until, state.worse, state.peak = row.step, 0, 0.0
         else:
             state.worse += 1
+            state.peak = max(state.peak, rise / (abs(state.best) or inf))
             if state.worse == 1:
                 state.onset, state.onset_value = row.step, value
         if state.firing:
@@ -135,7 +145,11 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
         state, settings = self.state, self.settings
         rises = [value - best for value in state.values[-min(state.worse, settings.evaluations) :]]
         steep = rises[-1] >= _STEEP * limit and rises == sorted(rises)
-        if state.worse < max(2, settings.evaluations - steep):
+        is_urgent = steep and (is_last or state.count < settings.evaluations)
+        if state.worse < max(2, settings.evaluations - is_urgent):
+            return False
+        is_no_higher = median(rises) <= state.highest_passing * abs(best)
+        if is_no_higher and state.worse < _OUTLASTS * state.longest_passing:
             return False
         healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
         # A mild rise may be luck, so later evaluations must bear it out if there can be any.
