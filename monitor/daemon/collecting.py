@@ -35,6 +35,8 @@ from monitor.store.runs import recall
 
 LONGEST_WAIT = 2.0
 SHORTEST_SLICE = 0.05
+LONGEST_CATCH_UP = 30.0
+"""A verdict waits this long at most for new files, which may tell how the job ended."""
 RETRY_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
@@ -216,8 +218,12 @@ class Collecting:
         now = time.monotonic()
         until = now + max(now - began, SHORTEST_SLICE)
         while busy and self._collector.has_light_work() and time.monotonic() < until:
-            busy = self._collector.work()
+            busy = self._work_on()
         return busy
+
+    def _work_on(self) -> bool:
+        self._notice(self._follower.take())
+        return self._collector.work()
 
     def _judge_the_silent(self) -> None:
         self._supervisor.take_reports()
@@ -234,7 +240,10 @@ class Collecting:
                 paths += self._target.paths if doubted.job.pinned else [doubted.job.folder]
                 paths += self._job_files.output_folders
         self._notice(self._follower.sweep_now(paths))
-        collector.read_all_but_big_files()
+        until = time.monotonic() + LONGEST_CATCH_UP
+        while collector.has_new_files() and time.monotonic() < until:
+            self._work_on()
+        collector.read_growth(urgent=due)
         for run_id in due:
             run = collector.registry.runs.get(run_id)
             if run is None or not collector.is_up_to_date(run):

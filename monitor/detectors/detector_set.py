@@ -19,7 +19,7 @@ from monitor.detectors.registry import DETECTORS
 from monitor.detectors.rule import UserRule
 from monitor.detectors.scaler.frozen_rate import FrozenRate
 from monitor.detectors.tuning import Tuning
-from monitor.model.alerts import Alert, AlertChange, Kind
+from monitor.model.alerts import Alert, AlertChange, ChangeType, Kind
 from monitor.model.run import Checkpoint, RunState
 from monitor.model.signals import (
     Began,
@@ -172,8 +172,9 @@ class DetectorSet:
         self._incidents.recall_hosts(count, run)
 
     @property
-    def has_changes(self) -> bool:
-        return bool(self._incidents.changes)
+    def has_news(self) -> bool:
+        """Whether a change is waiting that is more than a new wording."""
+        return any(change.type is not ChangeType.REVISED for change in self._incidents.changes)
 
     def take_changes(self) -> list[AlertChange]:
         return self._incidents.take_changes()

@@ -1,7 +1,7 @@
 """Decides what is read next."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from monitor.grouping.job import Job
@@ -28,7 +28,8 @@ from monitor.settings import Settings
 from monitor.sources.follower import Follower
 from monitor.store.engine.database import Database
 
-SAVING_SECONDS = 0.005
+GROWTH_SECONDS, SAVING_SECONDS = 0.01, 0.005
+"""For this long, ordinary lines are read, or runs saved, with no look for a NaN elsewhere."""
 SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 
@@ -70,7 +71,7 @@ class Collector:
         self.transactions = Transactions(
             database, ownership, supervisor, self.registry, self._placement, self._after_piece
         )
-        self._growth = Growth()
+        self._growth = Growth(reader.with_unusual_lines)
         self._unowned: dict[str, Item] = {}
         self._unsettled = False
 
@@ -138,8 +139,9 @@ class Collector:
         is_reading = self._live or not self._backlog.only_heavy()
         return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
 
-    def read_growth(self) -> None:
-        for run_id, files in self._growth.take_due(self._reader.with_unusual_lines).items():
+    def read_growth(self, urgent: Collection[int] = ()) -> None:
+        """Reads for a moment, and all that has grown of the `urgent` runs."""
+        for run_id, files in self._growth.take_due(GROWTH_SECONDS, urgent):
             began = time.thread_time()
             with self._sharing(self._growth.save_delay()) if run_id else nullcontext():
                 for file in self._reader.read_each(files, self._read_grown):
@@ -164,12 +166,9 @@ class Collector:
         may_have_moved = file.path in self._reader.replaced and bool(self.admission)
         return may_have_moved or self._read(file)
 
-    def read_all_but_big_files(self) -> None:
-        """Nor does it wait for a crowd of old files."""
-        self._growth.end_rests()
-        self.read_growth()
-        while not self._is_crowded() and (self.admission or not self._backlog.only_heavy()):
-            self.work()
+    def has_new_files(self) -> bool:
+        """Besides big ones, and unless they are a crowd."""
+        return not self._is_crowded() and bool(self.admission or not self._backlog.only_heavy())
 
     def is_up_to_date(self, run: WatchedRun) -> bool:
         files = self.registry.files_of(run.id)

@@ -182,7 +182,7 @@ class WatchedRun:
     @property
     def must_save(self) -> bool:
         """Whether more has happened since the last save than that readings came."""
-        is_news = self.announce_history or self.is_newborn or self.detectors.has_changes
+        is_news = self.announce_history or self.is_newborn or self.detectors.has_news
         is_new_stage = self.state.restarts.stage is not self._saved_stage
         is_new_status = self.status is not self._saved_status
         return is_news or is_new_stage or is_new_status or self._changes_records

@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from monitor.pipeline import growth
+from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.watched_run import WatchedRun
 from monitor.store.engine.errors import StoreUnavailable
 from tests.support import checkpoints
@@ -117,3 +118,16 @@ def test_a_state_file_with_a_history_of_its_own_is_read(tmp_path):
     [run] = scan(tmp_path)
     read = {int(name.split("/")[-2].removeprefix("checkpoint-")) for name in run["files"]}
     assert {step for step in read if 100 < step < 300} == {190, 200, 240}
+
+
+def test_a_nan_goes_ahead_of_the_ordinary_lines_of_other_runs(tmp_path, monkeypatch):
+    stage, read = Stage(tmp_path, monkeypatch), []
+    for job in range(8):
+        stage.write(f"job{job}/train.log", megatron_log(1, 10, seed=job))
+    stage.up().wait(1)
+    parse = FollowedFile.parse
+    monkeypatch.setattr(FollowedFile, "parse", lambda f, c: read.append(f.label) or parse(f, c))
+    for job in range(8):
+        stage.write(f"job{job}/train.log", megatron_line(11, loss=math.nan if job == 5 else None))
+    stage.wait(0).down()
+    assert (read[0], len(read)) == ("job/job5/train.log", 8)
