@@ -30,6 +30,8 @@ from monitor.store.engine.database import Database
 
 GROWTH_SECONDS, SAVING_SECONDS = 0.01, 0.005
 """For this long, ordinary lines are read, or runs saved, with no look for a NaN elsewhere."""
+GROWTH_SHARE = 0.1
+"""Of a backlog's time, for ordinary live lines. They then gather, and cost less each."""
 SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 
@@ -72,6 +74,7 @@ class Collector:
             database, ownership, supervisor, self.registry, self._placement, self._after_piece
         )
         self._growth = Growth(reader.with_unusual_lines)
+        self._growth_seconds = GROWTH_SECONDS
         self._unowned: dict[str, Item] = {}
         self._unsettled = False
 
@@ -107,7 +110,10 @@ class Collector:
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""
         if not self.work_on_live_jobs():
+            began = time.monotonic()
             self._work_on_old_files()
+            share = GROWTH_SHARE * (time.monotonic() - began)
+            self._growth_seconds = share if self._backlog else GROWTH_SECONDS
         return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
 
     def work_on_live_jobs(self) -> bool:
@@ -141,7 +147,7 @@ class Collector:
 
     def read_growth(self, urgent: Collection[int] = ()) -> None:
         """Reads for a moment, and all that has grown of the `urgent` runs."""
-        for run_id, files in self._growth.take_due(GROWTH_SECONDS, urgent):
+        for run_id, files in self._growth.take_due(self._growth_seconds, urgent):
             began = time.thread_time()
             with self._sharing(self._growth.save_delay()) if run_id else nullcontext():
                 for file in self._reader.read_each(files, self._read_grown):
