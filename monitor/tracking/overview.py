@@ -47,7 +47,7 @@ def notes(run: TrackerState) -> Iterator[Note]:
     last = next((attempt for attempt in reversed(run.attempts) if attempt.trained), None)
     if last is None and not any(attempt.step for attempt in run.attempts):
         yield NO_STEPS
-    elif last is not None and not (last.step or last.interval.loss_steps):
+    elif last and (last.losses_are_buffered or not (last.step or last.interval.loss_steps)):
         yield STEPS_UNKNOWN
     if is_buffered(run.attempt):
         yield BUFFERED

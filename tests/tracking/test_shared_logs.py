@@ -48,6 +48,12 @@ def test_trainings_that_print_only_their_evaluations_are_judged_apart(tmp_path):
     assert (run["attempt"], run["alerts"]) == (3, [])
 
 
+def test_losses_below_a_bar_that_never_moves_again_have_unknown_steps(tmp_path):
+    losses = "".join(f"Epoch {e}, loss {loss_at(9 * e):.4f}\n" for e in range(1, 21))
+    run = run_of(tmp_path, {"train.log": f"{bar(0, 500)}{bar(500, 500)}\n{losses}"})
+    assert [note["code"] for note in run["notes"]] == ["steps_unknown"]
+
+
 def test_a_second_trainer_with_no_bar_says_that_its_steps_are_unknown(tmp_path):
     dicts = "".join(f"{loss_dict(step)}\n" for step in range(10, 101, 10))
     first = f"{dicts}{ {'train_runtime': 9.5, 'epoch': 1.56} }\n{bar(100, 100)}\n"
