@@ -251,7 +251,7 @@ def audit(fleet, jobs):
             spread = f"median {statistics.median(delays):.2f} s, most {max(delays):.2f} s"
             say(f"line to webhook, {phase} ({len(delays)} alerts)", spread)
     [(size, records)] = fleet.sql(
-        "SELECT pg_database_size(current_database()), pg_total_relation_size('records')"
+        "SELECT pg_database_size(current_database()), pg_total_relation_size('record_rows')"
     )
     say("database", f"{size / 1e6:.0f} MB; records take {records / len(written):.0f} bytes each")
     return sum(faults.values())

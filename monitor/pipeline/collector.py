@@ -248,7 +248,7 @@ class Collector:
             run = self.registry.runs.get(live.runs.pop())
             if run is not None and run.id not in self.registry.settled:
                 self._settle_run(run)
-        elif paths := live.take_folder():
+        elif paths := live.take_folders():
             self._enqueue(self.admission.admit_now(paths))
             for file in filter(None, map(self.files.get, paths)):
                 self._backlog.done(file)

@@ -18,7 +18,7 @@ _SETTINGS = (".json", ".yaml", ".yml", ".toml")
 
 
 class LiveFirst:
-    """Takes one job folder at a time, the one that was written last first."""
+    """Takes job folders in turn, the one that was written last first."""
 
     def __init__(self) -> None:
         self.backlog = Backlog()
@@ -49,11 +49,13 @@ class LiveFirst:
             paths = self._by_folder.pop(outermost, set())
             self._by_folder[outermost] = paths | {path, *_beside(path, folder, known)}
 
-    def take_folder(self) -> set[str]:
-        """Returns nothing while the last folder's light files are still being read."""
+    def take_folders(self) -> set[str]:
+        """Returns nothing while the last ones' light files are still being read."""
         if not (self._by_folder and self.backlog.only_heavy()):
             return set()
-        paths = self._by_folder.popitem()[1] - self.paths
+        # Each admission costs a look at all known files, so a crowd of live jobs goes in together.
+        count = len(self._by_folder) if len(self._by_folder) > AT_ONCE else 1
+        paths = {path for _ in range(count) for path in self._by_folder.popitem()[1]} - self.paths
         self.paths |= paths
         return paths
 
