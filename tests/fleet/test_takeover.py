@@ -55,7 +55,10 @@ def test_the_survivor_goes_on_from_the_offsets_and_misses_no_alert(fleet, jobs, 
     expected = [("alert.firing", "nan", name) for name in sorted(names[1:])]
     expected.append(("alert.resolved", "nan", "passing"))
     eventually(lambda: sorted(fleet.heard()) == expected, fleet.heard)
-    eventually(lambda: acted(tmp_path) == ["b"], lambda: acted(tmp_path))
+    # The action is also due for the NaN that was firing before the takeover.
+    eventually(lambda: acted(tmp_path) == ["b", "b"], lambda: acted(tmp_path))
+    query = "SELECT r.name FROM actions, alerts a, runs r WHERE a.id = alert_id AND r.id = run_id"
+    assert sorted(fleet.sql(query)) == [("known",), ("lasting",)]
     assert fleet.sql("SELECT count(*) FROM runs") == [(len(names),)]
 
 
