@@ -16,15 +16,14 @@ from monitor.store.engine.driver import among
 from monitor.store.engine.tables import LIVE_STATES, alerts, metrics, runs
 from monitor.store.engine.text import plain
 from monitor.store.runs.queries import last_change_id
-from monitor.store.runs.run_views import eta_seconds, notes_on
+from monitor.store.runs.run_views import MOVED_AT, eta_seconds, notes_on
 from monitor.store.series.metrics import PACE
 
 _UNMERGED = runs.c.merged_into.is_(None)
 _FIRING = alerts.c.state == "firing"
-_MOVED_AT = func.coalesce(runs.c.moved_at, runs.c.created_at)
 _PROGRESS = (
     *runs.c["id", "name", "state", "attempt", "step", "total_steps", "seconds_per_step"],
-    _MOVED_AT.label("updated_at"),
+    MOVED_AT.label("updated_at"),
 )
 
 

@@ -7,10 +7,10 @@ from monitor.store.engine import tables
 from monitor.store.engine.database import Database
 from monitor.store.engine.driver import database_time, lift_time_limits
 from monitor.store.engine.tables import LIVE_STATES, alerts, collectors, runs
+from monitor.store.runs.run_views import MOVED_AT
 from monitor.store.series import records
 
 _DAY = 86400
-_MOVED_AT = func.coalesce(runs.c.moved_at, runs.c.created_at)
 
 
 class OldRun(Struct, frozen=True):
@@ -44,13 +44,13 @@ def _is_old(before: float) -> ColumnElement[bool]:
     """A run that was found lately, or whose hang was ended lately, is news despite its old log."""
     has_ended = runs.c.state.not_in(LIVE_STATES) & runs.c.merged_into.is_(None)
     has_alerted = exists().where(alerts.c.run_id == runs.c.id, alerts.c.created_at >= before)
-    return has_ended & (runs.c.created_at < before) & (before > _MOVED_AT) & ~has_alerted
+    return has_ended & (runs.c.created_at < before) & (before > MOVED_AT) & ~has_alerted
 
 
 def _old_runs(connection: Connection, before: float) -> list[OldRun]:
     last = select(func.max(tables.records.c.number)).where(tables.records.c.run_id == runs.c.id)
     count = func.coalesce(last.scalar_subquery(), 0)
-    old = select(runs.c.id, runs.c.name, runs.c.state, _MOVED_AT, count)
+    old = select(runs.c.id, runs.c.name, runs.c.state, MOVED_AT, count)
     return [OldRun(*row) for row in connection.execute(old.where(_is_old(before)).order_by("id"))]
 
 

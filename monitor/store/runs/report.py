@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from monitor.model.alerts import Kind, Severity
 from monitor.model.globs import matches
@@ -13,7 +13,7 @@ from monitor.model.run import Status
 from monitor.store.engine.driver import AnyRow, among
 from monitor.store.engine.tables import LIVE_STATES, alerts, runs
 from monitor.store.engine.text import plain
-from monitor.store.runs.run_views import RUNS, timeline_of
+from monitor.store.runs.run_views import MOVED_AT, RUNS, timeline_of
 
 
 def report(
@@ -25,9 +25,8 @@ def report(
     also_idle: bool = False,
 ) -> Report:
     """`wanted` has ids, names or globs. With `also_idle`, they are listed even if long over."""
-    last_news = func.coalesce(runs.c.moved_at, runs.c.created_at)
     # A hung job may be killed long after its last line.
-    has_news = (last_news >= since) | (runs.c.updated_at >= since) | runs.c.state.in_(LIVE_STATES)
+    has_news = (since <= MOVED_AT) | (runs.c.updated_at >= since) | runs.c.state.in_(LIVE_STATES)
     also_idle = also_idle and bool(wanted)
     rows = [
         row

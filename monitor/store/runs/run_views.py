@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from monitor.model.doubt import NO_LOSS, doubt_among
 from monitor.model.run import Status
@@ -32,6 +32,7 @@ from monitor.store.series.metrics import MAX_METRICS, MAX_NAME_LENGTH, PACE
 RUNS = select(*(column for column in runs.c if column is not runs.c.collector_state)).where(
     runs.c.merged_into.is_(None)
 )
+MOVED_AT = func.coalesce(runs.c.moved_at, runs.c.created_at)
 
 _CONTRACT_CONFIG = ("max_steps", "save_steps", "logging_steps", "learning_rate", "precision")
 _COMMON_ORDER = {name: position for position, name in enumerate(COMMON_METRICS)}
