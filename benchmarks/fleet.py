@@ -199,6 +199,9 @@ def steady(fleet, jobs, empty):
 
 
 def outage(fleet, jobs):
+    # A steady alert that is still on its way would be timed with the outage in it.
+    jobs.phase = None
+    seconds_until(lambda: all(("nan", name) in fleet.alerts_heard() for name in list(jobs.broken)))
     jobs.phase, before = "outage", fleet.holders()
     fleet.postgres.stop("immediate")
     time.sleep(OUTAGE_SECONDS)

@@ -245,7 +245,8 @@ class LiveSupervisor(Supervisor):
     def take_reports(self) -> None:
         now = self._clock()
         for run_id, report in self._jobs.take().items():
-            if (watch := self._watches.get(run_id)) is not None:
+            watch = self._watches.get(run_id)
+            if watch and (report != watch.report or watch.awaits_successor):
                 if watch.report.liveness is Liveness.WAITING or watch.awaits_successor:
                     watch.moved = now
                 watch.report, watch.due, self.next_due = report, now, now

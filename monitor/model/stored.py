@@ -4,11 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from monitor.model.alerts import Alert
 from monitor.model.config import RunConfig
 from monitor.model.events import Cause
 from monitor.model.files import Cursor, FileKind, Note
 from monitor.model.jobs import JobFacts
-from monitor.model.run import Status
+from monitor.model.run import Checkpoint, Status
 from monitor.model.timeline import Timeline
 
 
@@ -36,6 +37,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     timeline: Timeline
     notes: tuple[Note, ...]
     job: JobFacts | None = None
+    moved_at: float | None = None
+    """When a file last showed any news. The store keeps the latest time that it was given."""
 
 
 class SavedRun(Struct, frozen=True):
@@ -47,6 +50,12 @@ class SavedRun(Struct, frozen=True):
     """None until it is first saved."""
     state: str
     """The collector's versioned JSON; empty until it is first saved."""
+    alerts: list[Alert] = []
+    checkpoints: list[Checkpoint] = []
+
+    @property
+    def name(self) -> str:
+        return self.summary.name if self.summary else self.key
 
 
 class Source(Struct):

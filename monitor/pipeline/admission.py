@@ -100,8 +100,9 @@ class Admission:
 
     def admit_now(self, paths: Collection[str]) -> list[Item]:
         """These go ahead of all others that wait."""
-        self._look_at([self._waiting.pop(path) for path in sorted(paths) if path in self._waiting])
-        return self._admit(paths)
+        waiting = [self._waiting.pop(path) for path in sorted(paths) if path in self._waiting]
+        self._look_at(waiting)
+        return self._admit(paths) if waiting or self._identified.keys() & paths else []
 
     def _admit(self, paths: Collection[str]) -> list[Item]:
         files = [self._identified.pop(path) for path in paths if path in self._identified]

@@ -131,10 +131,9 @@ class Claims:
         return owners.owner_of_artifact(self._registry.jobs, checkpoint) is not None
 
     def _load(self, places: set[Place]) -> None:
-        if new := sorted(places - self._registry.places, key=lambda place: place.folder):
+        if new := places - self._registry.places:
             with self._database.read() as connection:
-                for place in new:
-                    self._on_load(self._registry.load(connection, place))
+                self._on_load(self._registry.load(connection, *new))
 
     def _follow_their_runs(self, claims: list[_Claim]) -> None:
         """While a file waited, its last reader may have found it a run in another folder."""

@@ -34,6 +34,8 @@ GROWTH_SHARE = 0.1
 """Of a backlog's time, for ordinary live lines. They then gather, and cost less each."""
 SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
+GATHER_SECONDS = 0.5
+"""While many files are still to be read, new ones gather for this long to be admitted together."""
 
 
 class Collector:
@@ -77,11 +79,12 @@ class Collector:
         self._growth_seconds = GROWTH_SECONDS
         self._unowned: dict[str, Item] = {}
         self._unsettled = False
+        self._gather_until = 0.0
 
     def notice(self, sightings: Iterable[Sighting]) -> None:
         changed, was_crowded = [], self._is_crowded()
         for seen in sightings:
-            if isinstance(seen, FileSeen):
+            if isinstance(seen, FileSeen) and not self._is_settled(seen.path):
                 changed.append(seen)
             match seen:
                 case FileSeen(path=path) if path in self.files:
@@ -105,36 +108,46 @@ class Collector:
                     self.skips.notice(seen)
         if self._is_crowded():
             changed = changed if was_crowded else self.admission.waiting_files()
-            self._live.choose(changed, self.sightings)
+            self._live.choose(changed)
 
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""
-        if not self.work_on_live_jobs():
-            began = time.monotonic()
-            self._work_on_old_files()
-            share = GROWTH_SHARE * (time.monotonic() - began)
-            self._growth_seconds = share if self._backlog else GROWTH_SECONDS
+        self.read_growth()
+        self._save_due_runs()
+        live, began = self._live, time.monotonic()
+        if live.has_turn():
+            self._read_early()
+            live.lead += time.monotonic() - began
+        else:
+            had_work = self._work_on_old_files()
+            seconds = time.monotonic() - began
+            live.lead = max(0.0, live.lead - seconds) if had_work else 0.0
+            self._growth_seconds = GROWTH_SHARE * seconds if self._backlog else GROWTH_SECONDS
         return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
 
     def work_on_live_jobs(self) -> bool:
-        """Reads what has grown. Returns whether it also read on in a job that is put first."""
+        """Like `work`, but leaves the old files waiting. Whether a live job is left to read."""
         self.read_growth()
         self._save_due_runs()
-        if has_work := bool(self._live):
-            self._read_early()
-        return has_work
+        self._read_early()
+        return bool(self._live)
 
-    def _work_on_old_files(self) -> None:
+    def _work_on_old_files(self) -> bool:
+        """Returns whether there was anything to do."""
         if len(self.registry.settled) >= self._unload_at and not self._supervisor.at_rest:
             self._unload_ended_runs()
-        elif self.admission and not self._is_behind_with_settling():
+        elif self.admission and not self._lets_new_files_gather():
             self._enqueue(self.admission.work())
+            self._gather_until = 0.0 if self.admission else time.monotonic() + GATHER_SECONDS
         elif self.registry.read_early and self._backlog.only_heavy():
             self._find_predecessors()
         elif self._unsettled and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
             self._work_on_backlog()
+        else:
+            return False
+        return True
 
     def until_due(self) -> float:
         """Seconds until a file that has grown is to be read, or a run to be saved."""
@@ -225,22 +238,27 @@ class Collector:
     def _load_runs_near(self, path: str) -> None:
         for run in self._ended.take_near(path):
             with self._database.read() as connection:
-                self.registry.load(connection, run.place, run.run_id)
+                self.registry.load(connection, run.place, run_id=run.run_id)
             for own in filter(self.sightings.__contains__, run.paths):
                 self.admission.add(own, self.sightings[own])
 
     def _is_waiting(self, file: FollowedFile) -> bool:
         return file in self._backlog or file in self._live.backlog
 
+    def _is_settled(self, path: str) -> bool:
+        return path in self.files and self.files[path].run_id in self.registry.settled
+
     def _is_crowded(self) -> bool:
         waiting = len(self.admission) + len(self._backlog)
         unsettled = len(self.registry.runs) - len(self.registry.settled)
         return not self._supervisor.at_rest and waiting + unsettled > CROWD
 
-    def _is_behind_with_settling(self) -> bool:
-        """A steady stream of new files must not keep the runs that are read from being judged."""
-        unsettled = len(self.registry.runs) - len(self.registry.settled)
-        return self._unsettled and self._backlog.only_heavy() and unsettled > AT_ONCE
+    def _lets_new_files_gather(self) -> bool:
+        """A steady stream of new files must not keep the others from being read and judged."""
+        behind = len(self._backlog) + len(self.registry.runs) - len(self.registry.settled)
+        has_work = self._unsettled or not self._backlog.only_heavy()
+        is_busy = has_work and behind > AT_ONCE and not self._supervisor.at_rest
+        return is_busy and time.monotonic() < self._gather_until
 
     def _read_early(self) -> None:
         live = self._live
@@ -248,7 +266,7 @@ class Collector:
             run = self.registry.runs.get(live.runs.pop())
             if run is not None and run.id not in self.registry.settled:
                 self._settle_run(run)
-        elif paths := live.take_folders():
+        elif paths := live.take_folders(self.sightings):
             self._enqueue(self.admission.admit_now(paths))
             for file in filter(None, map(self.files.get, paths)):
                 self._backlog.done(file)

@@ -89,7 +89,7 @@ class Growth:
                 self._due.setdefault(run_id, {}).update(unread)
 
     def save_delay(self) -> float:
-        """Seconds for which a run that has only gained readings may stay unsaved."""
+        """The least time between two saves of a run that has only gained readings."""
         lately, grew_at = time.monotonic() - LONGEST_UNSAVED, self._grew_at
         while grew_at and grew_at[oldest := next(iter(grew_at))] < lately:
             del grew_at[oldest]

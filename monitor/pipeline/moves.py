@@ -107,10 +107,8 @@ class Moves:
             sources = [source for source in sources if source.run_id == known.run_id]
             if not any(source.path == known.path for source in sources):
                 return set()  # Another collector has moved it meanwhile.
-            saved = next(
-                r for r in recall.saved_runs(connection, known.place) if r.id == known.run_id
-            )
-            name = saved.summary.name if saved.summary else saved.key
+            [saved] = recall.saved_runs(connection, known.place, run_id=known.run_id)
+            name = saved.name
             run = WatchedRun.restore(connection, saved, self._settings.tuning_for(name))
             writer = Writer(connection, time.time())
             # A run lives where its console logs are, if it has any.

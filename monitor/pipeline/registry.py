@@ -43,14 +43,16 @@ class RunRegistry:
     def files_of(self, run_id: int) -> list[FollowedFile]:
         return [file for file in self._files.get(run_id, {}).values() if file.run_id is not None]
 
-    def load(self, connection: Connection, place: Place, run_id: int | None = None) -> list[Source]:
-        """Loads the place's runs that are not in memory, or just that one."""
-        self.places.add(place)
-        for saved in recall.saved_runs(connection, place):
-            if saved.id not in self.runs and run_id in (None, saved.id):
-                name = saved.summary.name if saved.summary else saved.key
-                self._add(WatchedRun.restore(connection, saved, self._settings.tuning_for(name)))
-        sources = [s for s in recall.sources(connection, place) if run_id in (None, s.run_id)]
+    def load(
+        self, connection: Connection, *places: Place, run_id: int | None = None
+    ) -> list[Source]:
+        """Loads the places' runs that are not in memory, or just that one."""
+        self.places.update(places)
+        for saved in recall.saved_runs(connection, *places, run_id=run_id):
+            if saved.id not in self.runs:
+                tuning = self._settings.tuning_for(saved.name)
+                self._add(WatchedRun.restore(connection, saved, tuning))
+        sources = [s for s in recall.sources(connection, *places) if run_id in (None, s.run_id)]
         # Of two rows for one path the later counts, and a file that is being read keeps its own.
         for source in reversed(sources):
             self.sources.setdefault(source.path, source)

@@ -1,8 +1,8 @@
 """Gives each piece that is read its transaction, and saves the runs that it changed.
 
 A run's whole state is saved at once, which costs far more than a line. So pieces that are read one
-after another may share a transaction, and a run that has only gained readings may be saved later.
-Its cursors wait with it, so after a kill those lines are read again.
+after another may share a transaction, and a run that was just saved and has only gained readings
+may be saved later. Its cursors wait with it, so after a kill those lines are read again.
 """
 
 import time
@@ -83,8 +83,9 @@ class Transactions:
                 self._check(ingest, run.place)
                 self._judge(ingest, run)
                 is_history = supervisor.is_history(run.id)
-                if save_delay and not (is_history or ingest.must_save or run.must_save):
-                    registry.unsaved.setdefault(run.id, time.monotonic() + save_delay)
+                due = run.saved_at + save_delay
+                if time.monotonic() < due and not (is_history or ingest.must_save or run.must_save):
+                    registry.unsaved.setdefault(run.id, due)
                 else:
                     registry.unsaved.pop(run.id, None)
                     ingest.save(run, is_history=is_history)

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import partial
@@ -74,6 +76,8 @@ class WatchedRun:
         self.unsaved_files: set[FollowedFile] = set()
         self.moved_at = 0.0
         """When a file that was read since the last save was written."""
+        self.saved_at = -math.inf
+        """On the monotonic clock."""
         self._has_moved = False
         self.announce_history = False
         """The next save sends what was found at start-up and is still firing."""
@@ -106,12 +110,10 @@ class WatchedRun:
         job = job or Job.from_stored_key(saved.id, saved.place.folder, saved.key)
         job.run_id = saved.id
         tracker = tracker or history.rebuild(connection, saved)
-        detectors = DetectorSet(
-            tuning, recall.alerts(connection, saved.id), parts.get("detectors", {})
-        )
+        detectors = DetectorSet(tuning, saved.alerts, parts.get("detectors", {}))
         run = cls(saved.place, job, tracker, tuning, detectors)
         run.end, run.file_notes = own.end, own.file_notes
-        run.state.checkpoints = {c.name: c for c in recall.checkpoints(connection, saved.id)}
+        run.state.checkpoints = {c.name: c for c in saved.checkpoints}
         run._saved_status = saved.summary.status if saved.summary else Status.STARTING
         if detectors.needs_replay:
             run._replay(connection)
@@ -156,9 +158,8 @@ class WatchedRun:
 
     def reload_alerts(self, connection: Connection) -> None:
         """After another run's alerts have become this one's."""
-        self.detectors = DetectorSet(
-            self.tuning, recall.alerts(connection, self.id), self.detectors.dump()
-        )
+        alerts = recall.alerts(connection, [self.id])[self.id]
+        self.detectors = DetectorSet(self.tuning, alerts, self.detectors.dump())
 
     def apply(self, updates: Iterable[Update], connection: Connection, writer: Writer) -> None:
         """The detectors get each update at once. Storing waits, unless a replay needs the rows."""
@@ -226,8 +227,6 @@ class WatchedRun:
         self.detectors.recall_hosts(partial(writer.failures_blamed_on, but_run=self.id), self.state)
         summary = self._summary()
         writer.save_run(self.id, summary, self._dump())
-        if self.moved_at:
-            writer.mark_moved(self.id, self.moved_at)
         changes = self.detectors.take_changes()
         before = Status.STARTING if self.is_newborn else self._saved_status
         is_news, self.is_newborn = self.is_newborn or not is_history, False
@@ -240,16 +239,16 @@ class WatchedRun:
             _tell_the_terminal(summary.name, change.type, change.alert)
         if changes:
             writer.save_alerts(self.id, changes, history=is_history)
-        if self.announce_history:
-            self.announce_history = False
+        if self.announce_history and (firing := [a for a in self.detectors.alerts if a.firing]):
             writer.announce_firing(self.id, history=not self.history_is_news)
-            for alert in self.detectors.alerts:
-                if alert.firing and all(each.alert.number != alert.number for each in shown):
+            for alert in firing:
+                if all(each.alert.number != alert.number for each in shown):
                     _tell_the_terminal(summary.name, ChangeType.FIRING, alert)
         if is_news and summary.status is Status.FINISHED is not before:
             writer.announce_run(self.id, ChangeType.RUN_FINISHED)
         self._saved_status, self._saved_stage = summary.status, self.state.restarts.stage
-        self._changes_records, self.moved_at = False, 0.0
+        self._changes_records = self.announce_history = False
+        self.moved_at, self.saved_at = 0.0, time.monotonic()
         if self.next_tuning is not None:
             self.tuning, self.next_tuning = self.next_tuning, None
             self.detectors = DetectorSet(self.tuning, self.detectors.alerts, self.detectors.dump())
@@ -290,6 +289,7 @@ class WatchedRun:
             name=state.name,
             status=status,
             job=state.job,
+            moved_at=self.moved_at or None,
             cause=attempt.failure.cause if attempt.failure and status is Status.FAILED else None,
             attempt=attempt.number,
             step=attempt.resumed_from if attempt.step is None else attempt.step,

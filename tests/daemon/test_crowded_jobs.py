@@ -53,6 +53,12 @@ def test_a_save_that_was_put_off_comes_with_no_further_line(stage, monkeypatch):
     eventually(lambda: records_at(stage.wait(0), 11) == RANKS)
 
 
+def test_a_run_that_was_not_saved_lately_is_saved_with_its_lines(stage):
+    [run] = stage.loaded()
+    run.saved_at -= growth.LONGEST_UNSAVED
+    assert records_at(take_step(stage, 11), 11) == RANKS
+
+
 def test_an_alert_in_one_rank_is_saved_at_once_with_all_that_waited(stage):
     assert records_at(take_step(stage, 11), 11) == 0
     stage.write("rank7.log", megatron_line(12, loss=float("nan"))).wait(0)

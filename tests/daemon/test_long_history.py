@@ -1,6 +1,9 @@
 """Many old logs delay no live job, and ended runs leave memory."""
 
 import shutil
+import time
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,6 +36,22 @@ def test_a_live_job_is_told_before_old_logs_are_read_and_then_joins_its_chain(st
     assert (run["alerts"][0]["id"], run["alerts"][0]["attempt"]) == (1, 8)
     # The live log made the first run, which the first launch's has since absorbed.
     assert run["id"] == 2
+
+
+def test_old_logs_get_their_turn_although_new_live_jobs_never_stop_coming(stage, monkeypatch):
+    ticks = count(time.monotonic(), 0.01)
+    clock = SimpleNamespace(monotonic=ticks.__next__, time=time.time, thread_time=time.thread_time)
+    monkeypatch.setattr(collector, "time", clock)
+    monkeypatch.setattr(collector, "AT_ONCE", 2)
+    monkeypatch.setattr("monitor.pipeline.live_first.HEAD_START_SECONDS", 0.05)
+    loop = stage.up()._loop
+    for number in range(6):
+        stage.write(f"earlier{number}/train.log", trainer_log(20, 20), age=3600)
+    for number in range(20):
+        stage.write(f"live{number}/train.log", trainer_log(10, 20))
+        loop._collector.notice(loop._follower.survey(at_rest=False))
+        loop._collector.work()
+    assert "earlier0" in {run["name"] for run in stage.runs()}
 
 
 def finish_jobs(stage, count=8):

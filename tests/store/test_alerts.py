@@ -31,7 +31,7 @@ def test_an_incident_comes_back_to_the_detectors_and_shows_to_users(database):
     with writing(database, NOW + 120) as writer:
         writer.save_alerts(run_id, [type(cured)(REVISED, cured.alert)], history=False)
 
-    assert ask(database, recall.alerts, run_id) == [collapse.alert, cured.alert]
+    assert ask(database, recall.alerts, [run_id]) == {run_id: [collapse.alert, cured.alert]}
     first, second = ask(database, queries.run, run_id)["alerts"]
     assert first["incident_id"] == second["incident_id"] == first["id"]
     assert (first["at"], first["run_name"]) == ("1970-01-02T00:00:00", "sft")

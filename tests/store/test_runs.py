@@ -117,7 +117,7 @@ def test_any_file_name_comes_back_exactly_and_shows_as_valid_text(database, name
     [saved] = ask(database, recall.saved_runs, place)
     assert (saved.key, saved.summary.last_good_checkpoint) == (name, name)
     assert ask(database, recall.sources, place) == [source]
-    assert ask(database, recall.checkpoints, run_id) == [checkpoint]
+    assert saved.checkpoints == [checkpoint]
 
     view, shown = ask(database, queries.run, run_id), name.replace("\udce9", "\ufffd")
     assert json.dumps(view, ensure_ascii=False).encode()
@@ -134,7 +134,7 @@ def test_checkpoints_are_replaced_by_name_and_listed_by_step(database):
     with writing(database) as writer:
         writer.save_checkpoints(run_id, [last, late, early])
         writer.save_checkpoints(run_id, [late, whole])
-    assert ask(database, recall.checkpoints, run_id) == [early, whole, last]
+    assert ask(database, recall.checkpoints, [run_id]) == {run_id: [early, whole, last]}
     shown = ask(database, queries.run, run_id)["checkpoints"]
     assert [each["status"] for each in shown] == ["unseen", "whole", "whole"]
 
@@ -227,10 +227,11 @@ def test_a_merged_run_answers_as_its_survivor(database):
         assert queries.run(connection, first) == queries.run(connection, second) == survivor
         assert (survivor["id"], survivor["files"]) == (third, ["a.err"])
         assert [(a["id"], a["incident_id"]) for a in survivor["alerts"]] == [(1, 1), (2, 1), (3, 3)]
-        numbers = [(alert.number, alert.incident) for alert in recall.alerts(connection, third)]
+        [saved] = recall.saved_runs(connection, PLACE)
+        numbers = [(alert.number, alert.incident) for alert in saved.alerts]
         assert numbers == [(1, 1), (2, 2), (3, 2)]
         assert series(connection, first, "loss")["steps"] == list(range(100))
-        assert [saved.id for saved in recall.saved_runs(connection, PLACE)] == [third]
+        assert saved.id == third
         assert {each.run_id for each in queries.changes(connection, 0, 10)} == {third}
 
 

@@ -18,9 +18,8 @@ def a_night(database):
     def run(name, *spans, ended=0, restarts=(), **summary):
         restarts = tuple(now - hours * HOUR for hours in restarts)
         timeline = Timeline(spans, now - ended * HOUR, 8, restarts)
-        made = MadeUpRun(database, name, timeline=timeline, total_steps=9000, **summary)
-        made.write("mark_moved", made.id, timeline.until)
-        return made
+        summary |= {"timeline": timeline, "moved_at": timeline.until}
+        return MadeUpRun(database, name, total_steps=9000, **summary)
 
     def wasted(part, hours):
         return Span(**{part: hours * HOUR}, gpu_seconds_lost=8 * hours * HOUR)

@@ -1,6 +1,7 @@
 """What a collector reads back: after a restart, a failed transaction or a corrected step."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import reduce
 from itertools import groupby, islice
@@ -20,7 +21,7 @@ from monitor.model.timeline import Timeline
 from monitor.model.values import EVAL_LOSS, LOSS, load_state
 from monitor.store.alerts.alert_views import culprit_view
 from monitor.store.engine import tables
-from monitor.store.engine.driver import AnyRow
+from monitor.store.engine.driver import AnyRow, among
 from monitor.store.fleet.places import batches, is_at
 from monitor.store.series.records import BATCH, WHOLE_ROWS, from_row
 
@@ -59,12 +60,31 @@ def places_of(connection: Connection, volume: str, paths: Collection[str]) -> di
     return {path: Place(volume, folder) for path, folder in found}
 
 
-def saved_runs(connection: Connection, place: Place) -> list[SavedRun]:
+def saved_runs(connection: Connection, *places: Place, run_id: int | None = None) -> list[SavedRun]:
+    """The runs of these places, or only that one. Hundreds of places cost three queries."""
     runs = tables.runs
-    here = select(runs).where(is_at(runs, place), _IS_FOLLOWED).order_by(runs.c.id)
+    chosen = select(runs).where(_IS_FOLLOWED).order_by(runs.c.id)
+    if run_id is not None:
+        chosen = chosen.where(runs.c.id == run_id)
+    rows = [
+        row
+        for some in batches(places)
+        for row in connection.execute(chosen.where(is_at(runs, *some)))
+    ]
+    if not (ids := [row.id for row in rows]):
+        return []
+    alerts_of, checkpoints_of = alerts(connection, ids), checkpoints(connection, ids)
     return [
-        SavedRun(row.id, place, row.key, _summary(row), row.collector_state or "")
-        for row in connection.execute(here)
+        SavedRun(
+            row.id,
+            Place(row.volume, row.folder),
+            row.key,
+            _summary(row),
+            row.collector_state or "",
+            alerts_of[row.id],
+            checkpoints_of[row.id],
+        )
+        for row in rows
     ]
 
 
@@ -93,39 +113,24 @@ def sources(connection: Connection, *places: Place) -> list[Source]:
     ]
 
 
-def alerts(connection: Connection, run_id: int) -> list[Alert]:
-    table = tables.alerts
-    rows = connection.execute(
-        select(table).where(table.c.run_id == run_id).order_by("number")
-    ).all()
+def alerts(connection: Connection, run_ids: Collection[int]) -> defaultdict[int, list[Alert]]:
+    table, by_run = tables.alerts, defaultdict(list)
+    of_runs = select(table).where(among(table.c.run_id, run_ids)).order_by("number")
+    rows = connection.execute(of_runs).all()
     numbers = {row.id: row.number for row in rows}
-    return [
-        Alert(
-            number=row.number,
-            incident=numbers[row.incident_id],
-            kind=Kind(row.kind),
-            severity=Severity(row.severity),
-            firing=row.state == "firing",
-            summary=row.summary,
-            advice=row.advice,
-            evidence=tuple(json.loads(row.evidence)),
-            step=row.step,
-            at=row.at,
-            attempt=row.attempt,
-            resolution=row.resolution,
-            subject=row.key,
-            quiet=row.quiet,
-            culprit=Culprit(**culprit) if (culprit := culprit_view(row)) else None,
-        )
-        for row in rows
-    ]
+    for row in rows:
+        by_run[row.run_id].append(_alert(row, numbers[row.incident_id]))
+    return by_run
 
 
-def checkpoints(connection: Connection, run_id: int) -> list[Checkpoint]:
-    table = tables.checkpoints
-    of_run = select(table).where(table.c.run_id == run_id)
-    rows = connection.execute(of_run.order_by(*tables.CHECKPOINT_ORDER))
-    return [msgspec.convert(row, Checkpoint, from_attributes=True) for row in rows]
+def checkpoints(
+    connection: Connection, run_ids: Collection[int]
+) -> defaultdict[int, list[Checkpoint]]:
+    table, by_run = tables.checkpoints, defaultdict(list)
+    of_runs = select(table).where(among(table.c.run_id, run_ids))
+    for row in connection.execute(of_runs.order_by(*tables.CHECKPOINT_ORDER)):
+        by_run[row.run_id].append(msgspec.convert(row, Checkpoint, from_attributes=True))
+    return by_run
 
 
 def events(connection: Connection, run_id: int) -> Iterator[RunEvent]:
@@ -185,6 +190,26 @@ def _overlaid(worse: Record, better: Record) -> Record:
         if getattr(better, name) is None:
             setattr(better, name, getattr(worse, name))
     return better
+
+
+def _alert(row: AnyRow, incident: int) -> Alert:
+    return Alert(
+        number=row.number,
+        incident=incident,
+        kind=Kind(row.kind),
+        severity=Severity(row.severity),
+        firing=row.state == "firing",
+        summary=row.summary,
+        advice=row.advice,
+        evidence=tuple(json.loads(row.evidence)),
+        step=row.step,
+        at=row.at,
+        attempt=row.attempt,
+        resolution=row.resolution,
+        subject=row.key,
+        quiet=row.quiet,
+        culprit=Culprit(**culprit) if (culprit := culprit_view(row)) else None,
+    )
 
 
 def _summary(row: AnyRow) -> RunSummary | None:

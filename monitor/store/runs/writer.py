@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import BindParameter, Connection, bindparam, case, exists, func, select
 
 from monitor.model.alerts import AlertChange, ChangeType
 from monitor.model.files import Cursor, FileKind, Note
@@ -26,20 +26,20 @@ from monitor.store.runs import job_settings
 from monitor.store.runs.masking import masked_lines, masked_state
 from monitor.store.series import records as record_store
 
+_MOVED: BindParameter[float] = bindparam("moved")
 _SAVE_RUN = Prepared(
-    runs.update().where(runs.c.id == bindparam("run")),
+    runs.update()
+    .where(runs.c.id == bindparam("run"))
+    .values(
+        moved_at=case(
+            (runs.c.moved_at < _MOVED, _MOVED), else_=func.coalesce(runs.c.moved_at, _MOVED)
+        )
+    ),
     (
         *("name", "state", "cause", "attempt", "step", "total_steps", "seconds_per_step"),
         *("overflows", "silent_skips", "loss_scale", "last_good_checkpoint", "updated_at"),
         *("config", "time_spent", "notes", "collector_state", "job"),
     ),
-)
-_MARK_MOVED = Prepared(
-    runs.update().where(
-        runs.c.id == bindparam("run"),
-        runs.c.moved_at.is_(None) | (runs.c.moved_at < bindparam("at")),
-    ),
-    ("moved_at",),
 )
 _SAVE_SOURCE = Prepared(
     sources.update().where(sources.c.id == bindparam("source")),
@@ -91,6 +91,8 @@ class Writer:
             loss_scale=summary.loss_scale,
             last_good_checkpoint=good and quote_path(good),
             updated_at=self._now,
+            # A file server's clock may put a file's time in the future.
+            moved=summary.moved_at and min(summary.moved_at, self._now),
             config=dump_state(summary.config),
             time_spent=dump_state(summary.timeline),
             notes=_json([_public_note(note) for note in summary.notes]),
@@ -99,11 +101,6 @@ class Writer:
         )
         if not saved.rowcount:
             raise RunGone(f"run {run_id} is no longer in the database")
-
-    def mark_moved(self, run_id: int, written: float) -> None:
-        """Takes a file's modification time, which a file server's clock may put in the future."""
-        at = min(written, self._now)
-        _MARK_MOVED.run(self._connection, run=run_id, at=at, moved_at=at)
 
     def save_settings(self, source: Source, settings: Mapping[str, object]) -> None:
         is_rewritten = source.kind is FileKind.DOCUMENT
