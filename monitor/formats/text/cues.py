@@ -39,12 +39,12 @@ class Finder:
 
     def __init__(self, regex: str) -> None:
         self._search = compile_pattern(regex.encode(), within_lines=True).search
-        self._data, self._found = b"", -1
+        self._data, self._from, self._found = b"", 0, -1
 
     def next_in(self, data: bytes, position: int) -> int:
         """Where the first record with a match starts, from `position` on, or else the end."""
-        if data is not self._data or self._found < position:
-            self._data, found = data, self._search(data, position)
+        if data is not self._data or not self._from <= position <= self._found:
+            self._data, self._from, found = data, position, self._search(data, position)
             start = found.start() if found else len(data)
             line = max(position, data.rfind(b"\n", position, start) + 1)
             self._found = max(line, data.rfind(b"\r", line, start) + 1)

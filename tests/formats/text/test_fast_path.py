@@ -79,6 +79,13 @@ def test_neither_cuts_nor_layouts_change_such_a_log(seed, monkeypatch):
     assert repr(read(text)) == whole
 
 
+def test_no_line_is_lost_wherever_a_step_below_chatter_is_cut():
+    text = log_of("speed: 0.5s\n" + SHAPES["three lines"][0])
+    last, whole = text.rindex("speed"), read(text)
+    for cut in range(last, len(text), 5):
+        assert read(text, cuts=[cut]) == whole
+
+
 def test_a_step_waits_for_its_second_line_unless_its_loss_is_not_finite():
     parser = TextParser()
     parser.feed(log_of(SHAPES["a norm alone"][0]).encode())
