@@ -70,14 +70,15 @@ _REWARDS = tuple(
     re.compile(words)
     for words in (
         r"rew(?:ards?)?$|critic rewards mean$|(?:rollout )?ep rew mean$",
-        r"critic score mean$|(?:charts )?episodic (?:return|reward)$",
-        r"(?:\w+ )?(?:episode|ep) (?:reward|return|ret|rew)s?(?: mean| avg)?$",
+        r"critic score mean$|(?:charts )?episodic (?:return|reward)s?$",
+        r"(?:\w+ )?(?:episode|ep) (?:reward|return|ret|rew|score)s?(?: mean| avg)?$",
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",
         r"(?:mean|avg|average) (?:rewards?|rew)(?: score)?$|rewards? (?:mean|avg)$"
         r"|objective scores$",
         r"(?:total|cumulative|running) (?:reward|return)(?: during)?$|returns?$",
     )
 )
+_TRAINING_LOSS = re.compile(r"(?i)t(?:r|rain)?[\W_]*loss")
 _OF_THE_POLICY = re.compile(r"(?:actor|policy)[/_]")
 _FOREIGN_WORDS = {
     "epoch": "époque epoque época epoca epoche epoka эпоха dönem devir"
@@ -156,8 +157,8 @@ def common_name(key: str) -> str | None:
     words = [word for word in words if word not in _EVALUATION and word not in _TRAINING]
     if words in (["epoch"], ["epochs"]):
         return EPOCH
-    if words[-1:] == ["value"]:
-        del words[-1]  # `loss_value` is the loss, but `value_loss` is a critic's
+    if words[-1:] == ["value"] and not key.endswith("/value"):
+        del words[-1]  # `loss_value` is the loss, but `value_loss` and `loss/value` are a critic's.
     core = " ".join(word for word in words if word not in _FILLER)
     if core in _WHOLE_LOSSES or core == "loss loss":
         return EVAL_LOSS if evaluation else LOSS
@@ -250,6 +251,13 @@ def _distance(key: str) -> int:
     )
 
 
+def _loss_kind_among(key: str, keys: tuple[str, ...]) -> str | None:
+    """`v_loss` is a critic's, unless it has a `t_loss` or a `train_loss` beside it."""
+    if words_of(key) == ["v", "loss"] and any(map(_TRAINING_LOSS.fullmatch, keys)):
+        return EVAL_LOSS
+    return loss_kind(key)
+
+
 @lru_cache(maxsize=512)
 def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
     """The name for each of some keys that were logged together.
@@ -262,7 +270,7 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
         if name in keys:
             continue
         rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
-        parts = [key for key in keys if loss_kind(key) == name]
+        parts = [key for key in keys if _loss_kind_among(key, keys) == name]
         totals = [key for key in parts if key.lower().endswith("/total_loss")]
         if rivals := rivals or totals or parts:
             names[keys.index(rivals[0])] = name

@@ -5,10 +5,10 @@ import re
 from monitor.model.values import MAX_STEP
 
 NUMBER = (
-    r"[-+]?+(?:0++(?:nan|inf)\b|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
+    r"[-+]?+(?:0++(?:nan|inf)\b|(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d++)(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
     r"|\.\d++(?:[eE][-+]?\d++)?+|(?i:nan|inf(?:inity)?)(?:\.0)?+(?![A-Za-z]))"
 )
-"""A regex with no group: `12`, `1,234.5`, `2.`, `1.2E+00`, `nan`, `-Infinity`, `nan.0`."""
+"""A regex with no group: `12`, `1,234.5`, `8_160`, `2.`, `1.2E+00`, `nan`, `-Infinity`, `nan.0`."""
 
 DECIMAL_COMMA = r"-?+(?:0,\d\d++|\d++,\d{4,}+)(?![,.]\d)"
 """Only where the comma cannot be one that parts thousands."""

@@ -202,6 +202,7 @@ class Finish(Event):
     """A finish line, a closing summary or a launcher's clean exit."""
 
     step: int | None = None
+    epoch: float | None = None
 
 
 class Stopping(Event):

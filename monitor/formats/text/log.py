@@ -161,6 +161,8 @@ class Log(Struct, omit_defaults=True):
     phase: Phase | None = None
     failed: bool = False
     failed_at_move: int = 0
+    launcher_failed: bool = False
+    """The last error was an old torch launcher's, whose buffered banner comes after it."""
     lines_after_error: int | None = None
     """Counts ordinary output below an error, which shows that the job outlived it."""
     finished: bool = False
@@ -239,6 +241,8 @@ class Log(Struct, omit_defaults=True):
         if at.counter != self.at.counter or at.epoch != self.at.epoch:
             self.phase, self.failed, self.lines_after_error, self.stirred = None, False, None, None
             self.began = self.began or bool(at.counter)
+        if at.epoch is not None and at.epoch + 1 < (self.at.epoch or 0):
+            self.epoch = at.epoch  # The last heading was an earlier training's.
         self.at = at
 
     def activity(self, line: Line, phase: Phase, *, done: bool = False) -> None:
@@ -273,13 +277,14 @@ class Log(Struct, omit_defaults=True):
         """No run is under way, so words that scripts also print in mid-run mean a launch."""
         return self.failed or not (self.finished or self.began or self.authority > Authority.GUESS)
 
-    def finish(self, line: Line, step: int | None = None) -> None:
+    def finish(self, line: Line, step: int | None = None, epoch: float | None = None) -> None:
         self.finished = True
-        self.send(Finish(step, at=line.at, line=line.evidence))
+        self.send(Finish(step, epoch, at=line.at, line=line.evidence))
 
     def fail(self, failure: Failure) -> None:
         self.send(failure)
         if clue := clue_of(failure):
             self.events.append(clue)
         self.failed, self.failed_at_move = True, self.moves
+        self.launcher_failed = "CalledProcessError" in failure.line
         self.lines_after_error = None if failure.final or failure.uncaught else 0

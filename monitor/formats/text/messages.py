@@ -40,6 +40,7 @@ def _may_finish(log: Log) -> bool:
 CONDITIONS: dict[str, Callable[[Log], bool]] = {
     "always": lambda log: True,
     "idle": lambda log: log.is_idle,
+    "launcher idle": lambda log: log.is_idle and not (log.failed and log.launcher_failed),
     "failed": lambda log: log.failed,
     "not failed": lambda log: not log.failed,
     "not finished": lambda log: not log.finished,
@@ -78,7 +79,7 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
         case "finish":
             if declared.format == "Hugging Face Trainer":
                 context.bars.confirm_by_dict(line, log, relaunched=False)
-            log.finish(line, parse_count(groups.get("step")))
+            log.finish(line, parse_count(groups.get("step")), parse_number(groups.get("epoch")))
         case "failure":
             log.fail(_failure_of(declared, groups, line, log))
         case "settings":

@@ -21,7 +21,7 @@ _UNIT = re.compile(
 _ORDINAL = re.compile(r"^(?:st|nd|rd|-?th)\b")
 _NAME_AFTER = re.compile(r"%? ?([A-Za-z][\w/ ]{0,24}?)(?:\(s\))? ?(?:[|,;)\]]|$| - )")
 _COUNTER_AFTER = re.compile(r"(epoch|batch|step|iter)s?\b")
-_NO_NAME = re.compile(r"(?i)(?:to|of|out of|from|in|at|and|is|for|over|with|by|after|x|vs)$")
+_NO_NAME = re.compile(r"(?i)(?:to|of|out of|from|in|on|at|and|is|for|over|with|by|after|x|vs)$")
 _OUT_OF = re.compile(r"\]? ?/ ?\[?| (?:out )?of ")
 _WORD = re.compile(r"[^\W\d][\w./@-]*")
 _SPLIT = re.compile(
@@ -36,6 +36,7 @@ _INTERRUPTED = re.compile(
 _LOSS_THEN_TOTAL = re.compile(r"(?i)(loss)(?:es)?[ :=,{\[(]+(total|tot|all|sum|overall)$")
 _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
 _FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
+_TWO_NAMES = re.compile(r"(\w+)(?: ?/ ?| and )(\w+)")
 _HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
 _SPLIT_LAST = re.compile(r"(?i)[(\[](?:e?val|test)[a-z]{0,8}[)\]]$")
 
@@ -163,10 +164,11 @@ def _share_names(slots: list[Named], first: int) -> None:
             slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
         elif index and not slot.attached:
             _name_across(slots[index - 1], slot)
-        pair = re.search(r"(\w+) ?/ ?(\w+)", slot.name)
-        if slot.out_of is not None and pair and pair[0] in slot.gap:
-            # As in `train/val loss: 0.6/0.7`.
-            other, name = slots[slot.out_of - first], slot.name
+        pair = _TWO_NAMES.search(slot.name)
+        is_listed = " and " in slot.name and index + 1 < len(slots) and not slots[index + 1].name
+        if pair and pair[0] in slot.gap and (slot.out_of is not None or is_listed):
+            # As in `train/val loss: 0.6/0.7`, or `epoch and iter 3 200`.
+            other, name = slots[slot.out_of - first if slot.out_of else index + 1], slot.name
             slot.name, other.name = (name.replace(pair[0], half) for half in pair.groups())
             slot.out_of, other.attached = None, False
 

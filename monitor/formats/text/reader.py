@@ -19,7 +19,7 @@ from monitor.formats.text.rows import Rows, row_of
 from monitor.formats.text.slots import Role
 from monitor.formats.text.step_lines import StepLines
 from monitor.formats.text.template import Template
-from monitor.formats.text.trainer import TrainerDicts
+from monitor.formats.text.trainer import TrainerDicts, has_trainers_loss
 from monitor.formats.text.user_patterns import UserPatterns
 from monitor.model.events import Chatter
 from monitor.model.values import EVAL_LOSS
@@ -109,6 +109,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
             self.dicts.take_drawings(rows, log, self.bars)
             return
         rows = self._with_own_times(rows)
+        if not log.trainer and has_trainers_loss(rows, log) and not self.bars.bar.last.complete:
+            self.learner.retract_bare_losses(log)
         if template.is_dict and self.dicts.take(rows, log, self.bars):
             return
         if template.is_dict or not log.trainer or _has_broken_evaluation(rows):

@@ -73,6 +73,10 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
         trust = Trust.GLOBAL
     is_global = trust is Trust.GLOBAL or (total is not None and size is None and epoch is None)
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
+    # In `step 7/900 | loss 2.1 | epoch 1`, the epoch is only one more figure.
+    is_global |= (
+        bool(size) and trust <= Trust.STEP and (size or 0) < metrics.get(LOSS, 0) < (epoch or 0)
+    )
     if epoch is not None:
         metrics[EPOCH] = epoch
     rank = reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None

@@ -135,7 +135,7 @@ class Rows(Struct):
             texts = self.texts(slot)
             counts = _decoded(_INTEGERS, texts)
             if not counts or max(counts) > MAX_STEP:
-                plain = (text.replace(b",", b"") for text in texts)
+                plain = (text.translate(None, b",_") for text in texts)
                 counts = [int(text) if text.isdigit() and len(text) < 16 else -1 for text in plain]
             self.known_counts[slot] = counts
         return self.known_counts[slot]

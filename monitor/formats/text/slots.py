@@ -71,6 +71,8 @@ _NO_METRIC = re.compile(
     r"|percentage|node|host|gpu|device|cuda|worker|fold|job|job id|line|port|min"
     r"|world size)$"
 )
+_GAMES = re.compile(r"(?i)(?:eval_)?(?:win|draw|tie)s?")
+"""A `loss` that follows one of these is a count of games lost."""
 _STEP_SECONDS = re.compile(
     r"dt$|(?:step|iter) time$|step avg$|(?:elapsed )?time per iteration( m?s)$"
 )
@@ -159,6 +161,9 @@ def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
             return (Role.EPOCHS if is_plan else Role.EPOCH), Trust.NONE
         if (trust := _trust_by_name(words, slot)) is not Trust.NONE:
             return Role.COUNTER, trust
+    is_a_tally = slot.unit == "%" or words == "losses"
+    if is_a_tally and before is not None and _GAMES.fullmatch(before.name) and "loss" in words:
+        return Role.IGNORED, Trust.NONE
     return _other_role(slot, words), Trust.NONE
 
 
@@ -181,7 +186,8 @@ def _trust_by_name(words: str, slot: Named) -> Trust:
     is_other_batch = trust is Trust.BATCH and not subject_of(slot.name).startswith(
         ("batch", "mini")
     )
-    return Trust.ROUND if is_other_batch else trust
+    is_an_amount = words.endswith("batches") and slot.out_of is None
+    return Trust.ROUND if is_other_batch or is_an_amount else trust
 
 
 def _trust_by_place(slot: Named, before: Slot | None) -> Trust:

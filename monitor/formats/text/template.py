@@ -40,7 +40,7 @@ _LOOKS_BACK = re.compile(
     r"(?i)(?<![\w./-])(?:best|sav(?:ed|ing)|load(?:ed|ing)|checkpoint|config|restor(?:ed|ing)"
     r"|resum(?:ed|ing))[ :][^|]*(?:epoch|step|iter|loss|batch)"
 )
-_ONE_SETTING = re.compile(r"\w+_\w+ ?[:=] ?\0")
+_ONE_SETTING = re.compile(r"\w+_\w+ ?[:= ] ?\0")
 _QUOTES = re.compile(r" --[a-z]|\\n|': ['\"][^'\"]{0,200}(?:oss|tep)\b")
 _PROSE = re.compile(r"\b(?:the|so|we|you|that|this|which|are|was|will|a) (?!\0)")
 _SETTING = re.compile(

@@ -35,6 +35,18 @@ def _keys(template: Template) -> frozenset[str]:
     return frozenset(slot.name for slot in template.slots if slot.is_number)
 
 
+def _has_trainers_epoch(rows: Rows, log: Log) -> bool:
+    """Its epochs are floats, or text from Transformers 5 on. A hand-written loop's are whole."""
+    slot = roles_of(rows.template).epoch if EPOCH in _keys(rows.template) else None
+    if slot is None:
+        return False
+    return log.trainer or b"." in rows.text(slot) or "'epoch': '" in rows.template.mask
+
+
+def has_trainers_loss(rows: Rows, log: Log) -> bool:
+    return LOSS in _keys(rows.template) and _has_trainers_epoch(rows, log)
+
+
 def _loss_dicts(rows: Rows) -> Batch:
     return batch_of(rows, roles_of(rows.template, Choice(loss=LOSS)).metrics, _COUNTED, TEMPLATE)
 
@@ -55,14 +67,9 @@ class TrainerDicts(Struct, omit_defaults=True):
 
     def take(self, rows: Rows, log: Log, bars: Bars) -> bool:
         """False if the rows are some other program's."""
-        keys, roles = _keys(rows.template), roles_of(rows.template)
+        keys = _keys(rows.template)
         evaluates = any(key.startswith("eval_") for key in keys) and LEARNING_RATE not in keys
-        has_epoch = EPOCH in keys and roles.epoch is not None
-        # Its epochs are floats, or text from Transformers 5 on. A hand-written loop's are whole.
-        is_fraction = has_epoch and (
-            b"." in rows.text(roles.epoch or 0) or "'epoch': '" in rows.template.mask
-        )
-        if not (is_fraction or (log.trainer and has_epoch) or (evaluates and not has_epoch)):
+        if not (_has_trainers_epoch(rows, log) or (evaluates and EPOCH not in keys)):
             return False
         if self.launches != log.launches:
             self.launches, self.evaluation = log.launches, FirstEvaluation()

@@ -9,6 +9,7 @@ from tests.support.text_logs import (
     of_type,
     read,
     series,
+    tracked,
 )
 
 BATCHES = "Epoch {0}/2 batch 25/70 loss 0.5\nEpoch {0}/2 batch 50/70 loss 0.5\n"
@@ -42,6 +43,7 @@ def full_bar(total, label="", postfix=""):
         "[Epoch 1] Train Acc: 0.8 Loss: 0.6 | Val Acc: 0.9 loss: 0.7",
         "Epoch 1 Summary:\n  Training:\n    Loss: 0.6\n  Validation:\n    Loss: 0.7",
         "ep 1 tr_loss 0.6 va_loss 0.7",
+        "epoch 1 t_loss 0.6 v_loss 0.7",
         "Epoch 1 trainloss=0.6 valloss=0.7",
         "第1轮 训练损失: 0.6, 验证损失: 0.7",
         "Epoch 1: train loss 0.6\nEpoch 1: val loss 0.7\n" * 2,
@@ -59,6 +61,8 @@ def test_a_summary_gives_one_loss_of_each_kind(summary):
     [
         "Epoch 001, Loss: 0.6, Train: 0.91, Val: 0.80, Test: 0.79",
         "Epoch 1 | loss 0.6 | val acc 0.8 | aux loss 0.1",
+        "Epoch 1 pg_loss 0.6 v_loss 0.7",
+        "Epoch 1 loss 0.6\n[EVAL] Win: 10.0%, Draw: 5.0%, Loss: 85.0%",
     ],
 )
 def test_a_split_named_for_a_score_makes_no_evaluation_loss(summary):
@@ -201,3 +205,44 @@ def test_lightnings_checkpoint_messages_stand_in_for_a_missing_bar():
     )
     assert attempt(events).step == 200
     assert series(events, "eval_loss") == [(100, 0.7)]
+
+
+@pytest.mark.parametrize(
+    ("text", "total", "finished"),
+    [
+        (epochs("Epoch {e}/2 batch {i} loss {loss}"), 120, True),
+        ("num_epochs : 3\n" + epochs("Epoch {e} batch {i}/60 loss {loss}"), 180, False),
+        ("train_steps = 60\nstep 30 loss 0.9\nstep 60 loss 0.8\n", 60, True),
+        ("Training for 5 epochs\nEpoch 0/4 batch 9/60 loss 0.9\n", 300, False),
+        ("step 30/90 | loss 0.9 | epoch 1\n", 90, False),
+        (epochs("Epoch {e}/2 step {i}/70 loss {loss}", "Epoch {e} done, mean loss 0.5"), 140, True),
+    ],
+    ids=["epoch's length", "epochs", "steps", "from zero", "trailing epoch", "bare summary"],
+)
+def test_the_plan_is_put_together_from_several_lines(text, total, finished):
+    run = tracked(read(text))[0]
+    assert (run.planned_steps(run.attempt), run.attempt.finished) == (total, finished)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        epochs("Epoch and iter {e} {i} loss {loss}", "Testing", "Epoch {e} started on a cold day"),
+        epochs(
+            "Epoch {e} step {i} loss {loss}", "Train batches[9] loss 9\nEval batches[9] loss 0.7"
+        ),
+    ],
+)
+def test_an_evaluation_swallows_no_epoch(text):
+    assert [step for step, _ in series(read(text))] == [30, 60, 90, 120]
+
+
+@pytest.mark.parametrize("banner", ["Total Timesteps: 50,000", "  decay_step 1000"])
+def test_a_setting_is_not_the_step_of_an_epochs_loss(banner):
+    text = f"{banner}\nEpoch 1: loss 0.9\nEpoch 2: loss 0.8\n"
+    assert series(read(text)) == [(None, 0.9), (None, 0.8)]
+
+
+def test_a_bar_that_shows_both_losses_gives_them_one_step():
+    text = "".join(bar(n, 3, "", f"train_loss=0.{9 - n}, val_loss=1.{9 - n}") for n in (1, 2, 3))
+    assert series(read(text + "\n"), "eval_loss") == [(1, 1.8), (2, 1.7), (3, 1.6)]

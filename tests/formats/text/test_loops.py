@@ -391,3 +391,30 @@ def test_boxes_of_rollouts_keep_their_steps_and_rewards_between_those_of_evaluat
     rows = ["".join(f"| {name:18} | {value:<8} |\n" for name, value in b.items()) for b in boxes]
     events = read("".join(each + "-" * 33 + "\n" for each in rows))
     assert series(events, "reward") == [(400, 1.5), (800, 2.5), (1200, 3.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        ("[Step 8_160]\nloss 0.9\n[Step 12_200]\nloss 0.8\n", "loss", [(8160, 0.9), (12200, 0.8)]),
+        ("step 5 loss/image 0.9 loss/value 7.0\n", "loss", [(5, 0.9)]),
+        ("[500] loss 0.9\n" * 2 + "[1000] loss 0.8\n" * 2, "loss", [(500, 0.9), (1000, 0.8)]),
+        ("episodic returns: 500\n" * 3, "reward", [(None, 500)] * 3),
+        ("global_step=0\nglobal_step=900\nmean reward: 4.5\n", "reward", [(900, 4.5)]),
+        (
+            '{"step": 5, "loss": 0.9}\n{"step": 6, "train_loss": 2.0, "val_loss": 0.7}\n',
+            "loss",
+            [(5, 0.9)],
+        ),
+    ],
+    ids=[
+        "underscores",
+        "a critic's",
+        "two handlers",
+        "equal returns",
+        "bare steps",
+        "epoch's mean",
+    ],
+)
+def test_curves_that_are_easily_misread(text, name, expected):
+    assert series(read(text), name) == expected

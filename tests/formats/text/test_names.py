@@ -35,7 +35,7 @@ def test_lightnings_nan():
     assert math.isnan(parse_number("nan.0"))
 
 
-@pytest.mark.parametrize("value", ["", "1,23", "1_000", "info", "1e", True, None, 10**400])
+@pytest.mark.parametrize("value", ["", "1,23", "1_00", "info", "1e", True, None, 10**400])
 def test_what_is_no_number(value):
     assert parse_number(value) is None
 

@@ -78,6 +78,7 @@ class Bars(Struct, omit_defaults=True):
         # A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it.
         is_new = self.bar.authority <= Authority.GUESS and not self._is_side(drawing)
         is_glimpsed = self.bar.printed and is_new and (log.finished or not drawing.complete)
+        is_glimpsed &= drawing.elapsed != 0
         is_sure = drawing.counts is Counts.TRAINING or drawing.is_the_plan(log)
         is_sure = is_sure or self._counts_an_epoch(drawing)
         return Authority.BAR if is_sure or (is_glimpsed and drawing.count) else Authority.GUESS
@@ -96,6 +97,7 @@ class Bars(Struct, omit_defaults=True):
         elif self.bar.rolls_over(log) and not log.trainer and not log.failed:
             if drawing.count:
                 log.release()
+                bar.lacks_headings |= log.epoch is not None and bar.heading in (None, log.epoch)
                 bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
                 bar.last = structs.replace(last, count=0)
                 bar.told_at = -1  # A round's first drawing is due, since it shows the new start.
@@ -137,7 +139,8 @@ class Bars(Struct, omit_defaults=True):
     def _replace(self, drawing: Drawing, line: Line, log: Log, claim: Authority) -> None:
         old, heading = self.bar, (log.epoch, log.epochs)
         is_doubtful = old.authority is Authority.GUESS
-        if old.authority > Authority.GUESS and log.leader == BAR:
+        was_cut_short = log.failed and old.moves > 0 and not old.last.complete
+        if log.leader == BAR and (old.authority > Authority.GUESS or was_cut_short):
             log.launch(line)
             log.epoch, log.epochs = heading
         elif is_doubtful and log.leader == BAR and not (log.failed or old.printed):
@@ -186,8 +189,11 @@ class Bars(Struct, omit_defaults=True):
         if logged:
             log.send(structs.replace(bar.progress(line, log), logged=True))
         else:
-            bar.take_evaluation(row, self.postfix, log)
+            # Lightning may show an evaluation a step late. Other loops set it with the loss.
+            if bar.first_epoch is not None:
+                bar.take_evaluation(row, self.postfix, log)
             bar.follow(row, [(last.count, last.elapsed)], last.count - is_news, self.postfix, log)
+            bar.take_evaluation(row, self.postfix, log)
         if is_news and not last.has_loss and (bar.moves <= OPENING_MOVES or last.complete):
             log.release()
         log.moves, log.steps = log.moves + moved, log.steps + moved
@@ -279,7 +285,8 @@ class Bars(Struct, omit_defaults=True):
     def shared_position(self, at: Position, log: Log) -> Position | None:
         """Where a line stands, if its counter is the one that the bar shows."""
         bar, counter = self.bar, at.counter or 0
-        if log.leader != BAR or bar.authority >= Authority.LOSS:
+        is_beyond = bar.last.complete and not bar.rounds and counter > bar.last.count + 1
+        if log.leader != BAR or bar.authority >= Authority.LOSS or is_beyond:
             return None
         is_near = abs(counter - bar.last.count) <= max(2, counter // 10)
         if not bar.shares_steps and not (is_near and counter and not self.side_is_last):

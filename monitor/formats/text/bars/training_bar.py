@@ -133,6 +133,8 @@ class TrainingBar(Struct, omit_defaults=True):
     first_epoch: int | None = None
     heading: int | None = None
     """The epoch of the heading below which it was opened."""
+    lacks_headings: bool = False
+    """One of its rounds had no heading of its own, so headings do not number its epochs."""
     moves: int = 0
     rounds: int = 0
     told_at: float = 0
@@ -150,7 +152,8 @@ class TrainingBar(Struct, omit_defaults=True):
 
     def position(self, log: Log) -> Position:
         last = self.last
-        epoch = self.heading if last.epoch is None and self.unit is not Unit.STEP else last.epoch
+        is_headed = last.epoch is None and self.unit is not Unit.STEP and not self.lacks_headings
+        epoch = self.heading if is_headed else last.epoch
         epochs = last.epochs or log.epochs
         return Position(last.count, last.total, epoch, epochs, self.unit, self.first_epoch)
 

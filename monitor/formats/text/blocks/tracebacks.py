@@ -141,6 +141,7 @@ class Tracebacks(Block):
     def _begin(self, line: Line, log: Log) -> None:
         harmless = self.excused or bool(_WARNING.search(line.text))
         self.excused, self.lines_left, self.began_at_move = False, _MAX_LINES, log.moves
+        self.killing = None
         earlier = self._open_for(line.origin)
         if earlier is not None and not earlier.frames:
             earlier.copies += 1

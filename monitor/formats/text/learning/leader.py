@@ -28,6 +28,7 @@ class Leader(Struct, omit_defaults=True):
     at: Position = field(default_factory=Position)
     stride: int = 0
     rows: int = 0
+    first_offset: int = 0
     loss: float = 0
     slots: int = 0
     """How many its last row had."""
@@ -39,7 +40,8 @@ class Leader(Struct, omit_defaults=True):
             return at.counter == self.at.counter and (at.epoch or 0) > (self.at.epoch or 0)
         if at.epoch is not None and self.at.epoch is not None and at.epoch != self.at.epoch:
             return at.epoch == self.at.epoch + 1
-        return 0 < at.counter - self.at.counter <= (_STRIDES * self.stride or _WIDEST_FIRST_STRIDE)
+        widest = _STRIDES * self.stride or max(self.at.counter, _WIDEST_FIRST_STRIDE)
+        return 0 < at.counter - self.at.counter <= widest
 
     def is_at(self, at: Position) -> bool:
         return at.counter in (None, self.at.counter) and at.epoch in (None, self.at.epoch)

@@ -74,6 +74,12 @@ class Learner(Struct, omit_defaults=True):
                 self._take_row(rows.pick(range(start, stop)), context)
             start = stop
 
+    def retract_bare_losses(self, log: Log) -> None:
+        """A script may print the loss of each batch until the Trainer gives its first mean."""
+        leader = self.leader if self.launches == log.launches else None
+        if leader is not None and (leader.at.counter, leader.at.epoch) == (None, None):
+            log.send(Retraction(self.series[leader.key].number, leader.first_offset))
+
     def _begin_launch(self, log: Log) -> None:
         """What was sent for an earlier launch is not taken back."""
         self.launches, self.leader = log.launches, None
@@ -192,7 +198,8 @@ class Learner(Struct, omit_defaults=True):
         log, template, leader = context.log, rows.template, self.leader
         row = series.place(rows, above, log)
         is_whole = template.sureness is Sureness.WHOLE and not template.sums_up
-        if is_whole and LOSS not in row.roles.metrics and (not leader or leader.goes_on_at(row.at)):
+        is_renamed = is_whole and row.roles.metrics.keys().isdisjoint((LOSS, EVAL_LOSS))
+        if is_renamed and (not leader or leader.goes_on_at(row.at)):
             row.roles = roles_of(template, structs.replace(series.choice, loss=template.loss))
         is_fresh, metrics = series.streak_began == log.steps, row.roles.metrics
         if is_fresh and row.is_second_print:
@@ -231,6 +238,7 @@ class Learner(Struct, omit_defaults=True):
         if leader is not None and leader.key == key:
             return not (row.at.counter is None and leader.at.counter and series.has_counter)
         new = Leader(key, row.standing, row.name_of(LOSS), origin=row.rows.origin())
+        new.first_offset = row.rows.offsets[0]
         if leader is None:
             self.leader = new
             return True

@@ -14,7 +14,7 @@ from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Rows, count, number, rounded_to, row_of
 from monitor.formats.text.slots import Role, Trust
 from monitor.model.events import Batch, Origin, Unit
-from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, REWARD
 
 EARLY_ROWS = 32
 _REVIEWS = (2, 3, 4, 6, 8, 12, 16, 24, EARLY_ROWS)
@@ -107,7 +107,7 @@ class Series(Struct, omit_defaults=True):
         alike = [(r, at) for r, at in earlier if r and bool(r.template.loss) == bool(template.loss)]
         rows = [each for each, _ in alike] + [row]
         if alike and not template.declared:
-            if count in _REVIEWS:
+            if count in _REVIEWS and row.values() != self.values:
                 self._review(rows, [at.epoch or 0 for _, at in (*alike, (row, above))])
             if may_guess and self.sureness is None:
                 self._guess(rows)
@@ -191,7 +191,7 @@ class Series(Struct, omit_defaults=True):
             at.rounded_to = 1 if text.isdigit() else rounded_to(text)
             if roles.trust is Trust.BATCH and at.size and at.epoch is None:
                 at.unit = Unit.BATCH
-        elif above.counter is not None and LOSS in roles.metrics:
+        elif above.counter is not None and LOSS in roles.metrics and at.epoch == above.epoch:
             at.counter, at.size, at.unit = above.counter, above.size, above.unit
         return at
 
@@ -240,7 +240,7 @@ class Placed(Struct):
         series, at = self.series, self.at
         is_placed = at.counter is not None or (at.epoch is not None and not series.several_an_epoch)
         is_same = (self.rows.values(), at) == (series.values, series.at)
-        return is_same and (is_placed or LOSS not in self.roles.metrics)
+        return is_same and (is_placed or self.roles.metrics.keys().isdisjoint((LOSS, REWARD)))
 
     def batch(self, metrics: dict[str, int], at: Position, *, leads: bool = True) -> Batch:
         self.series.sent = True
@@ -271,4 +271,5 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
         return False
     if roles.trust > Trust.BATCH and roles.reward_rank is None:
         return len(rows) >= evidence.ROWS_FOR_A_GUESS and len(evidence.loss_candidates(rows)) > 1
-    return measures or (row.count(roles.size) or 0) > _STAGES_OF_A_SCRIPT
+    is_long = (row.count(roles.size) or 0) > _STAGES_OF_A_SCRIPT
+    return measures or is_long or roles.trust is Trust.GLOBAL

@@ -26,6 +26,7 @@ _EPOCHS_OF_A_SLOW_RANK = 2
 _EPOCH_OPENS = re.compile(
     r"(?:(?:start|begin|train|run|now|current)[a-z]* (?:of |for |training )?)?(?:epoch|ep)\b"
 )
+_STARTS = re.compile(r"(?i)^\W*epoch \0 (?:start|beg[iau]n)")
 
 
 def _has_standard_metric(roles: Roles) -> bool:
@@ -89,7 +90,8 @@ class SideLines(Struct, omit_defaults=True):
         may_repeat = run.at.counter is not None and not self.evaluates_each_step
         if not may_repeat or last is None or EVAL_LOSS not in metrics:
             return metrics
-        is_new = number(run.rows.text(metrics[EVAL_LOSS], row)) not in (last, round(last, 3))
+        shown = number(run.rows.text(metrics[EVAL_LOSS], row))
+        is_new = shown != last and not (round(shown, 3) == shown and abs(shown - last) < 6e-4)
         return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
 
     def note_training(self, batch: Batch, log: Log) -> None:
@@ -188,7 +190,8 @@ class SideLines(Struct, omit_defaults=True):
         is_alone = not (_has_steps(leader) or self.pacer) and at.unit is not Unit.BATCH
         if is_alone and evaluates and ahead >= 0 and log.leads(_PACER, Authority.HINT):
             return at, True
-        is_in_step = at.size in (None, leading.size) and at.epoch in (None, leading.epoch)
+        is_in_epoch = at.epoch in (None, leading.epoch) or leading.epoch is None
+        is_in_step = at.size in (None, leading.size) and is_in_epoch
         is_leaders = leader is not None and leader.key == row.rows.template.key
         is_near = ahead >= 0 and (is_leaders or ahead <= max(leader.stride if leader else 0, 1))
         is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
@@ -251,7 +254,7 @@ class SideLines(Struct, omit_defaults=True):
         before = (log.epoch, log.at.epoch, row.series.at.epoch)
         in_turn = epoch <= 1 or epoch - 1 in before or ((scores or looks_back) and epoch in before)
         is_apt = template.is_short or scores or looks_back
-        if not (template.slots[0].out_of or (in_turn and is_apt)):
+        if not (template.slots[0].out_of or (in_turn and is_apt) or _STARTS.search(template.mask)):
             return False
         if _EPOCH_OPENS.match(template.key) and not (looks_back or (scores and log.began)):
             if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
