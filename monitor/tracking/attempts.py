@@ -80,6 +80,8 @@ def enter_at(ctx: Context, step: int, at: float | None, *, is_bar: bool = False)
 
 
 def launch(ctx: Context, event: Launch) -> None:
+    if event.leapt and ctx.current.loss_steps == [0]:
+        return  # It has trained from step 0, so the bar only went undrawn for a while.
     if _is_buffered_opening(ctx, event):
         ctx.current.used = False
     elif _is_still_starting(ctx, event):

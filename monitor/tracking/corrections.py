@@ -70,6 +70,7 @@ def withdraw(ctx: Context, template: int, offset: int = 0) -> None:
     if current.template == current.first_template == template:
         current.template = current.first_template = current.summary_epoch = None
         current.loss_steps, current.several_an_epoch = [], False
+        ctx.attempt.losses_are_buffered = False
         current.epoch_length, current.loss_profile = EpochLength(), LossProfile()
         if current.bar is None and current.step is not None:
             progress.forget_steps(ctx, ctx.file)

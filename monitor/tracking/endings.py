@@ -60,6 +60,7 @@ def stop_early(ctx: Context, event: Stopping) -> None:
 
 def finish(ctx: Context, event: Finish) -> None:
     attempt, ending = ctx.attempt, ctx.attempt.ending
+    attempt.interval.closing_epoch = event.epoch or attempt.interval.closing_epoch
     if event.step is not None and event.step > (attempt.step or 0):
         attempt.step = attempt.stated_step = event.step
     if attempt.stopped_early or (attempt.failure and attempt.failure.cause is Cause.CANCELLED):

@@ -1,7 +1,9 @@
 """Works out how often the Trainer prints a dict, from evidence that may come in any order."""
 
 import statistics
+from functools import partial
 from itertools import pairwise
+from math import ceil, gcd
 
 from monitor.model.values import EPOCH
 from monitor.tracking.state import AttemptState, TrackerState
@@ -10,6 +12,7 @@ from monitor.tracking.steps import PRINTED_PRECISION, DictRule
 ENOUGH_EVIDENCE = 12
 """Only so many steps of each sort are kept, so that a long run is never counted again."""
 _DICTS_OVERDUE = 5
+_MOST_CANDIDATES = 50
 
 
 def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
@@ -20,14 +23,14 @@ def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
     by_count, known = evidence.bursts or not bars, wipes or stated
     # The drawing before a dict may be stale, but the one that follows its wipe never is.
     drawn = wipes if len(wipes) >= len(bars) - 1 else bars
-    is_counted_out = attempt.finished and evidence.bursts
+    is_counted_out = attempt.ending.finish_source is not None and evidence.bursts
     interval = (
         (None if by_count or len(drawn) < 4 else _usual_gap(drawn, 0.75))
         or _unless_contradicted(config.logging_steps, stated, total)
         or _unless_contradicted(inherited, stated, total)
         or _usual_gap(wipes, 0.5)
         or _usual_gap(stated, 0.5)
-        or (None if origin else _from_first_step(known))
+        or (None if origin else _from_first_step(known) or _from_closing_epoch(attempt))
         or (fit(attempt, total - origin) if total and is_counted_out else None)
         or evidence.fitted
     )
@@ -39,7 +42,8 @@ def fit(attempt: AttemptState, steps: int) -> int | None:
     """The interval, if only one puts the dicts so far into that many steps."""
     dicts = max(1, attempt.dicts - _starts_early(attempt))
     longest, rest = divmod(steps, dicts)
-    is_only_one = longest == steps // (dicts + 1) + 1
+    # The last dict may not have been written yet.
+    is_only_one = longest in (steps // (dicts + 1) + 1, steps // (dicts + 2) + 1)
     return longest if longest > 0 and (is_only_one or (rest == 0 and dicts > 2)) else None
 
 
@@ -81,6 +85,21 @@ def _from_first_step(known: list[int]) -> int | None:
     if len(known) == 2 and known[0] == 1:
         return known[1] if known[1] > 2 else 1
     return known[0] if len(known) == 1 else None
+
+
+def _from_closing_epoch(attempt: AttemptState) -> int | None:
+    """The last dict's share of all the epochs is its share of the steps, but for rounding."""
+    last, closing = attempt.dict_steps.last_dict.get(EPOCH), attempt.interval.closing_epoch
+    steps, dicts = attempt.stated_step, attempt.dicts - _starts_early(attempt)
+    if not (last and closing and steps and dicts):
+        return None
+    estimate = steps * last / closing / dicts
+    slack = estimate * PRINTED_PRECISION[EPOCH] * (1 / last + 1 / closing)
+    low = max(estimate - slack, steps // (dicts + 1) + 1)
+    if not low <= (high := min(estimate + slack, steps / dicts)) <= low + _MOST_CANDIDATES:
+        return None
+    # People choose round intervals.
+    return max(range(ceil(low), int(high) + 1), key=partial(gcd, 1000), default=None)
 
 
 def _starts_early(attempt: AttemptState) -> bool:

@@ -74,7 +74,9 @@ def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:
 def may_be_stray(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """A step may be a stray's if it leaps, or if a line of another template goes back."""
     if batch.template == ctx.current.template or ctx.file.kind not in _LINES:
-        return ctx.file.kind is not FileKind.DOCUMENT and leaps(ctx, step)
+        # A terminal's copy keeps only a few of a bar's drawings, at any distance.
+        is_drawn = batch.elapsed is not None and ctx.file.kind is FileKind.LOG
+        return not is_drawn and ctx.file.kind is not FileKind.DOCUMENT and leaps(ctx, step)
     goes_back = not ctx.attempt.has_ended and starts_over(ctx, batch, row, step)
     return goes_back or leaps(ctx, step, _LEAP_OF_ANOTHER_TEMPLATE)
 

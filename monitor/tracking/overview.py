@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from monitor.model.files import Note
 from monitor.model.run import RunState
 from monitor.tracking.logging_interval import is_buffered
-from monitor.tracking.state import TrackerState
+from monitor.tracking.state import AttemptState, TrackerState
 
 NO_STEPS = Note(
     "no_steps",
@@ -47,7 +47,12 @@ def notes(run: TrackerState) -> Iterator[Note]:
     last = next((attempt for attempt in reversed(run.attempts) if attempt.trained), None)
     if last is None and not any(attempt.step for attempt in run.attempts):
         yield NO_STEPS
-    elif last and (last.losses_are_buffered or not (last.step or last.interval.loss_steps)):
+    elif last and _has_losses_with_no_step(last):
         yield STEPS_UNKNOWN
     if is_buffered(run.attempt):
         yield BUFFERED
+
+
+def _has_losses_with_no_step(attempt: AttemptState) -> bool:
+    are_unplaced = not attempt.step or (attempt.dicts > 0 and attempt.dict_steps.step is None)
+    return attempt.losses_are_buffered or (are_unplaced and not attempt.interval.loss_steps)

@@ -155,6 +155,7 @@ class IntervalEvidence(Struct, omit_defaults=True):
     fits: int = 0
     epochs: list[float] = []
     """The epochs of the first three dicts."""
+    closing_epoch: float | None = None
 
 
 class AttemptState(Attempt, omit_defaults=True):

@@ -3,10 +3,10 @@
 from math import inf, isfinite
 
 from monitor.model.events import Batch, Finish
+from monitor.model.files import FLUSH_SECONDS
 from monitor.model.values import EVAL_LOSS, LOSS
 from monitor.tracking import attempts, duplicates, endings, progress, records
 from monitor.tracking.context import Context
-from monitor.tracking.steps import planned_epochs
 
 TOOK_THE_BARS_STEP = -1
 """As a record's `bar_step`, this marks a reading whose step is withdrawn if stdout is buffered."""
@@ -48,7 +48,8 @@ def _end_of_stretch(ctx: Context, batch: Batch, start: int) -> int:
     if ctx.current.step is not None or attempt.failure or not attempt.trained:
         return start + 1
     if epochs:
-        last, stop = (planned_epochs(batch, ctx.run.config) or inf) - 1, start + 1
+        planned = ctx.current.step_map.planned_epochs(batch, ctx.run.config)
+        last, stop = (planned or inf) - 1, start + 1
         while stop < len(epochs) and 0 < epochs[stop - 1] < epochs[stop] < last:
             stop += 1
     return end_of_finite_losses(batch, start, stop)
@@ -59,6 +60,10 @@ def _step_of_loss(ctx: Context, rows: Batch) -> int | None:
     elsewhere = ctx.run.files.get(attempt.doubtful_bar_source or 0, ctx.file)
     if elsewhere is not ctx.file and attempt.had_other_bars and not attempt.trained:
         progress.forget_doubtful_bar(ctx, elsewhere)  # That file draws a bar an epoch.
+    if _has_outlived_its_bar(ctx, rows):
+        attempt.finished, attempt.losses_are_buffered = False, True
+        progress.forget_doubtful_bar(ctx, ctx.file)
+        ctx.update.recount.add(attempt.number)
     progress.note_training(ctx, rows)
     ctx.update.moved = True
     if current.step is not None and current.loss_steps[-1:] != [current.step]:
@@ -71,17 +76,33 @@ def _step_of_loss(ctx: Context, rows: Batch) -> int | None:
     return None
 
 
+def _has_outlived_its_bar(ctx: Context, rows: Batch) -> bool:
+    """Losses go on below a lone, full bar, so it counted something else, such as files loaded.
+
+    Losses that sat in a buffer come right after the bar's end, and seldom one to each epoch.
+    """
+    current, written = ctx.current, ctx.attempt.progress_written or ctx.written
+    is_lone = current.bar is not None and current.bar == current.step_map.size
+    if not is_lone or current.loss_steps != [current.bar] or endings.was_announced(ctx):
+        return False
+    is_next_epoch = rows.epochs is not None and rows.epochs[0] - 1 == current.summary_epoch
+    return is_next_epoch or ctx.written > written + FLUSH_SECONDS
+
+
 def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
     """Epochs that go back belong to another training: the next fold, model or try."""
     current, epoch = ctx.current, batch.epochs[row] if batch.epochs else None
     if LOSS in batch.metrics and batch.leads:
         last = current.summary_epoch
         goes_back = epoch is not None and last is not None and epoch < last - (epoch > 1)
+        if epoch is not None and epoch == last and not current.several_an_epoch:
+            goes_back = endings.was_announced(ctx)
         stands_still = current.step is None and (epoch or 0) <= (last or 0)
         if goes_back or (current.dumped_settings and stands_still):
             attempts.restart(ctx, batch.time_of(row), batch.lines[row])
         if epoch is not None:
             ctx.current.several_an_epoch |= epoch == ctx.current.summary_epoch
+        if epoch is not None or ctx.current.template is None:
             ctx.current.follow(batch.template)
         ctx.current.dumped_settings = False
     elif EVAL_LOSS in batch.metrics and epoch is not None and not ctx.attempt.trained:
@@ -97,8 +118,7 @@ def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:
     if LOSS in rows.metrics and rows.leads:
         ctx.current.summary_epoch = epoch
     step_map.learn_numbering(rows, epoch)
-    step_map.epoch_was_summed_up, planned = True, planned_epochs(rows, ctx.run.config)
-    # From 0, some scripts print the number of epochs and some the last one's: `0/25`, `0/24`.
+    step_map.epoch_was_summed_up, planned = True, step_map.planned_epochs(rows, ctx.run.config)
     is_last = planned is not None and planned - 1 + step_map.first_epoch <= epoch <= planned
     has_length = step_map.size or step_map.epoch_length
     is_mid_epoch = ctx.current.several_an_epoch or (has_length and not step_map.is_at_the_end)

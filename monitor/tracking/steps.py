@@ -17,6 +17,7 @@ from monitor.model.events import GLOBAL_UNITS, Batch, Unit
 from monitor.model.values import EPOCH, LOSS
 
 _EPOCHS_KEPT = 3
+_LINES_OF_PROOF = 20
 _NEAR_THE_FIRST_LOSS = 0.2
 PRINTED_PRECISION = {EPOCH: 6e-3, LOSS: 6e-5}
 """How far the Trainer's rounding may move a value."""
@@ -40,7 +41,11 @@ class PrintedCounter(StepMap):
     size: int | None = None
     per_epoch: bool | None = None
     """Whether the counter starts again with each epoch; None until the first epoch has ended."""
+    is_global: bool = False
+    """It ran on after a long epoch, so it can only fall in a new attempt."""
     epoch: int | None = None
+    epochs: int | None = None
+    """The 10 of the last `Epoch 3/10`, since an epoch's summary may leave it out."""
     first_epoch: int = 1
     epoch_length: int | None = None
     offsets: dict[int, int] = {}
@@ -54,7 +59,7 @@ class PrintedCounter(StepMap):
 
     def for_next_attempt(self) -> "PrintedCounter":
         """A relaunched script counts as it did before, if epoch numbers have shown how."""
-        after = PrintedCounter(first_epoch=self.first_epoch)
+        after = PrintedCounter(first_epoch=self.first_epoch, is_global=self.is_global)
         if self.epoch is not None:
             after.per_epoch, after.epoch_length = self.per_epoch, self.epoch_length
         return after
@@ -101,6 +106,7 @@ class PrintedCounter(StepMap):
         if before is not None and counter > before:
             self.stride = counter - before
         self.counter, self.size, self.epoch_was_summed_up = counter, batch.size, False
+        self.epochs = batch.planned_epochs or self.epochs
         if LOSS in batch.metrics:
             self.loss = batch.metrics[LOSS][row]
             self.opening = self.opening or (counter, self.loss)
@@ -115,15 +121,26 @@ class PrintedCounter(StepMap):
             return 0
         return max(0, self.epoch - self.first_epoch) * (self.size or 0)
 
+    def planned_epochs(self, batch: Batch, config: RunConfig) -> int | None:
+        """Of 25 epochs from 0, some scripts print `0/25` and some `0/24`. Settings tell which."""
+        printed, stated = batch.planned_epochs or self.epochs, config.epochs
+        epochs = printed if printed and printed + 1 != stated else stated
+        return int(epochs) if epochs and float(epochs).is_integer() else None
+
     def planned_steps(self, batch: Batch, config: RunConfig) -> int | None:
         """The run's total. In `Epoch 1, Step 7/1000`, the 1000 may be only one epoch's."""
-        size, epochs = batch.size, planned_epochs(batch, config)
+        size, epochs = batch.size, self.planned_epochs(batch, config)
+        if not size and self.per_epoch and self.epoch is not None and epochs:
+            size = self.epoch_length
         is_total = self.epoch is None or size in (config.total_steps, config.max_steps)
         is_per_epoch = not is_total if self.per_epoch is None else self.per_epoch
         if not size or batch.unit in GLOBAL_UNITS or not is_per_epoch:
             return size
-        if not epochs or self.epoch is None:
-            return epochs and size * epochs
+        if not epochs:
+            return None
+        if self.epoch is None:
+            stated = config.total_steps or 0  # It may cut the last epoch short.
+            return stated if size * (epochs - 1) < stated < size * epochs else size * epochs
         return self.step_at(size * max(epochs - self.epoch + self.first_epoch, 1))
 
     @property
@@ -150,10 +167,13 @@ class PrintedCounter(StepMap):
                 self.per_epoch = True
             done = max(0, epoch - self.first_epoch) if self.per_epoch else 0
             self.offset, self.offsets = done * (batch.size or self.epoch_length or 0), {}
-        elif self.per_epoch or counter < self.counter + (not self.stride):
-            self._add_epochs(epoch - self.epoch, counter, batch)
         else:
-            self.per_epoch = False
+            last, stride = self.counter, self.stride
+            self.is_global |= _LINES_OF_PROOF * stride < last < counter <= last + stride
+            repeats = counter == last and (not stride or counter == self.size)
+            self.per_epoch = (self.per_epoch or counter < last or repeats) and not self.is_global
+            if self.per_epoch:
+                self._add_epochs(epoch - self.epoch, counter, batch)
         self.epoch = epoch
         self.offsets = dict([*self.offsets.items(), (epoch, self.offset)][-_EPOCHS_KEPT:])
 
@@ -194,11 +214,6 @@ class PrintedCounter(StepMap):
         if self.epoch is None:
             return not self.per_epoch and counter >= self.counter
         return counter - self.counter == epoch - self.epoch > 0
-
-
-def planned_epochs(batch: Batch, config: RunConfig) -> int | None:
-    epochs = batch.planned_epochs or config.epochs
-    return int(epochs) if epochs and float(epochs).is_integer() else None
 
 
 def _is_early_for_its_epoch(counter: int, epoch: int, batch: Batch) -> bool:

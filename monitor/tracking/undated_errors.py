@@ -10,7 +10,7 @@ from msgspec import structs
 
 from monitor.model.events import Cause, Failure
 from monitor.model.signals import Failed, Survived
-from monitor.tracking import clues, endings
+from monitor.tracking import attempts, clues, endings
 from monitor.tracking.causes import ROUTINE, split_into_deaths
 from monitor.tracking.context import Context
 from monitor.tracking.endings import MAX_FAILURES, SHUTDOWN_SECONDS, TEARDOWN_SECONDS
@@ -32,8 +32,12 @@ def hold(ctx: Context, failure: Failure) -> None:
 def release(ctx: Context) -> None:
     """The file goes on to tell of training, so its own order places its errors."""
     errors, ctx.file.undated_errors = ctx.file.undated_errors, []
+    *earlier, last = split_into_deaths(errors)
+    for death in earlier:
+        _fail(ctx, ctx.attempt, death)
+        attempts.restart(ctx, None)
     clues.place_undated(ctx, ctx.attempt)
-    _fail(ctx, ctx.attempt, errors)
+    _fail(ctx, ctx.attempt, last)
     if errors and ctx.file.output_after_errors and endings.is_idle(ctx.attempt):
         endings.survive(ctx)
 

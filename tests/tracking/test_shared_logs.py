@@ -52,6 +52,7 @@ def test_losses_below_a_bar_that_never_moves_again_have_unknown_steps(tmp_path):
     losses = "".join(f"Epoch {e}, loss {loss_at(9 * e):.4f}\n" for e in range(1, 21))
     run = run_of(tmp_path, {"train.log": f"{bar(0, 500)}{bar(500, 500)}\n{losses}"})
     assert [note["code"] for note in run["notes"]] == ["steps_unknown"]
+    assert (run["step"], run["state"], len(run["loss"])) == (None, "unfinished", 20)
 
 
 def test_a_second_trainer_with_no_bar_says_that_its_steps_are_unknown(tmp_path):
@@ -106,3 +107,63 @@ def test_dicts_that_tear_a_bar_under_srun_keep_their_steps(tmp_path, every):
     run = run_of(tmp_path, {"slurm-7001.out": through_srun(every, 333, nan_from=200)})
     assert list(run["loss"]) == list(range(every, 334, every))
     assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("nan", 200)]
+
+
+def test_a_counter_that_runs_through_the_epochs_falls_only_in_a_launch(tmp_path):
+    def launch(first_epoch, steps):
+        lines = ((first_epoch + step // 300, step) for step in range(10, steps + 1, 10))
+        return "".join(f"epoch: {e}, iter: {n}, loss: {loss_at(e * 9):.4f}\n" for e, n in lines)
+
+    run = run_of(tmp_path, {"train.log": launch(1, 890) + launch(4, 700)})
+    assert (run["attempt"], run["step"]) == (2, 700)
+
+
+def test_the_same_epoch_again_below_an_ending_is_a_launch(tmp_path):
+    log = (
+        "".join(f"Epoch 0\ntrain loss: 0.{n}\n{TRACEBACK}" for n in (7, 8))
+        + "Epoch 0\ntrain loss: 0.9\n"
+    )
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["state"]) == (3, "unfinished")
+
+
+def test_a_heading_of_the_training_before_begins_no_launch(tmp_path):
+    training = "".join(
+        f"Epoch: [{e}] [{n}/60] loss: {loss_at(60 * e + n):.4f}\n"
+        + f"Epoch: [{e}] time 9\n" * (n > 50)
+        for e in range(5)
+        for n in (0, 20, 40, 59)
+    )
+    assert run_of(tmp_path, {"train.log": training * 2})["attempt"] == 2
+
+
+def test_launches_that_die_before_their_first_loss_are_each_told(tmp_path):
+    out_of_memory = TRACEBACK.replace("ValueError: bad batch", "RuntimeError: CUDA out of memory")
+    launches = ["".join(bar(n, 900) for n in range(last)) for last in (29, 9, 50)]
+    run = run_of(tmp_path, {"nohup.out": f"\n{out_of_memory}".join(launches)})
+    assert (run["attempt"], [alert["kind"] for alert in run["alerts"]]) == (3, ["crash"] * 2)
+
+
+def test_jobs_that_died_while_loading_are_launches_before_the_one_that_trains(tmp_path):
+    died = TRACEBACK + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-01T10:00:00 ***\n"
+    log = died + died.replace("bad batch", "bad mask") + loop_log(1, 200)
+    assert run_of(tmp_path, {"job.out": log})["attempt"] == 3
+
+
+def test_the_buffered_banner_of_an_old_launcher_begins_no_launch(tmp_path):
+    out_of_memory = TRACEBACK.replace("ValueError: bad batch", "RuntimeError: CUDA out of memory")
+    launcher = TRACEBACK.replace("ValueError: bad batch", "subprocess.CalledProcessError: exit 1")
+    banner = "Setting OMP_NUM_THREADS environment variable for each process to be 1\n"
+    log = f"{loop_log(1, 50)}{out_of_memory}{launcher}{banner}Killing subprocess 41\n"
+    run = run_of(tmp_path, {"nohup.out": log})
+    assert (run["attempt"], run["cause"], len(run["alerts"])) == (1, "out_of_memory", 1)
+
+
+def test_lines_that_outrun_a_lone_bar_lead_the_run(tmp_path):
+    def launch(first, last):
+        return "".join(f"[{n} | {n}.50] loss={loss_at(n):.2f}\n" for n in range(first, last))
+
+    run = run_of(
+        tmp_path, {"nohup.out": f"{bar(0, 1)}{bar(1, 1)}\n{launch(1, 130)}{launch(101, 150)}"}
+    )
+    assert (run["attempt"], run["step"]) == (2, 149)
