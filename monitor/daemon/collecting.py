@@ -16,7 +16,7 @@ from monitor.daemon.restarts import Restarter
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.daemon.target import Target
 from monitor.model.errors import TrainmonError
-from monitor.model.files import FileGone, FileSkipped, Sighting
+from monitor.model.files import FileSkipped, Sighting
 from monitor.model.jobs import Liveness
 from monitor.model.paths import is_within
 from monitor.model.run import CheckpointStatus
@@ -190,6 +190,8 @@ class Collecting:
             return 0
         self._stop_if_job_is_over()
         self._health.note_all_read()
+        if of_ended_jobs := self._job_files.prune(collector.registry, now):
+            collector.unwatch(of_ended_jobs)
         return min(LONGEST_WAIT, self._supervisor.next_due - self._clock(), collector.until_due())
 
     def _change_paths(self, paths: Sequence[str]) -> None:
@@ -202,10 +204,7 @@ class Collecting:
                 self._follower.add(path)
         if removed := [path for path in before if path not in paths]:
             log.info("no longer watching %s", ", ".join(removed))
-            collector = self._collector
-            collector.notice(self._follower.remove(removed))
-            known = [*collector.sightings, *collector.skips.by_path]
-            collector.notice([FileGone(path) for path in known if not self._follower.covers(path)])
+            self._collector.unwatch(removed)
         self._start_over()
 
     def _work_a_while(self) -> bool:
@@ -296,7 +295,7 @@ class Collecting:
             if self._jobs.follows_queue:
                 # These jobs may have ended and left the queue while we were down.
                 logs = recall.logs_of_scheduled_jobs(connection, unwatched)
-                self._job_files.follow_logs(logs)
+                self._job_files.follow(logs)
                 places += set(logs.values())
         if self._jobs.follows_queue:
             # A run that is loaded before its log is seen would be taken for one with no files.

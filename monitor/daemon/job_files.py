@@ -3,23 +3,30 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 
 from monitor import state_folder
 from monitor.grouping.job import MAX_OUTPUTS, Job
 from monitor.model.errors import TrainmonError
 from monitor.model.jobs import JobReport
-from monitor.model.paths import is_within
+from monitor.model.paths import is_within, lineage
 from monitor.pipeline.registry import RunRegistry
 from monitor.sources.follower import Follower
 from monitor.sources.jobs import JobWatcher
 from monitor.sources.jobs.queue import LAUNCH_FAILED
 from monitor.sources.jobs.slurm import SlurmJob
 
+PRUNE_SECONDS = 86400.0
+"""A path that nothing needs stays watched for at least this long, in case a last write is late."""
+
 
 class JobFiles:
     def __init__(self, follower: Follower, watcher: JobWatcher) -> None:
         self._follower, self._watcher = follower, watcher
-        self._logs: set[str] = set()
+        self._followed: set[str] = set()
+        self._unneeded: set[str] = set()
+        """Those that no run used at the last pruning, and that no job has named since."""
+        self._pruned_at = 0.0
         self._jobs: list[SlurmJob] = []
         self.output_folders: set[str] = set()
 
@@ -40,21 +47,39 @@ class JobFiles:
         self._jobs = jobs
         for job in jobs:
             has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
-            self.follow_logs(_stand_in_log(job) if has_no_log else job.outputs)
+            self.follow(_stand_in_log(job) if has_no_log else job.outputs)
 
-    def follow_logs(self, paths: Iterable[str]) -> None:
+    def follow(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if path not in self._logs:
-                self._logs.add(path)
+            self._unneeded.discard(path)
+            if path not in self._followed:
+                self._followed.add(path)
                 self._follower.add(path)
 
     def follow_outputs(self, working_folder: str, outputs: Iterable[str]) -> None:
         """Not the working folder itself, which holds much that is not this job's."""
         for output in outputs:
             folder = os.path.normpath(os.path.join(working_folder, output))
-            if folder not in self.output_folders and not is_within(working_folder, folder):
+            if not is_within(working_folder, folder):
                 self.output_folders.add(folder)
-                self._follower.add(folder)
+                self.follow([folder])
+
+    def prune(self, registry: RunRegistry, now: float) -> set[str]:
+        """Returns the paths to stop watching. Call it only when all that was found is read.
+
+        A job in the queue names its paths at each poll, so one that is requeued keeps them.
+        """
+        if not self._watcher.follows_queue or now < self._pruned_at + PRUNE_SECONDS:
+            return set()
+        runs = registry.runs.values()
+        paths = [file.path for run in runs for file in registry.files_of(run.id)]
+        paths += [each.path for run in runs for each in run.state.checkpoints.values() if each.path]
+        unused = self._followed.difference(*map(lineage, paths))
+        dropped = set(filterfalse(self._follower.is_blocked, unused & self._unneeded))
+        self._unneeded, self._pruned_at = unused - dropped, now
+        self._followed -= dropped
+        self.output_folders -= dropped
+        return dropped
 
 
 def _adopt_outputs(job: Job, report: JobReport) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import filterfalse
 
 from monitor.grouping.job import Job
 from monitor.model.errors import TrainmonError
@@ -98,17 +99,28 @@ class Collector:
                     self._load_runs_near(path)
                     self.admission.add(path, seen)
                 case FileGone(path=path):
-                    self.sightings.pop(path, None)
-                    if path in self.files:
-                        self.files[path].is_gone = True
-                    self.admission.discard(path)
-                    self.skips.remove(path)
+                    self._forget(path)
                     self._ended.file_is_gone(path)
                 case FileSkipped():
                     self.skips.notice(seen)
         if self._is_crowded():
             changed = changed if was_crowded else self.admission.waiting_files()
             self._live.choose(changed)
+
+    def unwatch(self, paths: Iterable[str]) -> None:
+        """An ended run still comes back to memory if one of its files is watched again."""
+        self.notice(self._follower.remove(paths))
+        for path in filterfalse(self._follower.covers, [*self.sightings, *self.skips.by_path]):
+            self._forget(path)
+            if self._unowned.pop(path, None):
+                self.files.pop(path, None)
+
+    def _forget(self, path: str) -> None:
+        self.sightings.pop(path, None)
+        if path in self.files:
+            self.files[path].is_gone = True
+        self.admission.discard(path)
+        self.skips.remove(path)
 
     def work(self) -> bool:
         """Does a little, the files being written first. Whether there is more to do."""

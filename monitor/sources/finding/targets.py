@@ -4,7 +4,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import count
 
 from msgspec import Struct
 
@@ -60,6 +62,7 @@ class Targets:
         self._patterns: dict[str, list[Pattern]] = {}
         self._named: dict[str, set[str]] = {}
         self._rank: dict[str, int] = {}
+        self._ranks = count()
         for path in paths:
             self.add(path)
 
@@ -70,7 +73,7 @@ class Targets:
     def add(self, path: str) -> str:
         """Returns the anchor: the path itself, or a glob's fixed part."""
         anchor, pattern = _split(path)
-        self._rank.setdefault(anchor, len(self._rank))
+        self._rank.setdefault(anchor, next(self._ranks))
         self._patterns.setdefault(anchor, []).append(pattern)
         if not pattern:
             folder, name = os.path.split(anchor)
@@ -78,15 +81,21 @@ class Targets:
         return anchor
 
     def remove(self, path: str) -> None:
+        """Undoes one `add`: the user and a SLURM job may both have named the path."""
         anchor, pattern = _split(path)
-        left = [each for each in self._patterns.get(anchor, ()) if each != pattern]
+        left = list(self._patterns.get(anchor, ()))
+        with suppress(ValueError):
+            left.remove(pattern)
         if left:
             self._patterns[anchor] = left
         else:
             self._patterns.pop(anchor, None)
-        if not pattern:
-            folder, name = os.path.split(anchor)
-            self._named.get(folder, set()).discard(name)
+            self._rank.pop(anchor, None)
+        folder, name = os.path.split(anchor)
+        if () not in left and folder in self._named:
+            self._named[folder].discard(name)
+            if not self._named[folder]:
+                del self._named[folder]
 
     def covers(self, path: str) -> bool:
         """Whether this file or folder is asked for, by itself or as part of something else."""
@@ -105,7 +114,7 @@ class Targets:
                 scope = scope.below(name, wild=folder_reason(name) is None)
             if own := self._patterns.get(path):
                 patterns = [*scope.patterns, *((path, pattern) for pattern in own)]
-                scope = Scope(tuple(sorted(patterns, key=lambda each: self._rank[each[0]])))
+                scope = Scope(tuple(sorted(patterns, key=lambda each: self._rank.get(each[0], 0))))
         return Scope(scope.patterns, frozenset(self._named.get(folder, ())))
 
 
