@@ -59,7 +59,10 @@ def utc_text(unix_seconds: float) -> str:
 
 
 def dump_state(state: object) -> str:
-    """msgspec is ten times as quick, but writes NaN as null and refuses stray bytes in a name."""
+    """msgspec's JSON has null for NaN and refuses stray bytes in a name, so `json` takes over then.
+
+    Looking for a NaN in msgpack first is still 4 to 15 times as quick as always using `json`.
+    """
     with suppress(UnicodeError, OverflowError):
         if not _NON_FINITE_IN_MSGPACK.search(msgspec.msgpack.encode(state)):
             return msgspec.json.encode(state).decode()

@@ -87,12 +87,13 @@ class JobView(TypedDict):
     ends_at: str | None
 
 
-class RunView(TypedDict):
+class RunBasics(TypedDict):
+    """What both a run's full view and its row in the overview have."""
+
     id: int
     name: str
     host: str
     folder: str
-    files: list[str]
     job: JobView | None
     state: str
     cause: str | None
@@ -101,6 +102,13 @@ class RunView(TypedDict):
     total_steps: int | None
     seconds_per_step: float | None
     eta_seconds: int | None
+    doubt: str | None
+    """The code of a note which says that silence is no sign of health, if there is one."""
+    updated_at: str
+
+
+class RunView(RunBasics):
+    files: list[str]
     overflows: int
     silent_skips: int | None
     loss_scale: JsonNumber | None
@@ -113,9 +121,6 @@ class RunView(TypedDict):
     goodput: float | None
     gpu_hours_lost: float | None
     notes: list[NoteView]
-    doubt: str | None
-    """The code of a note which says that silence is no sign of health, if there is one."""
-    updated_at: str
 
 
 class SeriesView(TypedDict):

@@ -1,6 +1,7 @@
 """The report that `trainmon scan` ends with."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from monitor.cli.display import words
 from monitor.cli.display.page import Page
@@ -8,7 +9,7 @@ from monitor.cli.display.runs import CURVE_WIDTH, Row, add_runs, tally, urgency
 from monitor.cli.postmortem.curves import load_curve
 from monitor.cli.postmortem.report import add_report
 from monitor.model.values import LOSS
-from monitor.model.views import RunView
+from monitor.model.views import RunBasics, RunView
 from monitor.store.engine.database import Database
 from monitor.store.runs.overview import FiringBrief, RunBrief
 
@@ -48,19 +49,9 @@ def _verdict(runs: Sequence[RunView]) -> str:
 
 def _brief(run: RunView) -> RunBrief:
     loss = run["metrics"].get(LOSS)
+    basics = {name: value for name, value in run.items() if name in RunBasics.__annotations__}
     return RunBrief(
-        id=run["id"],
-        name=run["name"],
-        host=run["host"],
-        folder=run["folder"],
-        job=run["job"],
-        state=run["state"],
-        cause=run["cause"],
-        attempt=run["attempt"],
-        step=run["step"],
-        total_steps=run["total_steps"],
-        seconds_per_step=run["seconds_per_step"],
-        eta_seconds=run["eta_seconds"],
+        **cast(RunBasics, basics),
         loss=loss["last"] if loss else None,
         firing=[
             FiringBrief(
@@ -73,6 +64,4 @@ def _brief(run: RunView) -> RunBrief:
             if each["state"] == "firing"
         ],
         notes=[note["text"] for note in run["notes"]],
-        doubt=run["doubt"],
-        updated_at=run["updated_at"],
     )

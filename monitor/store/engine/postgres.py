@@ -14,7 +14,7 @@ from monitor.model.errors import TrainmonError
 from monitor.store.engine import schema
 from monitor.store.engine.driver import database_time, lift_time_limits
 from monitor.store.engine.errors import StoreUnavailable
-from monitor.store.engine.tables import collectors
+from monitor.store.engine.tables import LEASE_SECONDS, collectors
 
 _CONNECTION_DEFAULTS = {
     "application_name": "trainmon",
@@ -32,8 +32,6 @@ _BEGIN_WRITING = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 )
 _MIGRATION_LOCK = int.from_bytes(b"tm.schem")
-_HEARTBEAT_LAPSES = 15.0
-"""A trainmon of any release that has been silent for so many seconds is gone."""
 
 # By SQLSTATE: connection, rollback, resources, locks, shutdown, I/O, stand-by, idle, pruned run.
 _PASSING = ("08", "40", "53", "55", "57", "58", "25006", "25P03", "23503")
@@ -80,7 +78,7 @@ class Postgres:
 
     def _refuse_if_in_use(self, connection: Connection) -> None:
         """An older release cannot write to tables that are migrated under it."""
-        is_alive = collectors.c.seen_at >= database_time(connection) - _HEARTBEAT_LAPSES
+        is_alive = collectors.c.seen_at >= database_time(connection) - LEASE_SECONDS
         if hosts := sorted(set(connection.scalars(select(collectors.c.host).where(is_alive)))):
             raise StoreUnavailable(
                 f"{self.label} needs an upgrade, but is in use by an older trainmon on "

@@ -27,6 +27,8 @@ from monitor.model.values import COMMON_METRICS
 from monitor.store.engine.text import FilePath
 
 LIVE_STATES = (Status.STARTING.value, Status.RUNNING.value, Status.STALLED.value)
+LEASE_SECONDS = 15.0
+"""A process whose `collectors.seen_at` is older than this is gone, and its leases have lapsed."""
 
 metadata = MetaData(
     naming_convention={

@@ -9,13 +9,11 @@ from monitor.model.alerts import Kind, Severity
 from monitor.model.values import utc_text
 from monitor.store.alerts.alert_log import AlertLog, own_alerts
 from monitor.store.engine.driver import AnyRow, database_time, insert_row
-from monitor.store.engine.tables import LIVE_STATES, collectors, leases, runs
+from monitor.store.engine.tables import LEASE_SECONDS, LIVE_STATES, collectors, leases, runs
 from monitor.store.engine.text import log_text, plain
 
 BEAT_SECONDS = 4.0
 """How often each process should call `beat`."""
-LEASE_SECONDS = 15.0
-"""A collector's leases lapse when it has not been heard for so long."""
 SILENT_SECONDS = 60.0
 
 _AWAY_SECONDS = 2.5 * BEAT_SECONDS

@@ -13,9 +13,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 from monitor.model.stored import Place
 from monitor.store.engine.driver import Prepared, database_time, insert_if_new
 from monitor.store.engine.errors import LeaseLost
-from monitor.store.engine.tables import collectors, leases, runs
+from monitor.store.engine.tables import LEASE_SECONDS, collectors, leases, runs
 from monitor.store.engine.text import plain, quote_path
-from monitor.store.fleet.collectors import LEASE_SECONDS, has_listened
+from monitor.store.fleet.collectors import has_listened
 from monitor.store.fleet.places import batches, is_at
 
 _PLACES = select(leases.c.volume, leases.c.folder)

@@ -9,14 +9,12 @@ from sqlalchemy import Connection, and_, func, select
 from typing_extensions import TypedDict
 
 from monitor.model.alerts import Kind
-from monitor.model.doubt import doubt_among
-from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber, utc_text
-from monitor.model.views import JobView
+from monitor.model.values import COMMON_METRICS, LOSS, JsonNumber
+from monitor.model.views import RunBasics
 from monitor.store.engine.driver import among
 from monitor.store.engine.tables import LIVE_STATES, alerts, metrics, runs
-from monitor.store.engine.text import plain
 from monitor.store.runs.queries import last_change_id
-from monitor.store.runs.run_views import MOVED_AT, eta_seconds, notes_on
+from monitor.store.runs.run_views import MOVED_AT, basics_of, eta_seconds, notes_on
 from monitor.store.series.metrics import PACE
 
 _UNMERGED = runs.c.merged_into.is_(None)
@@ -34,24 +32,10 @@ class FiringBrief(TypedDict):
     rule: str | None
 
 
-class RunBrief(TypedDict):
-    id: int
-    name: str
-    host: str
-    folder: str
-    job: JobView | None
-    state: str
-    cause: str | None
-    attempt: int
-    step: int | None
-    total_steps: int | None
-    seconds_per_step: float | None
-    eta_seconds: int | None
+class RunBrief(RunBasics):
     loss: JsonNumber | None
     firing: list[FiringBrief]
     notes: list[str]
-    doubt: str | None
-    updated_at: str
 
 
 class Overview(TypedDict):
@@ -78,28 +62,17 @@ class RunFigures(NamedTuple):
 def overview(connection: Connection) -> Overview:
     firing = _firing(connection)
     with_loss = runs.outerjoin(metrics, and_(metrics.c.run_id == runs.c.id, metrics.c.name == LOSS))
-    details = runs.c["host", "folder", "job", "cause", "notes", "skipped_values"]
+    details = runs.c[
+        "host", "folder", "job", "cause", "notes", "skipped_values", "moved_at", "created_at"
+    ]
     chosen = select(*_PROGRESS, *details, metrics.c.summary)
     rows = connection.execute(chosen.select_from(with_loss).where(_UNMERGED).order_by(runs.c.id))
     briefs = [
         RunBrief(
-            id=row.id,
-            name=row.name,
-            host=row.host,
-            folder=plain(row.folder),
-            job=row.job and json.loads(row.job),
-            state=row.state,
-            cause=row.cause,
-            attempt=row.attempt,
-            step=row.step,
-            total_steps=row.total_steps,
-            seconds_per_step=row.seconds_per_step,
-            eta_seconds=eta_seconds(row),
+            **basics_of(row, notes),
             loss=row.summary and json.loads(row.summary)["last"],
             firing=firing[row.id],
             notes=[note["text"] for note in notes],
-            doubt=doubt_among(notes),
-            updated_at=utc_text(row.updated_at),
         )
         for row in rows.all()
         for notes in [notes_on(row, has_loss=row.summary is not None)]

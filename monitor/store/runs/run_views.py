@@ -13,7 +13,7 @@ from monitor.model.doubt import NO_LOSS, doubt_among
 from monitor.model.run import Status
 from monitor.model.timeline import Timeline
 from monitor.model.values import COMMON_METRICS, LOSS, json_number, load_state, utc_text
-from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunView
+from monitor.model.views import AlertView, CheckpointView, MetricView, NoteView, RunBasics, RunView
 from monitor.store.alerts.actions import action_views
 from monitor.store.alerts.alert_views import NAMED_ALERTS, bare_view
 from monitor.store.alerts.outbox import delivery_views
@@ -65,19 +65,8 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
         alerts_of[alert["run_id"]].append(alert)
     return [
         {
-            "id": row.id,
-            "name": row.name,
-            "host": row.host,
-            "folder": plain(row.folder),
+            **basics_of(row, notes[row.id]),
             "files": sorted({plain(source.label) for source in files[row.id]}),
-            "job": row.job and json.loads(row.job),
-            "state": row.state,
-            "cause": row.cause,
-            "attempt": row.attempt,
-            "step": row.step,
-            "total_steps": row.total_steps,
-            "seconds_per_step": row.seconds_per_step,
-            "eta_seconds": eta_seconds(row),
             "overflows": row.overflows,
             "silent_skips": row.silent_skips,
             "loss_scale": None if row.loss_scale is None else json_number(row.loss_scale),
@@ -90,13 +79,30 @@ def run_views(connection: Connection, rows: Sequence[AnyRow]) -> list[RunView]:
             "goodput": spent.goodput,
             "gpu_hours_lost": timeline.gpu_hours_lost(spent),
             "notes": notes[row.id],
-            "doubt": doubt_among(notes[row.id]),
-            "updated_at": utc_text(row.moved_at or row.created_at),
         }
         for row in rows
         for timeline in [timeline_of(row)]
         for spent in [timeline.total()]
     ]
+
+
+def basics_of(row: AnyRow, notes: list[NoteView]) -> RunBasics:
+    return {
+        "id": row.id,
+        "name": row.name,
+        "host": row.host,
+        "folder": plain(row.folder),
+        "job": row.job and json.loads(row.job),
+        "state": row.state,
+        "cause": row.cause,
+        "attempt": row.attempt,
+        "step": row.step,
+        "total_steps": row.total_steps,
+        "seconds_per_step": row.seconds_per_step,
+        "eta_seconds": eta_seconds(row),
+        "doubt": doubt_among(notes),
+        "updated_at": utc_text(row.moved_at or row.created_at),
+    }
 
 
 def alert_views(connection: Connection, rows: Sequence[AnyRow]) -> list[AlertView]:
