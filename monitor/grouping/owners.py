@@ -8,7 +8,7 @@ Two runs can be merged later, but a file is never taken back. So a file in doubt
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from posixpath import basename, commonpath, dirname, relpath
 
@@ -16,6 +16,8 @@ from monitor.grouping import file_names, layout
 from monitor.grouping.job import Artifact, ArtifactKind, Job
 from monitor.grouping.job_index import JobIndex
 from monitor.grouping.layout import NO_KEY
+from monitor.grouping.loss_fingerprint import ENOUGH_LOSSES, LossFingerprint
+from monitor.model.events import Event
 from monitor.model.files import FLUSH_SECONDS
 from monitor.model.paths import is_within, lineage
 
@@ -41,6 +43,13 @@ def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job
     if all(each.startswith("copy ") for each in (key, *job.log_keys)):
         return None  # They are copies of two launches, which may be two jobs.
     return job if layout.is_copy(key) or all(map(layout.is_copy, job.log_keys)) else None
+
+
+def copies_another(job: Job, key: str, events: Sequence[Event]) -> bool:
+    """W&B keeps its copies of all of a project's jobs in one folder, and their losses differ."""
+    losses = LossFingerprint.of(events)
+    are_enough = min(len(losses.opening), len(job.losses.opening)) >= ENOUGH_LOSSES
+    return key.startswith("copy ") and are_enough and not job.losses.resembles(losses)
 
 
 def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = None) -> Job | None:

@@ -59,9 +59,16 @@ class Placement:
             return self._pinned_run(writer, named)
         if file.kind is FileKind.LOG:
             job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
-            if job is None and events and not self._is_a_chore(file, events):
+            run = self._run(job)
+            if (
+                run
+                and len(run.state.attempts) == 1
+                and owners.copies_another(run.job, file.key, events)
+            ):
+                run = None
+            if run is None and events and not self._is_a_chore(file, events):
                 return self._new_run_of_log(writer, file)
-            return self._run(job)
+            return run
         if not events:
             return None
         return self._owner_of_artifact(writer, _artifact(file, events), file.seen.root, file)

@@ -303,7 +303,7 @@ class WatchedRun:
             timeline=accounting.timeline(
                 self.state, self.detectors.alerts, self.detectors.sound_until()
             ),
-            notes=tuple(dict.fromkeys([*overview.notes(self.state), *file_notes])),
+            notes=tuple(dict.fromkeys(overview.notes(self.state, file_notes))),
         )
 
 

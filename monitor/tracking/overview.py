@@ -1,6 +1,6 @@
 """Figures and caveats about a run as a whole, worked out when it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from monitor.model.files import Note
 from monitor.model.run import RunState
@@ -43,7 +43,7 @@ def steps_left(run: TrackerState) -> int | None:
     return 0 if left <= stride else left
 
 
-def notes(run: TrackerState) -> Iterator[Note]:
+def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:
     last = next((attempt for attempt in reversed(run.attempts) if attempt.trained), None)
     if last is None and not any(attempt.step for attempt in run.attempts):
         yield NO_STEPS
@@ -51,6 +51,8 @@ def notes(run: TrackerState) -> Iterator[Note]:
         yield STEPS_UNKNOWN
     if is_buffered(run.attempt):
         yield BUFFERED
+    # A job's `.err` has no bar if its `.out` has it.
+    yield from (n for n in file_notes if not (n.code == "bar_not_written" and run.has_console()))
 
 
 def _has_losses_with_no_step(attempt: AttemptState) -> bool:

@@ -67,6 +67,13 @@ def test_wandb_copies_are_one_run_only_if_they_began_together(tmp_path, second, 
     assert len(runs_of(tmp_path, files)) == count
 
 
+def test_a_console_log_takes_only_its_own_wandb_copy(tmp_path):
+    copies = {f"wandb/run-2026030{n}_100000-a{n}/files/output.log": log(n) for n in (1, 2, 3)}
+    runs = runs_of(tmp_path, {"train.log": log(2)} | copies)
+    assert sorted(len(run["files"]) for run in runs) == [1, 1, 2]
+    assert all(run["attempt"] == 1 for run in runs)
+
+
 def test_a_sweep_is_a_run_a_folder(tmp_path):
     files = {"sweep.log": "launching 50 jobs\n", "ds_config.json": CONFIG}
     for job in range(50):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.logs import START, TRACEBACK, bar, loop_log, loss_at, loss_dict
 from tests.support.scanning import run_of
+from tests.support.text_logs import bar as lightning_bar
 
 SETTINGS = (
     "Namespace(model='unet', data='cells', batch_size=8, lr=0.001, epochs=90, seed=1, workers=4,"
@@ -167,3 +168,9 @@ def test_lines_that_outrun_a_lone_bar_lead_the_run(tmp_path):
         tmp_path, {"nohup.out": f"{bar(0, 1)}{bar(1, 1)}\n{launch(1, 130)}{launch(101, 150)}"}
     )
     assert (run["attempt"], run["step"]) == (2, 149)
+
+
+def test_a_bar_is_not_missed_in_one_stream_if_the_other_has_it(tmp_path):
+    drawings = "".join(lightning_bar(n, 9, "Epoch 0", f"v_num=0, loss=0.{n}") for n in (1, 2, 3))
+    files = {"job-7001.err": "GPU available: True (cuda), used: True\n", "job-7001.out": drawings}
+    assert run_of(tmp_path, files)["notes"] == []
