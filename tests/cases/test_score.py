@@ -8,11 +8,6 @@ from tests.support.cases import CASES, needs_cases
 from tests.support.daemon import COMMAND
 
 GROUPS = ["seeds", "recorded", "reported", "public", "wild", "signs", "cluster"]
-EXCEPTIONS = {
-    # Its validation loss rises by more than half for some 60 evaluations, and later falls far
-    # below its best. The label allows no alert, which only hindsight can know.
-    "wild/custom-gnn-no-step-numbers: false alarm eval_regression",
-}
 
 
 @needs_cases
@@ -22,4 +17,4 @@ def test_every_labelled_answer_is_given(group):
     done = subprocess.run(score, capture_output=True, text=True)
     assert "cases right" in done.stdout, done.stderr
     *faults, _summary = done.stdout.splitlines()
-    assert set(faults) <= EXCEPTIONS
+    assert not faults

@@ -1,10 +1,14 @@
 """Evaluation loss that has left its best behind and stays worse.
 
-Misses a rise within the evaluations' own noise. Resembles a model whose accuracy still improves
-while its loss grows, and a learning-rate restart.
+Any evaluation loss wanders, so a rise is weighed by the share of the attempt that it has lasted,
+and must then stand far out of the curve's noise. Misses a rise within that noise. Resembles a model
+whose accuracy still improves while its loss grows, and a smooth rise that will end by itself.
 """
 
-from math import inf, sqrt
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from math import inf, log, sqrt
+from operator import sub
 from statistics import median
 
 from pydantic import Field
@@ -16,18 +20,18 @@ from monitor.model.alerts import Kind
 from monitor.model.run import RunState
 from monitor.model.values import EVAL_LOSS
 
-_NOISE_EVALUATIONS = 100
+_MAX_HISTORY = 64
+# Until an attempt has this many evaluations, they are taken to be as noisy as the last attempt's.
 _SURE_EVALUATIONS = 8
-# For Gaussian noise, a value lies this many standard deviations outside its neighbours on average.
-_OVERSHOOT_PER_SIGMA = 0.564
-# A rise this many times the limit needs one evaluation less, in a run with few or at its end.
+# A few evaluations may look smooth by luck, so this much noise is shared out among them.
+_UNSEEN_NOISE = 0.03
+# An evaluation within this share of the limit is as good as the best.
+_CALM = 0.2
+# Among many evaluations, a lone outlier counts as only this many times as far off as the next.
+_OUTLIER = 4
+_MANY_EVALUATIONS = 16
+# At the end of a run, a rise of this many times the limit needs one evaluation less.
 _STEEP = 3
-# A rise under this many times the limit needs twice the evaluations.
-_MILD = 1.75
-# It is healing, as after a restart of the schedule, if it has shed this share of its first rise.
-_HEALING = 0.1
-# A rise that is no higher than one which passed must last this many times as long.
-_OUTLASTS = 4
 
 
 class EvalSettings(Switch):
@@ -43,38 +47,43 @@ class EvalSettings(Switch):
 
 
 class EvalState(State):
-    values: list[float] = []
-    """The last few evaluations."""
+    count: int = 0
+    recent: list[float] = []
     step: int | None = None
     line: str = ""
     """The step and the line are the newest evaluation's."""
-    count: int = 0
-    noise: float = 0.0
+    history: list[float] = []
+    every: int = 1
+    """The history holds one evaluation in this many."""
     earlier_noise: float = 0.0
-    """The noise of the attempt before, as a share of its best."""
-    best: float | None = None
-    best_mean: float | None = None
-    """The lowest mean that `values` has had."""
+    best: float = 0.0
     best_step: int | None = None
     best_line: str = ""
-    best_noise: float = 0.0
-    """The noisier the evaluations were then, the more of the best was luck."""
+    best_mean: float | None = None
+    """The lowest mean that `recent` has had, which owes less to luck than the best does."""
     sound_until: int | None = None
     """The last evaluation that was about as good as the best."""
     onset: int | None = None
     onset_value: float = 0.0
+    lowest_since_onset: float = 0.0
     worse: int = 0
     """The evaluations in a row, from the onset on, that were worse than the best."""
-    peak: float = 0.0
-    """Their highest rise, as a share of the best."""
-    highest_passing: float = 0.0
-    longest_passing: int = 0
-    """The greatest `peak` and `worse` of the rises that ended by themselves."""
+
+    @property
+    def scale(self) -> Callable[[float], float]:
+        """Noise shrinks with the loss, so ratios are compared, unless the loss may be negative."""
+        return log if self.best > 0 else float
+
+    @property
+    def noise(self) -> float:
+        own = _noise([*map(self.scale, self.history)]) if self.history else 0.0
+        return own if self.count >= _SURE_EVALUATIONS else max(own, self.earlier_noise)
 
 
 class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
     kind = Kind.EVAL_REGRESSION
     metrics = (EVAL_LOSS,)
+    version = 2
     symptom_of = (*RUINED, Kind.RESUME_REGRESSION)
     advice = (
         "If the training loss still falls, the model is overfitting. Check the task's own metric, "
@@ -82,93 +91,70 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
     )
 
     def restart(self, run: RunState) -> None:
-        """An attempt may have too few evaluations to show their noise, so that is handed on."""
-        old = self.state
-        share = old.noise / abs(old.best) if old.best else old.earlier_noise
-        self.state = EvalState(count=min(old.count, _SURE_EVALUATIONS), earlier_noise=share)
+        self.state = EvalState(earlier_noise=self.state.noise)
 
     def read(self, readings: Readings, run: RunState) -> None:
         series = readings.measured(EVAL_LOSS)
         for index, value in enumerate(() if readings.moving_target else series.values):
-            self._judge(value, series.row(index))
+            self._note(value, row := series.row(index))
+            self._judge(value, row)
 
     def settle(self, run: RunState) -> None:
-        state = self.state
-        if state.firing or state.best is None:
+        """A rise that still stands can no longer end by itself, so half the evidence will do."""
+        state, settings = self.state, self.settings
+        if state.firing or state.worse < max(2, settings.evaluations - 1):
             return
-        limit = self.settings.rise * abs(state.best)
-        is_rising = state.values == sorted(state.values) or state.values[-2] - state.best >= limit
-        if is_rising and self._has_regressed(state.best, limit, is_last=True):
-            self._report(state.values[-1], state.best, None)
+        limit = self._limit * (1 if state.worse >= settings.evaluations else _STEEP)
+        if state.recent[-1] - state.best >= limit and self._stands_out(settings.noise / 2):
+            self._report(None)
+
+    @property
+    def _limit(self) -> float:
+        return self.settings.rise * abs(self.state.best)
+
+    def _note(self, value: float, row: Row) -> None:
+        state = self.state
+        state.recent = [*state.recent, value][-self.settings.evaluations :]
+        state.step, state.line = row.step, quote(row)
+        if not state.count or value < state.best:
+            state.best, state.best_step, state.best_line = value, row.step, state.line
+        state.best_mean = min(sum(state.recent) / len(state.recent), state.best_mean or inf)
+        if state.count % state.every == 0:
+            state.history.append(value)
+        if len(state.history) > _MAX_HISTORY:
+            state.history, state.every = state.history[::2], 2 * state.every
+        state.count += 1
+        if value - state.best <= _CALM * self._limit:
+            state.sound_until, state.worse = row.step, 0
+        else:
+            state.worse += 1
+            if state.worse == 1:
+                state.onset, state.onset_value, state.lowest_since_onset = row.step, value, value
+            state.lowest_since_onset = min(state.lowest_since_onset, value)
 
     def _judge(self, value: float, row: Row) -> None:
         state, settings = self.state, self.settings
-        state.values = [*state.values, value][-max(3, settings.evaluations) :]
-        state.step, state.line = row.step, quote(row)
-        if state.best is None:
-            state.noise = state.earlier_noise * abs(value)
-        if state.best is None or value < state.best:
-            state.best, state.best_step, state.best_line = value, row.step, state.line
-            state.best_noise = state.noise
-        rise, limit = value - state.best, settings.rise * abs(state.best)
-        self._learn_noise(limit)
-        if rise <= limit / 5:
-            state.highest_passing = max(state.highest_passing, state.peak)
-            state.longest_passing = max(state.longest_passing, state.worse)
-            state.sound_until, state.worse, state.peak = row.step, 0, 0.0
-        else:
-            state.worse += 1
-            state.peak = max(state.peak, rise / (abs(state.best) or inf))
-            if state.worse == 1:
-                state.onset, state.onset_value = row.step, value
         if state.firing:
-            if rise < limit / 2:
+            if value - state.best < self._limit / 2:
                 self.resolve(f"Evaluation loss is back at {number(value)}.", row)
-            elif value == max(state.values):
-                self._report(value, state.best, row)
-        elif self._has_regressed(state.best, limit, is_last=False):
-            self._report(value, state.best, row)
+            elif value == max(state.recent):
+                self._report(row)
+        elif state.worse >= settings.evaluations:
+            is_high = min(value, median(state.recent)) - state.best >= self._limit
+            # After a restart of the schedule the loss leaps, and then finds one low after another.
+            is_healing = min(state.recent) == state.lowest_since_onset < state.onset_value
+            if is_high and not is_healing and self._stands_out(settings.noise):
+                self._report(row)
 
-    def _learn_noise(self, limit: float) -> None:
+    def _stands_out(self, noises: float) -> bool:
         state = self.state
-        if len(state.values) < 3:
-            return
-        # A value between its neighbours adds nothing, so no trend is taken for noise.
-        before, middle, after = state.values[-3:]
-        overshoot = max(middle - max(before, after), min(before, after) - middle, 0)
-        state.count += 1
-        state.best_mean = min(sum(state.values) / len(state.values), state.best_mean or inf)
-        sigma = min(overshoot / _OVERSHOOT_PER_SIGMA, 4 * (state.noise + limit))
-        state.noise += (sigma - state.noise) / min(state.count, _NOISE_EVALUATIONS)
+        level = median(state.recent[-state.worse :])
+        rise = state.scale(level) - state.scale(state.best_mean or state.best)
+        noise = state.noise + _UNSEEN_NOISE / state.count
+        return rise * sqrt(state.worse / state.count) >= noises * noise
 
-    def _has_regressed(self, best: float, limit: float, *, is_last: bool) -> bool:
-        state, settings = self.state, self.settings
-        rises = [value - best for value in state.values[-min(state.worse, settings.evaluations) :]]
-        steep = rises[-1] >= _STEEP * limit and rises == sorted(rises)
-        is_urgent = steep and (is_last or state.count < settings.evaluations)
-        if state.worse < max(2, settings.evaluations - is_urgent):
-            return False
-        is_no_higher = median(rises) <= state.highest_passing * abs(best)
-        if is_no_higher and state.worse < _OUTLASTS * state.longest_passing:
-            return False
-        healing = rises[-1] < (1 - _HEALING) * (state.onset_value - best)
-        # A mild rise may be luck, so later evaluations must bear it out if there can be any.
-        is_mild = rises[-1] < _MILD * limit and state.worse < 2 * settings.evaluations
-        is_high = rises[-1] >= limit and (steep or is_last or (rises[-2] >= limit and not is_mild))
-        return is_high and not healing and self._is_beyond_noise(median(rises), limit)
-
-    def _is_beyond_noise(self, rise: float, limit: float) -> bool:
-        state = self.state
-        needed = self.settings.noise * max(state.noise, state.best_noise)
-        if rise >= needed:
-            return True
-        # The best mean owes less to luck than the best value, once the noise is well known.
-        if state.best_mean is None or state.worse < _SURE_EVALUATIONS or rise < _STEEP * limit:
-            return False
-        return median(state.values) - state.best_mean >= needed / sqrt(len(state.values))
-
-    def _report(self, value: float, best: float, row: Row | None) -> None:
-        state = self.state
+    def _report(self, row: Row | None) -> None:
+        state, value, best = self.state, self.state.recent[-1], self.state.best
         summary = (
             f"Evaluation loss has risen {(value - best) / abs(best):.0%} over {state.worse} "
             f"evaluations, from {number(best)}{at_step(state.best_step)} to "
@@ -176,3 +162,24 @@ class EvalRegression(WeightsDetector[EvalSettings, EvalState]):
         )
         lines = state.best_line, state.line
         self.fire(summary, state.onset, *lines, trigger=row, sound_until=state.sound_until)
+
+
+def _noise(curve: Sequence[float]) -> float:
+    """How far the curve strays, on average, from one smooth valley.
+
+    Its height above the valley's floor shows slow waves and earlier rises that passed. A steep
+    slope hides those, but not the bumps that stand above their neighbours' mean.
+    """
+    bottom = curve.index(min(curve))
+    rising = [*accumulate(reversed(curve[bottom:]), min)][::-1]
+    heights = map(sub, curve, [*accumulate(curve[:bottom], min), *rising])
+    triples = zip(curve, curve[1:], curve[2:], strict=False)
+    bumps = [max(middle - (before + after) / 2, 0) for before, middle, after in triples]
+    return _usual(heights) / 2 + _usual(bumps)
+
+
+def _usual(deviations: Iterable[float]) -> float:
+    ranked = sorted(deviations) or [0]
+    if len(ranked) >= _MANY_EVALUATIONS:
+        ranked[-1] = min(ranked[-1], _OUTLIER * ranked[-2])
+    return sum(ranked) / len(ranked)
