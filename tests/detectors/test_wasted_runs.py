@@ -47,6 +47,35 @@ def test_a_flat_metric_may_be_healthy(name, values, beside):
     assert not run.alerts
 
 
+@pytest.mark.parametrize(
+    ("losses", "first_step", "kinds"),
+    [
+        ([2 + 7 / (1 + step / 9) for step in range(400)], 0, []),
+        ([2.4] * 60, 90_000, []),
+        ([6.9] * 60, 0, ["not_learning"]),
+        (ramp(9, 6.5, 20) + [7.6] * 90, 0, ["not_learning"]),
+    ],
+    ids=["a slow fall", "resumed late", "never fell", "fell back"],
+)
+def test_one_decimal_may_hide_that_a_loss_still_falls(losses, first_step, kinds):
+    run = Timeline(step=first_step)
+    run.losses(round(loss, 1) for loss in losses)
+    assert run.kinds == kinds
+
+
+def test_a_falling_loss_disproves_a_gradient_norm_that_was_always_zero():
+    falling, late, died = Timeline(), Timeline(), Timeline()
+    falling.losses(ramp(9, 7, 60), grad_norm=0)
+    assert not falling.alerts
+    late.losses(noisy(9, 30), grad_norm=0)
+    assert late.alert.firing
+    late.losses(ramp(9, 5, 60), grad_norm=0)
+    assert not late.alert.firing
+    died.losses(ramp(9, 5, 60), grad_norm=1)
+    died.losses(noisy(5, 30), grad_norm=0)
+    assert died.alert.firing
+
+
 def test_dpo_may_sit_at_chance_through_a_long_warm_up():
     run = Timeline()
     for rate, loss in zip(ramp(0, 5e-7, 100), noisy(log(2), 100, 0.001), strict=True):

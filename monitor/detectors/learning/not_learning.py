@@ -10,7 +10,7 @@ from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, State, Switch
 from monitor.detectors.columns import Readings, Row, Series
-from monitor.detectors.learning.signs import SIGNS, Sampled, Sign, WarmUp, lasts
+from monitor.detectors.learning.signs import SIGNS, Sampled, Sign, WarmUp, has_fallen, lasts
 from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import at_step, number
 from monitor.model.alerts import Kind
@@ -39,7 +39,7 @@ class LearningSettings(Switch):
 
 
 _Observation = tuple[Row, str, Sign | None, list[Point]]
-"""A row, a metric, what that shows there, and its newest values."""
+"""A row, a metric, what that shows there, and its samples as of then."""
 
 
 class LearningState(State):
@@ -49,6 +49,10 @@ class LearningState(State):
     zeros_since: int | None = None
     """The gradient norm has been 0 in that many readings in a row, since this step."""
     longest_zeros: int = 0
+    has_gradient: bool = False
+    """Some gradient norm has been other than 0."""
+    has_fallen: bool = False
+    """The loss is clearly below where the attempt began."""
     stuck: dict[str, float] = {}
     """The metrics that show no learning, and the value at which each is stuck."""
 
@@ -57,6 +61,7 @@ class NotLearning(Detector[LearningSettings, LearningState]):
     kind = Kind.NOT_LEARNING
     metrics = (*_ADVICE, REWARD_STD)
     replayable = True
+    version = 2
     move = "stop"
     follows = LOSS_TROUBLE
     symptom_of = RUINED
@@ -73,12 +78,15 @@ class NotLearning(Detector[LearningSettings, LearningState]):
                 sign = find(
                     Sampled(samples, row, readings, run, state.warm_up, self.settings.steps)
                 )
-                due.append((row, name, sign, samples.points[-_MOVED_SAMPLES:]))
+                due.append((row, name, sign, samples.points[:]))
         gradients = readings.finite(GRAD_NORM)
         if state.zeros or not all(gradients.values):
             due += self._follow_gradient(gradients)
-        for row, name, sign, newest in sorted(due, key=lambda each: each[0].index):
-            self._judge(name, sign, newest, row)
+        state.has_gradient |= any(gradients.values)
+        for row, name, sign, points in sorted(due, key=lambda each: each[0].index):
+            self._judge(name, sign, points[-_MOVED_SAMPLES:], row)
+            if name == LOSS:
+                state.has_fallen = has_fallen([point.value for point in points])
         state.warm_up = state.warm_up.after(readings, len(readings.steps))
 
     def _follow_gradient(self, series: Series) -> Iterator[_Observation]:
@@ -86,6 +94,7 @@ class NotLearning(Detector[LearningSettings, LearningState]):
         state = self.state
         for index, norm in enumerate(series.values):
             step = series.step(index)
+            state.has_gradient |= bool(norm)
             if norm and state.zeros:
                 state.longest_zeros, state.zeros = max(state.longest_zeros, state.zeros), 0
                 yield series.row(index), GRAD_NORM, None, [Point(step, norm)]
@@ -95,20 +104,24 @@ class NotLearning(Detector[LearningSettings, LearningState]):
                 steps = state.zeros if step is None else step - (state.zeros_since or 0)
                 is_unusual = state.zeros > _LONGER * state.longest_zeros
                 if is_unusual and lasts(state.zeros, steps, self.settings.steps):
-                    zero = Point(state.zeros_since, 0)
-                    sign = Sign("the gradient norm has been 0", zero, 0)
+                    zero, summary = Point(state.zeros_since, 0), "the gradient norm has been 0"
+                    sign = Sign(summary, zero, 0, may_be_misprinted=not state.has_gradient)
                     yield series.row(index), GRAD_NORM, sign, [zero]
 
     def _judge(self, name: str, sign: Sign | None, newest: list[Point], row: Row) -> None:
         stuck = self.state.stuck
-        if name in stuck:
+        if sign and sign.may_be_misprinted and self.state.has_fallen:
+            self._clear(name, "The loss is falling all the same.", row)
+        elif name in stuck:
             if all(abs(point.value - stuck[name]) > _MOVED * abs(stuck[name]) for point in newest):
-                del stuck[name]
-                if not stuck:
-                    self.resolve(f"{name} has moved to {number(newest[-1].value)}.", row)
+                self._clear(name, f"{name} has moved to {number(newest[-1].value)}.", row)
         elif sign:
             if not stuck:
                 step, advice = sign.since.step, _ADVICE.get(name, _ADVICE[REWARD])
                 summary = f"The run is not learning: {sign.summary}{at_step(step, 'since')}."
                 self.fire(summary, step, row, trigger=row, advice=advice)
             stuck[name] = sign.level
+
+    def _clear(self, name: str, reason: str, row: Row) -> None:
+        if self.state.stuck.pop(name, None) is not None and not self.state.stuck:
+            self.resolve(reason, row)

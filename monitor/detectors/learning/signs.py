@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from math import inf, log, sqrt
 from statistics import fmean, pstdev
 
 from msgspec import Struct
 
 from monitor.detectors.columns import Readings, Row
+from monitor.detectors.learning.loss_level import MOVE_TO_SIGMA
 from monitor.detectors.samples import Point, Samples
 from monitor.detectors.wording import number
 from monitor.model.run import RunState
@@ -38,6 +40,10 @@ _CHANCES = [
 # A model that guesses scores alike on every batch, so its spread is at most this many times that.
 _CHANCE_SPREAD = 1.6
 _FLAT = 0.01
+# A fall is clear at this many standard errors.
+_CLEAR = 4
+# Losses that are printed with two digits truly differ only by more than this factor.
+_APART = 1.1
 # A small rate that is printed with a few decimals reads 0.000, but never 0.0e+00 or a bare 0.0.
 _EXACT_ZERO = re.compile(r"(?:lr|rate)\W{1,4}0(?:\.0+e[+-]0|(?:\.0)?(?![\d.]))", re.IGNORECASE)
 
@@ -46,6 +52,8 @@ class Sign(Struct):
     summary: str
     since: Point
     level: float
+    may_be_misprinted: bool = False
+    """A value that was always 0 may be rounded or taken too late, as a falling loss would prove."""
 
 
 class WarmUp(Struct, frozen=True):
@@ -109,6 +117,18 @@ def lasts(readings: int, steps: int, needed: float) -> bool:
     return steps >= needed
 
 
+def has_fallen(values: list[float]) -> bool:
+    """Whether the last third of the values lies clearly below the first."""
+    if len(values) < _SPARSE_READINGS:
+        return False
+    third = len(values) // 3
+    early, late = sum(values[:third]) / third, sum(values[-third:]) / third
+    # A trend adds to the moves one way only, so the upward ones are noise.
+    ups = sum(max(after - before, 0) for before, after in pairwise(values))
+    noise = MOVE_TO_SIGMA * ups / len(values)
+    return early - late > max(_FLAT * abs(early), _CLEAR * noise * sqrt(2 / third))
+
+
 def _zero_rate(metric: Sampled) -> Sign | None:
     if not metric.has_always_been_zero():
         return None
@@ -148,9 +168,18 @@ def _stuck_loss(metric: Sampled) -> Sign | None:
     since = metric.stuck_since(patience=_LOSS_PATIENCE)
     # A loss that has fallen far may be constant only by rounding, or may hide a NaN as 0.
     is_large = value >= _LARGE_LOSS or (metric.is_from_the_start() and value >= points[0].value / 4)
-    if since and is_large and metric.is_warm(1):
+    if since and is_large and metric.is_warm(1) and not _is_hidden_by_rounding(metric):
         return Sign(f"the loss has been {number(value)}", since, value)
     return _loss_at_chance(metric)
+
+
+def _is_hidden_by_rounding(metric: Sampled) -> bool:
+    """A loss that has come down and is printed with two digits stands still while it improves."""
+    values = metric.samples.values
+    decimals = 1 if values[-1] >= 1 else 2
+    is_coarse = all(value == round(value, decimals) for value in values)
+    has_learned = values[0] > _APART * values[-1] or not metric.is_from_the_start()
+    return is_coarse and has_learned and values[-1] <= _APART * min(values)
 
 
 def _loss_at_chance(metric: Sampled) -> Sign | None:
