@@ -97,13 +97,30 @@ def test_healthy_curves_are_silent(values):
     assert not run.alerts
 
 
-@pytest.mark.parametrize("beside", ["reward", "objective/kl", "d_loss", "Loss_D", "loss_dis"])
+@pytest.mark.parametrize(
+    "beside",
+    ["reward", "objective/kl", "d_loss", "Loss_D", "loss_dis", "D_real", "train/loss/policy"],
+)
 def test_a_loss_with_a_moving_target_may_rise_but_not_explode(beside):
     run = Timeline()
     run.losses(noisy(0.7, 30) + noisy(4, 30), **{beside: 0.5})
     assert not run.alerts
     run.losses(noisy(900, 30), **{beside: 0.5})
     assert run.kinds == ["loss_spike", "divergence"]
+
+
+def test_a_part_of_the_loss_named_g_does_not_make_training_adversarial():
+    run = Timeline()
+    run.losses(ramp(90, 2, 20) + noisy(2, 80) + noisy(60, 40), g_loss=0.5)
+    assert "divergence" in run.kinds
+
+
+def test_a_spike_is_not_over_merely_because_the_loss_once_began_as_high():
+    run = Timeline()
+    run.losses([9000, *noisy(5, 300), 1e9, *noisy(8000, 3)], d_loss=0.5)
+    assert run.alerts[0].firing
+    run.losses([6], d_loss=0.5)
+    assert not run.alerts[0].firing
 
 
 def test_a_learning_rate_restart_may_lift_the_loss():
@@ -121,53 +138,12 @@ def test_a_new_attempt_may_train_on_other_data():
     assert not run.alerts
 
 
-def test_evaluation_loss_that_keeps_rising_warns_and_resolves_when_it_is_back():
-    run = Timeline(every=100)
-    run.evaluations([1.74, 1.67, 1.61, 1.66, 1.70])
-    assert not run.alerts
-    run.evaluations([1.76, 1.83])
-    assert (run.alert.kind, run.alert.step) == ("eval_regression", 400)
-    assert "from 1.61 at step 300 to 1.83 at step 700" in run.alert.summary
-    run.evaluations([1.62])
-    assert not run.alert.firing
-
-
-def test_a_rise_like_one_that_passed_must_last_longer():
-    run = Timeline()
-    run.evaluations([*ramp(2, 1, 30), 1.6, 1.6, *ramp(1, 0.9, 30), 1.2, 1.25, 1.3, 1.3, 1.3])
-    assert not run.alerts
-    run.evaluations([1.3] * 4)
-    assert run.kinds == ["eval_regression"]
-
-
 def test_a_running_sum_is_no_divergence_but_a_climb_from_the_first_step_is():
     summed, climbing = Timeline(), Timeline()
     summed.losses(list(accumulate(noisy(2, 200))) * 2)
     climbing.losses([2 + step for step in range(60)])
     assert not summed.alerts
     assert "divergence" in climbing.kinds
-
-
-def test_two_steep_rises_are_enough_in_a_run_of_three_epochs():
-    run = Timeline()
-    run.evaluations([1.0, 1.1, 1.45])
-    assert run.kinds == ["eval_regression"]
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        pytest.param(noisy(1, 400, 0.04), id="noisy"),
-        pytest.param([1.2, 1.0, 0.9, 1.3, 0.88, 0.85], id="one bad evaluation"),
-        pytest.param([1.2, 1.0, 1.01, 1.02, 1.02, 1.03], id="a slight rise"),
-        pytest.param([*ramp(2, 1, 12), 1.2, 1.4, 1.0, 0.9], id="two bad ones of many"),
-        pytest.param([0.5, 1.5] * 20, id="two data sets under one name"),
-    ],
-)
-def test_healthy_evaluations_are_silent(values):
-    run = Timeline()
-    run.evaluations(values)
-    assert not run.alerts
 
 
 def test_a_learning_rate_restart_excuses_only_so_much():
@@ -215,12 +191,6 @@ def test_one_high_reading_is_a_spike_only_in_a_smooth_run(spread, kinds):
     run = Timeline()
     run.losses([*noisy(2.6, 100, spread), 4.4, 2.7])
     assert run.kinds == kinds
-
-
-def test_evaluations_that_zigzag_upwards_regress():
-    run = Timeline()
-    run.evaluations([0.62, 0.45, 0.41, 0.47, 0.43, 0.55, 0.52, 0.64, 0.6, 0.72, 0.69, 0.76])
-    assert run.kinds == ["eval_regression"]
 
 
 def test_a_run_may_finish_at_the_top_of_its_usual_saw_tooth():
@@ -312,16 +282,16 @@ def test_a_running_mean_is_unsteady_as_an_epoch_opens(opening, kinds):
     assert run.kinds == kinds
 
 
+@pytest.mark.parametrize(("place", "kinds"), [(0, []), (4, ["loss_spike"])])
+def test_only_the_opening_of_a_short_epoch_is_excused(place, kinds):
+    run = Timeline(every=100)
+    run.losses(noisy(0.4, 8), epoch=1)
+    run.losses([*noisy(0.4, place), 1.3, 0.9, 0.4], epoch=2)
+    assert run.kinds == kinds
+
+
 def test_the_wild_steps_of_a_warm_up_are_no_spikes():
     run = Timeline(every=1)
     for step, loss in enumerate([*noisy(700, 60, spread=0.01), 1200, 1190, 700], 1):
         run.log(loss=loss, learning_rate=1e-6 * step)
-    assert not run.alerts
-
-
-def test_a_short_attempt_takes_the_noise_of_its_evaluations_from_the_one_before():
-    run = Timeline()
-    run.evaluations([1.0, 1.3] * 10)
-    run.relaunch(run.step)
-    run.evaluations([1.0, 1.1, 1.3])
     assert not run.alerts

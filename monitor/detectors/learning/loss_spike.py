@@ -43,10 +43,10 @@ _HUGE = 10
 _HUGE_IF_MOVING = 50
 # Past the first steps this many times is enough, however roughly the noise is known.
 _HUGE_LATER = 3
-# A running mean starts again with each epoch, so its first readings are of a few batches only. In
-# an epoch of many readings, a jump among the first few must be huge or last longer.
-_LONG_EPOCH_READINGS = 16
-_OPENING_READINGS = 3
+# With each epoch a running mean starts again from a few batches, and unshuffled data from its top.
+# So a jump in an epoch's first fifth, up to three readings, must be huge or last longer.
+_OPENING_SHARE = 0.2
+_RECENT_READINGS = 18
 _LASTING_READINGS = 8
 
 
@@ -120,8 +120,8 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
             state.top = top = top if state.top is None else max(state.top, top)
             if loss.add(part):
                 self._set_ceiling(top, series.row(start - 1), moving)
-        state.epochs += readings.metrics.get(EPOCH, ())[-_LONG_EPOCH_READINGS:]
-        del state.epochs[:-_LONG_EPOCH_READINGS]
+        state.epochs += readings.metrics.get(EPOCH, ())[-_RECENT_READINGS:]
+        del state.epochs[:-_RECENT_READINGS]
 
     def _gate(self) -> float:
         """Readings up to this need no closer look."""
@@ -175,7 +175,11 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
         state, loss = self.state, self.state.loss
         rise, limit = value - loss.level, (state.ceiling or 0) - loss.level
         jump = state.jump
-        if jump and rise <= (limit / 3 if state.firing else limit / 2):
+        back = limit / 3 if state.firing else limit / 2
+        if state.rough:
+            # A rough ceiling rests on the largest reading ever, which may dwarf today's level.
+            back = min(back, max(_HUGE * abs(loss.level), _OVER_USUAL_JUMP * state.highest_jump, 1))
+        if jump and rise <= back:
             if state.firing:
                 self.resolve(f"Loss is back at {number(value)}{at_step(row.step)}.", row)
             else:
@@ -204,10 +208,11 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
 
     def _opens_epoch(self, row: Row) -> bool:
         own = row.rows.metrics.get(EPOCH, ())[: row.index + 1]
-        epochs = [*self.state.epochs, *own[-_LONG_EPOCH_READINGS:]][-_LONG_EPOCH_READINGS:]
-        if not own or len(set(epochs)) != 2 or len(epochs) < _LONG_EPOCH_READINGS:
+        epochs = [*self.state.epochs, *own[-_RECENT_READINGS:]][-_RECENT_READINGS:]
+        # Of short epochs only the second is excused, since it shows how the later ones will open.
+        if not own or set(epochs) != {own[-1] - 1, own[-1]}:
             return False
-        return epochs[-1] - epochs[-1 - _OPENING_READINGS] == 1
+        return epochs.count(own[-1]) <= _OPENING_SHARE * epochs.count(own[-1] - 1)
 
     def _is_extreme(self, rise: float) -> bool:
         loss = self.state.loss

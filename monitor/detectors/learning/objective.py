@@ -6,10 +6,12 @@ from msgspec import Struct
 
 from monitor.detectors.columns import Named
 
-# DPO's `rewards/chosen` is left out on purpose, since its loss is an ordinary one.
+# DPO's `rewards/chosen` is left out on purpose, since its loss is an ordinary one. So is `g_loss`,
+# since many losses begin with a g: it takes a discriminator to make training adversarial.
 _MOVING_TARGET = Named(
     r"(?:^|[/_ .-])(?:reward|kl|advantages?|actor|critic|ppo|gan|disc|discriminator)(?:$|[/_ .-])"
-    r"|policy_?loss|(?:^|/)(?:(?:[dg]|dis|adv)[_ ]?loss|(?:loss|err)[_ ]?(?:[dg]|dis|adv))(?:$|_)"
+    r"|policy_?loss|loss[/_]policy|(?:^|[/_])d[_ ]?(?:real|fake)"
+    r"|(?:^|/)(?:(?:d|dis|adv)[_ ]?loss|(?:loss|err)[_ ]?(?:[dg]|dis|adv))(?:$|_)"
 )
 # Event files give each metric in a record of its own, so the names take a while to show.
 _RECORDS_TO_NAME = 64
