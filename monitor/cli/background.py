@@ -49,7 +49,7 @@ def start(
     if db and "://" not in db and db != ":memory:":
         flags["db"] = _absolute([db])[0]
     named = str(config) if config else os.environ.get("TRAINMON_CONFIG")
-    with background.taking_turns():
+    with background.locked():
         before = Plan.load()
         old = before or Plan(folder=os.getcwd())
         plan = Plan(
@@ -93,7 +93,7 @@ def add(paths: SomePaths, config: options.Config = None) -> None:
     from monitor.sources.finding.targets import is_there
 
     new = _absolute(paths)
-    with background.taking_turns():
+    with background.locked():
         plan = background.Plan.load() or background.Plan(folder=os.getcwd())
         plan.paths = list(dict.fromkeys([*plan.paths, *new]))
         plan.save()
@@ -110,7 +110,7 @@ def remove(paths: SomePaths, config: options.Config = None) -> None:
     from monitor.daemon import background
 
     unwanted = _absolute(paths)
-    with background.taking_turns():
+    with background.locked():
         plan = background.Plan.load() or background.Plan()
         listed = _paths_of(background.Plan(folder=plan.folder), _settings_of(plan))
         for path in unwanted:
@@ -133,7 +133,7 @@ def stop(
     """Stop the background daemon. Its history stays."""
     from monitor.daemon import background
 
-    with background.taking_turns():
+    with background.locked():
         if note := background.running():
             background.stop(note)
         if forget:

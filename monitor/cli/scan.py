@@ -57,7 +57,7 @@ def scan(
 def scanned(
     paths: list[str], settings: "Settings", location: str
 ) -> Iterator[tuple["Scan", "Database"]]:
-    from monitor.daemon.membership import Membership
+    from monitor.daemon.membership import membership
     from monitor.pipeline import scan as pipeline
     from monitor.sources.finding.targets import is_there
     from monitor.store.engine.database import Database
@@ -66,7 +66,7 @@ def scanned(
         if not is_there(path):
             raise TrainmonError(f"{path}: no such file or folder")
     with closing(Database.open(location, exclusive=True)) as database:
-        with Membership(database, settings, None) as ownership, _progress_bar() as on_progress:
+        with membership(database, settings, None) as ownership, _progress_bar() as on_progress:
             found = pipeline.scan(paths, settings, database, ownership, on_progress)
         yield found, database
 

@@ -62,7 +62,7 @@ def log_file() -> Path:
 
 
 @contextmanager
-def taking_turns() -> Iterator[None]:
+def locked() -> Iterator[None]:
     """Two shells that both run `trainmon start` at login must get one daemon."""
     with _file("lock").open("w") as lock:
         with suppress(OSError):  # Some cluster file systems have no locks.

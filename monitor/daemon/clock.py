@@ -7,7 +7,7 @@ LONGEST_TURN = 5.0
 
 
 class AwakeClock:
-    """Monotonic seconds, less our own pauses: what stopped us may have stopped the job too."""
+    """Monotonic seconds, less our own pauses, since a suspend may have stopped the job too."""
 
     def __init__(self) -> None:
         self._asked = time.monotonic()

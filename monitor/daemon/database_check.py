@@ -21,21 +21,7 @@ class DatabaseCheck:
         self._database = database
         self._problem: str | None = None
         self._began: float | None = None
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
         self._lost: TrainmonError | None = None
-
-    def start(self, tell: Callable[[str, str], None], on_lost: Callable[[], None]) -> None:
-        """`tell` takes a summary and advice; `on_lost` must make the daemon stop."""
-        self._thread = threading.Thread(
-            target=self._run, args=(tell, on_lost), name="database check", daemon=True
-        )
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        if self._thread:
-            self._thread.join(CHECK_SECONDS)
 
     def raise_if_lost(self) -> None:
         if self._lost:
@@ -46,29 +32,27 @@ class DatabaseCheck:
             return f"{self._database.label} is not answering"
         return self._problem
 
-    def _run(self, tell: Callable[[str, str], None], on_lost: Callable[[], None]) -> None:
-        while True:
-            self._began, problem = time.monotonic(), None
-            try:
-                if self._database.restore_if_deleted():
-                    label = self._database.label
-                    log.warning("%s was moved or deleted, and is now restored", label)
-                    tell(f"has restored its database, {label}, which was deleted", _ADVICE)
-                self._database.check()
-            except StoreUnavailable as error:
-                problem = str(error)
-            except TrainmonError as error:
-                self._problem, self._lost = str(error), error
-                on_lost()
-                return
-            except Exception:
-                problem = f"{self._database.label} cannot be checked: an internal error"
-                if problem != self._problem:
-                    log.exception("internal error in the check of the database")
-            if problem and not self._problem:
-                log.warning("%s; no alert can be raised meanwhile", problem)
-            elif self._problem and not problem:
-                log.info("%s can be written again", self._database.label)
-            self._began, self._problem = None, problem
-            if self._stopping.wait(CHECK_SECONDS):
-                return
+    def check(self, tell: Callable[[str, str], None], on_lost: Callable[[], None]) -> float:
+        """`tell` takes a summary and advice; `on_lost` must make the daemon stop."""
+        self._began, problem, label = time.monotonic(), None, self._database.label
+        try:
+            if self._database.restore_if_deleted():
+                log.warning("%s was moved or deleted, and is now restored", label)
+                tell(f"has restored its database, {label}, which was deleted", _ADVICE)
+            self._database.check()
+        except StoreUnavailable as error:
+            problem = str(error)
+        except TrainmonError as error:
+            self._problem, self._lost = str(error), error
+            on_lost()
+            return threading.TIMEOUT_MAX
+        except Exception:
+            problem = f"{label} cannot be checked: an internal error"
+            if problem != self._problem:
+                log.exception("internal error in the check of the database")
+        if problem and not self._problem:
+            log.warning("%s; no alert can be raised meanwhile", problem)
+        elif self._problem and not problem:
+            log.info("%s can be written again", label)
+        self._began, self._problem = None, problem
+        return CHECK_SECONDS

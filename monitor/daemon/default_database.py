@@ -11,7 +11,7 @@ import socket
 import sqlite3
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,7 +83,8 @@ def gather_history(database: Database, paths: Sequence[str], host_name: str) -> 
         try:
             _fetch(file, database, paths)
         except (TrainmonError, DBAPIError, sqlite3.Error, OSError) as error:
-            log.warning("%s: its history could not be fetched: %s", file.path, _cause(error))
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            log.warning("%s: its history could not be fetched: %s", file.path, cause)
 
 
 def _open(path: Path, paths: Sequence[str], host_name: str) -> Database:
@@ -153,7 +154,7 @@ def _files(host_name: str, but: Path | None = None) -> Iterator[_File]:
 
 
 def _runs_in(path: Path) -> list[StoredRun]:
-    """Nothing, if it cannot be read. Opening it in earnest will say why."""
+    """Returns nothing if the file cannot be read. `Database.open` then says why."""
     with suppress(DBAPIError), run_copy.looking_at(path) as connection:
         return run_copy.stored_runs(connection)
     return []
@@ -167,8 +168,8 @@ def _watched(runs: Sequence[StoredRun], paths: Sequence[str]) -> list[StoredRun]
 def _copies(theirs: Sequence[StoredRun], ours: Sequence[StoredRun]) -> dict[int, StoredRun]:
     """Our copy of each of their runs that has one, by their id."""
 
-    def marks(run: StoredRun) -> Iterator[object]:
-        yield from run.streams or [(run.folder, run.key)]
+    def marks(run: StoredRun) -> Iterable[object]:
+        return run.streams or [(run.folder, run.key)]
 
     by_mark = {mark: run for run in ours for mark in marks(run)}
     return {run.id: by_mark[mark] for run in theirs for mark in marks(run) if mark in by_mark}
@@ -208,7 +209,3 @@ def _write_label(path: Path, paths: Sequence[str]) -> None:
         state_folder.write_json(
             _label_of(path), {"host": socket.gethostname(), "paths": sorted(paths)}
         )
-
-
-def _cause(error: Exception) -> object:
-    return error.orig if isinstance(error, DBAPIError) else error

@@ -1,4 +1,4 @@
-"""What the word of the scheduler or the operating system means for a run."""
+"""Applies what SLURM or the operating system reports of a job to its run."""
 
 import signal
 import time
@@ -59,7 +59,7 @@ def note_end(run: WatchedRun, report: JobReport, *, is_witnessed: bool) -> None:
 
 
 def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]) -> bool:
-    """Whether its ending needs nobody, for as long as the job that is queued to follow stays so."""
+    """Returns True if the ending was routine and a queued job will resume the run."""
     note_job(run, report)
     attempt, has_crashed = run.state.attempt, run.is_firing(Kind.CRASH)
     if report.job and not (report.is_output or run.is_own_job) and attempt.finished:

@@ -34,20 +34,16 @@ class JobFiles:
         """`reports` tell of the jobs of the runs that have changed since the last call."""
         if not self._watcher.follows_queue:
             return
-        self._follow_jobs(self._watcher.scheduled.jobs)
+        if (jobs := self._watcher.scheduled.jobs) is not self._jobs:
+            self._jobs = jobs
+            for job in jobs:
+                has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
+                self.follow(_stand_in_log(job) if has_no_log else job.outputs)
         for run_id, report in reports.items():
             if (run := registry.runs.get(run_id)) and report.folder:
                 if _adopt_outputs(run.job, report):
                     registry.update(run.job)
                 self.follow_outputs(report.folder, run.job.outputs)
-
-    def _follow_jobs(self, jobs: list[SlurmJob]) -> None:
-        if jobs is self._jobs:
-            return
-        self._jobs = jobs
-        for job in jobs:
-            has_no_log = job.state == "FAILED" and job.exit_code == LAUNCH_FAILED
-            self.follow(_stand_in_log(job) if has_no_log else job.outputs)
 
     def follow(self, paths: Iterable[str]) -> None:
         for path in paths:

@@ -1,10 +1,12 @@
-"""This process's place among those that share a PostgreSQL database."""
+"""Joins the processes that share a PostgreSQL database, and keeps this one's leases alive."""
 
 import logging
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
+from monitor.daemon.threads import repeating
 from monitor.model.errors import TrainmonError
 from monitor.pipeline.ownership import Leases, Ownership
 from monitor.settings import Settings
@@ -18,7 +20,7 @@ RETRY_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-def open_when_there(
+def wait_for_database(
     location: str, stopping: threading.Event, *, exclusive: bool
 ) -> Database | None:
     """Waits for a PostgreSQL that is away, as at a cluster's boot. None if told to stop first."""
@@ -36,51 +38,39 @@ def open_when_there(
     return None
 
 
-class Membership:
-    """Beats from a thread of its own, so that no backfill lets a lease lapse."""
+@contextmanager
+def membership(database: Database, settings: Settings, watching: str | None) -> Iterator[Ownership]:
+    """Sends heartbeats from a thread of its own, so that a long read lets no lease lapse."""
+    if not database.is_shared:
+        yield Ownership()
+        return
 
-    def __init__(self, database: Database, settings: Settings, watching: str | None) -> None:
-        self._database, self._settings, self._watching = database, settings, watching
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._beat, name="membership", daemon=True)
-        self._id = 0
+    def join() -> int:
+        with database.write() as connection:
+            return collectors.join(connection, settings.host_name, watching)
 
-    def __enter__(self) -> Ownership:
-        if not self._database.is_shared:
-            return Ownership()
-        self._join()
-        self._thread.start()
-        return Leases(self._database, lambda: self._id, cache(self._volume_of))
+    own_id = join()
 
-    def __exit__(self, *_: object) -> None:
-        if self._thread.is_alive():
-            self._stopping.set()
-            self._thread.join(collectors.BEAT_SECONDS)
-            with suppress(TrainmonError), self._database.write() as connection:
-                collectors.leave(connection, self._id)
+    def beat() -> float:
+        nonlocal own_id
+        try:
+            with database.write() as connection:
+                is_member = collectors.beat(connection, own_id)
+            own_id = own_id if is_member else join()
+            # The beat is committed first, since this may have to wait for a lock.
+            with database.write() as connection:
+                collectors.check_others(connection, own_id)
+            return collectors.BEAT_SECONDS
+        except TrainmonError as error:
+            log.debug("no heartbeat: %s", error)
+        except Exception:
+            log.exception("internal error in the heartbeat")
+        return RETRY_SECONDS
 
-    def _volume_of(self, folder: str) -> str:
-        return self._settings.volume or volume_of(folder, self._settings.host_name)
-
-    def _join(self) -> None:
-        with self._database.write() as connection:
-            joined = collectors.join(connection, self._settings.host_name, self._watching)
-        self._id = joined
-
-    def _beat(self) -> None:
-        pause = collectors.BEAT_SECONDS
-        while not self._stopping.wait(pause):
-            pause = RETRY_SECONDS
-            try:
-                with self._database.write() as connection:
-                    is_member = collectors.beat(connection, self._id)
-                if not is_member:
-                    self._join()
-                # The beat is committed first, since this may have to wait for a lock.
-                with self._database.write() as connection:
-                    collectors.check_others(connection, self._id)
-                pause = collectors.BEAT_SECONDS
-            except TrainmonError as error:
-                log.debug("no heartbeat: %s", error)
-            except Exception:
-                log.exception("internal error in the heartbeat")
+    volume = cache(lambda folder: settings.volume or volume_of(folder, settings.host_name))
+    try:
+        with repeating("heartbeat", beat, after=collectors.BEAT_SECONDS):
+            yield Leases(database, lambda: own_id, volume)
+    finally:
+        with suppress(TrainmonError), database.write() as connection:
+            collectors.leave(connection, own_id)

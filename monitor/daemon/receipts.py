@@ -1,4 +1,4 @@
-"""Keeps a job under `trainmon run` from being told again by a `watch` that sees it too.
+"""Keeps a job under `trainmon run` from being reported again by a `watch` that sees it too.
 
 The two may share only the state folder. There the monitor of `run` keeps a receipt for its job's id
 and logs, for as long as its messages get through. When a receipt lapses, the `watch` takes over.
@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import json
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
@@ -16,15 +15,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monitor import state_folder
+from monitor.daemon.threads import repeating
 from monitor.model.errors import TrainmonError
 from monitor.sources.jobs.processes import downstream_of
 
 RENEW_SECONDS = 5.0
 LAPSE_SECONDS = 60.0
-AFTERWORD_SECONDS = 60.0
+EPILOGUE_SECONDS = 60.0
 """A job's script may write for this long after `trainmon run`, and that is no new trouble."""
 KEEP_SECONDS = 7 * 86400.0
-_GLANCE_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
 class Receipt(Enum):
@@ -41,9 +41,9 @@ FINAL = (Receipt.TOLD, Receipt.SUCCEEDED)
 
 class Issuer(NamedTuple):
     names: Sequence[str]
-    """Those under which a `watch` may know the job."""
+    """The job id and log paths under which a `watch` may know the job."""
     folder: str
-    """That of the monitor's own run."""
+    """The job folder of the monitor's own run."""
     has_channels: bool
     """Without any, its alerts go out only through a database that it shares."""
 
@@ -67,30 +67,26 @@ def issue(issuer: Issuer, receipt: Receipt) -> None:
 
 @contextlib.contextmanager
 def renewed(issuer: Issuer, receipt: Callable[[], Receipt | None]) -> Iterator[None]:
-    """Renews them as `receipt` says, which gives None while it cannot tell."""
-    stopping = threading.Event()
+    """Keeps the job's receipts as `receipt` says, which gives None while it cannot tell."""
+    issued, due = None, 0.0
 
-    def keep_renewing() -> None:
-        _clear_old()
-        issued, due = None, 0.0
-        while not stopping.wait(_GLANCE_SECONDS):
-            if (now := receipt()) and (now is not issued or time.monotonic() >= due):
-                issue(issuer, now)
-                issued, due = now, time.monotonic() + RENEW_SECONDS
+    def renew() -> float:
+        nonlocal issued, due
+        if (now := receipt()) and (now is not issued or time.monotonic() >= due):
+            issue(issuer, now)
+            issued, due = now, time.monotonic() + RENEW_SECONDS
+        return _POLL_SECONDS
 
-    thread = threading.Thread(target=keep_renewing, name="receipts", daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating("old receipts", _clear_old), repeating("receipts", renew, after=1.0):
+            yield
     finally:
-        stopping.set()
-        thread.join(1)
         last = receipt()
         issue(issuer, last if last in FINAL else Receipt.LAPSED)
 
 
 def find(names: Iterable[str], written: float) -> tuple[Receipt, Issuer] | None:
-    """The newest for the run with these logs and job ids, whose logs were last written then."""
+    """The newest receipt under these log paths and job ids. `written` is the logs' latest time."""
     found = []
     with contextlib.suppress(OSError, TrainmonError):
         folder = state_folder.folder() / "receipts"
@@ -102,7 +98,7 @@ def find(names: Iterable[str], written: float) -> tuple[Receipt, Issuer] | None:
         return None
     issued, receipt, issuer = max(found, key=lambda each: each[0])
     if receipt in FINAL:
-        return (receipt, issuer) if written <= issued + AFTERWORD_SECONDS else None
+        return (receipt, issuer) if written <= issued + EPILOGUE_SECONDS else None
     return receipt if time.time() - issued < LAPSE_SECONDS else Receipt.LAPSED, issuer
 
 
@@ -110,8 +106,9 @@ def _path(folder: Path, name: str) -> Path:
     return folder / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
-def _clear_old() -> None:
+def _clear_old() -> float:
     with contextlib.suppress(OSError, TrainmonError):
         for receipt in state_folder.folder("receipts").iterdir():
             if time.time() - receipt.stat().st_mtime > KEEP_SECONDS:
                 receipt.unlink(missing_ok=True)
+    return KEEP_SECONDS

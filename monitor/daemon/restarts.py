@@ -114,7 +114,7 @@ class Restarter:
         self._wake()
 
     def _give_up(self, run: WatchedRun, reason: str, *, was_expected: bool) -> None:
-        """Whoever was told of a restart has gone back to sleep, so this needs its own alert."""
+        """Whoever was told of a restart expects the job to go on, so this gets its own alert."""
         sentence, alert = f"trainmon gave up on restarting the job: {reason}.", trouble_of(run)
         if alert is not None:
             run.detectors.annotate(alert, sentence, run.state)

@@ -1,7 +1,6 @@
 """Drops old runs now and then, if the user has asked for that."""
 
 import logging
-import threading
 import time
 
 from monitor.model.errors import TrainmonError
@@ -13,12 +12,11 @@ EVERY_SECONDS = 3600.0
 log = logging.getLogger(__name__)
 
 
-def keep_pruning(database: Database, days: float, stopping: threading.Event) -> None:
-    while True:
-        try:
-            if dropped := prune(database, before=time.time() - days * 86400):
-                log.info("dropped %d runs that ended over %g days ago", len(dropped), days)
-        except TrainmonError as error:
-            log.warning("could not drop old runs: %s", error)
-        if stopping.wait(EVERY_SECONDS):
-            return
+def drop_old_runs(database: Database, days: float) -> float:
+    """Returns the seconds until it should be called again."""
+    try:
+        if dropped := prune(database, before=time.time() - days * 86400):
+            log.info("dropped %d runs that ended over %g days ago", len(dropped), days)
+    except TrainmonError as error:
+        log.warning("could not drop old runs: %s", error)
+    return EVERY_SECONDS

@@ -13,13 +13,14 @@ from functools import partial
 from monitor import state_folder
 from monitor.api.server import Server
 from monitor.daemon import default_database
-from monitor.daemon.collecting import Collecting
+from monitor.daemon.collector_loop import CollectorLoop
 from monitor.daemon.database_check import DatabaseCheck
-from monitor.daemon.membership import Membership, open_when_there
+from monitor.daemon.membership import membership, wait_for_database
 from monitor.daemon.receipts import Receipt, renewed
-from monitor.daemon.retention import keep_pruning
+from monitor.daemon.retention import drop_old_runs
 from monitor.daemon.settings_watcher import SettingsWatcher
 from monitor.daemon.target import Target
+from monitor.daemon.threads import repeating
 from monitor.model.errors import TrainmonError
 from monitor.notify.notifier import Notifier
 from monitor.pipeline.log_pages import read_page
@@ -51,10 +52,10 @@ def run_daemon(
 ) -> None:
     """Returns after SIGINT or SIGTERM. With no target it only serves and sends.
 
-    Given the `source` of the settings it takes up their changes, and watches their `paths_for`.
-    SIGHUP then has it read them again. With no `location` it uses one of the default databases.
+    Given the `source` of the settings, it reloads them when they change or on SIGHUP, and watches
+    their `paths_for`. With no `location` it uses one of the default databases.
     """
-    # A busy collector holds the interpreter this long each time that the API lets go of it.
+    # The API waits this long for the GIL each time, while the collector is busy.
     sys.setswitchinterval(0.0001)
     stopping = threading.Event()
     job = target.job if target else None
@@ -65,7 +66,7 @@ def run_daemon(
     reload_signals = (signal.SIGHUP,) if source and not job else ()
     _on_signals(reload_signals, lambda *_: None)
     database = (
-        open_when_there(location, stopping, exclusive=bool(target))
+        wait_for_database(location, stopping, exclusive=bool(target))
         if location
         else default_database.open_default(paths or (), settings.host_name)
     )
@@ -73,34 +74,34 @@ def run_daemon(
         return
     with closing(database), ExitStack() as stack:
         watching = " ".join(target.paths) if target else None
-        ownership = stack.enter_context(Membership(database, settings, watching))
-        collecting = Collecting(target, settings, database, ownership) if target else None
+        ownership = stack.enter_context(membership(database, settings, watching))
+        loop = CollectorLoop(target, settings, database, ownership) if target else None
         check = DatabaseCheck(database)
 
         def problems() -> list[str]:
-            found = [check.problem(), collecting.problem() if collecting else None]
+            found = [check.problem(), loop.problem() if loop else None]
             return list(dict.fromkeys(filter(None, found)))
 
-        def take_up(new: Settings) -> None:
+        def apply_settings(new: Settings) -> None:
             paths = paths_for(new) if paths_for else None
             notifier.configure(new.notify)
             server.set_token(_token_of(new))
-            if collecting:
-                collecting.set_settings(new)
-            if collecting and paths is not None:
-                collecting.set_paths(paths)
+            if loop:
+                loop.set_settings(new)
+            if loop and paths is not None:
+                loop.set_paths(paths)
 
         def stop(*_: object) -> None:
             stopping.set()
-            if collecting is not None:
-                collecting.stop()
+            if loop is not None:
+                loop.stop()
 
         notifier = Notifier(
             database,
             settings.notify,
             problems=problems,
             stop_job=job.cancel if job else None,
-            follows=collecting.follows if collecting else None,
+            follows=loop.follows if loop else None,
             job_pid=target.job_pid if target else None,
         )
         read_log = partial(read_page, max_gz_ratio=settings.follow.max_gz_ratio)
@@ -110,38 +111,36 @@ def run_daemon(
             port=settings.port,
             token=_token_of(settings),
             problems=notifier.problems,
-            stats=collecting.stats if collecting else dict,
-            unread=collecting.unread if collecting else list,
-            read_log=read_log if collecting else None,
+            stats=loop.stats if loop else dict,
+            unread=loop.unread if loop else list,
+            read_log=read_log if loop else None,
             public_url=settings.notify.public_url,
         )
         _on_signals(stop_signals, stop)
         if stopping.is_set():
             return
-        stack.enter_context(_sending(notifier, target, collecting, database.label))
+        stack.enter_context(_sending(notifier, target, loop, database.label))
         server.start()
         stack.callback(server.stop)
-        check.start(notifier.alarm.tell_now, on_lost=stop)
-        stack.callback(check.stop)
+        check_once = partial(check.check, notifier.alarm.tell_now, on_lost=stop)
+        stack.enter_context(repeating("database check", check_once))
         if source:
-            watcher = SettingsWatcher(source, settings, database, take_up)
-            watcher.start()
-            stack.callback(watcher.stop)
-            _on_signals(reload_signals, lambda *_: watcher.reload())
+            watcher = SettingsWatcher(source, settings, database, apply_settings)
+            stack.enter_context(repeating("settings", watcher.look, wake=watcher.reload))
+            _on_signals(reload_signals, lambda *_: watcher.reload.set())
         note = state_folder.noted(
             server.url, _address(database), paths, is_background=is_background
         )
         note_paths = stack.enter_context(note)
-        if collecting:
-            gathering = None if location else database
-            collecting.before_new_paths = partial(_prepare_paths, gathering, settings, note_paths)
+        if loop:
+            fetch = partial(default_database.gather_history, database, host_name=settings.host_name)
+            loop.before_new_paths = [note_paths] if location else [fetch, note_paths]
         if settings.retention_days is not None:
-            pruning = (database, settings.retention_days, stopping)
-            threading.Thread(target=keep_pruning, args=pruning, daemon=True).start()
-        stack.callback(stopping.set)
+            prune = partial(drop_old_runs, database, settings.retention_days)
+            stack.enter_context(repeating("retention", prune))
         log.info("serving %s from %s", server.url, database.label)
         with notifier.alarm.telling_of_errors():
-            _wait(collecting, stopping, partial(on_ready, server.url))
+            _wait(loop, stopping, partial(on_ready, server.url))
             check.raise_if_lost()
 
 
@@ -151,50 +150,39 @@ def _address(database: Database) -> str:
     return label if database.is_shared else os.path.abspath(os.path.expanduser(label))
 
 
-def _prepare_paths(
-    default: Database | None,
-    settings: Settings,
-    note_paths: Callable[[Sequence[str]], None],
-    paths: Sequence[str],
-) -> None:
-    if default is not None:
-        default_database.gather_history(default, paths, settings.host_name)
-    note_paths(paths)
-
-
 def _wait(
-    collecting: Collecting | None, stopping: threading.Event, on_ready: Callable[[], None]
+    loop: CollectorLoop | None, stopping: threading.Event, on_ready: Callable[[], None]
 ) -> None:
-    # A search for cycles holds up alerts, so each is kept short, and skips all that was imported.
+    # Garbage collection holds up alerts, so each pass is kept short and skips what was imported.
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    if collecting is None:
+    if loop is None:
         on_ready()
         stopping.wait()
     else:
-        collecting.run(on_ready)
+        loop.run(on_ready)
 
 
 @contextmanager
 def _sending(
-    notifier: Notifier, target: Target | None, collecting: Collecting | None, database: str
+    notifier: Notifier, target: Target | None, loop: CollectorLoop | None, database: str
 ) -> Iterator[None]:
     """Nothing opens a job's database again, so its monitor stays for the last messages."""
-    if collecting and collecting.restarter:
-        collecting.restarter.actions_are_done = notifier.actions_are_done
+    if loop and loop.restarter:
+        loop.restarter.actions_are_done = notifier.actions_are_done
     notifier.start()
     with ExitStack() as stack:
-        if target and target.job and target.issuer and collecting:
-            stack.callback(_name_what_is_left, notifier, database)
+        if target and target.job and target.issuer and loop:
+            stack.callback(_warn_of_unsent, notifier, database)
             stack.enter_context(
-                renewed(target.issuer, partial(_receipt, notifier, collecting, target.job))
+                renewed(target.issuer, partial(_receipt, notifier, loop, target.job))
             )
         stack.callback(notifier.stop, DRAIN_SECONDS if target and target.job else 0)
         yield
 
 
-def _receipt(notifier: Notifier, collecting: Collecting, job: RelayedJob) -> Receipt | None:
-    has_ended = collecting.has_ended()
+def _receipt(notifier: Notifier, loop: CollectorLoop, job: RelayedJob) -> Receipt | None:
+    has_ended = loop.has_ended
     with suppress(TrainmonError):
         tries = notifier.undelivered()
         if max(tries, default=0) >= FAILING_TRIES:
@@ -205,7 +193,7 @@ def _receipt(notifier: Notifier, collecting: Collecting, job: RelayedJob) -> Rec
     return None
 
 
-def _name_what_is_left(notifier: Notifier, database: str) -> None:
+def _warn_of_unsent(notifier: Notifier, database: str) -> None:
     with suppress(TrainmonError):
         if notifier.undelivered():
             log.warning(

@@ -1,4 +1,4 @@
-"""Takes up a changed settings file or secret file while the daemon runs."""
+"""Applies a changed settings file or secret file while the daemon runs."""
 
 import logging
 import threading
@@ -32,33 +32,24 @@ class SettingsWatcher:
         """`apply` must raise TrainmonError before it changes anything, or not at all."""
         self._source, self._at_start, self._database = source, settings, database
         self._apply = apply
-        self._wake, self._stopping = threading.Event(), False
+        self.reload = threading.Event()
+        """Set it to have the settings read again, changed or not."""
         self._refused: str | None = None
-        self._key = f"{settings.host_name}:{source.file}"
+        self._key, self._is_first_look = f"{settings.host_name}:{source.file}", True
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="settings", daemon=True).start()
+    def look(self) -> float:
+        """Returns the seconds until the next look."""
+        if self._is_first_look:
+            self._is_first_look = False
+            self._report(None)
+        if is_asked := self.reload.is_set():
+            self.reload.clear()
+        # Refused settings are tried again, since what they lack may be a file they name.
+        if self._source.has_changed() or is_asked or (self._refused and self._source.is_still):
+            self._load_and_apply()
+        return POLL_SECONDS
 
-    def reload(self) -> None:
-        """Reads the settings again now, changed or not. Any thread may call this."""
-        self._wake.set()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self._wake.set()
-
-    def _run(self) -> None:
-        self._report(None)
-        while True:
-            is_asked = self._wake.wait(POLL_SECONDS)
-            self._wake.clear()
-            if self._stopping:
-                return
-            # Refused settings are tried again, since what they lack may be a file they name.
-            if self._source.has_changed() or is_asked or (self._refused and self._source.is_still):
-                self._take_up()
-
-    def _take_up(self) -> None:
+    def _load_and_apply(self) -> None:
         problem = None
         try:
             settings = self._source.load()

@@ -9,9 +9,9 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from monitor.daemon.clock import AwakeClock
-from monitor.daemon.deference import Deference
 from monitor.daemon.endings import end_attempt, note_end, note_job, note_own_launch
-from monitor.daemon.keeping import Keeping
+from monitor.daemon.kept_checkpoints import KeptCheckpoints
+from monitor.daemon.receipt_check import ReceiptCheck
 from monitor.daemon.restarts import Restarter
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
@@ -47,19 +47,20 @@ class Watch:
     """One run's timers, on the awake clock."""
 
     moved: float
+    """When the run last made progress."""
     failed: float | None = None
-    doubted: float | None = None
-    """A verdict is due, and needs an answer from SLURM that is no older than this."""
+    verdict_since: float | None = None
+    """Set while a stall or crash is due. SLURM must have answered since this time to confirm it."""
     due: float = math.inf
     report: JobReport = field(default_factory=JobReport)
     tracked: tuple[int, list[str], bool] | None = None
     has_moved: bool = False
-    """Since the daemon started."""
+    """Whether it has made progress since the daemon started."""
     files: list[FollowedFile] = field(default_factory=list)
     scheduled: JobReport | None = None
-    has_history_to_tell: bool = False
+    must_announce_history: bool = False
     awaits_successor: bool = False
-    deference: Deference = field(default_factory=Deference)
+    receipt_check: ReceiptCheck = field(default_factory=ReceiptCheck)
     free_bytes: int | None = None
     disk_due: float = -math.inf
     saves: int = 0
@@ -73,14 +74,14 @@ class LiveSupervisor(Supervisor):
         self,
         follower: Follower,
         jobs: JobWatcher,
-        keeping: Keeping,
+        kept: KeptCheckpoints,
         clock: AwakeClock,
         launched: float | None,
     ) -> None:
         """`launched` is when `trainmon run` started the job, if it did."""
         super().__init__()
         self._follower, self._jobs, self._clock = follower, jobs, clock
-        self._keeping, self._growth = keeping, FolderGrowth()
+        self._kept_checkpoints, self._folder_growth = kept, FolderGrowth()
         self.launched, self.started_the_job = launched, launched is not None
         self.began = -math.inf if self.started_the_job else time.time()
         self._watches: dict[int, Watch] = {}
@@ -104,7 +105,7 @@ class LiveSupervisor(Supervisor):
             moved = now - max(0.0, wall - newest)
         watch = self._watches[run.id] = known or Watch(moved)
         watch.moved = max(watch.moved, moved)
-        watch.has_history_to_tell = wall - newest <= AT_REST_SECONDS
+        watch.must_announce_history = wall - newest <= AT_REST_SECONDS
         # The time of an error in a file with no steps is unknown, so its grace starts now.
         file = run.state.files.get(notes.ending.failure_source or 0)
         if run.state.attempt.failure and watch.failed is None and file and file.has_steps:
@@ -123,27 +124,27 @@ class LiveSupervisor(Supervisor):
         watch.due, watch.files = math.inf, files
         if watch.scheduled:
             self._scheduled_jobs[run.id] = watch.scheduled
-        self._keeping.review(run)
+        self._kept_checkpoints.review(run)
         if self.launched is not None and run.end is None:
             note_own_launch(run, self.launched)
         if run.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
         if self.restarter:
             self.restarter.review(run)
-        if watch.has_history_to_tell:
-            self._tell_history(run, watch)
+        if watch.must_announce_history:
+            self._announce_history(run, watch)
         if not self.started_the_job:
-            watch.deference.review(connection, run, _logs(files), _last_written(files), now)
-            if watch.deference.is_pending:
-                self._look_again(watch, watch.deference.due)
+            watch.receipt_check.review(connection, run, _logs(files), _last_written(files), now)
+            if watch.receipt_check.is_pending:
+                self._look_again(watch, watch.receipt_check.due)
 
-    def _tell_history(self, run: WatchedRun, watch: Watch) -> None:
+    def _announce_history(self, run: WatchedRun, watch: Watch) -> None:
         """What is still firing waits for SLURM's first answer, so that it can name the job."""
         is_firing = any(alert.firing for alert in run.detectors.alerts)
         if is_firing and run.state.job is None and self._jobs.refresh(run.id, AT_REST_SECONDS):
             self._look_again(watch, self._clock() + FIRST_ANSWER_SECONDS)
         else:
-            run.announce_history, watch.has_history_to_tell = True, False
+            run.announce_history, watch.must_announce_history = True, False
             started = run.state.job and run.state.job.started_at
             run.history_is_news = self.started_the_job or (started or -math.inf) > self.began
 
@@ -153,7 +154,7 @@ class LiveSupervisor(Supervisor):
         report, attempt = self._report(run), run.state.attempt
         note_job(run, report)
         if report.job and report.is_output:
-            watch.deference.job_id = report.job.id
+            watch.receipt_check.job_id = report.job.id
         if attempt is not run.state.attempt:
             # The detectors have yet to hear of the new attempt, and would judge the old one's end.
             self._look_again(watch, self._clock())
@@ -172,7 +173,7 @@ class LiveSupervisor(Supervisor):
         if any(self._follower.is_blocked(file.path) for file in files):
             watch.moved = now  # We cannot see the log, so its silence proves nothing.
         if self._is_abandoned(watch, files, now) and not moved:
-            self._let_go(run, End.AT_REST)
+            self._stop_watching(run, End.AT_REST)
             return
         job, silence = run.state.job, now - watch.moved
         # The queue also holds jobs that train nothing, which may be quiet for hours.
@@ -185,11 +186,11 @@ class LiveSupervisor(Supervisor):
             job_alive=is_alive or None,
             free_bytes=self._free_bytes(run, watch, now),
             io_age=self._jobs.activity.age(run.id),
-            files_age=self._growth.age(run.id, run.place.folder, paths, silence),
+            files_age=self._folder_growth.age(run.id, run.place.folder, paths, silence),
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
         if run.detectors.patience(live, run.state) != 0:
-            watch.doubted = None
+            watch.verdict_since = None
         elif self._awaits_report(run, watch, now):
             self._look_again(watch, now + REPORT_SECONDS)
             return
@@ -204,7 +205,7 @@ class LiveSupervisor(Supervisor):
         patience = math.inf if patience is None else patience
         sample_in = max(QUIET_SECONDS - silence, patience - SAMPLED_SECONDS)
         self._jobs.activity.sample_in(run.id, sample_in)
-        self._growth.sample_in(run.id, sample_in)
+        self._folder_growth.sample_in(run.id, sample_in)
         rest = AT_REST_SECONDS - silence % AT_REST_SECONDS + 1
         self._look_again(watch, now + max(min(rest, patience), 0.05))
 
@@ -223,9 +224,9 @@ class LiveSupervisor(Supervisor):
 
     def _awaits_report(self, run: WatchedRun, watch: Watch, now: float) -> bool:
         """A job that looks stalled or crashed may have been cancelled, or be back in the queue."""
-        if watch.doubted is None:
-            watch.doubted = max(now - FRESH_SECONDS, watch.failed or -math.inf)
-        return self._jobs.refresh(run.id, now - watch.doubted)
+        if watch.verdict_since is None:
+            watch.verdict_since = max(now - FRESH_SECONDS, watch.failed or -math.inf)
+        return self._jobs.refresh(run.id, now - watch.verdict_since)
 
     def _is_abandoned(self, watch: Watch, files: list[FollowedFile], now: float) -> bool:
         """Its files are gone, or are a day old with no job known to be there."""
@@ -238,9 +239,9 @@ class LiveSupervisor(Supervisor):
     def drop(self, run_id: int) -> None:
         super().drop(run_id)
         self._watches.pop(run_id, None)
-        self._keeping.forget(run_id)
+        self._kept_checkpoints.forget(run_id)
         self._jobs.forget(run_id)
-        self._growth.forget(run_id)
+        self._folder_growth.forget(run_id)
 
     def take_reports(self) -> None:
         now = self._clock()
@@ -252,7 +253,7 @@ class LiveSupervisor(Supervisor):
                 watch.report, watch.due, self.next_due = report, now, now
                 watch.awaits_successor = False
                 watch.scheduled = report if report.folder else watch.scheduled
-        for run_id in self._keeping.take_news():
+        for run_id in self._kept_checkpoints.take_news():
             if run_id in self._watches:
                 self._watches[run_id].due = self.next_due = now
 
@@ -282,7 +283,7 @@ class LiveSupervisor(Supervisor):
         return run.end is not None and not is_stopping
 
     def take_scheduled_jobs(self) -> dict[int, JobReport]:
-        """Of each run that was reviewed, the last report that told of its job's folders."""
+        """For each run reviewed since the last call, the last report with its job's folders."""
         reviewed, self._scheduled_jobs = self._scheduled_jobs, {}
         return reviewed
 
@@ -295,17 +296,17 @@ class LiveSupervisor(Supervisor):
                 end_attempt(run, report, watch.files) and not self.started_the_job
             )
             if not watch.awaits_successor:
-                self._let_go(run, End.JOB_GONE)
+                self._stop_watching(run, End.JOB_GONE)
         if self.restarter and self.restarter.has_stopped:
             self.restarter.finish(run)
             watch.moved = self._clock()
 
-    def _let_go(self, run: WatchedRun, end: End) -> None:
+    def _stop_watching(self, run: WatchedRun, end: End) -> None:
         run.conclude(end)
         watch = self._watches[run.id]
         watch.report, watch.tracked = JobReport(), None
         self._jobs.forget(run.id)
-        self._growth.forget(run.id)
+        self._folder_growth.forget(run.id)
 
     def _track(self, run: WatchedRun, watch: Watch, files: list[FollowedFile]) -> None:
         attempt, logs = run.state.attempt, _logs(files)
@@ -345,6 +346,6 @@ def _is_saved_to_by_another(run: WatchedRun) -> bool:
 
 
 def _last_written(files: list[FollowedFile]) -> float:
-    """By the job: a config may have been edited long after it."""
+    """When the job last wrote. Configs do not count, since they may be edited long after it."""
     written = [f for f in files if f.kind is not FileKind.DOCUMENT or f.key == STATE_KEY] or files
     return max((file.seen.modified for file in written), default=-math.inf)

@@ -1,5 +1,6 @@
 """Decides what is read next."""
 
+import math
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,6 +12,7 @@ from monitor.model.files import CheckpointSeen, FileGone, FileSeen, FileSkipped,
 from monitor.model.run import Checkpoint, CheckpointStatus
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.backlog import HEAVY_BYTES, Backlog, Item
+from monitor.pipeline.claims import Claims
 from monitor.pipeline.ended_runs import KEPT_IN_MEMORY, EndedRuns, to_unload
 from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.growth import Growth
@@ -32,7 +34,7 @@ from monitor.store.engine.database import Database
 GROWTH_SECONDS, SAVING_SECONDS = 0.01, 0.005
 """For this long, ordinary lines are read, or runs saved, with no look for a NaN elsewhere."""
 GROWTH_SHARE = 0.1
-"""Of a backlog's time, for ordinary live lines. They then gather, and cost less each."""
+"""The share of time that ordinary live lines get beside a backlog. They gather, and cost less."""
 SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
 GATHER_SECONDS = 0.5
@@ -56,13 +58,12 @@ class Collector:
         self._retention_days = None if supervisor.at_rest else settings.retention_days
         self.registry = RunRegistry(settings, ownership.place)
         self._placement = Placement(settings, self.registry)
+        self.claims = Claims(database, ownership, self.registry, self.skips, follower)
         self.admission = Admission(
-            database,
             follower,
             settings,
-            ownership,
-            self.registry,
             self._placement,
+            self.claims,
             self.skips,
             self._follow_moves,
             at_rest=supervisor.at_rest,
@@ -79,14 +80,12 @@ class Collector:
         self._growth = Growth(reader.with_unusual_lines)
         self._growth_seconds = GROWTH_SECONDS
         self._unowned: dict[str, Item] = {}
-        self._unsettled = False
+        self._must_settle = False
         self._gather_until = 0.0
 
     def notice(self, sightings: Iterable[Sighting]) -> None:
         changed, was_crowded = [], self._is_crowded()
         for seen in sightings:
-            if isinstance(seen, FileSeen) and not self._is_settled(seen.path):
-                changed.append(seen)
             match seen:
                 case FileSeen(path=path) if path in self.files:
                     file = self.files[path]
@@ -94,10 +93,14 @@ class Collector:
                     file.is_gone = False
                     if not self._is_waiting(file):
                         self._growth.add(file)
+                    if file.run_id not in self.registry.settled:
+                        changed.append(seen)
                 case FileSeen(path=path) | CheckpointSeen(checkpoint=Checkpoint(path=str(path))):
                     self.sightings[path] = seen
                     self._load_runs_near(path)
                     self.admission.add(path, seen)
+                    if isinstance(seen, FileSeen):
+                        changed.append(seen)
                 case FileGone(path=path):
                     self._forget(path)
                     self._ended.file_is_gone(path)
@@ -122,13 +125,16 @@ class Collector:
         self.admission.discard(path)
         self.skips.remove(path)
 
-    def work(self) -> bool:
-        """Does a little, the files being written first. Whether there is more to do."""
+    def work(self, *, only_live: bool = False) -> bool:
+        """Does a little, the files being written first. Returns whether there is more to do."""
         self.read_growth()
-        self._save_due_runs()
+        self._save_runs(due_by=time.monotonic(), seconds=SAVING_SECONDS)
+        if only_live:
+            self._work_on_live_jobs()
+            return bool(self._live)
         live, began = self._live, time.monotonic()
         if live.has_turn():
-            self._read_early()
+            self._work_on_live_jobs()
             live.lead += time.monotonic() - began
         else:
             had_work = self._work_on_old_files()
@@ -136,13 +142,6 @@ class Collector:
             live.lead = max(0.0, live.lead - seconds) if had_work else 0.0
             self._growth_seconds = GROWTH_SHARE * seconds if self._backlog else GROWTH_SECONDS
         return bool(self.until_due() <= 0 or self._backlog or self.has_light_work())
-
-    def work_on_live_jobs(self) -> bool:
-        """Like `work`, but leaves the old files waiting. Whether a live job is left to read."""
-        self.read_growth()
-        self._save_due_runs()
-        self._read_early()
-        return bool(self._live)
 
     def _work_on_old_files(self) -> bool:
         """Returns whether there was anything to do."""
@@ -153,7 +152,7 @@ class Collector:
             self._gather_until = 0.0 if self.admission else time.monotonic() + GATHER_SECONDS
         elif self.registry.read_early and self._backlog.only_heavy():
             self._find_predecessors()
-        elif self._unsettled and self._backlog.only_heavy():
+        elif self._must_settle and self._backlog.only_heavy():
             self._settle()
         elif self._backlog:
             self._work_on_backlog()
@@ -166,9 +165,9 @@ class Collector:
         return min([self._growth.next_due(), *self.registry.unsaved.values()]) - time.monotonic()
 
     def has_light_work(self) -> bool:
-        """Besides growth and big files."""
+        """Whether there is work other than new lines and big files."""
         is_reading = self._live or not self._backlog.only_heavy()
-        return bool(is_reading or self.admission or self._unsettled or self.registry.read_early)
+        return bool(is_reading or self.admission or self._must_settle or self.registry.read_early)
 
     def read_growth(self, urgent: Collection[int] = ()) -> None:
         """Reads for a moment, and all that has grown of the `urgent` runs."""
@@ -182,15 +181,14 @@ class Collector:
                 self._growth.rest(run_id, self.registry.files_of(run_id), seconds)
 
     def save_all(self) -> None:
-        for run_id in list(self.registry.unsaved):
-            self.transactions.save(self.registry.runs[run_id])
+        self._save_runs(due_by=math.inf, seconds=math.inf)
 
-    def _save_due_runs(self) -> None:
-        """Only for a moment, so that lines do not wait behind hundreds of runs."""
-        began = time.monotonic()
-        for run_id in [run_id for run_id, due in self.registry.unsaved.items() if due <= began]:
-            self.transactions.save(self.registry.runs[run_id])
-            if time.monotonic() - began > SAVING_SECONDS:
+    def _save_runs(self, *, due_by: float, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        for run_id in [run_id for run_id, due in self.registry.unsaved.items() if due <= due_by]:
+            with self.transactions.piece(self.registry.runs[run_id].place) as ingest:
+                ingest.touch(self.registry.runs[run_id])
+            if time.monotonic() > until:
                 return
 
     def _read_grown(self, file: FollowedFile) -> bool:
@@ -198,7 +196,7 @@ class Collector:
         return may_have_moved or self._read(file)
 
     def has_new_files(self) -> bool:
-        """Besides big ones, and unless they are a crowd."""
+        """Whether a few small files are still to be read. Big ones, or a crowd, do not count."""
         return not self._is_crowded() and bool(self.admission or not self._backlog.only_heavy())
 
     def is_up_to_date(self, run: WatchedRun) -> bool:
@@ -209,12 +207,13 @@ class Collector:
     @contextmanager
     def _sharing(self, save_delay: float = 0.0) -> Iterator[None]:
         """A fault in a shared transaction could be any piece's, so then each gets its own."""
+        is_isolated = self._reader.isolates_faults
         try:
-            with nullcontext() if self._reader.is_wary else self.transactions.shared(save_delay):
+            with nullcontext() if is_isolated else self.transactions.shared(save_delay):
                 yield
         except Exception as error:
             if not isinstance(error, TrainmonError):
-                self._reader.be_wary()
+                self._reader.isolate_faults()
             raise
 
     def _follow_moves(self, files: list[FollowedFile]) -> None:
@@ -226,7 +225,7 @@ class Collector:
         self.registry.places -= places
         for path in self._unload(moved, keep_names=False):
             self.admission.add(path, self.sightings[path])
-        self.admission.claims.add_places(places)
+        self.claims.add_places(places)
 
     def _unload(self, run_ids: set[int], *, keep_names: bool) -> list[str]:
         """Returns the paths of those of their files that still exist."""
@@ -257,22 +256,20 @@ class Collector:
     def _is_waiting(self, file: FollowedFile) -> bool:
         return file in self._backlog or file in self._live.backlog
 
-    def _is_settled(self, path: str) -> bool:
-        return path in self.files and self.files[path].run_id in self.registry.settled
+    def _is_behind(self, limit: int, *, unadmitted: int = 0) -> bool:
+        """Whether a daemon has more than `limit` files to read and runs to settle."""
+        unsettled = len(self.registry.runs) - len(self.registry.settled)
+        return not self._supervisor.at_rest and unadmitted + len(self._backlog) + unsettled > limit
 
     def _is_crowded(self) -> bool:
-        waiting = len(self.admission) + len(self._backlog)
-        unsettled = len(self.registry.runs) - len(self.registry.settled)
-        return not self._supervisor.at_rest and waiting + unsettled > CROWD
+        return self._is_behind(CROWD, unadmitted=len(self.admission))
 
     def _lets_new_files_gather(self) -> bool:
         """A steady stream of new files must not keep the others from being read and judged."""
-        behind = len(self._backlog) + len(self.registry.runs) - len(self.registry.settled)
-        has_work = self._unsettled or not self._backlog.only_heavy()
-        is_busy = has_work and behind > AT_ONCE and not self._supervisor.at_rest
-        return is_busy and time.monotonic() < self._gather_until
+        has_work = self._must_settle or not self._backlog.only_heavy()
+        return has_work and self._is_behind(AT_ONCE) and time.monotonic() < self._gather_until
 
-    def _read_early(self) -> None:
+    def _work_on_live_jobs(self) -> None:
         live = self._live
         if live.runs and live.backlog.only_heavy():
             run = self.registry.runs.get(live.runs.pop())
@@ -306,7 +303,7 @@ class Collector:
             registry.settled -= {file.run_id for file in joined}
         self._backlog.add_all(list(ingest.read_again))
         ingest.absorbed, ingest.attached, ingest.read_again = [], [], []
-        self._unsettled |= registry.changed or not registry.settled.issuperset(ingest.touched)
+        self._must_settle |= registry.changed or not registry.settled.issuperset(ingest.touched)
 
     def _enqueue(self, items: list[Item]) -> None:
         items = [item for item in items if not self._is_past_retention(item)]
@@ -318,11 +315,11 @@ class Collector:
         live = {i for i in items if isinstance(i, FollowedFile) and i.path in self._live.paths}
         self._live.backlog.add_all(list(live))
         self._backlog.add_all([i for i in items if isinstance(i, CheckpointSeen) or i not in live])
-        self._supervisor.caught_up |= self.admission.claims.inherited
-        self._unsettled |= bool(items) or self.registry.changed
+        self._supervisor.caught_up |= self.claims.inherited
+        self._must_settle |= bool(items) or self.registry.changed
 
     def _is_past_retention(self, item: Item) -> bool:
-        """Or a pruned run would come back at each start."""
+        """Such files are not read, or a pruned run would come back at each start."""
         if self._retention_days is None:
             return False
         if isinstance(item, CheckpointSeen):
@@ -356,7 +353,7 @@ class Collector:
             jobs = self.registry.jobs
             self._merge_resumes(job for job in jobs.beside(item.folder) if job in jobs.resumed())
         backlog.done(item)
-        self._unsettled = True
+        self._must_settle = True
         return item
 
     def _merge_resumes(self, jobs: Iterable[Job]) -> None:
@@ -366,7 +363,7 @@ class Collector:
                     ingest.merge_with_earlier_launch(job)
 
     def _read(self, file: FollowedFile) -> bool:
-        """Whether more is waiting."""
+        """Reads one piece, and returns whether more of the file is waiting."""
         if self.files.get(file.path) is not file:
             return False  # Its run was unloaded while the file waited.
         run = self.registry.runs.get(file.run_id or 0)
@@ -377,7 +374,7 @@ class Collector:
             self.notice(self._follower.look_above(file.path))
         if file.run_id is None and file.source is not None and not was_unowned:
             self._unowned[file.path] = file
-            self._unsettled = self.registry.changed = True
+            self._must_settle = self.registry.changed = True
         return more
 
     def _find_owner(self, ingest: Ingest, item: Item) -> None:
@@ -399,12 +396,12 @@ class Collector:
                     if not (isinstance(item, FollowedFile) and self._is_waiting(item)):
                         self._find_owner(ingest, item)
             return
-        self.registry.changed = self._unsettled = False
+        self.registry.changed = self._must_settle = False
         for run_id in sorted(self.registry.runs.keys() - self.registry.settled):
             run = self.registry.runs[run_id]
             waits = self._backlog.is_heavy(run.job.folder, run.job.log_keys)
             if not waits and self._settle_run(run):
-                self._unsettled = True
+                self._must_settle = True
                 return
         self._live.paths.clear()
 

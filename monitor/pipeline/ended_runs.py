@@ -16,7 +16,7 @@ from monitor.pipeline.followed_file import FollowedFile
 from monitor.pipeline.watched_run import WatchedRun
 
 KEPT_IN_MEMORY = 100
-"""So many of the latest stay, since a job's last files often come after its end."""
+"""This many ended runs stay in memory, since a job's last files often come after its end."""
 RESUMABLE_SECONDS = 7 * 86400.0
 """A run that broke off stays for this long, so that a new log can be found to go on from it."""
 _FEW = 3

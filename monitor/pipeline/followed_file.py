@@ -40,8 +40,8 @@ class FollowedFile:
     """It is left over from an earlier launch than the one that the console log shows."""
     unclaimed: Sequence[Event] = ()
     """What a config says, until some run turns out to be the one that it describes."""
-    bytes_a_reading: int = 0
-    """In the last chunk."""
+    bytes_per_reading: int = 0
+    """The average in the last chunk."""
     resume: ResumePoint | None = field(default_factory=ResumePoint)
     """Unknown if the file's start was read before a restart."""
     folder: str = field(init=False)
@@ -52,7 +52,7 @@ class FollowedFile:
     """Its parser had to start blank in the middle of the file."""
     _parser: Parser | None = None
     _wordings: set[int] = field(default_factory=set)
-    """Hashes of the letters of its latest lines."""
+    """Hashes of its latest lines, with all but their letters left out."""
 
     def __post_init__(self) -> None:
         self.folder = layout.job_folder(self.path, self.seen.root, self.kind)
@@ -89,7 +89,7 @@ class FollowedFile:
         return open_parser(self.kind, self.path, self.patterns, saved, year=year, rotated=rotated)
 
     def go_on_from(self, source: Source | None) -> None:
-        """From what was stored, as the kind of file that it was then taken for."""
+        """Goes on from the stored cursor. The file keeps the kind that it was stored with."""
         if source is not None:
             self.source, self.kind = source, source.kind
             self.resume = None if source.cursor.offset else self.resume
@@ -102,9 +102,9 @@ class FollowedFile:
 
     def disown(self) -> None:
         """It is read again from its start, and finds its run anew."""
-        self.unclaimed = ()
-        self.forget()
+        self.unclaimed, self._parser, self.is_backlog = (), None, True
         if self.source is not None:
+            self.source.cursor, self.source.state = Cursor(), ""
             self.source.kind, self.source.run_id = self.kind, None
 
     def starts_afresh(self, chunk: Chunk) -> bool:
@@ -122,7 +122,7 @@ class FollowedFile:
             self._wordings = known if len(known) <= _MOST_WORDINGS else set()
         events = self.parser.feed(chunk.data)
         rows = sum(len(event) for event in events if isinstance(event, Batch))
-        self.bytes_a_reading = len(chunk.data) // (rows or 1)
+        self.bytes_per_reading = len(chunk.data) // (rows or 1)
         return events
 
     def is_usual(self, chunk: Chunk) -> bool:
@@ -130,7 +130,7 @@ class FollowedFile:
         return not (chunk.more or chunk.rewound) and _wordings_in(chunk.data) <= self._wordings
 
     def proves_to_resume(self, events: Sequence[Event]) -> bool:
-        """True once, of a log that was already there. The events are then to be parsed again."""
+        """True once, when an old log turns out to resume another. It must then be parsed again."""
         resume, is_old_log = self.resume, self.kind is FileKind.LOG and self.is_backlog
         if resume is None or resume.is_midway or not is_old_log:
             return False
@@ -138,12 +138,6 @@ class FollowedFile:
         if resume.is_midway:
             self._parser = None
         return resume.is_midway
-
-    def forget(self) -> None:
-        """It will be read again from its start."""
-        self._parser, self.is_backlog = None, True
-        if self.source is not None:
-            self.source.cursor, self.source.state = Cursor(), ""
 
     def notes(self) -> list[Note]:
         report = self.parser.report()

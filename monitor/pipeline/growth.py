@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from monitor.model.files import FileKind
@@ -14,13 +14,12 @@ MANY_LOGS = 16
 REST_FACTOR = 20
 """A run with many logs rests this many times as long as it took to read, so its lines gather."""
 LONGEST_REST = 4.0
-SAVE_SECONDS_A_FILE = 0.02
+SAVE_SECONDS_PER_FILE = 0.02
 """Saving costs more than reading a line, so runs are saved less often when many files grow."""
 LONGEST_UNSAVED = 5.0
 
 
 _Files = dict[FollowedFile, None]
-_Glance = Callable[[Sequence[FollowedFile]], list[FollowedFile]]
 
 
 class _Rest(NamedTuple):
@@ -29,13 +28,15 @@ class _Rest(NamedTuple):
 
 
 class Growth:
-    def __init__(self, with_unusual_lines: _Glance) -> None:
+    def __init__(
+        self, with_unusual_lines: Callable[[list[FollowedFile]], list[FollowedFile]]
+    ) -> None:
         self._with_unusual_lines = with_unusual_lines
         self._new: _Files = {}
         self._due: dict[int | None, _Files] = {}
         self._rests: dict[int | None, _Rest] = {}
         self._grew_at: dict[str, float] = {}
-        """By path, oldest first."""
+        """When each path last grew, oldest first."""
 
     def add(self, file: FollowedFile) -> None:
         self._new[file] = None
@@ -94,4 +95,4 @@ class Growth:
         while grew_at and grew_at[oldest := next(iter(grew_at))] < lately:
             del grew_at[oldest]
         files = len(grew_at)
-        return min(files * SAVE_SECONDS_A_FILE, LONGEST_UNSAVED) if files > MANY_LOGS else 0.0
+        return min(files * SAVE_SECONDS_PER_FILE, LONGEST_UNSAVED) if files > MANY_LOGS else 0.0

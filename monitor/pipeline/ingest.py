@@ -42,7 +42,7 @@ class Ingest:
         self.must_save = False
         """The store has been changed, so the runs that were touched cannot be saved later."""
         self.places: set[Place] = set()
-        """Those that are known to stay ours until the commit."""
+        """The job folders whose leases this transaction has checked."""
         self.attached: list[FollowedFile] = []
         self.read_again: list[FollowedFile] = []
         self.absorbed: list[int] = []
@@ -65,8 +65,7 @@ class Ingest:
         if run is not None:
             run = self._learn(run, file, events)
             self._feed(run, file, events, written, overwritten)
-        if run is not None and events:
-            run.moved_at = max(run.moved_at, written)
+            run.moved_at = max(run.moved_at, written if events else 0.0)
         for event in events:
             if isinstance(event, Configured) and event.settings:
                 self.writer.save_settings(source, event.settings)

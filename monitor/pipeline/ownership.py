@@ -48,7 +48,7 @@ class Ownership:
         return True
 
     def forget(self) -> None:
-        """What we held may have been lost, so it must be claimed again."""
+        """After a failure: what we held may have been lost, so it must be claimed again."""
 
 
 class Leases(Ownership):
@@ -84,9 +84,9 @@ class Leases(Ownership):
             self._claimant = holder
         if free := self._free_among(wanted - self._fences.keys()):
             due = self._due_among(free, of_logs, is_output)
-            if due:
+            if some := random.sample(due, min(AT_ONCE, len(due))):
                 with self._database.write() as connection:
-                    won = self._acquire(connection, random.sample(due, min(AT_ONCE, len(due))))
+                    won = leases.acquire(connection, self._holder(), some)
                 self._fences |= won
         return wanted & self._fences.keys()
 
@@ -95,7 +95,7 @@ class Leases(Ownership):
             raise LeaseLost("this collector was given up for dead, and has joined again")
         if place not in self._fences:
             # A file that was stored with no run may have another home under today's paths.
-            self._fences |= self._acquire(connection, [place])
+            self._fences |= leases.acquire(connection, self._holder(), [place])
         leases.check(connection, place, self._fences.get(place, -1))
 
     def held(self, connection: Connection) -> set[Place]:
@@ -113,9 +113,6 @@ class Leases(Ownership):
 
     def forget(self) -> None:
         self._claimant, self._living = None, set()
-
-    def _acquire(self, connection: Connection, places: Collection[Place]) -> dict[Place, int]:
-        return leases.acquire(connection, self._holder(), places)
 
     def _free_among(self, places: set[Place]) -> set[Place]:
         """No lease changes hands while everyone lives, so standing by costs one small query."""
@@ -140,9 +137,9 @@ class Leases(Ownership):
         self, free: set[Place], of_logs: set[Place], is_output: Callable[[Place], bool]
     ) -> list[Place]:
         if of_logs <= self._fences.keys():
-            wait_for_strays = 0.0
+            wait_if_no_log = 0.0
         else:
-            wait_for_strays = LONG_WAIT if self._with_logs.isdisjoint(self._fences) else SHORT_WAIT
+            wait_if_no_log = LONG_WAIT if self._with_logs.isdisjoint(self._fences) else SHORT_WAIT
 
         def wait_for(place: Place) -> float:
             job = self._job_of(place)
@@ -151,7 +148,7 @@ class Leases(Ownership):
                 return 0 if is_ours else LONG_WAIT
             if is_output(place):
                 return 0
-            return wait_for_strays if self._theirs.isdisjoint(_lineage(place)) else LONG_WAIT
+            return wait_if_no_log if self._theirs.isdisjoint(_lineage(place)) else LONG_WAIT
 
         now = time.monotonic()
         return [place for place in free if now - self._free_since[place] >= wait_for(place)]

@@ -21,9 +21,9 @@ SCAN_CHUNK_BYTES = 4 * 2**20
 SCAN_CHUNK_READINGS = 6000
 """Nothing waits in a scan, so its chunks grow to save on transactions, up to either of these."""
 CAREFUL_BYTES = 4 * 2**10
-"""From a file that has shown up a fault of ours, so that little has to be passed over."""
+"""The chunk size for a file that caused an internal error, so that little is passed over."""
 FILES_READ_AHEAD = 32
-WARY_SECONDS = 60.0
+ISOLATION_SECONDS = 60.0
 AT_REST_SECONDS = 86400.0
 """A log untouched for this long is history."""
 
@@ -42,15 +42,15 @@ class Reader:
         """Where files ended before `trainmon run` started the job."""
         self.bytes_read = 0
         self.pieces_skipped = 0
-        self._wary_until = 0.0
+        self._isolating_until = 0.0
 
     @property
-    def is_wary(self) -> bool:
-        """A fault of ours has just shown, and the piece that causes it is to be found."""
-        return time.monotonic() < self._wary_until
+    def isolates_faults(self) -> bool:
+        """After an internal error, each piece gets its own transaction, to find the faulty one."""
+        return time.monotonic() < self._isolating_until
 
-    def be_wary(self) -> None:
-        self._wary_until = time.monotonic() + WARY_SECONDS
+    def isolate_faults(self) -> None:
+        self._isolating_until = time.monotonic() + ISOLATION_SECONDS
 
     def is_repeated(self, file: FollowedFile, later: FollowedFile) -> bool:
         """Whether a state file that was never read holds no history that the later one lacks."""
@@ -86,7 +86,7 @@ class Reader:
         return True
 
     def read(self, file: FollowedFile, transaction: Transaction, skips: Skips) -> bool:
-        """Whether more is waiting."""
+        """Reads one piece, and returns whether more of the file is waiting."""
         try:
             if file.kind is FileKind.DOCUMENT and not self._has_become_a_stream(file):
                 self._read_document(file, transaction)
@@ -132,7 +132,7 @@ class Reader:
     def _read_chunk(self, file: FollowedFile, transaction: Transaction) -> bool:
         limit = CHUNK_BYTES
         if self._at_rest:
-            limit = min(max(limit, SCAN_CHUNK_READINGS * file.bytes_a_reading), SCAN_CHUNK_BYTES)
+            limit = min(max(limit, SCAN_CHUNK_READINGS * file.bytes_per_reading), SCAN_CHUNK_BYTES)
         if file.path in self._failures:
             limit = CAREFUL_BYTES
         chunk = self._follower.read(file.path, file.cursor, limit)
@@ -147,14 +147,14 @@ class Reader:
         with self._guard(file, chunk.cursor, transaction) as is_safe:
             if is_safe:
                 self._take_in(file, chunk, transaction)
-        more = chunk.more or file.cursor != chunk.cursor  # a merger sends it back to its start
+        more = chunk.more or file.cursor != chunk.cursor  # A merge rewinds the file.
         file.is_backlog &= more
         return more
 
     def _take_in(self, file: FollowedFile, chunk: Chunk, transaction: Transaction) -> None:
         overwritten = file.starts_afresh(chunk)
         if overwritten:
-            was_backlog, file.is_backlog = file.is_backlog, True  # or it would join the new launch
+            was_backlog, file.is_backlog = file.is_backlog, True  # The tail is the old launch's.
             tail = file.parser.flush()
             with transaction() as ingest:
                 ingest.must_commit = True  # The old launch is judged before the new one begins.
@@ -162,7 +162,7 @@ class Reader:
             file.is_backlog = was_backlog
         events = file.parse(chunk)
         if not overwritten and file.proves_to_resume(events):
-            return  # it waits for the log that it goes on from
+            return  # It waits for the log that it resumes.
         if not chunk.more and self._is_history(chunk.modified):
             events += file.parser.flush()
         if events or chunk.cursor != file.cursor or file.source is None:
@@ -198,7 +198,7 @@ class Reader:
 
     @contextmanager
     def _guard(self, file: FollowedFile, end: Cursor, transaction: Transaction) -> Iterator[bool]:
-        """A fault of ours must not stop a run for ever: the third time, pass those bytes over."""
+        """An internal error must not stop a run for ever, so the third try skips these bytes."""
         start = file.cursor
         failed_at, failures = self._failures.get(file.path, (start, 0))
         failures = failures if failed_at == start else 0

@@ -7,11 +7,11 @@ from monitor.pipeline.watched_run import End, WatchedRun
 
 
 class Supervisor:
-    """What becomes of runs besides reading them. This one is a scan's: all is history."""
+    """What is done with runs besides reading them. This base class serves a scan."""
 
     at_rest = True
     began = float("inf")
-    """Files modified since then were written under our eyes."""
+    """When the daemon started. Files modified since then were written while it watched."""
 
     def __init__(self) -> None:
         self.caught_up: set[int] = set()

@@ -63,10 +63,6 @@ class Transactions:
                 stack.push(self._open.pop_all())
                 self._is_shared, self._ingest, self._save_delay = False, None, 0.0
 
-    def save(self, run: WatchedRun) -> None:
-        with self.piece(run.place) as ingest:
-            ingest.touch(run)
-
     def _check(self, ingest: Ingest, place: Place | None) -> None:
         if place is not None and place not in ingest.places:
             self._ownership.check(ingest.connection, place)

@@ -19,7 +19,7 @@ RANKS = 20
 
 @pytest.fixture
 def stage(tmp_path, monkeypatch):
-    monkeypatch.setattr(growth, "SAVE_SECONDS_A_FILE", 600)
+    monkeypatch.setattr(growth, "SAVE_SECONDS_PER_FILE", 600)
     monkeypatch.setattr(growth, "LONGEST_UNSAVED", 600)
     monkeypatch.setattr(growth, "LONGEST_REST", 0)
     stage = Stage(tmp_path, monkeypatch)
@@ -48,7 +48,7 @@ def test_a_run_is_saved_once_for_the_lines_of_all_its_ranks(stage, monkeypatch):
 
 
 def test_a_save_that_was_put_off_comes_with_no_further_line(stage, monkeypatch):
-    monkeypatch.setattr(growth, "SAVE_SECONDS_A_FILE", 0.01)
+    monkeypatch.setattr(growth, "SAVE_SECONDS_PER_FILE", 0.01)
     take_step(stage, 11)
     eventually(lambda: records_at(stage.wait(0), 11) == RANKS)
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from monitor.daemon import collecting, health
+from monitor.daemon import collector_loop, health
 from monitor.daemon.target import Target
 from monitor.model.errors import TrainmonError
 from monitor.pipeline.ownership import Ownership
@@ -173,7 +173,7 @@ def test_whatever_was_deleted_nothing_is_lost(opened, database, loss):
 def test_a_mount_that_hangs_is_a_problem(log, database, monkeypatch):
     monkeypatch.setattr(health, "BLOCKED_SECONDS", 0)
     with closing(Database.open(str(database))) as opened:
-        loop = collecting.Collecting(Target([str(log)]), Settings(), opened, Ownership())
+        loop = collector_loop.CollectorLoop(Target([str(log)]), Settings(), opened, Ownership())
         assert loop.problem() is None
         monkeypatch.setattr(Hangs, "is_blocked", lambda self, path: path == str(log))
         assert loop.problem() == f"the file system of {log} is not answering"

@@ -80,7 +80,7 @@ def test_a_source_lives_where_its_run_does(database):
     with writing(database) as writer:
         source = writer.add_source(logs, "/jobs/logs/a.out", "logs/a.out", FileKind.LOG)
     assert ask(database, recall.sources, logs) == [source]
-    assert ask(database, recall.places_of, "node1", [source.path]) == {source.path: logs}
+    assert ask(database, recall.places_of, {source.path: "node1"}) == {source.path: logs}
 
     source.run_id, source.state, source.recent_lines = run_id, '{"tail":""}', ("one", "two")
     source.cursor = Cursor(2**40, 2**64 - 1, "head", "tail")
@@ -88,8 +88,8 @@ def test_a_source_lives_where_its_run_does(database):
         writer.save_source(source)
     assert ask(database, recall.sources, logs) == []
     assert ask(database, recall.sources, PLACE) == [source]
-    assert ask(database, recall.places_of, "node1", [source.path]) == {source.path: PLACE}
-    assert ask(database, recall.places_of, "node2", [source.path]) == {}
+    assert ask(database, recall.places_of, {source.path: "node1"}) == {source.path: PLACE}
+    assert ask(database, recall.places_of, {source.path: "node2"}) == {}
     assert ask(database, queries.run, run_id)["files"] == ["logs/a.out"]
     [log] = ask(database, of_run, run_id)
     assert (log.label, log.recent_lines) == ("logs/a.out", ["one", "two"])

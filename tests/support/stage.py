@@ -8,7 +8,7 @@ import time
 
 from sqlalchemy import text
 
-from monitor.daemon import collecting
+from monitor.daemon import collector_loop
 from monitor.daemon.target import Target
 from monitor.model.jobs import JobReport, Liveness
 from monitor.pipeline.ownership import Ownership
@@ -23,8 +23,8 @@ class Stage:
         self._now, self._reports, self._loop = time.time(), {}, None
         self.folder.mkdir()
         monkeypatch.setattr(time, "time", lambda: self._now)
-        monkeypatch.setattr(collecting, "AwakeClock", lambda: time.time)
-        monkeypatch.setattr(collecting.JobWatcher, "take", lambda _: self._take_reports())
+        monkeypatch.setattr(collector_loop, "AwakeClock", lambda: time.time)
+        monkeypatch.setattr(collector_loop.JobWatcher, "take", lambda _: self._take_reports())
 
     def write(self, name, content, *, mode="ab", age=0):
         path = self.folder / name
@@ -37,7 +37,7 @@ class Stage:
     def up(self):
         self.database = Database.open(self._location)
         target = Target([str(self.folder)])
-        self._loop = collecting.Collecting(target, Settings(), self.database, Ownership())
+        self._loop = collector_loop.CollectorLoop(target, Settings(), self.database, Ownership())
         return self.wait(0)
 
     def watch(self, *names):

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import reduce
 from itertools import groupby, islice
 from math import isfinite
@@ -27,6 +27,7 @@ from monitor.store.series.records import BATCH, WHOLE_ROWS, from_row
 
 _IS_FOLLOWED = tables.runs.c.merged_into.is_(None) | tables.runs.c.collector_state.is_not(None)
 """A hidden duplicate keeps its state, which a run that was really merged does not."""
+_PATHS_AT_ONCE = 500
 _NON_FINITE = ("nan", "inf", "-inf")
 
 
@@ -48,16 +49,19 @@ def logs_of_scheduled_jobs(connection: Connection, places: Collection[Place]) ->
     return {path: Place(*place) for path, *place in found if Place(*place) in places}
 
 
-def places_of(connection: Connection, volume: str, paths: Collection[str]) -> dict[str, Place]:
-    """Where `sources` would find each of the files that are known."""
-    table, runs = tables.sources, tables.runs
-    found = connection.execute(
-        select(table.c.path, func.coalesce(runs.c.folder, table.c.folder))
-        .select_from(table.outerjoin(runs))
-        .where(table.c.path.in_(paths), func.coalesce(runs.c.volume, table.c.volume) == volume)
-        .order_by(table.c.id)
-    )
-    return {path: Place(volume, folder) for path, folder in found}
+def places_of(connection: Connection, volumes: Mapping[str, str]) -> dict[str, Place]:
+    """Takes the volume of each path. Returns where `sources` would find those that are known."""
+    table, runs, paths = tables.sources, tables.runs, list(volumes)
+    place = [func.coalesce(runs.c[name], table.c[name]) for name in ("volume", "folder")]
+    known = select(table.c.path, *place).select_from(table.outerjoin(runs)).order_by(table.c.id)
+    return {
+        path: Place(volume, folder)
+        for start in range(0, len(paths), _PATHS_AT_ONCE)
+        for path, volume, folder in connection.execute(
+            known.where(table.c.path.in_(paths[start : start + _PATHS_AT_ONCE]))
+        )
+        if volume == volumes[path]
+    }
 
 
 def saved_runs(connection: Connection, *places: Place, run_id: int | None = None) -> list[SavedRun]:

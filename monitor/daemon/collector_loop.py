@@ -11,7 +11,7 @@ from dataclasses import replace
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.health import Health
 from monitor.daemon.job_files import JobFiles
-from monitor.daemon.keeping import Keeping
+from monitor.daemon.kept_checkpoints import KeptCheckpoints
 from monitor.daemon.restarts import Restarter
 from monitor.daemon.supervisor import LiveSupervisor
 from monitor.daemon.target import Target
@@ -42,7 +42,7 @@ RETRY_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-class Collecting:
+class CollectorLoop:
     def __init__(
         self, target: Target, settings: Settings, database: Database, ownership: Ownership
     ) -> None:
@@ -54,43 +54,45 @@ class Collecting:
         self._jobs = JobWatcher(
             settings.slurm, pid=target.pid, relayed=target.job, wake=self._wake.set
         )
-        self._keeping = Keeping(settings.keep_checkpoints, self._wake.set)
-        self._supervisor = LiveSupervisor(
-            self._follower, self._jobs, self._keeping, self._clock, target.launched
-        )
+        self._kept_checkpoints = KeptCheckpoints(settings.keep_checkpoints, self._wake.set)
         self.restarter = None
         if target.job and target.restart:
             self.restarter = Restarter(target.job, target.restart, self._wake.set)
+        self._supervisor = LiveSupervisor(
+            self._follower, self._jobs, self._kept_checkpoints, self._clock, target.launched
+        )
         self._supervisor.restarter = self.restarter
         self._reader = Reader(self._follower, at_rest=False)
         self._reader.earlier_ends |= target.earlier_ends
         self._collector = self._new_collector()
         self._health = Health(self._follower, database.label)
         self._retried = self._clock()
-        self._recalled = self._has_ended = False
+        self._recalled = False
+        self.has_ended = False
+        """Whether the job that `trainmon run` started has had its last verdict."""
         self._job_files = JobFiles(self._follower, self._jobs)
         self._wanted_paths, self._wanted_settings = target.paths, settings
-        self.before_new_paths: Callable[[Sequence[str]], None] = lambda paths: None
-        """Called on the collector's thread, while nothing is being read."""
+        self.before_new_paths: list[Callable[[Sequence[str]], None]] = []
+        """These are called on the collector's thread, while nothing is being read."""
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until `stop`, or until the job that `trainmon run` started is gone."""
         self._follower.start()
         self._jobs.start()
-        self._keeping.start()
+        self._kept_checkpoints.start()
         try:
             pause = 0.0
             while not (self._stopping or self._follower.await_survey(pause)):
-                pause = self._guarded(self._read_live_jobs)
+                pause = self._try_turn(self._read_live_jobs)
             on_ready()
             while not self._stopping:
                 self._wake.clear()
-                if (pause := self._guarded(self._turn)) > 0:
+                if (pause := self._try_turn(self._turn)) > 0:
                     self._wake.wait(pause)
             with suppress(LeaseLost, RunGone, StoreUnavailable):
                 self._collector.save_all()
         finally:
-            self._keeping.stop()
+            self._kept_checkpoints.stop()
             self._jobs.stop()
             self._follower.stop()
 
@@ -114,7 +116,7 @@ class Collecting:
         return self._health.problem(paths) or self._jobs.scheduled.problem()
 
     def follows(self, run_id: int) -> bool:
-        """Asks the database, since after a pause our own memory is the last to know."""
+        """Asks the database, since another collector may have taken over while we were paused."""
         if run_id not in self._supervisor.caught_up:
             return False  # What is still to be read may show that the trouble is over.
         while True:
@@ -124,10 +126,6 @@ class Collecting:
                 return False
             time.sleep(RETRY_SECONDS)
 
-    def has_ended(self) -> bool:
-        """Whether every run has had its last verdict."""
-        return self._has_ended
-
     def unread(self) -> list[FileSkipped]:
         return self._collector.skips.troubles()
 
@@ -136,11 +134,11 @@ class Collecting:
             "read_bytes_total": self._reader.bytes_read,
             "skipped_chunks_total": self._reader.pieces_skipped,
             "files_followed": len(self._collector.files),
-            "files_on_standby": len(self._collector.admission.claims),
+            "files_on_standby": len(self._collector.claims),
         }
 
-    def _guarded(self, turn: Callable[[], float]) -> float:
-        """Returns the seconds until there is more to do."""
+    def _try_turn(self, turn: Callable[[], float]) -> float:
+        """Returns the seconds until there is more to do. After a failure it reloads all runs."""
         self._health.note_turn()
         try:
             return turn()
@@ -151,7 +149,7 @@ class Collecting:
                 raise
             self._health.note_failure(error)
         time.sleep(RETRY_SECONDS)
-        self._start_over()
+        self._reload_runs()
         return 0
 
     def _notice(self, sightings: Sequence[Sighting]) -> None:
@@ -160,8 +158,8 @@ class Collecting:
     def _read_live_jobs(self) -> float:
         """Old files wait until all are found, so that they are read in the best order."""
         self._notice(self._follower.take())
-        busy = self._collector.work_on_live_jobs()
-        self._judge_the_silent()
+        busy = self._collector.work(only_live=True)
+        self._check_due_runs()
         return 0 if busy else SHORTEST_SLICE
 
     def _turn(self) -> float:
@@ -171,14 +169,14 @@ class Collecting:
             self._collector.save_all()
             before, self._settings = self._settings, self._wanted_settings
             if self._settings != before:
-                self._start_over()
+                self._reload_runs()
         collector, now = self._collector, self._clock()
         self._notice(self._follower.take())
         if now - self._retried >= RETRY_SECONDS:
             self._retried = now
             collector.admission.try_again()
         busy = self._work_a_while()
-        self._judge_the_silent()
+        self._check_due_runs()
         for run in collector.registry.runs.values() if self.restarter else ():
             self._supervisor.act(run)
         self._follow_job_files()
@@ -186,7 +184,8 @@ class Collecting:
             return 0
         if not self._recalled:
             self._recall_runs_without_files()
-            self._drop_lost_runs()
+            for run_id in self._supervisor.caught_up - collector.registry.runs.keys():
+                self._supervisor.drop(run_id)  # Another collector has taken it over.
             return 0
         self._stop_if_job_is_over()
         self._health.note_all_read()
@@ -196,7 +195,8 @@ class Collecting:
 
     def _change_paths(self, paths: Sequence[str]) -> None:
         self._collector.save_all()
-        self.before_new_paths(paths)
+        for prepare in self.before_new_paths:
+            prepare(paths)
         before, self._target = self._target.paths, replace(self._target, paths=paths)
         for path in paths:
             if path not in before:
@@ -205,10 +205,10 @@ class Collecting:
         if removed := [path for path in before if path not in paths]:
             log.info("no longer watching %s", ", ".join(removed))
             self._collector.unwatch(removed)
-        self._start_over()
+        self._reload_runs()
 
     def _work_a_while(self) -> bool:
-        """Growth comes first, but however much of it there is, the rest gets as long again.
+        """New lines come first, and then the other work gets at least as much time as they took.
 
         A big file gets only a chunk a turn, or live lines would queue up behind it.
         """
@@ -217,14 +217,14 @@ class Collecting:
         now = time.monotonic()
         until = now + max(now - began, SHORTEST_SLICE)
         while busy and self._collector.has_light_work() and time.monotonic() < until:
-            busy = self._work_on()
+            busy = self._notice_and_work()
         return busy
 
-    def _work_on(self) -> bool:
+    def _notice_and_work(self) -> bool:
         self._notice(self._follower.take())
         return self._collector.work()
 
-    def _judge_the_silent(self) -> None:
+    def _check_due_runs(self) -> None:
         self._supervisor.take_reports()
         collector = self._collector
         due = [run_id for run_id in self._supervisor.due() if run_id in collector.registry.runs]
@@ -232,16 +232,16 @@ class Collecting:
             return
         # Events can be lost or late, so look before calling anything silent or dead.
         paths = [file.path for run_id in due for file in collector.registry.files_of(run_id)]
-        for doubted in (collector.registry.runs[run_id] for run_id in due):
-            saves = doubted.state.checkpoints.values()
+        for due_run in (collector.registry.runs[run_id] for run_id in due):
+            saves = due_run.state.checkpoints.values()
             paths += [c.path for c in saves if c.path and c.status is CheckpointStatus.WRITING]
-            if self._supervisor.is_gone(doubted):
-                paths += self._target.paths if doubted.job.pinned else [doubted.job.folder]
+            if self._supervisor.is_gone(due_run):
+                paths += self._target.paths if due_run.job.pinned else [due_run.job.folder]
                 paths += self._job_files.output_folders
         self._notice(self._follower.sweep_now(paths))
         until = time.monotonic() + LONGEST_CATCH_UP
         while collector.has_new_files() and time.monotonic() < until:
-            self._work_on()
+            self._notice_and_work()
         collector.read_growth(urgent=due)
         for run_id in due:
             run = collector.registry.runs.get(run_id)
@@ -265,10 +265,9 @@ class Collecting:
             self._notice(self._follower.sweep_now(self._target.paths))
             while collector.work():
                 pass
-        self._has_ended = all(map(self._supervisor.has_ended, runs.values())) and bool(
-            runs or is_gone
-        )
-        self._stopping |= is_gone and self._has_ended
+        all_ended = all(map(self._supervisor.has_ended, runs.values()))
+        self.has_ended = all_ended and bool(runs or is_gone)
+        self._stopping |= is_gone and self.has_ended
 
     def _follow_job_files(self) -> None:
         registry, reviewed = self._collector.registry, self._supervisor.take_scheduled_jobs()
@@ -300,22 +299,20 @@ class Collecting:
         if self._jobs.follows_queue:
             # A run that is loaded before its log is seen would be taken for one with no files.
             self._collector.notice(self._follower.catch_up())
-        self._collector.admission.claims.add_places(places)
+        self._collector.claims.add_places(places)
         if unwatched := unwatched.difference(places):
             with self._database.write() as connection:
                 mark_unwatched(connection, unwatched)
                 self._ownership.release(connection, unwatched)
 
-    def _drop_lost_runs(self) -> None:
-        for run_id in self._supervisor.caught_up - self._collector.registry.runs.keys():
-            self._supervisor.drop(run_id)
-
-    def _start_over(self) -> None:
+    def _reload_runs(self) -> None:
         earlier = self._collector
         self._ownership.forget()
         self._collector, self._recalled = self._new_collector(), False
         self._collector.skips.by_path |= earlier.skips.by_path
-        self._collector.admission.learn_from(earlier.admission)
+        # What kind a file is does not depend on the store, so it need not be found out again.
+        self._collector.admission.kinds = earlier.admission.kinds
+        self._collector.claims.recalled = earlier.claims.recalled
         self._collector.notice(earlier.sightings.values())
 
     def _new_collector(self) -> Collector:

@@ -14,11 +14,11 @@ RESCUE_SECONDS = 1.0
 """An alert waits this long for the links, so that its message can tell of them."""
 
 
-class Keeping:
+class KeptCheckpoints:
     def __init__(self, settings: KeeperSettings, wake: Callable[[], None]) -> None:
         self._settings = settings
         self._keeper = Keeper(wake)
-        self._told: dict[int, object] = {}
+        self._requested: dict[int, object] = {}
         self._rescued: dict[int, str | None] = {}
         self._kept: dict[int, Kept] = {}
 
@@ -30,7 +30,7 @@ class Keeping:
         self._keeper.stop()
 
     def forget(self, run_id: int) -> None:
-        for table in (self._told, self._rescued, self._kept):
+        for table in (self._requested, self._rescued, self._kept):
             table.pop(run_id, None)
 
     def take_news(self) -> list[int]:
@@ -58,9 +58,9 @@ class Keeping:
             is_wanted = good and (good.kept_at or (is_endangered and not is_finished))
             name = name if good and is_wanted and _can_be_linked(good) else None
             task = partial(rescue, checkpoints, name)
-        if self._told.get(run.id) == task.args:
+        if self._requested.get(run.id) == task.args:
             return
-        self._told[run.id] = task.args
+        self._requested[run.id] = task.args
         wait = 0.0
         if is_endangered and self._rescued.get(run.id) != name:
             self._rescued[run.id], wait = name, RESCUE_SECONDS

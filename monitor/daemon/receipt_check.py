@@ -1,4 +1,4 @@
-"""The `watch`'s side of the receipts that `trainmon run` keeps."""
+"""Reads the receipts of `trainmon run`, so that a `watch` does not report its job again."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from monitor.store.runs import duplicates
 
 
 @dataclass
-class Deference:
+class ReceiptCheck:
     """Whether a `watch` leaves one run's messages to the job's own monitor."""
 
     due: float = -math.inf
@@ -27,7 +27,7 @@ class Deference:
     job_id: str | None = None
     """Set if the run's log is that job's own output. Other logs of the job may be other runs'."""
     _covered_attempt: int | None = None
-    """The one that a final receipt was first seen for."""
+    """The attempt for which a final receipt was first seen."""
     _alerts: int = 0
     _gone: float = math.inf
     _may_be_hidden: bool = True
