@@ -16,6 +16,7 @@ from monitor.grouping import file_names, layout
 from monitor.grouping.job import Artifact, ArtifactKind, Job
 from monitor.grouping.job_index import JobIndex
 from monitor.grouping.layout import NO_KEY
+from monitor.grouping.leftovers import SAME_LAUNCH_SECONDS
 from monitor.grouping.loss_fingerprint import ENOUGH_LOSSES, LossFingerprint
 from monitor.model.events import Event
 from monitor.model.files import FLUSH_SECONDS
@@ -45,11 +46,13 @@ def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job
     return job if layout.is_copy(key) or all(map(layout.is_copy, job.log_keys)) else None
 
 
-def copies_another(job: Job, key: str, events: Sequence[Event]) -> bool:
-    """W&B keeps its copies of all of a project's jobs in one folder, and their losses differ."""
+def copies_another(job: Job, key: str, events: Sequence[Event], written: float) -> bool:
+    """W&B keeps its copies of all of a project's jobs in one folder. Old ones are `leftovers`."""
+    if not key.startswith("copy ") or written < job.written - SAME_LAUNCH_SECONDS:
+        return False
     losses = LossFingerprint.of(events)
     are_enough = min(len(losses.opening), len(job.losses.opening)) >= ENOUGH_LOSSES
-    return key.startswith("copy ") and are_enough and not job.losses.resembles(losses)
+    return are_enough and not job.losses.resembles(losses)
 
 
 def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = None) -> Job | None:

@@ -60,12 +60,9 @@ class Placement:
         if file.kind is FileKind.LOG:
             job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
             run = self._run(job)
-            if (
-                run
-                and len(run.state.attempts) == 1
-                and owners.copies_another(run.job, file.key, events)
-            ):
-                run = None
+            if job and run and len(run.state.attempts) == 1:
+                is_other = owners.copies_another(job, file.key, events, file.seen.modified)
+                run = None if is_other else run
             if run is None and events and not self._is_a_chore(file, events):
                 return self._new_run_of_log(writer, file)
             return run
