@@ -52,7 +52,7 @@ _STEP_KEYS = frozenset(
     {"step", "steps", "global step", "global steps", "current steps", "current step", "iter"}
     | {"iters", "iteration", "iterations", "num updates", "it", "itr", "iter num", "opt step"}
     | {"optimizer step", "update step", "gstep", "completed steps"}
-    | {"timesteps", "total timesteps", "time total timesteps"}
+    | {"timesteps", "total timesteps", "total env interacts"}
 )
 
 # What people call a loss without the word. The first kind is seldom anything else.
@@ -69,13 +69,14 @@ _SHORT_FOR_LOSS = frozenset(
 _REWARDS = tuple(
     re.compile(words)
     for words in (
-        r"rew(?:ards?)?$|critic rewards mean$|(?:rollout )?ep rew mean$",
+        r"rew(?:ards?)?$|critic rewards mean$|(?:rollout )?ep ?rew ?mean$",
         r"critic score mean$|(?:charts )?episodic (?:return|reward)s?$",
         r"(?:\w+ )?(?:episode|ep) (?:reward|return|ret|rew|score)s?(?: mean| avg)?$",
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",
         r"(?:mean|avg|average) (?:rewards?|rew)(?: score)?$|rewards? (?:mean|avg)$"
         r"|objective scores$",
-        r"(?:total|cumulative|running) (?:reward|return)(?: during)?$|returns?$",
+        r"(?:total|cumulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$",
+        r"(?:mean|avg|average) (?:\w+ ){1,3}(?:reward|return)s?$",
     )
 )
 _TRAINING_LOSS = re.compile(r"(?i)t(?:r|rain)?[\W_]*loss")
@@ -238,6 +239,7 @@ def is_test(key: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_step_key(key: str) -> bool:
+    key = re.sub("^(?:time|misc|total)/", "", key)  # RL loggers file their counters under these.
     return " ".join(word for word in words_of(key) if word not in _TRAINING) in _STEP_KEYS
 
 

@@ -198,6 +198,10 @@ class Launch(Event):
     """The only sign is a bar that leapt from 0, which it may also do for being quick."""
 
 
+class LaunchHint(Event):
+    """Words that open a launch. Some jobs print them in mid-run too, so steps must bear it out."""
+
+
 class Finish(Event):
     """A finish line, a closing summary or a launcher's clean exit."""
 

@@ -102,8 +102,10 @@ def launch(ctx: Context, event: Launch) -> None:
 def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
     """A launch that dies while loading may print nothing that we know but its error."""
     known, earlier = endings.failure_in_file(ctx), ctx.attempt.failures
-    if known is None or not (is_own_error(failure) and (known.final or known.uncaught)):
+    if known is None or not is_own_error(failure):
         return False
+    if ctx.current.may_be_relaunched or not (known.final or known.uncaught):
+        return ctx.current.may_be_relaunched
     if known.at is not None and failure.at is not None:
         last = max(each.at or known.at for each in [known, *earlier])
         return failure.at - last > ONE_DEATH_SECONDS

@@ -73,8 +73,9 @@ def _step_of(ctx: Context, batch: Batch, row: int) -> tuple[int, PrintedCounter]
     step_map, counter = ctx.current.step_map, batch.counters[row]
     if not batch.leads:
         return step_map.look_up(batch, row, counter), step_map
-    is_same_counter = step_map.per_epoch or batch.template == ctx.current.template
-    may_wrap = is_same_counter and not (ctx.current.dumped_settings or endings.was_announced(ctx))
+    has_ended_epoch = step_map.per_epoch and (step_map.is_at_the_end or not step_map.size)
+    is_same_counter = has_ended_epoch or batch.template == ctx.current.template
+    may_wrap = is_same_counter and not (ctx.current.may_be_relaunched or endings.was_announced(ctx))
     return step_map.after(batch, row, counter, may_wrap=may_wrap)
 
 
@@ -92,7 +93,7 @@ def _place_leading(ctx: Context, batch: Batch, start: int, step: int, to: Printe
     if current.step_map is not before:
         step, to = _step_of(ctx, batch, start)
         order.note_buffer(ctx, batch, start, step)
-    current.step_map, current.dumped_settings = to, current.dumped_settings and not has_loss
+    current.step_map, current.may_be_relaunched = to, current.may_be_relaunched and not has_loss
     current.follow(batch.template)
     progress.plan(ctx, batch, to)
     last = current.loss_steps[-1] if current.loss_steps else current.step

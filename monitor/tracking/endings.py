@@ -39,6 +39,7 @@ def fail(ctx: Context, failure: Failure) -> None:
         ending.failure_source, ending.failure_written = ctx.file.source_id, ctx.written
         ending.seconds_trained, ending.outlived_written = ctx.run.pace.seconds, None
         ending.chars_since_failure, ending.failed_in_training = 0, attempt.trained
+        ctx.current.may_be_relaunched = False
     elif not _replaces(ctx, known, failure):
         failure = best_explanation(known, failure, same_file=failure_in_file(ctx) is not None)
         if failure is known:

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import pairwise
 from math import ceil, gcd
 
+from monitor.model.events import Cause
 from monitor.model.values import EPOCH
 from monitor.tracking.state import AttemptState, TrackerState
 from monitor.tracking.steps import PRINTED_PRECISION, DictRule
@@ -12,6 +13,7 @@ from monitor.tracking.steps import PRINTED_PRECISION, DictRule
 ENOUGH_EVIDENCE = 12
 """Only so many steps of each sort are kept, so that a long run is never counted again."""
 _DICTS_OVERDUE = 5
+_RAISED = (Cause.EXCEPTION, Cause.OUT_OF_MEMORY, Cause.CANCELLED)
 _MOST_CANDIDATES = 50
 
 
@@ -23,7 +25,19 @@ def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
     by_count, known = evidence.bursts or not bars, wipes or stated
     # The drawing before a dict may be stale, but the one that follows its wipe never is.
     drawn = wipes if len(wipes) >= len(bars) - 1 else bars
-    is_counted_out = attempt.ending.finish_source is not None and evidence.bursts
+    # Python empties its buffer as it exits, also on an error, but not when it is killed.
+    has_raised = (
+        attempt.failure is not None
+        and attempt.failure.cause in _RAISED
+        and not attempt.failure.final
+    )
+    last = (
+        attempt.stated_step
+        if has_raised
+        else total
+        if attempt.ending.finish_source is not None
+        else None
+    )
     interval = (
         (None if by_count or len(drawn) < 4 else _usual_gap(drawn, 0.75))
         or _unless_contradicted(config.logging_steps, stated, total)
@@ -31,7 +45,7 @@ def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
         or _usual_gap(wipes, 0.5)
         or _usual_gap(stated, 0.5)
         or (None if origin else _from_first_step(known) or _from_closing_epoch(attempt))
-        or (fit(attempt, total - origin) if total and is_counted_out else None)
+        or (fit(attempt, last - origin) if last and evidence.bursts else None)
         or evidence.fitted
     )
     first_step = config.logging_first_step or known[:1] == [1] or _starts_early(attempt)
@@ -43,7 +57,7 @@ def fit(attempt: AttemptState, steps: int) -> int | None:
     dicts = max(1, attempt.dicts - _starts_early(attempt))
     longest, rest = divmod(steps, dicts)
     # The last dict may not have been written yet.
-    is_only_one = longest in (steps // (dicts + 1) + 1, steps // (dicts + 2) + 1)
+    is_only_one = longest in (1, steps // (dicts + 1) + 1, steps // (dicts + 2) + 1)
     return longest if longest > 0 and (is_only_one or (rest == 0 and dicts > 2)) else None
 
 

@@ -39,10 +39,12 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     if LOSS not in batch.metrics:
         # In a log with no losses, such as many an RL run's, the counter alone shows a relaunch.
         return is_its_counter and not recent and kind in _LINES and step < (current.step or 0) // 2
-    if not recent or step > recent[-1] or kind is FileKind.DOCUMENT:
+    if not recent or kind is FileKind.DOCUMENT:
         return False
-    if current.dumped_settings or step == recent[-1]:
-        return current.dumped_settings
+    if step > recent[-1]:
+        return current.may_be_relaunched and _was_down(ctx, step - recent[-1], at)
+    if current.may_be_relaunched or step == recent[-1]:
+        return current.may_be_relaunched
     if current.lag and (ctx.attempt.failure is None or endings.may_be_buffered(ctx)):
         return step < recent[-1] - current.lag
     # Ranks keep in step, so the slower one's line is not stamped much later.
@@ -54,6 +56,16 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
         return step == recent[0] and len(recent) > LATE_LINES
     stride = min(map(sub, recent[1:], recent), default=0)
     return step < max(recent[0], recent[-1] - LATE_LINES * stride)
+
+
+def _was_down(ctx: Context, steps: int, at: float | None) -> bool:
+    """Whether an error, or a silence far longer than so many steps take, came before this row."""
+    stepped_at, usual = ctx.attempt.times.last_step, ctx.run.pace.seconds_per_step()
+    if endings.failure_in_file(ctx):
+        return not endings.may_be_buffered(ctx)
+    if not (at and stepped_at and usual):
+        return False
+    return at - stepped_at > max(endings.TEARDOWN_SECONDS, LEAP * steps * usual)
 
 
 def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:

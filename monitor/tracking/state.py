@@ -34,8 +34,8 @@ class FileAttempt(Struct, omit_defaults=True):
     """It has shown steps or an ending, so the next sign of a launch means another attempt."""
     launch_line: tuple[str, float | None] | None = None
     """The words and the time of the first sign of its launch."""
-    dumped_settings: bool = False
-    """It has printed its settings since the last training loss, as a new launch would."""
+    may_be_relaunched: bool = False
+    """Since the last training loss, it has printed its settings or its first line again."""
 
     step_map: PrintedCounter = field(default_factory=PrintedCounter)
     step: int | None = None

@@ -98,13 +98,13 @@ def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
         if epoch is not None and epoch == last and not current.several_an_epoch:
             goes_back = endings.was_announced(ctx)
         stands_still = current.step is None and (epoch or 0) <= (last or 0)
-        if goes_back or (current.dumped_settings and stands_still):
+        if goes_back or (current.may_be_relaunched and stands_still):
             attempts.restart(ctx, batch.time_of(row), batch.lines[row])
         if epoch is not None:
             ctx.current.several_an_epoch |= epoch == ctx.current.summary_epoch
         if epoch is not None or ctx.current.template is None:
             ctx.current.follow(batch.template)
-        ctx.current.dumped_settings = False
+        ctx.current.may_be_relaunched = False
     elif EVAL_LOSS in batch.metrics and epoch is not None and not ctx.attempt.trained:
         template, last = current.evaluated or (None, 0)
         if template == batch.template and epoch <= 1 < last:

@@ -197,6 +197,7 @@ class PrintedCounter(StepMap):
             return True
         if LOSS not in batch.metrics or self.opening is None:
             return bool(is_known)
+        is_whole_epoch &= batch.size == self.size
         if (self.size or self.epoch_length) and not (is_whole_epoch or batch.unit is Unit.BATCH):
             return False
         # A new training starts with the loss that this one started with, and a new epoch does not.
@@ -204,8 +205,7 @@ class PrintedCounter(StepMap):
         if math.isfinite(loss) and not math.isfinite(self.loss):
             return not math.isclose(loss, self.opening[1], rel_tol=_NEAR_THE_FIRST_LOSS)
         from_last, from_opening = abs(loss - self.loss), abs(loss - self.opening[1])
-        starts_over = from_last > 2 * from_opening if is_known else 2 * from_last >= from_opening
-        return not starts_over
+        return from_last <= 2 * from_opening
 
     def _counts_epochs(self, epoch: int, counter: int) -> bool:
         """Whether the counter moves in step with the epochs, as a bar over the epochs does."""

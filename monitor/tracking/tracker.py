@@ -207,6 +207,8 @@ class Tracker:
                 yield self.take()
             if isinstance(event, Clue):
                 clues.note(ctx, event)
+            elif isinstance(event, said.LaunchHint):
+                ctx.current.may_be_relaunched |= ctx.current.used
             elif isinstance(event, Batch):
                 for batch in corrections.split(ctx, event):
                     yield from self._apply_batch(batch)
@@ -258,7 +260,7 @@ class Tracker:
             case said.Configured():
                 _configure(ctx, event.config, source)
                 is_dump = ctx.file.kind is FileKind.LOG and len(event.settings) >= _DUMP_SETTINGS
-                ctx.current.dumped_settings |= is_dump and ctx.current.used
+                ctx.current.may_be_relaunched |= is_dump and ctx.current.used
             case Finish() | said.Stopping() | Failure() | said.Chatter():
                 _note_ending(ctx, event)
             case said.Retraction():

@@ -216,3 +216,17 @@ def test_a_file_taken_for_a_log_while_empty_may_prove_a_table(cuts):
 def test_stale_state_is_refused():
     with pytest.raises(ValueError, match="is_table"):
         open_parser(FileKind.TABLE, "a.csv", [], '{"version": 0}')
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "total/steps,rollout/return",
+        "misc/total_timesteps,eprewmean",
+        "steps,mean 100 episode reward",
+        "Episode,Avg prey reward",
+    ],
+)
+def test_an_rl_loggers_table_gives_the_reward(tmp_path, header):
+    run = run_of(tmp_path, {"progress.csv": f"{header}\n100,-5.5\n200,-3.5\n"})
+    assert (run["step"], run["metrics"]["reward"]["last"]) == (200, -3.5)

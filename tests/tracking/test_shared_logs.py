@@ -174,3 +174,48 @@ def test_a_bar_is_not_missed_in_one_stream_if_the_other_has_it(tmp_path):
     drawings = "".join(lightning_bar(n, 9, "Epoch 0", f"v_num=0, loss=0.{n}") for n in (1, 2, 3))
     files = {"job-7001.err": "GPU available: True (cuda), used: True\n", "job-7001.out": drawings}
     assert run_of(tmp_path, files)["notes"] == []
+
+
+BANNER = "Session started on gpu7\n"
+
+
+@pytest.mark.parametrize(
+    ("launches", "attempts"),
+    [
+        (["Epoch 0 loss 0.9\n", "Epoch 0 loss 0.8\n"], 2),
+        (["loss: 0.9\nloss: 0.8\n"] * 3, 3),
+        ([loop_log(1, 40), loop_log(39, 60)], 2),
+        ([stamped(range(1, 41), 0), stamped(range(41, 60), 50)], 2),
+        ([loop_log(1, 40) + TRACEBACK, TRACEBACK], 2),
+        ([loop_log(1, 40), loop_log(41, 60)], 1),
+        (["Epoch 1 loss 0.9\n", "Epoch 2 loss 0.8\n"], 1),
+    ],
+    ids=[
+        "epoch",
+        "no counter",
+        "step back",
+        "silence",
+        "two deaths",
+        "steps go on",
+        "epochs go on",
+    ],
+)
+def test_the_first_line_again_is_a_launch_unless_training_simply_goes_on(
+    tmp_path, launches, attempts
+):
+    run = run_of(tmp_path, {"train.log": "".join(BANNER + launch for launch in launches)})
+    assert run["attempt"] == attempts
+    assert "stall" not in [alert["kind"] for alert in run["alerts"]]
+
+
+@pytest.mark.parametrize("first", ["Start training", "data.py:9: UserWarning: slow workers"])
+def test_a_first_line_that_loops_print_with_each_epoch_is_no_launch(tmp_path, first):
+    log = "".join(f"{first}\nbatch 1/2 loss 0.{n}5\nbatch 2/2 loss 0.{n}\n" for n in (9, 8, 7))
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["step"]) == (1, 6)
+
+
+def test_episodes_that_start_again_are_no_next_epoch(tmp_path):
+    log = "".join(f"Episode {n}/9 | Loss: 0.{n * 7 % 10}1\n" for n in range(1, 10)) * 2
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["step"], run["state"]) == (2, 9, "finished")

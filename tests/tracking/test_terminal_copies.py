@@ -74,3 +74,14 @@ def test_ctrl_c_counts_though_buffered_output_tears_its_traceback(tmp_path):
     )
     dicts = [f"{loss_dict(step)}\n" for step in range(10, 101, 10)]
     assert scan(tmp_path, drawn(104, 900), heading, "\n", *dicts, rest)["state"] == "cancelled"
+
+
+def test_a_bar_that_is_only_ever_drawn_full_adds_up(tmp_path):
+    rounds = (drawn(80, 80, "", 9 - e) + f"epoch {e}, val_loss: 0.{9 - e}\n" for e in (1, 2, 3))
+    run = scan(tmp_path, *rounds)
+    assert (run["loss"], list(run["eval_loss"])) == ({80: 8, 160: 7, 240: 6}, [80, 160, 240])
+
+
+def test_dicts_below_the_last_drawing_are_placed_once_the_job_has_raised(tmp_path):
+    dicts = [f"{loss_dict(step)}\n" for step in range(10, 51, 10)]
+    assert list(scan(tmp_path, drawn(50, 900), *dicts, TRACEBACK)["loss"]) == [10, 20, 30, 40, 50]

@@ -28,6 +28,10 @@ def any_of(words: Iterable[str]) -> str:
     return "(?i:" + "|".join(map(_as_word, sorted(set(words)))) + ")"
 
 
+def literal(text: str) -> str:
+    return "".join(f"\\x{{{ord(letter):x}}}" for letter in text)
+
+
 def _as_word(word: str) -> str:
     """One such as `bce` would also be found in many an address or hash."""
     is_hex = set(word) <= set("abcdef")

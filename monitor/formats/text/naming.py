@@ -20,7 +20,7 @@ _UNIT = re.compile(
 )
 _ORDINAL = re.compile(r"^(?:st|nd|rd|-?th)\b")
 _NAME_AFTER = re.compile(r"%? ?([A-Za-z][\w/ ]{0,24}?)(?:\(s\))? ?(?:[|,;)\]]|$| - )")
-_COUNTER_AFTER = re.compile(r"(epoch|batch|step|iter)s?\b")
+_COUNTER_AFTER = re.compile(r"(?: (?=epoch [A-Za-z]))?(epoch|batch|step|iter)s?\b")
 _NO_NAME = re.compile(r"(?i)(?:to|of|out of|from|in|on|at|and|is|for|over|with|by|after|x|vs)$")
 _OUT_OF = re.compile(r"\]? ?/ ?\[?| (?:out )?of ")
 _WORD = re.compile(r"[^\W\d][\w./@-]*")
@@ -38,9 +38,10 @@ _TRAINING_COUNTER = re.compile(r"(?i)train(?:ing)?[ _](?=epoch|step|iter)")
 _FRAME = re.compile(r"(?i)^(?:and |the )+|(?: is| was| of)$")
 _TWO_NAMES = re.compile(r"(\w+)(?: ?/ ?| and )(\w+)")
 _HOST_GOES_ON = re.compile(r"[A-Za-z]\d+-$")
+_LOSSES_LAST = re.compile(r"(?i)\blosses\W*$")
 _SPLIT_LAST = re.compile(r"(?i)[(\[](?:e?val|test)[a-z]{0,8}[)\]]$")
 
-DICT_OPENS = re.compile(r"\{ ?['\"]")
+DICT_OPENS = re.compile(r"\{ ?u?['\"]")
 _DICT_PART = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')(?P<colon> ?:)?|[{}\[\],\0-\2]"""
 )
@@ -81,9 +82,12 @@ def name_slots(mask: str) -> list[Named]:
     if not opening:
         return head
     rest = _name_in_dict(mask[opening.start() :], len(head))
-    tag = mask[: opening.start()].rpartition(",")[2][-_KEY_CHARS:]
+    before = mask[: opening.start()][-_KEY_CHARS:]
+    tag = before.rpartition(",")[2]
     for slot in rest:
         slot.evaluation |= is_evaluation(tag) and not is_training(tag)
+        if slot.name and sureness(slot.name) is None and _LOSSES_LAST.search(before):
+            slot.name += " loss"  # As in spaCy's `Losses {'ner': 0.2}`.
     return head + rest
 
 

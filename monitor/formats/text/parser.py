@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 
 from monitor.formats.parser import ParseReport
 from monitor.formats.text.containers import Envelope
-from monitor.formats.text.cues import WIPE
+from monitor.formats.text.cues import WIPE, Finder, literal
 from monitor.formats.text.fast_path import RECORD, FastPath
 from monitor.formats.text.last_line import is_whole, is_whole_drawing, without_cut_number
 from monitor.formats.text.line import EVIDENCE_CHARS, clean, split_line, unglued
@@ -136,17 +136,19 @@ class TextParser:
 
     def _read_records(self, data: bytes, end: int) -> None:
         position, base = 0, self._state.offset
-        users = self._patterns.finders if self._patterns else []
+        finders, banner = list(self._patterns.finders if self._patterns else ()), ""
         self._fast_path.begin(data, base)
         while position < end:
-            limit = min([end, *(finder.next_in(data, position) for finder in users)])
+            if banner != self._reader.banner.words:
+                finders.append(Finder(literal(banner := self._reader.banner.words)))
             if not self._reader.wants_every_line:
+                limit = min([end, *(finder.next_in(data, position) for finder in finders)])
                 position = self._fast_path.read(position, limit)
             if position < end and (record := RECORD.match(data, position, end)):
                 self._read_record(record[1], base + record.start(1))
                 position = record.end() + 1
         self._fast_path.begin(b"", 0)
-        for finder in users:
+        for finder in finders:
             finder.forget()
 
     def _read_record(self, record: bytes, offset: int) -> None:

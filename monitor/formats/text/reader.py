@@ -5,6 +5,7 @@ import math
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness
+from monitor.formats.text.banner import Banner
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.blocks import Blocks
 from monitor.formats.text.learning.learner import Context, Learner
@@ -38,6 +39,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
     """All that is known of one file. It is its own saved state."""
 
     log: Log = field(default_factory=Log)
+    banner: Banner = field(default_factory=Banner)
     blocks: Blocks = field(default_factory=Blocks)
     bars: Bars = field(default_factory=Bars)
     dicts: TrainerDicts = field(default_factory=TrainerDicts)
@@ -53,7 +55,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
 
     @property
     def wants_every_line(self) -> bool:
-        return self.blocks.is_open or self.log.lines_after_error is not None
+        is_after_error = self.log.lines_after_error is not None
+        return self.blocks.is_open or is_after_error or self.banner.is_sought
 
     def reads_all_numbers(self, offset: int) -> bool:
         """Whether a line with a decimal in it may be a reading there, though it has no cue."""
@@ -76,6 +79,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
         self.read_gathered()
         plain = None if is_taken else self._read_alone(line)
         has_clue = self.ranks.read(line, log)
+        if not self.blocks.tracebacks.is_open:
+            self.banner.read(line, log)
         return None if is_of_interest or has_clue else plain
 
     def read_gathered(self) -> None:

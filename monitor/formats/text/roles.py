@@ -71,7 +71,11 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     trust = Trust.NONE if counter is None else min(slots[counter].trust, Trust.BARE)
     if counter is not None and slots[counter].role is Role.TOTAL:
         trust = Trust.GLOBAL
-    is_global = trust is Trust.GLOBAL or (total is not None and size is None and epoch is None)
+    is_global = (
+        trust is Trust.GLOBAL
+        or (trust is Trust.ROUND and size is not None and epoch is None)
+        or (total is not None and size is None and epoch is None)
+    )
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
     # In `step 7/900 | loss 2.1 | epoch 1`, the epoch is only one more figure.
     is_global |= (

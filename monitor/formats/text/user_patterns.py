@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from monitor.formats.names import second_names, subject_of, with_common_names
 from monitor.formats.numbers import parse_count, parse_number
-from monitor.formats.text.cues import Finder, compile_pattern
+from monitor.formats.text.cues import Finder, compile_pattern, literal
 from monitor.formats.text.learning.learner import Context
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position
@@ -29,7 +29,7 @@ _COLOUR = r"\x1b\[[\d;]*m"
 def _candidates(pattern: "UserPattern") -> str:
     """A regex for the lines that may match once their prefixes and colours are taken off."""
     if pattern.cue:
-        return "(?i:" + "".join(f"\\x{{{ord(letter):x}}}" for letter in pattern.cue) + ")"
+        return f"(?i:{literal(pattern.cue)})"
     unanchored = _ANCHOR_OR_ATOM.sub(
         lambda found: "(?:)" if found["anchor"] else found[0], pattern.regex
     )

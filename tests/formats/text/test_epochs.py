@@ -227,6 +227,10 @@ def test_the_plan_is_put_together_from_several_lines(text, total, finished):
 @pytest.mark.parametrize(
     "text",
     [
+        epochs(
+            "epoch: {e} batch: {i} loss: {loss}",
+            "=> Validation Epoch\nepoch: -1 batch: 1 loss: 9.0",
+        ),
         epochs("Epoch and iter {e} {i} loss {loss}", "Testing", "Epoch {e} started on a cold day"),
         epochs(
             "Epoch {e} step {i} loss {loss}", "Train batches[9] loss 9\nEval batches[9] loss 0.7"

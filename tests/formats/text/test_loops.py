@@ -399,6 +399,10 @@ def test_boxes_of_rollouts_keep_their_steps_and_rewards_between_those_of_evaluat
         ("[Step 8_160]\nloss 0.9\n[Step 12_200]\nloss 0.8\n", "loss", [(8160, 0.9), (12200, 0.8)]),
         ("step 5 loss/image 0.9 loss/value 7.0\n", "loss", [(5, 0.9)]),
         ("[500] loss 0.9\n" * 2 + "[1000] loss 0.8\n" * 2, "loss", [(500, 0.9), (1000, 0.8)]),
+        ("Epoch 1\nLosses {'ner': 0.9}\n", "loss", [(None, 0.9)]),
+        ("1/9 epoch loss 0.9\n2/9 epoch loss 0.8\n", "epoch", [(None, 1), (None, 2)]),
+        ("step 5 xent 0.9\nValidation perplexity: 7.5\n", "Validation perplexity", [(5, 7.5)]),
+        ("loss: 2.0\ntr_loss_step 0.5\nloss: 3.0\ntr_loss_step 0.7\n", "eval_loss", []),
         ("episodic returns: 500\n" * 3, "reward", [(None, 500)] * 3),
         ("global_step=0\nglobal_step=900\nmean reward: 4.5\n", "reward", [(900, 4.5)]),
         (
@@ -406,14 +410,6 @@ def test_boxes_of_rollouts_keep_their_steps_and_rewards_between_those_of_evaluat
             "loss",
             [(5, 0.9)],
         ),
-    ],
-    ids=[
-        "underscores",
-        "a critic's",
-        "two handlers",
-        "equal returns",
-        "bare steps",
-        "epoch's mean",
     ],
 )
 def test_curves_that_are_easily_misread(text, name, expected):

@@ -13,6 +13,7 @@ _LAGGING_RANK_STEPS = 2
 _LAGGING_RANK_SECONDS = 1
 _LEAP_OF_A_RESUME = 10
 _PATIENCE_WITH_RIVAL = 50
+_SECONDS_WITHOUT_A_DRAWING = 2
 OPENING_MOVES = 3
 
 
@@ -100,6 +101,8 @@ class Bars(Struct, omit_defaults=True):
                 bar.lacks_headings |= log.epoch is not None and bar.heading in (None, log.epoch)
                 bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
                 bar.last = structs.replace(last, count=0)
+                if drawing.count >= last.count:
+                    log.send(structs.replace(bar.progress(line, log), elapsed=None))
                 bar.told_at = -1  # A round's first drawing is due, since it shows the new start.
                 # A terminal's copy has one drawing an epoch, which shows no pace.
                 drawing.elapsed = None if drawing.complete else drawing.elapsed
@@ -170,6 +173,9 @@ class Bars(Struct, omit_defaults=True):
         if drawing.epoch is not None:
             self._note_epoch(drawing.epoch, log)
         moved = drawing.count > (last.count if drawing.epoch == last.epoch else 0)
+        if moved:
+            is_slow = drawing.elapsed is None or drawing.elapsed > _SECONDS_WITHOUT_A_DRAWING
+            bar.is_sparse = drawing.complete and not last.count and is_slow
         bar.last, bar.moves, self.side_is_last = drawing, bar.moves + moved, False
         bar.heading = log.epoch if bar.unit is Unit.STEP else bar.heading
         bar.told_at = min(bar.told_at, drawing.elapsed or 0)
@@ -182,6 +188,7 @@ class Bars(Struct, omit_defaults=True):
             self._note_outranked(drawing, line, log)
         else:
             self._report(row, line, log, moved=moved, logged=is_logged)
+        bar.drawn_at_move = log.moves + (log.held_row is not None)
 
     def _report(self, row: Rows, line: Line, log: Log, *, moved: bool, logged: bool) -> None:
         bar, last = self.bar, self.bar.last
@@ -264,7 +271,8 @@ class Bars(Struct, omit_defaults=True):
         bar, last = self.bar, self.bar.last
         is_first_of_several = (at.epochs or 0) > 2 and at.epoch in (0, 1) and not bar.rounds
         if bar.authority is Authority.GUESS and last.count:
-            if last.complete and (at.epoch is not None or bar.longest_done > last.count):
+            is_outdone = bar.longest_done > (last.total or last.count)
+            if (last.complete or is_outdone) and (at.epoch is not None or is_outdone):
                 # It was one epoch's, or it prepared the data: either way its end is not the run's.
                 size = max(bar.longest_done, last.count)
                 drawing = Drawing(Counts.UNLABELLED, size, size)

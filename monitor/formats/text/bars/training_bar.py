@@ -135,6 +135,9 @@ class TrainingBar(Struct, omit_defaults=True):
     """The epoch of the heading below which it was opened."""
     lacks_headings: bool = False
     """One of its rounds had no heading of its own, so headings do not number its epochs."""
+    is_sparse: bool = False
+    """It ran for seconds and was only drawn full, as in a copy of a terminal."""
+    drawn_at_move: int = 0
     moves: int = 0
     rounds: int = 0
     told_at: float = 0
@@ -190,7 +193,9 @@ class TrainingBar(Struct, omit_defaults=True):
         if drawing.epoch is not None and last.epoch is not None and drawing.epoch != last.epoch:
             return drawing.epoch < last.epoch or (drawing.count == 0 and bool(drawing.total))
         has_new_heading = drawing.epoch is None and self.heading != log.epoch
-        return drawing.count < last.count or (has_new_heading and last.complete)
+        is_sparse = self.is_sparse and drawing.epoch is None and not log.trainer
+        was_summed_up = is_sparse and log.moves > self.drawn_at_move
+        return drawing.count < last.count or (last.complete and (has_new_heading or was_summed_up))
 
     def rolls_over(self, log: Log) -> bool:
         last = self.last

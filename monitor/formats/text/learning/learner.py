@@ -314,7 +314,8 @@ class Learner(Struct, omit_defaults=True):
         taken = {LOSS, ""}
         if leader is not None:
             series.beside |= leader.is_at(row.at)
-            if not (metrics or self.side.names_evaluations) and leader.is_evaluated_by(row):
+            may_evaluate = series.number > self.series[leader.key].number and not metrics
+            if may_evaluate and not self.side.names_evaluations and leader.is_evaluated_by(row):
                 self.side.take_summary(row, {EVAL_LOSS: loss}, leader, log)
                 return
             sample = parsed(self.series[leader.key].sample, self.series[leader.key].header)

@@ -176,7 +176,7 @@ class Series(Struct, omit_defaults=True):
         at = Position(unit=roles.unit)
         if roles.epoch is None:
             at.epoch, at.epochs = above.epoch, above.epochs
-        elif self.fractional or not (text := rows.text(roles.epoch, row)).isdigit():
+        elif self.fractional or not (text := rows.text(roles.epoch, row)).lstrip(b"-").isdigit():
             self.fractional, at.unit = True, Unit.STEP
         else:
             at.epoch, at.epochs = count(text), rows.count(roles.epochs, row) or above.epochs

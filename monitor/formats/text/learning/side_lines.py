@@ -212,7 +212,7 @@ class SideLines(Struct, omit_defaults=True):
             return
         if not template.is_evaluation and template.is_short and roles.trust <= Trust.BATCH:
             is_setting = roles.trust is Trust.PLURAL and not at.size and row.series.rows == 1
-            if not is_setting and at.counter != row.series.at.counter:
+            if not is_setting and at != row.series.at:
                 self.heading = at
         is_leaders = leader is not None and leader.key == template.key
         # Megatron leaves a NaN loss out of its line.
@@ -237,6 +237,9 @@ class SideLines(Struct, omit_defaults=True):
         roles, has_epoch = row.roles, row.roles.epoch is not None
         is_standard = _has_standard_metric(roles) and (log.moves or roles.reward_rank)
         is_standard = is_standard or (has_epoch and roles.reward_rank is not None)
+        is_standard = is_standard or (
+            row.rows.template.is_evaluation and _has_score(roles) and log.steps
+        )
         is_summary = has_epoch and self._sums_up_its_epoch(row, log)
         is_measured = is_standard or (is_summary and _has_score(roles))
         if is_summary or is_standard:

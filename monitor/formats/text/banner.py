@@ -1,0 +1,37 @@
+"""A log's first line. Where launches append to one file, each of them prints it again."""
+
+import re
+
+from msgspec import Struct
+
+from monitor.formats.text.line import Line
+from monitor.formats.text.log import Log
+from monitor.model.events import LaunchHint
+
+_OPENING_LINES = 20
+_FIXED_WORDS = re.compile(r"[^\d(]{0,80}")
+_TWO_WORDS = re.compile(r"\w{3}\W+\w{3}")
+# Loops print these with each epoch, and data loaders warn from each worker that they start.
+_MAY_RECUR = re.compile(r"(?i)(?<!_)epoch\b|warn|^\W*start\w* train\w*\W*$")
+
+
+class Banner(Struct, omit_defaults=True):
+    words: str = ""
+    """How the line begins, up to its first number."""
+    lines_seen: int = 0
+
+    @property
+    def is_sought(self) -> bool:
+        return not self.words and self.lines_seen < _OPENING_LINES
+
+    def read(self, line: Line, log: Log) -> None:
+        found = _FIXED_WORDS.match(line.body)
+        words = found[0] if found else ""
+        if words and words == self.words:
+            log.send(LaunchHint(at=line.at, line=line.evidence))
+        elif self.is_sought:
+            self.lines_seen += 1
+            is_telling = _TWO_WORDS.search(words) and not (line.indented or "%|" in line.body)
+            may_recur = _MAY_RECUR.search(line.body) or "WARN" in line.text
+            if is_telling and not (may_recur or log.moves or log.failed):
+                self.words = words
