@@ -37,8 +37,8 @@ GROWTH_SHARE = 0.1
 """The share of time that ordinary live lines get beside a backlog. They gather, and cost less."""
 SLICE_SECONDS = 0.03
 """For this long, old checkpoints or rank logs are taken in with no look at live logs."""
-GATHER_SECONDS = 0.5
-"""While many files are still to be read, new ones gather for this long to be admitted together."""
+GATHER_SECONDS = 0.05
+"""A busy collector admits new files this often. A longer wait would share out leases unevenly."""
 
 
 class Collector:

@@ -43,6 +43,7 @@ def test_old_logs_get_their_turn_although_new_live_jobs_never_stop_coming(stage,
     clock = SimpleNamespace(monotonic=ticks.__next__, time=time.time, thread_time=time.thread_time)
     monkeypatch.setattr(collector, "time", clock)
     monkeypatch.setattr(collector, "AT_ONCE", 2)
+    monkeypatch.setattr(collector, "GATHER_SECONDS", 0.5)
     monkeypatch.setattr("monitor.pipeline.live_first.HEAD_START_SECONDS", 0.05)
     loop = stage.up()._loop
     for number in range(6):
