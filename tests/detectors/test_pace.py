@@ -195,10 +195,15 @@ def test_a_slowdown_is_judged_by_its_own_attempt_when_later_ones_are_read_with_i
     assert [(alert.kind, alert.attempt) for alert in at_once.alerts] == [("slowdown", 1)]
 
 
-def test_skipping_seen_data_on_resume_sets_no_norm():
+@pytest.mark.parametrize(
+    ("seconds", "steps_before", "steps_after"),
+    [(10, 300, 1), (3, 40, 5), (20, 5000, 500)],
+    ids=["skipping seen data", "a full loader", "filling a replay buffer"],
+)
+def test_a_fast_opening_sets_no_norm(seconds, steps_before, steps_after):
     run = Timeline()
-    run.ticks(10, 1.0, steps=300)
-    run.ticks(500, 1.0)
+    run.ticks(seconds, 1.0, steps=steps_before)
+    run.ticks(500, 1.0, steps=steps_after)
     assert not run.alerts
 
 

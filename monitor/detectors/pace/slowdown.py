@@ -37,6 +37,10 @@ _YOUNG_SECONDS = 60
 _YOUNG_MARGIN = 1.5
 # A young run that slows by this much was only skipping the data that it had already seen.
 _FAST_FORWARD = 25
+# An opening that is this brief, or has steps too quick for an update, may have been filling a
+# replay buffer or emptying a loader's queue.
+_BRIEF_SECONDS = 5
+_QUICK_STEP_SECONDS = 0.001
 # These metrics say how much work a step is. A change by this factor makes a new norm.
 _SIZES = Named(
     r"(?:batch[ _-]size|seq_?len|ep_len_mean"
@@ -181,7 +185,7 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         while state.coming_sizes and state.coming_sizes[0][0] < ticks.step[index]:
             _, state.size = state.coming_sizes.pop(0)
         young, resized = state.age < _YOUNG_SECONDS, state.size != size
-        if resized or (young and state.norm and pace > _FAST_FORWARD * state.norm):
+        if resized or (young and self._was_not_yet_training(pace)):
             state.samples, state.stride, state.ticks_to_sample = [], 1, 0
             state.best_norm, state.steps, state.age = None, 0, 0.0
             self._end_slow_period(pace, ticks, index)
@@ -194,6 +198,12 @@ class Slowdown(Detector[SlowdownSettings, SlowdownState]):
         elif not state.slow or pace < (1 + factor) / 2 * state.norm:
             self._end_slow_period(pace, ticks, index)
             self._learn(lap)
+
+    def _was_not_yet_training(self, pace: float) -> bool:
+        """Whether the faster steps before this lap were something other than training."""
+        state = self.state
+        is_doubtful = state.age < _BRIEF_SECONDS or state.norm < _QUICK_STEP_SECONDS
+        return pace > (self.settings.factor if is_doubtful else _FAST_FORWARD) * state.norm > 0
 
     def _learn(self, lap: Lap) -> None:
         state = self.state
