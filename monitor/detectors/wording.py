@@ -31,9 +31,15 @@ def at_step(step: int | None, word: str = "at") -> str:
     return "" if step is None else f" {word} step {step}"
 
 
-def clip(line: str) -> str:
+def sentence(text: str) -> str:
+    """Ends with one mark, though the text may end in a log's own words."""
+    text = text.rstrip(" .,:;")
+    return text if text.endswith(("?", "!", "…")) else f"{text}."
+
+
+def clip(line: str, limit: int = _MAX_LINE_CHARS) -> str:
     line = line.strip()
-    return line if len(line) <= _MAX_LINE_CHARS else line[: _MAX_LINE_CHARS - 1] + "…"
+    return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def quote(shown: Row | Tick | Skip) -> str:

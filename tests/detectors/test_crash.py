@@ -132,3 +132,23 @@ def test_the_error_is_quoted_once_though_only_its_headline_has_a_rank_prefix():
     run.fail(line="[rank0]: Exception: no scale", lines=("Traceback:", "Exception: no scale"))
     run.conclude()
     assert run.alert.evidence == ("Traceback:", "Exception: no scale")
+
+
+@pytest.mark.parametrize(
+    ("error", "ending"),
+    [("Did you mean: 'x'?", "'x'?"), ("no such keys:", "keys."), ("x" * 300, "x…")],
+)
+def test_a_summary_ends_with_one_mark(error, ending):
+    run = Timeline()
+    run.fail(line=f"KeyError: {error}")
+    run.conclude()
+    assert run.alert.summary.endswith(ending)
+
+
+def test_a_second_crash_says_where_the_first_was(run):
+    run.fail()
+    run.relaunch()
+    run.fail()
+    run.conclude()
+    first, second = run.alerts
+    assert second.summary.endswith(f"an earlier crash at step {first.step} in attempt 1.")

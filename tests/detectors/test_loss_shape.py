@@ -72,6 +72,32 @@ def test_a_short_log_that_ends_far_up_has_diverged(values):
     assert "divergence" in run.kinds
 
 
+WILD = [21, 33, 14, 26, 12, 24, 30, 16] * 15
+
+
+def test_a_leap_from_the_first_reading_is_a_divergence_until_the_loss_is_back():
+    run = Timeline()
+    run.losses([2.3, *WILD[:20]])
+    assert (run.alert.kind, run.alert.step) == ("divergence", 20)
+    assert "from 2.3 to " in run.alert.summary
+    run.losses(noisy(2, 40))
+    assert run.sent() == [("firing", "divergence"), ("resolved", "divergence")]
+
+
+@pytest.mark.parametrize(
+    ("values", "beside"),
+    [
+        pytest.param([1.1, *noisy(11, 200)], {}, id="one batch averaged as ten"),
+        pytest.param([2.3, *WILD[:40], *noisy(2, 200)], {}, id="a blow-up that soon heals"),
+        pytest.param([2.3, *WILD], {"kl": 0.1}, id="a value loss"),
+    ],
+)
+def test_a_low_first_reading_may_mean_nothing(values, beside):
+    run = Timeline(every=1)
+    run.losses(values, **beside)
+    assert not run.alerts
+
+
 def heavy_tailed(count):
     rng = random.Random(1)
     return [rng.lognormvariate(0, 0.8) for _ in range(count)]

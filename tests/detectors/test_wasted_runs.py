@@ -63,6 +63,37 @@ def test_one_decimal_may_hide_that_a_loss_still_falls(losses, first_step, kinds)
     assert run.kinds == kinds
 
 
+@pytest.mark.parametrize(
+    ("losses", "first_epoch", "kinds"),
+    [
+        (noisy(3.2, 50, 0.0005), 1, ["not_learning"]),
+        (noisy(3.2, 25, 0.0005), 1, []),
+        (noisy(3.2, 50, 0.0005), 200, []),
+        ([3.5, *noisy(3.2, 50, 0.0005)], 1, []),
+        (ramp(900, 898, 50), 1, []),
+    ],
+    ids=["never fell", "too soon", "resumed late", "fell at once", "a large constant part"],
+)
+def test_a_loss_that_is_flat_from_the_first_epoch_is_stuck_at_any_level(losses, first_epoch, kinds):
+    run = Timeline()
+    for epoch, loss in enumerate(losses, first_epoch):
+        run.log(loss=loss, epoch=epoch)
+    assert run.kinds == kinds
+
+
+def test_a_loss_at_chance_is_told_in_a_whole_sentence_in_a_log_with_no_steps():
+    run = Timeline(step=None)
+    for epoch, loss in enumerate(noisy(log(2), 30, 0.001)):
+        run.also(loss=loss, epoch=epoch)
+    assert run.alert.summary.endswith("as for a guess among 2 classes.")
+
+
+def test_a_fall_among_the_first_rewards_is_told_from_the_level_that_they_held():
+    run = Timeline()
+    run.series("reward", [600] * 4 + [100] * 12)
+    assert "from about 600 to 100 since step 40," in run.alert.summary
+
+
 def test_a_falling_loss_disproves_a_gradient_norm_that_was_always_zero():
     falling, late, died = Timeline(), Timeline(), Timeline()
     falling.losses(ramp(9, 7, 60), grad_norm=0)

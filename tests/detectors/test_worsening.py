@@ -33,7 +33,8 @@ def test_a_collapse_keeps_up_after_the_spike_that_made_it_critical_has_passed():
 def test_a_spike_gives_its_peak():
     run = healthy()
     run.losses([8.0, 20.0, 9.0])
-    assert " to 20 " in run.alert.summary
+    assert "at step 2011, and went from about " in run.alert.summary
+    assert run.alert.summary.endswith(" to 20 at step 2021.")
 
 
 def test_a_divergence_gives_the_newest_level_and_keeps_its_onset():

@@ -161,7 +161,7 @@ class Incidents:
 
     def _open(self, finding: Finding, run: RunState) -> None:
         number, cause = self.next_number(), self._cause(finding)
-        earlier = cause or self._forerunner(finding)
+        earlier = cause or self._precursor(finding)
         alert = Alert(
             number=number,
             incident=earlier.incident if earlier else number,
@@ -193,7 +193,7 @@ class Incidents:
         remedy.advice, remedy.sound_until, remedy.move = finding.advice, sound_until, finding.move
         alert = structs.replace(
             alert,
-            summary=finding.summary + self._story(alert),
+            summary=finding.summary + self._place_in_incident(alert),
             evidence=finding.evidence,
             culprit=finding.culprit,
             step=finding.step,
@@ -203,19 +203,21 @@ class Incidents:
         self._file(alert)
         self.record(change, structs.replace(alert, advice=self._advice(alert, run)))
 
-    def _story(self, alert: Alert) -> str:
+    def _place_in_incident(self, alert: Alert) -> str:
         """The sentence that places an alert in its incident."""
         first = self._alerts.get(alert.incident)
         if first is None or first.number == alert.number or alert.kind is Kind.RESTART_LOOP:
             return ""
-        began = f"the {_NAMES.get(first.kind, first.kind.replace('_', ' '))}{at_step(first.step)}"
+        trouble = _NAMES.get(first.kind, first.kind.replace("_", " ")) + at_step(first.step)
+        if first.attempt != alert.attempt:
+            trouble += f" in attempt {first.attempt}"
         if (first.kind, first.subject) == (alert.kind, alert.subject):
-            return f" This repeats {began}."
+            return f" There was an earlier {trouble}."
         if first.kind is Kind.CRASH and alert.kind in LOSS_TROUBLE:
-            return f" It was followed by {began}."
+            return f" It was followed by the {trouble}."
         if alert.severity is Severity.CRITICAL and not alert.quiet:
-            return f" The incident that began with {began} has grown worse."
-        return f" This follows from {began}."
+            return f" The incident that began with the {trouble} has grown worse."
+        return f" This follows from the {trouble}."
 
     def _cause(self, finding: Finding) -> Alert | None:
         """A firing alert that has already told people all that this finding would."""
@@ -229,7 +231,7 @@ class Incidents:
                 return alert
         return None
 
-    def _forerunner(self, finding: Finding) -> Alert | None:
+    def _precursor(self, finding: Finding) -> Alert | None:
         for alert in reversed(self.firing.values()):
             if alert.kind in finding.follows:
                 return alert

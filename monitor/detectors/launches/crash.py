@@ -11,7 +11,7 @@ from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, SCHEDULED, Detector, State, Switch
 from monitor.detectors.launches.blame import awaits_table, find_culprit, is_from_a_victim
-from monitor.detectors.wording import at_step, clip
+from monitor.detectors.wording import at_step, clip, sentence
 from monitor.model.alerts import Culprit, Kind, Severity
 from monitor.model.events import Cause, Failure
 from monitor.model.run import Attempt, RunState
@@ -21,7 +21,7 @@ _SAVE_ON_SIGNAL = (
     "To lose less next time, have the scheduler signal the job a step and a save "
     "ahead (sbatch --signal), and save on that signal."
 )
-_WORDS = {
+_SUMMARY_AND_ADVICE = {
     Cause.OUT_OF_MEMORY: (
         "ran out of memory",
         "An unusually long batch is the common cause. Lower the batch size and accumulate "
@@ -68,7 +68,7 @@ _LOOK_ELSEWHERE = "The error shown only follows from trouble on another rank. Lo
 _GPU_MEMORY = re.compile(r"CUDA|HIP|GPU|CUBLAS|RESOURCE_EXHAUSTED")
 # A crash joins the incident of a firing alert that may have led to its cause.
 _ANY_TROUBLE = (*LOSS_TROUBLE, Kind.DISK_LOW, Kind.CHECKPOINT_CORRUPT, Kind.CRASH)
-_FORERUNNERS: dict[Cause, tuple[Kind, ...]] = {
+_PRECURSORS: dict[Cause, tuple[Kind, ...]] = {
     Cause.OUT_OF_MEMORY: (*_ANY_TROUBLE, Kind.MEMORY_LEAK),
     Cause.KILLED: (*_ANY_TROUBLE, Kind.MEMORY_LEAK),
     Cause.TIME_LIMIT: (Kind.TIME_LIMIT_AHEAD,),
@@ -178,37 +178,37 @@ class Crash(Detector[CrashSettings, CrashState]):
             return
         culprit = self._blame(failure, attempt)
         self.state.waiting, self.state.culprit = None, culprit
-        happened, advice = _words(failure)
-        is_a_victims = is_from_a_victim(failure, attempt)
-        if is_a_victims and (culprit or failure.cause is Cause.EXCEPTION):
+        happened, advice = _summary_and_advice(failure)
+        from_victim = is_from_a_victim(failure, attempt)
+        if from_victim and (culprit or failure.cause is Cause.EXCEPTION):
             advice = _LOOK_ELSEWHERE
         summary = f"The job {happened}{at_step(step, 'after')}"
         if culprit:
-            summary += f", {'because of' if is_a_victims else 'on'} {culprit.name}"
+            summary += f", {'because of' if from_victim else 'on'} {culprit.name}"
         lines = [line.strip() for line in failure.lines if line.strip()]
         # The explaining lines have shed the rank prefix that the headline may still have.
         headline = failure.line.strip()
         headline = next((line for line in reversed(lines) if headline.endswith(line)), headline)
-        is_telling = (failure.final or not failure.echo) and not (culprit and is_a_victims)
-        if failure.cause is Cause.EXCEPTION and headline and is_telling:
-            summary += f": {headline[:_HEADLINE_CHARS].rstrip('.')}"
+        names_the_cause = (failure.final or not failure.echo) and not (culprit and from_victim)
+        if failure.cause is Cause.EXCEPTION and headline and names_the_cause:
+            summary += f": {clip(headline, _HEADLINE_CHARS)}"
         if not any(headline in line for line in lines):
             lines.append(headline)
         self.fire(
-            f"{summary}.",
+            sentence(summary),
             step,
             *map(clip, lines),
             advice=advice,
             move="resume" if failure.cause in (*SCHEDULED, Cause.HARDWARE) else None,
             culprit=culprit,
             at=failure.at,
-            follows=(Kind.STALL, Kind.SLOWDOWN, *_FORERUNNERS.get(failure.cause, _ANY_TROUBLE)),
+            follows=(Kind.STALL, Kind.SLOWDOWN, *_PRECURSORS.get(failure.cause, _ANY_TROUBLE)),
         )
 
 
-def _words(failure: Failure) -> tuple[str, str]:
+def _summary_and_advice(failure: Failure) -> tuple[str, str]:
     text = "\n".join((failure.line.strip(), *failure.lines))
     on_host = _HOST_MEMORY.search(text) and not _GPU_MEMORY.search(failure.line)
     if failure.cause is Cause.OUT_OF_MEMORY and on_host:
         return _OUT_OF_HOST_MEMORY
-    return _WORDS[failure.cause]
+    return _SUMMARY_AND_ADVICE[failure.cause]

@@ -4,7 +4,7 @@ Misses a loss that merely stops falling, and all but an explosion in one that ne
 Resembles a change to harder data, and a spike that takes hundreds of steps to heal.
 """
 
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from math import inf, sqrt
 
 from msgspec import Struct, field
@@ -13,6 +13,7 @@ from pydantic import Field
 from monitor.detectors.base import LOSS_TROUBLE, State, WeightsDetector
 from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.learning.loss_level import LossLevel, RiseSettings, is_warm_restart
+from monitor.detectors.learning.opening import Opening
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
@@ -88,8 +89,7 @@ class DivergenceState(State):
     passing_rise: float = 0.0
     """The highest of the climbs that ended before they raised an alert."""
     far_above: float = 0.0
-    first: list[float] = []
-    """The attempt's first readings."""
+    opening: Opening = field(default_factory=Opening)
     recent: list[float] = []
     """The last readings, which count singly if the log ends with them above `far_above`."""
     line: str = ""
@@ -101,17 +101,11 @@ class DivergenceState(State):
         """A diverging loss swings more as it grows, which must not pass for its noise."""
         return min(self.loss.noise, _NOISE_GROWTH * self.best_noise)
 
-    @property
-    def is_running_sum(self) -> bool:
-        """Some loops print `total += loss`, which grows from 0 by about even amounts."""
-        added = [after - before for before, after in pairwise([0, *self.first])]
-        return len(added) > 2 and all(0.6 * old < new < 1.4 * old for old, new in pairwise(added))
-
 
 class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
     kind = Kind.DIVERGENCE
     metrics = (LOSS,)
-    version = 3
+    version = 4
     severity = Severity.CRITICAL
     move = "stop"
     follows = (*LOSS_TROUBLE, Kind.EVAL_REGRESSION)
@@ -129,7 +123,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         state, series, loss, start = self.state, readings.measured(), self.state.loss, 0
         while start < len(series.values):
             part = series.values[start : start + loss.room]
-            state.first += part[: _MIN_READINGS - len(state.first)]
+            state.opening.add(series, start, start + len(part))
             self._follow(series, start, start + len(part))
             start += len(part)
             if loss.add(part):
@@ -193,6 +187,9 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         significant = self._significant_rise()
         if moving_target or loss.signed:
             significant = max(_EXPLOSION * significant, loss.start - state.best)
+        elif state.best > state.opening.points[0].value and state.opening.has_leapt:
+            self._report_leap(row)
+            return
         state.calm_below = state.best + _CALM * significant
         state.far_above = state.best + _FAR * significant
         rise = loss.medians[-1] - state.best - state.noise / sqrt(state.best_block)
@@ -244,6 +241,15 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
         if state.firing or (has_lasted and self._is_staying_up(climb.levels)):
             self._report(climb, row)
 
+    def _report_leap(self, row: Row) -> None:
+        """The first reading was no luck after all, so it becomes the best."""
+        state, (first, second, *_) = self.state, self.state.opening.points
+        state.best, state.best_noise = first.value, 0.0
+        state.calm_step, state.onset = first.step, second.step
+        state.line, state.at = quote(row), row.at
+        state.climb = _Climb(second.step, [state.loss.level])
+        self._report(state.climb, row)
+
     def _has_lasted(self, climb: _Climb, step: int | None) -> bool:
         if climb.step is None or step is None:
             return climb.readings >= 2 * _MIN_READINGS
@@ -256,7 +262,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
 
     def _report(self, climb: _Climb, row: Row | None) -> None:
         state, best, level = self.state, self.state.best or 0, climb.levels[-1]
-        if state.is_running_sum:
+        if state.opening.is_running_sum:
             return
         if not state.firing:
             climb.step = climb.step if state.onset is None else state.onset

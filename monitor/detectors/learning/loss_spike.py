@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from monitor.detectors.base import State, WeightsDetector
 from monitor.detectors.columns import Readings, Row
 from monitor.detectors.learning.loss_level import LossLevel, RiseSettings, is_warm_restart
+from monitor.detectors.samples import Point
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind
 from monitor.model.run import RunState
@@ -54,9 +55,14 @@ class _Jump(Struct):
     step: int | None
     line: str
     sound_until: int | None
-    peak: float
+    peak: Point
     opens_epoch: bool
     readings: int = 0
+
+    def summary(self, level: float) -> str:
+        onset = "" if self.peak.step == self.step else f"{at_step(self.step)}, and went"
+        peak = f"{number(self.peak.value)}{at_step(self.peak.step)}"
+        return f"Loss jumped{onset} from about {number(level)} to {peak}."
 
 
 class SpikeState(State):
@@ -92,7 +98,7 @@ class SpikeState(State):
 class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
     kind = Kind.LOSS_SPIKE
     metrics = (LOSS,)
-    version = 3
+    version = 4
     symptom_of = (Kind.DIVERGENCE, Kind.NAN, Kind.REWARD_COLLAPSE, Kind.RESUME_REGRESSION)
     advice = (
         "Often a bad batch, or a learning rate near its limit. Watch the gradient norm; if the "
@@ -159,7 +165,7 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
             state.ceiling = max(loss.level + limit, max(state.tops) + limit / 3)
             if warms_up and (row.step or inf) < _WILD_STEPS:
                 state.ceiling = max(state.ceiling, _OVER_USUAL_JUMP * state.largest)
-            state.ceiling = min(state.ceiling, _highest_ceiling(self.state))
+            state.ceiling = min(state.ceiling, _highest_ceiling(state))
 
     def _note_top(self, top: float, window: int) -> None:
         state = self.state
@@ -183,7 +189,7 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
             if state.firing:
                 self.resolve(f"Loss is back at {number(value)}{at_step(row.step)}.", row)
             else:
-                state.highest_jump = max(state.highest_jump, jump.peak - loss.level)
+                state.highest_jump = max(state.highest_jump, jump.peak.value - loss.level)
             state.jump = None
             return False
         if jump is None:
@@ -191,19 +197,18 @@ class LossSpike(WeightsDetector[RiseSettings, SpikeState]):
                 state.ceiling = state.top = None
                 loss.block, loss.filled, loss.medians = [], 0, []
                 return False
-            jump = state.jump = _Jump(
-                row.step, quote(row), state.step, value, self._opens_epoch(row)
-            )
+            peak, opens_epoch = Point(row.step, value), self._opens_epoch(row)
+            jump = state.jump = _Jump(row.step, quote(row), state.step, peak, opens_epoch)
         jump.readings += 1
-        is_higher, jump.peak = value > jump.peak, max(jump.peak, value)
+        if is_higher := value > jump.peak.value:
+            jump.peak = Point(row.step, value)
         lone = max(_LONE_OVER_CEILING * limit, _LONE_OVER_USUAL_JUMP * state.highest_jump)
         is_sure = state.rough or jump.readings > 1 or rise > lone or self._is_extreme(rise)
         if jump.opens_epoch and value < _HUGE * loss.level:
             is_sure = jump.readings >= _LASTING_READINGS
         if is_higher if state.firing else is_sure:
-            was, step, sound = number(loss.level), jump.step, jump.sound_until
-            summary = f"Loss jumped from about {was} to {number(jump.peak)}{at_step(step)}."
-            self.fire(summary, step, jump.line, row, trigger=row, sound_until=sound)
+            summary, sound = jump.summary(loss.level), jump.sound_until
+            self.fire(summary, jump.step, jump.line, row, trigger=row, sound_until=sound)
         return True
 
     def _opens_epoch(self, row: Row) -> bool:

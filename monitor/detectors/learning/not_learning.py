@@ -1,6 +1,6 @@
 """Training that goes on long after its warm-up with no sign of learning.
 
-Misses a loss that is flat and noisy at no special level, since healthy diffusion and fine-tuning
+Misses a loss that is flat but noisy and not at chance, since healthy diffusion and fine-tuning
 losses are too. Resembles a task that takes very long to leave chance, and a reward that is sparse.
 """
 
@@ -12,10 +12,18 @@ from monitor.detectors.base import LOSS_TROUBLE, RUINED, Detector, State, Switch
 from monitor.detectors.columns import Readings, Row, Series
 from monitor.detectors.learning.signs import SIGNS, Sampled, Sign, WarmUp, has_fallen, lasts
 from monitor.detectors.samples import Point, Samples
-from monitor.detectors.wording import at_step, number
+from monitor.detectors.wording import at_step, number, sentence
 from monitor.model.alerts import Kind
 from monitor.model.run import RunState
-from monitor.model.values import EVAL_LOSS, GRAD_NORM, LEARNING_RATE, LOSS, REWARD, REWARD_STD
+from monitor.model.values import (
+    EPOCH,
+    EVAL_LOSS,
+    GRAD_NORM,
+    LEARNING_RATE,
+    LOSS,
+    REWARD,
+    REWARD_STD,
+)
 
 # Gradient norms of 0 must go on this many times longer than they ever have before.
 _LONGER = 1.5
@@ -45,6 +53,7 @@ _Observation = tuple[Row, str, Sign | None, list[Point]]
 class LearningState(State):
     samples: dict[str, Samples] = {}
     warm_up: WarmUp = WarmUp()
+    first_epoch: float | None = None
     zeros: int = 0
     zeros_since: int | None = None
     """The gradient norm has been 0 in that many readings in a row, since this step."""
@@ -61,13 +70,13 @@ class NotLearning(Detector[LearningSettings, LearningState]):
     kind = Kind.NOT_LEARNING
     metrics = (*_ADVICE, REWARD_STD)
     replayable = True
-    version = 2
+    version = 3
     move = "stop"
     follows = LOSS_TROUBLE
     symptom_of = RUINED
 
     def read(self, readings: Readings, run: RunState) -> None:
-        state = self.state
+        state, steps = self.state, self.settings.steps
         due: list[_Observation] = []
         for name, find in SIGNS.items():
             if name not in readings.metrics:
@@ -75,10 +84,12 @@ class NotLearning(Detector[LearningSettings, LearningState]):
             series, samples = readings.finite(name), state.samples.setdefault(name, Samples())
             for index in samples.take(series):
                 row = series.row(index)
-                sign = find(
-                    Sampled(samples, row, readings, run, state.warm_up, self.settings.steps)
+                if name == LOSS and state.first_epoch is None:
+                    state.first_epoch = row.get(EPOCH)
+                metric = Sampled(
+                    samples, row, readings, run, state.warm_up, state.first_epoch, steps
                 )
-                due.append((row, name, sign, samples.points[:]))
+                due.append((row, name, find(metric), samples.points[:]))
         gradients = readings.finite(GRAD_NORM)
         if state.zeros or not all(gradients.values):
             due += self._follow_gradient(gradients)
@@ -118,8 +129,8 @@ class NotLearning(Detector[LearningSettings, LearningState]):
         elif sign:
             if not stuck:
                 step, advice = sign.since.step, _ADVICE.get(name, _ADVICE[REWARD])
-                summary = f"The run is not learning: {sign.summary}{at_step(step, 'since')}."
-                self.fire(summary, step, row, trigger=row, advice=advice)
+                summary = f"The run is not learning: {sign.summary}{at_step(step, 'since')}"
+                self.fire(sentence(summary), step, row, trigger=row, advice=advice)
             stuck[name] = sign.level
 
     def _clear(self, name: str, reason: str, row: Row) -> None:

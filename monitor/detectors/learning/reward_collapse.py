@@ -49,6 +49,8 @@ class RewardState(State):
     start: float = 0.0
     noise: float = 0.0
     best: float | None = None
+    early_level: float = 0.0
+    """The reward held this in its first blocks. It is above `best` if the fall came right after."""
     calm_step: int | None = None
     line: str = ""
     is_relaunched: bool = False
@@ -58,6 +60,7 @@ class RewardState(State):
 class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
     kind = Kind.REWARD_COLLAPSE
     metrics = (REWARD,)
+    version = 2
     severity = Severity.CRITICAL
     move = "stop"
     symptom_of = RUINED
@@ -111,7 +114,10 @@ class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
             state.start = level
         if state.blocks < _WINDOW:
             return
-        state.best = level if state.best is None else max(state.best, level)
+        if state.best is None:
+            state.best, state.early_level = level, min(means[: _WINDOW // 2])
+            state.calm_step = [each.step for each in state.window if self._is_calm(each.value)][-1]
+        state.best = max(state.best, level)
         if self._is_calm(mean) and self._is_calm(level):
             state.calm_step = row.step
         else:
@@ -149,9 +155,9 @@ class RewardCollapse(WeightsDetector[RewardSettings, RewardState]):
         return is_down and regained < _RECOVERING * (best - level)
 
     def _report(self, best: float, level: float, row: Row | None) -> None:
-        step = self.state.calm_step
+        step, best = self.state.calm_step, max(best, self.state.early_level)
         summary = (
-            f"The reward has fallen from {number(best)} to {number(level)}"
+            f"The reward has fallen from about {number(best)} to {number(level)}"
             f"{at_step(step, 'since')}, and stays down."
         )
         before = f"reward about {number(best)}{at_step(step, 'until')}"

@@ -40,6 +40,9 @@ _CHANCES = [
 # A model that guesses scores alike on every batch, so its spread is at most this many times that.
 _CHANCE_SPREAD = 1.6
 _FLAT = 0.01
+# A loss at any level is stuck if it keeps within this share of it through its first epochs.
+_NARROW = 0.005
+_FLAT_EPOCHS = 30
 # A fall is clear at this many standard errors.
 _CLEAR = 4
 # Losses that are printed with two digits truly differ only by more than this factor.
@@ -77,7 +80,8 @@ class Sampled(Struct):
     readings: Readings
     run: RunState
     warm_up: WarmUp
-    """This is as it stood before these readings."""
+    """The warm-up as it stood before these readings."""
+    first_epoch: float | None
     steps: int
     """A value must be stuck for this many steps."""
 
@@ -123,10 +127,13 @@ def has_fallen(values: list[float]) -> bool:
         return False
     third = len(values) // 3
     early, late = sum(values[:third]) / third, sum(values[-third:]) / third
-    # A trend adds to the moves one way only, so the upward ones are noise.
+    return early - late > max(_FLAT * abs(early), _CLEAR * upward_noise(values) * sqrt(2 / third))
+
+
+def upward_noise(values: list[float]) -> float:
+    """A fall adds to the downward moves only, so the upward ones are noise."""
     ups = sum(max(after - before, 0) for before, after in pairwise(values))
-    noise = MOVE_TO_SIGMA * ups / len(values)
-    return early - late > max(_FLAT * abs(early), _CLEAR * noise * sqrt(2 / third))
+    return MOVE_TO_SIGMA * ups / len(values)
 
 
 def _zero_rate(metric: Sampled) -> Sign | None:
@@ -170,7 +177,7 @@ def _stuck_loss(metric: Sampled) -> Sign | None:
     is_large = value >= _LARGE_LOSS or (metric.is_from_the_start() and value >= points[0].value / 4)
     if since and is_large and metric.is_warm(1) and not _is_hidden_by_rounding(metric):
         return Sign(f"the loss has been {number(value)}", since, value)
-    return _loss_at_chance(metric)
+    return _loss_at_chance(metric) or _loss_that_never_fell(metric)
 
 
 def _is_hidden_by_rounding(metric: Sampled) -> bool:
@@ -193,9 +200,7 @@ def _loss_at_chance(metric: Sampled) -> Sign | None:
     if chance is None:
         return None
     *_, near, choices = chance
-    spread, third = pstdev(values) / level, len(values) // 3
-    early, middle, late = map(fmean, (values[:third], values[third:-third], values[-third:]))
-    fall = (early - min(middle, late)) / level
+    spread, fall = pstdev(values) / level, _fall(values) / level
     if spread > _CHANCE_SPREAD * near or fall + 2 * spread / sqrt(len(values)) > _FLAT:
         return None
     planned = metric.run.planned_steps(metric.run.attempt) or 0
@@ -205,6 +210,27 @@ def _loss_at_chance(metric: Sampled) -> Sign | None:
         summary = f"the loss has stayed at {number(level)}, as for a guess among {choices},"
         return Sign(summary, first, level)
     return None
+
+
+def _loss_that_never_fell(metric: Sampled) -> Sign | None:
+    """Only epochs count, since a healthy loss may be this flat for long on data that is new."""
+    first_epoch, values = metric.first_epoch, metric.samples.values
+    epochs = (metric.row.get(EPOCH) or 0) - (first_epoch or 0)
+    # An attempt that resumed late may simply have converged.
+    if first_epoch is None or epochs < max(_FLAT_EPOCHS, 4 * first_epoch):
+        return None
+    level = fmean(values)
+    is_flat = max(values) - min(values) < _NARROW * abs(level) and _fall(values) < pstdev(values)
+    if is_flat and metric.is_warm(_WARM_UPS):
+        summary = f"the loss has stayed at {number(level)}, epoch after epoch,"
+        return Sign(summary, metric.samples.points[0], level)
+    return None
+
+
+def _fall(values: list[float]) -> float:
+    """How far the mean of the first third lies above the lower of the other two."""
+    third = len(values) // 3
+    return fmean(values[:third]) - min(fmean(values[third:-third]), fmean(values[-third:]))
 
 
 SIGNS: dict[str, Callable[[Sampled], Sign | None]] = {
