@@ -27,3 +27,10 @@ def test_a_secret_in_the_log_is_stored_nowhere(tmp_path):
         each for each in (TOKEN, KEY, BARE, PASSWORD) if each.encode() in stored + decoded
     ] == []
     assert "bad token ***" in run["alerts"][0]["summary"]
+
+
+def test_the_first_line_is_not_remembered_up_to_the_middle_of_a_token(tmp_path):
+    letters = "hf_" + "QwertyAsdfgh"
+    log = f"Logging in with {letters}7{'Zx4' * 7}\n" + megatron_log(1, 9)
+    run_of(tmp_path / "job", {"train.log": log}, database=tmp_path / "runs.db")
+    assert letters.encode() not in (tmp_path / "runs.db").read_bytes()

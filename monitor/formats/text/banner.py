@@ -9,7 +9,7 @@ from monitor.formats.text.log import Log
 from monitor.model.events import LaunchHint
 
 _OPENING_LINES = 20
-_FIXED_WORDS = re.compile(r"[^\d(]{0,80}")
+_FIXED_WORDS = re.compile(r"[^\d(]{0,80}(?!\w)")
 _TWO_WORDS = re.compile(r"\w{3}\W+\w{3}")
 # Loops print these with each epoch, and data loaders warn from each worker that they start.
 _MAY_RECUR = re.compile(r"(?i)(?<!_)epoch\b|warn|^\W*start\w* train\w*\W*$")
@@ -17,7 +17,7 @@ _MAY_RECUR = re.compile(r"(?i)(?<!_)epoch\b|warn|^\W*start\w* train\w*\W*$")
 
 class Banner(Struct, omit_defaults=True):
     words: str = ""
-    """How the line begins, up to its first number."""
+    """How the line begins, up to its first word with a digit."""
     lines_seen: int = 0
 
     @property
