@@ -101,19 +101,19 @@ def _bars(log: _Json, postfix: _Json) -> _Json:
     at = _position(log | {"leader": "bar", "step": 0})
     counts = "training" if old.get("labelled") else "unlabelled"
     last = {"counts": counts, "count": at["counter"], "total": at["size"], "epoch": at["epoch"]}
-    bar = _renamed(old, f"{_BAR} printed parted") | {
+    bar = _renamed(old, f"{_BAR} printed:has_dicts parted:closed") | {
         "last": last | {"elapsed": old.get("elapsed")},
         "unit": at["unit"],
         "heading": log.get("epoch"),
         "first_epoch": 0 if "Lightning" in log.get("formats", ()) else None,
-        "told_at": old.get("elapsed", 0),
+        "reported_at": old.get("elapsed", 0),
     }
     bars = _renamed(old, "side_is_last wiped") | {"bar": bar}
     if side := old.get("side"):
         bars["side"] = _renamed(side, "count total elapsed label") | {"counts": "other"}
         bars["side_is_rival"] = side["rival"]
     if "loss" in postfix:
-        bars["postfix"] = _renamed(postfix, "loss told by_epoch evaluation evaluated")
+        bars["postfix"] = _renamed(postfix, "loss told:is_sent by_epoch evaluation evaluated")
         bars["postfix"]["at"] = (
             [0, at["counter"]] if postfix.get("step") == old.get("step") else None
         )

@@ -153,7 +153,7 @@ class Progress(Event):
     """The bar was wiped and redrawn, as it is when the Trainer prints a loss dict at this step."""
     provisional: bool = False
     """The newest bar when the bytes ran out. It shows life, and may come again in earnest."""
-    parting: bool = False
+    closing: bool = False
     """A quick bar's first drawing after an error, which may show steps from before it."""
     unit: Unit = Unit.STEP
     epoch: int | None = None

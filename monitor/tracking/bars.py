@@ -21,7 +21,7 @@ def place(ctx: Context, bar: Progress) -> int:
     attempt, current = ctx.attempt, ctx.current
     if current is not before:
         step, step_map = current.step_map.after(row, 0, bar.counter, may_wrap=False)
-    if bar.parting and attempt.failure is not None:
+    if bar.closing and attempt.failure is not None:
         current.step = current.bar = attempt.stated_step = step
         if step > (attempt.step or 0):
             endings.move_failure(ctx, step)

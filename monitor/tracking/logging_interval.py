@@ -25,19 +25,7 @@ def rule_for(attempt: AttemptState, run: TrackerState) -> DictRule:
     by_count, known = evidence.bursts or not bars, wipes or stated
     # The drawing before a dict may be stale, but the one that follows its wipe never is.
     drawn = wipes if len(wipes) >= len(bars) - 1 else bars
-    # Python empties its buffer as it exits, also on an error, but not when it is killed.
-    has_raised = (
-        attempt.failure is not None
-        and attempt.failure.cause in _RAISED
-        and not attempt.failure.final
-    )
-    last = (
-        attempt.stated_step
-        if has_raised
-        else total
-        if attempt.ending.finish_source is not None
-        else None
-    )
+    last = _last_step_with_all_dicts(attempt, total)
     interval = (
         (None if by_count or len(drawn) < 4 else _usual_gap(drawn, 0.75))
         or _unless_contradicted(config.logging_steps, stated, total)
@@ -72,6 +60,15 @@ def add_evidence(steps: list[int], step: int) -> bool:
     if is_news := len(steps) < ENOUGH_EVIDENCE and (not steps or step > steps[-1]):
         steps.append(step)
     return is_news
+
+
+def _last_step_with_all_dicts(attempt: AttemptState, total: int | None) -> int | None:
+    """Python empties its buffer as it exits, also on an error, but not when it is killed."""
+    if attempt.ending.finish_source is not None:
+        return total
+    failure = attempt.failure
+    has_raised = failure is not None and failure.cause in _RAISED and not failure.final
+    return attempt.stated_step if has_raised else None
 
 
 def _from_attempt_before(attempt: AttemptState, run: TrackerState) -> tuple[int, int | None]:

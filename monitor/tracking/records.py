@@ -53,10 +53,10 @@ def keep(
         # At rest the console is read first, and it may have lost these losses in a buffer.
         ctx.run.replay_due |= not ctx.live and LOSS in rows.metrics
     elif ctx.restated_to is None and not duplicates.are_out_of_order(ctx):
-        _tell_detectors(ctx, rows)
+        _signal_new_values(ctx, rows)
 
 
-def _tell_detectors(ctx: Context, rows: Rows) -> None:
+def _signal_new_values(ctx: Context, rows: Rows) -> None:
     for news in unjudged(ctx.run, rows):
         ctx.update.signals.append(news)
         if LOSS_SCALE in news.metrics:

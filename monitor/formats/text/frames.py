@@ -60,8 +60,8 @@ def _is_whole(record: Record) -> bool:
 
 def _count_steady(bar: TrainingBar, counts: list[int], times: list[float]) -> int:
     """How many of these drawings move the bar on so soon that no redraw before them is due."""
-    gaps, total = list(map(sub, times, [bar.told_at, *times])), bar.last.total or 0
-    short = {gap for gap in set(gaps) if gap >= 0 and not bar.is_due(bar.told_at + gap)}
+    gaps, total = list(map(sub, times, [bar.reported_at, *times])), bar.last.total or 0
+    short = {gap for gap in set(gaps) if gap >= 0 and not bar.is_due(bar.reported_at + gap)}
     steps = enumerate(zip([bar.last.count, *counts], counts, gaps, strict=False))
     odd = (row for row, (before, now, gap) in steps if not (before < now < total and gap in short))
     return next(odd, len(counts))

@@ -125,7 +125,7 @@ class Log(Struct, omit_defaults=True):
     """A training row that waits for more lines of its step. Any other event sends it."""
     gathered: list[Line] = []
     """What blocks have put together from several lines, to be read as one."""
-    stirred: Activity | None = None
+    sign_of_life: Activity | None = None
     """Another bar has moved, and nothing has happened since."""
 
     clock: Clock = field(default_factory=Clock)
@@ -239,7 +239,8 @@ class Log(Struct, omit_defaults=True):
 
     def move_to(self, at: Position) -> None:
         if at.counter != self.at.counter or at.epoch != self.at.epoch:
-            self.phase, self.failed, self.lines_after_error, self.stirred = None, False, None, None
+            self.phase, self.sign_of_life = None, None
+            self.failed, self.lines_after_error = False, None
             self.began = self.began or bool(at.counter)
         if at.epoch is not None and at.epoch + 1 < (self.at.epoch or 0):
             self.epoch = at.epoch  # The last heading was an earlier training's.
@@ -251,7 +252,7 @@ class Log(Struct, omit_defaults=True):
 
     def evaluating(self, line: Line) -> None:
         if self.phase is Phase.EVALUATING:
-            self.stirred = Activity(Phase.EVALUATING, provisional=True, line=line.evidence)
+            self.sign_of_life = Activity(Phase.EVALUATING, provisional=True, line=line.evidence)
         elif self.at.counter is not None:
             self.activity(line, Phase.EVALUATING)
 

@@ -77,9 +77,9 @@ class TextParser:
                 self._read_tail(text)
             elif "]" in text:
                 drawing = row_of(split_line(next(unglued(text), "")), log.header)[0]
-        glimpse = self._reader.context.bars.peek(drawing, log) or log.stirred
-        log.stirred = None
-        return self._take_events() + ([glimpse] if glimpse else [])
+        provisional = self._reader.context.bars.peek(drawing, log) or log.sign_of_life
+        log.sign_of_life = None
+        return self._take_events() + ([provisional] if provisional else [])
 
     def flush(self) -> list[Event]:
         state, log = self._state, self._log
@@ -97,7 +97,7 @@ class TextParser:
         self._reader.blocks.close(log)
         self._reader.read_gathered()
         log.release()
-        log.stirred = None
+        log.sign_of_life = None
         return events + self._take_events()
 
     def dump(self) -> str:

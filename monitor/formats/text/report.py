@@ -74,7 +74,7 @@ def _templates(reader: Reader) -> list[TemplateReport]:
                 series.rows or reader.log.losses,
                 "training" if is_training
                 else "evaluation" if EVAL_LOSS in roles.metrics
-                else "progress" if template.key == learner.side.pacer
+                else "progress" if template.key == learner.side.counting_series
                 else "other",
                 template.declared.format if template.declared else "",
             )

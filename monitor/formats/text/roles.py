@@ -78,9 +78,8 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     )
     metrics = _metrics(template, choice, loss_subject, taken=(counter, epoch))
     # In `step 7/900 | loss 2.1 | epoch 1`, the epoch is only one more figure.
-    is_global |= (
-        bool(size) and trust <= Trust.STEP and (size or 0) < metrics.get(LOSS, 0) < (epoch or 0)
-    )
+    if size and epoch and trust <= Trust.STEP and size < metrics.get(LOSS, 0) < epoch:
+        is_global = True
     if epoch is not None:
         metrics[EPOCH] = epoch
     rank = reward_rank(slots[metrics[REWARD]].name) if REWARD in metrics else None

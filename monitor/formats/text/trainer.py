@@ -78,7 +78,7 @@ class TrainerDicts(Struct, omit_defaults=True):
         elif LOSS in keys:
             log.trainer, self.sample = True, self.sample or rows.line().evidence
             bars.confirm_by_dict(rows.line(), log, relaunched=log.ended)
-            bars.bar.printed, log.lines_after_error = True, None
+            bars.bar.has_dicts, log.lines_after_error = True, None
             self._send_losses(rows, log, wiped=bars.wiped)
         elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
             # A subclass may log on its own, as it does the parts of its loss.
@@ -122,7 +122,7 @@ class TrainerDicts(Struct, omit_defaults=True):
             case [*_, Batch() as batch, Progress(logged=True, unit=Unit.STEP) as below]:
                 if batch is held and below.elapsed is not None:
                     batch.counters, batch.size = [below.counter], below.size
-                    batch.elapsed, bars.bar.told_at = [below.elapsed], below.elapsed
+                    batch.elapsed, bars.bar.reported_at = [below.elapsed], below.elapsed
                     log.events[known:] = [batch]
 
     def take_framed(self, rows: Rows, frames: Frames, log: Log, bars: Bars) -> None:

@@ -1,4 +1,8 @@
-"""Picks the training bar out of the many that a job draws."""
+"""Picks the training bar out of the many that a job draws.
+
+A drawing goes on from the training bar, replaces it, or is a side bar's, such as an evaluation's.
+An unlabelled bar is followed as a guess, until a loss or a Trainer dict beside it bears it out.
+"""
 
 from msgspec import Struct, field, structs
 
@@ -21,13 +25,15 @@ class Bars(Struct, omit_defaults=True):
     bar: TrainingBar = field(default_factory=TrainingBar)
     postfix: Postfix = field(default_factory=Postfix)
     side: Drawing | None = None
-    """The other bar that was drawn last."""
+    """The last drawing of any other bar."""
     side_is_rival: bool = False
-    """It may yet prove to be the training bar."""
+    """That bar may yet prove to be the training bar."""
     side_is_last: bool = False
+    """It was drawn after the training bar."""
     top: Drawing | None = None
     """The opening of the bar on the top row, below which others may be nested."""
     wiped: bool = False
+    """tqdm has blanked its bar since the last drawing, as it does to print a line."""
     launches: int = 0
 
     @property
@@ -76,13 +82,15 @@ class Bars(Struct, omit_defaults=True):
             return Authority.NONE
         if drawing.has_loss or drawing.counts is Counts.OTHER:
             return Authority.LOSS if drawing.has_loss else Authority.NONE
-        # A copy of a terminal has the Trainer's dicts, and its bar only where a line broke it.
+        is_named = drawing.counts is Counts.TRAINING or drawing.is_the_plan(log)
+        is_sure = is_named or self._counts_an_epoch(drawing) or self._is_among_dicts(drawing, log)
+        return Authority.BAR if is_sure else Authority.GUESS
+
+    def _is_among_dicts(self, drawing: Drawing, log: Log) -> bool:
+        """A copy of a terminal has the Trainer's bar only where a line broke it, and at the end."""
         is_new = self.bar.authority <= Authority.GUESS and not self._is_side(drawing)
-        is_glimpsed = self.bar.printed and is_new and (log.finished or not drawing.complete)
-        is_glimpsed &= drawing.elapsed != 0
-        is_sure = drawing.counts is Counts.TRAINING or drawing.is_the_plan(log)
-        is_sure = is_sure or self._counts_an_epoch(drawing)
-        return Authority.BAR if is_sure or (is_glimpsed and drawing.count) else Authority.GUESS
+        has_run = drawing.count > 0 and drawing.elapsed != 0
+        return self.bar.has_dicts and is_new and has_run and (log.finished or not drawing.complete)
 
     def _is_side(self, drawing: Drawing) -> bool:
         return self.side is not None and self.side.total == drawing.total
@@ -95,17 +103,9 @@ class Bars(Struct, omit_defaults=True):
             is_stale = drawing.count == 0 and (drawing.epoch > last.epoch or last.complete)
             if is_stale and not (log.ended and drawing.epoch < last.epoch):
                 return False
-        elif self.bar.rolls_over(log) and not log.trainer and not log.failed:
+        elif bar.rolls_over(log) and not log.trainer and not log.failed:
             if drawing.count:
-                log.release()
-                bar.lacks_headings |= log.epoch is not None and bar.heading in (None, log.epoch)
-                bar.unit, bar.heading, bar.rounds = Unit.BATCH, log.epoch, bar.rounds + 1
-                bar.last = structs.replace(last, count=0)
-                if drawing.count >= last.count:
-                    log.send(structs.replace(bar.progress(line, log), elapsed=None))
-                bar.told_at = -1  # A round's first drawing is due, since it shows the new start.
-                # A terminal's copy has one drawing an epoch, which shows no pace.
-                drawing.elapsed = None if drawing.complete else drawing.elapsed
+                bar.begin_round(drawing, line, log)
             return drawing.count > 0
         is_relaunched = log.ended or self._is_relaunched(drawing, log)
         if is_relaunched:
@@ -113,6 +113,7 @@ class Bars(Struct, omit_defaults=True):
         return is_relaunched
 
     def _is_relaunched(self, drawing: Drawing, log: Log) -> bool:
+        """Where ranks share a file, a slower one draws its bar just behind the others'."""
         bar, last = self.bar, self.bar.last
         restarted = drawing.count == 0 or (drawing.elapsed or 0) < (last.elapsed or 0) / 2
         if drawing.epoch != last.epoch:
@@ -122,31 +123,37 @@ class Bars(Struct, omit_defaults=True):
         return (restarted and not lags) or (log.epoch or 0) < (bar.heading or 0)
 
     def _yields_to(self, drawing: Drawing, log: Log, claim: Authority, *, wiped: bool) -> bool:
+        """Whether a bar of another length takes the training bar's place."""
         bar, is_side = self.bar, self._is_side(drawing)
-        if bar.printed and max(claim, bar.authority) is Authority.GUESS:
+        if bar.has_dicts and max(claim, bar.authority) is Authority.GUESS:
+            # The Trainer's evaluation bar has no label either, but it is not wiped for dicts.
             return log.failed or (wiped and is_side and self.side_is_rival and drawing.count > 0)
         if not bar.authority or claim > bar.authority:
+            # Below a bar labelled as training's, an unlabelled one with a loss is an evaluation's.
             evaluates = bar.labelled and bar.moves and drawing.counts is not Counts.TRAINING
             return not evaluates and not (log.finished and claim is Authority.GUESS)
         is_going_on = is_side and self.side_is_last
         if (drawing.nested and not bar.nested) or (is_going_on and not self.side_is_rival):
             return False
         if bar.authority is Authority.GUESS:
+            # Of two guesses the later is the likelier, since data is loaded before training.
             return not log.finished and log.phase is not Phase.EVALUATING
         if drawing.counts is Counts.TRAINING:
             return not bar.moves or log.ended
+        # A relaunch with another plan shows in a bar that goes on while ours stands unfinished.
         outlasts = log.failed or (drawing.count > _PATIENCE_WITH_RIVAL and not bar.last.complete)
         wins = wiped or (claim is Authority.LOSS and outlasts)
         return is_going_on and drawing.count > 0 and wins
 
     def _replace(self, drawing: Drawing, line: Line, log: Log, claim: Authority) -> None:
+        """The old bar was an earlier launch's or, if only a guess, counted something else."""
         old, heading = self.bar, (log.epoch, log.epochs)
         is_doubtful = old.authority is Authority.GUESS
         was_cut_short = log.failed and old.moves > 0 and not old.last.complete
         if log.leader == BAR and (old.authority > Authority.GUESS or was_cut_short):
             log.launch(line)
             log.epoch, log.epochs = heading
-        elif is_doubtful and log.leader == BAR and not (log.failed or old.printed):
+        elif is_doubtful and log.leader == BAR and not (log.failed or old.has_dicts):
             log.forget_bar()
         bar = TrainingBar(structs.replace(drawing, count=0), claim, nested=drawing.nested)
         self.bar, self.launches, self.side = bar, log.launches, None
@@ -154,18 +161,16 @@ class Bars(Struct, omit_defaults=True):
         bar.may_repeat = self._counts_an_epoch(drawing)
         bar.longest_done = max(old.longest_done, old.last.count * is_doubtful * old.last.complete)
         counts_steps = drawing.is_the_plan(log) or "step" in drawing.label.lower()
-        is_headed = (
-            (log.epoch is not None or bar.may_repeat)
-            and claim > Authority.GUESS
-            and not counts_steps
-        )
+        is_in_epoch = log.epoch is not None or bar.may_repeat
+        is_headed = is_in_epoch and claim > Authority.GUESS and not counts_steps
         if is_headed or (drawing.label == "Training" and "Lightning" in log.formats):
             bar.unit = Unit.BATCH
 
     def _advance(self, drawing: Drawing, row: Rows, line: Line, log: Log, *, wiped: bool) -> None:
         bar, last = self.bar, self.bar.last
-        is_parting = self.bar.may_be_parting(drawing, log)
-        bar.parted = is_parting or (bar.parted and drawing.count == last.count)
+        is_closing = self.bar.may_be_closing(drawing, log)
+        bar.closed = is_closing or (bar.closed and drawing.count == last.count)
+        # A bare bar that is wiped and drawn again has made room for a Trainer dict at this step.
         is_logged = wiped and not (self.side_is_last or bar.labelled or drawing.has_loss)
         is_logged = is_logged and drawing.count not in (0, bar.logged_count)
         if bar.moves == 0 and drawing.count > 0:
@@ -178,12 +183,12 @@ class Bars(Struct, omit_defaults=True):
             bar.is_sparse = drawing.complete and not last.count and is_slow
         bar.last, bar.moves, self.side_is_last = drawing, bar.moves + moved, False
         bar.heading = log.epoch if bar.unit is Unit.STEP else bar.heading
-        bar.told_at = min(bar.told_at, drawing.elapsed or 0)
+        bar.reported_at = min(bar.reported_at, drawing.elapsed or 0)
         if is_logged:
             bar.logged_count, bar.authority = drawing.count, max(bar.authority, Authority.BAR)
-            bar.told_at = (drawing.elapsed if moved else last.elapsed) or 0
-        if is_parting:
-            log.send(structs.replace(bar.progress(line, log), parting=True, elapsed=None))
+            bar.reported_at = (drawing.elapsed if moved else last.elapsed) or 0
+        if is_closing:
+            log.send(structs.replace(bar.progress(line, log), closing=True, elapsed=None))
         elif not log.leads(BAR, bar.authority):
             self._note_outranked(drawing, line, log)
         else:
@@ -217,17 +222,19 @@ class Bars(Struct, omit_defaults=True):
             bar.unit = Unit.STEP_OR_BATCH
 
     def _note_outranked(self, drawing: Drawing, line: Line, log: Log) -> None:
-        log.stirred = Activity(log.phase or Phase.PREPARING, provisional=True)
+        """Lines give the steps, so the bar only shows that the job is alive."""
+        log.sign_of_life = Activity(log.phase or Phase.PREPARING, provisional=True)
         # Rich draws its bar into a file only once, as the job ends.
         is_reached = 0.99 * drawing.count <= (log.at.counter or 0) <= drawing.count
         if drawing.complete and self.bar.moves == 1 and log.at.unit is Unit.STEP and is_reached:
             log.finish(line)
 
     def _note_first_move(self, drawing: Drawing, line: Line, log: Log) -> None:
+        """The bar of a resumed job opens at 0, and then leaps to the checkpoint's step."""
         bar = self.bar
         if log.authority > bar.authority and log.leader != BAR:
             return
-        was_at_zero = log.leader == BAR and log.at.counter == 0 and not bar.printed
+        was_at_zero = log.leader == BAR and log.at.counter == 0 and not bar.has_dicts
         leapt = was_at_zero and drawing.count > _LEAP_OF_A_RESUME and not drawing.has_values
         if leapt and not (log.resumed or drawing.complete) and bar.unit is Unit.STEP:
             log.send(Launch(drawing.count - 1, leapt=True, at=line.at, line=line.evidence))
@@ -242,10 +249,10 @@ class Bars(Struct, omit_defaults=True):
         if earlier is not None and is_alike and drawing.count >= earlier.count / 2:
             rival = rival and self.side_is_rival
             if drawing.count > earlier.count:
-                log.stirred = Activity(phase, provisional=True, line=line.evidence)
+                log.sign_of_life = Activity(phase, provisional=True, line=line.evidence)
         else:
             log.send(Activity(phase, at=line.at, line=line.evidence))
-            log.stirred = None
+            log.sign_of_life = None
         self.side, self.side_is_rival, self.side_is_last = drawing, rival, True
 
     def _take_bar_of_epochs(self, drawing: Drawing, row: Rows, line: Line, log: Log) -> None:
@@ -315,7 +322,7 @@ class Bars(Struct, omit_defaults=True):
             shown = Activity(drawing.phase(log), provisional=True, line=row.line().evidence)
             return None if log.finished and not claim else shown
         is_behind = drawing.epoch != last.epoch or drawing.count < last.count
-        if is_behind or self.bar.may_be_parting(drawing, log):
+        if is_behind or self.bar.may_be_closing(drawing, log):
             return None
         seen = structs.replace(bar, last=drawing, authority=max(bar.authority, claim))
         return structs.replace(seen.progress(row.line(), log), provisional=True)

@@ -29,7 +29,7 @@ def take(bars: Bars, rows: Rows, log: Log) -> None:
 
 
 def _is_steady(bars: Bars, log: Log) -> bool:
-    is_calm = not (bars.wiped or bars.side_is_last or log.ended or bars.bar.parted)
+    is_calm = not (bars.wiped or bars.side_is_last or log.ended or bars.bar.closed)
     return is_calm and log.leader == BAR and bars.bar.moves >= OPENING_MOVES
 
 
@@ -80,7 +80,7 @@ def _due_and_last(bar: TrainingBar, times: list[Any]) -> list[int]:
     due: list[int] = []
     while (row := bisect_left(times, True, row + 1, last, key=probe.is_due)) < last:
         due.append(row)
-        probe.told_at = times[row]
+        probe.reported_at = times[row]
     return [*due, last]
 
 
@@ -88,12 +88,12 @@ def is_plain(bars: Bars, log: Log) -> bool:
     """Whether it is a steady bar that shows only its count, between the Trainer's dicts."""
     bar, last = bars.bar, bars.bar.last
     is_bare = last.counts is Counts.UNLABELLED and not (last.has_values or last.nested)
-    is_known = bar.printed and bar.authority is Authority.FRAMEWORK and bar.unit is Unit.STEP
+    is_known = bar.has_dicts and bar.authority is Authority.FRAMEWORK and bar.unit is Unit.STEP
     return is_bare and is_known and last.total is not None and _is_steady(bars, log)
 
 
 def jump_to(bars: Bars, count: int, elapsed: float, log: Log) -> None:
     """That plain bar was last drawn below a dict, with this count and elapsed time."""
     bars.bar.last = structs.replace(bars.bar.last, count=count, elapsed=elapsed)
-    bars.bar.logged_count, bars.bar.told_at, log.held_bar = count, elapsed, None
+    bars.bar.logged_count, bars.bar.reported_at, log.held_bar = count, elapsed, None
     log.move_to(bars.bar.position(log))

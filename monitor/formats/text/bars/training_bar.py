@@ -19,8 +19,8 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 BAR = "bar"
 TEMPLATE = -1
 """The template number of the readings in a bar."""
-_UNTOLD_SECONDS = 30
-_UNTOLD_SECONDS_BETWEEN_DICTS = 120
+_UNREPORTED_SECONDS = 30
+_UNREPORTED_SECONDS_BETWEEN_DICTS = 120
 _EMPTY_MEAN_BATCHES = 256
 _FRESH_STEPS = 4
 _QUICK_STEP_SECONDS = 0.5
@@ -85,7 +85,8 @@ class Postfix(Struct, omit_defaults=True):
     """The numbers that are set together with it, which show when the same loss is a new one."""
     at: tuple[int, int] | None = None
     """The round and the count at which that loss was last drawn."""
-    told: bool = False
+    is_sent: bool = False
+    """The loss at that count has been sent, so a redraw gives no second reading."""
     by_epoch: bool = False
     """The loss has only changed as an epoch ended, so its redraws are no readings."""
     fresh: int = 0
@@ -101,7 +102,7 @@ class Postfix(Struct, omit_defaults=True):
         It also sets each number at its own time, so it gives no `rest`.
         """
         again, changed = at == self.at, loss != self.loss and not is_same(loss, self.loss)
-        self.told &= again
+        self.is_sent &= again
         if rest is not None:
             changed, self.rest = changed or rest != self.rest, rest
             if not again:
@@ -110,8 +111,8 @@ class Postfix(Struct, omit_defaults=True):
         if changed:
             self.by_epoch = complete and (self.by_epoch or self.loss is None)
         self.at, self.loss = at, loss
-        if self.told or changed:
-            return not self.told
+        if self.is_sent or changed:
+            return not self.is_sent
         # Only a NaN is worth hearing of again.
         return not math.isfinite(loss) or (again and not self.by_epoch)
 
@@ -128,6 +129,7 @@ class TrainingBar(Struct, omit_defaults=True):
     last: Drawing = field(default_factory=Drawing)
     authority: Authority = Authority.NONE
     labelled: bool = False
+    """Its label says that it is training's."""
     nested: bool = False
     unit: Unit = Unit.STEP
     first_epoch: int | None = None
@@ -138,9 +140,11 @@ class TrainingBar(Struct, omit_defaults=True):
     is_sparse: bool = False
     """It ran for seconds and was only drawn full, as in a copy of a terminal."""
     drawn_at_move: int = 0
+    """Where `Log.moves` stood after its last drawing."""
     moves: int = 0
     rounds: int = 0
-    told_at: float = 0
+    """How often it has started again."""
+    reported_at: float = 0
     """Its elapsed seconds when it was last reported."""
     logged_count: int = 0
     longest_done: int = 0
@@ -148,9 +152,10 @@ class TrainingBar(Struct, omit_defaults=True):
     shares_steps: bool = False
     """Lines beside it state the same steps."""
     may_repeat: bool = False
-    printed: bool = False
+    """It may count one epoch's batches."""
+    has_dicts: bool = False
     """The Trainer has printed a loss beside it."""
-    parted: bool = False
+    closed: bool = False
     """It has moved once since an error."""
 
     def position(self, log: Log) -> Position:
@@ -207,18 +212,32 @@ class TrainingBar(Struct, omit_defaults=True):
         nearly_done = last.count >= 0.9 * (last.total or 0) - 1 or (last.elapsed or 0) < 2
         return nearly_done and (repeats or self.authority is Authority.LOSS) and not log.finished
 
-    def may_be_parting(self, drawing: Drawing, log: Log) -> bool:
+    def begin_round(self, drawing: Drawing, line: Line, log: Log) -> None:
+        """It has started again for the next epoch."""
+        log.release()
+        is_unseen = drawing.count >= self.last.count
+        self.lacks_headings |= log.epoch is not None and self.heading in (None, log.epoch)
+        self.unit, self.heading, self.rounds = Unit.BATCH, log.epoch, self.rounds + 1
+        self.last = structs.replace(self.last, count=0)
+        if is_unseen:  # Tracking has to see the count fall.
+            log.send(structs.replace(self.progress(line, log), elapsed=None))
+        self.reported_at = -1  # A round's first drawing is due, since it shows the new start.
+        # A terminal's copy has one drawing an epoch, which shows no pace.
+        drawing.elapsed = None if drawing.complete else drawing.elapsed
+
+    def may_be_closing(self, drawing: Drawing, log: Log) -> bool:
         """A dying job closes its bar, which draws it once more."""
         last = self.last
-        if not (log.failed and log.leader == BAR and self.moves) or self.parted:
+        if not (log.failed and log.leader == BAR and self.moves) or self.closed:
             return False
         is_quick = (last.elapsed or 0) < _QUICK_STEP_SECONDS * last.count
         return is_quick and drawing.count > last.count and drawing.epoch == last.epoch
 
     def is_due(self, elapsed: float | None) -> bool:
         """Most drawings of a quick bar go unreported, the more so the longer it has run."""
-        most = _UNTOLD_SECONDS_BETWEEN_DICTS if self.printed else _UNTOLD_SECONDS
-        return elapsed is None or elapsed - self.told_at >= min(max(self.told_at / 20, 1), most)
+        most = _UNREPORTED_SECONDS_BETWEEN_DICTS if self.has_dicts else _UNREPORTED_SECONDS
+        gap = min(max(self.reported_at / 20, 1), most)
+        return elapsed is None or elapsed - self.reported_at >= gap
 
     def follow(
         self,
@@ -245,7 +264,7 @@ class TrainingBar(Struct, omit_defaults=True):
                 if waiting is None:
                     self._settle(log)
                     log.held_bar = None
-                elif is_reading or self._tells(drawn[waiting][1]):
+                elif is_reading or self._report_if_due(drawn[waiting][1]):
                     sent.append((waiting, is_reading))
                 waiting, is_reading, before = row, False, count
             at, rest = (self.rounds, count), rests[row] if self.first_epoch is None else None
@@ -261,15 +280,15 @@ class TrainingBar(Struct, omit_defaults=True):
             self._settle(log)
         elif not math.isfinite(losses[-1]):
             log.release()
-            postfix.told = True
+            postfix.is_sent = True
 
-    def _tells(self, elapsed: float | None) -> bool:
+    def _report_if_due(self, elapsed: float | None) -> bool:
         if is_due := self.is_due(elapsed):
-            self.told_at = elapsed or 0
+            self.reported_at = elapsed or 0
         return is_due
 
     def _settle(self, log: Log) -> None:
-        if log.held_bar is None or self._tells(log.held_bar.elapsed):
+        if log.held_bar is None or self._report_if_due(log.held_bar.elapsed):
             log.release()
 
     def _hold(
@@ -316,7 +335,7 @@ class TrainingBar(Struct, omit_defaults=True):
         is_new = not is_same(value, postfix.evaluation) or (postfix.evaluated and math.isnan(value))
         postfix.evaluation, postfix.evaluated = value, False
         if is_new:
-            postfix.told |= log.held_row is not None
+            postfix.is_sent |= log.held_row is not None
             scores = {name: slot for name, slot in metrics.items() if is_evaluation(name)}
             at = structs.replace(self.position(log), counter=None, epoch=None)
             log.send_rows(batch_of(row, scores, at, TEMPLATE, leads=False))

@@ -48,7 +48,7 @@ class Column(NamedTuple):
         return list(map(number, self.texts))
 
 
-class Course(NamedTuple):
+class Trend(NamedTuple):
     """How a whole number moves. A fall as the epoch changes is none."""
 
     rises: int
@@ -57,7 +57,7 @@ class Course(NamedTuple):
     stride: int
 
     @classmethod
-    def of(cls, counts: list[int], epochs: list[int] | None = None) -> "Course":
+    def of(cls, counts: list[int], epochs: list[int] | None = None) -> "Trend":
         steps = _moves(counts)
         rises = Counter(step for step in steps if step > 0)
         stride, usual = rises.most_common(1)[0] if rises else (0, 0)
@@ -99,19 +99,19 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     if epoch in whole and counter not in whole and columns[epoch].slot.trust is Trust.BARE:
         return structs.replace(choice, counter=epoch, epoch=NO_SLOT)  # As in `100 0.52`.
     epochs = whole.get(epoch or "") or headings
-    courses = {label: Course.of(counts, epochs) for label, counts in whole.items()}
-    has_total = size not in courses or not courses[size].rises
+    trends = {label: Trend.of(counts, epochs) for label, counts in whole.items()}
+    has_total = size not in trends or not trends[size].rises
     choice = structs.replace(choice, counter=None, epoch=None, rank=None, has_total=has_total)
-    if size in courses and counter in courses and _is_epoch_of(whole[counter], whole[size]):
+    if size in trends and counter in trends and _is_epoch_of(whole[counter], whole[size]):
         return structs.replace(choice, counter=size, epoch=counter)  # As in `Batch 7/6200`.
-    turns = Course.of(epochs).rises  # How often a new epoch began.
+    turns = Trend.of(epochs).rises  # How often a new epoch began.
     rivals = [
         label
-        for label, course in courses.items()
-        if course.counts and label != epoch and _may_count(columns[label].slot, course, turns)
+        for label, trend in trends.items()
+        if trend.counts and label != epoch and _may_count(columns[label].slot, trend, turns)
     ]
     if rivals:
-        best = _best_counter(rivals, counter, columns, courses)
+        best = _best_counter(rivals, counter, columns, trends)
         outer = [label for label in whole if _counts_resets(whole[label], whole[best])]
         choice = structs.replace(choice, epoch=outer[0] if outer and not epoch else None)
         return choice if best == counter else structs.replace(choice, counter=best)
@@ -119,42 +119,42 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
         return choice
     is_within = size and (named.counter or 0) >= (named.epoch or 0)  # `fold 1/5 epoch 3` is not.
     column = columns[counter]
-    if counter in whole and (is_within or _may_yet_count(column, courses[counter], turns)):
+    if counter in whole and (is_within or _may_yet_count(column, trends[counter], turns)):
         return choice
     is_rank = named.trust is Trust.BARE and max(whole.get(counter, [_MOST_RANKS])) < _MOST_RANKS
     return structs.replace(choice, counter=NO_SLOT, rank=counter if is_rank else None)
 
 
 def _is_epoch_of(first: list[int], second: list[int]) -> bool:
-    outer, inner = Course.of(first), Course.of(second, first)
+    outer, inner = Trend.of(first), Trend.of(second, first)
     return inner.counts and inner.rises > outer.rises and not outer.falls
 
 
-def _may_count(slot: Slot, course: Course, turns: int) -> bool:
+def _may_count(slot: Slot, trend: Trend, turns: int) -> bool:
     """A number that no name calls a counter has to rise evenly, and more often than the epoch."""
     if slot.role in (Role.COUNTER, Role.TOTAL):
-        return slot.role is Role.COUNTER or course.rises > 1
+        return slot.role is Role.COUNTER or trend.rises > 1
     is_amount = slot.seconds or slot.is_percent or _AMOUNT.search(" ".join(words_of(slot.name)))
     is_free = slot.role in (Role.METRIC, Role.IGNORED) and sureness(slot.name) is None
-    return is_free and course.regular and course.rises > turns and not is_amount
+    return is_free and trend.regular and trend.rises > turns and not is_amount
 
 
 def _best_counter(
-    rivals: list[str], named: str | None, columns: dict[str, Column], courses: dict[str, Course]
+    rivals: list[str], named: str | None, columns: dict[str, Column], trends: dict[str, Trend]
 ) -> str:
     """The name decides, unless that counter moves unevenly or starts again, and another not."""
 
     def doubt(label: str) -> tuple[bool, Trust, bool, bool, int]:
-        (slot, texts), course = columns[label], courses[label]
-        is_uneven = not course.regular and len(texts) >= _ROWS_TO_DROP_A_COUNTER
+        (slot, texts), trend = columns[label], trends[label]
+        is_uneven = not trend.regular and len(texts) >= _ROWS_TO_DROP_A_COUNTER
         is_weak = slot.trust > Trust.ROUND or (is_uneven and slot.trust > Trust.GLOBAL)
-        return is_weak, slot.trust, label != named, not course.regular, course.stride
+        return is_weak, slot.trust, label != named, not trend.regular, trend.stride
 
-    best = min(sorted(rivals, key=lambda label: -courses[label].rises), key=doubt)
+    best = min(sorted(rivals, key=lambda label: -trends[label].rises), key=doubt)
     for label in rivals:
         outlasts = _ever_falls(columns[best]) and not _ever_falls(columns[label])
         is_total = outlasts or columns[label].slot.role is Role.TOTAL
-        if is_total and named and courses[label].stride == courses[best].stride:
+        if is_total and named and trends[label].stride == trends[best].stride:
             return label
     return best
 
@@ -163,14 +163,14 @@ def _ever_falls(column: Column) -> bool:
     return column.values != sorted(column.values)
 
 
-def _may_yet_count(column: Column, course: Course, turns: int) -> bool:
+def _may_yet_count(column: Column, trend: Trend, turns: int) -> bool:
     """Every rank may print the same step, so standing still within an epoch proves nothing."""
     rows = len(column.texts)
     if column.slot.trust in (Trust.GLOBAL, Trust.BARE):
         return column.slot.trust is Trust.GLOBAL
-    if not course.rises and not course.falls:
+    if not trend.rises and not trend.falls:
         return not turns and (column.slot.trust < Trust.PLURAL or rows < ROWS_FOR_A_GUESS)
-    return rows < _ROWS_TO_DROP_A_COUNTER or course.regular or course.falls <= rows / 4
+    return rows < _ROWS_TO_DROP_A_COUNTER or trend.regular or trend.falls <= rows / 4
 
 
 def _counts_resets(outer: list[int], inner: list[int]) -> bool:

@@ -146,7 +146,7 @@ class Learner(Struct, omit_defaults=True):
         if not (roles.counter is not None or may_hide_a_loss or is_worth_keeping(template)):
             return None
         if len(self.series) >= _MAX_SERIES:
-            in_use = (self.loss_series, self.leader and self.leader.key, self.side.pacer)
+            in_use = (self.loss_series, self.leader and self.leader.key, self.side.counting_series)
             idle = ((s.sent, s.rows, key) for key, s in self.series.items() if key not in in_use)
             del self.series[min(idle)[-1]]
         self.numbered += 1
@@ -297,12 +297,12 @@ class Learner(Struct, omit_defaults=True):
         log.send_rows(batch)
 
     def _claims_the_counter(self, run: Placed, log: Log) -> bool:
-        pacer = self.series.get(self.side.pacer)
+        rival = self.series.get(self.side.counting_series)
         is_ahead = log.authority is Authority.HINT and (log.at.counter or 0) > (run.at.counter or 0)
-        if is_ahead and pacer is not None and not log.ended and pacer.sureness is None:
-            log.send(Retraction(pacer.number))  # It counted something else, such as files loaded.
+        if is_ahead and rival is not None and not log.ended and rival.sureness is None:
+            log.send(Retraction(rival.number))  # It counted something else, such as files loaded.
         if run.series.has_counter or is_ahead:
-            self.side.pacer = ""
+            self.side.counting_series = ""
         authority = Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
         return log.leads(LINES, authority)
 

@@ -267,7 +267,7 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
         return True
     column = evidence.columns_of(rows).get(template.slots[roles.counter].label)
     counts = column and column.counts
-    if not counts or not evidence.Course.of(counts).counts:
+    if not counts or not evidence.Trend.of(counts).counts:
         return False
     if roles.trust > Trust.BATCH and roles.reward_rank is None:
         return len(rows) >= evidence.ROWS_FOR_A_GUESS and len(evidence.loss_candidates(rows)) > 1

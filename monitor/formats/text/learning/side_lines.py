@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from monitor.formats.names import is_evaluation, is_test, loss_kind, sureness
+from monitor.formats.names import Sureness, is_evaluation, is_test, loss_kind, sureness
 from monitor.formats.records import is_score
 from monitor.formats.text.learning.leader import Leader
 from monitor.formats.text.learning.series import Placed
@@ -19,7 +19,8 @@ from monitor.model.events import Batch, Renaming, Retraction, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE, REWARD
 
 LINES = "lines"
-_PACER = "lines with no loss"
+_COUNTING_LINES = "lines with no loss"
+_ROUNDING_AT_3_DIGITS = 6e-4
 _FRESH_EVALUATIONS = 4
 _LEAP = 8
 _EPOCHS_OF_A_SLOW_RANK = 2
@@ -60,7 +61,7 @@ class Source(Struct, array_like=True):
 class SideLines(Struct, omit_defaults=True):
     heading: Position | None = None
     """From a line with a counter and no loss, for the loss that may follow on the next."""
-    pacer: str = ""
+    counting_series: str = ""
     """The series that counts the steps, where no line has both a counter and a loss."""
     evaluation: float | None = None
     evaluated_at: int | None = None
@@ -71,7 +72,7 @@ class SideLines(Struct, omit_defaults=True):
     sources: dict[str, Source] = {}
 
     def begin_launch(self) -> None:
-        self.heading, self.pacer, self.evaluated_at = None, "", None
+        self.heading, self.counting_series, self.evaluated_at = None, "", None
 
     @property
     def evaluates_each_step(self) -> bool:
@@ -91,7 +92,8 @@ class SideLines(Struct, omit_defaults=True):
         if not may_repeat or last is None or EVAL_LOSS not in metrics:
             return metrics
         shown = number(run.rows.text(metrics[EVAL_LOSS], row))
-        is_new = shown != last and not (round(shown, 3) == shown and abs(shown - last) < 6e-4)
+        is_rounded_copy = round(shown, 3) == shown and abs(shown - last) < _ROUNDING_AT_3_DIGITS
+        is_new = shown != last and not is_rounded_copy
         return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
 
     def note_training(self, batch: Batch, log: Log) -> None:
@@ -175,7 +177,8 @@ class SideLines(Struct, omit_defaults=True):
         """Of sets that are evaluated in turn, the first validation set's whole loss counts."""
         name, known = row.rows.template.slots[slot].name, self.sources.get(EVAL_LOSS)
         is_a_test = is_test(f"{name} {row.rows.template.key}") or not is_evaluation(name)
-        new = Source(row.series.number, 2 * is_a_test + bool(sureness(name)), name)
+        is_a_part = sureness(name) not in (None, Sureness.WHOLE)
+        new = Source(row.series.number, 2 * is_a_test + is_a_part, name)
         is_same_round = self.evaluated_at == log.steps
         if known and known.rank == new.rank and not is_same_round:
             self.sources[EVAL_LOSS] = new
@@ -187,15 +190,15 @@ class SideLines(Struct, omit_defaults=True):
         """A side line keeps its counter only if it is the leading one, which it may move on."""
         at, leading, evaluates = row.at, log.at, row.rows.template.is_evaluation
         ahead = (at.counter or 0) - (leading.counter or 0)
-        is_alone = not (_has_steps(leader) or self.pacer) and at.unit is not Unit.BATCH
-        if is_alone and evaluates and ahead >= 0 and log.leads(_PACER, Authority.HINT):
+        is_alone = not (_has_steps(leader) or self.counting_series) and at.unit is not Unit.BATCH
+        if is_alone and evaluates and ahead >= 0 and log.leads(_COUNTING_LINES, Authority.HINT):
             return at, True
         is_in_epoch = at.epoch in (None, leading.epoch) or leading.epoch is None
         is_in_step = at.size in (None, leading.size) and is_in_epoch
         is_leaders = leader is not None and leader.key == row.rows.template.key
         is_near = ahead >= 0 and (is_leaders or ahead <= max(leader.stride if leader else 0, 1))
         is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
-        if log.leader in (LINES, _PACER) and is_in_step and is_near:
+        if log.leader in (LINES, _COUNTING_LINES) and is_in_step and is_near:
             return structs.replace(leading, counter=at.counter, rounded_to=at.rounded_to), ahead > 0
         if at.unit is Unit.STEP and leading.unit is not Unit.BATCH and evaluates:
             return structs.replace(at, size=None), False
@@ -217,8 +220,8 @@ class SideLines(Struct, omit_defaults=True):
         is_leaders = leader is not None and leader.key == template.key
         # Megatron leaves a NaN loss out of its line.
         goes_on = is_leaders and template.declared and (log.leader, log.at.size) == (LINES, at.size)
-        goes_on = goes_on or (template.key == self.pacer and log.leader == LINES)
-        if goes_on or (not _has_steps(leader) and self._paces(row, log)):
+        goes_on = goes_on or (template.key == self.counting_series and log.leader == LINES)
+        if goes_on or (not _has_steps(leader) and self._counts_the_steps(row, log)):
             log.move_to(at)
             log.send_rows(row.batch(self._with_one_reward(row, log), at))
             return
@@ -227,22 +230,23 @@ class SideLines(Struct, omit_defaults=True):
         if is_leaders or is_scored or is_data or roles.reward_rank:
             self.take_summary(row, self._with_one_reward(row, log), leader, log)
 
-    def _paces(self, row: Placed, log: Log) -> bool:
+    def _counts_the_steps(self, row: Placed, log: Log) -> bool:
         key, counts = row.rows.template.key, row.series.believed and row.series.sureness is None
-        if counts and self.pacer in ("", key) and log.leads(_PACER, Authority.HINT):
-            self.pacer = key
-        return counts and self.pacer == key and log.leader == _PACER
+        is_free = self.counting_series in ("", key)
+        if counts and is_free and log.leads(_COUNTING_LINES, Authority.HINT):
+            self.counting_series = key
+        return counts and self.counting_series == key and log.leader == _COUNTING_LINES
 
     def _take_uncounted(self, row: Placed, log: Log) -> None:
         roles, has_epoch = row.roles, row.roles.epoch is not None
-        is_standard = _has_standard_metric(roles) and (log.moves or roles.reward_rank)
-        is_standard = is_standard or (has_epoch and roles.reward_rank is not None)
-        is_standard = is_standard or (
-            row.rows.template.is_evaluation and _has_score(roles) and log.steps
+        is_news = (
+            (_has_standard_metric(roles) and (log.moves or roles.reward_rank))
+            or (has_epoch and roles.reward_rank is not None)
+            or (row.rows.template.is_evaluation and _has_score(roles) and log.steps)
         )
         is_summary = has_epoch and self._sums_up_its_epoch(row, log)
-        is_measured = is_standard or (is_summary and _has_score(roles))
-        if is_summary or is_standard:
+        is_measured = is_news or (is_summary and _has_score(roles))
+        if is_summary or is_news:
             metrics = self._with_one_reward(row, log) if is_measured else {}
             row = row if is_summary else structs.replace(row, at=Position())
             self.take_summary(row, metrics, None, log)
