@@ -77,9 +77,11 @@ WILD = [21, 33, 14, 26, 12, 24, 30, 16] * 15
 
 def test_a_leap_from_the_first_reading_is_a_divergence_until_the_loss_is_back():
     run = Timeline()
-    run.losses([2.3, *WILD[:20]])
+    run.losses([2.3, *WILD[:15]])
     assert (run.alert.kind, run.alert.step) == ("divergence", 20)
     assert "from 2.3 to " in run.alert.summary
+    run.losses([14, 14, *noisy(40, 6)])
+    assert run.alert.evidence[0] == "loss about 2.3 until step 10"
     run.losses(noisy(2, 40))
     assert run.sent() == [("firing", "divergence"), ("resolved", "divergence")]
 

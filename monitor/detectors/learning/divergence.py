@@ -244,7 +244,7 @@ class Divergence(WeightsDetector[DivergenceSettings, DivergenceState]):
     def _report_leap(self, row: Row) -> None:
         """The first reading was no luck after all, so it becomes the best."""
         state, (first, second, *_) = self.state, self.state.opening.points
-        state.best, state.best_noise = first.value, 0.0
+        state.best, state.calm_below, state.best_noise = first.value, first.value, 0.0
         state.calm_step, state.onset = first.step, second.step
         state.line, state.at = quote(row), row.at
         state.climb = _Climb(second.step, [state.loss.level])
