@@ -97,10 +97,15 @@ def ending_of(
         return _failure(attempt.failure.cause, report.detail, echo=True)
     if code == 0:
         return None if left else Finish()  # With steps left, it saved on a signal or a timer.
-    if attempt.finished or attempt.stopped_early or not left:
+    if attempt.has_ended or not (attempt.epochs_left if left is None else left):
         return None
-    gone = f"The job is gone with {left:,} of {overview.total_steps(run):,} steps left."
-    return _failure(Cause.KILLED, f"{gone} {report.detail}".strip(), echo=True)
+    rest = (
+        f"{left:,} of {overview.total_steps(run):,} steps"
+        if left
+        else f"{attempt.epochs_left:,} epochs"
+    )
+    gone = f"The job is gone with {rest} left. {report.detail}"
+    return _failure(Cause.KILLED, gone.strip(), echo=True)
 
 
 def _explained(exit: Failure, known: Failure | None, logs: Sequence[FollowedFile]) -> Failure:

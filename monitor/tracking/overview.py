@@ -37,7 +37,8 @@ def steps_left(run: TrackerState) -> int | None:
     if total is None:
         return None
     files = [file.current for file in run.files.values()]
-    gaps = (file.step_map.stride for file in files if file.number == run.attempt.number)
+    gaps = [file.step_map.stride for file in files if file.number == run.attempt.number]
+    gaps.append(run.attempt.dict_steps.scale)  # Beside dicts, most drawings go unreported.
     stride = max(1, min(filter(None, gaps), default=run.config.logging_steps or 1))
     left = total - (run.attempt.step or run.attempt.resumed_from or 0)
     return 0 if left <= stride else left

@@ -59,6 +59,8 @@ def plan(ctx: Context, row: Batch, step_map: PrintedCounter) -> None:
     attempt, total = ctx.attempt, step_map.planned_steps(row, ctx.run.config)
     if step_map.per_epoch:
         attempt.epoch_steps = row.size or step_map.epoch_length or attempt.epoch_steps
+    if step_map.epoch is not None:
+        plan_epochs(ctx, step_map.planned_epochs(row, ctx.run.config), step_map.epoch)
     was_one_epochs = total is None and row.size == attempt.total_steps
     if total == attempt.total_steps or not (total or was_one_epochs):
         return
@@ -66,6 +68,11 @@ def plan(ctx: Context, row: Batch, step_map: PrintedCounter) -> None:
         if attempt.step == attempt.total_steps and not 0 < (total or 0) <= (attempt.step or 0):
             attempt.finished = False
         attempt.total_steps = total
+
+
+def plan_epochs(ctx: Context, planned: int | None, epoch: int, stride: int = 1) -> None:
+    left = (planned or 0) - epoch
+    ctx.attempt.epochs_left = left if left > max(stride, 1) else 0
 
 
 def finish_if_done(ctx: Context, at: float | None) -> None:

@@ -163,6 +163,8 @@ class AttemptState(Attempt, omit_defaults=True):
 
     stated_step: int | None = None
     """The highest that a counter or a bar has shown, as opposed to a count of dicts."""
+    epochs_left: int = 0
+    """Of those that are planned; 0 if there is no room for another line."""
     progress_source: int | None = None
     progress_written: float | None = None
     ending: Ending = field(default_factory=Ending)

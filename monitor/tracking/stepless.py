@@ -115,10 +115,12 @@ def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
 def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:
     """A line has summed up an epoch, and the last epoch's summary finishes the attempt."""
     attempt, step_map = ctx.attempt, ctx.current.step_map
-    if LOSS in rows.metrics and rows.leads:
-        ctx.current.summary_epoch = epoch
     step_map.learn_numbering(rows, epoch)
     step_map.epoch_was_summed_up, planned = True, step_map.planned_epochs(rows, ctx.run.config)
+    if LOSS in rows.metrics and rows.leads:
+        before = [ctx.current.summary_epoch or 0, *(rows.epochs or ())][-2]
+        progress.plan_epochs(ctx, planned, epoch, epoch - before)
+        ctx.current.summary_epoch = epoch
     is_last = planned is not None and planned - 1 + step_map.first_epoch <= epoch <= planned
     has_length = step_map.size or step_map.epoch_length
     is_mid_epoch = ctx.current.several_an_epoch or (has_length and not step_map.is_at_the_end)
