@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at
+from tests.support.logs import TIME_LIMIT, TRACEBACK, bar, loop_log, loss_at
 from tests.support.scanning import run_of
 from tests.support.stage import Stage
 
@@ -97,3 +97,10 @@ def test_a_training_that_begins_after_a_nan_is_no_next_epoch(tmp_path):
     log = (loop_log(1, 100, nan_from=90) + START).replace("/1000", "")
     run = run_of(tmp_path, {"train.log": log})
     assert (run["attempt"], run["step"]) == (2, 100)
+
+
+def test_an_epochs_summary_ends_an_evaluation_whose_bar_looks_like_trainings(tmp_path):
+    drawn = "".join(bar(n, 30) for n in range(31)) + "\n"
+    epochs = (f"{drawn}Start validation\n{drawn}epoch {e} loss 0.{9 - e}\n" for e in range(1, 6))
+    run = run_of(tmp_path, {"train.log": "".join(epochs)})
+    assert list(run["loss"]) == [30, 60, 90, 120, 150]

@@ -85,3 +85,9 @@ def test_a_bar_that_is_only_ever_drawn_full_adds_up(tmp_path):
 def test_dicts_below_the_last_drawing_are_placed_once_the_job_has_raised(tmp_path):
     dicts = [f"{loss_dict(step)}\n" for step in range(10, 51, 10)]
     assert list(scan(tmp_path, drawn(50, 900), *dicts, TRACEBACK)["loss"]) == [10, 20, 30, 40, 50]
+
+
+def test_a_bar_that_has_yet_to_get_its_label_is_no_relaunch(tmp_path):
+    epochs = (drawn(0, 80) + drawn(50, 80, f"Epoch {e}/9", 9 - e, seconds=20) for e in (1, 2, 3))
+    run = scan(tmp_path, *epochs)
+    assert (run["attempt"], run["loss"]) == (1, {50: 8, 130: 7, 210: 6})

@@ -40,6 +40,10 @@ class Bars(Struct, omit_defaults=True):
     def has_loss(self) -> bool:
         return self.postfix.loss is not None
 
+    @property
+    def is_evaluating(self) -> bool:
+        return self.side is not None and self.side_is_last and not self.side.complete
+
     def catch_up(self, log: Log) -> None:
         if self.launches != log.launches:
             self.launches, self.bar = log.launches, TrainingBar()
@@ -103,6 +107,8 @@ class Bars(Struct, omit_defaults=True):
             is_stale = drawing.count == 0 and (drawing.epoch > last.epoch or last.complete)
             if is_stale and not (log.ended and drawing.epoch < last.epoch):
                 return False
+        elif last.epoch is not None and not (drawing.count or log.ended):
+            return False  # The label, which is set after the first drawing, will tell.
         elif bar.rolls_over(log) and not log.trainer and not log.failed:
             if drawing.count:
                 bar.begin_round(drawing, line, log)

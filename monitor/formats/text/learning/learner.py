@@ -294,6 +294,8 @@ class Learner(Struct, omit_defaults=True):
         self.side.note_training(batch, log)
         if last.counter is not None and leads:
             log.move_to(last)
+        elif last.epoch is not None and not context.bars.is_evaluating:
+            log.phase = None  # An epoch's summary ends its evaluation.
         log.send_rows(batch)
 
     def _claims_the_counter(self, run: Placed, log: Log) -> bool:
