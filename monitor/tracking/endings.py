@@ -98,7 +98,9 @@ def step_after_the_end(ctx: Context, step: int | None, line: str) -> None:
     # It was only a stage that finished, unless another file is just catching up.
     is_later = ctx.written > ending.finish_written + TEARDOWN_SECONDS
     is_news = attempt.finished and (ending.finish_source in (None, source_id) or is_later)
-    if is_news and attempt.step is not None and source_id == attempt.progress_source:
+    # With no steps, only time tells new losses from those that sat in a buffer.
+    is_further = attempt.step is not None or ctx.written > ending.finish_written + FLUSH_SECONDS
+    if is_news and is_further and source_id == attempt.progress_source:
         attempt.finished = step is not None and step == ctx.run.planned_steps(attempt)
         ending.finish_source = None
     # A job that trains on for long has only saved on the signal, or was resumed unannounced.

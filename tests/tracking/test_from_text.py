@@ -104,3 +104,16 @@ def test_an_epochs_summary_ends_an_evaluation_whose_bar_looks_like_trainings(tmp
     epochs = (f"{drawn}Start validation\n{drawn}epoch {e} loss 0.{9 - e}\n" for e in range(1, 6))
     run = run_of(tmp_path, {"train.log": "".join(epochs)})
     assert list(run["loss"]) == [30, 60, 90, 120, 150]
+
+
+@pytest.mark.parametrize(("pause", "sent"), [(0, []), (60, ["stall"])])
+def test_epochs_after_a_finish_line_are_watched_unless_they_were_buffered(
+    tmp_path, monkeypatch, pause, sent
+):
+    epochs = [f"Epoch {e} loss {loss_at(9 * e):.4f}\n" for e in range(1, 9)]
+    stage = Stage(tmp_path, monkeypatch).up()
+    stage.write("train.log", "".join(epochs[:4]) + "Pretraining finished\n").wait(pause)
+    for line in epochs[4:]:
+        stage.write("train.log", line).wait(pause)
+    assert stage.wait(7200).sent() == sent
+    stage.down()
