@@ -249,10 +249,12 @@ class CollectorLoop:
                 continue
             with collector.transactions.piece(run.place) as ingest:
                 ingest.touch(run)
-                if self._supervisor.is_gone(run):
+                is_gone = self._supervisor.is_gone(run)
+                if is_gone or self._supervisor.has_finished_writing(run):
                     for file in collector.registry.files_of(run_id):
                         self._reader.read_tail(file, ingest)
                     run.store_findings(ingest.connection, ingest.writer)
+                if is_gone:
                     self._supervisor.end_job(run)
 
     def _stop_if_job_is_over(self) -> None:

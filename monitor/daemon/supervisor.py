@@ -38,6 +38,8 @@ FRESH_SECONDS = 3.0
 """SLURM is asked again before a verdict is given on an answer that is older than this."""
 SAMPLED_SECONDS = 150.0
 """Signs of work postpone a stall only briefly, so they are sought from this long before one."""
+LAST_LINE_SECONDS = 10.0
+"""A parser holds a step back in case more of it comes, which a finished job won't send later."""
 LAST_SAVE_SECONDS = 5.0
 """A crash may be read before the next look at a save that ended just ahead of it."""
 
@@ -129,6 +131,8 @@ class LiveSupervisor(Supervisor):
             note_own_launch(run, self.launched)
         if run.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
+        elif attempt.finished and run.end is None and not self.has_finished_writing(run):
+            self._look_again(watch, watch.moved + LAST_LINE_SECONDS)
         if self.restarter:
             self.restarter.review(run)
         if watch.must_announce_history:
@@ -277,6 +281,10 @@ class LiveSupervisor(Supervisor):
     def is_gone(self, run: WatchedRun) -> bool:
         was_stopped = self.restarter is not None and self.restarter.has_stopped
         return self._report(run).liveness is Liveness.GONE or bool(was_stopped and run.end)
+
+    def has_finished_writing(self, run: WatchedRun) -> bool:
+        silence = self._clock() - self._watches[run.id].moved
+        return run.state.attempt.finished and silence >= LAST_LINE_SECONDS
 
     def has_ended(self, run: WatchedRun) -> bool:
         is_stopping = self.restarter is not None and self.restarter.is_stopping(run)

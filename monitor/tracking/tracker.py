@@ -218,8 +218,7 @@ class Tracker:
                 else:
                     self._apply_event(event, source)
                 yield self.take()
-                if not (isinstance(event, Progress) and event.provisional):
-                    progress.finish_if_done(ctx, event.at)
+                progress.finish_if_done(ctx, event.at)
         dicts.revise(ctx, ctx.attempt)
         corrections.end(ctx)
         clues.tell(ctx)
