@@ -1,5 +1,6 @@
 """Applies what SLURM or the operating system reports of a job to its run."""
 
+import math
 import signal
 import time
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 
 SHELL_SIGNAL_BASE = 128
+EXIT_SECONDS = 30.0
+"""A loop that stops early, perhaps without a word, is gone this soon after its last line."""
 PROLOGUE_SECONDS = 300.0
 """A batch script that takes longer to reach `trainmon run` is doing other work."""
 
@@ -65,7 +68,8 @@ def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]
     if report.job and not (report.is_output or run.is_own_job) and attempt.finished:
         return False  # One job may train several models in turn, and this one was done.
     run.settle(logs)
-    ending = ending_of(report, run.state, has_crashed=has_crashed)
+    silence = time.time() - max((log.seen.modified for log in logs), default=math.inf)
+    ending = ending_of(report, run.state, has_crashed=has_crashed, silence=silence)
     if isinstance(ending, Failure) and ending.cause is Cause.EXCEPTION and not attempt.trained:
         ending = _explained(ending, attempt.failure, logs)
     if ending is not None:
@@ -79,7 +83,7 @@ def end_attempt(run: WatchedRun, report: JobReport, logs: Sequence[FollowedFile]
 
 
 def ending_of(
-    report: JobReport, run: TrackerState, *, has_crashed: bool
+    report: JobReport, run: TrackerState, *, has_crashed: bool, silence: float = 0.0
 ) -> Failure | Finish | None:
     """None if nothing shows that it ended badly or well: some trainers print no last line."""
     attempt, code = run.attempt, report.exit_code
@@ -97,13 +101,14 @@ def ending_of(
         return _failure(attempt.failure.cause, report.detail, echo=True)
     if code == 0:
         return None if left else Finish()  # With steps left, it saved on a signal or a timer.
-    if attempt.has_ended or not (attempt.epochs_left if left is None else left):
+    if attempt.has_ended:
         return None
-    rest = (
-        f"{left:,} of {overview.total_steps(run):,} steps"
-        if left
-        else f"{attempt.epochs_left:,} epochs"
-    )
+    if left:
+        rest = f"{left:,} of {overview.total_steps(run):,} steps"
+    elif left is None and attempt.epochs_left and silence > EXIT_SECONDS:
+        rest = f"{attempt.epochs_left:,} epochs"
+    else:
+        return None
     gone = f"The job is gone with {rest} left. {report.detail}"
     return _failure(Cause.KILLED, gone.strip(), echo=True)
 

@@ -23,19 +23,10 @@ def idle_process():
             process.kill()
 
 
-def by_epoch(epochs, planned):
-    return "".join(f"Epoch {n}/{planned} loss: {2 / (n + 1):.4f}\n" for n in epochs)
-
-
 @pytest.mark.parametrize(
     "log",
-    [
-        trainer_log(35, 200),
-        trainer_log(172, 200, every=5) + "\n",
-        by_epoch(range(1, 8), 20),
-        "".join(f"Epoch 1/9 batch {n} loss {3 - n / 100:.3f}\n" for n in range(10, 90, 10)),
-    ],
-    ids=["early", "late, below a thinned bar", "only epochs", "epochs of unknown length"],
+    [trainer_log(35, 200), trainer_log(172, 200, every=5) + "\n"],
+    ids=["early", "late, when few drawings are reported"],
 )
 def test_a_job_that_vanishes_with_steps_left_has_crashed(watch, job, receiver, log):
     append(job / "train.log", log)
@@ -47,16 +38,8 @@ def test_a_job_that_vanishes_with_steps_left_has_crashed(watch, job, receiver, l
     assert (run["state"], run["cause"], alert["kind"]) == ("failed", "killed", "crash")
 
 
-@pytest.mark.parametrize(
-    "log",
-    [
-        "".join(f"step {n} loss {3 - n / 10:.3f}\n" for n in range(1, 9)),
-        by_epoch(range(0, 1000, 100), 1000),
-    ],
-    ids=["no total", "no room for another line"],
-)
-def test_a_job_that_vanishes_with_nothing_known_to_be_left_is_unfinished(watch, job, log):
-    append(job / "train.log", log)
+def test_a_job_that_vanishes_with_no_known_total_is_unfinished(watch, job):
+    append(job / "train.log", "".join(f"step {n} loss {3 - n / 10:.3f}\n" for n in range(1, 9)))
     with idle_process() as process, watch("--pid", process.pid) as daemon:
         daemon.wait_for_run(lambda run: run["state"] == "running")
         process.kill()

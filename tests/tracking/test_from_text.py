@@ -128,3 +128,27 @@ def test_a_job_that_ends_on_its_full_bar_has_finished_and_keeps_its_last_loss(
     [run] = stage.wait(7200).runs()
     assert (run["metrics"]["loss"]["last_step"], stage.sent()) == (30, [])
     stage.down()
+
+
+@pytest.mark.parametrize(
+    ("line", "counts", "silence", "sent"),
+    [
+        ("Epoch {}/20", range(1, 8), 50, ["crash"]),
+        ("Epoch 1/9 batch {}", range(10, 90, 10), 50, ["crash"]),
+        ("Epoch {}/20", range(1, 8), 2, []),
+        ("Epoch {}/1000", range(0, 1000, 100), 50, []),
+    ],
+    ids=["killed", "killed in its first epoch", "stopped early", "no room for another line"],
+)
+def test_a_job_that_vanishes_with_epochs_left(tmp_path, monkeypatch, line, counts, silence, sent):
+    log = "".join(f"{line.format(n)} loss: {loss_at(n):.4f}\n" for n in counts)
+    stage = Stage(tmp_path, monkeypatch).up().write("train.log", log).job_lives().wait(silence)
+    assert stage.job_exits().wait(7200).sent() == sent
+    stage.down()
+
+
+def test_a_download_lends_its_length_to_no_bar_of_epochs(tmp_path):
+    download = "".join(bar(n * 10**6, 9 * 10**6, n) for n in range(10)) + "\n"
+    epochs = (f"{bar(e, 20, 9 * e)}epoch {e} loss {loss_at(9 * e):.4f}\n" for e in range(1, 6))
+    run = run_of(tmp_path, {"train.log": download + bar(0, 20) + "".join(epochs)})
+    assert (list(run["loss"]), run["total_steps"]) == ([1, 2, 3, 4, 5], 20)

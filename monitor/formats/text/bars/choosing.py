@@ -284,7 +284,9 @@ class Bars(Struct, omit_defaults=True):
         bar, last = self.bar, self.bar.last
         is_first_of_several = (at.epochs or 0) > 2 and at.epoch in (0, 1) and not bar.rounds
         if bar.authority is Authority.GUESS and last.count:
-            is_outdone = bar.longest_done > (last.total or last.count)
+            # After a longer bar this one is an evaluation's, unless it moves with the epochs.
+            counts_epochs = not last.complete and last.count <= (at.epoch or 0) + 1
+            is_outdone = bar.longest_done > (last.total or last.count) and not counts_epochs
             if (last.complete or is_outdone) and (at.epoch is not None or is_outdone):
                 # It was one epoch's, or it prepared the data: either way its end is not the run's.
                 size = max(bar.longest_done, last.count)
