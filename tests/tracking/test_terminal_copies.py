@@ -91,3 +91,13 @@ def test_a_bar_that_has_yet_to_get_its_label_is_no_relaunch(tmp_path):
     epochs = (drawn(0, 80) + drawn(50, 80, f"Epoch {e}/9", 9 - e, seconds=20) for e in (1, 2, 3))
     run = scan(tmp_path, *epochs)
     assert (run["attempt"], run["loss"]) == (1, {50: 8, 130: 7, 210: 6})
+
+
+def test_the_rounds_of_a_bar_beside_counted_lines_are_not_the_runs(tmp_path):
+    epochs = (
+        "".join(f"Epoch {e}[{n}/90]: loss:{9 - e - n / 100}\n" for n in (20, 50, 80))
+        + f"Epoch {e} training ends\n{drawn(0, 31)}{drawn(31, 31)}mAP: 0.{e}\n"
+        for e in range(1, 7)
+    )
+    run = scan(tmp_path, *epochs)
+    assert (run["attempt"], list(run["loss"])) == (1, list(range(20, 541, 30)))

@@ -219,7 +219,7 @@ class TrainingBar(Struct, omit_defaults=True):
         self.lacks_headings |= log.epoch is not None and self.heading in (None, log.epoch)
         self.unit, self.heading, self.rounds = Unit.BATCH, log.epoch, self.rounds + 1
         self.last = structs.replace(self.last, count=0)
-        if is_unseen:  # Tracking has to see the count fall.
+        if is_unseen and log.leader == BAR:  # Tracking has to see the count fall.
             log.send(structs.replace(self.progress(line, log), elapsed=None))
         self.reported_at = -1  # A round's first drawing is due, since it shows the new start.
         # A terminal's copy has one drawing an epoch, which shows no pace.
