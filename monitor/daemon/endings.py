@@ -18,8 +18,6 @@ from monitor.tracking.causes import ROUTINE
 from monitor.tracking.state import TrackerState
 
 SHELL_SIGNAL_BASE = 128
-EXIT_SECONDS = 30.0
-"""A loop that stops early, perhaps without a word, is gone this soon after its last line."""
 PROLOGUE_SECONDS = 300.0
 """A batch script that takes longer to reach `trainmon run` is doing other work."""
 
@@ -86,8 +84,7 @@ def ending_of(
     report: JobReport, run: TrackerState, *, has_crashed: bool, silence: float = 0.0
 ) -> Failure | Finish | None:
     """None if nothing shows that it ended badly or well: some trainers print no last line."""
-    attempt, code = run.attempt, report.exit_code
-    left = overview.steps_left(run) if attempt.trained and attempt.step is not None else None
+    attempt, code, left = run.attempt, report.exit_code, overview.steps_left(run)
     if report.cause is Cause.CANCELLED and (has_crashed or (attempt.finished and not left)):
         return None
     if report.cause is not None:
@@ -101,13 +98,7 @@ def ending_of(
         return _failure(attempt.failure.cause, report.detail, echo=True)
     if code == 0:
         return None if left else Finish()  # With steps left, it saved on a signal or a timer.
-    if attempt.has_ended:
-        return None
-    if left:
-        rest = f"{left:,} of {overview.total_steps(run):,} steps"
-    elif left is None and attempt.epochs_left and silence > EXIT_SECONDS:
-        rest = f"{attempt.epochs_left:,} epochs"
-    else:
+    if attempt.has_ended or not (rest := overview.work_left(run, silence)):
         return None
     gone = f"The job is gone with {rest} left. {report.detail}"
     return _failure(Cause.KILLED, gone.strip(), echo=True)

@@ -6,7 +6,9 @@ from monitor.model.files import Note
 from monitor.model.run import RunState
 from monitor.tracking.logging_interval import is_buffered
 from monitor.tracking.state import AttemptState, TrackerState
+from monitor.tracking.steps import PrintedCounter
 
+_EXIT_SECONDS = 30.0
 NO_STEPS = Note(
     "no_steps",
     "No training step has been read from this run's files, so its health is unknown.",
@@ -34,7 +36,7 @@ def total_steps(run: RunState) -> int | None:
 def steps_left(run: TrackerState) -> int | None:
     """None with no planned total, and 0 if the log has no room for another line."""
     total = total_steps(run)
-    if total is None:
+    if total is None or not run.attempt.trained or run.attempt.step is None:
         return None
     files = [file.current for file in run.files.values()]
     gaps = [file.step_map.stride for file in files if file.number == run.attempt.number]
@@ -42,6 +44,21 @@ def steps_left(run: TrackerState) -> int | None:
     stride = max(1, min(filter(None, gaps), default=run.config.logging_steps or 1))
     left = total - (run.attempt.step or run.attempt.resumed_from or 0)
     return 0 if left <= stride else left
+
+
+def work_left(run: TrackerState, silence: float) -> str:
+    """What a job had yet to do when it vanished, `silence` seconds after its last line."""
+    attempt, file = run.attempt, run.files.get(run.attempt.progress_source or 0)
+    at = file.current.step_map if file else PrintedCounter()
+    # Early stopping may print nothing. It comes between epochs, and the job then exits at once.
+    is_prompt, is_between = silence <= _EXIT_SECONDS, at.is_at_the_end or at.epoch_was_summed_up
+    if (left := steps_left(run)) is not None:
+        has_lost_patience = at.per_epoch and is_between and attempt.unimproved_at == attempt.step
+        is_done = not left or (has_lost_patience and is_prompt)
+        return "" if is_done else f"{left:,} of {total_steps(run):,} steps"
+    if at.per_epoch and at.size and at.stride and not (is_between or run.phase):
+        return f"{at.size - (at.counter or 0):,} steps of its epoch"
+    return f"{attempt.epochs_left:,} epochs" if attempt.epochs_left and not is_prompt else ""
 
 
 def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import cast
 
 from monitor.model.events import Batch, Phase
@@ -12,7 +12,7 @@ from monitor.model.signals import Fidelity, Rows, Ticks
 from monitor.model.values import EVAL_LOSS, LOSS, LOSS_SCALE
 from monitor.tracking import duplicates
 from monitor.tracking.context import Context
-from monitor.tracking.state import TrackerState
+from monitor.tracking.state import AttemptState, TrackerState
 
 _FIDELITY = {FileKind.LOG: Fidelity.PRINTED, FileKind.EVENTS: Fidelity.SINGLE}
 
@@ -61,10 +61,17 @@ def _signal_new_values(ctx: Context, rows: Rows) -> None:
         ctx.update.signals.append(news)
         if LOSS_SCALE in news.metrics:
             ctx.run.loss_scale = news.metrics[LOSS_SCALE][-1]
+        if EVAL_LOSS in news.metrics:
+            _note_improvement(ctx.attempt, news.metrics[EVAL_LOSS], news.steps[-1])
         if EVAL_LOSS in news.metrics and LOSS not in rows.metrics:
             step, runtime = news.steps[-1], rows.metrics.get("eval_runtime", [None])[-1]
             ctx.run.pace.announce(Phase.EVALUATING, step)
             ctx.attempt.timesheet.announce(Phase.EVALUATING, step or 0, None, runtime)
+
+
+def _note_improvement(attempt: AttemptState, losses: Sequence[float], step: int | None) -> None:
+    best = attempt.best_evaluation = min(attempt.best_evaluation or inf, *losses)
+    attempt.unimproved_at = step if losses[-1] > best else None
 
 
 def unjudged(run: TrackerState, rows: Rows) -> Iterator[Rows]:

@@ -165,6 +165,9 @@ class AttemptState(Attempt, omit_defaults=True):
     """The highest that a counter or a bar has shown, as opposed to a count of dicts."""
     epochs_left: int = 0
     """Of those that are planned; 0 if there is no room for another line."""
+    best_evaluation: float | None = None
+    unimproved_at: int | None = None
+    """The step of the last evaluation that was worse than the best."""
     progress_source: int | None = None
     progress_written: float | None = None
     ending: Ending = field(default_factory=Ending)

@@ -152,3 +152,31 @@ def test_a_download_lends_its_length_to_no_bar_of_epochs(tmp_path):
     epochs = (f"{bar(e, 20, 9 * e)}epoch {e} loss {loss_at(9 * e):.4f}\n" for e in range(1, 6))
     run = run_of(tmp_path, {"train.log": download + bar(0, 20) + "".join(epochs)})
     assert (list(run["loss"]), run["total_steps"]) == ([1, 2, 3, 4, 5], 20)
+
+
+@pytest.mark.parametrize(
+    ("last", "below", "sent"),
+    [(12, "", ["crash"]), (30, "", []), (12, "\nSaving the model\n", [])],
+)
+def test_a_job_that_vanishes_in_mid_epoch_was_killed(tmp_path, monkeypatch, last, below, sent):
+    drawn = (
+        f"\rEpoch {e}: {bar(n, 30)[1:-1]}, v_num=0, train_loss={loss_at(30 * e + n):.3f}]"
+        for e, end in enumerate((30, last))
+        for n in range(1, end + 1)
+    )
+    stage = Stage(tmp_path, monkeypatch).up().write("train.log", "".join(drawn) + below)
+    assert stage.job_lives().job_exits().wait(7200).sent() == sent
+    stage.down()
+
+
+@pytest.mark.parametrize(
+    ("last", "silence", "sent"), [(0.52, 2, []), (0.52, 50, ["crash"]), (0.4, 2, ["crash"])]
+)
+def test_a_silent_early_stop_is_no_kill(tmp_path, monkeypatch, last, silence, sent):
+    log = "".join(
+        f"Epoch {e}/9\n40/40 - 3s - 75ms/step - loss: 0.{9 - e} - val_loss: {evaluation}\n"
+        for e, evaluation in enumerate((0.8, 0.5, 0.51, last), 1)
+    )
+    stage = Stage(tmp_path, monkeypatch).up().write("train.log", log).job_lives().wait(silence)
+    assert stage.job_exits().wait(7200).sent() == sent
+    stage.down()
