@@ -250,7 +250,7 @@ class CollectorLoop:
             with collector.transactions.piece(run.place) as ingest:
                 ingest.touch(run)
                 is_gone = self._supervisor.is_gone(run)
-                if is_gone or self._supervisor.has_finished_writing(run):
+                if is_gone or self._supervisor.take_last_line(run):
                     for file in collector.registry.files_of(run_id):
                         self._reader.read_tail(file, ingest)
                     run.store_findings(ingest.connection, ingest.writer)

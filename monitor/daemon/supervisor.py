@@ -62,6 +62,7 @@ class Watch:
     scheduled: JobReport | None = None
     must_announce_history: bool = False
     awaits_successor: bool = False
+    has_last_line: bool = False
     receipt_check: ReceiptCheck = field(default_factory=ReceiptCheck)
     free_bytes: int | None = None
     disk_due: float = -math.inf
@@ -119,7 +120,7 @@ class LiveSupervisor(Supervisor):
         watch, now, attempt = self._watches[run.id], self._clock(), run.state.attempt
         if moved:
             run.detectors.moved(now - watch.moved, run.state)
-            watch.moved, watch.has_moved = now, True
+            watch.moved, watch.has_moved, watch.has_last_line = now, True, False
         is_relaunched = watch.tracked is not None and watch.tracked[0] != attempt.number
         if attempt.failure is None or watch.failed is None or is_relaunched:
             watch.failed = now if attempt.failure else None
@@ -131,7 +132,7 @@ class LiveSupervisor(Supervisor):
             note_own_launch(run, self.launched)
         if run.end is None and self._is_under_way(run, watch, files):
             self._judge(run, watch, files, moved=moved)
-        elif attempt.finished and run.end is None and not self.has_finished_writing(run):
+        elif self._awaits_last_line(run):
             self._look_again(watch, watch.moved + LAST_LINE_SECONDS)
         if self.restarter:
             self.restarter.review(run)
@@ -282,9 +283,17 @@ class LiveSupervisor(Supervisor):
         was_stopped = self.restarter is not None and self.restarter.has_stopped
         return self._report(run).liveness is Liveness.GONE or bool(was_stopped and run.end)
 
-    def has_finished_writing(self, run: WatchedRun) -> bool:
-        silence = self._clock() - self._watches[run.id].moved
-        return run.state.attempt.finished and silence >= LAST_LINE_SECONDS
+    def take_last_line(self, run: WatchedRun) -> bool:
+        """True once in a finished run's silence, when what its parsers hold back is to be read."""
+        watch = self._watches[run.id]
+        is_due = self._awaits_last_line(run) and self._clock() >= watch.moved + LAST_LINE_SECONDS
+        watch.has_last_line |= is_due
+        return is_due
+
+    def _awaits_last_line(self, run: WatchedRun) -> bool:
+        attempt, watch = run.state.attempt, self._watches[run.id]
+        is_unannounced = attempt.finished and attempt.ending.finish_source is None
+        return is_unannounced and run.end is None and not watch.has_last_line
 
     def has_ended(self, run: WatchedRun) -> bool:
         is_stopping = self.restarter is not None and self.restarter.is_stopping(run)

@@ -119,11 +119,10 @@ def test_epochs_after_a_finish_line_are_watched_unless_they_were_buffered(
     stage.down()
 
 
-def test_a_job_that_ends_on_its_full_bar_has_finished_and_keeps_its_last_loss(
-    tmp_path, monkeypatch
-):
+@pytest.mark.parametrize("age", [0, 3600])
+def test_a_job_that_ends_on_its_full_bar_keeps_its_last_loss(tmp_path, monkeypatch, age):
     drawn = [f"{bar(n, 30)[:-1]}, loss={loss_at(n):.4f}]" for n in range(1, 31)]
-    stage = Stage(tmp_path, monkeypatch).up().write("train.log", "".join(drawn) + "\n").wait(1)
+    stage = Stage(tmp_path, monkeypatch).write("train.log", "".join(drawn) + "\n", age=age).up()
     assert stage.outcome() == ("finished", 1, 30)
     [run] = stage.wait(7200).runs()
     assert (run["metrics"]["loss"]["last_step"], stage.sent()) == (30, [])
