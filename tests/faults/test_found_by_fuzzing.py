@@ -68,10 +68,10 @@ def test_epochs_that_add_up_past_any_step_keep_their_losses():
 
 
 def test_a_long_line_does_not_stay_in_the_saved_state():
-    long_line = megatron_line(9).replace("iteration ", "iteration" + " " * 200_000, 1)
+    long_line = megatron_line(41).replace("iteration ", "iteration" + " " * 200_000, 1)
     parser = TextParser()
-    events = parser.feed((megatron_log(1, 8) + long_line).encode())
-    assert series(events)[-1][0] == 9
+    events = parser.feed((megatron_log(1, 40) + long_line).encode())
+    assert series(events)[-1][0] == 41
     assert len(parser.dump()) < 50_000
 
 
