@@ -78,7 +78,10 @@ def renewed(issuer: Issuer, receipt: Callable[[], Receipt | None]) -> Iterator[N
         return _POLL_SECONDS
 
     try:
-        with repeating("old receipts", _clear_old), repeating("receipts", renew, after=1.0):
+        with (
+            repeating("old receipts", _clear_old),
+            repeating("receipts", renew, after=_POLL_SECONDS),
+        ):
             yield
     finally:
         last = receipt()

@@ -104,8 +104,10 @@ def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
     known, earlier = endings.failure_in_file(ctx), ctx.attempt.failures
     if known is None or not is_own_error(failure):
         return False
-    if ctx.current.may_be_relaunched or not (known.final or known.uncaught):
-        return ctx.current.may_be_relaunched
+    if ctx.current.may_be_relaunched:
+        return True
+    if not (known.final or known.uncaught):
+        return False
     if known.at is not None and failure.at is not None:
         last = max(each.at or known.at for each in [known, *earlier])
         return failure.at - last > ONE_DEATH_SECONDS

@@ -51,14 +51,15 @@ def work_left(run: TrackerState, silence: float) -> str:
     attempt, file = run.attempt, run.files.get(run.attempt.progress_source or 0)
     at = file.current.step_map if file else PrintedCounter()
     # Early stopping may print nothing. It comes between epochs, and the job then exits at once.
-    is_prompt, is_between = silence <= _EXIT_SECONDS, at.is_at_the_end or at.epoch_was_summed_up
+    exited_at_once = silence <= _EXIT_SECONDS
+    is_between_epochs = at.is_at_the_end or at.epoch_was_summed_up
     if (left := steps_left(run)) is not None:
-        has_lost_patience = at.per_epoch and is_between and attempt.unimproved_at == attempt.step
-        is_done = not left or (has_lost_patience and is_prompt)
+        got_worse = at.per_epoch and is_between_epochs and attempt.unimproved_at == attempt.step
+        is_done = not left or (got_worse and exited_at_once)
         return "" if is_done else f"{left:,} of {total_steps(run):,} steps"
-    if at.per_epoch and at.size and at.stride and not (is_between or run.phase):
+    if at.per_epoch and at.size and at.stride and not (is_between_epochs or run.phase):
         return f"{at.size - (at.counter or 0):,} steps of its epoch"
-    return f"{attempt.epochs_left:,} epochs" if attempt.epochs_left and not is_prompt else ""
+    return f"{attempt.epochs_left:,} epochs" if attempt.epochs_left and not exited_at_once else ""
 
 
 def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:

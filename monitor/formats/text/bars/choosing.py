@@ -41,7 +41,7 @@ class Bars(Struct, omit_defaults=True):
         return self.postfix.loss is not None
 
     @property
-    def is_evaluating(self) -> bool:
+    def side_is_running(self) -> bool:
         return self.side is not None and self.side_is_last and not self.side.complete
 
     def catch_up(self, log: Log) -> None:

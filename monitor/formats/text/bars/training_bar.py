@@ -215,11 +215,11 @@ class TrainingBar(Struct, omit_defaults=True):
     def begin_round(self, drawing: Drawing, line: Line, log: Log) -> None:
         """It has started again for the next epoch."""
         log.release()
-        is_unseen = drawing.count >= self.last.count
+        hides_the_fall = drawing.count >= self.last.count
         self.lacks_headings |= log.epoch is not None and self.heading in (None, log.epoch)
         self.unit, self.heading, self.rounds = Unit.BATCH, log.epoch, self.rounds + 1
         self.last = structs.replace(self.last, count=0)
-        if is_unseen and log.leader == BAR:  # Tracking has to see the count fall.
+        if hides_the_fall and log.leader == BAR:  # Tracking has to see the count fall.
             log.send(structs.replace(self.progress(line, log), elapsed=None))
         self.reported_at = -1  # A round's first drawing is due, since it shows the new start.
         # A terminal's copy has one drawing an epoch, which shows no pace.

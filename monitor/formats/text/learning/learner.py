@@ -49,9 +49,12 @@ class Learner(Struct, omit_defaults=True):
         series = self.series.get(self.loss_series)
         return series.sureness if series else None
 
+    def _leader_of_launch(self, log: Log) -> Leader | None:
+        return self.leader if self.launches == log.launches else None
+
     def _settled_key(self, log: Log) -> str | None:
         """That of a leader with steps of its own, which is well under way."""
-        leader = self.leader if self.launches == log.launches else None
+        leader = self._leader_of_launch(log)
         is_settled = leader and leader.rows >= EARLY_ROWS and self.series[leader.key].has_counter
         return leader.key if leader and is_settled else None
 
@@ -76,7 +79,7 @@ class Learner(Struct, omit_defaults=True):
 
     def retract_bare_losses(self, log: Log) -> None:
         """A script may print the loss of each batch until the Trainer gives its first mean."""
-        leader = self.leader if self.launches == log.launches else None
+        leader = self._leader_of_launch(log)
         if leader is not None and (leader.at.counter, leader.at.epoch) == (None, None):
             log.send(Retraction(self.series[leader.key].number, leader.first_offset))
 
@@ -294,7 +297,7 @@ class Learner(Struct, omit_defaults=True):
         self.side.note_training(batch, log)
         if last.counter is not None and leads:
             log.move_to(last)
-        elif last.epoch is not None and not context.bars.is_evaluating:
+        elif last.epoch is not None and not context.bars.side_is_running:
             log.phase = None  # An epoch's summary ends its evaluation.
         log.send_rows(batch)
 
