@@ -79,10 +79,12 @@ def check_summary(found, records, name):
     newest = max(record.attempt for record in visible)
     of_newest = [record for record in visible if record.attempt == newest]
     last = ([record for record in of_newest if record.step is not None] or of_newest)[-1]
+    oldest = min(record.attempt for record in records if name in record.metrics)
+    first = shown([record for record in records if record.attempt == oldest], name)[0]
     assert found[name] == {
         "count": len(visible),
-        "first": json_number(visible[0].metrics[name]),
-        "first_step": visible[0].step,
+        "first": json_number(first.metrics[name]),
+        "first_step": first.step,
         "last": json_number(last.metrics[name]),
         "last_step": last.step,
     }

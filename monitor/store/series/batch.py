@@ -32,11 +32,11 @@ WIDE = 8
 
 
 class Group:
-    """Records that have the same metric names, and either all or none of which have a step."""
+    """Records of one attempt with the same metric names, all or none of which have a step."""
 
     def __init__(self, parts: Sequence[Rows], numbers: list[int]) -> None:
         self.numbers, self._parts = numbers, parts
-        self.stepless = parts[0].steps[0] is None
+        self.attempt, self.stepless = parts[0].attempt, parts[0].steps[0] is None
         self._steps = self._column(rows.steps for rows in parts)
         self._ranks = self._repeated(p.attempt * RANKS_PER_ATTEMPT + p.fidelity for p in parts)
         self._at = _in_range(self._column(rows.at for rows in parts))
@@ -136,7 +136,7 @@ def grouped(parts: Iterable[Rows], numbers: Sequence[int]) -> list[Group]:
     members: defaultdict[object, tuple[list[Rows], list[int]]] = defaultdict(lambda: ([], []))
     done = 0
     for rows in chain.from_iterable(map(_with_sane_steps, parts)):
-        alike, own_numbers = members[rows.steps[0] is None, *rows.metrics]
+        alike, own_numbers = members[rows.attempt, rows.steps[0] is None, *rows.metrics]
         alike.append(rows)
         own_numbers += numbers[done : (done := done + len(rows.steps))]
     return [Group(alike, own_numbers) for alike, own_numbers in members.values()]
@@ -151,14 +151,14 @@ def _with_sane_steps(rows: Rows) -> list[Rows]:
 
 
 def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
-    """Each metric's name, whether its points are stepless, and the points, one a step."""
-    holders: defaultdict[tuple[str, bool], tuple[Group, ...]] = defaultdict(tuple)
+    """By metric and attempt: its name, whether its points are stepless, and one point a step."""
+    holders: defaultdict[tuple[str, bool, int], tuple[Group, ...]] = defaultdict(tuple)
     for group in groups:
         for name in group.values:
-            holders[name, group.stepless] += (group,)
+            holders[name, group.stepless, group.attempt] += (group,)
     # Metrics that are logged together have the same steps, so their order is worked out once.
     orders: dict[tuple[Group, ...], Points | None] = {}
-    for (name, stepless), holding in holders.items():
+    for (name, stepless, _), holding in holders.items():
         if holding not in orders:
             orders[holding] = _order(holding)
         if (order := orders[holding]) is None:

@@ -46,6 +46,10 @@ class End(Struct, array_like=True, gc=False):
         )
 
     def is_before(self, earlier_stored: "End") -> bool:
+        """The first value is the earliest attempt's, even if a later one went over its step."""
+        attempt, other = (end.rank // RANKS_PER_ATTEMPT for end in (self, earlier_stored))
+        if attempt != other:
+            return attempt < other
         if self.step is None or earlier_stored.step is None:
             return self.step is not None
         return (self.step, earlier_stored.rank) <= (earlier_stored.step, self.rank)
@@ -75,15 +79,13 @@ class Metric:
         return Pyramid(levels, Blocks(self._connection, self.id, stepless))
 
     def add(self, points: Points, *, stepless: bool) -> None:
+        """The points are all of one attempt."""
         tails = self.tails
         tails.count += self.pyramid(stepless=stepless).add(points)
-
-        newest = max(set(points.ranks)) // RANKS_PER_ATTEMPT
-        end = len(points) - 1
-        while points.ranks[end] // RANKS_PER_ATTEMPT != newest:
-            end -= 1
-        first = End(None if stepless else points.steps[0], points.values[0], points.ranks[0])
-        last = End(None if stepless else points.steps[end], points.values[end], points.ranks[end])
+        first, last = (
+            End(None if stepless else points.steps[end], points.values[end], points.ranks[end])
+            for end in (0, -1)
+        )
         if tails.first is None or first.is_before(tails.first):
             tails.first = first
         if tails.last is None or last.lateness() >= tails.last.lateness():
