@@ -199,6 +199,8 @@ class LiveSupervisor(Supervisor):
         elif self._awaits_report(run, watch, now):
             self._look_again(watch, now + REPORT_SECONDS)
             return
+        elif not is_alive and run.tracker.finish_if_closed():
+            return
         else:
             culprit = self._jobs.culprit(run.id, is_dying=watch.failed is not None)
             live = structs.replace(live, culprit=culprit)

@@ -57,7 +57,7 @@ _STEP_KEYS = frozenset(
 
 # What people call a loss without the word. The first kind is seldom anything else.
 _LOSS_BY_FORMULA = re.compile(
-    r"\b(?:xent|nll|cost|cross ?entropy|ce|bce|r?mse|elbo|objective|criterion|huber|nelbo"
+    r"\b(?:xent|nll|cost|cross ?ent(?:ropy)?|ce|bce|r?mse|elbo|objective|criterion|huber|nelbo"
     r"|smooth l|focal|hinge|ctc|triplet|info ?nce|bp[bcd])\b"
 )
 _LOSS_BY_HABIT = re.compile(
@@ -65,6 +65,7 @@ _LOSS_BY_HABIT = re.compile(
 )
 _SHORT_FOR_LOSS = frozenset(
     {"mae", "l 1", "l 2", "obj", "err", "error", "recon", "ls", "los", "total", "ppl", "perplexity"}
+    | {"tot"}
 )
 _REWARDS = tuple(
     re.compile(words)
@@ -75,7 +76,7 @@ _REWARDS = tuple(
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",
         r"(?:mean|avg|average) (?:rewards?|rew)(?: score)?$|rewards? (?:mean|avg)$"
         r"|objective scores$",
-        r"(?:total|cumulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$",
+        r"(?:total|cum+ulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$",
         r"(?:mean|avg|average) (?:\w+ ){1,3}(?:reward|return)s?$",
     )
 )

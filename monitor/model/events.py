@@ -209,6 +209,13 @@ class Finish(Event):
     epoch: float | None = None
 
 
+class Closing(Event):
+    """Words that a script may end with, or only a stage of it."""
+
+    words: str
+    """The line without its numbers, by which it is known if it comes again."""
+
+
 class Stopping(Event):
     """The job says that it will stop early, on a signal or a timer. Its clean exit is no finish."""
 

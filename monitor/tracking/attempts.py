@@ -104,7 +104,9 @@ def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
     known, earlier = endings.failure_in_file(ctx), ctx.attempt.failures
     if known is None or not is_own_error(failure):
         return False
-    if ctx.current.may_be_relaunched:
+    # Each rank's first line may sit in its buffer until it dies, of the same error as the others.
+    is_alike = failure.line[:HEADLINE_CHARS] in (each.line for each in earlier)
+    if ctx.current.may_be_relaunched and (ctx.attempt.trained or not is_alike):
         return True
     if not (known.final or known.uncaught):
         return False

@@ -7,7 +7,7 @@ job's files get their last bytes in any order, so it takes more to show that the
 from msgspec import structs
 
 from monitor.model.clues import Sign
-from monitor.model.events import Cause, Chatter, Failure, Finish, Stopping
+from monitor.model.events import Cause, Chatter, Closing, Failure, Finish, Stopping
 from monitor.model.files import FLUSH_SECONDS
 from monitor.model.signals import Failed, Finished, Survived
 from monitor.model.stored import EventKind
@@ -27,6 +27,7 @@ BUFFER_CHARS = 8192
 MAX_FAILURES = 64
 HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
+_MAX_CLOSING_WORDS = 16
 
 
 def fail(ctx: Context, failure: Failure) -> None:
@@ -75,6 +76,14 @@ def finish(ctx: Context, event: Finish) -> None:
             survive(ctx)
         ending.finish_source, ending.finish_written = ctx.file.source_id, ctx.written
     mark_finished(ctx, event.at)
+
+
+def note_closing(ctx: Context, event: Closing) -> None:
+    ending, words = ctx.attempt.ending, event.words[:60]
+    is_new = words not in ending.closing_words and len(ending.closing_words) < _MAX_CLOSING_WORDS
+    if is_new and ctx.attempt.trained and ctx.attempt.progress_source == ctx.file.source_id:
+        ending.closing_words.append(words)
+        ending.may_have_closed = True
 
 
 def mark_finished(ctx: Context, at: float | None) -> None:

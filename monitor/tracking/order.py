@@ -39,6 +39,10 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     if LOSS not in batch.metrics:
         # In a log with no losses, such as many an RL run's, the counter alone shows a relaunch.
         return is_its_counter and not recent and kind in _LINES and step < (current.step or 0) // 2
+    has_died = endings.failure_in_file(ctx) and not endings.may_be_buffered(ctx)
+    has_finished = ctx.attempt.finished and endings.was_announced(ctx)
+    if current.may_be_relaunched and (has_died or has_finished):
+        return True
     if not recent or kind is FileKind.DOCUMENT:
         return False
     if step > recent[-1]:
@@ -59,10 +63,8 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
 
 
 def _was_down(ctx: Context, steps: int, at: float | None) -> bool:
-    """Whether an error, or a silence far longer than so many steps take, came before this row."""
+    """Whether a silence far longer than so many steps take came before this row."""
     stepped_at, usual = ctx.attempt.times.last_step, ctx.run.pace.seconds_per_step()
-    if endings.failure_in_file(ctx):
-        return not endings.may_be_buffered(ctx)
     if not (at and stepped_at and usual):
         return False
     return at - stepped_at > max(endings.TEARDOWN_SECONDS, LEAP * steps * usual)

@@ -50,6 +50,7 @@ def advance(ctx: Context, step: int | None, rows: Batch) -> None:
     attempt = ctx.attempt
     if attempt.has_ended:
         endings.step_after_the_end(ctx, step, rows.lines[-1])
+    attempt.ending.may_have_closed = False
     attempt.step, ctx.run.phase, ctx.update.stepped = step, None, True
     attempt.progress_source, attempt.progress_written = ctx.file.source_id, ctx.written
 

@@ -136,6 +136,10 @@ class Ending(Struct, omit_defaults=True):
     finish_source: int | None = None
     """The file that said so, if the attempt did more than reach its planned steps."""
     finish_written: float = 0.0
+    closing_words: list[str] = []
+    """Words such as `Done!` that have followed a step. Those that come again end only a stage."""
+    may_have_closed: bool = False
+    """New ones have come since the last step."""
 
 
 class IntervalEvidence(Struct, omit_defaults=True):

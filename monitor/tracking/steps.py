@@ -19,6 +19,8 @@ from monitor.model.values import EPOCH, LOSS
 _EPOCHS_KEPT = 3
 _LINES_OF_PROOF = 20
 _NEAR_THE_FIRST_LOSS = 0.2
+_ANOTHER_SCALE = 1.5
+"""A loss this many times the first is another model's, or another target's."""
 PRINTED_PRECISION = {EPOCH: 6e-3, LOSS: 6e-5}
 """How far the Trainer's rounding may move a value."""
 
@@ -204,6 +206,8 @@ class PrintedCounter(StepMap):
         loss = batch.metrics[LOSS][row]
         if math.isfinite(loss) and not math.isfinite(self.loss):
             return not math.isclose(loss, self.opening[1], rel_tol=_NEAR_THE_FIRST_LOSS)
+        if not is_known and loss > _ANOTHER_SCALE * max(self.loss, self.opening[1]) > 0:
+            return False
         from_last, from_opening = abs(loss - self.loss), abs(loss - self.opening[1])
         return from_last <= 2 * from_opening
 

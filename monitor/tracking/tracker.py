@@ -1,6 +1,7 @@
 """Turns the events of one run's files into its state, and says in an `Update` what changed."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 
 from msgspec import structs
 
@@ -23,6 +24,7 @@ from monitor.tracking import (
     duplicates,
     endings,
     overflows,
+    overview,
     progress,
     records,
     state_files,
@@ -147,7 +149,16 @@ class Tracker:
                 self._ctx.file = file
                 counters.end_doubt(self._ctx)
                 progress.finish_if_done(self._ctx, None)
+        self.finish_if_closed()
         self.abandon_saves()
+
+    def finish_if_closed(self) -> bool:
+        """No step has followed, so new closing words were the last, unless planned work is left."""
+        attempt = self.state.attempt
+        may_have_closed = attempt.ending.may_have_closed and not attempt.has_ended
+        if has_closed := may_have_closed and not overview.work_left(self.state, inf):
+            self.end(Finish())
+        return has_closed
 
     def end(self, ending: Failure | Finish) -> None:
         """The job is gone, by the word of the operating system or the scheduler."""
@@ -202,7 +213,9 @@ class Tracker:
     def _apply(self, events: Iterable[Event], source: ConfigSource) -> Iterator[Update]:
         ctx, run = self._ctx, self.state
         for event in events:
-            if ctx.file.undated_errors and isinstance(event, Batch | Progress | Launch | Finish):
+            is_hint = isinstance(event, said.LaunchHint) and not run.has_console()
+            may_train = is_hint or isinstance(event, Batch | Progress | Launch | Finish)
+            if ctx.file.undated_errors and may_train:
                 undated_errors.release(ctx)
                 yield self.take()
             if isinstance(event, Clue):
@@ -262,6 +275,8 @@ class Tracker:
                 ctx.current.may_be_relaunched |= is_dump and ctx.current.used
             case Finish() | said.Stopping() | Failure() | said.Chatter():
                 _note_ending(ctx, event)
+            case said.Closing():
+                endings.note_closing(ctx, event)
             case said.Retraction():
                 corrections.retract(ctx, event)
             case said.Renaming():

@@ -56,6 +56,19 @@ def test_a_job_that_lives_on_in_silence_has_stalled(watch, job):
     assert (stall["state"], stall["incident_id"]) == ("resolved", crash["incident_id"])
 
 
+def test_silence_after_closing_words_is_a_finish_unless_the_job_is_known_to_live(watch, job):
+    log = "".join(f"step {n} loss {3 - n / 10:.3f}\n" for n in range(1, 9)) + "Done!\n"
+    append(job / "train.log", log)
+    with idle_process() as process, watch("--pid", process.pid, "--stall-after", "1") as daemon:
+        daemon.wait_for_alert("stall")
+        process.kill()
+        daemon.wait_for_run(lambda run: run["state"] == "finished")
+    append(job / "other.log", log.replace("loss 2", "loss 7"))
+    with watch("--stall-after", "1") as daemon:
+        run = daemon.wait_for_run(lambda run: "other" in run["name"] and run["state"] == "finished")
+    assert run["alerts"] == []
+
+
 def test_a_relaunch_is_not_taken_for_the_process_that_died(watch, job, receiver):
     append(job / "train.log", megatron_log(1, 30))
     with idle_process() as process, watch("--pid", process.pid) as daemon:

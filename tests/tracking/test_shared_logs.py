@@ -7,6 +7,7 @@ import pytest
 from tests.support.logs import START, TRACEBACK, bar, loop_log, loss_at, loss_dict
 from tests.support.scanning import run_of
 from tests.support.text_logs import bar as lightning_bar
+from tests.support.text_logs import traceback
 
 SETTINGS = (
     "Namespace(model='unet', data='cells', batch_size=8, lr=0.001, epochs=90, seed=1, workers=4,"
@@ -187,6 +188,10 @@ BANNER = "Session started on gpu7\n"
         ([loop_log(1, 40), loop_log(39, 60)], 2),
         ([stamped(range(1, 41), 0), stamped(range(41, 60), 50)], 2),
         ([loop_log(1, 40) + TRACEBACK, TRACEBACK], 2),
+        (["step 0 loss 0.9\n", "step 0 loss 0.8\nstep 9 loss 0.7\n"], 2),
+        ([TRACEBACK, loop_log(1, 40)], 2),
+        ([loop_log(1, 40) + "Finished training\n", loop_log(41, 60)], 2),
+        ([TRACEBACK] * 4, 1),
         ([loop_log(1, 40), loop_log(41, 60)], 1),
         (["Epoch 1 loss 0.9\n", "Epoch 2 loss 0.8\n"], 1),
     ],
@@ -196,6 +201,10 @@ BANNER = "Session started on gpu7\n"
         "step back",
         "silence",
         "two deaths",
+        "one reading",
+        "death at start-up",
+        "resumed after a finish",
+        "buffered ranks die alike",
         "steps go on",
         "epochs go on",
     ],
@@ -219,3 +228,21 @@ def test_episodes_that_start_again_are_no_next_epoch(tmp_path):
     log = "".join(f"Episode {n}/9 | Loss: 0.{n * 7 % 10}1\n" for n in range(1, 10)) * 2
     run = run_of(tmp_path, {"train.log": log})
     assert (run["attempt"], run["step"], run["state"]) == (2, 9, "finished")
+
+
+def test_of_launches_that_died_at_start_up_the_last_gives_the_cause(tmp_path):
+    errors = ("torch.OutOfMemoryError: CUDA out of memory.", "OSError: No space left on device")
+    run = run_of(tmp_path, {"nohup.out": "".join(BANNER + traceback(each) for each in errors)})
+    assert (run["attempt"], run["cause"]) == (2, "disk_full")
+
+
+def test_the_first_loss_is_the_first_launchs(tmp_path):
+    launches = ("step 1 loss 0.9\nstep 2 loss 0.8\n", "step 1 loss 0.7\nstep 2 loss 0.6\n")
+    run = run_of(tmp_path, {"train.log": "".join(BANNER + launch for launch in launches)})
+    assert (run["metrics"]["loss"]["first"], run["loss"]) == (0.9, {1: 0.7, 2: 0.6})
+
+
+def test_rounds_that_start_again_with_a_far_higher_loss_are_another_model(tmp_path):
+    log = "".join(f"[{n}] rmse:{size * 0.99**n:.4f}\n" for size in (5, 20) for n in range(1, 60))
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["step"], run["alerts"]) == (2, 59, [])

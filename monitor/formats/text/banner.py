@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
-from monitor.model.events import LaunchHint
 
 _OPENING_LINES = 20
 _FIXED_WORDS = re.compile(r"[^\d(]{0,80}(?!\w)")
@@ -28,7 +27,7 @@ class Banner(Struct, omit_defaults=True):
         found = _FIXED_WORDS.match(line.body)
         words = found[0] if found else ""
         if words and words == self.words:
-            log.send(LaunchHint(at=line.at, line=line.evidence))
+            log.hint_at_launch(line)
         elif self.is_sought:
             self.lines_seen += 1
             is_telling = _TWO_WORDS.search(words) and not (line.indented or "%|" in line.body)

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import cycle, islice
 
 from monitor.formats.names import CUES
-from monitor.formats.text import blocks
+from monitor.formats.text import blocks, closing
 from monitor.formats.text.bars import redraws
 from monitor.formats.text.cues import Finder, any_of
 from monitor.formats.text.declarations import declarations
@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 @cache
 def _cues() -> str:
     declared = (cue for line in declarations() for cue in line.cues)
-    words = any_of((*CUES, *_BARS_AND_DICTS, *blocks.CUES, *declared))
+    words = any_of((*CUES, *_BARS_AND_DICTS, *blocks.CUES, *closing.CUES, *declared))
     return f"{words}|{_SHORT_COUNTERS}|{_WIPES_AND_BOXES}"
 
 

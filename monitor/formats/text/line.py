@@ -104,7 +104,8 @@ class Line(Struct, gc=False):
 
     @property
     def indented(self) -> bool:
-        return self.inner[:1].isspace()
+        """The blanks between a timestamp and the rest of a logger's prefix are no indentation."""
+        return self.inner[:1].isspace() and not (self.stamp and self.inner.strip() != self.body)
 
 
 NO_LINE = Line("", "", "")

@@ -22,6 +22,7 @@ from monitor.model.events import (
     Failure,
     Finish,
     Launch,
+    LaunchHint,
     Phase,
     Progress,
     Unit,
@@ -152,6 +153,8 @@ class Log(Struct, omit_defaults=True):
     """That counter has left 0 since the launch."""
     launches: int = 0
     resumed: bool = False
+    hinted_at_step: int | None = None
+    """Where `steps` stood when the log last seemed to begin again."""
     moves: int = 0
     """How many steps and readings there have been."""
     steps: int = 0
@@ -270,8 +273,18 @@ class Log(Struct, omit_defaults=True):
         self.launches += 1
         self.resumed = self.resumed or resumed_from is not None
         self.leader, self.authority, self.at = "", Authority.NONE, Position()
-        self.epoch = self.epochs = self.phase = self.lines_after_error = None
+        self.epoch = self.epochs = self.phase = None
+        self.lines_after_error = self.evaluation_heading = None
         self.began = self.failed = self.finished = False
+
+    def hint_at_launch(self, line: Line) -> None:
+        self.send(LaunchHint(at=line.at, line=line.evidence))
+        self.hinted_at_step, self.evaluation_heading = self.steps, None
+
+    @property
+    def may_start_over(self) -> bool:
+        """The next row may be another launch's, and so is no copy of the last."""
+        return self.ended or self.hinted_at_step == self.steps
 
     @property
     def is_idle(self) -> bool:

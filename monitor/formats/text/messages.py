@@ -15,7 +15,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.overflows import Groups
 from monitor.model.config import RunConfig
-from monitor.model.events import Cause, Failure, LaunchHint, Origin, Phase, Saved, Stopping
+from monitor.model.events import Cause, Failure, Origin, Phase, Saved, Stopping
 
 _PATH = re.compile(
     r"(?i)(?<![^\s'\"(\[])[^\s'\"(\[]{0,400}?"
@@ -68,7 +68,7 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
     context.overflows.visible |= "shows overflows" in declared.flags
     if not CONDITIONS[declared.when](log):
         if "resumes" in declared.flags:
-            log.send(LaunchHint(at=line.at, line=line.evidence))
+            log.hint_at_launch(line)
         return
     match declared.means:
         case "overflow" | "overflowed" | "rescale" | "scale kept":

@@ -5,6 +5,7 @@ import math
 from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness
+from monitor.formats.text import closing
 from monitor.formats.text.banner import Banner
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.blocks import Blocks
@@ -79,9 +80,10 @@ class Reader(Struct, omit_defaults=True, dict=True):
         self.read_gathered()
         plain = None if is_taken else self._read_alone(line)
         has_clue = self.ranks.read(line, log)
+        may_close = not is_taken and closing.read(line, log)
         if not self.blocks.tracebacks.is_open:
             self.banner.read(line, log)
-        return None if is_of_interest or has_clue else plain
+        return None if is_of_interest or has_clue or may_close else plain
 
     def read_gathered(self) -> None:
         gathered, self.log.gathered = self.log.gathered, []

@@ -5,7 +5,14 @@ from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
 
-from monitor.formats.names import common_name, is_evaluation, is_training, subject_of, words_of
+from monitor.formats.names import (
+    common_name,
+    is_evaluation,
+    is_training,
+    loss_kind,
+    subject_of,
+    words_of,
+)
 from monitor.formats.text.declarations import Declaration
 from monitor.formats.text.masking import CLOCK, VALUE
 from monitor.formats.text.naming import Named
@@ -54,6 +61,8 @@ _COUNTERS = {
     Trust.BATCH: r"(?:mini ?)?batch(?:es| i| id\w?| num| index| no)?",
     Trust.ROUND: r"episodes?|round|generation|gen|cycle|loop",
 }
+_INITIALS = {"S": Trust.STEP, "B": Trust.BATCH}
+"""As in `E2 S300` and `E2 B7/50`."""
 _NO_COUNTER = re.compile(
     r"\b(?:per|max|min|warmup|num(?! updates)|number|every|time(?! ?steps)|ms|s|secs?|save"
     r"|log|logging|accum\w*|skipped|micro|start|remaining|sampling|inference|size|decay|n|best|timing|timer"
@@ -155,7 +164,8 @@ def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
     if _names_no_number(slot, words) and (trust := _trust_by_place(slot, before)) is not Trust.NONE:
         return Role.COUNTER, trust
     is_setting = _NO_COUNTER.search(words) and slot.name.lower() != "start epoch"
-    if not (is_setting or slot.unit or slot.gap.endswith((" is ", " was "))):
+    is_a_loss = " " not in slot.name and loss_kind(slot.name)  # As in `recon_loss_total_step`.
+    if not (is_setting or is_a_loss or slot.unit or slot.gap.endswith((" is ", " was "))):
         if re.search(r"(?:^| )(?:epochs?|ep)$|^e$|^epoch (?:num|id|idx)$", words):
             is_plan = words.endswith("epochs") and words != "epochs"
             return (Role.EPOCHS if is_plan else Role.EPOCH), Trust.NONE
@@ -174,8 +184,8 @@ def _names_no_number(slot: Named, words: str) -> bool:
 
 
 def _trust_by_name(words: str, slot: Named) -> Trust:
-    if slot.name == "S" and slot.gap.endswith("S"):
-        return Trust.STEP
+    if slot.name in _INITIALS and slot.gap.endswith(slot.name):
+        return _INITIALS[slot.name]
     if _TOTAL.search(words):
         return Trust.NONE
     fitting = (

@@ -171,7 +171,7 @@ def test_megatrons_course():
     )
     assert of_type(events, Launch)[0].resumed_from == 100
     assert [(e.path, e.step) for e in of_type(events, Saved)] == [("/ckpt/iter_0000110", 110)]
-    assert isinstance(events[-1], Finish)
+    assert len(of_type(events, Finish)) == 1
 
 
 @pytest.mark.parametrize(

@@ -256,3 +256,80 @@ LOGS = {
 def test_a_frameworks_log_gives_its_facts(tmp_path, text, facts):
     run = scan(tmp_path, text)
     assert {name: run[name] for name in facts} == facts
+
+
+def test_nothing_in_a_tree_of_settings_is_a_reading(tmp_path):
+    tree = "MODEL:\n  LOSS_MASK_W: 0.5\n# sizes\nSOLVER:\n  STEPS: (600, 800)\nTEST:\n  SIZE: 8\n"
+    model = "Net(\n  (head): Matcher\n      cost_class: 2.0\n)\n"
+    steps = "".join(f"iter: {step}  total_loss: {20 / step}\n" for step in (20, 40))
+    launch = f"Contents of a.yaml:\n{tree}Running with config:\n{tree}{model}{steps}"
+    run = scan(tmp_path, launch * 2)
+    assert (run["attempt"], run["loss"], run["eval_loss"]) == (2, {20: 1.0, 40: 0.5}, {})
+    assert run["metrics"]["loss"]["first"] == 1.0
+
+
+def test_steps_that_wandb_copies_below_a_ctrl_c_do_not_undo_it(tmp_path):
+    before, after = (f"iter {n}, loss is {9 / n:.4f}\n" for n in (1, 2))
+    assert scan(tmp_path, before + traceback("KeyboardInterrupt") + after)["state"] == "cancelled"
+
+
+@pytest.mark.parametrize(
+    "heading", ["New data, epoch {}", "Epoch: [{} | 9]", "Training at Epoch #{}"]
+)
+def test_a_heading_in_any_words_numbers_the_epochs(tmp_path, heading):
+    lines = "Step 1 loss 0.9\nStep 2 loss 0.5\nStep 3 loss 0.1\n"
+    run = scan(tmp_path, "".join(f"{heading.format(n)}\n{lines}" for n in range(1, 10)))
+    assert (run["attempt"], run["step"], len(run["loss"])) == (1, 27, 27)
+
+
+def test_epochs_and_batches_may_go_by_their_initials(tmp_path):
+    lines = (f"E{e} B{b}/40 | Loss:{9 / (e + b / 40):.4f}\n" for e in (1, 2) for b in range(1, 41))
+    assert list(scan(tmp_path, "".join(lines))["loss"]) == list(range(1, 81))
+
+
+def test_two_data_sets_that_are_scored_in_each_epoch_are_no_steps(tmp_path):
+    def epoch(n):
+        scores = (f"Epoch {n} | Set {k} | ARI {n / 50:.3f} | NMI 0.{n}{k}\n" for k in (0, 1))
+        return "".join(scores) + f"Epoch {n} | Avg Loss {9 / n:.4f}\n"
+
+    run = scan(tmp_path, "".join(map(epoch, range(1, 20))))
+    assert (run["step"], len(run["loss"])) == (None, 19)
+
+
+def test_batches_in_epochs_are_steps_even_with_no_loss(tmp_path):
+    lines = (f"Training - Epoch: [{e}/5] [{b}/100] time: 0.8\n" for e in (1, 2) for b in (40, 80))
+    run = scan(tmp_path, "".join(lines))
+    assert (run["step"], run["total_steps"], run["doubt"]) == (180, 500, "no_loss")
+
+
+def test_a_setting_for_evaluation_is_no_step_of_the_loss_below_it(tmp_path):
+    run = scan(tmp_path, "From epoch 0 to 9\nsave_every=5 val_iter=10\nEpoch 0/9 train_loss=0.5\n")
+    assert (run["step"], run["loss"]) == (None, [0.5])
+
+
+def test_a_loss_whose_name_ends_like_a_counter_is_a_loss(tmp_path):
+    drawings = (bar(n, 9, "Epoch 0", f"v_num=1, train/loss_step_step=0.{n}") for n in (1, 2))
+    assert scan(tmp_path, "".join(drawings) + "\n")["loss"] == {1: 0.1, 2: 0.2}
+
+
+def test_yolos_losses_may_have_any_names(tmp_path):
+    header = "  Epoch  GPU_mem  box_om  cls_om  Instances  Size\n"
+    rows = (bar(7, 7, f"  {n}/2  1.3G  5.{n}  3.4  139  512") for n in (1, 2))
+    run = scan(tmp_path, "".join(f"{header}{row}\n" for row in rows))
+    assert (run["loss"], run["state"]) == ({7: 5.1, 14: 5.2}, "finished")
+
+
+def test_an_evaluation_that_equals_the_last_counts_unless_it_was_kept_on_show(tmp_path):
+    epoch = (
+        "1/2 [=>...] - ETA: 1s - loss: 0.9\n2/2 [====] - 2s 1s/step - loss: 0.8 - val_loss: 0.7\n"
+    )
+    run = scan(tmp_path, f"Epoch 1/9\n{epoch}Epoch 2/9\n{epoch}")
+    assert run["eval_loss"] == {2: 0.7, 4: 0.7}
+
+
+def test_a_padded_thread_id_indents_no_evaluation(tmp_path):
+    prefix = "I0301 10:00:00.000001   405 solver.cpp:359] "
+    run = scan(
+        tmp_path, f"{prefix}Test net output #0: loss = 2.6\n{prefix}Iteration 0, loss = 2.5\n"
+    )
+    assert run["eval_loss"] == [2.6]

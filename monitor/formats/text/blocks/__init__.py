@@ -15,7 +15,7 @@ CUES = (
     *("inputs:", "labels:", "<|im_start|>", "import ", " info     ", "{", "[token=", "[sample="),
     *("config", "params:", "parameters", "arguments", "args", "settings", "namespace("),
     *("traceback (most", "exception", "logging error", "error in ", "process-", "poolworker-"),
-    *("killing sub", "app]", "gpu_mem"),
+    *("killing sub", "app]", "gpu_mem", ".yaml:", ".yml:"),
 )
 """One of these is in every line that opens a block, unless that line holds a reading's cue."""
 

@@ -20,7 +20,7 @@ _MAX_STRAY_ARGUMENTS = 40
 
 _HEADING = re.compile(
     r"(?i)(?<![\w/.-])(?:config(?:uration)?s?|params|(?:hyper-?)?parameters|arguments|args|settings)"
-    r"(?::(?: ?\{)?|:? [*=-]{3,}+)$"
+    r"(?::(?: ?\{)?|:? [*=-]{3,}+)$|\.ya?ml:$"
 )
 _OF_SOMETHING_ELSE = re.compile(
     r"(?i)(?:\b(?:model|generat\w+|lora|peft|optional|eval\w*|end of)|--) \w+\W*$"
@@ -105,11 +105,14 @@ class Arguments(Block):
 class Outline(Block):
     """An indented tree below a heading: YAML, JSON or OpenMMLab's Python.
 
-    Nothing marks where such a dump ends, so it takes no line but the numbers of a list.
+    Nothing marks where such a dump ends. So it takes only the numbers of a list, and its
+    sections for as long as no other line comes between them.
     """
 
     lines_left: int = 0
     strays: int = 0
+    is_broken: bool = False
+    """A line that is no row has come since the last heading."""
     began_at_move: int = 0
     sections: list[tuple[int, str]] = field(default_factory=list)
     """The indentation and name of each one that is open."""
@@ -139,7 +142,9 @@ class Outline(Block):
                 self.lines_left, self.sections, self.rows = 0, [], []
         if not self.lines_left and self.opens(line):
             self.lines_left, self.strays, self.began_at_move = _MAX_LINES, 0, log.moves
-        return bool(self.sections and _LISTED_NUMBER.match(line.body))
+        self.is_broken |= bool(self.strays or line.stamp)
+        self.is_broken &= line.indented or not self.opens(line)
+        return bool(self.sections and (not self.is_broken or _LISTED_NUMBER.match(line.body)))
 
     def close(self, log: Log) -> None:
         if self.rows and (config := training_config(settings := _settings(self.rows))):

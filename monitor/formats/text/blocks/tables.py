@@ -20,7 +20,6 @@ _FIRST_COLUMN = re.compile(
 _WIDE_GAP = re.compile(r" {2,}+")
 _ONE_NAME = re.compile(r"[^\s|]+|[A-Za-z.]+(?: [A-Za-z()%.]+){1,2}")
 _RULE = re.compile(r"[-+=|─┼ :]{8,}+$")
-_YOLO_LOSSES = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "total": "total loss"}
 _MAX_CHARS = 600
 _MAX_BOX_ROWS = 200
 
@@ -32,8 +31,9 @@ def _header(body: str) -> tuple[str, ...]:
     # `Step  Training Loss` has two columns, as the wider gap shows.
     if 1 < len(wide) < len(cells) and all(_ONE_NAME.fullmatch(cell) for cell in wide):
         cells = wide
-    if "gpu_mem" in body.lower():
-        cells = [_YOLO_LOSSES.get(cell, cell) for cell in cells]
+    if cells[1:] and cells[1].lower() == "gpu_mem":
+        # Every YOLO puts its losses between the memory and the last two columns.
+        cells[2:-2] = [cell if "loss" in cell else f"{cell}_loss" for cell in cells[2:-2]]
     measures = any(sureness(cell) is not None or reward_rank(cell) is not None for cell in cells)
     return tuple(cells) if measures and len(cells) > 1 and len(cells[0].split()) <= 2 else ()
 

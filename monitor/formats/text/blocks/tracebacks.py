@@ -193,7 +193,7 @@ class Tracebacks(Block):
             lines=(*traceback.frames, line.inner[:EVIDENCE_CHARS]),
             final="ChildFailedError" in body or "SignalException" in body,
             echo=is_echo(body) or bool(_WRAPS_ANOTHER.search(body)),
-            uncaught=traceback.uncaught,
+            uncaught=traceback.uncaught or cause is Cause.CANCELLED,
             origin=line.origin,
             at=line.at,
             line=line.evidence,

@@ -136,7 +136,7 @@ def _may_count(slot: Slot, trend: Trend, turns: int) -> bool:
         return slot.role is Role.COUNTER or trend.rises > 1
     is_amount = slot.seconds or slot.is_percent or _AMOUNT.search(" ".join(words_of(slot.name)))
     is_free = slot.role in (Role.METRIC, Role.IGNORED) and sureness(slot.name) is None
-    return is_free and trend.regular and trend.rises > turns and not is_amount
+    return is_free and trend.regular and trend.rises > turns + bool(turns) and not is_amount
 
 
 def _best_counter(

@@ -113,7 +113,7 @@ class Learner(Struct, omit_defaults=True):
     def _is_calm(self, leader: Leader, context: Context) -> bool:
         log, series = context.log, self.series[leader.key]
         is_settled = series.early is None and leader.rows >= FEW_ROWS
-        if not is_settled or log.ended or log.evaluation_heading is not None:
+        if not is_settled or log.may_start_over or log.evaluation_heading is not None:
             return False
         if leader.at.counter is None:
             return not context.bars.bar.authority and self.side.heading is None
@@ -223,7 +223,7 @@ class Learner(Struct, omit_defaults=True):
         declared = row.rows.template.declared
         if declared and "opens at zero" in declared.flags and at.counter == 0 and row.loss == 0:
             return  # This is the mean of no batches.
-        if leader is not None and not log.ended and leader.is_copied_by(row):
+        if leader is not None and not log.may_start_over and leader.is_copied_by(row):
             if math.isfinite(leader.loss) and not math.isfinite(row.loss):
                 log.send_rows(row.batch(row.roles.metrics, at, leads=False))
         elif leader is not None and leader.is_paused_for(at, log):

@@ -269,7 +269,8 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
     counts = column and column.counts
     if not counts or not evidence.Trend.of(counts).counts:
         return False
-    if roles.trust > Trust.BATCH and roles.reward_rank is None:
+    is_in_epoch = roles.trust is Trust.FRACTION and roles.epoch is not None
+    if roles.trust > Trust.BATCH and roles.reward_rank is None and not is_in_epoch:
         return len(rows) >= evidence.ROWS_FOR_A_GUESS and len(evidence.loss_candidates(rows)) > 1
     is_long = (row.count(roles.size) or 0) > _STAGES_OF_A_SCRIPT
     return measures or is_long or roles.trust is Trust.GLOBAL

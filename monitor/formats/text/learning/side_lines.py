@@ -61,6 +61,8 @@ class Source(Struct, array_like=True):
 class SideLines(Struct, omit_defaults=True):
     heading: Position | None = None
     """From a line with a counter and no loss, for the loss that may follow on the next."""
+    epoch_heading: str = ""
+    """The series that named an epoch before any step, and so opens each, whatever its words."""
     counting_series: str = ""
     """The series that counts the steps, where no line has both a counter and a loss."""
     evaluation: float | None = None
@@ -89,6 +91,8 @@ class SideLines(Struct, omit_defaults=True):
         """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
         metrics, last = self._with_one_reward(run, log), self.evaluation
         may_repeat = run.at.counter is not None and not self.evaluates_each_step
+        if EVAL_LOSS not in metrics:
+            self.evaluation = None  # It is not kept on show, so the same value would be a new one.
         if not may_repeat or last is None or EVAL_LOSS not in metrics:
             return metrics
         shown = number(run.rows.text(metrics[EVAL_LOSS], row))
@@ -215,6 +219,7 @@ class SideLines(Struct, omit_defaults=True):
             return
         if not template.is_evaluation and template.is_short and roles.trust <= Trust.BATCH:
             is_setting = roles.trust is Trust.PLURAL and not at.size and row.series.rows == 1
+            is_setting |= is_evaluation(template.slots[roles.counter or 0].name)
             if not is_setting and at != row.series.at:
                 self.heading = at
         is_leaders = leader is not None and leader.key == template.key
@@ -263,7 +268,11 @@ class SideLines(Struct, omit_defaults=True):
         is_apt = template.is_short or scores or looks_back
         if not (template.slots[0].out_of or (in_turn and is_apt) or _STARTS.search(template.mask)):
             return False
-        if _EPOCH_OPENS.match(template.key) and not (looks_back or (scores and log.began)):
+        is_alone = template.is_short and row.roles.metrics.keys() == {EPOCH}
+        if is_alone and not log.steps:
+            self.epoch_heading = template.key
+        opens = _EPOCH_OPENS.match(template.key) or template.key == self.epoch_heading
+        if opens and not (looks_back or (scores and log.began)):
             if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
                 log.launch(row.rows.line())
             log.epoch, log.epochs = epoch, row.at.epochs
