@@ -71,16 +71,21 @@ def listed(view):
     return list(zip(view["steps"], view["times"], view["values"], strict=True))
 
 
+def end_of(records, name, pick, end):
+    """The end that was stored, or the step at that end if it has one."""
+    having = [record for record in records if name in record.metrics]
+    attempt = pick(record.attempt for record in having)
+    own = [record for record in having if record.attempt == attempt]
+    stepped = shown([record for record in own if record.step is not None], name)
+    return own[end] if own[end].step is None else stepped[end]
+
+
 def check_summary(found, records, name):
     visible = shown(records, name)
     if not visible:
         assert name not in found
         return
-    newest = max(record.attempt for record in visible)
-    of_newest = [record for record in visible if record.attempt == newest]
-    last = ([record for record in of_newest if record.step is not None] or of_newest)[-1]
-    oldest = min(record.attempt for record in records if name in record.metrics)
-    first = shown([record for record in records if record.attempt == oldest], name)[0]
+    first, last = end_of(records, name, min, 0), end_of(records, name, max, -1)
     assert found[name] == {
         "count": len(visible),
         "first": json_number(first.metrics[name]),

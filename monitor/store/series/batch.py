@@ -150,23 +150,23 @@ def _with_sane_steps(rows: Rows) -> list[Rows]:
     return [rows.part(row, row + 1, rows.metrics) for row in range(len(sane))]
 
 
-def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, bool, Points]]:
-    """By metric and attempt: its name, whether its points are stepless, and one point a step."""
+def series_of(groups: Sequence[Group]) -> Iterator[tuple[str, tuple[Group, ...], Points]]:
+    """A metric's name, its groups of one attempt and kind, and their points, one a step."""
     holders: defaultdict[tuple[str, bool, int], tuple[Group, ...]] = defaultdict(tuple)
     for group in groups:
         for name in group.values:
             holders[name, group.stepless, group.attempt] += (group,)
     # Metrics that are logged together have the same steps, so their order is worked out once.
     orders: dict[tuple[Group, ...], Points | None] = {}
-    for (name, stepless, _), holding in holders.items():
+    for (name, *_), holding in holders.items():
         if holding not in orders:
             orders[holding] = _order(holding)
         if (order := orders[holding]) is None:
-            yield name, stepless, holding[0].points(holding[0].values[name])
+            yield name, holding, holding[0].points(holding[0].values[name])
         else:
             values = chained(group.values[name] for group in holding)
             shown = picked(values, cast(list[int], order.values))
-            yield name, stepless, Points(order.steps, shown, order.times, order.ranks)
+            yield name, holding, Points(order.steps, shown, order.times, order.ranks)
 
 
 def _order(groups: Sequence[Group]) -> Points | None:

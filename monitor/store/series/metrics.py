@@ -5,6 +5,7 @@ from functools import cache
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, func, select
 
 from monitor.model.values import COMMON_METRICS, json_number
@@ -38,21 +39,30 @@ class End(Struct, array_like=True, gc=False):
     step: int | None
     value: float
     rank: int
+    number: int = 0
+    """The first or last record of its attempt that, like this one, has a step or has none."""
 
-    def lateness(self) -> tuple[int, bool, int, int]:
-        attempt = self.rank // RANKS_PER_ATTEMPT
-        return (
-            (attempt, False, 0, 0) if self.step is None else (attempt, True, self.step, self.rank)
-        )
+    @property
+    def attempt(self) -> int:
+        return self.rank // RANKS_PER_ATTEMPT
 
-    def is_before(self, earlier_stored: "End") -> bool:
-        """The first value is the earliest attempt's, even if a later one went over its step."""
-        attempt, other = (end.rank // RANKS_PER_ATTEMPT for end in (self, earlier_stored))
-        if attempt != other:
-            return attempt < other
-        if self.step is None or earlier_stored.step is None:
-            return self.step is not None
-        return (self.step, earlier_stored.rank) <= (earlier_stored.step, self.rank)
+    def as_stored(self) -> tuple[int, int]:
+        return self.attempt, self.number
+
+
+def _first(known: End | None, new: End) -> End:
+    """The earliest attempt's, even if a later one went over its step."""
+    if known is None or known.attempt != new.attempt:
+        return min(new, known or new, key=End.as_stored)
+    is_before = new.step is not None and (new.step, known.rank) <= (known.step or 0, new.rank)
+    return replace(new, number=known.number) if is_before else known
+
+
+def _last(known: End | None, new: End) -> End:
+    if known is None or known.attempt != new.attempt:
+        return max(new, known or new, key=End.as_stored)
+    is_after = new.step is None or (new.step, new.rank) >= (known.step or 0, known.rank)
+    return new if is_after else replace(known, number=new.number)
 
 
 class Tails(Struct, array_like=True, gc=False):
@@ -63,6 +73,8 @@ class Tails(Struct, array_like=True, gc=False):
     last: End | None = None
     stepped: list[Level] = []
     stepless: list[Level] = []
+    first_stepless: End | None = None
+    last_stepless: End | None = None
 
 
 decode_tails = msgspec.msgpack.Decoder(Tails).decode
@@ -78,25 +90,26 @@ class Metric:
         levels = self.tails.stepless if stepless else self.tails.stepped
         return Pyramid(levels, Blocks(self._connection, self.id, stepless))
 
-    def add(self, points: Points, *, stepless: bool) -> None:
-        """The points are all of one attempt."""
+    def add(self, points: Points, numbers: tuple[int, int], *, stepless: bool) -> None:
+        """The points are of one attempt, and `numbers` are those of its first and last record."""
         tails = self.tails
         tails.count += self.pyramid(stepless=stepless).add(points)
         first, last = (
-            End(None if stepless else points.steps[end], points.values[end], points.ranks[end])
-            for end in (0, -1)
+            End(None if stepless else points.steps[at], points.values[at], points.ranks[at], number)
+            for at, number in zip((0, -1), numbers, strict=True)
         )
-        if tails.first is None or first.is_before(tails.first):
-            tails.first = first
-        if tails.last is None or last.lateness() >= tails.last.lateness():
-            tails.last = last
+        if stepless:
+            tails.first_stepless = _first(tails.first_stepless, first)
+            tails.last_stepless = _last(tails.last_stepless, last)
+        else:
+            tails.first, tails.last = _first(tails.first, first), _last(tails.last, last)
 
     def summary(self) -> MetricView:
-        first, last = self.tails.first, self.tails.last
-        assert first
-        assert last
+        tails = self.tails
+        first = min(filter(None, (tails.first, tails.first_stepless)), key=End.as_stored)
+        last = max(filter(None, (tails.last, tails.last_stepless)), key=End.as_stored)
         return {
-            "count": self.tails.count,
+            "count": tails.count,
             "first": json_number(first.value),
             "first_step": first.step,
             "last": json_number(last.value),

@@ -139,8 +139,9 @@ def _derive(connection: Connection, run_id: int, groups: Sequence[Group]) -> int
         return 0
     admitted = metrics.admit(connection, run_id, names)
     skipped = sum(group.keep_only(admitted) for group in groups)
-    for name, stepless, points in series_of(groups):
-        admitted[name].add(points, stepless=stepless)
+    for name, holding, points in series_of(groups):
+        ends = [number for group in holding for number in (group.numbers[0], group.numbers[-1])]
+        admitted[name].add(points, (min(ends), max(ends)), stepless=holding[0].stepless)
     metrics.save(connection, admitted.values())
     return skipped
 
