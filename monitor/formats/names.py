@@ -72,12 +72,13 @@ _REWARDS = tuple(
     for words in (
         r"rew(?:ards?)?$|critic rewards mean$|(?:rollout )?ep ?rew ?mean$",
         r"critic score mean$|(?:charts )?episodic (?:return|reward)s?$",
-        r"(?:\w+ )?(?:episode|ep) (?:reward|return|ret|rew|score)s?(?: mean| avg)?$",
+        r"(?!m(?:ax|in) |std |best )(?:\w+ )?"
+        r"(?:episode|ep) (?:reward|return|ret|rew|score)s?(?: mean| avg)?$",
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",
         r"(?:mean|avg|average) (?:rewards?|rew)(?: score)?$|rewards? (?:mean|avg)$"
         r"|objective scores$",
         r"(?:total|cum+ulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$",
-        r"(?:mean|avg|average) (?:\w+ ){1,3}(?:reward|return)s?$",
+        r"(?=.*\b(?:mean|avg|average)\b)(?:\w+ ){1,4}(?:reward|return)s?$",
     )
 )
 _TRAINING_LOSS = re.compile(r"(?i)t(?:r|rain)?[\W_]*loss")

@@ -8,6 +8,7 @@ ROUTINE = (Cause.TIME_LIMIT, Cause.PREEMPTED)
 """The scheduler stops jobs for these as a matter of course."""
 ONE_DEATH_SECONDS = 120.0
 """The errors of one death lie no further apart than this."""
+_NCCL_WAIT_SECONDS = 1800.0
 _EXPLAINS_A_KILL = {*ROUTINE, Cause.OUT_OF_MEMORY, Cause.HARDWARE}
 _ROOT_CAUSES = {Cause.OUT_OF_MEMORY, Cause.DISK_FULL, Cause.HARDWARE, Cause.LOSS_SCALE_MINIMUM}
 _OF_A_VICTIM = (Cause.KILLED, Cause.NCCL, Cause.CANCELLED)
@@ -61,17 +62,19 @@ def split_into_deaths(failures: list[Failure]) -> list[list[Failure]]:
     """Parts one file's errors where one death is over and another begins."""
     deaths: list[list[Failure]] = [[]]
     for failure in failures:
-        notices = [earlier for earlier in deaths[-1] if earlier.final]
-        if notices and _is_another_death(notices[0], failure):
+        if any(earlier.final for earlier in deaths[-1]) and _is_another_death(deaths[-1], failure):
             deaths.append([])
         deaths[-1].append(failure)
     return deaths
 
 
-def _is_another_death(notice: Failure, failure: Failure) -> bool:
-    if notice.at is not None and failure.at is not None:
-        return failure.at - notice.at > ONE_DEATH_SECONDS
-    return is_own_error(failure)
+def _is_another_death(death: list[Failure], failure: Failure) -> bool:
+    """Once a rank has died of its own error, other nodes wait for it until they time out."""
+    times = [each.at for each in death if each.at and (each.final or each.cause is Cause.NCCL)]
+    if not times or failure.at is None:
+        return is_own_error(failure)
+    is_victim = failure.cause is Cause.NCCL and any(map(is_own_error, death))
+    return failure.at - max(times) > (_NCCL_WAIT_SECONDS if is_victim else 0) + ONE_DEATH_SECONDS
 
 
 def is_own_error(failure: Failure) -> bool:

@@ -70,6 +70,7 @@ class NanState(State):
     """One more zero would fire the alert, so the end of the log does too."""
     bad_losses: _Streak | None = None
     bad_gradients: _Streak | None = None
+    has_evaluated: bool = False
     in_training: bool = False
     """The alert fires, and is about more than an evaluation."""
 
@@ -217,11 +218,13 @@ class Nan(WeightsDetector[NanSettings, NanState]):
         return streak.count >= _BAD_GRADIENTS and steps >= self.settings.gradient_steps
 
     def _judge_evaluation(self, value: float, row: Row) -> None:
-        state = self.state
+        state, is_first = self.state, not self.state.has_evaluated
+        state.has_evaluated = True
         if -inf < value < inf:
             if state.firing and not state.in_training:
                 self.resolve(f"Evaluation loss is {number(value)}{at_step(row.step)}.", row)
-        elif not state.firing:
+        # A trial evaluation before training often takes the mean of no batches.
+        elif not state.firing and not (is_first and state.loss is None and not row.step):
             word = "NaN" if isnan(value) else "infinite"
             summary = f"Evaluation loss is {word}{at_step(row.step)}."
             self.fire(summary, row.step, row, trigger=row, **_IN_EVALUATION)

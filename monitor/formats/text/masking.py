@@ -35,7 +35,7 @@ _AFTER_COUNTER = "|".join(
 )
 _NUMBER_STARTS = (
     r"(?=[-+.\dnNiI])(?:(?<![\w.@])(?<![A-Za-z_][-/])(?!(?<=of )[ni]|(?i:nan|inf)_)"
-    rf"|(?=\d)(?:{_AFTER_COUNTER}|(?<=\b[Ee]p)|(?<=\bit)|(?<=\b[ES])|(?<=\bB)(?=\d++/\d)|(?<=oss)(?=\d++\.\d)))"
+    rf"|(?=\d)(?:{_AFTER_COUNTER}|(?<=\b[Ee]p)|(?<=\bit)|(?<=\b[ES])|(?<=\bB)(?=\d++/\d)|(?<=^[A-Z])(?=\d\d)|(?<=oss)(?=\d++\.\d)))"
 )
 _TOKEN = re.compile(
     r"""(?P<key>"[^"]{1,200}+"(?=:)|'[^']{1,200}+'(?=:))"""

@@ -187,7 +187,7 @@ def _trust_by_name(words: str, slot: Named) -> Trust:
     if slot.name in _INITIALS and slot.gap.endswith(slot.name):
         return _INITIALS[slot.name]
     if _TOTAL.search(words):
-        return Trust.NONE
+        return Trust.GLOBAL if slot.name.startswith("total/") else Trust.NONE  # An RL logger's.
     fitting = (
         trust for trust, last in _COUNTERS.items() if re.search(f"(?:^| )(?:{last})$", words)
     )

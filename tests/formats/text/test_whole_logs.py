@@ -24,6 +24,7 @@ DEATHS = {
     "lost GPU": (traceback("RuntimeError: CUDA error: unknown error") + "Unable to determine the device handle for GPU0: GPU is lost.  Reboot the system\n", "hardware"),
     "worker stopped first": (traceback("RuntimeError: DataLoader worker (pid 1) is killed by signal: Terminated. ") + TIME_LIMIT, "time_limit"),
     "long command": ("[ERROR] [launch.py:1:sigkill_handler] [" + "'--flag', " * 400 + "'x'] exits with return code = -9\n", "killed"),
+    "Lua Torch": ("luajit: Module.lua:271: cuda runtime error (2) : out of memory at THC.cu:40\n", "out_of_memory"),
     "dash": ("/bin/sh: 1: Killed\n", "killed"),
     "kernel": ("Killed\n[12.5] Out of memory: Killed process 41 (python)\n", "out_of_memory"),
     "Kubernetes": ("      Reason:       OOMKilled\n", "out_of_memory"),
@@ -333,3 +334,80 @@ def test_a_padded_thread_id_indents_no_evaluation(tmp_path):
         tmp_path, f"{prefix}Test net output #0: loss = 2.6\n{prefix}Iteration 0, loss = 2.5\n"
     )
     assert run["eval_loss"] == [2.6]
+
+
+def test_a_letter_may_name_the_step(tmp_path):
+    run = scan(tmp_path, "".join(f"B{n} 98.0% loss: {900 / n:.3f}\n" for n in range(20, 401, 20)))
+    assert list(run["loss"]) == list(range(20, 401, 20))
+
+
+def test_rounds_that_each_end_on_their_total_add_up(tmp_path):
+    run = scan(tmp_path, "".join(f"Step 500 of 500; Loss: {9 / n:.3f}\n" for n in (1, 2, 3)))
+    assert run["loss"] == {500: 9.0, 1000: 4.5, 1500: 3.0}
+
+
+def test_kerass_last_batch_printed_twice_is_no_second_round(tmp_path):
+    lines = (f"{n}/3 ━━━━━━━━━━ 1s 9ms/step - loss: 0.{n}\n" for n in (1, 2, 3))
+    run = scan(
+        tmp_path, "".join(lines) + "3/3 ━━━━━━━━━━ 2s 9ms/step - loss: 0.3 - val_loss: 0.4\n"
+    )
+    assert (run["step"], run["eval_loss"]) == (3, {3: 0.4})
+
+
+def test_an_rl_table_gives_its_steps_and_its_mean_reward(tmp_path):
+    def box(n):
+        values = {"total/episodes": 7 * n, "total/steps": 2000 * n, "max_episode_reward": 90}
+        values["mean_episode_reward"] = n
+        return "".join(f"| {name:20} | {value:6} |\n" for name, value in values.items()) + "-" * 33
+
+    run = scan(tmp_path, "\n".join(map(box, range(1, 9))) + "\n")
+    assert (run["step"], run["metrics"]["reward"]["last"]) == (16000, 8)
+
+
+def test_steps_on_lines_of_their_own_count_but_a_scripts_stages_do_not(tmp_path):
+    def steps(numbers):
+        return "".join(f"Step {n}\n" for n in numbers)
+
+    assert scan(tmp_path / "many", steps(range(500, 5001, 500)))["step"] == 5000
+    assert scan(tmp_path / "few", steps(range(1, 6)))["step"] is None
+
+
+def test_a_terminals_copy_of_an_evaluation_bar_does_not_replace_a_long_one(tmp_path):
+    def part(n):
+        loss = f"{{'loss': 0.{n}, 'learning_rate': 1e-05, 'epoch': 0.{n}}}"
+        return f"{bar(20 * n, 200, seconds=300 * n)}\n{bar(0, 4)}\n{loss}\n{bar(3, 4)}\n"
+
+    run = scan(tmp_path, "".join(map(part, (1, 2, 3))))
+    assert (run["attempt"], run["step"], run["total_steps"]) == (1, 60, 200)
+
+
+def test_a_time_out_on_another_node_does_not_replace_the_error_that_caused_it(tmp_path):
+    log = traceback("FileNotFoundError: a.npy", "n2: [rank4]: ")
+    log += "n2: [2026-03-01 10:00:09,000] [ERROR] ['python'] exits with return code = 1\n"
+    log += "n1: [2026-03-01 10:10:00,000] [Rank 0] Watchdog caught collective operation timeout\n"
+    log += "n1: [2026-03-01 10:11:00,000] [ERROR] ['python'] exits with return code = -6\n"
+    [alert] = scan(tmp_path, log)["alerts"]
+    assert "FileNotFoundError: a.npy" in alert["summary"]
+
+
+@pytest.mark.parametrize(("later", "kinds"), [("0.5", []), ("nan", ["nan"])])
+def test_only_an_evaluation_before_training_may_be_nan(tmp_path, later, kinds):
+    steps = "".join(f"step {n} loss {9 / n:.3f}\n" for n in range(1, 9))
+    run = scan(tmp_path, f"Validation Loss: nan\n{steps}Validation Loss: {later}\n")
+    assert [alert["kind"] for alert in run["alerts"]] == kinds
+
+
+def test_the_last_loss_is_the_last_even_if_it_has_no_step(tmp_path):
+    log = "Epoch 0, Loss: 0.9\n[Rank 0] step=10, skipped=0, lr=[1e-05]\n"
+    loss = scan(tmp_path, log + "Epoch 0, Loss: 0.8\nEpoch 0, Loss: 0.7\n")["metrics"]["loss"]
+    assert (loss["count"], loss["first"], loss["last"]) == (3, 0.9, 0.7)
+
+
+def test_beside_the_trainer_no_other_line_gives_the_reward(tmp_path):
+    lines = (
+        f"{{'loss': 0.1, 'learning_rate': 1e-06, 'reward': 0.{n}, 'epoch': 0.{n}}}\n"
+        f"Queued: {{'avg_reward': 7.{n}}}\n"
+        for n in range(1, 6)
+    )
+    reward = scan(tmp_path, "".join(lines))["metrics"]["reward"]
+    assert (reward["count"], reward["last"]) == (5, 0.5)

@@ -143,7 +143,8 @@ class Bars(Struct, omit_defaults=True):
             return False
         if bar.authority is Authority.GUESS:
             # Of two guesses the later is the likelier, since data is loaded before training.
-            return not log.finished and log.phase is not Phase.EVALUATING
+            is_over = log.finished or log.phase is Phase.EVALUATING
+            return not is_over and (log.failed or not bar.last.is_interrupted_by(drawing))
         if drawing.counts is Counts.TRAINING:
             return not bar.moves or log.ended
         # A relaunch with another plan shows in a bar that goes on while ours stands unfinished.

@@ -23,6 +23,7 @@ _UNREPORTED_SECONDS = 30
 _UNREPORTED_SECONDS_BETWEEN_DICTS = 120
 _EMPTY_MEAN_BATCHES = 256
 _FRESH_STEPS = 4
+_LONG_WORK_SECONDS = 60
 _QUICK_STEP_SECONDS = 0.5
 """Under this, tqdm may leave steps undrawn until the bar is closed."""
 
@@ -60,6 +61,13 @@ class Drawing(Struct, gc=False):
     @property
     def complete(self) -> bool:
         return self.total is not None and self.count >= self.total
+
+    def is_interrupted_by(self, other: "Drawing") -> bool:
+        """A shorter bar in the middle of long work is an evaluation's, even if it is not nested."""
+        is_midway = (self.elapsed or 0) > _LONG_WORK_SECONDS and self.count < 0.9 * (
+            self.total or 0
+        )
+        return is_midway and 0 < (other.total or 0) < (self.total or 0)
 
     def is_the_plan(self, log: Log) -> bool:
         return bool(self.total) and self.total in (log.config.total_steps, log.config.max_steps)

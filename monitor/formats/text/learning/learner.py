@@ -229,7 +229,8 @@ class Learner(Struct, omit_defaults=True):
         elif leader is not None and leader.is_paused_for(at, log):
             log.evaluating(row.rows.line())
         elif self._wins_the_lead(row, context):
-            row = structs.replace(row, at=row.series.with_round(at))
+            if not (leader and leader.stride):
+                row = structs.replace(row, at=row.series.with_round(at))
             self._lead(row, self.side.training_metrics(row, log), context)
         else:
             self._take_beside(row, context)

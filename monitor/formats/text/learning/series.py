@@ -167,10 +167,11 @@ class Series(Struct, omit_defaults=True):
 
     def with_round(self, at: Position) -> Position:
         """A loop that prints only `50/50` again and again has an epoch between each two."""
-        if at.unit is not Unit.BATCH or at.counter != at.size or at.epochs not in (None, 1):
+        if at.counter is None or at.counter != at.size or at.epochs not in (None, 1):
             return at
         self.rounds += at == self.at
-        return structs.replace(at, epoch=self.rounds + 1, epochs=None) if self.rounds else at
+        in_round = structs.replace(at, epoch=self.rounds + 1, epochs=None, unit=Unit.BATCH)
+        return in_round if self.rounds else at
 
     def _position(self, rows: Rows, roles: Roles, above: Position, row: int) -> Position:
         at = Position(unit=roles.unit)
@@ -273,4 +274,5 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
     if roles.trust > Trust.BATCH and roles.reward_rank is None and not is_in_epoch:
         return len(rows) >= evidence.ROWS_FOR_A_GUESS and len(evidence.loss_candidates(rows)) > 1
     is_long = (row.count(roles.size) or 0) > _STAGES_OF_A_SCRIPT
+    is_long |= roles.trust is Trust.STEP and counts[-1] > _STAGES_OF_A_SCRIPT
     return measures or is_long or roles.trust is Trust.GLOBAL

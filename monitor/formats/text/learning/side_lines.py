@@ -121,7 +121,8 @@ class SideLines(Struct, omit_defaults=True):
     def _with_one_reward(self, row: Placed, log: Log) -> dict[str, int]:
         metrics, rank = row.roles.metrics, row.roles.reward_rank
         new = None if rank is None else Source(row.series.number, rank, row.name_of(REWARD))
-        gives_it = new is None or self._gives(REWARD, new, log)
+        # Where the Trainer writes, its own dicts give the reward.
+        gives_it = new is None or (not log.trainer and self._gives(REWARD, new, log))
         return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
