@@ -315,6 +315,7 @@ class CollectorLoop:
         # What kind a file is does not depend on the store, so it need not be found out again.
         self._collector.admission.kinds = earlier.admission.kinds
         self._collector.claims.recalled = earlier.claims.recalled
+        self._collector.claims.stored_logs = earlier.claims.stored_logs
         self._collector.notice(earlier.sightings.values())
 
     def _new_collector(self) -> Collector:

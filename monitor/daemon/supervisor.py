@@ -103,9 +103,10 @@ class LiveSupervisor(Supervisor):
             run.is_own_job = self.started_the_job
             run.is_newborn = self.is_history(run.id) and all(file.is_new for file in files)
         now, known = self._clock(), self._watches.get(run.id)
-        moved = now - max(0.0, wall - (notes.progress_written or newest))
-        if run.state.phase is not None:
-            moved = now - max(0.0, wall - newest)
+        written = newest if files else run.job.written  # Its files may be out of reach for now.
+        if run.state.phase is None:
+            written = notes.progress_written or written
+        moved = now - max(0.0, wall - written)
         watch = self._watches[run.id] = known or Watch(moved)
         watch.moved = max(watch.moved, moved)
         watch.must_announce_history = wall - newest <= AT_REST_SECONDS

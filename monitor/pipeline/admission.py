@@ -130,6 +130,8 @@ class Admission:
             reason = str(error) if isinstance(error, Unreadable) else f"internal error: {error!r}"
             self._skips.add(seen.path, reason, trouble=True)
             return None
+        if not isinstance(kind, FileKind) and seen.path in self._claims.stored_logs:
+            kind = FileKind.LOG  # What showed it to be one may no longer be at either end.
         if isinstance(kind, FileKind):
             self._skips.remove(seen.path)
             self.kinds[seen.path] = kind

@@ -53,6 +53,8 @@ class Claims:
         self._claims: dict[str, _Claim] = {}
         self._without_files: set[Place] = set()
         self.recalled: set[Place] = set()
+        self.stored_logs: set[str] = set()
+        """Paths that have been read as a run's log before."""
         self.is_due = False
         self.inherited: set[int] = set()
         """The runs that another collector had read up to date until we took them over."""
@@ -97,6 +99,7 @@ class Claims:
 
     def discard(self, path: str) -> None:
         self._claims.pop(path, None)
+        self.stored_logs.discard(path)
 
     def try_again(self) -> None:
         self.is_due |= bool(self._claims or self._without_files)
@@ -127,6 +130,7 @@ class Claims:
     def _remember(self, sources: list[Source]) -> None:
         streams = (source for source in sources if source.kind is not FileKind.DOCUMENT)
         self._follower.remember({source.path: source.cursor for source in streams})
+        self.stored_logs.update(s.path for s in sources if s.kind is FileKind.LOG and s.run_id)
 
     def _stored(self, files: list[FollowedFile]) -> dict[str, Place]:
         if not (volumes := {f.path: self._registry.home(f.path, f.folder).volume for f in files}):

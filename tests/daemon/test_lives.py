@@ -16,17 +16,9 @@ from tests.support.logs import (
     megatron_log,
     trainer_log,
 )
-from tests.support.stage import Stage
 
 DAY = 86400
 EVENTS = "runs/events.out.tfevents.1.n1"
-
-
-@pytest.fixture
-def stage(tmp_path, monkeypatch):
-    stage = Stage(tmp_path, monkeypatch)
-    yield stage
-    stage.down()
 
 
 def losses(first, last, seed=0, nan_from=math.inf):

@@ -7,14 +7,6 @@ import pytest
 from monitor.store.alerts import silences
 from tests.support import checkpoints
 from tests.support.logs import TRACEBACK, loop_log, megatron_log, trainer_state
-from tests.support.stage import Stage
-
-
-@pytest.fixture
-def stage(tmp_path, monkeypatch):
-    stage = Stage(tmp_path, monkeypatch)
-    yield stage
-    stage.down()
 
 
 def failed_run(stage, log="a/logs/train.log"):

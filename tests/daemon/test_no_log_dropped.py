@@ -63,3 +63,19 @@ def test_what_a_limit_leaves_out_shows_in_the_output_and_the_api(tmp_path):
         assert "Not watched" in trainmon("status", "--url", daemon.url).stdout
         (folder / "0.log").unlink()
         eventually(lambda: not daemon.get("/api/v1/overview")["unread"])
+
+
+def test_a_log_is_read_on_after_a_restart_whatever_its_ends_look_like_by_then(stage):
+    stage.up().write("job.txt", PROSE + loop_log(1, 50)).wait(10).save().down()
+    stage.write("job.txt", loop_log(51, 120, nan_from=100) + PROSE).up().wait(10)
+    assert (stage.outcome()[2], stage.sent()) == (120, ["nan"])
+
+
+def test_a_log_that_is_out_of_reach_at_a_restart_is_watched_again_once_it_is_back(stage, tmp_path):
+    stage.up().write("train.log", "Starting training\n").wait(10).save().down()
+    stage.write("other.log", loop_log(1, 5), age=9 * 86400)
+    (stage.folder / "train.log").rename(tmp_path / "away")
+    stage.up().wait(10)
+    (tmp_path / "away").rename(stage.folder / "train.log")
+    stage.wait(10).write("train.log", FAILING).wait(10)
+    assert "nan" in stage.sent()
