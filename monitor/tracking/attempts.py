@@ -110,6 +110,10 @@ def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
         return True
     if not (known.final or known.uncaught):
         return False
+    # What sat in a process's buffer is the last that it writes.
+    has_flushed = known.uncaught and ctx.attempt.ending.chars_since_failure > 0
+    if has_flushed and known.origin == failure.origin and not is_alike:
+        return True
     if known.at is not None and failure.at is not None:
         last = max(each.at or known.at for each in [known, *earlier])
         return failure.at - last > ONE_DEATH_SECONDS

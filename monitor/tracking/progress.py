@@ -80,8 +80,9 @@ def finish_if_done(ctx: Context, at: float | None) -> None:
     attempt, step_map = ctx.attempt, ctx.current.step_map
     if attempt.trained and attempt.step and not attempt.finished:
         left = (ctx.run.planned_steps(attempt) or 0) - attempt.step
-        # A loop that logs each of its steps from 0 ends one short of its total.
+        # A loop that counts from 0 ends one short of its total.
         from_zero = step_map.stride == 1 and step_map.opening and step_map.opening[0] == 0
+        from_zero = from_zero or (step_map.per_epoch and step_map.first_epoch == 0)
         if left == 0 or (left == 1 and from_zero and ctx.current.bar is None):
             endings.mark_finished(ctx, at)
 

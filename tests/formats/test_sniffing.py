@@ -143,7 +143,16 @@ def test_what_is_no_log_is_never_read(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["train.log", "slurm-1.out", "job.e42", "log_rank0.txt", "log.txt.rank1", "stdout"]
+    "name",
+    [
+        "train.log",
+        "slurm-1.out",
+        "job.e42",
+        "log_rank0.txt",
+        "log.txt.rank1",
+        "stdout",
+        "workerlog.0",
+    ],
 )
 def test_an_empty_file_named_like_a_log_is_one(name):
     assert sniff(name, b"", whole=False) is FileKind.LOG

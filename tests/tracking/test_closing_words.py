@@ -26,6 +26,7 @@ def state(folder, text):
         "** Final test accuracy: 81.2 **",
         "Test perplexity: 77.4",
         "Elapsed time: 242.5 minutes",
+        "Execution time: 135.1 seconds",
         "wandb: Synced 5 W&B file(s)",
         "最终模型已保存",
     ],

@@ -35,6 +35,7 @@ _HINTS = (
     (Hint.DOCUMENT, r".*\.(?:json[c5]?|ya?ml|toml)"),
     (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt|\.rank\d+)?"),
     (Hint.LOG, r"(?:.*[_.-])?(?:log|stdout|stderr)(?:[_.-][^.]*|\d*)(?:\.txt)?(?:\.rank\d+)?"),
+    (Hint.LOG, r"workerlog\.\d+"),
 )
 
 

@@ -10,13 +10,14 @@ from monitor.formats.text.log import Log
 from monitor.formats.text.masking import masked
 from monitor.model.events import Closing
 
-CUES = ("done", "finish", "complete", "final", "elapsed", "total ", "wandb: ", "最终")
+CUES = ("done", "finish", "complete", "final", "elapsed", "total ", "execution ", "wandb: ", "最终")
 """One of these is in every such line, unless it holds a reading's cue."""
 
 _CLOSES = re.compile(
     r"(?i)^.{0,40}?(?:\b(?:done|finish(?:ed)?|completed?|final)\b|最终"
     r"|\b(?:end|stop)\w* train|\btrain\w* (?:end|stop))"
-    r"|^\W*(?:test[ _][\w ]{1,20}[:= ]+[\d\0]|elapsed time|total (?:\w+ )?time)"
+    r"|^\W*(?:test[ _][\w ]{1,20}[:= ]+[\d\0]|elapsed time|time elapsed)"
+    r"|^\W*(?:execution|total) (?:\w+ )?time"
     r"|^wandb: (?:synced|find logs)"
 )
 _OF_ONE_PART = re.compile(

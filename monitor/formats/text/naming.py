@@ -12,7 +12,7 @@ _KEY_CHARS = 120
 _WIDE_PUNCTUATION = str.maketrans("，：；（）│【】＝", ",:;()|[]=")
 _WRAPPER = re.compile(r"(?:tensor|(?:tf\.)?Tensor|array|Array|np\.float\d\d)\(\[?")
 _WRAPPER_END = re.compile(r"\]?, (?:shape=\([^)]{0,9}\), )?(?:device|dtype|grad_fn)=[^)]{0,80}\)")
-_SEPARATOR = re.compile(r"[|,;\t{}\[\]=:<>~]|\s[-–/*•·]+\s|^\W+|\.\s|--")
+_SEPARATOR = re.compile(r"[|,;\t{}\[\]=:<>~]|\s[-–/*•·]+\s|^\W+|[.!]\s|--")
 _UNIT = re.compile(
     r"%|[A-Za-zµ][\w/]*+(?![:=])"
     r"| (?:%|ms|us|s|secs?|seconds|mins?|minutes|h|hours?|days?|[KMG]i?B)\b(?![:=/]| [=:])"

@@ -411,3 +411,34 @@ def test_beside_the_trainer_no_other_line_gives_the_reward(tmp_path):
     )
     reward = scan(tmp_path, "".join(lines))["metrics"]["reward"]
     assert (reward["count"], reward["last"]) == (5, 0.5)
+
+
+def test_a_falling_reward_is_no_loss(tmp_path):
+    lines = (f"Episode {n} over! Total Reward: {-5.5 * n - n % 3:.2f}\n" for n in range(1, 31))
+    metrics = scan(tmp_path, "".join(lines))["metrics"]
+    assert ("loss" in metrics, metrics["reward"]["last"]) == (False, -165)
+
+
+def test_a_short_name_for_the_total_beats_a_part_that_is_called_a_loss(tmp_path):
+    lines = (f"step {n} L_adv:{1 / n:.4f},L_total:{50 / n:.4f},d_loss:0.{n}\n" for n in range(1, 9))
+    loss = scan(tmp_path, "".join(lines))["metrics"]["loss"]
+    assert (loss["first"], loss["last"]) == (50, 6.25)
+
+
+@pytest.mark.parametrize(("epochs", "state"), [(5, "finished"), (4, "unfinished")])
+def test_a_loop_that_counts_from_0_ends_one_short(tmp_path, epochs, state):
+    lines = (f"[{n}/5][319/320] Loss_D: 0.{9 - n}\n" for n in range(epochs))
+    assert scan(tmp_path, "".join(lines))["state"] == state
+
+
+def test_a_crash_in_the_launch_after_ctrl_c_is_not_the_cancels_doing(tmp_path):
+    losses = "".join(f"server loss: 0.{9 - n}\n" for n in range(6))
+    run = scan(tmp_path, traceback("KeyboardInterrupt") + losses + traceback("KeyError: 'x'"))
+    assert (run["state"], [alert["kind"] for alert in run["alerts"]]) == ("failed", ["crash"])
+
+
+def test_a_relaunch_may_print_its_step_on_a_line_of_its_own(tmp_path):
+    first = "".join(f"step {n} loss {9 / n:.4f}\n" for n in range(1, 51))
+    second = (f"[train] step: {n}, time: 4.{n}\n\tloss: {8 / n:.4f}\n" for n in range(1, 11))
+    run = scan(tmp_path, first + traceback("KeyError: 'x'") + "".join(second))
+    assert (run["state"], run["attempt"], run["step"]) == ("unfinished", 2, 10)

@@ -20,6 +20,7 @@ _MOST_RANKS = 512
 _MOST_PARTS = 6
 _LEAST_FALL = 0.03
 _POINT_ZERO = re.compile(rb"[\d,]*\.0+")
+_TOTAL = re.compile(r"(?i)(?:l_?)?total")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
     r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|total)\b"
@@ -28,7 +29,7 @@ _NEVER_A_LOSS = re.compile(
     r"\b(?:acc\w*|top|precision|recall|f|auc|map|m?io ?u|dice|bleu|psnr|ssim|wer|cer|score|ppl"
     r"|perplexity|lr|rate|eta|norm|grad\w*|scale|momentum|wd|decay|eps\w*|temp\w*|tau|alpha|beta"
     r"|gamma|lambda|sigma|std|entropy|kl|data|speed|fps|sps|ips|throughput|mfu|tflops|util\w*|gpu"
-    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best)\b"
+    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|rew(?:ards?)?|returns?)\b"
 )
 
 
@@ -189,7 +190,7 @@ def total_among(rows: list[Rows], loss: str) -> str | None:
         sums = ([each for each in parts if each is not total] for parts in (named, *runs))
         if total.slot.label != loss and any(_adds_up(parts, total) for parts in sums):
             return total.slot.label
-    totals = (each for each in loss_candidates(rows) if each.slot.name.lower() == "total")
+    totals = (each for each in loss_candidates(rows) if _TOTAL.fullmatch(each.slot.name))
     return next((each.slot.label for each in totals if _ever_falls(each)), None)
 
 

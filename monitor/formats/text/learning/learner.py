@@ -56,7 +56,7 @@ class Learner(Struct, omit_defaults=True):
         """That of a leader with steps of its own, which is well under way."""
         leader = self._leader_of_launch(log)
         is_settled = leader and leader.rows >= EARLY_ROWS and self.series[leader.key].has_counter
-        return leader.key if leader and is_settled else None
+        return leader.key if leader and is_settled and not log.failed else None
 
     def is_settled_on(self, template: Template | None, log: Log) -> bool:
         return template is not None and not template.bar and template.key == self._settled_key(log)
