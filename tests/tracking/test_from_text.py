@@ -179,3 +179,17 @@ def test_a_silent_early_stop_is_no_kill(tmp_path, monkeypatch, last, silence, se
     stage = Stage(tmp_path, monkeypatch).up().write("train.log", log).job_lives().wait(silence)
     assert stage.job_exits().wait(7200).sent() == sent
     stage.down()
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Learning Rate\tTrain Loss\tValid Loss\t", "0.1\t{loss}\t0.7\t"),
+        ("time | step | loss", "2026-03-01 10:{n}:00 | {n} | {loss}"),
+    ],
+)
+def test_a_growing_table_in_a_log_need_not_open_with_a_counter(stage, header, row):
+    stage.up().write("log.txt", header + "\n")
+    for n, loss in enumerate(["0.9", "0.8", "0.7", "0.6", "nan"], 10):
+        stage.write("log.txt", row.format(n=n, loss=loss) + "\n").wait(60)
+    assert (stage.runs()[0]["metrics"]["loss"]["count"], stage.sent()) == (5, ["nan"])

@@ -170,6 +170,8 @@ def _key(opening: str, slots: tuple[Slot, ...]) -> str:
 def _with_header(mask: str, header: tuple[str, ...]) -> str:
     """Spells a table's row out as `name: value` fields. Empty if this is no row of that table."""
     cells = cells_of(mask.rstrip(" \2:")) if header else []
+    if len(cells) == len(header) - 1 and header[0].lower().startswith(("time", "date")):
+        header = header[1:]  # That cell has been taken off as the line's time stamp.
     if not cells or len(cells) != len(header) or not cells[0].startswith(VALUE):
         return ""
     row = " | ".join(f"{name}: {cell}" for name, cell in zip(header, cells, strict=True))

@@ -17,6 +17,9 @@ _BOX_ROW = re.compile(rf"\|? *+([A-Za-z][\w/ .-]{{0,60}}?) *+\| ++({NUMBER}) *+\
 _FIRST_COLUMN = re.compile(
     r"(?i)\W*+(?:global.|train.)?(?:steps?|it|itr|iters?|iteration|ep|epoch|batch|update|episode)\W++[a-z]"
 )
+_NAME = r"[A-Za-z][\w./@%()-]*+(?: [A-Za-z(][\w./@%()-]*+){0,2}+"
+_ONLY_NAMES = re.compile(rf"{_NAME}(?:(?:\t|,| ?\| ?| {{2,}}+){_NAME})++[\t,]?")
+"""A header that opens with no counter has to be plainly one."""
 _WIDE_GAP = re.compile(r" {2,}+")
 _ONE_NAME = re.compile(r"[^\s|]+|[A-Za-z.]+(?: [A-Za-z()%.]+){1,2}")
 _RULE = re.compile(r"[-+=|─┼ :]{8,}+$")
@@ -25,7 +28,9 @@ _MAX_BOX_ROWS = 200
 
 
 def _header(body: str) -> tuple[str, ...]:
-    if not _FIRST_COLUMN.match(body) or len(body) > _MAX_CHARS or masked(body)[1]:
+    if len(body) > _MAX_CHARS or not (_FIRST_COLUMN.match(body) or _ONLY_NAMES.fullmatch(body)):
+        return ()
+    if masked(body)[1]:
         return ()
     cells, wide = cells_of(body), _WIDE_GAP.split(body.strip("# "))
     # `Step  Training Loss` has two columns, as the wider gap shows.
