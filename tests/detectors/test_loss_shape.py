@@ -127,7 +127,16 @@ def test_healthy_curves_are_silent(values):
 
 @pytest.mark.parametrize(
     "beside",
-    ["reward", "objective/kl", "d_loss", "Loss_D", "loss_dis", "D_real", "train/loss/policy"],
+    [
+        "reward",
+        "objective/kl",
+        "d_loss",
+        "Loss_D",
+        "loss_dis",
+        "D_real",
+        "D_A",
+        "train/loss/policy",
+    ],
 )
 def test_a_loss_with_a_moving_target_may_rise_but_not_explode(beside):
     run = Timeline()
