@@ -43,6 +43,10 @@ def test_words_that_follow_the_last_step_alone_are_a_finish(tmp_path, words):
     "words",
     [
         "Epoch 3 finished",
+        "Waiting for the other ranks to finish",
+        "All-reduce did not complete in 600 s",
+        "Failed to finish the upload",
+        "Estimated finish: 18:40",
         "Loading the validation set: done",
         "Validation complete",
         "Finished saving to out/final/model.pt",

@@ -25,6 +25,10 @@ _OF_ONE_PART = re.compile(
     r"|load|data|prepar|compil|warm|sampl|cach|init|warn|restor"
     r"|(?:val|sav|batch)\w* (?:done|finish|complete)|(?:done|finished) (?:\w+ )?(?:e?val|sav)"
 )
+_NOT_YET = re.compile(
+    r"(?i)\b(?:not|never|cannot|fail\w*|error|abort\w*|wait\w*|until|before|will|eta|estimated"
+    r"|remaining|to (?:finish|complete))\b|n't"
+)
 _MAX_CHARS = 300
 
 
@@ -33,7 +37,8 @@ def read(line: Line, log: Log) -> bool:
     if len(line.body) > _MAX_CHARS or "%|" in line.body or not _CLOSES.search(line.body):
         return False
     words = masked(line.body)[0]
-    is_closing = bool(_CLOSES.search(words) and not _OF_ONE_PART.search(words))
+    is_other = _OF_ONE_PART.search(words) or _NOT_YET.search(words)
+    is_closing = bool(_CLOSES.search(words) and not is_other)
     if is_closing and log.moves:
         log.send(Closing(words, at=line.at, line=line.evidence))
     return is_closing
