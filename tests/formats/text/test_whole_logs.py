@@ -442,3 +442,10 @@ def test_a_relaunch_may_print_its_step_on_a_line_of_its_own(tmp_path):
     second = (f"[train] step: {n}, time: 4.{n}\n\tloss: {8 / n:.4f}\n" for n in range(1, 11))
     run = scan(tmp_path, first + traceback("KeyError: 'x'") + "".join(second))
     assert (run["state"], run["attempt"], run["step"]) == ("unfinished", 2, 10)
+
+
+@pytest.mark.parametrize("line", ["  step {} | loss: {}\n", "train:\n  step: {}\n  loss: {}\n"])
+def test_indented_readings_right_below_the_settings_are_no_more_of_them(tmp_path, line):
+    losses = enumerate([*(f"{3 / n:.4f}" for n in range(1, 9)), "nan"], 1)
+    log = "Config:\noptim:\n  lr: 0.001\n" + "".join(line.format(*each) for each in losses)
+    assert [alert["kind"] for alert in scan(tmp_path, log)["alerts"]] == ["nan"]

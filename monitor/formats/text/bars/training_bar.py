@@ -64,10 +64,8 @@ class Drawing(Struct, gc=False):
 
     def is_interrupted_by(self, other: "Drawing") -> bool:
         """A shorter bar in the middle of long work is an evaluation's, even if it is not nested."""
-        is_midway = (self.elapsed or 0) > _LONG_WORK_SECONDS and self.count < 0.9 * (
-            self.total or 0
-        )
-        return is_midway and 0 < (other.total or 0) < (self.total or 0)
+        total, is_long = self.total or 0, (self.elapsed or 0) > _LONG_WORK_SECONDS
+        return is_long and self.count < 0.9 * total and 0 < (other.total or 0) < total
 
     def is_the_plan(self, log: Log) -> bool:
         return bool(self.total) and self.total in (log.config.total_steps, log.config.max_steps)

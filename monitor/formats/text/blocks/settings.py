@@ -28,6 +28,7 @@ _OF_SOMETHING_ELSE = re.compile(
 _BRANCH = re.compile(r"""(?:- )?['"]?([A-Za-z_][\w./-]{0,100}+)['"]?(?: *+[:=]| \.{2,}+) *+(.*)""")
 _PUNCTUATION = re.compile(r"""[-\[\](){}'"#\d]|dict\(""")
 _LISTED_NUMBER = re.compile(r"(?:- )++-?[\d.e-]++$")
+_MEASURED = re.compile(r"(?i)\d\.\d|\bnan\b")
 _OPENS_SECTION = ("", "{", "[", "dict(")
 _MAX_STRAY_LINES = 3
 _MAX_LINES = 3000
@@ -106,13 +107,13 @@ class Outline(Block):
     """An indented tree below a heading: YAML, JSON or OpenMMLab's Python.
 
     Nothing marks where such a dump ends. So it takes only the numbers of a list, and its
-    sections for as long as no other line comes between them.
+    sections until another line comes between them, or a key comes again as a reading's does.
     """
 
     lines_left: int = 0
     strays: int = 0
-    is_broken: bool = False
-    """A line that is no row has come since the last heading."""
+    tree_start: int | None = None
+    """The first of `rows` below the last heading. None once such a line or key has come."""
     began_at_move: int = 0
     sections: list[tuple[int, str]] = field(default_factory=list)
     """The indentation and name of each one that is open."""
@@ -142,9 +143,12 @@ class Outline(Block):
                 self.lines_left, self.sections, self.rows = 0, [], []
         if not self.lines_left and self.opens(line):
             self.lines_left, self.strays, self.began_at_move = _MAX_LINES, 0, log.moves
-        self.is_broken |= bool(self.strays or line.stamp)
-        self.is_broken &= line.indented or not self.opens(line)
-        return bool(self.sections and (not self.is_broken or _LISTED_NUMBER.match(line.body)))
+        if not line.indented and self.opens(line):
+            self.tree_start = len(self.rows)
+        elif line.stamp:
+            self.tree_start = None
+        is_in_tree = self.tree_start is not None
+        return bool(self.sections and (is_in_tree or _LISTED_NUMBER.match(line.body)))
 
     def close(self, log: Log) -> None:
         if self.rows and (config := training_config(settings := _settings(self.rows))):
@@ -154,7 +158,8 @@ class Outline(Block):
         indent = len(line.inner) - len(line.inner.lstrip())
         row = _BRANCH.match(line.body[:_ROW_CHARS])
         if not row:
-            self.strays += not (indent or _PUNCTUATION.match(line.body))
+            if not _PUNCTUATION.match(line.body):
+                self.strays, self.tree_start = self.strays + (not indent), None
             return
         self.strays, key, value = 0, row[1], row[2].partition(" #")[0]
         self.sections = [section for section in self.sections if section[0] < indent]
@@ -162,6 +167,9 @@ class Outline(Block):
             self.sections = [*self.sections, (indent, key)][:_MAX_DEPTH]
             return
         path = "".join(f"{name}/" for _, name in self.sections)
+        tree = () if self.tree_start is None else self.rows[self.tree_start :]
+        if _MEASURED.search(value) and any(each.startswith(f"{path}{key}=") for each in tree):
+            self.tree_start = None
         values = parse_mapping(f"{key}={value}") if "=" in row[0] else {key: value}
         for name, item in values.items():
             _keep(self.rows, path + name, item)
