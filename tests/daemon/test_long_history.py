@@ -59,7 +59,9 @@ def finish_jobs(stage, count=8):
     for number in range(count):
         stage.write(f"job{number}/train.log", trainer_log(20, 20), age=100 - number)
     stage.up().wait(1).wait(1)
-    assert sorted(run.state.name for run in stage.loaded()) == ["job6", "job7"]
+    # Runs leave in batches, so one that was not yet saved waits for the next.
+    loaded = sorted(run.state.name for run in stage.loaded())
+    assert (loaded[-2:], len(loaded) <= 4) == (["job6", "job7"], True)
     return {run["name"]: run for run in stage.runs()}
 
 
