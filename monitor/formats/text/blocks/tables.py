@@ -6,6 +6,7 @@ from msgspec import field
 
 from monitor.formats.names import reward_rank, sureness
 from monitor.formats.numbers import NUMBER
+from monitor.formats.records import names_measurements
 from monitor.formats.text.blocks.block import Block, gather
 from monitor.formats.text.blocks.folded import as_dict
 from monitor.formats.text.line import Line
@@ -19,7 +20,6 @@ _FIRST_COLUMN = re.compile(
 )
 _NAME = r"[A-Za-z][\w./@%()-]*+(?: [A-Za-z(][\w./@%()-]*+){0,2}+"
 _ONLY_NAMES = re.compile(rf"{_NAME}(?:(?:\t|,| ?\| ?| {{2,}}+){_NAME})++[\t,]?")
-"""A header that opens with no counter has to be plainly one."""
 _WIDE_GAP = re.compile(r" {2,}+")
 _ONE_NAME = re.compile(r"[^\s|]+|[A-Za-z.]+(?: [A-Za-z()%.]+){1,2}")
 _RULE = re.compile(r"[-+=|─┼ :]{8,}+$")
@@ -27,10 +27,15 @@ _MAX_CHARS = 600
 _MAX_BOX_ROWS = 200
 
 
+def _may_be_header(body: str) -> bool:
+    """One that opens with no counter has to be plainly a header, and of measurements."""
+    if _FIRST_COLUMN.match(body):
+        return True
+    return bool(_ONLY_NAMES.fullmatch(body)) and names_measurements(tuple(cells_of(body)))
+
+
 def _header(body: str) -> tuple[str, ...]:
-    if len(body) > _MAX_CHARS or not (_FIRST_COLUMN.match(body) or _ONLY_NAMES.fullmatch(body)):
-        return ()
-    if masked(body)[1]:
+    if len(body) > _MAX_CHARS or not _may_be_header(body) or masked(body)[1]:
         return ()
     cells, wide = cells_of(body), _WIDE_GAP.split(body.strip("# "))
     # `Step  Training Loss` has two columns, as the wider gap shows.
