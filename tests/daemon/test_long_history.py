@@ -59,9 +59,10 @@ def finish_jobs(stage, count=8):
     for number in range(count):
         stage.write(f"job{number}/train.log", trainer_log(20, 20), age=100 - number)
     stage.up().wait(1).wait(1)
-    # Runs leave in batches, so one that was not yet saved waits for the next.
-    loaded = sorted(run.state.name for run in stage.loaded())
-    assert (loaded[-2:], len(loaded) <= 4) == (["job6", "job7"], True)
+    # Runs leave memory two at a time, so the last one to be read may be waiting for a second.
+    assert len(stage.loaded()) <= 3
+    stage._loop._collector._unload_ended_runs()
+    assert sorted(run.state.name for run in stage.loaded()) == ["job6", "job7"]
     return {run["name"]: run for run in stage.runs()}
 
 

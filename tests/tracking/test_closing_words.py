@@ -54,7 +54,7 @@ def test_words_that_follow_the_last_step_alone_are_a_finish(tmp_path, words):
         "wrote out/final/model.pt",
     ],
 )
-def test_words_about_one_part_of_the_work_are_none(tmp_path, words):
+def test_words_about_one_part_or_about_work_not_yet_done_are_no_finish(tmp_path, words):
     assert state(tmp_path, f"{steps(1, 50)}{words}\n") == "unfinished"
 
 

@@ -107,26 +107,22 @@ def test_an_epochs_summary_ends_an_evaluation_whose_bar_looks_like_trainings(tmp
 
 
 @pytest.mark.parametrize(("pause", "sent"), [(0, []), (60, ["stall"])])
-def test_epochs_after_a_finish_line_are_watched_unless_they_were_buffered(
-    tmp_path, monkeypatch, pause, sent
-):
+def test_epochs_after_a_finish_line_are_watched_unless_they_were_buffered(stage, pause, sent):
     epochs = [f"Epoch {e} loss {loss_at(9 * e):.4f}\n" for e in range(1, 9)]
-    stage = Stage(tmp_path, monkeypatch).up()
+    stage.up()
     stage.write("train.log", "".join(epochs[:4]) + "Pretraining finished\n").wait(pause)
     for line in epochs[4:]:
         stage.write("train.log", line).wait(pause)
     assert stage.wait(7200).sent() == sent
-    stage.down()
 
 
 @pytest.mark.parametrize("age", [0, 3600])
-def test_a_job_that_ends_on_its_full_bar_keeps_its_last_loss(tmp_path, monkeypatch, age):
+def test_a_job_that_ends_on_its_full_bar_keeps_its_last_loss(stage, age):
     drawn = [f"{bar(n, 30)[:-1]}, loss={loss_at(n):.4f}]" for n in range(1, 31)]
-    stage = Stage(tmp_path, monkeypatch).write("train.log", "".join(drawn) + "\n", age=age).up()
+    stage.write("train.log", "".join(drawn) + "\n", age=age).up()
     assert stage.outcome() == ("finished", 1, 30)
     [run] = stage.wait(7200).runs()
     assert (run["metrics"]["loss"]["last_step"], stage.sent()) == (30, [])
-    stage.down()
 
 
 @pytest.mark.parametrize(
@@ -139,11 +135,10 @@ def test_a_job_that_ends_on_its_full_bar_keeps_its_last_loss(tmp_path, monkeypat
     ],
     ids=["killed", "killed in its first epoch", "stopped early", "no room for another line"],
 )
-def test_a_job_that_vanishes_with_epochs_left(tmp_path, monkeypatch, line, counts, silence, sent):
+def test_a_job_that_vanishes_with_epochs_left(stage, line, counts, silence, sent):
     log = "".join(f"{line.format(n)} loss: {loss_at(n):.4f}\n" for n in counts)
-    stage = Stage(tmp_path, monkeypatch).up().write("train.log", log).job_lives().wait(silence)
+    stage.up().write("train.log", log).job_lives().wait(silence)
     assert stage.job_exits().wait(7200).sent() == sent
-    stage.down()
 
 
 def test_a_download_lends_its_length_to_no_bar_of_epochs(tmp_path):
@@ -157,28 +152,26 @@ def test_a_download_lends_its_length_to_no_bar_of_epochs(tmp_path):
     ("last", "below", "sent"),
     [(12, "", ["crash"]), (30, "", []), (12, "\nSaving the model\n", [])],
 )
-def test_a_job_that_vanishes_in_mid_epoch_was_killed(tmp_path, monkeypatch, last, below, sent):
+def test_a_job_that_vanishes_in_mid_epoch_was_killed(stage, last, below, sent):
     drawn = (
         f"\rEpoch {e}: {bar(n, 30)[1:-1]}, v_num=0, train_loss={loss_at(30 * e + n):.3f}]"
         for e, end in enumerate((30, last))
         for n in range(1, end + 1)
     )
-    stage = Stage(tmp_path, monkeypatch).up().write("train.log", "".join(drawn) + below)
+    stage.up().write("train.log", "".join(drawn) + below)
     assert stage.job_lives().job_exits().wait(7200).sent() == sent
-    stage.down()
 
 
 @pytest.mark.parametrize(
     ("last", "silence", "sent"), [(0.52, 2, []), (0.52, 50, ["crash"]), (0.4, 2, ["crash"])]
 )
-def test_a_silent_early_stop_is_no_kill(tmp_path, monkeypatch, last, silence, sent):
+def test_a_silent_early_stop_is_no_kill(stage, last, silence, sent):
     log = "".join(
         f"Epoch {e}/9\n40/40 - 3s - 75ms/step - loss: 0.{9 - e} - val_loss: {evaluation}\n"
         for e, evaluation in enumerate((0.8, 0.5, 0.51, last), 1)
     )
-    stage = Stage(tmp_path, monkeypatch).up().write("train.log", log).job_lives().wait(silence)
+    stage.up().write("train.log", log).job_lives().wait(silence)
     assert stage.job_exits().wait(7200).sent() == sent
-    stage.down()
 
 
 @pytest.mark.parametrize(

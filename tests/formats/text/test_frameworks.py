@@ -7,7 +7,7 @@ import math
 import pytest
 
 from monitor.formats.text import TextParser
-from monitor.model.events import Batch, Configured, Finish, Launch, Overflow, Saved
+from monitor.model.events import Batch, Closing, Configured, Finish, Launch, Overflow, Saved
 from tests.support.text_logs import (
     megatron_line,
     of_type,
@@ -171,7 +171,7 @@ def test_megatrons_course():
     )
     assert of_type(events, Launch)[0].resumed_from == 100
     assert [(e.path, e.step) for e in of_type(events, Saved)] == [("/ckpt/iter_0000110", 110)]
-    assert len(of_type(events, Finish)) == 1
+    assert [type(event) for event in events[-2:]] == [Finish, Closing]
 
 
 @pytest.mark.parametrize(
