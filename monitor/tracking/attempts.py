@@ -104,8 +104,9 @@ def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
     known, earlier = endings.failure_in_file(ctx), ctx.attempt.failures
     if known is None or not is_own_error(failure):
         return False
+    rank, line = failure.origin.rank, failure.line[:HEADLINE_CHARS]
     # Each rank's first line may sit in its buffer until it dies, of the same error as the others.
-    is_alike = failure.line[:HEADLINE_CHARS] in (each.line for each in earlier)
+    is_alike = any(each.line == line for each in earlier)
     if ctx.current.may_be_relaunched and (ctx.attempt.trained or not is_alike):
         return True
     if not (known.final or known.uncaught):
@@ -118,7 +119,6 @@ def is_next_launchs_error(ctx: Context, failure: Failure) -> bool:
         last = max(each.at or known.at for each in [known, *earlier])
         return failure.at - last > ONE_DEATH_SECONDS
     # A rank dies only once in a launch.
-    rank, line = failure.origin.rank, failure.line[:HEADLINE_CHARS]
     is_again = rank is not None and any((e.origin.rank, e.line) == (rank, line) for e in earlier)
     return endings.since_failure(ctx) > ONE_DEATH_SECONDS or (is_again and known.final)
 

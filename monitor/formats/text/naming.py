@@ -94,7 +94,7 @@ def name_slots(mask: str) -> list[Named]:
 def _name_in_text(mask: str, first: int = 0) -> list[Named]:
     if "(" in mask:
         mask = _WRAPPER.sub("", _WRAPPER_END.sub(_slots_only, mask))
-    mask = mask.replace("[\0 |\0]", "[\0/\0]")
+    mask = mask.replace("[\0 |\0]", "[\0/\0]")  # As in `Epoch: [1 | 600]`.
     if mask.startswith("('"):
         mask = mask.replace("',", "").replace("'", "")  # This is Python 2's `print(a, b)`.
     mask = re.sub("  +", " ", in_english(mask.translate(_WIDE_PUNCTUATION)))

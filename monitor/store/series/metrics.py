@@ -39,30 +39,30 @@ class End(Struct, array_like=True, gc=False):
     step: int | None
     value: float
     rank: int
-    number: int = 0
-    """The first or last record of its attempt that, like this one, has a step or has none."""
+    record: int = 0
+    """A record's number. It decides between an end that has a step and one that has none."""
 
     @property
     def attempt(self) -> int:
         return self.rank // RANKS_PER_ATTEMPT
 
-    def as_stored(self) -> tuple[int, int]:
-        return self.attempt, self.number
+    def sort_key(self) -> tuple[int, int]:
+        return self.attempt, self.record
 
 
 def _first(known: End | None, new: End) -> End:
     """The earliest attempt's, even if a later one went over its step."""
     if known is None or known.attempt != new.attempt:
-        return min(new, known or new, key=End.as_stored)
+        return min(new, known or new, key=End.sort_key)
     is_before = new.step is not None and (new.step, known.rank) <= (known.step or 0, new.rank)
-    return replace(new, number=known.number) if is_before else known
+    return replace(new, record=known.record) if is_before else known
 
 
 def _last(known: End | None, new: End) -> End:
     if known is None or known.attempt != new.attempt:
-        return max(new, known or new, key=End.as_stored)
+        return max(new, known or new, key=End.sort_key)
     is_after = new.step is None or (new.step, new.rank) >= (known.step or 0, known.rank)
-    return new if is_after else replace(known, number=new.number)
+    return new if is_after else replace(known, record=new.record)
 
 
 class Tails(Struct, array_like=True, gc=False):
@@ -106,8 +106,8 @@ class Metric:
 
     def summary(self) -> MetricView:
         tails = self.tails
-        first = min(filter(None, (tails.first, tails.first_stepless)), key=End.as_stored)
-        last = max(filter(None, (tails.last, tails.last_stepless)), key=End.as_stored)
+        first = min(filter(None, (tails.first, tails.first_stepless)), key=End.sort_key)
+        last = max(filter(None, (tails.last, tails.last_stepless)), key=End.sort_key)
         return {
             "count": tails.count,
             "first": json_number(first.value),

@@ -106,14 +106,15 @@ class Arguments(Block):
 class Outline(Block):
     """An indented tree below a heading: YAML, JSON or OpenMMLab's Python.
 
-    Nothing marks where such a dump ends. So it takes only the numbers of a list, and its
-    sections until another line comes between them, or a key comes again as a reading's does.
+    Nothing marks where such a dump ends. So the lines of its sections are kept from the other
+    readers only until a line of another kind comes, or a key comes again, as a logged metric's
+    does. After that, only the numbers of a list are.
     """
 
     lines_left: int = 0
     strays: int = 0
     tree_start: int | None = None
-    """The first of `rows` below the last heading. None once such a line or key has come."""
+    """Where in `rows` the tree below the last heading begins. None once that tree may be over."""
     began_at_move: int = 0
     sections: list[tuple[int, str]] = field(default_factory=list)
     """The indentation and name of each one that is open."""
@@ -141,9 +142,10 @@ class Outline(Block):
             if training or ruled_off or self.strays > _MAX_STRAY_LINES or not self.lines_left:
                 self.close(log)
                 self.lines_left, self.sections, self.rows = 0, [], []
-        if not self.lines_left and self.opens(line):
+        is_heading = self.opens(line)
+        if is_heading and not self.lines_left:
             self.lines_left, self.strays, self.began_at_move = _MAX_LINES, 0, log.moves
-        if not line.indented and self.opens(line):
+        if is_heading and not line.indented:
             self.tree_start = len(self.rows)
         elif line.stamp:
             self.tree_start = None
@@ -153,6 +155,10 @@ class Outline(Block):
     def close(self, log: Log) -> None:
         if self.rows and (config := training_config(settings := _settings(self.rows))):
             log.configure(NO_LINE, config, settings)
+
+    def _tree_has(self, key: str) -> bool:
+        tree = () if self.tree_start is None else self.rows[self.tree_start :]
+        return any(row.startswith(f"{key}=") for row in tree)
 
     def _read_row(self, line: Line) -> None:
         indent = len(line.inner) - len(line.inner.lstrip())
@@ -167,8 +173,7 @@ class Outline(Block):
             self.sections = [*self.sections, (indent, key)][:_MAX_DEPTH]
             return
         path = "".join(f"{name}/" for _, name in self.sections)
-        tree = () if self.tree_start is None else self.rows[self.tree_start :]
-        if _MEASURED.search(value) and any(each.startswith(f"{path}{key}=") for each in tree):
+        if _MEASURED.search(value) and self._tree_has(path + key):
             self.tree_start = None
         values = parse_mapping(f"{key}={value}") if "=" in row[0] else {key: value}
         for name, item in values.items():

@@ -137,7 +137,9 @@ def _may_count(slot: Slot, trend: Trend, turns: int) -> bool:
         return slot.role is Role.COUNTER or trend.rises > 1
     is_amount = slot.seconds or slot.is_percent or _AMOUNT.search(" ".join(words_of(slot.name)))
     is_free = slot.role in (Role.METRIC, Role.IGNORED) and sureness(slot.name) is None
-    return is_free and trend.regular and trend.rises > turns + bool(turns) and not is_amount
+    # `Set 0` and `Set 1` in each epoch rise once more than the epoch does, and count nothing.
+    least_rises = turns + 2 if turns else 1
+    return is_free and trend.regular and trend.rises >= least_rises and not is_amount
 
 
 def _best_counter(

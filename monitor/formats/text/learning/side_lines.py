@@ -220,7 +220,7 @@ class SideLines(Struct, omit_defaults=True):
             return
         if not template.is_evaluation and template.is_short and roles.trust <= Trust.BATCH:
             is_setting = roles.trust is Trust.PLURAL and not at.size and row.series.rows == 1
-            is_setting |= is_evaluation(template.slots[roles.counter or 0].name)
+            is_setting |= is_evaluation(template.slots[roles.counter or 0].name)  # `val_iter=10`
             if not is_setting and at != row.series.at:
                 self.heading = at
         is_leaders = leader is not None and leader.key == template.key
