@@ -31,7 +31,7 @@ _SCORE_WORDS = frozenset(
     | {"mse", "mae", "rmse", "psnr", "dice", "iou", "entropy", "nll", "elbo", "return"}
 )
 _BATCH = re.compile(r"batch(?: idx| id| num)?|minibatch")
-_ROUND = re.compile(r"episode|update|round")
+_ROUND = re.compile(r"episode|update|round|frame|generation")
 # Such a name may count anything, so it is no reason to read a file, nor one not to.
 _INDEXES = frozenset({"i", "ep", "idx"})
 

@@ -230,3 +230,26 @@ def test_stale_state_is_refused():
 def test_an_rl_loggers_table_gives_the_reward(tmp_path, header):
     run = run_of(tmp_path, {"progress.csv": f"{header}\n100,-5.5\n200,-3.5\n"})
     assert (run["step"], run["metrics"]["reward"]["last"]) == (200, -3.5)
+
+
+def printed_table(steps):
+    return "".join(f"{step},{9 / step:.3f},0.5\n" for step in steps)
+
+
+ERROR = (
+    "Traceback (most recent call last):\n"
+    '  File "train.py", line 3, in <module>\n    fit(1, 2, 3, 4)\nValueError: bad batch\n'
+)
+
+
+@pytest.mark.parametrize(("steps_after", "state"), [([], "failed"), (range(30, 50), "unfinished")])
+def test_a_job_that_prints_a_table_may_print_its_error_too(tmp_path, steps_after, state):
+    log = "step,loss,acc\n" + printed_table(range(1, 30)) + ERROR + printed_table(steps_after)
+    run = run_of(tmp_path, {"slurm-7001.out": log})
+    assert (run["state"], len(run["loss"])) == (state, 29 + len(steps_after))
+
+
+def test_frames_count_the_steps_of_a_table_of_rewards(tmp_path):
+    rows = "".join(f"{5000 * n},{n}.5,0.9,0.{n},3.1\n" for n in range(1, 6))
+    run = run_of(tmp_path, {"scores.txt": "Frame,Reward,Epsilon,Loss,Q\n" + rows})
+    assert (run["step"], run["metrics"]["reward"]["count"]) == (25000, 5)

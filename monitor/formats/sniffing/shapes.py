@@ -15,7 +15,8 @@ from monitor.formats.settings_keys import training_config
 from monitor.formats.sniffing.hints import Hint
 from monitor.formats.sniffing.signs import CONVINCING, output_lines, signs_of_training
 from monitor.formats.table import TableParser
-from monitor.formats.table.columns import find_columns
+from monitor.formats.table.cells import has_numeric_cell
+from monitor.formats.table.columns import find_columns, is_named_as_table
 from monitor.model.events import Batch, Configured
 
 _SAMPLE_RECORDS = 200
@@ -23,7 +24,6 @@ _MESSAGE_KEYS = frozenset({"log", "message", "msg", "event", "textPayload", "MES
 _MESSAGE_DETAILS = frozenset({"stream", "level", "levelname", "severity", "time", "timestamp"})
 _NAMED_DECIMAL = re.compile(r'": ?(?:-?\d+[.e]|NaN)')
 _KEY = re.compile(r"\b(\w++)[\"']?\s*+[:=]")
-_NUMERIC_CELL = re.compile(r"(?:^|[,;\t|])[\s\"]*+[-+]?\d[-+\d.eE/%]*+[ \"]*+(?:[,;\t|]|\r?$)")
 
 
 class Shape(Enum):
@@ -69,9 +69,9 @@ def table_shape(name: str, lines: list[str]) -> Shape | None:
         return None
     rows = lines[header + 1 :]
     if not rows:
-        is_doubtful = not name.lower().endswith((".csv", ".tsv"))
+        is_doubtful = not is_named_as_table(name)
         return Shape.TABLE if find_columns(lines[-1].strip(), name, strict=is_doubtful) else None
-    others = [row for row in rows if not _NUMERIC_CELL.search(row)]
+    others = [row for row in rows if not has_numeric_cell(row)]
     if len(rows) - len(others) < max(1, len(rows) // 3):
         return None
     if signs_of_training(lines[:header] + others) > 0.1 * len(rows):

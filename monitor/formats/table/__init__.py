@@ -17,13 +17,15 @@ from monitor.formats.table.cells import (
     MISSING,
     Ambiguous,
     decimal_mark,
+    has_numeric_cell,
     read_count,
     read_number,
     read_time,
     split_row,
 )
-from monitor.formats.table.columns import Columns, find_columns
-from monitor.model.events import Batch, Event, Unit
+from monitor.formats.table.columns import Columns, find_columns, is_named_as_table
+from monitor.model.clues import Clue
+from monitor.model.events import Batch, Chatter, Event, Failure, Unit
 from monitor.model.files import Note
 from monitor.model.values import (
     COMMON_METRICS,
@@ -64,11 +66,13 @@ class _State(Struct, omit_defaults=True):
     skipped: dict[str, int] = {}
     examples: dict[str, str] = {}
     recent: list[str] = []
+    messages: str = ""
+    """The saved state of the parser that reads the lines between the rows."""
 
 
 class TableParser:
     def __init__(self, name: str, saved: str = "") -> None:
-        self._name = name
+        self._name, self._is_named_so = name, is_named_as_table(name)
         self._state = load_state(saved, _State) if saved else _State()
 
     def feed(self, data: bytes) -> list[Event]:
@@ -84,7 +88,12 @@ class TableParser:
             try:
                 batch = self._read_columns(alike)
             except (ValueError, ValidationError):
-                rows += filter(None, map(self._read_line, alike))
+                for line in alike:
+                    if self._is_message(line):
+                        events += batches(rows, state.unit or Unit.STEP) + self._read_message(line)
+                        rows = []
+                    elif row := self._read_line(line):
+                        rows.append(row)
             else:
                 events += [*batches(rows, batch.unit), batch]
                 rows = []
@@ -165,6 +174,22 @@ class TableParser:
         if columns.stopwatch is not None:
             batch.elapsed = _floats(cells[columns.stopwatch])
         return batch
+
+    def _is_message(self, line: str) -> bool:
+        """A job that prints a table prints its errors too, into a file not named as a table."""
+        columns = self._state.columns
+        if columns is None or self._state.open_row or self._is_named_so:
+            return False
+        may_be_a_row = line[0].isdigit() or line.count(columns.delimiter) >= columns.width - 1
+        return not ((may_be_a_row and has_numeric_cell(line)) or find_columns(line, self._name))
+
+    def _read_message(self, line: str) -> list[Event]:
+        from monitor.formats.text import TextParser
+
+        parser = TextParser(saved=self._state.messages)
+        events = parser.feed(f"{line}\n".encode())
+        self._state.messages = parser.dump()
+        return [event for event in events if isinstance(event, Failure | Clue | Chatter)]
 
     def _read_line(self, line: str) -> Row | None:
         state = self._state

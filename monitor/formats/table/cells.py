@@ -15,6 +15,9 @@ _GROUPING_BLANK = re.compile(r"(?<=\d)[ '’](?=\d{3})")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(?:[eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
+_NUMERIC_CELL = re.compile(
+    r"(?i)(?:^|[,;\t|])[\s\"]*+[-+]?(?:\d[-+\d.e/%]*+|nan|inf)[ \"]*+(?:[,;\t|]|\r?$)"
+)
 _UNIX_SECONDS = (1e9, 1e10)
 
 
@@ -34,6 +37,10 @@ def split_row(record: str, delimiter: str) -> list[str] | None:
     except csv.Error as error:
         is_open = "end of data" in str(error)
         return None if is_open else [cell.strip(' "') for cell in record.split(delimiter)]
+
+
+def has_numeric_cell(line: str) -> bool:
+    return _NUMERIC_CELL.search(line) is not None
 
 
 def decimal_mark(cells: list[str]) -> str | None:

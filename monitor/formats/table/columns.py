@@ -73,6 +73,10 @@ class Columns(Struct, omit_defaults=True):
         return Unit.STEP_OR_BATCH if EPOCH in self.metrics.values() else Unit.STEP
 
 
+def is_named_as_table(file_name: str) -> bool:
+    return file_name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
 def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns | None:
     """None unless the line is the header of a table of measurements.
 
