@@ -94,7 +94,6 @@ def name_slots(mask: str) -> list[Named]:
 def _name_in_text(mask: str, first: int = 0) -> list[Named]:
     if "(" in mask:
         mask = _WRAPPER.sub("", _WRAPPER_END.sub(_slots_only, mask))
-    mask = mask.replace("[\0 |\0]", "[\0/\0]")  # As in `Epoch: [1 | 600]`.
     if mask.startswith("('"):
         mask = mask.replace("',", "").replace("'", "")  # This is Python 2's `print(a, b)`.
     mask = re.sub("  +", " ", in_english(mask.translate(_WIDE_PUNCTUATION)))
@@ -120,7 +119,8 @@ def _slots_only(found: re.Match[str]) -> str:
 
 def _attach(slots: list[Named], head: int, index: int, first: int) -> bool:
     slot, owner = slots[index], slots[head]
-    if _OUT_OF.fullmatch(slot.gap):
+    is_bracketed_pair = slot.gap.strip() == "|" and owner.gap.endswith(("[", "("))
+    if _OUT_OF.fullmatch(slot.gap) or (is_bracketed_pair and index == head + 1):
         owner.out_of = owner.out_of or first + index
     elif slot.gap in ("(", " (") and index == head + 1:
         owner.mean = first + index

@@ -8,6 +8,7 @@ from msgspec import Struct
 from monitor.formats.names import (
     common_name,
     is_evaluation,
+    is_step_key,
     is_training,
     loss_kind,
     subject_of,
@@ -69,6 +70,7 @@ _NO_COUNTER = re.compile(
     r"|len|length|(?:avg|mean|episode|ep|eval|test)(?= steps)|number of) \w+$|(?:loss|acc\w*) \w+$"
 )
 _COUNTS = re.compile(rf"\b(?:epochs?|ep|e|{'|'.join(_COUNTERS.values())})$")
+_OWN_BATCH = re.compile(r"(?:cur\w* )?(?:batch|mini)")
 _LABEL = re.compile(r"(?:train|val|test|eval|progress)[a-z]*(?: set| results?| progress)?")
 _TOTAL = re.compile(r"(?:total|max|num) (?:steps|iters|iterations|batches)$")
 _REMARK = re.compile(
@@ -122,6 +124,7 @@ def slots_from(
 ) -> tuple[Slot, ...]:
     slots: list[Slot] = []
     labels: set[str] = set()
+    before = None
     for index, named in enumerate(names):
         name, unit = fields.get(index, (named.name, named.unit))
         if index in fields:
@@ -132,7 +135,7 @@ def slots_from(
         elif declared and "nothing else" in declared.flags:
             role, trust = Role.IGNORED, Trust.NONE
         else:
-            role, trust = role_of(named, slots[-1] if slots else None)
+            role, trust = role_of(named, before)
         if role is Role.METRIC and (evaluation or named.evaluation):
             name = _as_evaluation(name, declared.prefix if declared else "eval_")
         if name in labels and role is Role.METRIC:
@@ -146,6 +149,7 @@ def slots_from(
         slots.append(
             Slot(label, name, role, trust, named.out_of, named.mean, seconds, number, percent)
         )
+        before = before if named.attached else slots[-1]
     return tuple(slots)
 
 
@@ -187,15 +191,13 @@ def _trust_by_name(words: str, slot: Named) -> Trust:
     if slot.name in _INITIALS and slot.gap.endswith(slot.name):
         return _INITIALS[slot.name]
     if _TOTAL.search(words):
-        return Trust.GLOBAL if slot.name.startswith("total/") else Trust.NONE  # An RL logger's.
+        return Trust.GLOBAL if is_step_key(slot.name) else Trust.NONE
     fitting = (
         trust for trust, last in _COUNTERS.items() if re.search(f"(?:^| )(?:{last})$", words)
     )
     trust = next(fitting, Trust.NONE)
     # There are many other kinds of batch, such as a `rollout batch`.
-    is_other_batch = trust is Trust.BATCH and not subject_of(slot.name).startswith(
-        ("batch", "mini")
-    )
+    is_other_batch = trust is Trust.BATCH and not _OWN_BATCH.match(subject_of(slot.name))
     is_an_amount = words.endswith("batches") and slot.out_of is None
     return Trust.ROUND if is_other_batch or is_an_amount else trust
 

@@ -22,7 +22,7 @@ _STYLES = tuple(
         rf"(?:\0% )?\x02 {_COUNT} ?\[?(?P<elapsed>\x01) ?[•<] ?(?:\x01|-:--:--)"
         rf"(?: ?,? ?{_RATE})?(?P<postfix>.*)",
         # Ultralytics
-        rf"\0% \x02 {_COUNT}(?P<elapsed>)(?: {_RATE})?(?: ?[\0\x01s<]++)?$(?P<postfix>)",
+        rf"\0% ?\x02 {_COUNT}(?P<elapsed>)(?: {_RATE})?(?: ?[\0\x01s<]++)?$(?P<postfix>)",
     )
 )
 _MAX_CHARS = 4000

@@ -20,7 +20,6 @@ _MOST_RANKS = 512
 _MOST_PARTS = 6
 _LEAST_FALL = 0.03
 _POINT_ZERO = re.compile(rb"[\d,]*\.0+")
-_TOTAL = re.compile(r"(?i)(?:l_?)?total")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
     r"|time|elapsed|wall\w*|secs?|seconds|s|ms|mem\w*|[kmg]i?b|len|length|size|total)\b"
@@ -29,7 +28,7 @@ _NEVER_A_LOSS = re.compile(
     r"\b(?:acc\w*|top|precision|recall|f|auc|map|m?io ?u|dice|bleu|psnr|ssim|wer|cer|score|ppl"
     r"|perplexity|lr|rate|eta|norm|grad\w*|scale|momentum|wd|decay|eps\w*|temp\w*|tau|alpha|beta"
     r"|gamma|lambda|sigma|std|entropy|kl|data|speed|fps|sps|ips|throughput|mfu|tflops|util\w*|gpu"
-    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|rew(?:ards?)?|returns?)\b"
+    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|delta|diff|rew(?:ards?)?|returns?)\b"
 )
 
 
@@ -182,7 +181,7 @@ def _counts_resets(outer: list[int], inner: list[int]) -> bool:
 
 
 def total_among(rows: list[Rows], loss: str) -> str | None:
-    """The label of the sum of `loss` and of the numbers beside it, or else of a plain `total`."""
+    """The label of the sum of `loss` and the numbers beside it, or else of one called a total."""
     metrics = (each for each in columns_of(rows).values() if each.slot.role is Role.METRIC)
     columns = [each for each in metrics if not is_evaluation(each.slot.name)]
     first = next((n for n, each in enumerate(columns) if each.slot.label == loss), len(columns))
@@ -192,7 +191,7 @@ def total_among(rows: list[Rows], loss: str) -> str | None:
         sums = ([each for each in parts if each is not total] for parts in (named, *runs))
         if total.slot.label != loss and any(_adds_up(parts, total) for parts in sums):
             return total.slot.label
-    totals = (each for each in loss_candidates(rows) if _TOTAL.fullmatch(each.slot.name))
+    totals = (each for each in named if words_of(each.slot.name)[-1] in ("total", "tot"))
     return next((each.slot.label for each in totals if _ever_falls(each)), None)
 
 
