@@ -196,6 +196,8 @@ class Launch(Event):
     """The path that it resumes from, as written."""
     leapt: bool = False
     """The only sign is a bar that leapt from 0, which it may also do for being quick."""
+    again: bool = False
+    """The launch before it had reached its first epoch, though perhaps no step."""
 
 
 class LaunchHint(Event):

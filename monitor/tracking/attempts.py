@@ -85,9 +85,12 @@ def launch(ctx: Context, event: Launch) -> None:
     if _is_buffered_opening(ctx, event):
         ctx.current.used = False
     elif _is_still_starting(ctx, event):
-        endings.survive(ctx)
         ctx.current.used = False
-    if ctx.current.used or (ctx.live and not ctx.is_newest):
+        if ctx.live or event.at is not None or ctx.current.launch_line is not None:
+            endings.survive(ctx)
+        else:
+            endings.doubt(ctx)  # At rest, this may be all that sat in the dead job's buffer.
+    if ctx.current.used or event.again or (ctx.live and not ctx.is_newest):
         restart(ctx, event.at, event.line)
     attempt = ctx.attempt
     if not attempt.trained and attempt.doubtful_bar_source == ctx.file.source_id:

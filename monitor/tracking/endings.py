@@ -168,6 +168,11 @@ def survive(ctx: Context) -> None:
         ctx.signal(Survived())
 
 
+def doubt(ctx: Context) -> None:
+    """The error stands for now, but gives way to any later one."""
+    ctx.attempt.ending.lines_since_failure = _LINES_OF_GOING_ON
+
+
 def failure_in_file(ctx: Context) -> Failure | None:
     """The attempt's failure, if it was first read in the file in hand."""
     return ctx.attempt.failure if ctx.attempt.ending.failure_source == ctx.file.source_id else None

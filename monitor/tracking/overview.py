@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from monitor.model.files import Note
 from monitor.model.run import RunState
+from monitor.model.values import LOSS
 from monitor.tracking.logging_interval import is_buffered
 from monitor.tracking.state import AttemptState, TrackerState
 from monitor.tracking.steps import PrintedCounter
@@ -75,5 +76,6 @@ def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:
 
 
 def _has_losses_with_no_step(attempt: AttemptState) -> bool:
-    are_unplaced = not attempt.step or (attempt.dicts > 0 and attempt.dict_steps.step is None)
+    are_unplaced = not attempt.step and (LOSS in attempt.counts or attempt.dicts > 0)
+    are_unplaced |= attempt.dicts > 0 and attempt.dict_steps.step is None
     return attempt.losses_are_buffered or (are_unplaced and not attempt.interval.loss_steps)

@@ -105,11 +105,20 @@ def _find_attempt(ctx: Context, batch: Batch, row: int) -> None:
         if epoch is not None or ctx.current.template is None:
             ctx.current.follow(batch.template)
         ctx.current.may_be_relaunched = False
-    elif EVAL_LOSS in batch.metrics and epoch is not None and not ctx.attempt.trained:
-        template, last = current.evaluated or (None, 0)
-        if template == batch.template and epoch <= 1 < last:
-            attempts.restart(ctx, batch.time_of(row), batch.lines[row])
-        ctx.current.evaluated = (batch.template, epoch)
+    elif epoch is not None and current.template is None:
+        _follow_scores(ctx, batch.part(row, row + 1), epoch)
+
+
+def _follow_scores(ctx: Context, row: Batch, epoch: int) -> None:
+    """Where no line gives a training loss, the epochs of the scores are all that shows training."""
+    template, last = ctx.current.evaluated or (row.template, epoch)
+    if template != row.template and epoch <= last + 1:
+        return
+    if epoch <= 1 < last:
+        attempts.restart(ctx, row.time_of(0), row.lines[0])
+    elif epoch > last and template == row.template and ctx.current.bar is None:
+        progress.note_training(ctx, row)
+    ctx.current.evaluated = (row.template, epoch)
 
 
 def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:

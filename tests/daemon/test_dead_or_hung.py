@@ -46,6 +46,14 @@ def test_a_job_that_vanishes_with_no_known_total_is_unfinished(watch, job):
         assert daemon.wait_for_run(lambda run: run["state"] == "unfinished")["alerts"] == []
 
 
+def test_a_job_that_prints_only_a_score_for_each_epoch_can_stall(watch, job):
+    with watch("--stall-after", "1") as daemon:
+        append(job / "train.log", "".join(f"Epoch {n}/9 accuracy: 0.{n}\n" for n in (1, 2, 3)))
+        daemon.wait_for_alert("stall")
+        append(job / "train.log", "Epoch 4/9 accuracy: 0.4\n")
+        daemon.wait_for_run(lambda run: run["alerts"][0]["state"] == "resolved")
+
+
 def test_a_job_that_lives_on_in_silence_has_stalled(watch, job):
     append(job / "train.log", megatron_log(1, 30))
     with idle_process() as process, watch("--pid", process.pid, "--stall-after", "1") as daemon:

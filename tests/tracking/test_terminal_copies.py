@@ -101,3 +101,9 @@ def test_the_rounds_of_a_bar_beside_counted_lines_are_not_the_runs(tmp_path):
     )
     run = scan(tmp_path, *epochs)
     assert (run["attempt"], list(run["loss"])) == (1, list(range(20, 541, 30)))
+
+
+def test_epochs_still_add_up_after_a_stray_drawing_in_a_copy(tmp_path):
+    epochs = [drawn(80, 80, "Training", 9 - n) + f"Epoch {n} acc: 0.{n}\n" for n in (1, 2, 3, 4)]
+    run = scan(tmp_path, epochs[0], drawn(2, 80, "Training", 7.5), *epochs[1:])
+    assert list(run["loss"]) == [80, 82, 160, 240, 320]

@@ -11,7 +11,8 @@ _OPENING_LINES = 20
 _FIXED_WORDS = re.compile(r"[^\d(]{0,80}(?!\w)")
 _TWO_WORDS = re.compile(r"\w{3}\W+\w{3}")
 # Loops print these with each epoch, and data loaders warn from each worker that they start.
-_MAY_RECUR = re.compile(r"(?i)(?<!_)epoch\b|warn|^\W*start\w* train\w*\W*$")
+_MAY_RECUR = re.compile(r"(?i)(?<!_)epoch\b|warn|^\W*start\w* (?:train|e?val|test)\w*\W*$")
+_IN_THE_LOOP = re.compile(r"(?i)\b(?:step|batch|iter(?:ation)?|episode|round)(?: number)?[ :]+\d")
 
 
 class Banner(Struct, omit_defaults=True):
@@ -29,8 +30,8 @@ class Banner(Struct, omit_defaults=True):
         if words and words == self.words:
             log.hint_at_launch(line)
         elif self.is_sought:
-            self.lines_seen += 1
+            self.lines_seen += _OPENING_LINES if _IN_THE_LOOP.search(line.body) else 1
             is_telling = _TWO_WORDS.search(words) and not (line.indented or "%|" in line.body)
             may_recur = _MAY_RECUR.search(line.body) or "WARN" in line.text
-            if is_telling and not (may_recur or log.moves or log.failed):
+            if is_telling and self.is_sought and not (may_recur or log.moves or log.failed):
                 self.words = words

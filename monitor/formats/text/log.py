@@ -124,6 +124,9 @@ class Log(Struct, omit_defaults=True):
     """The newest drawing of the bar, which the next may replace. Any other event sends it."""
     held_step: Batch | None = None
     """A training row that waits for more lines of its step. Any other event sends it."""
+    held_evaluation: Batch | None = None
+    """The last loss in an evaluation's bar. It is sent if training goes on with no other told."""
+    tells_evaluations: bool = False
     gathered: list[Line] = []
     """What blocks have put together from several lines, to be read as one."""
     sign_of_life: Activity | None = None
@@ -155,6 +158,7 @@ class Log(Struct, omit_defaults=True):
     resumed: bool = False
     hinted_at_step: int | None = None
     """Where `steps` stood when the log last seemed to begin again."""
+    hinted_in_epoch: int | None = None
     moves: int = 0
     """How many steps and readings there have been."""
     steps: int = 0
@@ -201,6 +205,8 @@ class Log(Struct, omit_defaults=True):
         self.moves += len(batch)
         if LOSS in batch.metrics or EVAL_LOSS in batch.metrics:
             self.losses += len(batch)
+        if EVAL_LOSS in batch.metrics:
+            self.tells_evaluations, self.held_evaluation = True, None
         self.clock.relied_on |= bool(batch.times and batch.leads and not self.clock.dated)
         self.events.append(batch)
 
@@ -208,6 +214,17 @@ class Log(Struct, omit_defaults=True):
         """Takes back the training rows that were sent last."""
         step = self.held_step = cast(Batch, self.events.pop())
         return step
+
+    def hold_evaluation(self, row: Rows, slot: int, template: int) -> None:
+        if self.began and not (self.tells_evaluations or self.may_start_over):
+            loss = {EVAL_LOSS: slot}
+            self.held_evaluation = batch_of(row, loss, Position(), template, leads=False)
+
+    def release_evaluation(self) -> None:
+        if self.held_evaluation is not None:
+            self.release()
+            self.events.append(self.held_evaluation)
+            self.held_evaluation = None
 
     def release(self) -> None:
         for event in (self.held_bar, self.held_step):
@@ -269,22 +286,29 @@ class Log(Struct, omit_defaults=True):
     def launch(
         self, line: Line, resumed_from: int | None = None, checkpoint: str | None = None
     ) -> None:
-        self.send(Launch(resumed_from, checkpoint, at=line.at, line=line.evidence))
+        again, self.hinted_in_epoch = self.abandoned_epoch is not None, None
+        self.send(Launch(resumed_from, checkpoint, again=again, at=line.at, line=line.evidence))
         self.launches += 1
         self.resumed = self.resumed or resumed_from is not None
         self.leader, self.authority, self.at = "", Authority.NONE, Position()
         self.epoch = self.epochs = self.phase = None
-        self.lines_after_error = self.evaluation_heading = None
+        self.lines_after_error = self.evaluation_heading = self.held_evaluation = None
         self.began = self.failed = self.finished = False
 
     def hint_at_launch(self, line: Line) -> None:
         self.send(LaunchHint(at=line.at, line=line.evidence))
-        self.hinted_at_step, self.evaluation_heading = self.steps, None
+        self.hinted_at_step, self.hinted_in_epoch = self.steps, self.epoch
+        self.evaluation_heading = None
 
     @property
     def may_start_over(self) -> bool:
         """The next row may be another launch's, and so is no copy of the last."""
         return self.ended or self.hinted_at_step == self.steps
+
+    @property
+    def abandoned_epoch(self) -> int | None:
+        """The epoch that was open when the log seemed to begin again, until a step follows."""
+        return self.hinted_in_epoch if self.hinted_at_step == self.steps else None
 
     @property
     def is_idle(self) -> bool:
@@ -293,6 +317,7 @@ class Log(Struct, omit_defaults=True):
 
     def finish(self, line: Line, step: int | None = None, epoch: float | None = None) -> None:
         self.finished = True
+        self.release_evaluation()
         self.send(Finish(step, epoch, at=line.at, line=line.evidence))
 
     def fail(self, failure: Failure) -> None:

@@ -96,12 +96,15 @@ class TextParser:
             state.tail, state.offset = unread  # Nothing is lost by reading it again when complete.
         self._reader.blocks.close(log)
         self._reader.read_gathered()
+        log.release_evaluation()
         log.release()
         log.sign_of_life = None
         return events + self._take_events()
 
     def dump(self) -> str:
-        for held in filter(None, (self._log.held_row, self._log.held_step)):
+        for held in filter(
+            None, (self._log.held_row, self._log.held_step, self._log.held_evaluation)
+        ):
             held.lines = list(held.lines)
         return dump_state(structs.replace(self._state, screen=self._state.screen.to_save()))
 

@@ -449,3 +449,35 @@ def test_indented_readings_right_below_the_settings_are_no_more_of_them(tmp_path
     losses = enumerate([*(f"{3 / n:.4f}" for n in range(1, 9)), "nan"], 1)
     log = "Config:\noptim:\n  lr: 0.001\n" + "".join(line.format(*each) for each in losses)
     assert [alert["kind"] for alert in scan(tmp_path, log)["alerts"]] == ["nan"]
+
+
+COUNTED_WITHIN_EPOCHS = {
+    "a bar between the numbers": "Epoch: [{e} | 2] ({i} | 4) loss: {loss}",
+    "initials": "E{e} B{i} loss: {loss}",
+    "the current batch": "Epoch {e} current batch: {i}/4 loss: {loss}",
+    "a bare number after the epochs": "[{e}/2] {i} loss: {loss}",
+}
+
+
+@pytest.mark.parametrize("wording", COUNTED_WITHIN_EPOCHS)
+def test_batches_add_up_over_epochs(tmp_path, wording):
+    line = COUNTED_WITHIN_EPOCHS[wording] + "\n"
+    lines = (line.format(e=e, i=i, loss=f"{9 - e}.{9 - i}") for e in (1, 2) for i in range(1, 5))
+    run = run_of(tmp_path, {"train.log": "".join(lines)})
+    assert (run["attempt"], list(run["loss"])) == (1, list(range(1, 9)))
+
+
+def test_a_yolo_bar_that_shows_only_its_elapsed_time(tmp_path):
+    header = "  Epoch  GPU_mem  box_loss  cls_loss  Instances  Size\n"
+    rows = (f"  {e}/2  2.1G  1.{9 - e}  3.1  40  640: 100%|█████| 4/4 00:08\n" for e in range(3))
+    run = run_of(tmp_path, {"train.log": "".join(header + row for row in rows)})
+    assert run["loss"] == {4: 1.9, 8: 1.8, 12: 1.7}
+
+
+def test_ignites_bar_with_norms_in_it_and_a_shorter_bar_called_epoch(tmp_path):
+    def drawn(label, n, total):
+        return f"\r{label}: [{n}/{total}] 50%|██  , loss={total}.{n}, |g|=2.0 [00:0{n}<00:01]"
+
+    log = "".join(drawn("Epoch [1/2]", n, 4) for n in range(1, 5)) + "\n" + drawn("Epoch", 3, 3)
+    run = run_of(tmp_path, {"train.log": log + "\n"})
+    assert (run["state"], run["loss"]) == ("unfinished", {1: 4.1, 2: 4.2, 3: 4.3, 4: 4.4})

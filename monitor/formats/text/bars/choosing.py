@@ -7,11 +7,13 @@ An unlabelled bar is followed as a guess, until a loss or a Trainer dict beside 
 from msgspec import Struct, field, structs
 
 from monitor.formats.text.bars.drawing import MAY_TRAIN, Counts
-from monitor.formats.text.bars.training_bar import BAR, Drawing, Postfix, TrainingBar
+from monitor.formats.text.bars.training_bar import BAR, TEMPLATE, Drawing, Postfix, TrainingBar
 from monitor.formats.text.line import NO_LINE, Line
 from monitor.formats.text.log import Authority, Log, Position
+from monitor.formats.text.roles import roles_of
 from monitor.formats.text.rows import Rows
 from monitor.model.events import Activity, Launch, Phase, Progress, Unit
+from monitor.model.values import EVAL_LOSS, LOSS
 
 _LAGGING_RANK_STEPS = 2
 _LAGGING_RANK_SECONDS = 1
@@ -32,6 +34,8 @@ class Bars(Struct, omit_defaults=True):
     """It was drawn after the training bar."""
     top: Drawing | None = None
     """The opening of the bar on the top row, below which others may be nested."""
+    evaluation_label: str = ""
+    """That of the first evaluation's bar to show a loss, which stands for all the sets."""
     wiped: bool = False
     """tqdm has blanked its bar since the last drawing, as it does to print a line."""
     launches: int = 0
@@ -64,8 +68,10 @@ class Bars(Struct, omit_defaults=True):
             self._replace(drawing, line, log, claim)
         else:
             self._note_side(drawing, line, log, rival=bool(claim))
-            if drawing.counts is Counts.EPOCHS:
+            if drawing.counts is Counts.EPOCHS and self.bar.last.epochs in (None, drawing.total):
                 self._take_bar_of_epochs(drawing, row, line, log)
+            elif drawing.counts is Counts.EVALUATING and drawing.count:
+                self._take_evaluation_bar(drawing, row, log)
         if is_ours:
             self._advance(drawing, row, line, log, wiped=wiped)
 
@@ -175,6 +181,8 @@ class Bars(Struct, omit_defaults=True):
 
     def _advance(self, drawing: Drawing, row: Rows, line: Line, log: Log, *, wiped: bool) -> None:
         bar, last = self.bar, self.bar.last
+        if not drawing.complete or drawing.has_loss:
+            log.release_evaluation()
         is_closing = self.bar.may_be_closing(drawing, log)
         bar.closed = is_closing or (bar.closed and drawing.count == last.count)
         # A bare bar that is wiped and drawn again has made room for a Trainer dict at this step.
@@ -187,7 +195,7 @@ class Bars(Struct, omit_defaults=True):
         moved = drawing.count > (last.count if drawing.epoch == last.epoch else 0)
         if moved:
             is_slow = drawing.elapsed is None or drawing.elapsed > _SECONDS_WITHOUT_A_DRAWING
-            bar.is_sparse = drawing.complete and not last.count and is_slow
+            bar.is_sparse |= drawing.complete and not last.count and is_slow
         bar.last, bar.moves, self.side_is_last = drawing, bar.moves + moved, False
         bar.heading = log.epoch if bar.unit is Unit.STEP else bar.heading
         bar.reported_at = min(bar.reported_at, drawing.elapsed or 0)
@@ -267,6 +275,13 @@ class Bars(Struct, omit_defaults=True):
             self.postfix.take_epochs_loss(row, log)
         if drawing.complete and (self.has_loss or self.bar.nested) and not log.finished:
             log.finish(line)
+
+    def _take_evaluation_bar(self, drawing: Drawing, row: Rows, log: Log) -> None:
+        metrics = roles_of(row.template).metrics
+        slot = metrics.get(EVAL_LOSS, metrics.get(LOSS))
+        if slot is not None and self.evaluation_label in ("", drawing.label):
+            self.evaluation_label = drawing.label
+            log.hold_evaluation(row, slot, TEMPLATE)
 
     def confirm_by_dict(self, line: Line, log: Log, *, relaunched: bool) -> None:
         """The Trainer has printed a dict, so the bar that it was drawing is the training bar."""

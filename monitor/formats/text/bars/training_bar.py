@@ -326,10 +326,11 @@ class TrainingBar(Struct, omit_defaults=True):
                 log.held_row = batch.part(len(picked) - 1, len(picked))
 
     def _is_placeholder(self, rows: Rows, postfix: Postfix) -> bool:
-        """Lightning opens an epoch with the last one's loss, and version 1 opens a run with nan."""
+        """A bar may open with the mean of no losses. Lightning 1 keeps that nan on show for a
+        while, and every Lightning opens an epoch with the last one's loss."""
         last, loss = self.last, number(rows.text(roles_of(rows.template).metrics[LOSS]))
         if "v_num" not in rows.template.mask and self.first_epoch is None:
-            return False
+            return not (last.count or last.elapsed or math.isfinite(loss)) and bool(last.total)
         is_unset = postfix.loss is None and math.isnan(loss) and last.count <= _EMPTY_MEAN_BATCHES
         return (is_unset and rows.template.loss == LOSS) or (last.count == 0 and bool(last.total))
 

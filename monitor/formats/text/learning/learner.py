@@ -185,17 +185,19 @@ class Learner(Struct, omit_defaults=True):
         return structs.replace(row, template=marked) if marked else row
 
     def _read_again(self, series: Series, key: str, early: list[Early], context: Context) -> None:
+        log = context.log
         if series.sent:
-            context.log.send(Retraction(series.number, early[0].offset))
+            log.send(Retraction(series.number, early[0].offset))
         if self.leader is not None and self.leader.key == key:
             self.leader = None
         kept, series.early = series.early, None
         heading, self.side.heading, self.side.evaluation = self.side.heading, None, None
         series.at, series.values, series.streak, series.rounds = Position(), b"", 0, 0
+        evaluation, log.held_evaluation = log.held_evaluation, None
         for each in early:
             if row := each.row(series.header):
                 self._place(series, row, each.above, context)
-        series.early, self.side.heading = kept, heading
+        series.early, self.side.heading, log.held_evaluation = kept, heading, evaluation
 
     def _place(self, series: Series, rows: Rows, above: Position, context: Context) -> Placed:
         log, template, leader = context.log, rows.template, self.leader
@@ -205,7 +207,7 @@ class Learner(Struct, omit_defaults=True):
         if is_renamed and (not leader or leader.goes_on_at(row.at)):
             row.roles = roles_of(template, structs.replace(series.choice, loss=template.loss))
         is_fresh, metrics = series.streak_began == log.steps, row.roles.metrics
-        if is_fresh and row.is_second_print:
+        if is_fresh and row.is_second_print and log.abandoned_epoch is None:
             return row
         series.streak = series.streak + 1 if is_fresh else 1
         if LOSS in metrics:
@@ -228,6 +230,8 @@ class Learner(Struct, omit_defaults=True):
                 log.send_rows(row.batch(row.roles.metrics, at, leads=False))
         elif leader is not None and leader.is_paused_for(at, log):
             log.evaluating(row.rows.line())
+            if at.counter == at.size:
+                log.hold_evaluation(row.rows, row.roles.metrics[LOSS], row.series.number)
         elif self._wins_the_lead(row, context):
             if not (leader and leader.stride):
                 row = structs.replace(row, at=row.series.with_round(at))
@@ -281,6 +285,8 @@ class Learner(Struct, omit_defaults=True):
             scores = {name: slot for name, slot in metrics.items() if is_evaluation(name)}
             self.side.take_summary(structs.replace(run, at=Position()), scores, None, log)
             return
+        if at.counter is not None:
+            log.release_evaluation()
         batch = run.batch(metrics, at, leads=leads)
         last, before = at, leader.at.counter
         if len(batch) > 1 and run.roles.counter is not None:

@@ -274,11 +274,19 @@ class SideLines(Struct, omit_defaults=True):
             self.epoch_heading = template.key
         opens = _EPOCH_OPENS.match(template.key) or template.key == self.epoch_heading
         if opens and not (looks_back or (scores and log.began)):
-            if epoch <= 1 and (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps:
-                log.launch(row.rows.line())
-            log.epoch, log.epochs = epoch, row.at.epochs
-            log.evaluation_heading = self.heading = None
+            self._open_epoch(row, epoch, log)
         return scores or looks_back
+
+    def _open_epoch(self, row: Placed, epoch: int, log: Log) -> None:
+        was_under_way = (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps
+        was_opened = log.abandoned_epoch is not None and epoch <= log.abandoned_epoch
+        if epoch <= 1 and (was_under_way or was_opened):
+            log.launch(row.rows.line())
+        elif epoch - 1 == log.epoch and not log.leader and not log.steps:
+            # With no step and no loss so far, the end of an epoch is the only sign of training.
+            log.send(row.batch({}, log.heading(), leads=False))
+        log.epoch, log.epochs = epoch, row.at.epochs
+        log.evaluation_heading = log.hinted_in_epoch = self.heading = None
 
 
 def _counts_on_for(leader: Leader | None, row: Placed, log: Log) -> bool:
