@@ -53,6 +53,8 @@ class Finding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What to do with the job. The advice says so only while that is safe to obey."""
     evidence: tuple[str, ...] = ()
     step: int | None = None
+    earlier_attempt: int | None = None
+    """The attempt that it is about, if that is not the newest."""
     at: float | None = None
     culprit: Culprit | None = None
     harms_weights: bool = False

@@ -108,6 +108,8 @@ class Failed(Struct):
 
     failure: Failure
     step: int | None
+    earlier_attempt: int | None = None
+    """Set if it is that attempt's instead, and has come to light only now."""
 
 
 class CluesChanged(Struct):

@@ -29,7 +29,8 @@ def _says_more(known: Failure, later: Failure, same_file: bool) -> bool:
             return later.final and not known.final  # An exit code says more than `Killing…`.
         # An error that the job printed and got over may lie above the one that ended it.
         was_caught = same_file and later.uncaught and not (known.uncaught or known.final)
-        return not later.echo and (known.echo or was_caught)
+        came_first = not same_file and _is_earlier(later, known)
+        return not later.echo and (known.echo or was_caught or came_first)
     if known.cause in ROUTINE:
         return False
     if known.cause is Cause.CANCELLED:

@@ -83,12 +83,10 @@ def _as_written(ctx: Context, attempt: AttemptState) -> Context:
 
 def _report_as_resolved(ctx: Context, earlier: AttemptState) -> None:
     """The detectors have gone on to a later attempt, so they hear of it after the fact."""
-    failure, has_recovered = (
-        earlier.failure,
-        ctx.run.attempt.trained and not ctx.run.attempt.failure,
-    )
+    failure, newest = earlier.failure, ctx.run.attempt
+    has_recovered = newest.trained and not newest.failure
     if failure and failure.cause not in (*ROUTINE, Cause.CANCELLED) and has_recovered:
-        failed = Failed(structs.replace(failure, final=True), earlier.failure_step)
+        failed = Failed(structs.replace(failure, final=True), earlier.failure_step, earlier.number)
         ctx.update.signals += [failed, Survived()]
 
 

@@ -171,7 +171,7 @@ class Incidents:
             firing=True,
             summary="",
             advice="",
-            attempt=self.state.attempt,
+            attempt=finding.earlier_attempt or self.state.attempt,
             quiet=cause is not None,
         )
         self._word(ChangeType.FIRING, alert, finding, run)

@@ -7,6 +7,7 @@ A cancel is no crash, and nor is a time limit or a preemption that another attem
 
 import re
 
+from msgspec import structs
 from pydantic import Field
 
 from monitor.detectors.base import LOSS_TROUBLE, SCHEDULED, Detector, State, Switch
@@ -172,7 +173,7 @@ class Crash(Detector[CrashSettings, CrashState]):
     def _report(self, attempt: Attempt) -> None:
         if self.state.waiting is None:
             return
-        failure, step = self.state.waiting.failure, self.state.waiting.step
+        failure, step, earlier_attempt = structs.astuple(self.state.waiting)
         if failure.cause is Cause.CANCELLED:
             self.state = CrashState()
             return
@@ -201,6 +202,7 @@ class Crash(Detector[CrashSettings, CrashState]):
             advice=advice,
             move="resume" if failure.cause in (*SCHEDULED, Cause.HARDWARE) else None,
             culprit=culprit,
+            earlier_attempt=earlier_attempt,
             at=failure.at,
             follows=(Kind.STALL, Kind.SLOWDOWN, *_PRECURSORS.get(failure.cause, _ANY_TROUBLE)),
         )
