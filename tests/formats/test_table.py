@@ -253,3 +253,19 @@ def test_frames_count_the_steps_of_a_table_of_rewards(tmp_path):
     rows = "".join(f"{5000 * n},{n}.5,0.9,0.{n},3.1\n" for n in range(1, 6))
     run = run_of(tmp_path, {"scores.txt": "Frame,Reward,Epsilon,Loss,Q\n" + rows})
     assert (run["step"], run["metrics"]["reward"]["count"]) == (25000, 5)
+
+
+def test_a_stopwatch_column_times_the_steps(tmp_path):
+    rows = "".join(f"{10 * n},{9 / n:.3f},{20.0 * n}\n" for n in range(1, 40))
+    run = run_of(tmp_path, {"metrics.csv": "step,loss,elapsed\n" + rows})
+    assert run["seconds_per_step"] == 2
+
+
+def test_a_row_of_totals_below_the_epochs_is_no_reading(tmp_path):
+    table = "run,epoch,loss\n7,1,0.9\n7,2,0.8\n7,all,0.85\n"
+    assert run_of(tmp_path, {"history.csv": table})["loss"] == [0.9, 0.8]
+
+
+def test_semicolons_say_that_a_comma_is_decimal_and_a_point_groups(tmp_path):
+    run = run_of(tmp_path, {"metrics.csv": "step;loss;tokens\n1;2,125;4.096\n2;1,5;8.192\n"})
+    assert (run["loss"], run["metrics"]["tokens"]["last"]) == ({1: 2.125, 2: 1.5}, 8192)

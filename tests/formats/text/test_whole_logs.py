@@ -4,6 +4,7 @@
 
 import pytest
 
+from monitor.formats.text import TextParser
 from tests.support.scanning import run_of
 from tests.support.text_logs import WIPE, bar, traceback, trainer_log
 
@@ -481,3 +482,41 @@ def test_ignites_bar_with_norms_in_it_and_a_shorter_bar_called_epoch(tmp_path):
     log = "".join(drawn("Epoch [1/2]", n, 4) for n in range(1, 5)) + "\n" + drawn("Epoch", 3, 3)
     run = run_of(tmp_path, {"train.log": log + "\n"})
     assert (run["state"], run["loss"]) == ("unfinished", {1: 4.1, 2: 4.2, 3: 4.3, 4: 4.4})
+
+
+def test_a_json_logger_may_wrap_the_loops_own_line(tmp_path):
+    lines = (f'{{"level": "INFO", "message": "step {n} loss 0.{9 - n}"}}\n' for n in (1, 2, 3))
+    assert run_of(tmp_path, {"train.log": "".join(lines)})["loss"] == {1: 0.8, 2: 0.7, 3: 0.6}
+
+
+def test_an_evaluation_of_nan_in_the_trainers_closing_table_is_told(tmp_path):
+    table = "***** eval metrics *****\n  epoch      = 1.0\n  eval_loss  = nan\n"
+    run = run_of(tmp_path, {"train.log": trainer_log() + table})
+    assert [alert["kind"] for alert in run["alerts"]] == ["nan"]
+
+
+def test_a_nan_below_a_steps_heading_does_not_wait_for_the_next_line():
+    parser = TextParser()
+    events = parser.feed(b"[step=5/90]\n    train/CrossEntropyLoss=nan\n")
+    assert [str(event.metrics["loss"]) for event in events] == ["[nan]"]
+
+
+def test_elapsed_days_in_json_lines_time_the_steps(tmp_path):
+    lines = (
+        f'{{"step": {n}, "loss": 0.{9 - n}, "elapsed_time": "1 day, 0:0{n}:00"}}\n'
+        for n in range(1, 6)
+    )
+    assert run_of(tmp_path, {"trainer_log.jsonl": "".join(lines)})["seconds_per_step"] == 60
+
+
+def test_json_lines_below_a_long_opening_of_something_else_are_read(tmp_path):
+    prose = "These are the notes of a long experiment that has many pages\n" * 1500
+    records = "".join(f'{{"step": {n}, "loss": {9 / n}}}\n' for n in range(1, 3000))
+    assert len(run_of(tmp_path, {"experiment.txt": prose + records})["loss"]) == 2999
+
+
+def test_a_nan_in_the_second_line_of_each_step_is_told(tmp_path):
+    norms = ("nan" if n >= 700 else f"1.{n % 7}" for n in range(1, 720))
+    steps = (f"step {n} loss {9 / n:.5f}\naux_loss {norm}\n" for n, norm in enumerate(norms, 1))
+    run = run_of(tmp_path, {"train.log": "".join(steps)})
+    assert [(alert["kind"], alert["step"]) for alert in run["alerts"]] == [("nan", 700)]
