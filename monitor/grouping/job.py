@@ -35,6 +35,8 @@ class Artifact(Struct):
     outputs: list[str] = []
     rank: int | None = None
     written: float = 0.0
+    writer: str | None = None
+    """The host and the process id in the name of an event file."""
 
 
 class Job(Struct, eq=False):
@@ -53,6 +55,7 @@ class Job(Struct, eq=False):
     """The folder and the key of each artifact that it owns. Others like them are its own too."""
     outputs: list[str] = []
     """Its output folders, as its logs write them."""
+    event_writers: list[str] = []
     other_folders: list[str] = []
     """Other job folders, in which it has logs or a later launch's files."""
     first_written: float = 0.0
@@ -111,6 +114,7 @@ class Job(Struct, eq=False):
 
     def take_over(self, absorbed: "Job") -> None:
         self.artifact_sets += absorbed.artifact_sets
+        self.event_writers += absorbed.event_writers
         if absorbed.log_keys or absorbed.resume.is_midway:
             self.other_folders += [each for each in absorbed.folders if each not in self.folders]
         if absorbed.log_keys or not self.log_keys:

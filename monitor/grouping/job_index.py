@@ -80,6 +80,17 @@ class JobIndex:
         """The jobs that name an output folder with the same last part."""
         return self._find("output", basename(folder))
 
+    def in_folder_named(self, output: str) -> Collection[Job]:
+        return self._find("folder", basename(output))
+
+    def with_id_in(self, folder: str) -> Iterator[Job]:
+        """The jobs whose scheduler's id is in this path, as in `lightning_logs/version_4812101`."""
+        for job_id in filter(None, map(layout.job_id_in, folder.split("/")[-2:])):
+            yield from self._find("id", f"job {job_id}")
+
+    def with_event_writer(self, process: str | None) -> Collection[Job]:
+        return self._find("writer", process or "")
+
     def artifact_folders(self, above: str, kind: ArtifactKind) -> set[str]:
         return self._artifact_folders.get((above, kind), set())
 
@@ -114,6 +125,9 @@ def _entries_of(job: Job) -> Iterator[_Entry]:
         return
     yield from (("set", *artifact_set) for artifact_set in job.artifact_sets)
     yield from (("output", basename(output)) for output in job.outputs)
+    yield from (("id", layout.launch_of(key)) for key in job.log_keys if layout.has_job_id(key))
+    yield from (("writer", process) for process in job.event_writers if job.log_keys)
+    yield "folder", basename(job.folder)
     for folder in (*job.folders, *(folder for folder, _ in job.artifact_sets)):
         yield "undated", file_names.undated(folder)
     for folder in job.folders:

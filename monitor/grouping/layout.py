@@ -28,17 +28,23 @@ _SPLIT_FOLDER = re.compile(
 )
 _STREAM_FOLDER = re.compile(r"(std)?(out|err)s?|errors?|outputs?")
 
-_EXTENSION = re.compile(r"(\.(log|out|err|txt|jsonl?|csv|tsv|ya?ml|toml|gz|std(out|err)))+$")
+_EXTENSION = re.compile(r"(\.(log|out|err|ou|er|txt|jsonl?|csv|tsv|ya?ml|toml|gz|std(out|err)))+$")
 _ROTATION = re.compile(r"(?<=\.log|\.out|\.err|\.txt)(\.\d{1,2}|-\d{8})(\.gz)?$")
 _PBS_STREAM = re.compile(r"\.[oe](\d+)$")
 _SUBMITIT_TASK = re.compile(r"^(\d{5,9}(?:_\d+)?)_\d+_log(?=\.(?:out|err)$)")
 WHOLE_WORD = r"(?<![a-z0-9])(?:%s)(?![a-z0-9])"
-_STREAM = re.compile(WHOLE_WORD % r"(?:std)?(?:out|err)|output|errors?")
+_STREAM = re.compile(WHOLE_WORD % r"(?:std|my|job)?(?:out|err|output|errors?)")
 _PROCESS = re.compile(
     WHOLE_WORD % r"(?:(?:global|local|node)[-_]?rank|node|worker|proc)[-_]?\d+|workerlog\.\d+"
 )
 _LAST_RANK = re.compile("(.*)" + WHOLE_WORD % r"rank[-_]?(\d{1,9})")
-_JOB_ID = re.compile(r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?)$")
+_SCHEDULERS_NAME = re.compile(r"^slurm|\.(out|err|ou|er|[oe]\d+)(\.gz)?$")
+_DATE_AND_TIME = re.compile(r"(?<!\d)20[12]\d[-_]?[01]\d[-_]?[0-3]\d(?!\d)([-_t]\d{4,6}(?!\d))?")
+_JOB_ID = re.compile(
+    r"(?<=slurm)[-_.]?(?P<short>\d{1,4}(?:_\d+)?)(?!\d)"
+    r"|(?<![\d_-][-_])(?<!\d)(?:\d{5,9}(?:_\d{1,5})?|(?<![a-z])\d{4}_\d{1,3}$)(?![\da-z])"
+)
+_NODE = re.compile(WHOLE_WORD % r"(?:gpu|nid|dgx|cn|compute)-?\d{2,}")
 _COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank")
 _COPY_OF_A_LAUNCH = re.compile(
     r"(?:run-(\d{8}_\d{6}-[^/]+)|(latest)-run)/files/[^/]+$|/log_(\d{10})\.txt$"
@@ -91,7 +97,7 @@ def job_key(path: str, kind: FileKind) -> str:
     name = without_rank(_PROCESS.sub("_", basename(path).lower()))
     number, name = scheduler_id(path), stem(name.rstrip("._"))
     if number is not None:
-        name = re.sub(rf"slurm|{number}", "", name)
+        name = _NODE.sub("", re.sub(rf"slurm|{number}", "", name))
     key = "_".join(filter(None, re.split(r"[-_. ]+", _STREAM.sub("", name))))
     if (_COPY if kind is FileKind.LOG else _PLAIN_METRICS).fullmatch(key):
         key = NO_KEY
@@ -133,10 +139,18 @@ def event_writer(path: str) -> str | None:
 
 def scheduler_id(path: str) -> str | None:
     name = basename(path).lower()
-    if not re.search(r"\.(out|err|[oe]\d+)(\.gz)?$", name) and not name.startswith("slurm"):
-        return None
-    found = _JOB_ID.search(stem(name))
-    return (found[1] or found[2]) if found else None
+    is_a_log = is_named_by_scheduler(path) or named_as_log(path)
+    return job_id_in(stem(name)) if is_a_log else None
+
+
+def job_id_in(name: str) -> str | None:
+    """The last number that may be one, since settings such as `steps_10000` tend to come first."""
+    ids = [found["short"] or found[0] for found in _JOB_ID.finditer(_DATE_AND_TIME.sub("", name))]
+    return ids[-1] if ids else None
+
+
+def is_named_by_scheduler(path: str) -> bool:
+    return _SCHEDULERS_NAME.search(basename(path).lower()) is not None
 
 
 def stem(path: str) -> str:

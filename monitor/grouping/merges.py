@@ -104,7 +104,15 @@ def _captured_copies(jobs: JobIndex, job: Job) -> list[Job]:
     else:
         above = (other for folder in lineage(job.folder) for other in jobs.at(folder))
         others = [o for o in above if o.log_keys and all(map(layout.is_capture, o.log_keys))]
+    # Whatever it is called, a log that names the other's folder as its output may be the capture.
+    for output in job.outputs:
+        others += (o for o in jobs.in_folder_named(output) if _captures(job, o))
+    others += (o for o in jobs.with_output(job.folder) if _captures(o, job))
     return [other for other in dict.fromkeys(others) if _have_same_losses(job, other)]
+
+
+def _captures(job: Job, other: Job) -> bool:
+    return bool(other.log_keys) and job.folder != other.folder and job.writes_to(other.folder)
 
 
 def _have_same_losses(one: Job, other: Job) -> bool:

@@ -1,8 +1,8 @@
 """Decides which job a file belongs to.
 
 Console logs make a job, by their folder and name. An artifact goes to the job that, in this order,
-already owns its like, names its folder as an output, has the same name, is the only one above it,
-or logged the same losses.
+already owns its like, has its id in the path, wrote its other event files, names its folder as an
+output, has the same name, is the only one above it, or logged the same losses.
 
 Two runs can be merged later, but a file is never taken back. So a file in doubt has no owner.
 """
@@ -61,12 +61,12 @@ def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = 
 
 
 def writer_after(
-    jobs: JobIndex, owner: Job, artifact: Artifact, has_stopped: Callable[[Job], bool]
+    jobs: JobIndex, owner: Job, artifact: Artifact, has_ended: Callable[[Job], bool]
 ) -> Job:
-    """A save that is made after its folder's owner has died is the work of a later job."""
+    """What is written after its folder's owner has ended is the work of a later job."""
     if not owner.log_keys or artifact.written <= owner.written + FLUSH_SECONDS:
         return owner
-    if not has_stopped(owner):
+    if not has_ended(owner):
         return owner
     later = [job for job in jobs.with_output(artifact.folder) if job.writes_to(artifact.folder)]
     later = [job for job in later if job.written > owner.written] or [
@@ -74,6 +74,10 @@ def writer_after(
         for job in jobs.at(owner.folder)
         if job.log_keys and job.written > owner.written and not (job.outputs or job.artifact_sets)
     ]
+    if len(later) > 1:
+        later = [job for job in later if job.losses.resembles(artifact.losses)] or [
+            job for job in later if not has_ended(job)
+        ]
     return later[0] if len(later) == 1 else owner
 
 
@@ -136,12 +140,22 @@ class _Search:
         """The jobs that have each kind of claim, from the strongest kind to the weakest."""
         jobs, folder = self._jobs, self._folder
         here = jobs.at(folder)
+        yield jobs.with_id_in(folder)
+        yield jobs.with_event_writer(self._artifact.writer)
         if self._key != NO_KEY:
             yield self._namesakes(here, self._subjects)
             yield [job for job in jobs.with_output(self._key) if job in here]
-            if self._is_one_of_several():
-                yield self._with_same_losses(here)
-                return
+        if self._key != NO_KEY and self._is_one_of_several():
+            yield self._with_same_losses(here)
+        else:
+            yield from self._claims_from_above()
+        if len(self._artifact.losses.opening) > 1:
+            # Jobs of a sweep may share their first losses, so they must not have other artifacts.
+            free = (job for job in jobs.below("/") if job.log_keys and not job.artifact_sets)
+            yield [job for job in self._with_same_losses(free) if not self._is_a_neighbour(job)]
+
+    def _claims_from_above(self) -> Iterator[Iterable[Job]]:
+        jobs, folder = self._jobs, self._folder
         for above in lineage(folder):
             # An output folder with other jobs in it, such as a shared `outputs`, claims nothing.
             if above == folder or len(self._without_logs(above)) <= 1:
@@ -157,14 +171,11 @@ class _Search:
                     yield self._unless_rivals(nearest, subjects)
                 yield self._with_same_losses(nearest)
                 break
-        if len(self._artifact.losses.opening) > 1:
-            # Jobs of a sweep may share their first losses, so they must not have other artifacts.
-            free = (job for job in jobs.below("/") if job.log_keys and not job.artifact_sets)
-            yield [job for job in self._with_same_losses(free) if not self._is_a_neighbour(job)]
 
     def _claims_to_config(self) -> Iterator[Iterable[Job]]:
         jobs, folder, subjects = self._jobs, self._folder, self._subjects
         here = [job for job in jobs.at(folder) if job is not self._own_job]
+        yield jobs.with_id_in(folder)
         yield self._namesakes(here, subjects)
         yield [job for job in jobs.with_output(self._key) if job in here]
         owner = jobs.owner_of_set(folder, NO_KEY)

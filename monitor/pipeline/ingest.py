@@ -86,6 +86,17 @@ class Ingest:
         run.store(self.connection, self.writer)
         run.save(self.writer, is_history=is_history)
 
+    def release_if_reused(self, file: FollowedFile) -> bool:
+        """A table that is written anew after its job has ended finds its run anew."""
+        run = self._registry.runs.get(file.run_id or 0)
+        if run is None or file.kind is FileKind.LOG or not run.state.has_console():
+            return False
+        if has_ended := self._registry.has_ended(run.job):
+            self.forget_offsets(file)
+            run.tracker.leave(self._source(file).id)
+            self._read_again(file)
+        return has_ended
+
     def forget_offsets(self, file: FollowedFile) -> None:
         """The file begins anew, so its earlier readings no longer point into it."""
         if file.source and (run := self._registry.runs.get(file.run_id or 0)):
@@ -184,15 +195,18 @@ class Ingest:
         job, source = run.job, self._source(file)
         log_key = file.key if file.kind is FileKind.LOG else None
         has_news = job.learn(source.id, log_key, events, file.seen.modified)
-        if has_news or file in self.attached:
+        if has_news := has_news or file in self.attached:
             self._registry.update(job)
+        is_starting = job.written - job.first_written < SAME_LAUNCH_SECONDS
+        if is_starting and (log_key is not None or not job.log_keys):
+            self.merge_with_earlier_launch(job)
+        # A log that all of a chain's launches append to goes with the whole chain, so it is last.
+        job = self._registry.runs[source.run_id or run.id].job
+        if has_news or job is not run.job:
             for merge in list(merges.of_one_launch(self._registry.jobs, job)):
                 # A new log does not continue what its artifacts showed of an earlier launch.
                 file.is_backlog &= not (file.is_new and merge.absorbed in self._caught_up)
                 self._merge(merge)
-        is_starting = job.written - job.first_written < SAME_LAUNCH_SECONDS
-        if is_starting and source.run_id == run.id and (log_key is not None or not job.log_keys):
-            self.merge_with_earlier_launch(job)
         return self._registry.runs[source.run_id or run.id]
 
     def merge_with_earlier_launch(self, job: Job) -> None:
@@ -224,9 +238,12 @@ class Ingest:
             self.attached += moved
             return
         for file in moved:
-            file.disown()
-            self.writer.save_source(self._source(file))
-            self.read_again.append(file)
+            self._read_again(file)
+
+    def _read_again(self, file: FollowedFile) -> None:
+        file.disown()
+        self.writer.save_source(self._source(file))
+        self.read_again.append(file)
 
     def _all_files(self, run: WatchedRun) -> list[FollowedFile]:
         joined = (file for file in self.attached if file.run_id == run.id)

@@ -143,7 +143,8 @@ class Placement:
 
     def _deserves_a_run(self, file: FollowedFile) -> bool:
         """Whether a quiet log is a job that is starting, or that prints in an unknown format."""
-        if file.seen.named or layout.scheduler_id(file.path):
+        is_a_jobs = layout.has_job_id(file.key) and layout.is_named_by_scheduler(file.path)
+        if file.seen.named or is_a_jobs:
             return True
         if any(job.log_keys and job.has_events for job in self._jobs.around(file.folder)):
             return False
@@ -159,9 +160,9 @@ class Placement:
 
     def _find_owner(self, artifact: Artifact) -> Job | None:
         job = owners.owner_of_artifact(self._jobs, artifact)
-        if job is None or artifact.kind is not ArtifactKind.STATE:
+        if job is None or artifact.kind is ArtifactKind.CONFIG:
             return job
-        return owners.writer_after(self._jobs, job, artifact, self._registry.has_stopped)
+        return owners.writer_after(self._jobs, job, artifact, self._registry.has_ended)
 
     def _owner_of_artifact(
         self, writer: Writer, artifact: Artifact, root: str, file: FollowedFile | None
@@ -169,6 +170,9 @@ class Placement:
         job = self._find_owner(artifact) or self._new_job_of_artifact(writer, artifact, root, file)
         if job is None:
             return None
+        if artifact.writer and artifact.writer not in job.event_writers:
+            job.event_writers.append(artifact.writer)
+            self._registry.update(job)
         folder, key = owners.artifact_set(self._jobs, artifact)
         is_shared = len(self._jobs.at(folder)) > 1 and key == NO_KEY
         is_free = not is_shared and self._jobs.owner_of_set(folder, key) is None
@@ -215,8 +219,8 @@ def _artifact(file: FollowedFile, events: Sequence[Event]) -> Artifact:
         kind = ArtifactKind.STATE if has_steps else ArtifactKind.CONFIG
     elif outputs and layout.is_dated(key):
         key = NO_KEY  # The Trainer's `runs/` lies in the output folder of one job.
-    losses = LossFingerprint.of(events)
-    return Artifact(file.folder, kind, key, losses, outputs, file.rank, file.seen.modified)
+    losses, writer = LossFingerprint.of(events), layout.event_writer(file.path)
+    return Artifact(file.folder, kind, key, losses, outputs, file.rank, file.seen.modified, writer)
 
 
 def _checkpoint_artifact(seen: CheckpointSeen) -> Artifact:

@@ -159,6 +159,9 @@ class Reader:
             with transaction() as ingest:
                 ingest.must_commit = True  # The old launch is judged before the new one begins.
                 ingest.events(file, tail, file.cursor, file.seen.modified)
+                is_released = ingest.release_if_reused(file)
+            if is_released:
+                return
             file.is_backlog = was_backlog
         events = file.parse(chunk)
         if not overwritten and file.proves_to_resume(events):

@@ -41,7 +41,7 @@ class RunRegistry:
             self._files.setdefault(file.run_id, {})[file.path] = file
 
     def files_of(self, run_id: int) -> list[FollowedFile]:
-        return [file for file in self._files.get(run_id, {}).values() if file.run_id is not None]
+        return [file for file in self._files.get(run_id, {}).values() if file.run_id == run_id]
 
     def load(
         self, connection: Connection, *places: Place, run_id: int | None = None
@@ -96,6 +96,9 @@ class RunRegistry:
         has_error = any(f.undated_errors and f.current.number == attempt.number for f in files)
         is_gone = run.end is End.JOB_GONE
         return bool(attempt.failure or attempt.stopped_early or has_error or is_gone)
+
+    def has_ended(self, job: Job) -> bool:
+        return self.runs[job.run_id].state.attempt.finished or self.has_stopped(job)
 
     def rename(self, run: WatchedRun, name: str, *, even_if_taken: bool = False) -> None:
         if name != run.state.name and (even_if_taken or name not in self._names):

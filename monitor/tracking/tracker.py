@@ -82,6 +82,10 @@ class Tracker:
         run.files[source_id] = FileState(source_id, kind, launch, first, current, rank)
         run.files[source_id].enter(first)
 
+    def leave(self, source_id: int) -> None:
+        """The file no longer tells of this run. What it has told stays."""
+        self.state.files.pop(source_id, None)
+
     def rewind(self, source_id: int, written: float) -> None:
         """The file was overwritten from its start."""
         ctx, file = self._ctx, self.state.files[source_id]
