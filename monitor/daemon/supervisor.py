@@ -185,7 +185,7 @@ class LiveSupervisor(Supervisor):
         # The queue also holds jobs that train nothing, which may be quiet for hours.
         may_be_a_chore = self._jobs.follows_queue and not run.job.has_events
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
-        paths = {file.path for file in files}
+        paths, (output_age, last_line) = {file.path for file in files}, _last_output(files)
         live = Live(
             silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,
@@ -193,6 +193,8 @@ class LiveSupervisor(Supervisor):
             free_bytes=self._free_bytes(run, watch, now),
             io_age=self._jobs.activity.age(run.id),
             files_age=self._folder_growth.age(run.id, run.place.folder, paths, silence),
+            output_age=output_age,
+            last_line=last_line,
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
         if run.detectors.patience(live, run.state) != 0:
@@ -369,3 +371,12 @@ def _last_written(files: list[FollowedFile]) -> float:
     """When the job last wrote. Configs do not count, since they may be edited long after it."""
     written = [f for f in files if f.kind is not FileKind.DOCUMENT or f.key == STATE_KEY] or files
     return max((file.seen.modified for file in written), default=-math.inf)
+
+
+def _last_output(files: list[FollowedFile]) -> tuple[float, str]:
+    """The seconds since a console log was written, and its last line."""
+    logs = (file for file in files if file.kind is FileKind.LOG)
+    newest = max(logs, key=lambda file: file.seen.modified, default=None)
+    if newest is None or newest.source is None or not newest.source.recent_lines:
+        return math.inf, ""
+    return max(0.0, time.time() - newest.seen.modified), newest.source.recent_lines[-1]

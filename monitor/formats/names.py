@@ -82,6 +82,7 @@ _REWARDS = tuple(
     )
 )
 _TRAINING_LOSS = re.compile(r"(?i)t(?:r|rain)?[\W_]*loss")
+_DISCRIMINATORS_LOSS = re.compile(r"(?i)(?:^|/)(?:d(?:is\w*)?[_ ]?loss|loss[/_ ]?d(?:is\w*)?)$")
 _OF_THE_POLICY = re.compile(r"(?:actor|policy)[/_]")
 _FOREIGN_WORDS = {
     "epoch": "époque epoque época epoca epoche epoka эпоха dönem devir"
@@ -245,6 +246,11 @@ def is_step_key(key: str) -> bool:
     return " ".join(word for word in words_of(key) if word not in _TRAINING) in _STEP_KEYS
 
 
+def keeps_its_name(key: str) -> bool:
+    """A discriminator's loss may be the run's too, but only its own name shows that it may rise."""
+    return _DISCRIMINATORS_LOSS.search(key) is not None
+
+
 def _distance(key: str) -> int:
     """Among keys for one name, a total beats a part and a step's value beats a mean."""
     words = set(words_of(key))
@@ -276,13 +282,16 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
         rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
         parts = [key for key in keys if _loss_kind_among(key, keys) == name]
         totals = [key for key in parts if key.lower().endswith("/total_loss")]
-        if rivals := rivals or totals or parts:
+        if (rivals := rivals or totals or parts) and not keeps_its_name(rivals[0]):
             names[keys.index(rivals[0])] = name
     return tuple(names)
 
 
 def with_common_names(metrics: Mapping[str, float]) -> dict[str, float]:
-    return dict(zip(common_names(tuple(metrics)), metrics.values(), strict=True))
+    named = dict(zip(common_names(tuple(metrics)), metrics.values(), strict=True))
+    for key in filter(keeps_its_name, metrics):
+        named.setdefault(LOSS, metrics[key])
+    return named
 
 
 class FirstEvaluation(Struct, omit_defaults=True):

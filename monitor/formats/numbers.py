@@ -6,7 +6,7 @@ from monitor.model.values import MAX_STEP
 
 NUMBER = (
     r"[-+]?+(?:0++(?:nan|inf)\b|(?:\d{1,3}(?:[,_]\d{3})+(?!\d)|\d++)(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
-    r"|\.\d++(?:[eE][-+]?\d++)?+|(?i:nan|inf(?:inity)?)(?:\.0)?+(?![A-Za-z]))"
+    r"|\.\d++(?:[eE][-+]?\d++)?+|\.?+(?i:nan|inf(?:inity)?)(?:\.0)?+(?![A-Za-z]))"
 )
 """A regex with no group: `12`, `1,234.5`, `8_160`, `2.`, `1.2E+00`, `nan`, `-Infinity`, `nan.0`."""
 
@@ -23,8 +23,9 @@ def value_of(number: str) -> float:
     except ValueError:
         if re.fullmatch(DECIMAL_COMMA, number):
             return float(number.replace(",", "."))
-        # A format such as `07.3f` pads even `nan` with zeros, and Lightning's bar with `.0`.
-        return float(re.sub(r"0+(?=[ni])|,|\.0$", "", number))
+        # A format such as `07.3f` pads even `nan` with zeros, Lightning's bar with `.0`, and
+        # YAML writes `.nan`.
+        return float(re.sub(r"[0.]+(?=[niNI])|,|\.0$", "", number))
 
 
 def parse_number(value: object) -> float | None:

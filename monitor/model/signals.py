@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from math import inf
 
 from msgspec import Struct, structs
 
@@ -157,6 +158,9 @@ class Live(Struct, frozen=True):
     """Seconds since the job's processes last read or wrote in earnest; None if that is unseen."""
     files_age: float | None = None
     """Seconds since a file in the job's folder, other than its logs, last grew or appeared."""
+    output_age: float = inf
+    last_line: str = ""
+    """The newest in its console logs, which was written that many seconds ago."""
     time_left: float | None = None
     """Seconds until the scheduler's time limit; None if there is none, or it is unknown."""
     culprit: Culprit | None = None

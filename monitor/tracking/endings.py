@@ -4,6 +4,8 @@ Within a file, order tells. Between files there are only their modification time
 job's files get their last bytes in any order, so it takes more to show that the job lived on.
 """
 
+import re
+
 from msgspec import structs
 
 from monitor.model.clues import Sign
@@ -13,7 +15,7 @@ from monitor.model.signals import Failed, Finished, Survived
 from monitor.model.stored import EventKind
 from monitor.tracking.causes import best_explanation, is_own_error
 from monitor.tracking.context import SCHEDULER, Context
-from monitor.tracking.state import AttemptState
+from monitor.tracking.state import AttemptState, Ending
 
 TEARDOWN_SECONDS = 300.0
 """A batch script or an upload may write for this long after its job has died."""
@@ -28,6 +30,7 @@ MAX_FAILURES = 64
 HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
 _MAX_CLOSING_WORDS = 16
+_DIGITS = re.compile(r"\d")
 
 
 def fail(ctx: Context, failure: Failure) -> None:
@@ -67,6 +70,9 @@ def finish(ctx: Context, event: Finish) -> None:
         attempt.step = attempt.stated_step = event.step
     if attempt.stopped_early or (attempt.failure and attempt.failure.cause is Cause.CANCELLED):
         return  # A job that stops on a signal prints the same last words as any other.
+    if event.line and not (attempt.finished or _is_new(ending, _DIGITS.sub("", event.line))):
+        ending.may_have_closed = True  # Steps have followed these words before, and may again.
+        return
     if ctx.file.source_id != SCHEDULER:
         # At rest, a whole run below an error is as likely to be the next launch.
         is_flushed = (ctx.live or ending.failed_in_training) and may_be_buffered(ctx)
@@ -79,11 +85,16 @@ def finish(ctx: Context, event: Finish) -> None:
 
 
 def note_closing(ctx: Context, event: Closing) -> None:
-    ending, words = ctx.attempt.ending, event.words[:60]
-    is_new = words not in ending.closing_words and len(ending.closing_words) < _MAX_CLOSING_WORDS
-    if is_new and ctx.attempt.trained and ctx.attempt.progress_source == ctx.file.source_id:
-        ending.closing_words.append(words)
-        ending.may_have_closed = True
+    attempt, ending = ctx.attempt, ctx.attempt.ending
+    has_room = len(ending.closing_words) < _MAX_CLOSING_WORDS
+    if has_room and attempt.trained and attempt.progress_source == ctx.file.source_id:
+        ending.may_have_closed |= _is_new(ending, event.words)
+
+
+def _is_new(ending: Ending, words: str) -> bool:
+    if is_new := words[:60] not in ending.closing_words:
+        ending.closing_words = [*ending.closing_words, words[:60]][-_MAX_CLOSING_WORDS:]
+    return is_new
 
 
 def mark_finished(ctx: Context, at: float | None) -> None:

@@ -167,6 +167,7 @@ class AttemptState(Attempt, omit_defaults=True):
 
     stated_step: int | None = None
     """The highest that a counter or a bar has shown, as opposed to a count of dicts."""
+    epochs_done: int = 0
     epochs_left: int = 0
     """Of those that are planned; 0 if there is no room for another line."""
     best_evaluation: float | None = None

@@ -15,6 +15,8 @@ TOOK_THE_BARS_STEP = -1
 def place(ctx: Context, batch: Batch, start: int) -> int:
     """Places the row at `start` and all that plainly follow from it. Returns the next row."""
     attempts.catch_up(ctx, None)
+    while batch.epochs and not ctx.is_newest and 0 < ctx.attempt.epochs_done < batch.epochs[start]:
+        ctx.file.enter(ctx.current.number + 1)
     _find_attempt(ctx, batch, start)
     attempt, current = ctx.attempt, ctx.current
     rows = batch.part(start, _end_of_stretch(ctx, batch, start))
@@ -46,6 +48,8 @@ def _end_of_stretch(ctx: Context, batch: Batch, start: int) -> int:
     """The first row after `start` that needs a decision, as a repeated or last epoch does."""
     attempt, epochs, stop = ctx.attempt, batch.epochs, len(batch)
     if ctx.current.step is not None or attempt.failure or not attempt.trained:
+        return start + 1
+    if epochs and not ctx.is_newest:
         return start + 1
     if epochs:
         planned = ctx.current.step_map.planned_epochs(batch, ctx.run.config)
@@ -129,7 +133,7 @@ def _end_epoch(ctx: Context, rows: Batch, epoch: int) -> None:
     if LOSS in rows.metrics and rows.leads:
         before = [ctx.current.summary_epoch or 0, *(rows.epochs or ())][-2]
         progress.plan_epochs(ctx, planned, epoch, epoch - before)
-        ctx.current.summary_epoch = epoch
+        ctx.current.summary_epoch, attempt.epochs_done = epoch, max(attempt.epochs_done, epoch)
     is_last = planned is not None and planned - 1 + step_map.first_epoch <= epoch <= planned
     has_length = step_map.size or step_map.epoch_length
     is_mid_epoch = ctx.current.several_an_epoch or (has_length and not step_map.is_at_the_end)

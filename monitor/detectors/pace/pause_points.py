@@ -65,6 +65,8 @@ class PausePoints(Struct, omit_defaults=True):
         if not self.evaluations:
             return False
         before, newest = [0, *self.evaluations][-2:]
+        if before and newest - before <= self.stride:
+            return False  # One comes with each loss, so the usual gap allows for it.
         return any(first <= step <= last for step in (newest, 2 * newest - before))
 
     def may_pause_anew(self, first: int, last: int, run: RunState) -> bool:

@@ -6,6 +6,7 @@ a bar keeps moving. Resembles the first long evaluation or save that the log doe
 it waits longer where one is likely (see `pause_points.py`), and while the job reads or writes.
 """
 
+import re
 from typing import Any
 
 from msgspec import Struct, field
@@ -33,6 +34,8 @@ _BUSY_PAUSES = 2
 # likely still gets this share of the time that an announced one does.
 _PAUSE_PER_TRAINING = 0.5
 _LEAST_PAUSE = 1 / 3
+# A job that is stuck as it starts may say so for ever.
+_COMPLAINT = re.compile(r"(?i)wait|retr[yi]|timed? ?out|warn|error|fail|refused|unable")
 
 
 class _LiveStall(Struct):
@@ -156,6 +159,9 @@ class Stall(Detector[StallSettings, StallState]):
         if live.job_alive is False or not (live.job_alive or is_stepping(run)):
             return None
         wait = self._limit(run) - live.silence
+        if not (is_stepping(run) or _COMPLAINT.search(live.last_line)):
+            # It may well be training, in words that we cannot read.
+            wait = max(wait, self._limit(run) - live.output_age)
         ages = [age for age in (live.io_age, live.files_age) if age is not None]
         if ages and not self.settings.after:
             longest = _BUSY_PAUSES * self.settings.pause_seconds

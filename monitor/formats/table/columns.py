@@ -33,7 +33,7 @@ _MAX_NAME_CHARS = 200
 _DELIMITERS = ",;\t|"
 # `loss: 0.5` and `step 10` are parts of a log line, but `mAP_0.5:0.95` is a name.
 _HOLDS_VALUE = re.compile(
-    r"(?<!\d)[:=]\s*[-+'\"]?[\d.]|^(?i:step|epoch|iter\w*) \d|\s-?\d+\.\d+$|[{}]"
+    r"(?<!\d)[:=]\s*[-+'\"]?(?:[\d.]|nan|inf)|^(?i:step|epoch|iter\w*) \d|\s-?\d+\.\d+$|[{}]"
 )
 _ONE_WORD = re.compile(r"[\w/@.()-]+")
 _WANDB_BAND = re.compile(r"__(?:MIN|MAX)$", re.IGNORECASE)

@@ -41,7 +41,8 @@ _VERBOSE = "(?x)"
 _SHARED_PARTS = {
     "{number}": f"(?:{NUMBER})",
     "{training}": r"(?:the\ |all\ |model\ )?(?:pre-?|post-?)?(?:training|fine-?tuning)",
-    "{plan}": r"total (?:training )?(?:iterations|steps)[ :=]+(?P<total_steps>[\d,]{1,19}\d|\d)\b",
+    "{plan}": r"(?:total (?:training )?(?:iterations|steps)|, iters)[ :=]+"
+    r"(?P<total_steps>[\d,]{1,19}\d|\d)\b",
     "{shell}": r"(?:^|sh: \d{1,6}: |: line \d{1,6}: +\d{1,9} "
     r"|^srun: error: (?P<host>[\w.-]+): .{1,200}: |^\[\d{1,3}\][-+ ] +(?:\d+ )?)",
     "{nccl}": r"(?<![\w.-]){host}:(?P<pid>\d{1,9}):\d{1,9} \[\d{1,9}\] ",

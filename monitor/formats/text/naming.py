@@ -167,7 +167,7 @@ def _share_names(slots: list[Named], first: int) -> None:
         subject = (words[-1] if _SPLIT.search(slot.gap) else "") if words else subject
         if subject and _SPLIT.fullmatch(slot.name) and slot.out_of is None:
             slot.name = f"{slot.name.lower()} {subject}"  # As in `Loss: train 0.6 val 0.7`.
-        elif index and not slot.attached:
+        elif index and slot.kind == VALUE and not slot.attached:
             _name_across(slots[index - 1], slot)
         pair = _TWO_NAMES.search(slot.name)
         is_listed = " and " in slot.name and index + 1 < len(slots) and not slots[index + 1].name

@@ -89,6 +89,8 @@ def _clue(sign: Sign, fields: dict[str, str]) -> Clue:
         gpu=fields["gpu"].lower().zfill(2) if "gpu" in fields else None,
         is_first="is_first" in fields,
     )
+    if sign is Sign.EXITED:
+        clue.code = 1  # Unless the line says otherwise.
     if how := fields.get("how"):
         clue.code = _code_of(how)
         clue.cause = Cause.OUT_OF_MEMORY if how.startswith("Out Of Memory") else None

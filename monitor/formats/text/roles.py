@@ -8,6 +8,7 @@ from monitor.formats.names import (
     Sureness,
     common_names,
     is_evaluation,
+    keeps_its_name,
     reward_rank,
     second_names,
     subject_of,
@@ -134,7 +135,8 @@ def _metrics(
     label = template.loss if choice.loss is None else choice.loss
     for index, slot in enumerate(template.slots):
         if slot.label == label:
-            if sureness(slot.name) in (Sureness.WHOLE, Sureness.PART):
+            is_called_loss = sureness(slot.name) in (Sureness.WHOLE, Sureness.PART)
+            if is_called_loss and not keeps_its_name(slot.name):
                 metrics.pop(slot.name, None)
             metrics[LOSS], loss_subject = index, subject_of(slot.name)
         elif slot.mean is not None and template.slots[slot.mean].is_percent and "mem" in slot.name:

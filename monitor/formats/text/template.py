@@ -15,6 +15,7 @@ from monitor.formats.names import (
     is_evaluation,
     is_step_key,
     is_training,
+    keeps_its_name,
     sureness,
     words_of,
 )
@@ -209,8 +210,10 @@ def _likeliest_loss(slots: tuple[Slot, ...]) -> Slot | None:
     others = {
         slot: rank
         for name, slot in metrics.items()
-        if (rank := sureness(name)) is not None and rank > Sureness.PART
+        if (rank := sureness(name)) is not None and (rank > Sureness.PART or keeps_its_name(name))
         if not (is_evaluation(name) or slot.is_percent)
+        # Beside an evaluation's loss, a plain perplexity is only that loss in another form.
+        if not (EVAL_LOSS in names and name.lower() in ("ppl", "perplexity"))
     }
     return min(others, key=others.__getitem__, default=None)
 

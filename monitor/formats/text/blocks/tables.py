@@ -18,10 +18,11 @@ _BOX_ROW = re.compile(rf"\|? *+([A-Za-z][\w/ .-]{{0,60}}?) *+\| ++({NUMBER}) *+\
 _FIRST_COLUMN = re.compile(
     r"(?i)\W*+(?:global.|train.)?(?:steps?|it|itr|iters?|iteration|ep|epoch|batch|update|episode)\W++[a-z]"
 )
+_SPACYS_COUNTERS = re.compile(r"^E +#(?= +LOSS)")
 _NAME = r"[A-Za-z][\w./@%()-]*+(?: [A-Za-z(][\w./@%()-]*+){0,2}+"
 _ONLY_NAMES = re.compile(rf"{_NAME}(?:(?:\t|,| ?\| ?| {{2,}}+){_NAME})++[\t,]?")
 _WIDE_GAP = re.compile(r" {2,}+")
-_ONE_NAME = re.compile(r"[^\s|]+|[A-Za-z.]+(?: [A-Za-z()%.]+){1,2}")
+_ONE_NAME = re.compile(r"[^\s|]+|[A-Za-z.]+(?: [\w()%.]+){1,2}")
 _RULE = re.compile(r"[-+=|─┼ :]{8,}+$")
 _MAX_CHARS = 600
 _MAX_BOX_ROWS = 200
@@ -29,7 +30,7 @@ _MAX_BOX_ROWS = 200
 
 def _may_be_header(body: str) -> bool:
     """One that opens with no counter has to be plainly a header, and of measurements."""
-    if _FIRST_COLUMN.match(body):
+    if _FIRST_COLUMN.match(body) or _SPACYS_COUNTERS.match(body):
         return True
     return bool(_ONLY_NAMES.fullmatch(body)) and names_measurements(tuple(cells_of(body)))
 
@@ -37,6 +38,7 @@ def _may_be_header(body: str) -> bool:
 def _header(body: str) -> tuple[str, ...]:
     if len(body) > _MAX_CHARS or not _may_be_header(body) or masked(body)[1]:
         return ()
+    body = _SPACYS_COUNTERS.sub("epoch  step", body)
     cells, wide = cells_of(body), _WIDE_GAP.split(body.strip("# "))
     # `Step  Training Loss` has two columns, as the wider gap shows.
     if 1 < len(wide) < len(cells) and all(_ONE_NAME.fullmatch(cell) for cell in wide):

@@ -239,6 +239,8 @@ class Placed(Struct):
     def is_second_print(self) -> bool:
         """Every rank may print a line, and so may two handlers of one logger."""
         series, at = self.series, self.at
+        if at.counter is None and series.at.counter is not None:
+            at = series.at  # The heading above its first print has been used up.
         is_placed = at.counter is not None or (at.epoch is not None and not series.several_an_epoch)
         is_same = (self.rows.values(), at) == (series.values, series.at)
         return is_same and (is_placed or self.roles.metrics.keys().isdisjoint((LOSS, REWARD)))

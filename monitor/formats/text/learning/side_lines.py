@@ -130,7 +130,10 @@ class SideLines(Struct, omit_defaults=True):
         if self._is_one_of_its_batches(row, leader, log):
             log.evaluating(row.rows.line())
             is_last = at.size and (at.counter or 0) >= at.size - 1
-            if not is_last or slots[row.roles.metrics[EVAL_LOSS]].mean is None:
+            mean = slots[row.roles.metrics[EVAL_LOSS]].mean
+            if mean is not None and not is_last:
+                log.hold_evaluation(row.rows, mean, row.series.number)
+            if mean is None or not is_last:
                 return
             row = structs.replace(row, at=Position(epoch=at.epoch, epochs=at.epochs))
         self.names_evaluations = True
