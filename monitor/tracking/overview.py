@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from monitor.model.doubt import NO_LOSS
 from monitor.model.files import Note
 from monitor.model.run import RunState
 from monitor.model.values import LOSS
@@ -67,6 +68,8 @@ def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:
     last = next((attempt for attempt in reversed(run.attempts) if attempt.trained), None)
     if last is None and not any(attempt.step for attempt in run.attempts):
         yield NO_STEPS
+    elif last and not (last.step or last.dicts or LOSS in {*last.counts, *last.metric_sources}):
+        yield NO_LOSS
     elif last and _has_losses_with_no_step(last):
         yield STEPS_UNKNOWN
     if is_buffered(run.attempt):
@@ -76,6 +79,5 @@ def notes(run: TrackerState, file_notes: Iterable[Note]) -> Iterator[Note]:
 
 
 def _has_losses_with_no_step(attempt: AttemptState) -> bool:
-    are_unplaced = not attempt.step and (LOSS in attempt.counts or attempt.dicts > 0)
-    are_unplaced |= attempt.dicts > 0 and attempt.dict_steps.step is None
+    are_unplaced = not attempt.step or (attempt.dicts > 0 and attempt.dict_steps.step is None)
     return attempt.losses_are_buffered or (are_unplaced and not attempt.interval.loss_steps)

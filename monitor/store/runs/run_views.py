@@ -157,7 +157,7 @@ def _checkpoint(row: AnyRow) -> CheckpointView:
 
 def notes_on(run: AnyRow, *, has_loss: bool) -> list[NoteView]:
     notes: list[NoteView] = json.loads(run.notes)
-    if not has_loss and not doubt_among(notes):
+    if not has_loss and run.step and not doubt_among(notes):
         notes.insert(0, {"code": NO_LOSS.code, "text": NO_LOSS.text, "fix": NO_LOSS.fix})
     if run.skipped_values:
         notes.append(
