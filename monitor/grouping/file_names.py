@@ -78,6 +78,11 @@ def are_partners(one_key: str, other_key: str) -> bool:
     return shorter == longer or (layout.has_job_id(shorter) and longer.startswith(f"{shorter} "))
 
 
+def is_named_for(key: str, job_key: str) -> bool:
+    """`bert_50000.log` is, for `bert_50000.err` or `slurm-50000.out` but not `gpt_50000.out`."""
+    return set(re.split(r"[ _]", job_key)[1:]) <= set(key.split("_"))
+
+
 def began_apart(one_key: str, other_key: str) -> bool:
     """W&B dates its copy of each launch. Ranks that keep a copy each start within a minute."""
     try:

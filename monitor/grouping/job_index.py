@@ -83,10 +83,15 @@ class JobIndex:
     def in_folder_named(self, output: str) -> Collection[Job]:
         return self._find("folder", basename(output))
 
-    def with_id_in(self, folder: str) -> Iterator[Job]:
-        """The jobs whose scheduler's id is in this path, as in `lightning_logs/version_4812101`."""
-        for job_id in filter(None, map(layout.job_id_in, folder.split("/")[-2:])):
-            yield from self._find("id", f"job {job_id}")
+    def with_id_in(self, name: str) -> list[Job]:
+        """The jobs whose scheduler's id is in this name, as in `lightning_logs/version_4812101`."""
+        return [
+            job for each in layout.possible_ids(name) for job in self._find("id", f"job {each}")
+        ]
+
+    def with_number_of(self, folder: str, key: str) -> Collection[Job]:
+        """The jobs with a log such as `sft_4812101.log`, for the key of `slurm-4812101.out`."""
+        return self._find("number", folder, layout.launch_of(key))
 
     def with_event_writer(self, process: str | None) -> Collection[Job]:
         return self._find("writer", process or "")
@@ -126,6 +131,8 @@ def _entries_of(job: Job) -> Iterator[_Entry]:
     yield from (("set", *artifact_set) for artifact_set in job.artifact_sets)
     yield from (("output", basename(output)) for output in job.outputs)
     yield from (("id", layout.launch_of(key)) for key in job.log_keys if layout.has_job_id(key))
+    for key in job.log_keys if not any(map(layout.has_job_id, job.log_keys)) else ():
+        yield from (("number", job.folder, f"job {each}") for each in layout.possible_ids(key))
     yield from (("writer", process) for process in job.event_writers if job.log_keys)
     yield "folder", basename(job.folder)
     for folder in (*job.folders, *(folder for folder, _ in job.artifact_sets)):

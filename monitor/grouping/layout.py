@@ -21,7 +21,8 @@ INNER_FOLDER = re.compile(
 )
 """The folders that trainers make inside a job's own."""
 _INNER_PATH = re.compile(
-    r"(/[^/]+/attempt_\d+/\d+|(?<=/tb)/\d{8}-\d{4}|/(run-[^/]+|latest-run)/(files|logs))$"
+    r"(/[^/]+/attempt_\d+/\d+|(?<=/tb)/\d{8}-\d{4}|/(run-[^/]+|latest-run)/(files|logs)"
+    r"|/\.submitit/[\d_]+)$"
 )
 _SPLIT_FOLDER = re.compile(
     r"(.+_)?(train(ing)?|val(id(ation)?)?|eval|test)|train_inner|\d{10}\.\d+", re.IGNORECASE
@@ -30,7 +31,7 @@ _STREAM_FOLDER = re.compile(r"(std)?(out|err)s?|errors?|outputs?")
 
 _EXTENSION = re.compile(r"(\.(log|out|err|ou|er|txt|jsonl?|csv|tsv|ya?ml|toml|gz|std(out|err)))+$")
 _ROTATION = re.compile(r"(?<=\.log|\.out|\.err|\.txt)(\.\d{1,2}|-\d{8})(\.gz)?$")
-_PBS_STREAM = re.compile(r"\.[oe](\d+)$")
+_PBS_STREAM = re.compile(r"\.[oe](\d+)(?:[.-](\d+))?$")
 _SUBMITIT_TASK = re.compile(r"^(\d{5,9}(?:_\d+)?)_\d+_log(?=\.(?:out|err)$)")
 WHOLE_WORD = r"(?<![a-z0-9])(?:%s)(?![a-z0-9])"
 _STREAM = re.compile(WHOLE_WORD % r"(?:std|my|job)?(?:out|err|output|errors?)")
@@ -38,12 +39,15 @@ _PROCESS = re.compile(
     WHOLE_WORD % r"(?:(?:global|local|node)[-_]?rank|node|worker|proc)[-_]?\d+|workerlog\.\d+"
 )
 _LAST_RANK = re.compile("(.*)" + WHOLE_WORD % r"rank[-_]?(\d{1,9})")
-_SCHEDULERS_NAME = re.compile(r"^slurm|\.(out|err|ou|er|[oe]\d+)(\.gz)?$")
-_DATE_AND_TIME = re.compile(r"(?<!\d)20[12]\d[-_]?[01]\d[-_]?[0-3]\d(?!\d)([-_t]\d{4,6}(?!\d))?")
+_SCHEDULERS_NAME = re.compile(r"^slurm|\.(out|err|ou|er|[oe]\d+([.-]\d+)?)(\.gz)?$")
 _JOB_ID = re.compile(
-    r"(?<=slurm)[-_.]?(?P<short>\d{1,4}(?:_\d+)?)(?!\d)"
-    r"|(?<![\d_-][-_])(?<!\d)(?:\d{5,9}(?:_\d{1,5})?|(?<![a-z])\d{4}_\d{1,3}$)(?![\da-z])"
+    r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?|(?!20)\d{4}_\d{1,3})$"
 )
+# Settings and dates may stand anywhere in a name, so an id that is not last has to be plainer.
+_INNER_JOB_ID = re.compile(
+    r"(?<![\da-z])(?<!\d[-_.])(?!(?:20)?2\d[01]\d[0-3]\d(?!\d))([1-9]\d{5,8}(?:_\d{1,5})?)(?=[-_.])"
+)
+_LONG_NUMBER = re.compile(r"(?<![\da-z])\d{5,9}(?:_\d{1,5})?(?![\da-z])")
 _NODE = re.compile(WHOLE_WORD % r"(?:gpu|nid|dgx|cn|compute)-?\d{2,}")
 _COPY = re.compile(r"log|logs|debug|nemo_log|nemo_log_0|lightning_logs|rank")
 _COPY_OF_A_LAUNCH = re.compile(
@@ -63,7 +67,7 @@ def job_folder(path: str, root: str, kind: FileKind | None) -> str:
     """The file's folder, less those that trainers make inside a job's own."""
     folder = dirname(path)
     sorted_into = _SPLIT_FOLDER if kind is FileKind.EVENTS else _STREAM_FOLDER
-    is_sorted = kind is FileKind.EVENTS or scheduler_id(path) is not None
+    is_sorted = kind is FileKind.EVENTS or scheduler_id(path) or _LONG_NUMBER.fullmatch(stem(path))
     if is_sorted and folder != root and sorted_into.fullmatch(basename(folder)):
         folder = dirname(folder)
     while len(folder) > len(root):
@@ -139,22 +143,20 @@ def event_writer(path: str) -> str | None:
 
 def scheduler_id(path: str) -> str | None:
     name = basename(path).lower()
-    is_a_log = is_named_by_scheduler(path) or named_as_log(path)
-    return job_id_in(stem(name)) if is_a_log else None
+    if not _SCHEDULERS_NAME.search(name):
+        return None
+    found = _JOB_ID.search(stem(name)) or _INNER_JOB_ID.search(stem(name))
+    return found[found.lastindex or 0] if found else None
 
 
-def job_id_in(name: str) -> str | None:
-    """The last number that may be one, since settings such as `steps_10000` tend to come first."""
-    ids = [found["short"] or found[0] for found in _JOB_ID.finditer(_DATE_AND_TIME.sub("", name))]
-    return ids[-1] if ids else None
-
-
-def is_named_by_scheduler(path: str) -> bool:
-    return _SCHEDULERS_NAME.search(basename(path).lower()) is not None
+def possible_ids(name: str) -> list[str]:
+    """In any other name, such a number is a job's id only if a scheduler's log has it too."""
+    return _LONG_NUMBER.findall(name)
 
 
 def stem(path: str) -> str:
-    name = _PBS_STREAM.sub(r"-\1", _ROTATION.sub("", _SUBMITIT_TASK.sub(r"\1", basename(path))))
+    name = _ROTATION.sub("", _SUBMITIT_TASK.sub(r"\1", basename(path)))
+    name = _PBS_STREAM.sub(lambda job: f"-{job[1]}_{job[2] or ''}".rstrip("_"), name)
     extension = _EXTENSION.search(name.lower())
     return name[: extension.start()] if extension and extension.start() else name
 

@@ -1,8 +1,8 @@
 """Decides which job a file belongs to.
 
 Console logs make a job, by their folder and name. An artifact goes to the job that, in this order,
-already owns its like, has its id in the path, wrote its other event files, names its folder as an
-output, has the same name, is the only one above it, or logged the same losses.
+already owns its like, names its folder as an output, has the same name, is the only one above it,
+logged the same losses, has its id in the folder's name, or ran the process that wrote it.
 
 Two runs can be merged later, but a file is never taken back. So a file in doubt has no owner.
 """
@@ -22,6 +22,7 @@ from monitor.model.events import Event
 from monitor.model.files import FLUSH_SECONDS
 from monitor.model.paths import is_within, lineage
 
+_LAST_FLUSH_SECONDS = 60
 _SOURCE_FOLDER = re.compile(
     r"(^|/)(\w+[-_])?(conf|cfgs?|configs?|recipes?|examples?|scripts?|src|templates?)(/|$)",
     re.IGNORECASE,
@@ -34,6 +35,8 @@ def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job
         is_partner = any(file_names.are_partners(key, each) for each in job.log_keys)
         if is_partner and jobs.sweep_rank_of(job) == rank:
             return job
+    if len(same_id := _with_same_id(jobs, folder, key)) == 1:
+        return same_id[0]
     # A copy, such as `debug.log`, belongs to the one job in its folder.
     with_logs = list(islice((job for job in jobs.at(folder) if job.log_keys and not job.pinned), 2))
     if len(with_logs) != 1:
@@ -44,6 +47,16 @@ def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job
     if all(each.startswith("copy ") for each in (key, *job.log_keys)):
         return None  # They are copies of two launches, which may be two jobs.
     return job if layout.is_copy(key) or all(map(layout.is_copy, job.log_keys)) else None
+
+
+def _with_same_id(jobs: JobIndex, folder: str, key: str) -> list[Job]:
+    """`sft_4812101.log` goes with `sft_4812101.err`. A second such log is another training."""
+    if layout.has_job_id(key):
+        numbered = jobs.with_number_of(folder, key)
+        return [job for job in numbered if file_names.is_named_for(job.first_key, key)]
+    here = (job for job in jobs.with_id_in(key) if job.folder == folder)
+    alone = (job for job in here if all(map(layout.has_job_id, job.log_keys)))
+    return [job for job in alone if file_names.is_named_for(key, job.first_key)]
 
 
 def copies_another(job: Job, key: str, events: Sequence[Event], written: float) -> bool:
@@ -61,12 +74,10 @@ def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = 
 
 
 def writer_after(
-    jobs: JobIndex, owner: Job, artifact: Artifact, has_ended: Callable[[Job], bool]
+    jobs: JobIndex, owner: Job, artifact: Artifact, has_stopped: Callable[[Job], bool]
 ) -> Job:
     """What is written after its folder's owner has ended is the work of a later job."""
     if not owner.log_keys or artifact.written <= owner.written + FLUSH_SECONDS:
-        return owner
-    if not has_ended(owner):
         return owner
     later = [job for job in jobs.with_output(artifact.folder) if job.writes_to(artifact.folder)]
     later = [job for job in later if job.written > owner.written] or [
@@ -74,11 +85,22 @@ def writer_after(
         for job in jobs.at(owner.folder)
         if job.log_keys and job.written > owner.written and not (job.outputs or job.artifact_sets)
     ]
-    if len(later) > 1:
-        later = [job for job in later if job.losses.resembles(artifact.losses)] or [
-            job for job in later if not has_ended(job)
-        ]
-    return later[0] if len(later) == 1 else owner
+    if artifact.kind is ArtifactKind.SERIES:
+        later = [job for job in later if _took_over(job, owner, artifact)]
+        return min(later, key=lambda job: _apart(job, artifact), default=owner)
+    return later[0] if len(later) == 1 and has_stopped(owner) else owner
+
+
+def _took_over(job: Job, owner: Job, series: Artifact) -> bool:
+    """The job began once the owner fell silent, and the series is more like its work."""
+    is_likelier = job.losses.matches(series.losses) or not owner.losses.matches(series.losses)
+    is_told = job.writes_to(series.folder) or not owner.writes_to(series.folder)
+    is_nearer = job.first_written > owner.written and _apart(job, series) < _apart(owner, series)
+    return is_likelier and is_told and is_nearer and not job.losses.contradicts(series.losses)
+
+
+def _apart(job: Job, artifact: Artifact) -> float:
+    return abs(job.written - artifact.written)
 
 
 def artifact_set(jobs: JobIndex, artifact: Artifact) -> tuple[str, str]:
@@ -132,6 +154,8 @@ class _Search:
             found = [job for job in claimants if self._may_own(job)]
             if len(found) > 1:
                 found = self._with_same_losses(found)
+            if len(found) > 1:  # Launches with one seed have the same losses.
+                found = [job for job in found if _apart(job, self._artifact) < _LAST_FLUSH_SECONDS]
             if len(found) == 1:
                 return found[0]
         return None
@@ -140,8 +164,6 @@ class _Search:
         """The jobs that have each kind of claim, from the strongest kind to the weakest."""
         jobs, folder = self._jobs, self._folder
         here = jobs.at(folder)
-        yield jobs.with_id_in(folder)
-        yield jobs.with_event_writer(self._artifact.writer)
         if self._key != NO_KEY:
             yield self._namesakes(here, self._subjects)
             yield [job for job in jobs.with_output(self._key) if job in here]
@@ -153,6 +175,9 @@ class _Search:
             # Jobs of a sweep may share their first losses, so they must not have other artifacts.
             free = (job for job in jobs.below("/") if job.log_keys and not job.artifact_sets)
             yield [job for job in self._with_same_losses(free) if not self._is_a_neighbour(job)]
+        yield jobs.with_id_in(basename(folder))
+        writers = jobs.with_event_writer(self._artifact.writer)
+        yield [job for job in writers if is_within(folder, job.folder)]
 
     def _claims_from_above(self) -> Iterator[Iterable[Job]]:
         jobs, folder = self._jobs, self._folder
@@ -175,7 +200,6 @@ class _Search:
     def _claims_to_config(self) -> Iterator[Iterable[Job]]:
         jobs, folder, subjects = self._jobs, self._folder, self._subjects
         here = [job for job in jobs.at(folder) if job is not self._own_job]
-        yield jobs.with_id_in(folder)
         yield self._namesakes(here, subjects)
         yield [job for job in jobs.with_output(self._key) if job in here]
         owner = jobs.owner_of_set(folder, NO_KEY)
@@ -192,6 +216,7 @@ class _Search:
             yield self._namesakes(jobs.at(above), subjects)
             if len(jobs.artifact_folders(above, ArtifactKind.CONFIG)) <= 1:
                 yield self._unless_rivals(list(jobs.at(above)), subjects)
+        yield jobs.with_id_in(basename(folder))
 
     def _may_own(self, job: Job) -> bool:
         if job.pinned or (self._own_job is not None and not job.log_keys):

@@ -1,7 +1,7 @@
 """Finds the run that a log goes on from, when the log begins at a checkpoint."""
 
 from collections.abc import Iterable
-from posixpath import isabs
+from posixpath import basename, isabs
 from typing import Protocol
 
 from monitor.grouping import file_names
@@ -122,7 +122,11 @@ def _shares_output(earlier: Job, job: Job, outputs: set[str]) -> bool:
 def _is_beside(earlier: Job, job: Job) -> bool:
     own = earlier.folders if job.log_keys else [folder for folder, _ in earlier.artifact_sets]
     is_near = not set(map(file_names.undated, own)).isdisjoint(map(file_names.undated, job.folders))
-    return is_near and not (job.outputs and earlier.outputs)
+    loads_another = job.resume.loaded and basename(job.resume.loaded) not in (
+        ".",
+        *map(basename, earlier.outputs),
+    )
+    return is_near and not (earlier.outputs and (job.outputs or loads_another))
 
 
 def _stopped_near(earlier: Job, state: RunState, job: Job) -> bool:

@@ -34,7 +34,7 @@ def of_file(path: str, key: str, folder: str, root: str, *, crowded: bool) -> st
         name = f"rank{rank}"
     elif key == layout.NO_KEY and not (crowded and layout.rank_in(path, folder)):
         return place
-    if layout.has_job_id(key) and layout.is_named_by_scheduler(path):
+    if layout.has_job_id(key):
         return name
     if folder != root:
         return f"{place}/{name}" if crowded else place

@@ -91,7 +91,7 @@ class Ingest:
         run = self._registry.runs.get(file.run_id or 0)
         if run is None or file.kind is FileKind.LOG or not run.state.has_console():
             return False
-        if has_ended := self._registry.has_ended(run.job):
+        if has_ended := run.state.attempt.finished or self._registry.has_stopped(run.job):
             self.forget_offsets(file)
             run.tracker.leave(self._source(file).id)
             self._read_again(file)

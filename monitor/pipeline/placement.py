@@ -143,8 +143,7 @@ class Placement:
 
     def _deserves_a_run(self, file: FollowedFile) -> bool:
         """Whether a quiet log is a job that is starting, or that prints in an unknown format."""
-        is_a_jobs = layout.has_job_id(file.key) and layout.is_named_by_scheduler(file.path)
-        if file.seen.named or is_a_jobs:
+        if file.seen.named or layout.scheduler_id(file.path):
             return True
         if any(job.log_keys and job.has_events for job in self._jobs.around(file.folder)):
             return False
@@ -162,7 +161,7 @@ class Placement:
         job = owners.owner_of_artifact(self._jobs, artifact)
         if job is None or artifact.kind is ArtifactKind.CONFIG:
             return job
-        return owners.writer_after(self._jobs, job, artifact, self._registry.has_ended)
+        return owners.writer_after(self._jobs, job, artifact, self._registry.has_stopped)
 
     def _owner_of_artifact(
         self, writer: Writer, artifact: Artifact, root: str, file: FollowedFile | None

@@ -45,6 +45,8 @@ def rows(steps, seed):
         (f"logs/out/{A}.log", f"logs/err/{A}.log"),
         (f"{A}.pbs01.OU", f"{A}.pbs01.ER"),
         (f"train_{A}.log", f"slurm-{A}.out"),
+        (f"train.o{A}.3", f"train.e{A}.3"),
+        (f"sweep/.submitit/{A}_0/{A}_0_0_log.out", f"sweep/.submitit/{A}_0/{A}_0_0_log.err"),
         (f"train-{A}-gpu01.out", f"train-{A}-gpu02.out"),
     ],
 )
@@ -58,6 +60,8 @@ def test_two_logs_with_one_id_are_one_run(stage, out, err):
         ("bert_20260301.log", "train_20260301.log"),
         ("bert_20260301_101500.log", "train_20260301_101500.log"),
         (f"bert_{A}.log", f"gpt_{A}.log"),
+        ("train_50000.log", "train_50000_aug.log"),
+        ("gpt_250301.out", "250301_bert.out"),
         (f"slurm-{A}-1.out", f"slurm-{A}-2.out"),
         (f"sweep-{A}-gpu0.out", f"sweep-{A}-gpu1.out"),
     ],
@@ -196,3 +200,55 @@ def test_the_event_files_of_one_process_are_one_jobs(stage):
         stage.write(f"slurm-{A}.out", loop_log(1, 50, fold))
         stage.write(events, event_files.VERSION + scalars(range(1, 51), fold)).wait(60)
     assert [len(run["files"]) for run in stage.runs()] == [4]
+
+
+def test_a_second_training_in_one_allocation_is_a_run_of_its_own(stage):
+    logs = {f"{name}_{A}.log": loop_log(1, 50, seed) for seed, name in enumerate(("bert", "gpt"))}
+    runs = at_rest(stage, {f"slurm-{A}.out": "Job started\n"} | logs).runs()
+    assert [run["metrics"]["loss"]["count"] for run in runs if run["step"]] == [50, 50]
+
+
+def test_each_trial_of_one_process_keeps_the_event_file_beside_its_log(stage):
+    for seed in range(3):
+        stage.write(f"multirun/{seed}/train.log", loop_log(1, 50, seed))
+        events = event_files.VERSION + scalars(range(1, 51), seed)
+        stage.write(f"multirun/{seed}/tb/events.out.tfevents.{seed}.n1.77.{seed}", events)
+    assert [len(run["files"]) for run in stage.up().runs()] == [2, 2, 2]
+
+
+def test_a_history_that_is_written_after_the_last_line_is_not_a_neighbours(stage):
+    stage.write(f"slurm-{A}.out", saving_to("out/a") + loop_log(1, 1000), age=900)
+    stage.write("out/a/history.csv", "step,loss\n" + rows(range(1, 1001), 0), age=860)
+    stage.write(f"slurm-{B}.out", loop_log(1, 250, 1) + OOM, age=850).up().wait(60)
+    assert outcomes(stage) == [DEAD, ("finished", None, 1000)]
+
+
+def test_a_job_that_died_without_a_word_is_not_finished_by_the_next(stage):
+    def launch(job, last, seed):
+        events = event_files.VERSION + scalars(range(1, last + 1), seed)
+        log = saving_to("out") + loop_log(1, last, seed)
+        return {f"slurm-{job}.out": log, f"out/events.out.tfevents.{job}.n1.{job}.0": events}
+
+    runs = at_rest(stage, launch(A, 250, 0), launch(B, 1000, 1)).runs()
+    assert sorted(run["step"] for run in runs) == [250, 1000]
+
+
+def test_tries_with_one_seed_each_take_the_events_that_ended_with_them(stage):
+    def launch(job, last):
+        events = event_files.VERSION + scalars(range(1, last + 1), 0)
+        log = saving_to("out") + loop_log(1, last) + OOM
+        return {f"slurm-{job}.out": log, f"out/events.out.tfevents.{job}.n1.{job}.0": events}
+
+    runs = at_rest(stage, launch(A, 100), launch(B, 200), launch(B + 1, 300)).runs()
+    assert sorted((run["step"], len(run["files"])) for run in runs) == [
+        (100, 2),
+        (200, 2),
+        (300, 2),
+    ]
+
+
+def test_a_task_that_loads_its_own_checkpoint_does_not_cure_its_neighbour(stage):
+    dead = loop_log(1, 250) + "Saved checkpoint to out/s0/step_200.pt\n" + OOM
+    resumed = "Resuming from checkpoint out/s1/step_200.pt\n" + loop_log(201, 1000)
+    at_rest(stage, {f"slurm-{A}_0.out": dead}, {f"slurm-{A}_1.out": resumed})
+    assert outcomes(stage) == [DEAD, ("finished", None, 1000)]

@@ -92,7 +92,7 @@ def is_open_database(name: str, siblings: Collection[str]) -> bool:
 
 def folder_reason(name: str) -> str | None:
     if name.startswith("."):
-        return None if name == ".hydra" else "a hidden folder"
+        return None if name in (".hydra", ".submitit") else "a hidden folder"
     return next((reason for reason, pattern in _FOLDERS.items() if pattern.fullmatch(name)), None)
 
 
