@@ -77,7 +77,8 @@ _REWARDS = tuple(
         r"(?:mean|avg|average) returns?$|returns? (?:mean|avg)$",
         r"(?:mean|avg|average) (?:rewards?|rew)(?: score)?$|rewards? (?:mean|avg)$"
         r"|objective scores$",
-        r"(?:total|cum+ulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$",
+        r"(?:total|cum+ulative|running) (?:reward|return)(?: during)?$|(?:rollout )?returns?$"
+        r"|rewards? sum$",
         r"(?=.*\b(?:mean|avg|average)\b)(?:\w+ ){1,4}(?:reward|return)s?$",
     )
 )

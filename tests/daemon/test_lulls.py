@@ -62,3 +62,10 @@ def test_output_with_no_step_is_a_sign_of_life_unless_it_complains(stage, line, 
 def test_a_job_that_vanishes_short_of_the_plan_that_it_printed_has_crashed(stage, plan):
     steps = (f"Iter {n}: Train loss {loss_at(n):.3f}\n" for n in range(10, 100, 10))
     assert idle(play(stage, [f"{plan}\n", *steps], 10).job_exits(), 5) == ["crash"]
+
+
+def test_an_evaluation_that_counts_aloud_is_no_stall_until_it_stops(stage):
+    steps = (f"step {n} loss {loss_at(n):.4f}\n" for n in range(1, 38))
+    counts = (f"Processed {n}/5000 images\n" for n in range(50, 5000, 50))
+    assert play(stage, [*steps, "Running validation\n", *counts], 27).sent() == []
+    assert idle(stage, 35) == ["stall"]

@@ -10,7 +10,7 @@ from monitor.detectors.columns import Named
 # since many losses begin with a g: it takes a discriminator to make training adversarial.
 _MOVING_TARGET = Named(
     r"(?:^|[/_ .-])(?:reward|kl|advantages?|actor|critic|ppo|gan|disc|discriminator)(?:$|[/_ .-])"
-    r"|policy_?loss|loss[/_]policy|(?:^|[/_])d[_ ]?(?:real|fake)|^d(?:_[a-z]$|\(x\))"
+    r"|policy_?loss|loss[/_]policy|(?:^|[/_])d[_ ]?(?:real|fake)|^d(?:_[a-z]$|\(x\)|$)"
     r"|(?:^|/)(?:(?:d|dis|adv)[_ ]?loss|(?:loss|err)[/_ ]?(?:[dg]|dis|adv))(?:$|_)"
 )
 # Event files give each metric in a record of its own, so the names take a while to show.

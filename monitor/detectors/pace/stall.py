@@ -159,8 +159,9 @@ class Stall(Detector[StallSettings, StallState]):
         if live.job_alive is False or not (live.job_alive or is_stepping(run)):
             return None
         wait = self._limit(run) - live.silence
-        if not (is_stepping(run) or _COMPLAINT.search(live.last_line)):
-            # It may well be training, in words that we cannot read.
+        may_be_at_work = run.phase is Phase.EVALUATING or not is_stepping(run)
+        if may_be_at_work and not _COMPLAINT.search(live.last_line):
+            # It may be telling of its progress in words that we cannot read.
             wait = max(wait, self._limit(run) - live.output_age)
         ages = [age for age in (live.io_age, live.files_age) if age is not None]
         if ages and not self.settings.after:

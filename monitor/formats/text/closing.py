@@ -15,7 +15,7 @@ CUES = ("done", "finish", "complete", "final", "elapsed", "total ", "execution "
 
 _CLOSES = re.compile(
     r"(?i)^.{0,40}?(?:\b(?:done|finish(?:ed)?|completed?|final)\b|最终"
-    r"|\b(?:end|stop)\w* train|\btrain\w* (?:end|stop))"
+    r"|\b(?:end|stop)\w* train|\btrain\w* (?:end|stop|succe))"
     r"|^\W*(?:test[ _][\w ]{1,20}[:= ]+[\d\0]|elapsed time|time elapsed)"
     r"|^\W*(?:execution|total) (?:\w+ )?time"
     r"|^wandb: (?:synced|find logs)"

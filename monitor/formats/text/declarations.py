@@ -30,6 +30,7 @@ Flag = Literal[
     "nothing else",
     "exits",
     "has reading",
+    "loss is nan",
     "shows overflows",
     "opens at zero",
 ]

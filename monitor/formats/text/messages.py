@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from math import nan
 
 from msgspec import structs
 
@@ -15,7 +16,8 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.overflows import Groups
 from monitor.model.config import RunConfig
-from monitor.model.events import Cause, Failure, Origin, Phase, Saved, Stopping
+from monitor.model.events import Batch, Cause, Failure, Origin, Phase, Saved, Stopping
+from monitor.model.values import LOSS
 
 _PATH = re.compile(
     r"(?i)(?<![^\s'\"(\[])[^\s'\"(\[]{0,400}?"
@@ -46,6 +48,7 @@ CONDITIONS: dict[str, Callable[[Log], bool]] = {
     "not finished": lambda log: not log.finished,
     "not just failed": lambda log: not log.just_failed,
     "not begun": lambda log: log.at.counter is None or log.failed,
+    "training": lambda log: log.steps > 0,
     "not training": lambda log: log.ended or not log.began,
     "plausible": _may_finish,
 }
@@ -70,6 +73,8 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
         if "resumes" in declared.flags:
             log.hint_at_launch(line)
         return
+    if "loss is nan" in declared.flags:
+        log.send_rows(Batch(metrics={LOSS: [nan]}, lines=[line.evidence], leads=False))
     match declared.means:
         case "overflow" | "overflowed" | "rescale" | "scale kept":
             context.overflows.read(declared, groups, line, log)

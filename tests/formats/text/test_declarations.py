@@ -17,6 +17,7 @@ SAMPLES = [
     for declared in declarations()
     for sample in ([declared.sample] if isinstance(declared.sample, str) else declared.sample)
 ]
+BEFORE = {"failed": traceback("ValueError: bad"), "training": "step 1 loss 2.5\n"}
 EVENTS = {
     "launch": events.Launch,
     "finish": events.Finish,
@@ -46,8 +47,9 @@ def facts(event):
 
 @pytest.mark.parametrize(("declared", "sample"), SAMPLES)
 def test_a_sample_gives_what_is_expected(declared, sample):
-    before = traceback("ValueError: bad") if declared.when == "failed" else ""
-    kind = events.Batch if declared.template else EVENTS.get(declared.means)
+    before = BEFORE.get(declared.when, "")
+    is_a_reading = declared.template or "loss is nan" in declared.flags
+    kind = events.Batch if is_a_reading else EVENTS.get(declared.means)
     reader = (lambda text: TextParser().feed(text.encode())) if kind is Clue else read
     found = [each for each in reader(f"{before}{sample}\n") if isinstance(each, kind or object)]
     if kind is None:

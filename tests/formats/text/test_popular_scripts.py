@@ -104,3 +104,31 @@ def test_spawn_says_which_process_raised_the_error(tmp_path):
         tmp_path, [loop_log(1, 9), TRACEBACK.replace("ValueError: bad batch", wrapped), TRACEBACK]
     )
     assert run["alerts"][0]["culprit"]["rank"] == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Monitored metric val_loss = nan is not finite. Signaling Trainer to stop.",
+        "Batch 12: Invalid loss, terminating training",
+        "NaN loss detected at step 471, aborting.",
+        "WARNING: non-finite loss, skipping batch",
+    ],
+)
+def test_a_guard_that_keeps_a_nan_from_being_printed_still_tells_of_it(tmp_path, words):
+    assert kinds(scan(tmp_path, [loop_log(1, 47), f"{words}\n"])) == ["nan"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "NaN loss count: 0",
+        "nan_loss: 0",
+        "Early stopping patience: 5",
+        "EarlyStopping counter: 3 out of 7",
+        "Early stopping: no improvement for 2/5 epochs",
+    ],
+)
+def test_talk_of_a_guard_is_neither_a_nan_nor_a_finish(tmp_path, words):
+    run = scan(tmp_path, [loop_log(1, 47), f"{words}\n"])
+    assert (run["state"], kinds(run)) == ("unfinished", [])
