@@ -13,6 +13,7 @@ from monitor.daemon.endings import end_attempt, note_end, note_job, note_own_lau
 from monitor.daemon.kept_checkpoints import KeptCheckpoints
 from monitor.daemon.receipt_check import ReceiptCheck
 from monitor.daemon.restarts import Restarter
+from monitor.formats.text.line import split_line
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
@@ -374,9 +375,10 @@ def _last_written(files: list[FollowedFile]) -> float:
 
 
 def _last_output(files: list[FollowedFile]) -> tuple[float, str]:
-    """The seconds since a console log was written, and its last line."""
+    """The seconds since a console log got its last line, and that line. A repeat is none."""
     logs = (file for file in files if file.kind is FileKind.LOG)
     newest = max(logs, key=lambda file: file.seen.modified, default=None)
     if newest is None or newest.source is None or not newest.source.recent_lines:
         return math.inf, ""
-    return max(0.0, time.time() - newest.seen.modified), newest.source.recent_lines[-1]
+    *earlier, last = (split_line(line).body for line in newest.source.recent_lines)
+    return math.inf if last in earlier else max(0.0, time.time() - newest.seen.modified), last

@@ -83,7 +83,9 @@ _REWARDS = tuple(
     )
 )
 _TRAINING_LOSS = re.compile(r"(?i)t(?:r|rain)?[\W_]*loss")
-_DISCRIMINATORS_LOSS = re.compile(r"(?i)(?:^|/)(?:d(?:is\w*)?[_ ]?loss|loss[/_ ]?d(?:is\w*)?)$")
+_DISCRIMINATORS_LOSS = re.compile(
+    r"(?i)(?:^|/)(?:d(?:is|isc\w*)?[_ ]?loss|loss[/_ ]?d(?:is|isc\w*)?)$"
+)
 _OF_THE_POLICY = re.compile(r"(?:actor|policy)[/_]")
 _FOREIGN_WORDS = {
     "epoch": "époque epoque época epoca epoche epoka эпоха dönem devir"
@@ -249,7 +251,7 @@ def is_step_key(key: str) -> bool:
 
 def keeps_its_name(key: str) -> bool:
     """A discriminator's loss may be the run's too, but only its own name shows that it may rise."""
-    return _DISCRIMINATORS_LOSS.search(key) is not None
+    return _DISCRIMINATORS_LOSS.search(key) is not None and not is_evaluation(key)
 
 
 def _distance(key: str) -> int:

@@ -17,7 +17,7 @@ _CHORE = re.compile(
     % "pip|conda|install|setup|build|download|eval|infer(ence)?|tensorboard|jupyter"
 )
 _TIMESTAMP = re.compile(r"\d{4}[-_]?\d\d[-_]?\d\d[-_t /]?\d\d[-:_]?\d\d([-:_]?\d\d)?")
-_VERSION = re.compile(r"(?<=/)(version_\d+|(job[-_]?)?\d{5,9})$")
+_VERSION = re.compile(r"(?<=/)(version_\d+|(job[-_]?)?\d{6,9}(?<!000))$")
 _SEQUEL_WORD = re.compile(
     r"(?<![a-z])(resumed?|cont(inued?|d)?|restart(ed)?|retry|part)(_?(from_?)?\d+)?(?![a-z])"
 )
@@ -51,8 +51,6 @@ def succession(earlier_key: str, key: str) -> Succession:
         name_and_number, (earlier_key, key)
     )
     is_comparable = name == earlier_name or layout.has_job_id(key) & layout.has_job_id(earlier_key)
-    if number == earlier_number and _is_later(task, earlier_task) and layout.has_job_id(key):
-        return Succession.UNRELATED  # `--array=1-9%1` is a way to chain jobs, and not only a sweep.
     if task != earlier_task or (is_comparable and number < earlier_number):
         return Succession.EXCLUDED
     if _SEQUEL_WORD.sub("", name).strip("_") == earlier_name:
@@ -60,10 +58,6 @@ def succession(earlier_key: str, key: str) -> Succession:
         return Succession.EXCLUDED if is_swept else Succession.NEXT_NUMBER
     is_rival = are_rivals(subjects(earlier_name), subjects(name))
     return Succession.EXCLUDED if is_rival else Succession.UNRELATED
-
-
-def _is_later(task: str, other: str) -> bool:
-    return bool(task and other) and int(task[1:]) > int(other[1:])
 
 
 def name_and_number(key: str) -> tuple[str, int, str]:
@@ -79,8 +73,9 @@ def are_partners(one_key: str, other_key: str) -> bool:
 
 
 def is_named_for(key: str, job_key: str) -> bool:
-    """`bert_50000.log` is, for `bert_50000.err` or `slurm-50000.out` but not `gpt_50000.out`."""
-    return set(re.split(r"[ _]", job_key)[1:]) <= set(key.split("_"))
+    """`bert_48121.log` is, for `bert_48121.err` or `slurm-48121.out` but not `gpt_48121.out`."""
+    _, number, *name = job_key.split(" ")
+    return key.endswith(number) and all(each in key for each in name)
 
 
 def began_apart(one_key: str, other_key: str) -> bool:

@@ -85,7 +85,8 @@ def writer_after(
         for job in jobs.at(owner.folder)
         if job.log_keys and job.written > owner.written and not (job.outputs or job.artifact_sets)
     ]
-    if artifact.kind is ArtifactKind.SERIES:
+    # A log that has yet to show a loss may only be buffered.
+    if artifact.kind is ArtifactKind.SERIES and (owner.losses.opening or has_stopped(owner)):
         later = [job for job in later if _took_over(job, owner, artifact)]
         return min(later, key=lambda job: _apart(job, artifact), default=owner)
     return later[0] if len(later) == 1 and has_stopped(owner) else owner

@@ -122,10 +122,8 @@ def _shares_output(earlier: Job, job: Job, outputs: set[str]) -> bool:
 def _is_beside(earlier: Job, job: Job) -> bool:
     own = earlier.folders if job.log_keys else [folder for folder, _ in earlier.artifact_sets]
     is_near = not set(map(file_names.undated, own)).isdisjoint(map(file_names.undated, job.folders))
-    loads_another = job.resume.loaded and basename(job.resume.loaded) not in (
-        ".",
-        *map(basename, earlier.outputs),
-    )
+    loaded = set((job.resume.loaded or ".").split("/")) - {"."}
+    loads_another = loaded and loaded.isdisjoint(map(basename, earlier.outputs))
     return is_near and not (earlier.outputs and (job.outputs or loads_another))
 
 

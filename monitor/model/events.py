@@ -100,6 +100,8 @@ class Batch(Event, kw_only=True):
     """The 10 of `Epoch 3/10`."""
     first_epoch: int | None = None
     """0 or 1, where the framework is known to number its epochs from there."""
+    is_fallback: bool = False
+    """Its evaluation loss is only the last that a bar showed, so any other file's is better."""
     leads: bool = True
     """False for evaluations, other ranks and side lines, whose counters are only looked up."""
 

@@ -144,7 +144,7 @@ class Placement:
     def _deserves_a_run(self, file: FollowedFile) -> bool:
         """Whether a quiet log is a job that is starting, or that prints in an unknown format."""
         if file.seen.named or layout.scheduler_id(file.path):
-            return True
+            return file.seen.named or "/.submitit/" not in file.path  # Hydra keeps its own log.
         if any(job.log_keys and job.has_events for job in self._jobs.around(file.folder)):
             return False
         around = set(self._jobs.around(file.folder))

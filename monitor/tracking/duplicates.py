@@ -13,9 +13,10 @@ from typing import cast
 
 from msgspec import structs
 
+from monitor.model.events import Batch
 from monitor.model.files import FileKind
 from monitor.model.signals import Fidelity, Record, Rows
-from monitor.model.values import EPOCH, LOSS
+from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 from monitor.tracking import progress
 from monitor.tracking.context import Context
 from monitor.tracking.state import AttemptState, FileAttempt, FileState, TrackerState
@@ -47,6 +48,30 @@ def sift(ctx: Context, rows: Rows) -> None:
     elif rows.fidelity is not Fidelity.COUNTED:
         is_copy = partial(_is_duplicate, attempt, source_id)
         rows.metrics = {name: c for name, c in rows.metrics.items() if not is_copy(name, c[0])}
+
+
+def is_outdone(ctx: Context, batch: Batch) -> bool:
+    """The losses in an evaluation's bar count only until some file tells the evaluations' own."""
+    files = ctx.run.files.values()
+    if batch.is_fallback:
+        is_told = any(file.evaluations == "told" for file in files)
+        ctx.file.evaluations = ctx.file.evaluations if is_told else "fallback"
+        return is_told
+    if EVAL_LOSS in batch.metrics and ctx.file.evaluations != "told":
+        ctx.file.evaluations = "told"
+        for file in (file for file in files if file.evaluations == "fallback"):
+            file.evaluations, ctx.update.replay = "none", True
+            file.current.metrics.discard(EVAL_LOSS)
+            ctx.update.corrections.append(Correction(_without_evaluation, file.source_id))
+            for attempt in ctx.run.attempts:
+                attempt.metric_sources.pop(EVAL_LOSS, None)
+                attempt.counts.pop(EVAL_LOSS, None)
+    return False
+
+
+def _without_evaluation(record: Record) -> Record:
+    others = {name: value for name, value in record.metrics.items() if name != EVAL_LOSS}
+    return structs.replace(record, metrics=others)
 
 
 def are_out_of_order(ctx: Context) -> bool:

@@ -4,8 +4,6 @@ Within a file, order tells. Between files there are only their modification time
 job's files get their last bytes in any order, so it takes more to show that the job lived on.
 """
 
-import re
-
 from msgspec import structs
 
 from monitor.model.clues import Sign
@@ -15,7 +13,7 @@ from monitor.model.signals import Failed, Finished, Survived
 from monitor.model.stored import EventKind
 from monitor.tracking.causes import best_explanation, is_own_error
 from monitor.tracking.context import SCHEDULER, Context
-from monitor.tracking.state import AttemptState, Ending
+from monitor.tracking.state import AttemptState
 
 TEARDOWN_SECONDS = 300.0
 """A batch script or an upload may write for this long after its job has died."""
@@ -30,7 +28,7 @@ MAX_FAILURES = 64
 HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
 _MAX_CLOSING_WORDS = 16
-_DIGITS = re.compile(r"\d")
+_FINISHES_OF_A_HABIT = 4
 
 
 def fail(ctx: Context, failure: Failure) -> None:
@@ -70,8 +68,8 @@ def finish(ctx: Context, event: Finish) -> None:
         attempt.step = attempt.stated_step = event.step
     if attempt.stopped_early or (attempt.failure and attempt.failure.cause is Cause.CANCELLED):
         return  # A job that stops on a signal prints the same last words as any other.
-    if event.line and not (attempt.finished or _is_new(ending, _DIGITS.sub("", event.line))):
-        ending.may_have_closed = True  # Steps have followed these words before, and may again.
+    if event.line and ending.outlived_finishes >= _FINISHES_OF_A_HABIT:
+        ending.may_have_closed = True  # The script prints such a line after every epoch.
         return
     if ctx.file.source_id != SCHEDULER:
         # At rest, a whole run below an error is as likely to be the next launch.
@@ -85,16 +83,11 @@ def finish(ctx: Context, event: Finish) -> None:
 
 
 def note_closing(ctx: Context, event: Closing) -> None:
-    attempt, ending = ctx.attempt, ctx.attempt.ending
-    has_room = len(ending.closing_words) < _MAX_CLOSING_WORDS
-    if has_room and attempt.trained and attempt.progress_source == ctx.file.source_id:
-        ending.may_have_closed |= _is_new(ending, event.words)
-
-
-def _is_new(ending: Ending, words: str) -> bool:
-    if is_new := words[:60] not in ending.closing_words:
-        ending.closing_words = [*ending.closing_words, words[:60]][-_MAX_CLOSING_WORDS:]
-    return is_new
+    ending, words = ctx.attempt.ending, event.words[:60]
+    is_new = words not in ending.closing_words and len(ending.closing_words) < _MAX_CLOSING_WORDS
+    if is_new and ctx.attempt.trained and ctx.attempt.progress_source == ctx.file.source_id:
+        ending.closing_words.append(words)
+        ending.may_have_closed = True
 
 
 def mark_finished(ctx: Context, at: float | None) -> None:
@@ -122,6 +115,7 @@ def step_after_the_end(ctx: Context, step: int | None, line: str) -> None:
     is_further = attempt.step is not None or ctx.written > ending.finish_written + FLUSH_SECONDS
     if is_news and is_further and source_id == attempt.progress_source:
         attempt.finished = step is not None and step == ctx.run.planned_steps(attempt)
+        ending.outlived_finishes += ending.finish_source is not None
         ending.finish_source = None
     # A job that trains on for long has only saved on the signal, or was resumed unannounced.
     attempt.stopped_early &= (step or 0) <= ending.stopping_step + _SHUTDOWN_STEPS

@@ -5,6 +5,7 @@ named `written` is a file's modification time, the only clock that different fil
 """
 
 from enum import IntEnum
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -90,6 +91,7 @@ class FileState(Struct, omit_defaults=True):
     rank: int | None = None
     """The number in a name such as `rank3.log`."""
     has_steps: bool = False
+    evaluations: Literal["none", "fallback", "told"] = "none"
     counts_other_units: bool = False
     """Its counter is not the run's, so its readings have no step."""
     offset: int = -1
@@ -136,6 +138,8 @@ class Ending(Struct, omit_defaults=True):
     finish_source: int | None = None
     """The file that said so, if the attempt did more than reach its planned steps."""
     finish_written: float = 0.0
+    outlived_finishes: int = 0
+    """How many finish lines have been followed by more steps."""
     closing_words: list[str] = []
     """Words such as `Done!` that have followed a step. Those that come again end only a stage."""
     may_have_closed: bool = False

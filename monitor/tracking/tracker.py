@@ -244,6 +244,8 @@ class Tracker:
 
     def _apply_batch(self, batch: Batch) -> Iterator[Update]:
         ctx, row = self._ctx, 0
+        if duplicates.is_outdone(ctx, batch):
+            return
         if ctx.update.replay:
             yield self.take()
         if batch.offsets:

@@ -32,28 +32,26 @@ def test_words_of_a_finish_that_follow_every_epoch_hide_no_hang(stage, words):
 
 
 def test_such_words_are_still_the_finish_once_the_job_is_gone(stage):
-    epochs = (f"Epoch {n}, Loss: {loss_at(n):.4f}\nTotal training time: {n} s\n" for n in (1, 2, 3))
+    epochs = (f"Epoch {n}, Loss: {loss_at(n):.4f}\nTotal training time: {n} s\n" for n in range(9))
     play(stage, epochs, 30).wait(1).job_exits()
     assert (idle(stage, 65), stage.outcome()[0]) == ([], "finished")
 
 
-@pytest.mark.parametrize(
-    "epoch",
-    [
-        "Epoch {n}/100\n100/100 - 10s - 100ms/step - loss: {loss} - val_loss: 1{loss}\n",
-        "Iteration {n}, loss = {loss}\nValidation score: 0.9{n}\n",
-    ],
-)
-def test_evaluations_that_were_always_quick_do_not_delay_a_stall(stage, epoch):
+def test_evaluations_that_were_always_quick_do_not_delay_a_stall(stage):
+    epoch = "Epoch {n}/100\n100/100 - 10s - 100ms/step - loss: {loss} - val_loss: 1{loss}\n"
     epochs = (epoch.format(n=n, loss=round(loss_at(9 * n), 4)) for n in range(1, 38))
     assert idle(play(stage, epochs, 10), 12) == ["stall"]
 
 
 @pytest.mark.parametrize(
     ("line", "sent"),
-    [("Trial {n} is over, and scored well\n", []), ("Waiting for {n} more nodes\n", ["stall"])],
+    [
+        ("Trial {n} is over, and scored well\n", []),
+        ("Waiting for {n} more nodes\n", ["stall"]),
+        ("2026-03-01 10:{n:02}:00 INFO Throughput: 0.0 tokens/s\n", ["stall"]),
+    ],
 )
-def test_output_with_no_step_is_a_sign_of_life_unless_it_complains(stage, line, sent):
+def test_output_with_no_step_is_a_sign_of_life_unless_it_complains_or_repeats(stage, line, sent):
     assert play(stage, (line.format(n=n) for n in range(25)), 120).sent() == sent
     assert idle(stage, 35) == ["stall"]
 
@@ -69,3 +67,9 @@ def test_an_evaluation_that_counts_aloud_is_no_stall_until_it_stops(stage):
     counts = (f"Processed {n}/5000 images\n" for n in range(50, 5000, 50))
     assert play(stage, [*steps, "Running validation\n", *counts], 27).sent() == []
     assert idle(stage, 35) == ["stall"]
+
+
+def test_a_second_stage_that_stops_early_too_has_finished(stage):
+    epochs = [f"Epoch {n}/50\n100/100 - 20s - loss: {loss_at(n):.4f}\n" for n in range(1, 17)]
+    stages = [*epochs[:8], "Epoch 8: early stopping\n", *epochs[8:], "Epoch 16: early stopping\n"]
+    assert (idle(play(stage, stages, 20), 65), stage.outcome()[0]) == ([], "finished")

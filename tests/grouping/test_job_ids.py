@@ -45,6 +45,7 @@ def rows(steps, seed):
         (f"logs/out/{A}.log", f"logs/err/{A}.log"),
         (f"{A}.pbs01.OU", f"{A}.pbs01.ER"),
         (f"train_{A}.log", f"slurm-{A}.out"),
+        ("sft_4812_3.log", "sft_4812_3.err"),
         (f"train.o{A}.3", f"train.e{A}.3"),
         (f"sweep/.submitit/{A}_0/{A}_0_0_log.out", f"sweep/.submitit/{A}_0/{A}_0_0_log.err"),
         (f"train-{A}-gpu01.out", f"train-{A}-gpu02.out"),
@@ -60,6 +61,7 @@ def test_two_logs_with_one_id_are_one_run(stage, out, err):
         ("bert_20260301.log", "train_20260301.log"),
         ("bert_20260301_101500.log", "train_20260301_101500.log"),
         (f"bert_{A}.log", f"gpt_{A}.log"),
+        ("train_16384.out", "train_16384_aug.out"),
         ("train_50000.log", "train_50000_aug.log"),
         ("gpt_250301.out", "250301_bert.out"),
         (f"slurm-{A}-1.out", f"slurm-{A}-2.out"),
@@ -93,7 +95,6 @@ def trainer_job(name, first, last, seed=0):
     [
         (f"{A}-sft", f"{B}-sft"),
         (f"slurm.gpu07.{A}", f"slurm.gpu02.{B}"),
-        (f"sft-{A}_9", f"sft-{A}_10"),
         (f"logs/{A}/sft", f"logs/{B}/sft"),
     ],
 )
@@ -247,8 +248,30 @@ def test_tries_with_one_seed_each_take_the_events_that_ended_with_them(stage):
     ]
 
 
-def test_a_task_that_loads_its_own_checkpoint_does_not_cure_its_neighbour(stage):
+def test_a_job_that_loads_its_own_checkpoint_does_not_cure_its_neighbour(stage):
     dead = loop_log(1, 250) + "Saved checkpoint to out/s0/step_200.pt\n" + OOM
     resumed = "Resuming from checkpoint out/s1/step_200.pt\n" + loop_log(201, 1000)
-    at_rest(stage, {f"slurm-{A}_0.out": dead}, {f"slurm-{A}_1.out": resumed})
+    at_rest(stage, {f"{A}/train.log": dead}, {f"{B}/train.log": resumed})
     assert outcomes(stage) == [DEAD, ("finished", None, 1000)]
+
+
+def test_a_job_whose_log_is_still_buffered_keeps_its_events(stage):
+    stage.write("bert.log", "Start training\n").up().wait(200)
+    stage.write("gpt.log", loop_log(1, 250, 1)).wait(20)
+    stage.write("out/bert/events.out.tfevents.1.n1.11.0", event_files.VERSION + scalars([1, 2], 0))
+    assert {run["name"]: len(run["files"]) for run in stage.wait(20).runs()} == {
+        "bert": 2,
+        "gpt": 1,
+    }
+
+
+def test_a_resume_from_a_folder_below_the_output_joins(stage):
+    resumed = "Resuming from checkpoint exp/models/step_200.pt\n" + loop_log(201, 1000)
+    first = saving_to("exp") + loop_log(1, 250) + TIME_LIMIT
+    at_rest(stage, {f"sft_{A}.out": first}, {f"sft_{B}.out": resumed})
+    assert outcomes(stage) == [("finished", None, 1000)]
+
+
+def test_submitits_log_is_no_run_while_it_has_nothing_to_tell(stage):
+    files = {"0/train.log": loop_log(1, 1000), f".submitit/{A}/{A}_0_log.out": "Starting\n"}
+    assert outcomes(at_rest(stage, files)) == [("finished", None, 1000)]

@@ -3,8 +3,12 @@
 from tests.support.scanning import run_of
 from tests.support.text_logs import traceback
 
-OPENING = "Loading the data sets\nEpoch 1/9\n"
+LOSS = "Train loss: 0.5\n"
 ARGUMENTS = "Namespace(lr=0.1, seed=1)\n"
+
+
+def opening(at):
+    return f"2026-03-01 10:{at} INFO Loading the data sets\n2026-03-01 10:{at} INFO Epoch 1/9\n"
 
 
 def scan(folder, *parts):
@@ -12,8 +16,12 @@ def scan(folder, *parts):
 
 
 def test_each_launch_that_reached_its_first_epoch_is_an_attempt(tmp_path):
-    run = scan(tmp_path, OPENING, OPENING, OPENING, "Train loss: 0.5\n", OPENING)
+    run = scan(tmp_path, *map(opening, ("00:00", "05:00", "09:00")), LOSS, opening("30:00"))
     assert (run["attempt"], run["alerts"]) == (4, [])
+
+
+def test_a_slower_ranks_opening_is_no_launch(tmp_path):
+    assert scan(tmp_path, opening("00:00"), opening("00:01"), LOSS)["attempt"] == 1
 
 
 def test_workers_that_print_the_first_line_again_are_no_launch(tmp_path):

@@ -47,3 +47,21 @@ def test_boosting_rounds_are_steps_whatever_they_score(tmp_path, scores, evaluat
     log = "".join(f"[{n}]\t{scores.format(9 / n)}\n" for n in (10, 20, 30))
     run = run_of(tmp_path, {"train.log": log})
     assert (run["step"], len(run["eval_loss"]), run["loss"]) == (30, evaluations, {})
+
+
+def test_closing_words_end_a_log_of_bare_headings(tmp_path):
+    log = "".join(f"Epoch {n}/5\n" for n in range(1, 6)) + "Done\n"
+    assert run_of(tmp_path, {"train.log": log})["state"] == "finished"
+
+
+def test_an_epoch_in_brackets_is_no_boosting_round(tmp_path):
+    lines = (
+        f"[{n}, {10 * n}] loss: {9 / n}\n[{n}] validation loss: {8 / n}\n" for n in range(1, 6)
+    )
+    assert list(run_of(tmp_path, {"train.log": "".join(lines)})["eval_loss"]) == [
+        10,
+        20,
+        30,
+        40,
+        50,
+    ]

@@ -152,9 +152,7 @@ class Silences(Struct, omit_defaults=True):
         if not self.arrivals.known:
             pause = max(pause, self.opening)
         limit = max(
-            settings.min_seconds
-            if gaps.known or phase in self.phases
-            else settings.startup_seconds,
+            settings.min_seconds if gaps.known else settings.startup_seconds,
             settings.factor * usual,
             usual + _PAUSE_MARGIN * pause,
         )

@@ -22,7 +22,6 @@ _CLOSES = re.compile(
 )
 _OF_ONE_PART = re.compile(
     r"(?i)(?:epoch|step|iter|batch|episode|round|stage|phase)\w*\W{0,3}\0|[\0%] ?(?:done|complete)"
-    r"|\0/\0.*(?:done|complete)"
     r"|load|data|prepar|compil|warm|sampl|cach|init|warn|restor"
     r"|(?:val|sav|batch)\w* (?:done|finish|complete)|(?:done|finished) (?:\w+ )?(?:e?val|sav)"
 )

@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 from itertools import groupby
+from math import inf
 from operator import attrgetter
 from typing import cast
 
@@ -29,10 +30,18 @@ from monitor.model.events import (
 )
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
+_RANKS_APART_SECONDS = 5
 _COLUMNS = ("offsets", "counters", "epochs", "times", "elapsed", "step_seconds")
 _get_columns = attrgetter(*_COLUMNS)
 _get_scalars = attrgetter(
-    "template", "unit", "size", "rounded_to", "planned_epochs", "first_epoch", "leads"
+    "template",
+    "unit",
+    "size",
+    "rounded_to",
+    "planned_epochs",
+    "first_epoch",
+    "leads",
+    "is_fallback",
 )
 
 
@@ -147,6 +156,7 @@ class Log(Struct, omit_defaults=True):
     epoch: int | None = None
     """From a heading such as `Epoch 3/10`, for the lines below it."""
     epochs: int | None = None
+    epoch_opened_at: float | None = None
 
     leader: str = ""
     authority: Authority = Authority.NONE
@@ -217,8 +227,8 @@ class Log(Struct, omit_defaults=True):
 
     def hold_evaluation(self, row: Rows, slot: int, template: int) -> None:
         if self.began and not (self.tells_evaluations or self.may_start_over):
-            loss = {EVAL_LOSS: slot}
-            self.held_evaluation = batch_of(row, loss, Position(), template, leads=False)
+            batch = batch_of(row, {EVAL_LOSS: slot}, Position(), template, leads=False)
+            self.held_evaluation = structs.replace(batch, is_fallback=True)
 
     def release_evaluation(self) -> None:
         if self.held_evaluation is not None:
@@ -286,7 +296,9 @@ class Log(Struct, omit_defaults=True):
     def launch(
         self, line: Line, resumed_from: int | None = None, checkpoint: str | None = None
     ) -> None:
-        again, self.hinted_in_epoch = self.abandoned_epoch is not None, None
+        # A slower rank prints the same opening, but at much the same time.
+        is_later = (line.at or 0) > (self.epoch_opened_at or inf) + _RANKS_APART_SECONDS
+        again, self.hinted_in_epoch = self.abandoned_epoch is not None and is_later, None
         self.send(Launch(resumed_from, checkpoint, again=again, at=line.at, line=line.evidence))
         self.launches += 1
         self.resumed = self.resumed or resumed_from is not None

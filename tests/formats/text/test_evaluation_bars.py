@@ -51,3 +51,15 @@ def test_a_bar_that_opens_on_the_mean_of_nothing_has_no_nan(tmp_path):
     opening = "\r  0%|          | 0/8 [00:00<?, ?it/s, loss=inf]"
     run = run_of(tmp_path, {"train.log": opening + bar(1, 8, "", "loss=2.5") + "\n"})
     assert (run["loss"], run["alerts"]) == ({1: 2.5}, [])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"train.out": "Epoch 1: val loss 0.1\nEpoch 2: val loss 0.2\n"},
+        {"history.csv": "epoch,val_loss\n1,0.1\n2,0.2\n"},
+    ],
+)
+def test_the_evaluations_in_another_file_are_preferred(tmp_path, other):
+    run = run_of(tmp_path, {"train.err": epoch(1, 0.9) + epoch(2, 0.9)} | other)
+    assert run["eval_loss"] == [0.1, 0.2]

@@ -28,7 +28,7 @@ _NEVER_A_LOSS = re.compile(
     r"\b(?:acc\w*|top|precision|recall|f|auc|map|m?io ?u|dice|bleu|psnr|ssim|wer|cer|score|ppl"
     r"|perplexity|lr|rate|eta|norm|grad\w*|scale|momentum|wd|decay|eps\w*|temp\w*|tau|alpha|beta"
     r"|gamma|lambda|sigma|std|entropy|kl|data|speed|fps|sps|ips|throughput|mfu|tflops|util\w*|gpu"
-    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|delta|diff|rew(?:ards?)?|returns?)\b"
+    r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|delta|rew(?:ards?)?|returns?)\b"
 )
 
 

@@ -287,8 +287,8 @@ class SideLines(Struct, omit_defaults=True):
             log.launch(row.rows.line())
         elif epoch - 1 == log.epoch and not log.leader and not log.steps:
             # With no step and no loss so far, the end of an epoch is the only sign of training.
-            log.send(row.batch({}, log.heading(), leads=False))
-        log.epoch, log.epochs = epoch, row.at.epochs
+            log.send_rows(row.batch({}, log.heading(), leads=False))
+        log.epoch, log.epochs, log.epoch_opened_at = epoch, row.at.epochs, row.rows.line().at
         log.evaluation_heading = log.hinted_in_epoch = self.heading = None
 
 
