@@ -186,7 +186,8 @@ class LiveSupervisor(Supervisor):
         # The queue also holds jobs that train nothing, which may be quiet for hours.
         may_be_a_chore = self._jobs.follows_queue and not run.job.has_events
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
-        paths, (output_age, last_line) = {file.path for file in files}, _last_output(files)
+        paths = {file.path for file in files}
+        output_age, last_line = (math.inf, "") if moved else _last_output(files)
         live = Live(
             silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,

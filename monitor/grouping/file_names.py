@@ -120,7 +120,7 @@ def is_a_chore(key: str) -> bool:
 
 
 def undated(folder: str) -> str:
-    """The same for the folders that a trainer dates or numbers anew at each launch."""
+    """The same for the folders that are dated, numbered or named for a job id at each launch."""
     return _TIMESTAMP.sub("", _VERSION.sub("", folder))
 
 

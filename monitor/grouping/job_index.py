@@ -131,8 +131,9 @@ def _entries_of(job: Job) -> Iterator[_Entry]:
     yield from (("set", *artifact_set) for artifact_set in job.artifact_sets)
     yield from (("output", basename(output)) for output in job.outputs)
     yield from (("id", layout.launch_of(key)) for key in job.log_keys if layout.has_job_id(key))
-    for key in job.log_keys if not any(map(layout.has_job_id, job.log_keys)) else ():
-        yield from (("number", job.folder, f"job {each}") for each in layout.possible_ids(key))
+    if not any(map(layout.has_job_id, job.log_keys)):
+        numbers = layout.possible_ids(job.first_key) if job.log_keys else ()
+        yield from (("number", job.folder, f"job {number}") for number in numbers)
     yield from (("writer", process) for process in job.event_writers if job.log_keys)
     yield "folder", basename(job.folder)
     for folder in (*job.folders, *(folder for folder, _ in job.artifact_sets)):

@@ -43,9 +43,11 @@ _SCHEDULERS_NAME = re.compile(r"^slurm|\.(out|err|ou|er|[oe]\d+([.-]\d+)?)(\.gz)
 _JOB_ID = re.compile(
     r"slurm[-_.]?(\d+(?:_\d+)?)|(?<![\d_-][-_])(?<!\d)(\d{5,9}(?:_\d{1,5})?|(?!20|0)\d{4}_\d{1,3})$"
 )
-# Settings and dates may stand anywhere in a name, so an id that is not last has to be plainer.
+# Settings and dates may stand anywhere in a name, so an id that is not last has to be long,
+# no date and no round number.
 _INNER_JOB_ID = re.compile(
-    r"(?<![\da-z])(?<!\d[-_.])(?!(?:20)?2\d[01]\d[0-3]\d(?!\d))([1-9]\d{5,8}(?<!000)(?:_\d{1,5})?)(?=[-_.])"
+    r"(?<![\da-z])(?<!\d[-_.])(?!(?:20)?2\d[01]\d[0-3]\d(?!\d))"
+    r"([1-9]\d{5,8}(?<!000)(?:_\d{1,5})?)(?=[-_.])"
 )
 _LONG_NUMBER = re.compile(r"(?<![\da-z])(?:\d{5,9}(?<!000)(?:_\d{1,5})?|\d{4}_\d{1,3}$)(?![\da-z])")
 _NODE = re.compile(WHOLE_WORD % r"(?:gpu|nid|dgx|cn|compute)-?\d{2,}")

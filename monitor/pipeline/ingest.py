@@ -195,7 +195,8 @@ class Ingest:
         job, source = run.job, self._source(file)
         log_key = file.key if file.kind is FileKind.LOG else None
         has_news = job.learn(source.id, log_key, events, file.seen.modified)
-        if has_news := has_news or file in self.attached:
+        has_news |= file in self.attached
+        if has_news:
             self._registry.update(job)
         is_starting = job.written - job.first_written < SAME_LAUNCH_SECONDS
         if is_starting and (log_key is not None or not job.log_keys):

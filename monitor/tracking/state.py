@@ -92,6 +92,7 @@ class FileState(Struct, omit_defaults=True):
     """The number in a name such as `rank3.log`."""
     has_steps: bool = False
     evaluations: Literal["none", "fallback", "told"] = "none"
+    """Whether it has given evaluation losses, and whether those were only a bar's."""
     counts_other_units: bool = False
     """Its counter is not the run's, so its readings have no step."""
     offset: int = -1

@@ -269,3 +269,12 @@ def test_a_row_of_totals_below_the_epochs_is_no_reading(tmp_path):
 def test_semicolons_say_that_a_comma_is_decimal_and_a_point_groups(tmp_path):
     run = run_of(tmp_path, {"metrics.csv": "step;loss;tokens\n1;2,125;4.096\n2;1,5;8.192\n"})
     assert (run["loss"], run["metrics"]["tokens"]["last"]) == ({1: 2.125, 2: 1.5}, 8192)
+
+
+def test_an_error_between_the_rows_outlasts_a_restart_and_keeps_no_secret(stage):
+    secret = "hf_" + "a1B2" * 9
+    opening, last_line = ERROR.replace("fit(1,", f'fit(token="{secret}",').split("ValueError")
+    stage.write("slurm-7001.out", "step,loss,acc\n" + printed_table(range(1, 30)) + opening)
+    stage.up().wait(1).save().down().up().write("slurm-7001.out", f"ValueError{last_line}").wait(60)
+    assert stage.sent() == ["crash"]
+    assert not any(secret.encode() in f.read_bytes() for f in stage.folder.parent.glob("runs.db*"))

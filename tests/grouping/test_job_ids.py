@@ -275,3 +275,12 @@ def test_a_resume_from_a_folder_below_the_output_joins(stage):
 def test_submitits_log_is_no_run_while_it_has_nothing_to_tell(stage):
     files = {"0/train.log": loop_log(1, 1000), f".submitit/{A}/{A}_0_log.out": "Starting\n"}
     assert outcomes(at_rest(stage, files)) == [("finished", None, 1000)]
+
+
+def test_a_table_that_gains_a_column_after_the_finish_stays_its_jobs(stage):
+    steps = range(50, 1001, 50)
+    stage.write("train.log", loop_log(1, 1000)).write("metrics.csv", "step,loss\n" + rows(steps, 0))
+    wider = "step,loss,test_acc\n" + rows(steps, 0).replace("\n", ",\n") + "1000,,0.9\n"
+    [run] = stage.up().wait(60).write("metrics.csv", wider, mode="wb").wait(9).wait(4000).runs()
+    assert (stage.outcome(), stage.sent()) == (("finished", 1, 1000), [])
+    assert (run["metrics"]["loss"]["count"], run["metrics"]["test_acc"]["count"]) == (1000, 1)

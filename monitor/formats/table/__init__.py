@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
 from monitor.formats.numbers import parse_count
-from monitor.formats.parser import ParseReport
+from monitor.formats.parser import Parser, ParseReport
 from monitor.formats.rows import Row, batch_of, batches, report_on, with_aliases
 from monitor.formats.table.cells import (
     MISSING,
@@ -66,14 +66,21 @@ class _State(Struct, omit_defaults=True):
     skipped: dict[str, int] = {}
     examples: dict[str, str] = {}
     recent: list[str] = []
-    messages: str = ""
-    """The saved state of the parser that reads the lines between the rows."""
+
+
+def _message_parser(saved: str = "") -> Parser:
+    """Reads the lines between the rows. Most tables have none, and skip its slow import."""
+    from monitor.formats.text import TextParser
+
+    return TextParser(saved=saved)
 
 
 class TableParser:
     def __init__(self, name: str, saved: str = "") -> None:
         self._name, self._is_named_so = name, is_named_as_table(name)
-        self._state = load_state(saved, _State) if saved else _State()
+        own, _, inner = saved.partition("\n")
+        self._state = load_state(own, _State) if saved else _State()
+        self._messages = _message_parser(inner) if inner else None
 
     def feed(self, data: bytes) -> list[Event]:
         state = self._state
@@ -110,7 +117,9 @@ class TableParser:
         return self.feed(b"\n") if cells and len(cells) >= state.columns.width else []
 
     def dump(self) -> str:
-        return dump_state(self._state)
+        # Not nested as a string, which the store would mask as one line of text.
+        inner = f"\n{self._messages.dump()}" if self._messages else ""
+        return dump_state(self._state) + inner
 
     def report(self) -> ParseReport:
         state = self._state
@@ -184,11 +193,8 @@ class TableParser:
         return not ((may_be_a_row and has_numeric_cell(line)) or find_columns(line, self._name))
 
     def _read_message(self, line: str) -> list[Event]:
-        from monitor.formats.text import TextParser
-
-        parser = TextParser(saved=self._state.messages)
-        events = parser.feed(f"{line}\n".encode())
-        self._state.messages = parser.dump()
+        self._messages = self._messages or _message_parser()
+        events = self._messages.feed(f"{line}\n".encode())
         return [event for event in events if isinstance(event, Failure | Clue | Chatter)]
 
     def _read_line(self, line: str) -> Row | None:

@@ -181,7 +181,7 @@ class Bars(Struct, omit_defaults=True):
 
     def _advance(self, drawing: Drawing, row: Rows, line: Line, log: Log, *, wiped: bool) -> None:
         bar, last = self.bar, self.bar.last
-        if not drawing.complete or drawing.has_loss:
+        if not drawing.complete or drawing.has_loss:  # A full bar may only be closing.
             log.release_evaluation()
         is_closing = self.bar.may_be_closing(drawing, log)
         bar.closed = is_closing or (bar.closed and drawing.count == last.count)
