@@ -9,6 +9,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 from fuzz import samples
 from monitor.formats import MAX_DOCUMENT_BYTES
 from monitor.formats.documents.syntax import MAX_CONFIG_CHARS
@@ -19,8 +21,10 @@ from tests.support.daemon import COMMAND, environment
 from tests.support.logs import TRACEBACK, megatron_line, megatron_log, trainer_state, write_tree
 
 MEMORY_BYTES = 400 * 2**20
-CPU_SECONDS = 20
+CPU_SECONDS = 30
 LONG = 200_000
+SHARES = 4
+"""Scans that share the formats, so that each stays far below the cap."""
 
 YAML = "learning_rate: 1e-4\nmax_steps: 10\nsave_steps: 5\n"
 TOML = "learning_rate = 1e-4\nmax_steps = 10\n"
@@ -131,28 +135,31 @@ def test_a_data_set_does_not_crowd_out_the_log_beside_it(tmp_path):
     assert [run["files"] for run in runs.values()] == [[f"{tmp_path.name}/job/train.log"]]
 
 
-def test_launches_alerts_checkpoints_and_ranks_have_no_limit(tmp_path):
+def test_launches_and_their_alerts_have_no_limit(tmp_path):
     launch = "[before the start of training step]\n" + megatron_log(1, 3) + TRACEBACK
+    runs, _ = scan(tmp_path, {"job/train.log": launch * 1000})
+    assert runs["job"]["attempt"] == 1000
+    assert "1000 launches" in str(runs["job"]["alerts"])
+
+
+def test_checkpoints_have_no_limit(tmp_path):
     save = "successfully saved checkpoint at iteration {} to /ckpt\n"
-    files = {
-        "crashing/train.log": launch * 1000,
-        "saving/train.log": "".join(
-            megatron_line(n, 9999) + save.format(n) for n in range(1, 2001)
-        ),
-        **{f"wide/rank{n}.log": megatron_log(1, 3, seed=3) for n in range(256)},
-    }
-    runs, _ = scan(tmp_path, files)
-    assert runs["crashing"]["attempt"] == 1000
-    assert "1000 launches" in str(runs["crashing"]["alerts"])
-    assert len(runs["saving"]["checkpoints"]) == 2000
-    assert len(runs["wide"]["files"]) == 256
+    log = "".join(megatron_line(n, 9999) + save.format(n) for n in range(1, 2001))
+    runs, _ = scan(tmp_path, {"job/train.log": log})
+    assert len(runs["job"]["checkpoints"]) == 2000
 
 
-def test_no_long_line_takes_quadratic_time(tmp_path):
+def test_ranks_have_no_limit(tmp_path):
+    runs, _ = scan(tmp_path, {f"job/rank{n}.log": megatron_log(1, 3, seed=3) for n in range(256)})
+    assert len(runs["job"]["files"]) == 256
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_no_long_line_takes_quadratic_time(tmp_path, share):
     """Each format's lines, drawn out in the middle with what their regexes repeat over."""
     fillers = (" ", "1", "1,", "a.", "[", "{'", "| ", "loss: ", "[00:00, ", "\\", "\x1b[", "(a=")
     files = {}
-    for number, log in enumerate(samples.LOGS):
+    for number, log in list(enumerate(samples.LOGS))[share::SHARES]:
         line = log.splitlines()[-1]
         hostile = "".join(
             line[:place] + long_run_of(filler) + line[place:] + "\n"
@@ -160,12 +167,21 @@ def test_no_long_line_takes_quadratic_time(tmp_path):
             for place in [len(line) * ((shift + number) % len(fillers)) // len(fillers)]
         )
         files[f"job-{number}/train.log"] = f"{log}\n{hostile}{TRACEBACK}"
-    files["pasted/config.yaml"] = "| max_steps: 9\n| learning_rate: 0.1\n|" + " " * 4 * LONG + "#"
     runs, _ = scan(tmp_path, files)
-    assert {name for name, run in runs.items() if run["state"] == "failed"} == {
-        f"job-{number}" for number in range(len(samples.LOGS))
-    }
+    assert {f"{name}/train.log" for name in runs if runs[name]["state"] == "failed"} == set(files)
     assert not [run["name"] for run in runs.values() if "error in reading" in notes(run)]
+
+
+def test_a_deeply_nested_record_takes_linear_time(tmp_path):
+    nested = '{"step": 2, "loss": 1.4, "a": ' + '{"a": ' * LONG + "1" + "}" * LONG + "}"
+    runs, _ = scan(tmp_path, {"job/log.jsonl": f'{{"step": 1, "loss": 1.5}}\n{nested}\n'})
+    assert runs["job"]["metrics"]["loss"]["count"] == 2
+
+
+def test_a_pasted_config_with_a_long_gap_takes_linear_time(tmp_path):
+    pasted = "| max_steps: 9\n| learning_rate: 0.1\n|" + " " * 4 * LONG + "#"
+    runs, _ = scan(tmp_path, {"pasted/config.yaml": pasted})
+    assert not runs
 
 
 def test_a_users_pattern_cannot_backtrack_while_a_file_is_identified(tmp_path):

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from monitor.formats.text.line import Line
+from monitor.formats.text.line import EVIDENCE_CHARS, Line
 from monitor.formats.text.log import Log
 
 _OPENING_LINES = 20
@@ -30,8 +30,9 @@ class Banner(Struct, omit_defaults=True):
         if words and words == self.words:
             log.hint_at_launch(line)
         elif self.is_sought:
-            self.lines_seen += _OPENING_LINES if _IN_THE_LOOP.search(line.body) else 1
+            start = line.body[:EVIDENCE_CHARS]
+            self.lines_seen += _OPENING_LINES if _IN_THE_LOOP.search(start) else 1
             is_telling = _TWO_WORDS.search(words) and not (line.indented or "%|" in line.body)
-            may_recur = _MAY_RECUR.search(line.body) or "WARN" in line.text
+            may_recur = _MAY_RECUR.search(start) or "WARN" in line.text
             if is_telling and self.is_sought and not (may_recur or log.moves or log.failed):
                 self.words = words

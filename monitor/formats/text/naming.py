@@ -51,6 +51,8 @@ _MODES = ("mode", "split", "phase", "stage", "type", "event", "prefix")
 _TAGS = ("tag", "name", "key", "metric")
 _MESSAGES = ("message", "msg", "event")
 _MAX_DEPTH = 8
+_PATH_CHARS = 300
+"""Longer than a metric's name may be, so that no name is cut. It keeps a huge key cheap."""
 
 
 class Named(Struct):
@@ -208,20 +210,21 @@ def _name_in_dict(mask: str, first: int) -> list[Named]:
     """Nested keys are joined with `/`. Of a list, only the first number has a name."""
     slots: list[Named] = []
     strings: dict[str, str] = {}
-    sections: list[str] = []
-    key = ""
+    sections = [""]
+    path = key = ""
     for part in _DICT_PART.finditer(mask):
         text, string = part[0], (part["string"] or "")[1:-1]
         if part["colon"] and not SLOT.search(string):
-            key = _WRAPPING_KEY.sub("", "".join(sections) + _unescaped(string))
+            path = (sections[-1] + _unescaped(string))[:_PATH_CHARS]
+            key = _WRAPPING_KEY.sub("", path)
         elif SLOT.search(text):
-            name = key if len(sections) <= _MAX_DEPTH else ""
+            name = key if len(sections) <= _MAX_DEPTH + 1 else ""
             slots += _name_value(name, string or text, first + len(slots))
             key = ""
         elif text == "{":
-            sections.append(key.removeprefix("".join(sections)) + "/" * bool(key))
-        elif text == "}":
-            del sections[-1:]
+            sections.append(f"{path}/" if key else sections[-1])
+        elif text == "}" and len(sections) > 1:
+            sections.pop()
         elif string:
             strings[key], key = string, ""
     tag = next((strings[key] for key in _TAGS if key in strings), "value")
