@@ -249,8 +249,9 @@ def is_step_key(key: str) -> bool:
     return " ".join(word for word in words_of(key) if word not in _TRAINING) in _STEP_KEYS
 
 
-def keeps_its_name(key: str) -> bool:
-    """A discriminator's loss may be the run's too, but only its own name shows that it may rise."""
+@lru_cache(maxsize=4096)
+def is_discriminators_loss(key: str) -> bool:
+    """It may be the run's loss too, but keeps its own name, which shows that it may rise."""
     return _DISCRIMINATORS_LOSS.search(key) is not None and not is_evaluation(key)
 
 
@@ -285,14 +286,14 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
         rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
         parts = [key for key in keys if _loss_kind_among(key, keys) == name]
         totals = [key for key in parts if key.lower().endswith("/total_loss")]
-        if (rivals := rivals or totals or parts) and not keeps_its_name(rivals[0]):
+        if (rivals := rivals or totals or parts) and not is_discriminators_loss(rivals[0]):
             names[keys.index(rivals[0])] = name
     return tuple(names)
 
 
 def with_common_names(metrics: Mapping[str, float]) -> dict[str, float]:
     named = dict(zip(common_names(tuple(metrics)), metrics.values(), strict=True))
-    for key in filter(keeps_its_name, metrics):
+    for key in filter(is_discriminators_loss, metrics):
         named.setdefault(LOSS, metrics[key])
     return named
 

@@ -137,6 +137,11 @@ def is_a_later_try(path: str) -> bool:
     return _TORCHRUN_TRY.search(path) is not None
 
 
+def is_launchers_log(path: str) -> bool:
+    """Under submitit, Hydra's job keeps a log of its own."""
+    return "/.submitit/" in path
+
+
 def event_writer(path: str) -> str | None:
     """The host and the process id that an event file's name ends with."""
     found = _EVENT_WRITER.search(path)
@@ -147,7 +152,7 @@ def scheduler_id(path: str) -> str | None:
     name = basename(path).lower()
     if not _SCHEDULERS_NAME.search(name):
         return None
-    found = _JOB_ID.search(stem(name)) or _INNER_JOB_ID.search(stem(name))
+    found = _JOB_ID.search(name := stem(name)) or _INNER_JOB_ID.search(name)
     return found[found.lastindex or 0] if found else None
 
 

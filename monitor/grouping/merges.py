@@ -99,16 +99,22 @@ def _captured_copies(jobs: JobIndex, job: Job) -> list[Job]:
     """`slurm-7001.out` captures all that the job also writes to its own `out/train.log`."""
     if not job.log_keys or job.has_capture_and_own_log:
         return []
-    if layout.is_capture(job.first_key):
-        others = list(jobs.uncaptured_below(job.folder))
-    else:
-        above = (other for folder in lineage(job.folder) for other in jobs.at(folder))
-        others = [o for o in above if o.log_keys and all(map(layout.is_capture, o.log_keys))]
+    above = (other for folder in lineage(job.folder) for other in jobs.at(folder))
+    others = [other for other in above if _lies_as_a_capture(other, job)]
+    others += (o for o in jobs.uncaptured_below(job.folder) if _lies_as_a_capture(job, o))
     # Whatever it is called, a log that names the other's folder as its output may be the capture.
     for output in job.outputs:
         others += (o for o in jobs.in_folder_named(output) if _captures(job, o))
     others += (o for o in jobs.with_output(job.folder) if _captures(o, job))
     return [other for other in dict.fromkeys(others) if _have_same_losses(job, other)]
+
+
+def _lies_as_a_capture(job: Job, below: Job) -> bool:
+    """A `tee` may have any name, but lies where the job was launched, above the job's own log."""
+    if not job.log_keys or layout.is_capture(below.first_key):
+        return False
+    may_be_a_tee = job.folder != below.folder and not (job.other_folders or below.other_folders)
+    return may_be_a_tee or all(map(layout.is_capture, job.log_keys))
 
 
 def _captures(job: Job, other: Job) -> bool:

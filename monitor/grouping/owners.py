@@ -59,13 +59,30 @@ def _with_same_id(jobs: JobIndex, folder: str, key: str) -> list[Job]:
     return [job for job in alone if file_names.is_named_for(key, job.first_key)]
 
 
-def copies_another(job: Job, key: str, events: Sequence[Event], written: float) -> bool:
+def copies_another(
+    job: Job, key: str, events: Sequence[Event], written: float, *, has_ended: bool
+) -> bool:
     """W&B keeps its copies of all of a project's jobs in one folder. Old ones are `leftovers`."""
     if not key.startswith("copy ") or written < job.written - SAME_LAUNCH_SECONDS:
         return False
+    if has_ended and written > job.written + _LAST_FLUSH_SECONDS:
+        return True
     losses = LossFingerprint.of(events)
     are_enough = min(len(losses.opening), len(job.losses.opening)) >= ENOUGH_LOSSES
     return are_enough and not job.losses.resembles(losses)
+
+
+def next_writer_of_log(jobs: JobIndex, owner: Job, folder: str, key: str) -> Job | None:
+    """The scheduler's later job that overwrites `out/train.log`, which the ended owner kept."""
+    if layout.is_capture(key) or not any(map(layout.has_job_id, owner.log_keys)):
+        return None
+    later = [
+        job
+        for job in jobs.at(owner.folder)
+        if layout.has_job_id(job.first_key) and job.first_written > owner.first_written
+        if job.writes_to(folder) or not (job.outputs or job.losses.opening)
+    ]
+    return max(later, key=lambda job: (job.writes_to(folder), job.first_written), default=None)
 
 
 def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = None) -> Job | None:
@@ -88,7 +105,7 @@ def writer_after(
     # A log that has yet to show a loss may only be buffered.
     if artifact.kind is ArtifactKind.SERIES and (owner.losses.opening or has_stopped(owner)):
         later = [job for job in later if _took_over(job, owner, artifact)]
-        return min(later, key=lambda job: _apart(job, artifact), default=owner)
+        return min(later, key=lambda job: _time_gap(job, artifact), default=owner)
     return later[0] if len(later) == 1 and has_stopped(owner) else owner
 
 
@@ -96,11 +113,13 @@ def _took_over(job: Job, owner: Job, series: Artifact) -> bool:
     """The job began once the owner fell silent, and the series is more like its work."""
     is_likelier = job.losses.matches(series.losses) or not owner.losses.matches(series.losses)
     is_told = job.writes_to(series.folder) or not owner.writes_to(series.folder)
-    is_nearer = job.first_written > owner.written and _apart(job, series) < _apart(owner, series)
+    is_nearer = job.first_written > owner.written and _time_gap(job, series) < _time_gap(
+        owner, series
+    )
     return is_likelier and is_told and is_nearer and not job.losses.contradicts(series.losses)
 
 
-def _apart(job: Job, artifact: Artifact) -> float:
+def _time_gap(job: Job, artifact: Artifact) -> float:
     return abs(job.written - artifact.written)
 
 
@@ -156,7 +175,9 @@ class _Search:
             if len(found) > 1:
                 found = self._with_same_losses(found)
             if len(found) > 1:  # Launches with one seed have the same losses.
-                found = [job for job in found if _apart(job, self._artifact) < _LAST_FLUSH_SECONDS]
+                found = [
+                    job for job in found if _time_gap(job, self._artifact) < _LAST_FLUSH_SECONDS
+                ]
             if len(found) == 1:
                 return found[0]
         return None

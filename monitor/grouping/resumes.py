@@ -30,14 +30,14 @@ class Runs(Protocol):
 def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     """None unless just one run fits, since a wrong merge cannot be undone."""
     resume = job.resume
-    if job.pinned or not resume.is_midway:
+    if job.pinned or not (resume.is_midway or resume.loaded in job.outputs):
         return None
     outputs = set(job.outputs or filter(None, [resume.loaded]))
     writers = (other for output in outputs for other in jobs.with_output(output))
     found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
     # A bare "resuming" line may yet be followed by another plan, or another output folder.
     is_clear = resume.is_settled or resume.epoch > 0 or runs.has_stopped(job)
-    if len(found) == 1 or not is_clear:
+    if len(found) == 1 or not (is_clear and resume.is_midway):
         return found[0] if len(found) == 1 else None
     if not found:
         # A job that saves somewhere else is a branch, and a run of its own.
@@ -98,6 +98,7 @@ def _earlier(others: Iterable[Job], job: Job) -> list[Job]:
         for other in dict.fromkeys(others)
         if other is not job
         and (other.log_keys or not job.log_keys)
+        and (job.resume.is_midway or other.written < job.first_written)
         and other.resume.position <= job.resume.position
     ]
 

@@ -198,7 +198,7 @@ class Launch(Event):
     """The path that it resumes from, as written."""
     leapt: bool = False
     """The only sign is a bar that leapt from 0, which it may also do for being quick."""
-    again: bool = False
+    is_relaunch: bool = False
     """The launch before it had reached its first epoch, though perhaps no step."""
 
 
@@ -246,6 +246,8 @@ class Failure(Event):
     uncaught: bool = False
     """It ended its process, whose buffered output and fellow ranks may yet show earlier steps."""
     origin: Origin = Origin()
+    caught: bool = False
+    """The script or the shell got control back, so it may well go on."""
 
 
 class Configured(Event):

@@ -87,15 +87,16 @@ class Ingest:
         run.save(self.writer, is_history=is_history)
 
     def release_if_reused(self, file: FollowedFile) -> bool:
-        """A table that is written anew after its job has ended finds its run anew."""
+        """A file that is written anew after its job has ended finds its run anew."""
         run = self._registry.runs.get(file.run_id or 0)
-        if run is None or file.kind is FileKind.LOG or not run.state.has_console():
+        if run is None or not (run.state.has_console() and self._registry.has_ended(run.job)):
             return False
-        if has_ended := run.state.attempt.finished or self._registry.has_stopped(run.job):
-            self.forget_offsets(file)
-            run.tracker.leave(self._source(file).id)
-            self._read_again(file)
-        return has_ended
+        if file.kind is FileKind.LOG and not self._placement.next_writer_of_log(run.job, file):
+            return False  # It is the same run's next attempt.
+        self.forget_offsets(file)
+        run.tracker.leave(self._source(file).id)
+        self._read_again(file)
+        return True
 
     def forget_offsets(self, file: FollowedFile) -> None:
         """The file begins anew, so its earlier readings no longer point into it."""

@@ -59,16 +59,23 @@ class Placement:
             return self._pinned_run(writer, named)
         if file.kind is FileKind.LOG:
             job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
-            run = self._run(job)
-            if job and run and len(run.state.attempts) == 1:
-                is_other = owners.copies_another(job, file.key, events, file.seen.modified)
-                run = None if is_other else run
+            run = self._run(job and (self.next_writer_of_log(job, file) or job))
+            if run and len(run.state.attempts) == 1:
+                written, has_ended = file.seen.modified, self._registry.has_ended(run.job)
+                if owners.copies_another(run.job, file.key, events, written, has_ended=has_ended):
+                    run = None
             if run is None and events and not self._is_a_chore(file, events):
                 return self._new_run_of_log(writer, file)
             return run
         if not events:
             return None
         return self._owner_of_artifact(writer, _artifact(file, events), file.seen.root, file)
+
+    def next_writer_of_log(self, job: Job, file: FollowedFile) -> Job | None:
+        is_reused = file.key in job.log_keys and self._registry.has_ended(job)
+        return (
+            owners.next_writer_of_log(self._jobs, job, file.folder, file.key) if is_reused else None
+        )
 
     def owner_of_quiet_log(self, writer: Writer, file: FollowedFile) -> WatchedRun | None:
         """A log in which nothing is understood joins its job's run, or stands for a job itself."""
@@ -144,7 +151,7 @@ class Placement:
     def _deserves_a_run(self, file: FollowedFile) -> bool:
         """Whether a quiet log is a job that is starting, or that prints in an unknown format."""
         if file.seen.named or layout.scheduler_id(file.path):
-            return file.seen.named or "/.submitit/" not in file.path  # Hydra keeps its own log.
+            return file.seen.named or not layout.is_launchers_log(file.path)
         if any(job.log_keys and job.has_events for job in self._jobs.around(file.folder)):
             return False
         around = set(self._jobs.around(file.folder))

@@ -97,6 +97,9 @@ class RunRegistry:
         is_gone = run.end is End.JOB_GONE
         return bool(attempt.failure or attempt.stopped_early or has_error or is_gone)
 
+    def has_ended(self, job: Job) -> bool:
+        return self.runs[job.run_id].state.attempt.finished or self.has_stopped(job)
+
     def rename(self, run: WatchedRun, name: str, *, even_if_taken: bool = False) -> None:
         if name != run.state.name and (even_if_taken or name not in self._names):
             self._names.discard(run.state.name)

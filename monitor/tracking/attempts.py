@@ -90,7 +90,7 @@ def launch(ctx: Context, event: Launch) -> None:
             endings.survive(ctx)
         else:
             endings.doubt(ctx)  # At rest, this may be all that sat in the dead job's buffer.
-    if ctx.current.used or event.again or (ctx.live and not ctx.is_newest):
+    if ctx.current.used or event.is_relaunch or (ctx.live and not ctx.is_newest):
         restart(ctx, event.at, event.line)
     attempt = ctx.attempt
     if not attempt.trained and attempt.doubtful_bar_source == ctx.file.source_id:

@@ -50,14 +50,17 @@ def sift(ctx: Context, rows: Rows) -> None:
         rows.metrics = {name: c for name, c in rows.metrics.items() if not is_copy(name, c[0])}
 
 
-def is_outdone(ctx: Context, batch: Batch) -> bool:
+def is_outdone(run: TrackerState, batch: Batch) -> bool:
     """The losses in an evaluation's bar count only until some file tells the evaluations' own."""
+    return batch.is_fallback and any(file.evaluations == "told" for file in run.files.values())
+
+
+def note_evaluations(ctx: Context, batch: Batch) -> None:
+    """The first evaluation loss that is told takes back those that were read from bars."""
     files = ctx.run.files.values()
     if batch.is_fallback:
-        is_told = any(file.evaluations == "told" for file in files)
-        ctx.file.evaluations = ctx.file.evaluations if is_told else "fallback"
-        return is_told
-    if EVAL_LOSS in batch.metrics and ctx.file.evaluations != "told":
+        ctx.file.evaluations = "fallback"
+    elif EVAL_LOSS in batch.metrics and ctx.file.evaluations != "told":
         ctx.file.evaluations = "told"
         for file in (file for file in files if file.evaluations == "fallback"):
             file.evaluations, ctx.update.replay = "none", True
@@ -66,7 +69,6 @@ def is_outdone(ctx: Context, batch: Batch) -> bool:
             for attempt in ctx.run.attempts:
                 attempt.metric_sources.pop(EVAL_LOSS, None)
                 attempt.counts.pop(EVAL_LOSS, None)
-    return False
 
 
 def _without_evaluation(record: Record) -> Record:

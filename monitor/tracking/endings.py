@@ -28,7 +28,7 @@ MAX_FAILURES = 64
 HEADLINE_CHARS = 300
 _LINES_OF_GOING_ON = 32
 _MAX_CLOSING_WORDS = 16
-_FINISHES_OF_A_HABIT = 4
+_MAX_OUTLIVED_FINISHES = 4
 
 
 def fail(ctx: Context, failure: Failure) -> None:
@@ -68,7 +68,7 @@ def finish(ctx: Context, event: Finish) -> None:
         attempt.step = attempt.stated_step = event.step
     if attempt.stopped_early or (attempt.failure and attempt.failure.cause is Cause.CANCELLED):
         return  # A job that stops on a signal prints the same last words as any other.
-    if event.line and ending.outlived_finishes >= _FINISHES_OF_A_HABIT:
+    if event.line and ending.outlived_finishes >= _MAX_OUTLIVED_FINISHES:
         ending.may_have_closed = True  # The script prints such a line after every epoch.
         return
     if ctx.file.source_id != SCHEDULER:

@@ -244,8 +244,9 @@ class Tracker:
 
     def _apply_batch(self, batch: Batch) -> Iterator[Update]:
         ctx, row = self._ctx, 0
-        if duplicates.is_outdone(ctx, batch):
+        if duplicates.is_outdone(ctx.run, batch):
             return
+        duplicates.note_evaluations(ctx, batch)
         if ctx.update.replay:
             yield self.take()
         if batch.offsets:

@@ -189,3 +189,25 @@ def test_parts_that_go_nan_with_the_main_loss_add_no_alert():
         run.log(loss=value, box_loss=value)
     run.conclude()
     assert run.alert.subject is None
+
+
+def warming_up(episodes):
+    run = Timeline()
+    for episode in range(episodes):
+        run.log(loss=nan, reward=20.0 + episode % 7)
+    return run
+
+
+def test_an_agent_that_has_yet_to_learn_logs_nan_as_a_placeholder():
+    run = warming_up(40)
+    run.log(loss=0.5, reward=21.0)
+    assert not run.alerts
+    run.log(loss=nan, reward=22.0)
+    assert run.kinds == ["nan"]
+
+
+def test_an_agent_whose_loss_never_is_a_number_is_told():
+    assert warming_up(500).kinds == ["nan"]
+    run = warming_up(40)
+    run.conclude()
+    assert run.kinds == ["nan"]

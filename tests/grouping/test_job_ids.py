@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support import event_files
-from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, trainer_log
+from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, saving_to, trainer_log
 
 A, B = 4812101, 4812188
 OOM = TRACEBACK.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
@@ -22,10 +22,6 @@ def at_rest(stage, *launches):
 
 def outcomes(stage):
     return sorted(((run["state"], run["cause"], run["step"]) for run in stage.runs()), key=str)
-
-
-def saving_to(folder):
-    return f"Namespace(lr=0.1, output_dir='{folder}')\n"
 
 
 def scalars(steps, seed):

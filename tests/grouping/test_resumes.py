@@ -2,17 +2,13 @@
 
 import pytest
 
-from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, trainer_state
+from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, saving_to, trainer_state
 
 HOUR = 3600
 
 
 def resumed(step, last, seed=0):
     return f"Resuming from step {step}\n" + loop_log(step + 1, last, seed)
-
-
-def saving_to(folder):
-    return f"Namespace(output_dir='{folder}', lr=0.1)\n"
 
 
 def files_of_each_run(stage):
@@ -88,3 +84,15 @@ def test_a_table_left_by_the_launch_before_gives_the_history_up_to_the_resume(st
     [run] = stage.up().runs()
     loss = run["metrics"]["loss"]
     assert (run["step"], loss["first_step"], loss["count"]) == (120, 1, 120)
+
+
+def test_a_launch_that_dies_loading_a_checkpoint_of_unknown_step_is_the_next_attempt(stage):
+    stage.write("a.log", saving_to("exp") + loop_log(1, 250) + TIME_LIMIT, age=HOUR)
+    stage.write("b.log", saving_to("exp") + "Resuming from exp/last.pt\n" + TRACEBACK)
+    assert files_of_each_run(stage) == [["a.log", "b.log"]]
+
+
+def test_a_job_that_starts_from_anothers_weights_and_saves_elsewhere_is_its_own_run(stage):
+    stage.write("a.log", saving_to("exp") + loop_log(1, 250) + TIME_LIMIT, age=HOUR)
+    stage.write("b.log", "Resuming from exp/last.pt\n" + loop_log(1, 30, seed=1))
+    assert files_of_each_run(stage) == [["a.log"], ["b.log"]]

@@ -120,3 +120,7 @@ def loop_log(first, last, seed=0, nan_from=math.inf):
     """A hand-written loop, with no clock."""
     losses = ((s, math.nan if s >= nan_from else loss_at(s, seed)) for s in range(first, last + 1))
     return "".join(f"step {step}/1000 | loss {loss:.4f} | lr 1e-4\n" for step, loss in losses)
+
+
+def saving_to(folder):
+    return f"Namespace(lr=0.1, output_dir='{folder}')\n"

@@ -1,11 +1,13 @@
 """An error that no step follows.
 
 Misses a death that prints nothing, unless the process or the scheduler can be asked; that shows
-as a stall. Resembles an error that the trainer survives, hence the short wait for a step.
+as a stall. Resembles an error that the trainer survives, hence the short wait for a step,
+and a longer one if the script caught the error.
 A cancel is no crash, and nor is a time limit or a preemption that another attempt follows.
 """
 
 import re
+from math import inf
 
 from msgspec import structs
 from pydantic import Field
@@ -76,6 +78,9 @@ _PRECURSORS: dict[Cause, tuple[Kind, ...]] = {
     Cause.PREEMPTED: (),
 }
 _HEADLINE_CHARS = 160
+# After an error that it caught, a job gets this many of its usual gaps to show life.
+_GAPS_AFTER_CATCHING = 1.5
+_LONGEST_AFTER_CATCHING = 600.0
 
 
 class CrashSettings(Switch):
@@ -94,6 +99,8 @@ class CrashState(State):
     """The one that the alert names."""
     frozen: Culprit | None = None
     """A rank whose process was seen to be unable to run, since the job last moved."""
+    gaps: list[float] = []
+    """The last few silences that ended in progress."""
 
 
 class Crash(Detector[CrashSettings, CrashState]):
@@ -116,7 +123,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         elif isinstance(signal, Survived):
             if self.state.waiting and self.state.waiting.failure.final and not self._is_scheduled():
                 self._report(run.attempt)
-            self.state = CrashState()
+            self.state = CrashState(gaps=self.state.gaps)
             self.resolve("Training went on after the error.")
 
     def restart(self, run: RunState) -> None:
@@ -126,7 +133,7 @@ class Crash(Detector[CrashSettings, CrashState]):
 
     def moved(self, silence: float, run: RunState) -> None:
         if run.attempt.failure is None:
-            self.state.frozen = None
+            self.state.frozen, self.state.gaps = None, [*self.state.gaps[-2:], silence]
 
     def watch(self, live: Live, run: RunState) -> None:
         self.state.frozen = self.state.frozen or live.culprit
@@ -143,7 +150,11 @@ class Crash(Detector[CrashSettings, CrashState]):
             return 0.0
         steps = 0 if is_final or self._awaits_the_scheduler() else self.settings.grace_steps
         grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
-        return grace - live.failure_age
+        if not all(each.caught for each in (self.state.waiting.failure, *run.attempt.failures)):
+            return grace - live.failure_age
+        is_loading = live.job_alive and not run.attempt.trained
+        due = inf if is_loading else _GAPS_AFTER_CATCHING * max(self.state.gaps, default=0)
+        return max(grace, min(due, _LONGEST_AFTER_CATCHING)) - min(live.failure_age, live.silence)
 
     def conclude(self, run: RunState) -> None:
         if self.state.waiting is None and not self.state.firing and run.attempt.failure:

@@ -16,11 +16,12 @@ from monitor.detectors.columns import Readings, Row
 from monitor.detectors.wording import at_step, number, quote
 from monitor.model.alerts import Kind, Severity
 from monitor.model.run import RunState
-from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE
+from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE, REWARD
 
 # From a smaller loss, rounding to four places can give an honest 0.0.
 _ORDINARY_LOSS = 0.02
 _ZEROS = 3
+_WARM_UP = 500
 _BAD_GRADIENTS = 5
 _LAST_BAD_GRADIENTS = 3
 _NAN_STEPS = "number of nan iterations"
@@ -119,6 +120,8 @@ class Nan(WeightsDetector[NanSettings, NanState]):
             self._report(_gradient_trouble(streak), None)
         elif state.ends_in_zeros:
             self._report(self._hidden_trouble(), None)
+        elif state.bad_losses:
+            self._report("Loss has been NaN{since}, and never was a number.", None)
 
     def _omits_nan(self, row: Row) -> bool:
         """Megatron leaves the loss out of a line if it is NaN, or if every step was skipped."""
@@ -176,7 +179,7 @@ class Nan(WeightsDetector[NanSettings, NanState]):
     def _trouble(self, row: Row, moving_target: bool, run: RunState) -> str | None:
         """The summary, with a place for the step."""
         state = self.state
-        if state.bad_losses:
+        if state.bad_losses and not self._may_be_placeholder(state.bad_losses, row):
             word = "NaN" if isnan(row.get(LOSS) or nan) else "infinite"
             was = "" if state.loss is None else f"; it was {number(state.loss)} before"
             return f"Loss has been {word}{{since}}{was}."
@@ -185,6 +188,11 @@ class Nan(WeightsDetector[NanSettings, NanState]):
         if state.bad_gradients and self._gradients_stay_bad(state.bad_gradients, row, run):
             return _gradient_trouble(state.bad_gradients)
         return None
+
+    def _may_be_placeholder(self, streak: _Streak, row: Row) -> bool:
+        """Until its replay buffer is full, an agent logs rewards beside the mean of no losses."""
+        has_not_learned = self.state.loss is None and self.state.bad_gradients is None
+        return has_not_learned and row.get(REWARD) is not None and streak.count < _WARM_UP
 
     def _hidden_trouble(self) -> str:
         state = self.state

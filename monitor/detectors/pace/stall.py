@@ -158,11 +158,12 @@ class Stall(Detector[StallSettings, StallState]):
             return None
         if live.job_alive is False or not (live.job_alive or is_stepping(run)):
             return None
-        wait = self._limit(run) - live.silence
+        quiet = live.silence
         may_be_at_work = run.phase is Phase.EVALUATING or not is_stepping(run)
         if may_be_at_work and not _COMPLAINT.search(live.last_line):
             # It may be telling of its progress in words that we cannot read.
-            wait = max(wait, self._limit(run) - live.output_age)
+            quiet = min(quiet, live.output_age)
+        wait = self._limit(run) - quiet
         ages = [age for age in (live.io_age, live.files_age) if age is not None]
         if ages and not self.settings.after:
             longest = _BUSY_PAUSES * self.settings.pause_seconds

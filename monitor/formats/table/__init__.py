@@ -77,7 +77,7 @@ def _message_parser(saved: str = "") -> Parser:
 
 class TableParser:
     def __init__(self, name: str, saved: str = "") -> None:
-        self._name, self._is_named_so = name, is_named_as_table(name)
+        self._name, self._has_a_tables_name = name, is_named_as_table(name)
         own, _, inner = saved.partition("\n")
         self._state = load_state(own, _State) if saved else _State()
         self._messages = _message_parser(inner) if inner else None
@@ -187,7 +187,7 @@ class TableParser:
     def _is_message(self, line: str) -> bool:
         """A job that prints a table prints its errors too, into a file not named as a table."""
         columns = self._state.columns
-        if columns is None or self._state.open_row or self._is_named_so:
+        if columns is None or self._state.open_row or self._has_a_tables_name:
             return False
         may_be_a_row = line[0].isdigit() or line.count(columns.delimiter) >= columns.width - 1
         return not ((may_be_a_row and has_numeric_cell(line)) or find_columns(line, self._name))

@@ -25,6 +25,7 @@ Flag = Literal[
     "final",
     "echo",
     "uncaught",
+    "caught",
     "once",
     "resumes",
     "nothing else",

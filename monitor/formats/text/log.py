@@ -298,12 +298,13 @@ class Log(Struct, omit_defaults=True):
     ) -> None:
         # A slower rank prints the same opening, but at much the same time.
         is_later = (line.at or 0) > (self.epoch_opened_at or inf) + _RANKS_APART_SECONDS
-        again, self.hinted_in_epoch = self.abandoned_epoch is not None and is_later, None
-        self.send(Launch(resumed_from, checkpoint, again=again, at=line.at, line=line.evidence))
+        event = Launch(resumed_from, checkpoint, at=line.at, line=line.evidence)
+        event.is_relaunch = self.abandoned_epoch is not None and is_later
+        self.send(event)
         self.launches += 1
         self.resumed = self.resumed or resumed_from is not None
         self.leader, self.authority, self.at = "", Authority.NONE, Position()
-        self.epoch = self.epochs = self.phase = None
+        self.epoch = self.epochs = self.phase = self.hinted_in_epoch = None
         self.lines_after_error = self.evaluation_heading = self.held_evaluation = None
         self.began = self.failed = self.finished = False
 

@@ -166,6 +166,7 @@ def _failure_of(declared: Declaration, groups: Groups, line: Line, log: Log) -> 
         final="final" in flags,
         echo=echo,
         uncaught="uncaught" in flags,
+        caught="caught" in flags,
         origin=origin,
         at=line.at,
         line=line.evidence,

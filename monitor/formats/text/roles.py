@@ -7,8 +7,8 @@ from msgspec import Struct
 from monitor.formats.names import (
     Sureness,
     common_names,
+    is_discriminators_loss,
     is_evaluation,
-    keeps_its_name,
     reward_rank,
     second_names,
     subject_of,
@@ -136,7 +136,7 @@ def _metrics(
     for index, slot in enumerate(template.slots):
         if slot.label == label:
             is_called_loss = sureness(slot.name) in (Sureness.WHOLE, Sureness.PART)
-            if is_called_loss and not keeps_its_name(slot.name):
+            if is_called_loss and not is_discriminators_loss(slot.name):
                 metrics.pop(slot.name, None)
             metrics[LOSS], loss_subject = index, subject_of(slot.name)
         elif slot.mean is not None and template.slots[slot.mean].is_percent and "mem" in slot.name:

@@ -12,10 +12,10 @@ from monitor.formats.names import (
     Sureness,
     common_name,
     common_names,
+    is_discriminators_loss,
     is_evaluation,
     is_step_key,
     is_training,
-    keeps_its_name,
     sureness,
     words_of,
 )
@@ -210,7 +210,8 @@ def _likeliest_loss(slots: tuple[Slot, ...]) -> Slot | None:
     others = {
         slot: rank
         for name, slot in metrics.items()
-        if (rank := sureness(name)) is not None and (rank > Sureness.PART or keeps_its_name(name))
+        if (rank := sureness(name)) is not None
+        and (rank > Sureness.PART or is_discriminators_loss(name))
         if not (is_evaluation(name) or slot.is_percent)
         # Beside an evaluation's loss, a plain perplexity is only that loss in another form.
         if not (EVAL_LOSS in names and name.lower() in ("ppl", "perplexity"))

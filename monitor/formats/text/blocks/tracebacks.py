@@ -10,7 +10,8 @@ from monitor.formats.text.line import EVIDENCE_CHARS, Line
 from monitor.formats.text.log import Log
 from monitor.model.events import Cause, Failure, Origin
 
-_HEADING = "Traceback (most recent call last)"
+_HEADING = "Traceback (most recent call"
+"""Sacred ends it in words of its own."""
 _EXCEPTION = re.compile(
     r"(?:\w++\.)*+\w{0,80}?(?:Error|Exception|Interrupt|Exit|Timeout|Failure|StopIteration)"
     r"\w{0,40}+(?:\(\w{1,80}\))?(?::|$)"
@@ -33,6 +34,9 @@ _CLEAN_UP = re.compile(
 )
 # Only a traceback that nothing caught reaches back to this, or gets torch's rank prefix.
 _OUTERMOST = ", in _run_module_as_main"
+# A traceback begins at the function that caught its error, or else at one of these.
+_TOP_LEVEL = re.compile(r", in (?:<|_run_module_as_main|_bootstrap|_wrap$)")
+_IN_A_WORKER = (", in _feed", ", in _bootstrap", ", in _bootstrap_inner")
 _TORCH_HOOK = re.compile(r"\[rank\d{1,6}\]: Traceback")
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
@@ -51,7 +55,9 @@ class _Open(Struct, omit_defaults=True):
     origin: Origin
     harmless: bool
     uncaught: bool = False
-    feeds_queue: bool = False
+    caught: bool = False
+    in_worker: bool = False
+    """It is a worker's or a thread's, for whose results the job waits."""
     copies: int = 1
     """Ranks with no prefix write over one another."""
     frames: list[str] = field(default_factory=list)
@@ -113,7 +119,7 @@ class Tracebacks(Block):
             if traceback.frames and not (traceback.harmless or log.failed):
                 place = (frame for frame in reversed(traceback.frames) if 'File "' in frame)
                 headline = next(place, traceback.frames[-1]).strip()
-                lines = (f"{_HEADING}:", *traceback.frames)
+                lines = (f"{_HEADING} last):", *traceback.frames)
                 log.fail(
                     Failure(
                         cause=Cause.EXCEPTION,
@@ -170,7 +176,9 @@ class Tracebacks(Block):
         if not indented:
             return False
         traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
-        traceback.feeds_queue = traceback.feeds_queue or body.endswith(", in _feed")
+        traceback.in_worker = traceback.in_worker or body.endswith(_IN_A_WORKER)
+        if not traceback.frames:
+            traceback.caught = ", in " in body and not _TOP_LEVEL.search(body)
         traceback.uncaught = traceback.uncaught or body.endswith(_OUTERMOST)
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
@@ -183,18 +191,20 @@ class Tracebacks(Block):
         traceback.copies -= "RayTaskError(" not in body
         if not traceback.copies:
             self.open.remove(traceback)
-        if traceback.feeds_queue and cause in (Cause.DISK_FULL, Cause.OUT_OF_MEMORY):
-            traceback.harmless = False  # A data loader has lost a batch, and waits for it for ever.
+        if traceback.in_worker and cause in (Cause.DISK_FULL, Cause.OUT_OF_MEMORY):
+            traceback.harmless = False  # The worker's batch or training is lost.
         self.last_was_harmless = traceback.harmless
         if traceback.harmless or re.match(r"SystemExit(?:: 0)?$", body):
             return
+        is_final = "ChildFailedError" in body or "SignalException" in body
         failure = Failure(
             cause=cause,
             lines=(*traceback.frames, line.inner[:EVIDENCE_CHARS]),
-            final="ChildFailedError" in body or "SignalException" in body,
+            final=is_final,
             echo=is_echo(body) or bool(_WRAPS_ANOTHER.search(body)),
             uncaught=traceback.uncaught or cause is Cause.CANCELLED,
             origin=line.origin,
+            caught=traceback.caught and not (traceback.uncaught or is_final),
             at=line.at,
             line=line.evidence,
         )
