@@ -1,5 +1,6 @@
 """With no `--db`, a run's history follows it whichever daemon watches it, and from where."""
 
+import os
 import socket
 import time
 from contextlib import closing
@@ -78,6 +79,8 @@ def test_the_histories_of_two_daemons_come_together_and_part_again(a, b):
         assert (list(one.runs()), list(other.runs())) == (["a"], ["b"])
         one.acknowledge_and_silence("a")
         other.acknowledge_and_silence("b")
+    # The database that was used last takes in the other, and both were closed in one clock tick.
+    os.utime(one.database.label, (time.time() + 1,) * 2)
     with closing(Watcher(a, b)) as both:
         assert both.seen_to() == (["a", "b"], ["a", "b"])
     with closing(Watcher(b)) as other, closing(Watcher(a)) as one:
