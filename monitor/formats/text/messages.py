@@ -179,7 +179,7 @@ def _config(groups: Groups) -> RunConfig:
         return config_from({key: groups["value"]})
     ends_at = groups.get("ends_at") or ""
     config = RunConfig(
-        total_steps=parse_count(groups.get("total_steps")) or None,
+        total_steps=parse_count(groups.get("total_steps") or groups.get("steps")) or None,
         epochs=parse_number(groups.get("epochs")),
         gpus=parse_count(groups.get("gpus")) or None,
         dataset=groups.get("dataset"),

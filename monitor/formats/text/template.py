@@ -55,6 +55,7 @@ _NOW_AT = re.compile(
 _SUMS_UP = re.compile(
     r"(?i)(?<![a-z])(?:avg|average|mean|done|finished|complete\w*|end|summary|took|results?)(?![a-z])"
 )
+_LONE_UNIT = re.compile(r"(?<=\0) (?:m?s|sec|min|[KMG]i?B|%)(?!\S)")
 _CELL_BREAK = re.compile(r" *+[|│\t,][\s|│]*+")
 
 
@@ -170,7 +171,7 @@ def _key(opening: str, slots: tuple[Slot, ...]) -> str:
 
 def _with_header(mask: str, header: tuple[str, ...]) -> str:
     """Spells a table's row out as `name: value` fields. Empty if this is no row of that table."""
-    cells = cells_of(mask.rstrip(" \2:")) if header else []
+    cells = cells_of(_LONE_UNIT.sub("", mask.rstrip(" \2:"))) if header else []
     if len(cells) == len(header) - 1 and header[0].lower().startswith(("time", "date")):
         header = header[1:]  # That cell has been taken off as the line's time stamp.
     if not cells or len(cells) != len(header) or not cells[0].startswith(VALUE):

@@ -5,11 +5,19 @@ import re
 from collections import Counter
 from itertools import pairwise
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
-from monitor.formats.names import common_name, is_evaluation, reward_rank, sureness, words_of
+from monitor.formats.names import (
+    common_name,
+    is_evaluation,
+    is_training,
+    reward_rank,
+    subject_of,
+    sureness,
+    words_of,
+)
 from monitor.formats.text.roles import NO_SLOT, Choice, roles_of
 from monitor.formats.text.rows import Rows, count, number
 from monitor.formats.text.slots import Role, Slot, Trust
@@ -30,6 +38,8 @@ _NEVER_A_LOSS = re.compile(
     r"|gamma|lambda|sigma|std|entropy|kl|data|speed|fps|sps|ips|throughput|mfu|tflops|util\w*|gpu"
     r"|cpu|per|it|progress|ratio|prob|noise|weight|max|min|best|delta|rew(?:ards?)?|returns?)\b"
 )
+
+Number = TypeVar("Number", int, float)
 
 
 class Column(NamedTuple):
@@ -70,8 +80,8 @@ class Trend(NamedTuple):
         return self.rises > 0 and (not self.falls or (self.regular and self.falls < self.rises))
 
 
-def _moves(counts: list[int]) -> list[int]:
-    return [after - before for before, after in pairwise(counts)]
+def _moves(numbers: list[Number]) -> list[Number]:
+    return [after - before for before, after in pairwise(numbers)]
 
 
 def columns_of(rows: list[Rows]) -> dict[str, Column]:
@@ -235,6 +245,8 @@ def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
         values, part = column.values, len(rows) // 4
         if is_counted and not math.isfinite(values[-1]) and all(map(math.isfinite, values[:-1])):
             return column.slot.label
+        if is_split(column.slot) and part and max(_moves(values)) < 0:
+            return column.slot.label
         if len(values) < ROWS_FOR_A_GUESS or _is_a_schedule(values):
             continue
         early, late = values[:part], values[-part:]
@@ -244,9 +256,14 @@ def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
     return None
 
 
+def is_split(slot: Slot) -> bool:
+    """A number that is called just `train` is a loss or a score, and only a loss falls."""
+    return is_training(slot.name) and not subject_of(slot.name)
+
+
 def _is_a_schedule(values: list[float]) -> bool:
     """A schedule falls by even steps or an even factor, or stands still for a while."""
-    steps = [after - before for before, after in pairwise(values)]
+    steps = _moves(values)
     if max(steps) > 0:
         return False
     factors = [step / value for step, value in zip(steps, values, strict=False) if value]

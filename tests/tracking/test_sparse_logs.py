@@ -1,0 +1,72 @@
+"""Logs that say little: numbers named only for their split, lone summaries, unlabelled bars."""
+
+import pytest
+
+from tests.support.logs import TRACEBACK, bar, loss_dict
+from tests.support.scanning import run_of
+
+FALLING = [1.9, 1.4, 1.1, 0.9, 0.8, 0.75]
+
+
+def epochs(form, values=FALLING):
+    return "".join(form.format(e=e, x=x, v=x + 0.5) + "\n" for e, x in enumerate(values, 1))
+
+
+def facts(run, name):
+    metric = run["metrics"][name]
+    return metric["count"], metric["first"], metric["last"]
+
+
+def test_a_falling_number_called_train_is_guessed_to_be_the_loss(tmp_path):
+    run = run_of(tmp_path, {"train.log": epochs("Epoch {e}/6 | train={x:.2f} val={v:.2f}")})
+    assert (facts(run, "loss"), facts(run, "eval_loss")) == ((6, 1.9, 0.75), (6, 2.4, 1.25))
+    assert "loss_guessed" in [note["code"] for note in run["notes"]]
+
+
+def test_it_may_stand_alone_below_its_epoch(tmp_path):
+    run = run_of(tmp_path, {"train.log": epochs("Epoch #{e}\nTrain: {x:.2f}")})
+    assert facts(run, "loss") == (6, 1.9, 0.75)
+
+
+@pytest.mark.parametrize("scores", [[0.2, 0.4, 0.5, 0.6, 0.7], [0.52, 0.49, 0.51, 0.47, 0.48]])
+def test_one_that_rises_or_wavers_is_a_score(tmp_path, scores):
+    run = run_of(tmp_path, {"train.log": epochs("Epoch {e}: Train: {x:.2f} Val: {v:.2f}", scores)})
+    assert "loss" not in run["metrics"]
+
+
+def test_the_meters_means_are_the_curve_only_if_no_batch_is_printed(tmp_path):
+    mean = "Averaged stats: lr: 0.0001  loss: {x:.4f}"
+    alone = run_of(tmp_path / "a", {"train.log": epochs("Start training epoch {e}\n" + mean)})
+    batches = "Epoch: [{e}]  [0/2]  loss: {v:.4f}\nEpoch: [{e}]  [1/2]  loss: 3.0\n"
+    both = run_of(tmp_path / "b", {"train.log": epochs(batches + mean)})
+    assert (facts(alone, "loss"), facts(both, "loss")) == ((6, 1.9, 0.75), (12, 2.4, 3.0))
+
+
+def test_evaluations_below_unlabelled_bars_do_not_replace_each_other(tmp_path):
+    bars = f"{bar(25, 25)}\n{bar(7, 7)}\n"
+    run = run_of(tmp_path, {"train.log": epochs(bars + "Validation loss: {x:.2f}")})
+    assert facts(run, "eval_loss") == (6, 1.9, 0.75)
+
+
+def test_a_unit_that_stands_apart_is_no_column(tmp_path):
+    rows = epochs("{e}      {x:.4f}      {v:.4f}     0.55 s")
+    run = run_of(tmp_path, {"train.log": "Epoch  Train Loss  Test Loss  Time\n" + rows})
+    assert facts(run, "eval_loss") == (6, 2.4, 1.25)
+
+
+def test_the_opening_words_may_give_the_plan(tmp_path):
+    log = "Starting training for 4000 steps...\nStep 0 | loss: 2.29\n"
+    assert run_of(tmp_path, {"train.log": log})["total_steps"] == 4000
+
+
+def test_an_error_that_is_caught_in_the_first_step_begins_no_attempt(tmp_path):
+    caught = "\n" + TRACEBACK.replace("<module>", "compute_loss")
+    log = bar(0, 9) + caught + "".join(f"{bar(n, 9)}\n{loss_dict(n)}\n" for n in range(1, 10))
+    run = run_of(tmp_path, {"train.log": log})
+    assert (run["attempt"], run["state"], run["alerts"]) == (1, "finished", [])
+
+
+@pytest.mark.parametrize("form", ["step {} loss:{}lr:0.001", "step{} loss{}"])
+def test_a_nan_that_runs_into_its_neighbours_is_told(tmp_path, form):
+    log = "".join(form.format(n, x) + "\n" for n, x in enumerate([*FALLING, "nan"], 1))
+    assert [alert["kind"] for alert in run_of(tmp_path, {"train.log": log})["alerts"]] == ["nan"]
