@@ -11,9 +11,9 @@ from sqlalchemy import Connection
 from monitor.daemon.clock import AwakeClock
 from monitor.daemon.endings import end_attempt, note_end, note_job, note_own_launch
 from monitor.daemon.kept_checkpoints import KeptCheckpoints
+from monitor.daemon.last_output import LastOutput, last_output
 from monitor.daemon.receipt_check import ReceiptCheck
 from monitor.daemon.restarts import Restarter
-from monitor.formats.text.line import split_line
 from monitor.grouping.layout import STATE_KEY
 from monitor.model.alerts import Kind
 from monitor.model.files import FileKind
@@ -187,7 +187,7 @@ class LiveSupervisor(Supervisor):
         may_be_a_chore = self._jobs.follows_queue and not run.job.has_events
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
         paths = {file.path for file in files}
-        output_age, last_line = (math.inf, "") if moved else _last_output(files)
+        output = LastOutput() if moved else last_output(files)
         live = Live(
             silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,
@@ -195,8 +195,9 @@ class LiveSupervisor(Supervisor):
             free_bytes=self._free_bytes(run, watch, now),
             io_age=self._jobs.activity.age(run.id),
             files_age=self._folder_growth.age(run.id, run.place.folder, paths, silence),
-            output_age=output_age,
-            last_line=last_line,
+            output_age=output.age,
+            last_line=output.line,
+            is_new_task=output.is_new_task,
             time_left=job.ends_at - time.time() if job and job.ends_at and is_alive else None,
         )
         if run.detectors.patience(live, run.state) != 0:
@@ -373,13 +374,3 @@ def _last_written(files: list[FollowedFile]) -> float:
     """When the job last wrote. Configs do not count, since they may be edited long after it."""
     written = [f for f in files if f.kind is not FileKind.DOCUMENT or f.key == STATE_KEY] or files
     return max((file.seen.modified for file in written), default=-math.inf)
-
-
-def _last_output(files: list[FollowedFile]) -> tuple[float, str]:
-    """The seconds since a console log got its last line, and that line. A repeat is none."""
-    logs = (file for file in files if file.kind is FileKind.LOG)
-    newest = max(logs, key=lambda file: file.seen.modified, default=None)
-    if newest is None or newest.source is None or not newest.source.recent_lines:
-        return math.inf, ""
-    *earlier, last = (split_line(line).body for line in newest.source.recent_lines)
-    return math.inf if last in earlier else max(0.0, time.time() - newest.seen.modified), last

@@ -161,6 +161,8 @@ class Live(Struct, frozen=True):
     output_age: float = inf
     last_line: str = ""
     """The newest in its console logs, which was written that many seconds ago."""
+    is_new_task: bool = False
+    """That line tells of work that the lines before it do not, as in `Computing FID...`."""
     time_left: float | None = None
     """Seconds until the scheduler's time limit; None if there is none, or it is unknown."""
     culprit: Culprit | None = None

@@ -163,17 +163,19 @@ class Stall(Detector[StallSettings, StallState]):
         if may_be_at_work and not _COMPLAINT.search(live.last_line):
             # It may be telling of its progress in words that we cannot read.
             quiet = min(quiet, live.output_age)
-        wait = self._limit(run) - quiet
+        wait = self._limit(live, run) - quiet
         ages = [age for age in (live.io_age, live.files_age) if age is not None]
         if ages and not self.settings.after:
             longest = _BUSY_PAUSES * self.settings.pause_seconds
             wait = max(wait, min(_BUSY_SECONDS - min(ages), longest - live.silence))
         return wait
 
-    def _limit(self, run: RunState) -> float:
+    def _limit(self, live: Live, run: RunState) -> float:
         """The seconds of silence that make a stall at this step."""
         state, settings, step = self.state, self.settings, run.attempt.step
         limit = state.silences.live_limit(run, _phase(run), settings)
+        if live.is_new_task and not settings.after:
+            return max(limit, settings.pause_seconds)
         if settings.after or not step or not run.attempt.trained or _phase(run) is Phase.EVALUATING:
             return limit
         reach = step + (state.steps_per_tick or state.pause_points.stride)
