@@ -5,6 +5,7 @@ from collections import Counter
 
 from monitor.formats.names import CUES, common_name, is_step_key, sureness
 from monitor.formats.parser import TemplateReport
+from monitor.formats.text import TextParser
 from monitor.model.events import Failure, Overflow, Progress
 from monitor.model.values import EPOCH
 
@@ -36,8 +37,6 @@ def signs_of_training(lines: list[str]) -> int:
     lines = _worth_reading(lines)
     if not lines:
         return 0
-    from monitor.formats.text import TextParser
-
     parser = TextParser()
     events = parser.feed("".join([*lines, "\n"]).encode()) + parser.flush()
     readings = sum(each.rows for each in parser.report().templates() if _is_a_reading(each))

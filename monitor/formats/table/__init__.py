@@ -11,29 +11,24 @@ from msgspec import Meta, Struct, ValidationError, convert
 from monitor.formats.encoding import decode
 from monitor.formats.names import common_name, is_evaluation
 from monitor.formats.numbers import parse_count
-from monitor.formats.parser import Parser, ParseReport
+from monitor.formats.parser import ParseReport
 from monitor.formats.rows import Row, batch_of, batches, report_on, with_aliases
 from monitor.formats.table.cells import (
     MISSING,
-    Ambiguous,
     decimal_mark,
     has_numeric_cell,
+    is_ambiguous,
     read_count,
     read_number,
     read_time,
     split_row,
 )
 from monitor.formats.table.columns import Columns, find_columns, is_named_as_table
+from monitor.formats.text import TextParser
 from monitor.model.clues import Clue
 from monitor.model.events import Batch, Chatter, Event, Failure, Unit
 from monitor.model.files import Note
-from monitor.model.values import (
-    COMMON_METRICS,
-    EPOCH,
-    MAX_STEP,
-    dump_state,
-    load_state,
-)
+from monitor.model.values import COMMON_METRICS, EPOCH, MAX_STEP, dump_state, load_state
 
 MAX_ROW_BYTES = 4 * 2**20
 MAX_ROW_LINES = 50
@@ -68,19 +63,13 @@ class _State(Struct, omit_defaults=True):
     recent: list[str] = []
 
 
-def _message_parser(saved: str = "") -> Parser:
-    """Reads the lines between the rows. Most tables have none, and skip its slow import."""
-    from monitor.formats.text import TextParser
-
-    return TextParser(saved=saved)
-
-
 class TableParser:
     def __init__(self, name: str, saved: str = "") -> None:
-        self._name, self._has_a_tables_name = name, is_named_as_table(name)
+        self._name, self._is_named_as_table = name, is_named_as_table(name)
         own, _, inner = saved.partition("\n")
         self._state = load_state(own, _State) if saved else _State()
-        self._messages = _message_parser(inner) if inner else None
+        self._messages = TextParser(saved=inner) if inner else None
+        """Reads the lines between the rows, which most tables do not have."""
 
     def feed(self, data: bytes) -> list[Event]:
         state = self._state
@@ -157,7 +146,7 @@ class TableParser:
         state, columns = self._state, self._state.columns
         is_known = state.decimal_mark == "." and not state.open_row
         if len(lines) < _FEW_LINES or not (columns and state.unit and is_known):
-            raise ValueError("the rows are few, or the table's habits are not known yet")
+            raise ValueError("the rows are few, or their decimal mark or unit is not known yet")
         mark, width = columns.delimiter, columns.width
         is_even = set(map(str.count, lines, repeat(mark))) == {width - 1}
         if not is_even or columns.step is None or {columns.key, columns.split} != {None}:
@@ -187,13 +176,13 @@ class TableParser:
     def _is_message(self, line: str) -> bool:
         """A job that prints a table prints its errors too, into a file not named as a table."""
         columns = self._state.columns
-        if columns is None or self._state.open_row or self._has_a_tables_name:
+        if columns is None or self._state.open_row or self._is_named_as_table:
             return False
         may_be_a_row = line[0].isdigit() or line.count(columns.delimiter) >= columns.width - 1
         return not ((may_be_a_row and has_numeric_cell(line)) or find_columns(line, self._name))
 
     def _read_message(self, line: str) -> list[Event]:
-        self._messages = self._messages or _message_parser()
+        self._messages = self._messages or TextParser()
         events = self._messages.feed(f"{line}\n".encode())
         return [event for event in events if isinstance(event, Failure | Clue | Chatter)]
 
@@ -265,11 +254,10 @@ class TableParser:
         mark = self._state.decimal_mark
         if mark is None and columns.delimiter == ";" and "," in cell:
             mark = ","  # That is what the semicolons are for.
-        try:
-            number = read_number(cell, mark)
-        except Ambiguous:
+        if mark is None and is_ambiguous(cell):
             self._skip("comma may be decimal or thousands", f"{name} is {cell}")
             return None
+        number = read_number(cell, mark)
         if number is None and name in COMMON_METRICS:
             self._skip("not a number", f"{name} is {cell}")
         return number

@@ -12,17 +12,13 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-", "--", "—"})
 # These are `tensor(0.5, device='cuda:0')`, `[0.001]`, `85.3%` and the epoch `3/10`.
 _WRAPPED = re.compile(r"(?:tensor|array|np\.float\d+)\(\[?([^,\])]+).*|\[([^,]+)\]|(.+)%|(\d+)/\d+")
 _GROUPING_BLANK = re.compile(r"(?<=\d)[ '’](?=\d{3})")
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _DECIMAL_MARK = re.compile(r"[-+]?(?:\d*|\d{1,3}(?:[.,]\d{3})+)([.,])\d+(?:[eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _NUMERIC_CELL = re.compile(
     r"(?i)(?:^|[,;\t|])[\s\"]*+[-+]?(?:\d[-+\d.e/%]*+|nan|inf)[ \"]*+(?:[,;\t|]|\r?$)"
 )
 _UNIX_SECONDS = (1e9, 1e10)
-
-
-class Ambiguous(ValueError):
-    """`1,234` where nothing has shown whether the comma is a decimal mark."""
 
 
 def split_row(record: str, delimiter: str) -> list[str] | None:
@@ -52,10 +48,13 @@ def decimal_mark(cells: list[str]) -> str | None:
     return None
 
 
+def is_ambiguous(cell: str) -> bool:
+    """The comma of `1,234` may be a decimal mark or part thousands."""
+    return _AMBIGUOUS.fullmatch(_plain(cell)) is not None
+
+
 def read_number(cell: str, mark: str | None) -> float | None:
     text = _plain(cell)
-    if mark is None and "," in text and _EITHER_WAY.fullmatch(text):
-        raise Ambiguous(cell)
     if "," in text and (mark == "," or decimal_mark([text]) == ","):
         text = text.replace(".", "").replace(",", ".")
     elif mark == "," and _GROUPED.fullmatch(text):

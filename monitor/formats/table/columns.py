@@ -59,7 +59,9 @@ class Columns(Struct, omit_defaults=True):
     other_runs: list[str] = []
     """A W&B export may set several runs side by side; only the first is read."""
     surely_lightning: bool = False
+    """A column has a name that only Lightning gives."""
     maybe_lightning: bool = False
+    """The file is named as Lightning's is, and has a `step` and an epoch."""
 
     def unit(self, first_step: int, *, has_gaps: bool) -> Unit:
         """Lightning first logs one short of its interval, and leaves cells empty."""
@@ -84,13 +86,12 @@ def find_columns(line: str, file_name: str, *, strict: bool = False) -> Columns 
     """
     delimiter = max(_DELIMITERS, key=line.count)
     cells = split_row(unicodedata.normalize("NFKC", line), delimiter) or []
-    width = len(cells)
     if sum(map(bool, cells)) < 2 or not all(map(_is_name, cells)):
         return None
     if strict and (delimiter not in ",;" or not all(map(_ONE_WORD.fullmatch, cells))):
         return None
     names, other_runs = _first_run(cells)
-    columns = Columns(delimiter, width, {}, other_runs=other_runs)
+    columns = Columns(delimiter, len(cells), {}, other_runs=other_runs)
     plain = {" ".join(words_of(name)): place for place, name in names.items()}
     counter = counter_among(tuple(names.values()))
     columns.step = next((place for place, name in names.items() if name == counter), None)
