@@ -255,8 +255,8 @@ def is_discriminators_loss(key: str) -> bool:
     return _DISCRIMINATORS_LOSS.search(key) is not None and not is_evaluation(key)
 
 
-def _distance(key: str) -> int:
-    """Among keys for one name, a total beats a part and a step's value beats a mean."""
+def _preference(key: str) -> int:
+    """Of keys for one name the lowest wins: a total beats a part, and a step's value a mean."""
     words = set(words_of(key))
     return (
         4 * bool(words & {"lm", "ce", "entropy"})
@@ -283,7 +283,7 @@ def common_names(keys: tuple[str, ...]) -> tuple[str, ...]:
     for name in (LOSS, EVAL_LOSS, LEARNING_RATE, GRAD_NORM, LOSS_SCALE, EPOCH):
         if name in keys:
             continue
-        rivals = sorted((key for key in keys if common_name(key) == name), key=_distance)
+        rivals = sorted((key for key in keys if common_name(key) == name), key=_preference)
         parts = [key for key in keys if _loss_kind_among(key, keys) == name]
         totals = [key for key in parts if key.lower().endswith("/total_loss")]
         if (rivals := rivals or totals or parts) and not is_discriminators_loss(rivals[0]):
@@ -306,10 +306,10 @@ class FirstEvaluation(Struct, omit_defaults=True):
     def named(self, metrics: Mapping[str, float]) -> dict[str, float]:
         keys = tuple(metrics)
         names = list(common_names(keys))
-        if EVAL_LOSS in names and (key := keys[names.index(EVAL_LOSS)]) != EVAL_LOSS:
-            self.key = self.key or key
-            if key != self.key:
-                names[names.index(EVAL_LOSS)] = key
-        elif EVAL_LOSS in names:
-            self.key = EVAL_LOSS
+        if EVAL_LOSS in names:
+            place = names.index(EVAL_LOSS)
+            if self.key is None or keys[place] == EVAL_LOSS:
+                self.key = keys[place]
+            elif keys[place] != self.key:
+                names[place] = keys[place]
         return dict(zip(names, metrics.values(), strict=True))

@@ -34,7 +34,7 @@ class Row(Struct, gc=False):
 
 def batch_of(metrics: dict[str, list[float]], counters: list[int] | None, **others: Any) -> Batch:
     rows = range(len(next(iter(metrics.values()))))
-    lines = _Evidence(metrics, counters, rows)
+    lines = _RowTexts(metrics, counters, rows)
     return Batch(metrics=metrics, counters=counters, lines=lines, **others)
 
 
@@ -94,7 +94,7 @@ def _as_batch(rows: list[Row], unit: Unit) -> Batch:
 
 
 @dataclass(frozen=True)
-class _Evidence(Sequence[str]):
+class _RowTexts(Sequence[str]):
     """Spells a row out when an alert quotes it, since a bare row means little."""
 
     metrics: dict[str, list[float]]

@@ -49,8 +49,8 @@ class SettingsTree:
         """Whether one of these is mentioned, even as unset."""
         return any(self._paths(name) for name in names)
 
-    def has_section(self, *names: str) -> bool:
-        return any(name in path[:-1] for path in self._values for name in names)
+    def has_section(self, name: str) -> bool:
+        return any(name in path[:-1] for path in self._values)
 
     def first(self, read: Callable[[object], _T | None], *names: str) -> _T | None:
         """The first value that `read` accepts: the shallowest, then in the order of `names`."""

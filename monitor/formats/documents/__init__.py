@@ -9,7 +9,7 @@ from monitor.model.events import Configured, Event
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
 # A value takes far more memory than its text, so size alone bounds too little.
-_MOST_OF = (("objects", "{[", 1_000_000), ("values", ",", 5_000_000), ("lines", "\n", 5_000_000))
+_LIMITS = (("objects", "{[", 1_000_000), ("values", ",", 5_000_000), ("lines", "\n", 5_000_000))
 
 
 def parse_document(name: str, data: bytes) -> list[Event]:
@@ -17,7 +17,7 @@ def parse_document(name: str, data: bytes) -> list[Event]:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise Unreadable(f"{name}: larger than the {MAX_DOCUMENT_BYTES >> 20} MiB limit")
     text = decode(data)
-    for what, marks, most in _MOST_OF:
+    for what, marks, most in _LIMITS:
         if sum(map(text.count, marks)) > most:
             raise Unreadable(f"{name}: past the limit of {most:,} {what}")
     return events_in(name, load(name, text)[0], len(text))

@@ -30,8 +30,8 @@ def history_events(name: str, document: object) -> list[Event]:
             return _state_events(name, state)
         inner = (each for each in map(_entries, document.values()) if len(each) > 1)
         entries = next(filter(_has_results, (entries, *inner)), [])
-    rows, closing = _read_history(entries)
-    return [*_batches(rows), closing] if closing else _batches(rows)
+    rows, finish = _read_history(entries)
+    return [*_batches(rows), finish] if finish else _batches(rows)
 
 
 def _entries(value: object) -> list[object]:
@@ -57,7 +57,7 @@ def _state_events(name: str, state: dict[str, object]) -> list[Event]:
     history = state.pop("log_history") or []
     if not isinstance(history, list):
         raise Unreadable(f"{name}: log_history is not a list")
-    rows, closing = _read_history(history)
+    rows, finish = _read_history(history)
     settings = {key: value for key, value in state.items() if not isinstance(value, dict | list)}
     config = _config(settings, rows)
     events = [Configured(config, settings), *_batches(rows)]
@@ -69,11 +69,11 @@ def _state_events(name: str, state: dict[str, object]) -> list[Event]:
         line = f"global_step: {step}"
         events.append(Progress(step, config.max_steps, line=line))
         # A run that was resumed with more steps keeps its first ending in the history.
-        if closing and (closing.step or step) < step:
-            closing = None
+        if finish and (finish.step or step) < step:
+            finish = None
         if config.max_steps and step >= config.max_steps:
-            closing = closing or Finish(step, line=line)
-    return [*events, closing] if closing else events
+            finish = finish or Finish(step, line=line)
+    return [*events, finish] if finish else events
 
 
 def _batches(rows: list[Row]) -> list[Event]:
@@ -82,7 +82,7 @@ def _batches(rows: list[Row]) -> list[Event]:
 
 def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
     """The Trainer's closing summary is a finish only if no training follows it."""
-    rows, closing = [], None
+    rows, finish = [], None
     for entry in history:
         fields = flattened(entry).items() if isinstance(entry, dict) else ()
         numbers = {
@@ -92,9 +92,9 @@ def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
         }
         step = parse_count(numbers.pop(counter_among(tuple(numbers)) or "", None))
         if "train_runtime" in numbers and LOSS not in numbers:
-            closing = Finish(step, line=str(numbers)[:400])
+            finish = Finish(step, line=str(numbers)[:400])
         elif numbers.keys() - {EPOCH}:
-            closing = None if LOSS in numbers else closing
+            finish = None if LOSS in numbers else finish
             is_evaluated = any(
                 key in SPLIT_KEYS and is_evaluation(str(value)) for key, value in fields
             )
@@ -105,7 +105,7 @@ def _read_history(history: Iterable[object]) -> tuple[list[Row], Finish | None]:
         row.epoch = parse_count(row.metrics.get(EPOCH)) if row.counter is None else None
         if not row.leads:
             row.make_evaluation()
-    return rows, closing
+    return rows, finish
 
 
 def _names_for(kinds: Iterable[tuple[str, ...]]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 _INVISIBLE = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\0": None})
 _TABLE_START = re.compile(r"\|(?: *+\d*+ *+\|)? ?")
 _TABLE_RULE = re.compile(r"[-:| ]*")
-_LINE_NUMBER = re.compile(r" *(\d+)(?:[ \t]|$)")
+_LINE_NUMBER = re.compile(r"^ *(\d+)(?:[ \t]|$)", re.MULTILINE)
 _FENCED = re.compile(r"^(?:```|~~~)[\w ]*\n(.*?)(?:^(?:```|~~~)|\Z)", re.MULTILINE | re.DOTALL)
 _MAX_TITLE_CHARS = 1000
 _SAMPLE_LINES = 20
@@ -24,7 +24,7 @@ def unwrap(text: str) -> str:
         return "\n".join(map(_without_bars, text.split("\n")))
     numbers = [int(found[1][:9]) for line in sample if (found := _LINE_NUMBER.match(line))]
     if len(numbers) > 2 and numbers == list(range(1, len(sample) + 1)):
-        return "\n".join(map(_without_number, text.split("\n")))
+        return _LINE_NUMBER.sub("", text)
     return text
 
 
@@ -34,8 +34,3 @@ def _without_bars(line: str) -> str:
     if _TABLE_RULE.fullmatch(line):
         return ""
     return _TABLE_START.sub("", line.rstrip(" |"), count=1)
-
-
-def _without_number(line: str) -> str:
-    number = _LINE_NUMBER.match(line)
-    return line[number.end() :] if number else line

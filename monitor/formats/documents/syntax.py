@@ -2,9 +2,12 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
+
+from pydantic_core import from_json
 
 from monitor.formats.documents.pasted import unwrap
 from monitor.formats.errors import HalfWritten, Unreadable
@@ -35,25 +38,22 @@ _DEEP_KEY = re.compile(
 )
 
 
-def locate(text: str) -> tuple[Syntax, str] | None:
+def _locate(text: str) -> tuple[Syntax, str] | None:
     """The syntax of unwrapped text, and that text with any title blanked out."""
     start = titles = 0
     while start < len(text) and titles <= MAX_TITLE_LINES:
         end = text.find("\n", start) + 1 or len(text)
         line = text[start : min(end, start + 1000)]
         if not _COMMENT.match(line):
+            # `config.json:` above a brace is a title, and no YAML key.
+            is_above_brace = text[end : end + 200].lstrip("\n").startswith("{")
             for syntax, opening in _OPENINGS:
-                if opening.match(line) and not _is_title(syntax, text[end : end + 200]):
+                if opening.match(line) and not (syntax == "YAML" and is_above_brace):
                     # The line ends stay, so that an error gives the file's own line number.
                     return syntax, "\n" * text.count("\n", 0, start) + text[start:]
             titles += 1
         start = end
     return None
-
-
-def _is_title(syntax: Syntax, following: str) -> bool:
-    """`config.json:` above a brace is no YAML key."""
-    return syntax == "YAML" and following.lstrip("\n").startswith("{")
 
 
 def load(name: str, text: str, *, partial: bool = False) -> tuple[object, str | None]:
@@ -64,7 +64,7 @@ def load(name: str, text: str, *, partial: bool = False) -> tuple[object, str | 
     text = unwrap(text)
     if not text.strip():
         raise HalfWritten(f"{name}: the file is empty")
-    located = locate(text)
+    located = _locate(text)
     if located is None:
         if all(_COMMENT.match(line) for line in text.split("\n")):
             return None, None
@@ -94,8 +94,6 @@ def _json(name: str, body: str, partial: bool) -> tuple[object, str | None]:
         if bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]"):
             if not partial:
                 raise HalfWritten(f"{name}: the JSON stops before its closing bracket") from None
-            from pydantic_core import from_json
-
             return from_json(body, allow_partial=True), ""
         if len(body) <= MAX_CONFIG_CHARS and re.match(r"\s*\{\s*['\w]", body):
             return _yaml(name, body), None  # A printed Python dict is YAML's flow style.
@@ -113,8 +111,6 @@ def _as_plain_json(extra: re.Match[str]) -> str:
 
 
 def _toml(name: str, body: str) -> object:
-    import tomllib
-
     if _DEEP_KEY.search(body):  # tomllib takes quadratic time and memory over a dotted key
         raise RecursionError
     try:

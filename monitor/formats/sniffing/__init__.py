@@ -7,17 +7,16 @@ steps and losses. While a file may still grow, a verdict that more bytes could o
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from monitor.formats.encoding import Recoder
+from monitor.formats.patterns import UserPattern
 from monitor.formats.sniffing.hints import Hint, hint_of, is_event_file, reason_never_to_read
 from monitor.formats.sniffing.shapes import Shape, document_shape, json_lines_shape, table_shape
 from monitor.formats.sniffing.signs import CONVINCING, code_lines, output_lines, signs_of_training
+from monitor.formats.text.cues import compile_pattern
 from monitor.formats.text.line import OWN_PREFIX
 from monitor.model.files import FileKind
-
-if TYPE_CHECKING:
-    from monitor.formats.patterns import UserPattern
 
 HEAD_BYTES = 64 * 1024
 
@@ -37,7 +36,7 @@ class Unrecognised(NamedTuple):
 
 Verdict = FileKind | Unrecognised | None
 
-_WRITTEN = Unrecognised("source code or prose", may_change=True)
+_CODE_OR_PROSE = Unrecognised("source code or prose", may_change=True)
 _NO_SIGN = Unrecognised("text with no sign of a training log", may_change=True)
 _KINDS = {
     Shape.MESSAGES: FileKind.LOG,
@@ -47,9 +46,7 @@ _KINDS = {
 }
 
 
-def sniff(
-    name: str, head: bytes, *, whole: bool, patterns: Sequence["UserPattern"] = ()
-) -> Verdict:
+def sniff(name: str, head: bytes, *, whole: bool, patterns: Sequence[UserPattern] = ()) -> Verdict:
     """None if it is too early to tell.
 
     `name` is best given with its folders. `head` is the first `HEAD_BYTES` at most, and `whole`
@@ -68,21 +65,21 @@ def sniff(
         verdict = Unrecognised("binary data", may_change=True)
     elif lines and all(line.startswith((OWN_PREFIX, "nohup: ")) for line in lines):
         verdict = Unrecognised("trainmon's own messages", may_change=True)
-    elif hint is Hint.WRITTEN:
+    elif hint is Hint.CODE_OR_PROSE:
         needed = CONVINCING if any(map(_MARKUP.match, lines)) or code_lines(lines) else 1
-        verdict = FileKind.LOG if signs_of_training(lines) >= needed else _WRITTEN
+        verdict = FileKind.LOG if signs_of_training(lines) >= needed else _CODE_OR_PROSE
     elif hint is Hint.LOG and not final:
         verdict = FileKind.LOG
     else:
         verdict = _sniff_text(name, hint, lines, is_whole=whole and not cut, final=final)
     if not isinstance(verdict, Unrecognised):
         return verdict
-    if hint is not Hint.WRITTEN and _matches(patterns, lines):
+    if hint is not Hint.CODE_OR_PROSE and _matches(patterns, lines):
         return FileKind.LOG
     return verdict if final else None
 
 
-def sniff_end(end: bytes, patterns: Sequence["UserPattern"] = ()) -> FileKind | None:
+def sniff_end(end: bytes, patterns: Sequence[UserPattern] = ()) -> FileKind | None:
     """The kind of a file whose head was no log's, if its last `HEAD_BYTES` show training."""
     lines = _lines_of(end)[1:]
     if shape := json_lines_shape(lines[:-1] or lines):
@@ -98,9 +95,7 @@ def _lines_of(sample: bytes) -> list[str]:
     return [line.decode() for line in text.splitlines(keepends=True) if line.strip()]
 
 
-def _matches(patterns: Sequence["UserPattern"], lines: list[str]) -> bool:
-    from monitor.formats.text.cues import compile_pattern
-
+def _matches(patterns: Sequence[UserPattern], lines: list[str]) -> bool:
     searches = [compile_pattern(pattern.regex).search for pattern in patterns]
     return any(search(line[:_SEARCHED_CHARS].rstrip()) for search in searches for line in lines)
 
@@ -123,17 +118,18 @@ def _sniff_text(name: str, hint: Hint, lines: list[str], *, is_whole: bool, fina
         return FileKind.LOG
     if shape is not None or not lines:
         return Unrecognised(shape.value if shape else "empty", may_change=True)
+    return _sniff_free_text(name, hint, ended, final=final)
+
+
+def _sniff_free_text(name: str, hint: Hint, lines: list[str], *, final: bool) -> Verdict:
     in_log_folder = PurePath(name).parent.name.lower() in ("log", "logs")
-    return _by_lines(ended, hint, in_log_folder, final=final)
-
-
-def _by_lines(lines: list[str], hint: Hint, in_log_folder: bool, *, final: bool) -> Verdict:
     ends = lines[:_AT_EACH_END] + lines[_AT_EACH_END:][-_AT_EACH_END:]
     output, code = output_lines(ends), code_lines(ends)
     is_code = code >= max(0.02 * len(ends), output / 2, 1) and not in_log_folder
     if is_code or (lines and lines[0].startswith("#!/")):
         # Some trainers open their log with their own source.
-        return FileKind.LOG if signs_of_training(lines) >= min(CONVINCING, 3 * code) else _WRITTEN
+        needed = min(CONVINCING, 3 * code)
+        return FileKind.LOG if signs_of_training(lines) >= needed else _CODE_OR_PROSE
     is_output = hint is not Hint.DATA and (in_log_folder or output >= 0.1 * len(ends))
     if is_output and len(lines) > (0 if final else 1):
         return FileKind.LOG

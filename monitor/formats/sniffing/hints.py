@@ -11,8 +11,8 @@ class Hint(Enum):
     DOCUMENT = auto()
     EVENTS = auto()
     DATA = auto()
-    WRITTEN = auto()
-    """Source code or prose, whose author may quote a log in it."""
+    CODE_OR_PROSE = auto()
+    """Its author may quote a log in it."""
 
 
 _NEVER_READ = {
@@ -30,7 +30,7 @@ _SIGNATURES = {
 }
 _HINTS = (
     (Hint.EVENTS, r".*tfevents.*"),
-    (Hint.WRITTEN, r".*\.(?:py|sh|sbatch|slurm|mdx?|rst|tex|html?|xml)"),
+    (Hint.CODE_OR_PROSE, r".*\.(?:py|sh|sbatch|slurm|mdx?|rst|tex|html?|xml)"),
     (Hint.DATA, r".*\.(?:jsonl|ndjson|log\.json|csv|tsv|pt|pth|bin|pkl)"),
     (Hint.DOCUMENT, r".*\.(?:json[c5]?|ya?ml|toml)"),
     (Hint.LOG, r".*\.(?:log|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d.-]+|\.txt|\.rank\d+)?"),
@@ -55,6 +55,6 @@ def is_event_file(head: bytes) -> bool:
     """A TFRecord data set has the same framing, but its records do not open with a time."""
     if head[4:8] != b"\0\0\0\0" or head[12:13] != b"\x09":
         return False
-    from monitor.formats.tensorboard.framing import HEADER_BYTES, layout_of
+    from monitor.formats.tensorboard.framing import HEADER_BYTES, unpacker_for
 
-    return layout_of(head[:HEADER_BYTES]) is not None
+    return unpacker_for(head[:HEADER_BYTES]) is not None

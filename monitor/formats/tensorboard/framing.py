@@ -21,7 +21,7 @@ def checksum(data: bytes) -> int:
 
 
 @lru_cache(maxsize=1024)
-def layout_of(header: bytes) -> struct.Struct | None:
+def unpacker_for(header: bytes) -> struct.Struct | None:
     """Unpacks the record's payload and its checksum. None if these bytes are no record's header."""
     length, expected = struct.unpack("<QI", header)
     is_sound = checksum(header[:8]) == expected and length < 2**32
@@ -42,25 +42,25 @@ class Framing(Struct, omit_defaults=True):
         data, start, found = self.tail + data, self.to_skip, []
         size = len(data)
         while (opening := start + HEADER_BYTES) < size:
-            layout = layout_of(data[start:opening])
-            if layout is None:
-                start = self._look_on(data, start)
-            elif layout.size > MAX_RECORD_BYTES:
-                self.oversized, start = self.oversized + 1, start + layout.size
-            elif (end := start + layout.size) > size:
+            unpacker = unpacker_for(data[start:opening])
+            if unpacker is None:
+                start = self._skip_damage(data, start)
+            elif unpacker.size > MAX_RECORD_BYTES:
+                self.oversized, start = self.oversized + 1, start + unpacker.size
+            elif (end := start + unpacker.size) > size:
                 break
             else:
-                payload, expected = layout.unpack_from(data, start)
+                payload, expected = unpacker.unpack_from(data, start)
                 if checksum(payload) == expected:
                     self.lost, start = False, end
                     found.append(payload)
                 else:
                     # The writer may have died here, so the next record can begin inside this one.
-                    start = self._look_on(data, start)
+                    start = self._skip_damage(data, start)
         self.tail, self.to_skip = data[start:], max(0, start - size)
         return found
 
-    def _look_on(self, data: bytes, start: int) -> int:
+    def _skip_damage(self, data: bytes, start: int) -> int:
         self.damaged += not self.lost
         self.lost = True
         likely = _LIKELY_HEADER.search(data, start + 1)

@@ -26,7 +26,7 @@ RESTART, MALFORMED = b"<restart>", b"<malformed>"
 _EVENTS_AT_ONCE = 256
 _SESSION_START = 1
 _FLOAT, _BFLOAT16, _FLOAT16 = 1, 14, 19
-_LAYOUTS = {_FLOAT: "<f", 2: "<d", 3: "<i", 9: "<q", _BFLOAT16: "<H", _FLOAT16: "<H"}
+_STRUCT_CODES = {_FLOAT: "<f", 2: "<d", 3: "<i", 9: "<q", _BFLOAT16: "<H", _FLOAT16: "<H"}
 
 
 def _parser(**fields: tuple[int, Any]) -> Callable[[bytes], Any]:
@@ -115,11 +115,11 @@ def _value_of(entry: Any) -> float | str | None:
     if entry.tag[0] == ARGUMENTS:
         return b"".join(tensor.texts).decode(errors="replace")
     dtype = tensor.dtype[0] if tensor.dtype else 0
-    layout, content = _LAYOUTS.get(dtype), b"".join(tensor.content)
+    code, content = _STRUCT_CODES.get(dtype), b"".join(tensor.content)
     numbers = [*tensor.floats, *tensor.doubles, *tensor.ints, *tensor.longs, *tensor.halves]
-    if layout and len(content) == struct.calcsize(layout):
-        numbers += struct.unpack(layout, content)
-    if layout is None or len(numbers) != 1:
+    if code and len(content) == struct.calcsize(code):
+        numbers += struct.unpack(code, content)
+    if code is None or len(numbers) != 1:
         return None
     if dtype in (_FLOAT16, _BFLOAT16) and isinstance(numbers[0], int):
         bits = (numbers[0] & 0xFFFF).to_bytes(2, "little")
