@@ -34,6 +34,7 @@ SAVED_AS = {
     "tensors": "step,loss\n10,\"tensor(2.5000, device='cuda:0')\"\n2000,tensor(1.25)\n",
     "out of a total": "step,loss\n10/2000,[2.5]\n2000/2000,[1.25]\n",
     "header again": "step,loss\n10,2.5\nlr,step,loss\n0.1,2000,1.25\n",
+    "header with another loss": "step,mse\n10,2.5\nstep,loss\n2000,1.25\n",
     "long": "step,tag,value\n10,train/loss,2.5\n10,lr,0.1\n2000,train/loss,1.25\n",
     "by type": "step,type,loss\n10,train,2.5\n10,eval,9.0\n2000,train,1.25\n",
     "by split": "step,split,loss\n10,train,2.5\n10,val,9.0\n2000,train,1.25\n",

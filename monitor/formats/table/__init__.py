@@ -85,16 +85,22 @@ class TableParser:
                 batch = self._read_columns(alike)
             except (ValueError, ValidationError):
                 for line in alike:
+                    columns = state.columns
                     if self._is_message(line):
-                        events += batches(rows, state.unit or Unit.STEP) + self._read_message(line)
-                        rows = []
+                        events += self._send(rows, columns) + self._read_message(line)
                     elif row := self._read_line(line):
                         rows.append(row)
+                    elif state.columns is not columns:
+                        events += self._send(rows, columns)
             else:
-                events += [*batches(rows, batch.unit), batch]
-                rows = []
-        events += batches(rows, state.unit or Unit.STEP)
-        return with_aliases(events, self._names())
+                events += self._send(rows, state.columns, batch)
+        return events + self._send(rows, state.columns)
+
+    def _send(self, rows: list[Row], columns: Columns | None, *after: Batch) -> list[Event]:
+        """Empties `rows` into batches, which are named by the header that they stood under."""
+        events = [*batches(rows, self._state.unit or Unit.STEP), *after]
+        rows.clear()
+        return with_aliases(events, _names(columns))
 
     def flush(self) -> list[Event]:
         """A last row with no line end is read only if it has all its cells."""
@@ -120,13 +126,10 @@ class TableParser:
             others = ", ".join(state.columns.other_runs[:5])
             text = f"The table holds several runs. Only the first is read, and not {others}."
             notes.append(Note("table_of_several_runs", text, "Export each run to its own file."))
-        return report_on("csv", self._names(), skipped=dict(state.skipped), notes=notes)
+        return report_on("csv", _names(state.columns), skipped=dict(state.skipped), notes=notes)
 
     def recent_lines(self) -> list[str]:
         return list(self._state.recent)
-
-    def _names(self) -> Iterable[str]:
-        return self._state.columns.metrics.values() if self._state.columns else ()
 
     def _skip(self, why: str, example: str) -> None:
         self._state.skipped[why] = self._state.skipped.get(why, 0) + 1
@@ -276,3 +279,7 @@ class TableParser:
                 self._skip("time in an unknown form", cell)
         if columns.stopwatch is not None:
             row.elapsed = self._number(columns, "runtime", cells[columns.stopwatch])
+
+
+def _names(columns: Columns | None) -> Iterable[str]:
+    return columns.metrics.values() if columns else ()
