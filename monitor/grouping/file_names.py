@@ -24,7 +24,7 @@ _SEQUEL_WORD = re.compile(
 _JOB = re.compile(r"job (?P<number>\d+)(?P<task>_\d+)? ?(?P<name>.*)")
 # The 17 of `loop-17` may be a job's id or a count of launches. The 17 of `seed-17` is neither.
 _NUMBERED = re.compile(r"(?P<name>.*?)_?(?P<number>\d+)(?P<task>)")
-_SWEPT = re.compile(r"(.*_)?(seed|s|fold|split|trial|task|shard|exp|lr|bs|wd|rank|r)|.*\d")
+_SWEEP_NAME = re.compile(r"(.*_)?(seed|s|fold|split|trial|task|shard|exp|lr|bs|wd|rank|r)|.*\d")
 _COPY_BEGAN = "copy %Y%m%d_%H%M%S"
 _DIGITS = re.compile(r"\d+")
 
@@ -44,18 +44,18 @@ class Succession(IntEnum):
 @lru_cache(maxsize=8192)
 def succession(earlier_key: str, key: str) -> Succession:
     plain, earlier_plain = (_SEQUEL_WORD.sub("", each).strip("_") for each in (key, earlier_key))
-    is_same_name = _same_but_for_time(plain, earlier_plain)
-    if is_same_name or (plain != key and layout.is_generic(plain)):
+    are_dated = layout.is_dated(plain) and layout.is_dated(earlier_plain)
+    is_same_name = _TIMESTAMP.sub("", plain) == _TIMESTAMP.sub("", earlier_plain)
+    if are_dated or is_same_name or (plain != key and layout.is_generic(plain)):
         return Succession.SEQUEL
-    (earlier_name, earlier_number, earlier_task), (name, number, task) = map(
-        name_and_number, (earlier_key, key)
-    )
+    earlier_name, earlier_number, earlier_task = name_and_number(earlier_key)
+    name, number, task = name_and_number(key)
     is_comparable = name == earlier_name or layout.has_job_id(key) & layout.has_job_id(earlier_key)
     if task != earlier_task or (is_comparable and number < earlier_number):
         return Succession.EXCLUDED
     if _SEQUEL_WORD.sub("", name).strip("_") == earlier_name:
-        is_swept = not layout.has_job_id(key) and _SWEPT.fullmatch(name)
-        return Succession.EXCLUDED if is_swept else Succession.NEXT_NUMBER
+        is_of_a_sweep = not layout.has_job_id(key) and _SWEEP_NAME.fullmatch(name)
+        return Succession.EXCLUDED if is_of_a_sweep else Succession.NEXT_NUMBER
     is_rival = are_rivals(subjects(earlier_name), subjects(name))
     return Succession.EXCLUDED if is_rival else Succession.UNRELATED
 
@@ -124,7 +124,5 @@ def undated(folder: str) -> str:
     return _TIMESTAMP.sub("", _VERSION.sub("", folder))
 
 
-def _same_but_for_time(one: str, other: str) -> bool:
-    if layout.is_dated(one) and layout.is_dated(other):
-        return True
-    return _TIMESTAMP.sub("", one) == _TIMESTAMP.sub("", other)
+def share_a_place(folders: list[str], others: list[str]) -> bool:
+    return not set(map(undated, folders)).isdisjoint(map(undated, others))

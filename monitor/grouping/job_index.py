@@ -80,6 +80,9 @@ class JobIndex:
         """The jobs that name an output folder with the same last part."""
         return self._find("output", basename(folder))
 
+    def writers_to(self, folder: str) -> list[Job]:
+        return [job for job in self.with_output(folder) if job.writes_to(folder)]
+
     def in_folder_named(self, output: str) -> Collection[Job]:
         return self._find("folder", basename(output))
 

@@ -183,7 +183,12 @@ def has_job_id(key: str) -> bool:
 
 def is_copy(key: str) -> bool:
     """A log with such a key probably repeats another log of the same job."""
-    return key == NO_KEY or key.startswith("copy ")
+    return key == NO_KEY or is_launch_copy(key)
+
+
+def is_launch_copy(key: str) -> bool:
+    """A tool such as W&B keeps one such copy of the console for each launch."""
+    return key.startswith("copy ")
 
 
 def is_dated(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from operator import attrgetter
 from posixpath import basename
 
 from msgspec import Struct
@@ -34,7 +35,7 @@ def of_one_launch(jobs: JobIndex, job: Job) -> Iterator[Merge]:
     """Call it whenever more is known of the job."""
     if job.pinned:
         return
-    for other in sorted(jobs.without_logs(), key=_age):
+    for other in sorted(jobs.without_logs(), key=attrgetter("run_id")):
         if other.placeholder_for is not None:
             if job.placeholder_for is None and is_within(job.folder, other.placeholder_for):
                 yield Merge(other.run_id, job.run_id, Reason.PLACEHOLDER)
@@ -45,7 +46,7 @@ def of_one_launch(jobs: JobIndex, job: Job) -> Iterator[Merge]:
     twins = _twins(jobs, job)
     if not twins and len(copies := _captured_copies(jobs, job)) == 1:
         twins = copies
-    oldest, *others = sorted([job, *twins], key=_age)
+    oldest, *others = sorted([job, *twins], key=attrgetter("run_id"))
     yield from (Merge(other.run_id, oldest.run_id, Reason.SAME_LAUNCH) for other in others)
 
 
@@ -55,13 +56,8 @@ def with_earlier_launch(jobs: JobIndex, job: Job, runs: Runs) -> Merge | None:
     if earlier is None or (runs.was_read_early(job) and not runs.was_read_early(earlier)):
         return None
     is_known = resumes.is_newest_launch(earlier, runs.state(earlier), job)
-    return Merge(
-        job.run_id, earlier.run_id, Reason.NEWEST_LAUNCH if is_known else Reason.NEXT_LAUNCH
-    )
-
-
-def _age(job: Job) -> int:
-    return job.run_id
+    reason = Reason.NEWEST_LAUNCH if is_known else Reason.NEXT_LAUNCH
+    return Merge(job.run_id, earlier.run_id, reason)
 
 
 def _may_own(job: Job, without_log: Job) -> bool:
@@ -100,16 +96,16 @@ def _captured_copies(jobs: JobIndex, job: Job) -> list[Job]:
     if not job.log_keys or job.has_capture_and_own_log:
         return []
     above = (other for folder in lineage(job.folder) for other in jobs.at(folder))
-    others = [other for other in above if _lies_as_a_capture(other, job)]
-    others += (o for o in jobs.uncaptured_below(job.folder) if _lies_as_a_capture(job, o))
+    others = [other for other in above if _may_capture(other, job)]
+    others += (o for o in jobs.uncaptured_below(job.folder) if _may_capture(job, o))
     # Whatever it is called, a log that names the other's folder as its output may be the capture.
     for output in job.outputs:
-        others += (o for o in jobs.in_folder_named(output) if _captures(job, o))
-    others += (o for o in jobs.with_output(job.folder) if _captures(o, job))
+        others += (o for o in jobs.in_folder_named(output) if _writes_to_folder_of(job, o))
+    others += (o for o in jobs.with_output(job.folder) if _writes_to_folder_of(o, job))
     return [other for other in dict.fromkeys(others) if _have_same_losses(job, other)]
 
 
-def _lies_as_a_capture(job: Job, below: Job) -> bool:
+def _may_capture(job: Job, below: Job) -> bool:
     """A `tee` may have any name, but lies where the job was launched, above the job's own log."""
     if not job.log_keys or layout.is_capture(below.first_key):
         return False
@@ -117,7 +113,7 @@ def _lies_as_a_capture(job: Job, below: Job) -> bool:
     return may_be_a_tee or all(map(layout.is_capture, job.log_keys))
 
 
-def _captures(job: Job, other: Job) -> bool:
+def _writes_to_folder_of(job: Job, other: Job) -> bool:
     return bool(other.log_keys) and job.folder != other.folder and job.writes_to(other.folder)
 
 

@@ -42,9 +42,9 @@ def owner_of_log(jobs: JobIndex, folder: str, key: str, rank: int | None) -> Job
     if len(with_logs) != 1:
         return None
     job = with_logs[0]
-    if None not in (rank, jobs.sweep_rank_of(job)) and rank != jobs.sweep_rank_of(job):
+    if rank is not None and jobs.sweep_rank_of(job) not in (None, rank):
         return None
-    if all(each.startswith("copy ") for each in (key, *job.log_keys)):
+    if all(map(layout.is_launch_copy, (key, *job.log_keys))):
         return None  # They are copies of two launches, which may be two jobs.
     return job if layout.is_copy(key) or all(map(layout.is_copy, job.log_keys)) else None
 
@@ -63,7 +63,7 @@ def copies_another(
     job: Job, key: str, events: Sequence[Event], written: float, *, has_ended: bool
 ) -> bool:
     """W&B keeps its copies of all of a project's jobs in one folder. Old ones are `leftovers`."""
-    if not key.startswith("copy ") or written < job.written - SAME_LAUNCH_SECONDS:
+    if not layout.is_launch_copy(key) or written < job.written - SAME_LAUNCH_SECONDS:
         return False
     if has_ended and written > job.written + _LAST_FLUSH_SECONDS:
         return True
@@ -87,7 +87,7 @@ def next_writer_of_log(jobs: JobIndex, owner: Job, folder: str, key: str) -> Job
 
 def owner_of_artifact(jobs: JobIndex, artifact: Artifact, own_job: Job | None = None) -> Job | None:
     """`own_job` is one that the artifact has made. Only a job with a log can take that over."""
-    return _Search(jobs, artifact, own_job).owner()
+    return _OwnerSearch(jobs, artifact, own_job).owner()
 
 
 def writer_after(
@@ -96,8 +96,7 @@ def writer_after(
     """What is written after its folder's owner has ended is the work of a later job."""
     if not owner.log_keys or artifact.written <= owner.written + FLUSH_SECONDS:
         return owner
-    later = [job for job in jobs.with_output(artifact.folder) if job.writes_to(artifact.folder)]
-    later = [job for job in later if job.written > owner.written] or [
+    later = [job for job in jobs.writers_to(artifact.folder) if job.written > owner.written] or [
         job
         for job in jobs.at(owner.folder)
         if job.log_keys and job.written > owner.written and not (job.outputs or job.artifact_sets)
@@ -111,12 +110,12 @@ def writer_after(
 
 def _took_over(job: Job, owner: Job, series: Artifact) -> bool:
     """The job began once the owner fell silent, and the series is more like its work."""
+    if job.first_written <= owner.written or job.losses.contradicts(series.losses):
+        return False
     is_likelier = job.losses.matches(series.losses) or not owner.losses.matches(series.losses)
-    is_told = job.writes_to(series.folder) or not owner.writes_to(series.folder)
-    is_nearer = job.first_written > owner.written and _time_gap(job, series) < _time_gap(
-        owner, series
-    )
-    return is_likelier and is_told and is_nearer and not job.losses.contradicts(series.losses)
+    is_its_folder = job.writes_to(series.folder) or not owner.writes_to(series.folder)
+    is_nearer = _time_gap(job, series) < _time_gap(owner, series)
+    return is_likelier and is_its_folder and is_nearer
 
 
 def _time_gap(job: Job, artifact: Artifact) -> float:
@@ -158,7 +157,7 @@ def _is_a_collection(jobs: JobIndex, folder: str) -> bool:
     return False
 
 
-class _Search:
+class _OwnerSearch:
     def __init__(self, jobs: JobIndex, artifact: Artifact, own_job: Job | None) -> None:
         self._jobs, self._artifact, self._own_job = jobs, artifact, own_job
         self._folder, self._key = artifact_set(jobs, artifact)
@@ -166,18 +165,16 @@ class _Search:
         self._subjects = file_names.subjects(artifact.key, rank)
 
     def owner(self) -> Job | None:
-        owner = self._jobs.owner_of_set(self._folder, self._key)
+        artifact, owner = self._artifact, self._jobs.owner_of_set(self._folder, self._key)
         if owner is not None and owner is not self._own_job:
             return owner
-        is_config = self._artifact.kind is ArtifactKind.CONFIG
+        is_config = artifact.kind is ArtifactKind.CONFIG
         for claimants in self._claims_to_config() if is_config else self._claims():
             found = [job for job in claimants if self._may_own(job)]
             if len(found) > 1:
                 found = self._with_same_losses(found)
             if len(found) > 1:  # Launches with one seed have the same losses.
-                found = [
-                    job for job in found if _time_gap(job, self._artifact) < _LAST_FLUSH_SECONDS
-                ]
+                found = [job for job in found if _time_gap(job, artifact) < _LAST_FLUSH_SECONDS]
             if len(found) == 1:
                 return found[0]
         return None
@@ -205,16 +202,16 @@ class _Search:
         jobs, folder = self._jobs, self._folder
         for above in lineage(folder):
             # An output folder with other jobs in it, such as a shared `outputs`, claims nothing.
-            if above == folder or len(self._without_logs(above)) <= 1:
-                writers = self._writers_to(above)
-                yield [
-                    job for job in writers if above == folder or not is_within(job.folder, above)
-                ]
+            is_shared = above != folder and self._holds_several_without_logs(above)
+            if above == folder:
+                yield jobs.writers_to(folder)
+            elif not is_shared:
+                yield [job for job in jobs.writers_to(above) if not is_within(job.folder, above)]
             if nearest := [job for job in jobs.at(above) if self._may_own(job)]:
                 between = folder[len(above) :].split("/")
                 subjects = self._subjects.union(*map(file_names.subjects, between))
                 yield self._namesakes(nearest, subjects)
-                if above == folder or len(self._without_logs(above)) <= 1:
+                if not is_shared:
                     yield self._unless_rivals(nearest, subjects)
                 yield self._with_same_losses(nearest)
                 break
@@ -228,7 +225,7 @@ class _Search:
         if owner is not None and len(here) <= 1:
             yield self._unless_rivals([owner], subjects)
         yield self._unless_rivals(here, subjects)
-        yield self._writers_to(folder)
+        yield jobs.writers_to(folder)
         for output in self._artifact.outputs:
             writers = (job for job in jobs.with_output(output) if output in job.outputs)
             yield [job for job in writers if not self._is_a_neighbour(job)]
@@ -256,9 +253,6 @@ class _Search:
     def _with_same_losses(self, jobs: Iterable[Job]) -> list[Job]:
         return [job for job in jobs if job.losses.matches(self._artifact.losses)]
 
-    def _writers_to(self, folder: str) -> list[Job]:
-        return [job for job in self._jobs.with_output(folder) if job.writes_to(folder)]
-
     def _namesakes(self, jobs: Iterable[Job], subjects: frozenset[str]) -> list[Job]:
         if same := [job for job in jobs if self._key != NO_KEY and self._key in job.log_keys]:
             return same
@@ -277,14 +271,12 @@ class _Search:
         keys = {key for job in here for folder, key in job.artifact_sets if folder == self._folder}
         return any(layout.is_dated(key) == is_dated for key in keys - {NO_KEY, self._key})
 
-    def _without_logs(self, above: str) -> list[str]:
-        """Up to two folders below it that hold artifacts like this one, and no console log."""
-        found: list[str] = []
-        for folder in self._jobs.artifact_folders(above, self._artifact.kind):
-            is_nested = any(is_within(folder, each) or is_within(each, folder) for each in found)
-            has_log = any(job.log_keys for job in self._jobs.at(folder))
-            if folder != above and not is_nested and not has_log:
-                found.append(folder)
-            if len(found) > 1:
-                break
-        return found
+    def _holds_several_without_logs(self, above: str) -> bool:
+        """Whether two separate folders below it hold artifacts like this one, and no log."""
+        folders = (
+            folder
+            for folder in self._jobs.artifact_folders(above, self._artifact.kind)
+            if folder != above and not any(job.log_keys for job in self._jobs.at(folder))
+        )
+        first = next(folders, above)
+        return any(not (is_within(each, first) or is_within(first, each)) for each in folders)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from monitor.grouping import layout
 from monitor.grouping.loss_fingerprint import OPENING_LOSSES
 from monitor.model.events import Batch, Event, Failure, Launch, Progress, Unit
-from monitor.model.values import LOSS
+from monitor.model.values import EPOCH, LOSS
 
 LOSSES_AHEAD_OF_A_BAR = 32
 """srun holds back a kilobyte of a bar's drawings, while whole lines pass at once."""
@@ -57,8 +57,7 @@ class ResumePoint(Struct, omit_defaults=True):
                 self._see_epoch(event.epoch, event.first_epoch)
                 if not self.step and event.counter and self._dicts_began_late():
                     self.step = event.counter - 1
-                    self._settle(event)
-                elif event.counter > self.step or self.epoch:
+                if event.counter > self.step or self.epoch:
                     self._settle(event)
             elif isinstance(event, Batch) and event.leads and LOSS in event.metrics:
                 rows = range(min(len(event), OPENING_LOSSES))
@@ -77,17 +76,17 @@ class ResumePoint(Struct, omit_defaults=True):
             step = batch.counters[row] + (batch.unit is Unit.STEP_FROM_ZERO)
             first = self.first_loss_step = self.first_loss_step or step
             if not self.step and batch.unit is not Unit.BATCH:
-                self.step = _before(first, step)
+                self.step = _one_before(first, step)
             return self.step > 0 or step != first
         if epoch is not None:
             first = self.first_epoch = self.first_epoch or epoch
-            self.epoch = _before(first, epoch)
+            self.epoch = _one_before(first, epoch)
             if epoch != first:
                 return True
         # A few losses may come before the bar, which is in another file.
         self.stepless_losses += 1
-        if len(self.dict_epochs) < 2 and "epoch" in batch.metrics:
-            self.dict_epochs.append(batch.metrics["epoch"][row])
+        if len(self.dict_epochs) < 2 and EPOCH in batch.metrics:
+            self.dict_epochs.append(batch.metrics[EPOCH][row])
         return self.stepless_losses >= (LOSSES_AHEAD_OF_A_BAR if self.has_bar else OPENING_LOSSES)
 
     def _dicts_began_late(self) -> bool:
@@ -103,6 +102,6 @@ class ResumePoint(Struct, omit_defaults=True):
             self.epoch = max(0, epoch - (1 if numbered_from is None else numbered_from))
 
 
-def _before(first: int, second: int) -> int:
+def _one_before(first: int, second: int) -> int:
     """Losses at 510 and 520 go on from 500."""
     return max(0, first - (second - first)) if second > first else 0

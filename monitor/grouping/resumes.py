@@ -35,25 +35,27 @@ def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     outputs = set(job.outputs or filter(None, [resume.loaded]))
     writers = (other for output in outputs for other in jobs.with_output(output))
     found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
+    if len(found) == 1:
+        return found[0]
     # A bare "resuming" line may yet be followed by another plan, or another output folder.
     is_clear = resume.is_settled or resume.epoch > 0 or runs.has_stopped(job)
-    if len(found) == 1 or not (is_clear and resume.is_midway):
-        return found[0] if len(found) == 1 else None
+    if not (is_clear and resume.is_midway):
+        return None
     if not found:
         # A job that saves somewhere else is a branch, and a run of its own.
         beside = (other for folder in job.folders for other in jobs.beside(folder))
         found = [other for other in _earlier(beside, job) if _is_beside(other, job)]
-    found = [other for other in found if leads_up_to(other, job, runs)]
+    found = [other for other in found if _leads_up_to(other, job, runs)]
     if len(found) > 1:
-        found = [other for other in found if _is_repeated(other, job, runs)] or found
+        found = [other for other in found if _repeats_a_loss(other, job, runs)] or found
         best = max(_succession(other, job) for other in found)
         found = [other for other in found if _succession(other, job) is best]
     if len(found) > 1:
-        found = [other for other in found if _is_level_with(other, job, runs)]
+        found = [other for other in found if _loss_is_level(other, job, runs)]
     return found[0] if len(found) == 1 else None
 
 
-def leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
+def _leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
     """Whether the earlier run stopped about where this one begins."""
     state, resume = runs.state(earlier), job.resume
     attempt, plan = state.attempt, state.planned_steps(state.attempt)
@@ -70,7 +72,7 @@ def leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
         # With nothing in the names, the losses must agree and the earlier run be surely over.
         lines_missed = 2 * (state.seconds_per_step or 0) * _stride(job)
         is_over = runs.has_stopped(earlier) or _is_silent_for(earlier, job, lines_missed)
-        return is_over and _began_before(earlier, job) and _is_level_with(earlier, job, runs)
+        return is_over and _began_before(earlier, job) and _loss_is_level(earlier, job, runs)
     if succession is Succession.EXCLUDED:
         return False
     if is_newest or runs.has_stopped(earlier) or _is_silent_for(earlier, job, 0):
@@ -111,18 +113,14 @@ def _began_before(earlier: Job, job: Job) -> bool:
 def _shares_output(earlier: Job, job: Job, outputs: set[str]) -> bool:
     """A relative `out` is the same folder only for two jobs that were launched in one place."""
     shared = outputs.intersection(earlier.outputs)
-    is_near = any(
-        file_names.undated(one) == file_names.undated(other)
-        for one in earlier.folders
-        for other in job.folders
-    )
+    is_near = file_names.share_a_place(earlier.folders, job.folders)
     is_telling = any(isabs(output) or "/" in output for output in shared)
     return bool(shared) and (is_near or (is_telling and job.is_nested_with(earlier)))
 
 
 def _is_beside(earlier: Job, job: Job) -> bool:
     own = earlier.folders if job.log_keys else [folder for folder, _ in earlier.artifact_sets]
-    is_near = not set(map(file_names.undated, own)).isdisjoint(map(file_names.undated, job.folders))
+    is_near = file_names.share_a_place(own, job.folders)
     loaded = set((job.resume.loaded or ".").split("/")) - {"."}
     loads_another = loaded and loaded.isdisjoint(map(basename, earlier.outputs))
     return is_near and not (earlier.outputs and (job.outputs or loads_another))
@@ -160,14 +158,14 @@ def _stride(job: Job) -> int:
     return max(1, (job.resume.first_loss_step or 0) - job.resume.step)
 
 
-def _is_repeated(earlier: Job, job: Job, runs: Runs) -> bool:
+def _repeats_a_loss(earlier: Job, job: Job, runs: Runs) -> bool:
     """The steps after the checkpoint are taken again, and often give the very same losses."""
     step, opening = job.resume.step, job.losses.opening[:1]
     again = runs.losses(earlier, step + 1, step + max(_stride(job), step // 10))
     return any(are_same(loss, first) for loss in again for first in opening)
 
 
-def _is_level_with(earlier: Job, job: Job, runs: Runs) -> bool:
+def _loss_is_level(earlier: Job, job: Job, runs: Runs) -> bool:
     """Whether the loss goes on at about its earlier level, as far as that is known."""
     step, opening = job.resume.step, job.losses.opening
     before = runs.losses(earlier, step - max(step // 5, 3 * _stride(job)), step) if step else []

@@ -27,7 +27,7 @@ def of_folder(folder: str, root: str) -> str:
 def of_file(path: str, key: str, folder: str, root: str, *, crowded: bool) -> str:
     """The folder's name, or the file's where that says more. Jobs share a `crowded` folder."""
     place = of_folder(folder, root)
-    if key.startswith(("copy ", "dated ")):
+    if layout.is_dated(key) or layout.is_launch_copy(key):
         return f"{place}/{key.partition(' ')[2]}" if crowded else place
     name = layout.stem(path)
     if (rank := layout.rank_in(dirname(path), folder)) is not None and crowded:
@@ -61,7 +61,7 @@ def of_chain(name: str, job: Job, root: str) -> str:
 
 def is_crowded(key: str, other_keys: Iterable[str]) -> bool:
     """Whether another job in the folder has as good a claim to the folder's name."""
-    if layout.is_dated(key) or key.startswith("copy "):
+    if layout.is_dated(key) or layout.is_launch_copy(key):
         return any(other.split(" ")[0] == key.split(" ")[0] for other in other_keys)
     logs = (other for other in other_keys if not (layout.is_copy(other) or layout.is_dated(other)))
     return any(map(layout.is_generic, logs)) if layout.is_generic(key) else any(logs)
