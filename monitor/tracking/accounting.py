@@ -82,7 +82,7 @@ class _Account:
         if attempt.trained:
             self.spans = list(self._training())
         else:
-            seconds = max(_gap(attempt.times.began, self._ended), self._on_the_wall())
+            seconds = max(_gap(attempt.times.began, self._ended), self._wall_seconds())
             self.spans = [Span(stalls=seconds) if stalled_at else Span(startup=seconds)]
         self.seconds = added(self.spans).seconds
 
@@ -113,22 +113,24 @@ class _Account:
         is_tidying = attempt.failure is None and _gap(last, times.ended) < TEARDOWN_SECONDS
         return times.ended if is_tidying else last
 
-    def _on_the_wall(self) -> float:
+    def _wall_seconds(self) -> float:
         return _significant(_gap(self.sheet.opened, self.sheet.closed))
 
     def _training(self) -> Iterator[Span]:
         sheet, times, timed = self.sheet, self.attempt.times, self.sheet.seconds_timed
-        startup, tail = sheet.startup, self._logged_tail()
+        startup, tail = sheet.startup, self._without_zones(_gap(times.last_step, self._ended))
         untimed = max(0.0, _gap(times.began, times.last_step) - startup - timed)
         loading = min(untimed, max(0.0, _gap(times.began, times.first_step) - startup))
         startup, untimed = startup + loading, max(untimed - loading, _significant(sheet.lag))
         is_logged = bool(timed and not sheet.is_timed_by_files) or untimed > sheet.lag
         self._is_timed = timed + untimed > 0
-        self.has_clock = is_logged or (self._is_timed and self._on_the_wall() >= _SHORTEST_BY_FILES)
+        self.has_clock = is_logged or (
+            self._is_timed and self._wall_seconds() >= _SHORTEST_BY_FILES
+        )
         if sheet.first_tick and sheet.closed:
             first_tick = min(sheet.first_tick, self._first_tick_by_checkpoints())
             tail = max(tail, _significant(sheet.closed - first_tick - timed - untimed))
-            startup = max(startup, _significant(self._on_the_wall() - timed - untimed - tail))
+            startup = max(startup, _significant(self._wall_seconds() - timed - untimed - tail))
         if times.last_step is None:
             # The steps have no timestamps, so these seconds may lie before them or after.
             unplaced = self._without_zones(_gap(times.began, self._ended) - startup - timed - tail)
@@ -158,7 +160,7 @@ class _Account:
 
     def _opening(self, seconds: float) -> Iterator[Span]:
         """The first line that has a time may come only after many steps."""
-        sheet, stepping = self.sheet, 0.0
+        sheet = self.sheet
         if sheet.curve and sheet.stride:
             first = sheet.curve[0][0]
             pace = sheet.curve[-1][1] / max(1, sheet.curve[-1][0] - first)
@@ -168,14 +170,14 @@ class _Account:
             self.origin = origin
             stepping = min(seconds, max(0, first - origin) * pace)
             yield Span(startup=seconds - stepping)
-            yield from self._judged(origin, first, stepping)
+            yield from self._kept_and_lost(origin, first, stepping)
         else:
             yield Span(startup=seconds)
 
     def _steps(self, untimed: float) -> Iterator[Span]:
         sheet, reached = self.sheet, self.attempt.step or 0
         if not sheet.curve or not (stepping := sheet.curve[-1][1]):
-            yield from self._judged(self.origin or 0, reached, untimed)
+            yield from self._kept_and_lost(self.origin or 0, reached, untimed)
             return
         first, last = sheet.curve[0][0], sheet.curve[-1][0]
         newest = min(untimed, max(0, reached - last) * sheet.step_seconds)
@@ -191,32 +193,26 @@ class _Account:
                 span = Span(**{self._part_of(pause): pause.seconds})
                 yield span if stop < self._kept_until else _as_lost(span)
             start = stop
-        yield from self._judged(last, reached, newest)
+        yield from self._kept_and_lost(last, reached, newest)
 
-    def _judged(self, start: int, stop: int, seconds: float) -> Iterator[Span]:
+    def _kept_and_lost(self, start: int, stop: int, seconds: float) -> Iterator[Span]:
         """Steps that took even times, parted into the kept and the lost."""
-        kept = (self._kept_until - start) / (stop - start) if stop > start else None
-        share = float(stop <= self._kept_until) if kept is None else min(max(kept, 0.0), 1.0)
+        share = float(stop <= self._kept_until)
+        if start < self._kept_until < stop:
+            share = (self._kept_until - start) / (stop - start)
         yield Span(steps=seconds * share)
         yield Span(lost=seconds * (1 - share))
 
     def _part_of(self, pause: Pause) -> str:
-        if self._was_told(pause) or self.sheet.is_overlong(pause):
+        if pause.holds_any(self._stalled_at) or self.sheet.is_overlong(pause):
             return "stalls"
         part = pause.part(self._run, self.sheet.step_seconds)
-        if part in ("steps", "stalls"):
-            saves = (each.step for each in self._run.checkpoints.values())
-            if any(step is not None and pause.after <= step < pause.before for step in saves):
-                return "saves"
-        return part
-
-    def _was_told(self, pause: Pause) -> bool:
-        steps = (step for step in self._stalled_at if step is not None)
-        return any(pause.after <= step < pause.before for step in steps)
+        saves = (each.step for each in self._run.checkpoints.values())
+        return "saves" if part in ("steps", "stalls") and pause.holds_any(saves) else part
 
     def _part_of_untimed(self) -> str:
-        told = len(self._stalled_at) - self._ends_stalled - (None in self._stalled_at)
-        if told > sum(map(self._was_told, self.sheet.pauses)):
+        stalls = len(self._stalled_at) - self._ends_stalled - (None in self._stalled_at)
+        if stalls > sum(pause.holds_any(self._stalled_at) for pause in self.sheet.pauses):
             return "stalls"
         return "evaluation" if self.sheet.evaluation else "steps"
 
@@ -247,9 +243,6 @@ class _Account:
     def _has_hung(self) -> bool:
         failure = self.attempt.failure
         return self._ends_stalled or (failure is not None and failure.cause is Cause.NCCL)
-
-    def _logged_tail(self) -> float:
-        return self._without_zones(_gap(self.attempt.times.last_step, self._ended))
 
     def _without_zones(self, seconds: float) -> float:
         """A scheduler's last line may be in another zone, which adds whole half hours."""

@@ -89,7 +89,7 @@ def launch(ctx: Context, event: Launch) -> None:
         if ctx.live or event.at is not None or ctx.current.launch_line is not None:
             endings.survive(ctx)
         else:
-            endings.doubt(ctx)  # At rest, this may be all that sat in the dead job's buffer.
+            endings.make_replaceable(ctx)  # At rest, this may all be from the dead job's buffer.
     if ctx.current.used or event.is_relaunch or (ctx.live and not ctx.is_newest):
         restart(ctx, event.at, event.line)
     attempt = ctx.attempt

@@ -11,7 +11,7 @@ ONE_DEATH_SECONDS = 120.0
 _NCCL_WAIT_SECONDS = 1800.0
 _EXPLAINS_A_KILL = {*ROUTINE, Cause.OUT_OF_MEMORY, Cause.HARDWARE}
 _ROOT_CAUSES = {Cause.OUT_OF_MEMORY, Cause.DISK_FULL, Cause.HARDWARE, Cause.LOSS_SCALE_MINIMUM}
-_OF_A_VICTIM = (Cause.KILLED, Cause.NCCL, Cause.CANCELLED)
+_VICTIM_CAUSES = (Cause.KILLED, Cause.NCCL, Cause.CANCELLED)
 
 
 def best_explanation(known: Failure, later: Failure, *, same_file: bool) -> Failure:
@@ -80,4 +80,4 @@ def _is_another_death(death: list[Failure], failure: Failure) -> bool:
 
 def is_own_error(failure: Failure) -> bool:
     """A process raised it of its own accord, and not because others were going down."""
-    return not (failure.final or failure.echo or failure.cause in _OF_A_VICTIM)
+    return not (failure.final or failure.echo or failure.cause in _VICTIM_CAUSES)

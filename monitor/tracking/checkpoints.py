@@ -19,10 +19,10 @@ _LIGHTNING_NAME = re.compile(r"epoch=(\d{1,9})\b.*step=(\d{1,15})")
 def named(run: RunState, saved: Saved, file: FileAttempt) -> list[Checkpoint]:
     """The changes that follow from a log or a state file naming a checkpoint."""
     name = basename(saved.path.replace("\\", "/").rstrip("/"))
-    known = run.checkpoints.get(name)
-    step, attempt = _step_saved(name, file) if saved.step is None else saved.step, file.number
     if not name:
         return []
+    known = run.checkpoints.get(name)
+    step = _step_saved(name, file) if saved.step is None else saved.step
     if known is not None and known.path is not None:
         # The disk has the last word, but only the log knows the step of a plain `ckpt.pt`.
         news = not saved.deleted and saved.step is None and step is not None
@@ -31,7 +31,7 @@ def named(run: RunState, saved: Saved, file: FileAttempt) -> list[Checkpoint]:
     if saved.deleted:
         gone = CheckpointStatus.DELETED
         return [structs.replace(known, status=gone) if known else Checkpoint(name, step, gone)]
-    told = Checkpoint(name, step, CheckpointStatus.UNSEEN, attempt=attempt)
+    told = Checkpoint(name, step, CheckpointStatus.UNSEEN, attempt=file.number)
     if any(_rotated_out(told, other) for other in run.checkpoints.values() if other.path):
         told = structs.replace(told, status=CheckpointStatus.DELETED)
     return [] if told == known else [told]

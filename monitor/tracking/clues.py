@@ -30,7 +30,7 @@ def place_undated(ctx: Context, attempt: Attempt | None) -> None:
         _add(ctx, attempt, clue)
 
 
-def tell(ctx: Context) -> None:
+def signal_changes(ctx: Context) -> None:
     """A death brings many clues at once, and the detectors weigh them only once."""
     if ctx.has_new_clues and ctx.run.attempt.failure:
         files = [file for file in ctx.run.files.values() if file.rank is not None]
@@ -47,7 +47,8 @@ def _note_start(ctx: Context, attempt: Attempt, clue: Clue) -> None:
     has_failed = attempt.failure is not None
     if clue.pid and clue.key in attempt.clues and not has_failed:
         return  # NCCL greets again for each new communicator.
-    if not ((attempt.trained or has_failed) and (ctx.current.used or (ctx.live and has_failed))):
+    is_late = (ctx.current.used or ctx.live) if has_failed else attempt.trained and ctx.current.used
+    if not is_late:
         _add(ctx, attempt, clue)
     elif attempt is ctx.run.attempt:
         _keep(ctx.run.next_clues, clue)

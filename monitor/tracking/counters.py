@@ -55,7 +55,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     return _place_leading(ctx, batch, start, step, step_map)
 
 
-def end_doubt(ctx: Context) -> None:
+def flush_doubtful_row(ctx: Context) -> None:
     """No row follows the one that waits, so it counts if it looks like those before it."""
     row, ctx.current.doubtful_row = ctx.current.doubtful_row, None
     if row is not None and row.template == ctx.current.template:
@@ -222,12 +222,12 @@ def _continue_earlier_event_file(ctx: Context, at: float) -> None:
 def _is_known_row(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """A table that gains a column is rewritten at once. A relaunch's differs, or grows."""
     file, own = ctx.file, (step, batch.metrics[LOSS][row]) if LOSS in batch.metrics else None
-    first = own and (file.first_loss or own)
+    first = file.first_loss or own
     if file.reread_to is not None and step <= file.reread_to:
-        differs = first is not None and step <= first[0] and own != first
+        differs = own and first and step <= first[0] and own != first
         if not differs and ctx.written < file.reread_written + FLUSH_SECONDS:
             return True
         attempts.restart(ctx, batch.time_of(row))
-        first = file.first_loss = own
-    file.reread_to, file.first_loss = None, first or file.first_loss
+        first = own
+    file.reread_to, file.first_loss = None, first
     return False

@@ -116,7 +116,7 @@ def _place_stretch(ctx: Context, rows: Batch) -> None:
     current, step_map, evidence = ctx.current, ctx.attempt.dict_steps, ctx.attempt.interval
     due, ticks = step_map.step_in(1), []
     steps = list(range(due, due + len(rows) * step_map.scale, step_map.scale)) if due else None
-    duplicates.count_news(ctx, DICTS, len(rows))
+    duplicates.count_new(ctx, DICTS, len(rows))
     step_map.pass_through(steps[-1] if steps else None, len(rows))
     current.last_dict = step_map.last_dict = _last_dict(rows)
     if steps and rows.counters:
@@ -147,7 +147,7 @@ def _place_loss(ctx: Context, row: Batch, metrics: dict[str, float]) -> None:
     progress.note_training(ctx, row)
     if current.counts.get(DICTS, 0) >= attempt.dicts:
         _learn_from_dict(ctx, metrics, bar)
-    if duplicates.count_news(ctx, DICTS):
+    if duplicates.count_new(ctx, DICTS):
         step = attempt.dict_steps.advance(metrics, bar)
         _reach_counted_step(ctx, row)
         _keep(ctx, row, step, bar)
@@ -190,7 +190,7 @@ def _place_evaluation(ctx: Context, row: Batch, metrics: dict[str, float]) -> No
     attempt, bar = ctx.attempt, ctx.current.bar
     if not (attempt.dicts or EVALUATION_DICTS in attempt.counts):
         revise(ctx, attempt)
-    if not duplicates.count_news(ctx, EVALUATION_DICTS):
+    if not duplicates.count_new(ctx, EVALUATION_DICTS):
         return
     if not attempt.trained and bar is not None and bar == attempt.total_steps:
         bar = attempt.resumed_from or 0  # Before training, that bar was the evaluation's own.

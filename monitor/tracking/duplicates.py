@@ -27,7 +27,7 @@ _MORE_THAN_A_LAG = 4
 """A file that is written in bursts may be at half of another's step, but hardly at a quarter."""
 
 
-def count_news(ctx: Context, name: str, count: int = 1) -> int:
+def count_new(ctx: Context, name: str, count: int = 1) -> int:
     """Counts so many more in the file, and returns how many of them no other file has given."""
     own, known = ctx.current.counts.get(name, 0) + count, ctx.attempt.counts.get(name, 0)
     ctx.current.counts[name], ctx.attempt.counts[name] = own, max(own, known)
@@ -50,7 +50,7 @@ def sift(ctx: Context, rows: Rows) -> None:
         rows.metrics = {name: c for name, c in rows.metrics.items() if not is_copy(name, c[0])}
 
 
-def is_outdone(run: TrackerState, batch: Batch) -> bool:
+def is_superseded(run: TrackerState, batch: Batch) -> bool:
     """The losses in an evaluation's bar count only until some file tells the evaluations' own."""
     return batch.is_fallback and any(file.evaluations == "told" for file in run.files.values())
 

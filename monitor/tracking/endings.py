@@ -136,15 +136,17 @@ def _step_after_failure(ctx: Context, step: int | None, line: str) -> None:
         move_failure(ctx, step)
 
 
-def chatter(ctx: Context, event: Chatter) -> None:
+def note_chatter(ctx: Context, event: Chatter) -> None:
     """Output goes on below an error. If steps were coming, only a step can clear it."""
+    ctx.file.output_after_errors = all(_outlives(event, each) for each in ctx.file.undated_errors)
+    ctx.file.lines_since_error = event.lines
     if (failure := failure_in_file(ctx)) is not None:
         ctx.attempt.ending.lines_since_failure = event.lines
-        if is_idle(ctx.attempt) and outlives(event, failure, since_failure(ctx)):
+        if is_idle(ctx.attempt) and _outlives(event, failure, since_failure(ctx)):
             survive(ctx)
 
 
-def outlives(output: Chatter, failure: Failure, seconds: float = 0.0) -> bool:
+def _outlives(output: Chatter, failure: Failure, seconds: float = 0.0) -> bool:
     """Whether more has been printed below the error, or for longer, than a dying job prints."""
     if failure.final or failure.cause is not Cause.EXCEPTION:
         return False
@@ -173,7 +175,7 @@ def survive(ctx: Context) -> None:
         ctx.signal(Survived())
 
 
-def doubt(ctx: Context) -> None:
+def make_replaceable(ctx: Context) -> None:
     """The error stands for now, but gives way to any later one."""
     ctx.attempt.ending.lines_since_failure = _LINES_OF_GOING_ON
 

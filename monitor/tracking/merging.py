@@ -51,11 +51,11 @@ def absorb(run: TrackerState, other: TrackerState, offset: int) -> Update:
             update.signals.append(Began(attempt.number))
         own = run.attempts[attempt.number - 1]
         if own is run.attempt:
-            _tell_of_ending(own, attempt, update)
+            _signal_ending(own, attempt, update)
         if attempt.dicts:
             update.recount.add(attempt.number)
         if own.trained:
-            update.corrections += [_copies(own, source_id) for source_id in other.files]
+            update.corrections += [_drop_copies(own, source_id) for source_id in other.files]
         # The one that has trained is the base, and the other fills its gaps.
         is_base = own.trained or (own.failure and not attempt.trained)
         run.attempts[own.number - 1] = _joined(own, attempt) if is_base else _joined(attempt, own)
@@ -73,7 +73,7 @@ def absorb(run: TrackerState, other: TrackerState, offset: int) -> Update:
     return update
 
 
-def _tell_of_ending(own: AttemptState, other: AttemptState, update: Update) -> None:
+def _signal_ending(own: AttemptState, other: AttemptState, update: Update) -> None:
     if other.failure and not own.failure:
         update.signals.append(Failed(other.failure, other.failure_step))
     elif other.clues and own.failure:
@@ -101,7 +101,7 @@ def _joined(base: AttemptState, other: AttemptState) -> AttemptState:
     return base
 
 
-def _copies(own: AttemptState, source_id: int) -> Correction:
+def _drop_copies(own: AttemptState, source_id: int) -> Correction:
     """A file's n-th loss with no stated step is a copy if this run has n of them already."""
     left, number = Counter(own.counts), own.number
 

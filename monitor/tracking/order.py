@@ -16,7 +16,7 @@ LEAP = 10
 _LEAP_OF_ANOTHER_TEMPLATE = 2
 RELAUNCH_SECONDS = 2 * FLUSH_SECONDS
 """No job dies and is launched again in less."""
-_LINES = (FileKind.LOG, FileKind.METRICS)
+_LINE_FILES = (FileKind.LOG, FileKind.METRICS)
 
 
 def leads(ctx: Context, batch: Batch, row: int, step: int) -> bool:
@@ -38,7 +38,8 @@ def starts_over(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     is_its_counter, at = batch.template == current.template, batch.time_of(row)
     if LOSS not in batch.metrics:
         # In a log with no losses, such as many an RL run's, the counter alone shows a relaunch.
-        return is_its_counter and not recent and kind in _LINES and step < (current.step or 0) // 2
+        is_far_back = step < (current.step or 0) // 2
+        return is_its_counter and not recent and kind in _LINE_FILES and is_far_back
     has_died = endings.failure_in_file(ctx) and not endings.may_be_buffered(ctx)
     has_finished = ctx.attempt.finished and endings.was_announced(ctx)
     if current.may_be_relaunched and (has_died or has_finished):
@@ -87,7 +88,7 @@ def note_buffer(ctx: Context, batch: Batch, row: int, step: int) -> None:
 
 def may_be_stray(ctx: Context, batch: Batch, row: int, step: int) -> bool:
     """A step may be a stray's if it leaps, or if a line of another template goes back."""
-    if batch.template == ctx.current.template or ctx.file.kind not in _LINES:
+    if batch.template == ctx.current.template or ctx.file.kind not in _LINE_FILES:
         # A terminal's copy keeps only a few of a bar's drawings, at any distance.
         is_drawn = batch.elapsed is not None and ctx.file.kind is FileKind.LOG
         return not is_drawn and ctx.file.kind is not FileKind.DOCUMENT and leaps(ctx, step)
@@ -98,7 +99,7 @@ def may_be_stray(ctx: Context, batch: Batch, row: int, step: int) -> bool:
 def follows_a_stray(ctx: Context, batch: Batch, step: int) -> bool:
     """The only loss so far was another template's and further on, as a reference value is."""
     current = ctx.current
-    if current.number > 1 or ctx.attempt.has_ended or ctx.file.kind not in _LINES:
+    if current.number > 1 or ctx.attempt.has_ended or ctx.file.kind not in _LINE_FILES:
         return False
     is_alone = len(current.loss_steps) == 1 and current.template == current.first_template
     is_unlike = current.template not in (None, batch.template)

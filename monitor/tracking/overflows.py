@@ -12,7 +12,7 @@ from monitor.tracking.state import OVERFLOWS
 def place(ctx: Context, event: Overflow) -> None:
     attempts.catch_up(ctx, event.step)
     ctx.current.used = True
-    if not (count := duplicates.count_news(ctx, OVERFLOWS, event.count)):
+    if not (count := duplicates.count_new(ctx, OVERFLOWS, event.count)):
         return
     ctx.run.overflows += count
     step = ctx.current.step if event.step is None else event.step

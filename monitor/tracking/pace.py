@@ -1,12 +1,11 @@
 """Times the steps by the log's own clocks. A tick is the time from one step shown to the next."""
 
-import math
 import statistics
 from bisect import bisect_right
 from collections.abc import Sequence
 from enum import IntEnum
 from itertools import accumulate
-from math import isfinite
+from math import inf, isfinite
 from operator import mul, sub, truediv
 
 from msgspec import Struct
@@ -16,7 +15,7 @@ from monitor.model.events import Batch, Phase
 from monitor.model.signals import Ticks
 from monitor.tracking.timesheet import Timesheet
 
-WINDOW = 15
+RECENT_TICKS = 15
 HOUR = 3600.0
 LONGEST_TICK = 1e9
 LONGEST_STARTUP = 86400.0
@@ -157,7 +156,7 @@ class Pace(Struct):
         if self.source_id is None:
             began, startup = self.began_at, 0.0
             if clock is Clock.ELAPSED:
-                startup = time + max(0.0, (self.ready_at or 0) - (began or math.inf))
+                startup = time + max(0.0, (self.ready_at or 0) - (began or inf))
             elif clock is Clock.TIMESTAMP:
                 began = began if began and 0 < time - began < LONGEST_STARTUP else time
                 startup = time - began
@@ -172,8 +171,8 @@ class Pace(Struct):
         self.seconds += seconds
         if pause is None:
             self.unreported = (self.unreported[0] + steps, self.unreported[1] + seconds)
-            newest = zip(counts[-WINDOW:], durations[-WINDOW:], strict=True)
-            self.recent = [*self.recent, *newest][-WINDOW:]
+            newest = zip(counts[-RECENT_TICKS:], durations[-RECENT_TICKS:], strict=True)
+            self.recent = [*self.recent, *newest][-RECENT_TICKS:]
 
 
 def _without_clock_changes(seconds: float, steps: int, batch: Batch, row: int) -> float:

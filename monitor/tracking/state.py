@@ -61,6 +61,7 @@ class FileAttempt(Struct, omit_defaults=True):
     """The template and the epoch of the last evaluation, for a log that has no training loss."""
 
     bar: int | None = None
+    """The step that its training bar last showed."""
     bar_is_new: bool = False
     """The bar has been drawn since the last Trainer dict."""
     elapsed: float | None = None
@@ -151,6 +152,7 @@ class IntervalEvidence(Struct, omit_defaults=True):
     """What shows how often a Trainer logs. It wipes its bar to make room for each dict."""
 
     wiped_at: list[int] = []
+    """The first few steps at which it did so."""
     bar_steps: list[int] = []
     """Where the bar stood at each dict that had a fresh drawing before it."""
     loss_steps: list[int] = []
@@ -162,6 +164,7 @@ class IntervalEvidence(Struct, omit_defaults=True):
     fitted: int | None = None
     """The one interval that fits the number of dicts that came before a bar."""
     fits: int = 0
+    """How often `fitted` has changed. Each change costs a recount."""
     epochs: list[float] = []
     """The epochs of the first three dicts."""
     closing_epoch: float | None = None

@@ -32,7 +32,7 @@ def unread_history(
 
     def unread_in(step: int) -> int | None:
         took_it = (each.number for each in reversed(resumes) if step > (each.resumed_from or 0))
-        number = next(took_it, 1) if resumes else 1
+        number = next(took_it, 1)
         return number if step > read_to[number - 1] else None
 
     for event in events:

@@ -26,7 +26,7 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     if step is None or attempt.losses_are_buffered:
         # Another file of the launch may have given the first of these losses already.
         name = next((name for name in (LOSS, EVAL_LOSS) if name in rows.metrics), None)
-        if news := duplicates.count_news(ctx, name, len(rows)) if name else len(rows):
+        if news := duplicates.count_new(ctx, name, len(rows)) if name else len(rows):
             records.keep(ctx, rows.part(len(rows) - news, len(rows)), None)
     elif current.bar is not None and len(current.loss_steps) <= 1:
         records.keep(ctx, rows, [step], may_move=True, bar_steps=[TOOK_THE_BARS_STEP])
@@ -49,9 +49,8 @@ def end_of_finite_losses(batch: Batch, start: int, stop: int) -> int:
 def _end_of_stretch(ctx: Context, batch: Batch, start: int) -> int:
     """The first row after `start` that needs a decision, as a repeated or last epoch does."""
     attempt, epochs, stop = ctx.attempt, batch.epochs, len(batch)
-    if ctx.current.step is not None or attempt.failure or not attempt.trained:
-        return start + 1
-    if epochs and not ctx.is_newest:
+    is_training = attempt.trained and not attempt.failure
+    if ctx.current.step is not None or not is_training or (epochs and not ctx.is_newest):
         return start + 1
     if epochs:
         planned = ctx.current.step_map.planned_epochs(batch, ctx.run.config)

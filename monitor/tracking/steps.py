@@ -17,7 +17,7 @@ from monitor.model.events import GLOBAL_UNITS, Batch, Unit
 from monitor.model.values import EPOCH, LOSS
 
 _EPOCHS_KEPT = 3
-_LINES_OF_PROOF = 20
+_LINES_IN_A_LONG_EPOCH = 20
 _NEAR_THE_FIRST_LOSS = 0.2
 _ANOTHER_SCALE = 1.5
 """A loss this many times the first is another model's, or another target's."""
@@ -114,8 +114,8 @@ class PrintedCounter(StepMap):
             self.opening = self.opening or (counter, self.loss)
 
     def learn_numbering(self, batch: Batch, epoch: int | None) -> None:
-        if batch.first_epoch is not None or epoch == 0:
-            self.first_epoch = 0 if epoch == 0 else batch.first_epoch or 0
+        if (first := 0 if epoch == 0 else batch.first_epoch) is not None:
+            self.first_epoch = first
 
     def steps_missed(self, later: "PrintedCounter") -> int:
         """The steps before a log that opens in a late epoch, once `later` shows it per-epoch."""
@@ -171,7 +171,7 @@ class PrintedCounter(StepMap):
             self.offset, self.offsets = done * (batch.size or self.epoch_length or 0), {}
         else:
             last, stride = self.counter, self.stride
-            self.is_global |= _LINES_OF_PROOF * stride < last < counter <= last + stride
+            self.is_global |= _LINES_IN_A_LONG_EPOCH * stride < last < counter <= last + stride
             repeats = counter == last and (not stride or counter == self.size)
             self.per_epoch = (self.per_epoch or counter < last or repeats) and not self.is_global
             if self.per_epoch:
@@ -256,7 +256,7 @@ class DictCounter(StepMap):
         """Goes on as if the dicts so far had been placed by this rule."""
         self.rule, self.scale, dicts = rule, rule.interval or 0, self.counter or 0
         if rule.by_count and dicts:
-            self.counter, self.step = 0, None
+            self.counter = 0
             self.pass_through(None)
             self.pass_through(self.step_in(dicts), dicts)
         self.pass_through(self.step)

@@ -5,7 +5,7 @@ the scheduler or the daemon) covers what the log leaves out: start-up, and a han
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import truediv
 from statistics import median_high, median_low
@@ -24,7 +24,7 @@ _PAUSE_SECONDS = 3.0
 _PAUSE_FACTOR = 1.5
 _OVERLONG_SECONDS = 600.0
 _OVERLONG_FACTOR = 10
-_ALIKE = 2
+_ALIKE_FACTOR = 2
 _RECENT_TICKS = 9
 _MAX_POINTS = 24
 _POINT_SPACING = 1.005
@@ -41,6 +41,9 @@ class Pause(Struct, array_like=True):
     phase: Phase | None = None
     is_routine: bool = False
     """Like pauses come at even intervals."""
+
+    def holds_any(self, steps: Iterable[int | None]) -> bool:
+        return any(step is not None and self.after <= step < self.before for step in steps)
 
     def part(self, run: RunState, step_seconds: float) -> str:
         def is_due(every: int | None) -> bool:
@@ -166,7 +169,7 @@ class Timesheet(Struct, omit_defaults=True):
         self.curve = self.curve or [(ends[0] - counts[0], 0.0)] * 2
         self.stride = self.stride or counts[0]
         lengths, start = list(map(truediv, durations, counts)), 0
-        quickest = min(*lengths, *self.step_lengths, lengths[0])
+        quickest = min(lengths + self.step_lengths)
         if phase or max(durations) - quickest * min(counts) >= _PAUSE_SECONDS:
             slow = _PAUSE_FACTOR * quickest
             for row in [row for row, length in enumerate(lengths) if phase or length > slow]:
@@ -274,4 +277,4 @@ def _between(before: tuple[int, float], after: tuple[int, float], step: float) -
 
 
 def _are_alike(one: float, other: float) -> bool:
-    return one < _ALIKE * other and other < _ALIKE * one
+    return one < _ALIKE_FACTOR * other and other < _ALIKE_FACTOR * one

@@ -73,8 +73,10 @@ class Tracker:
             return
         alike = [file for file in run.files.values() if file.kind is kind]
         partners = [file for file in alike if file.launch == launch]
-        first, current = partners[0].first_attempt if partners else 1, FileAttempt()
-        if relaunch and not partners:
+        first, current = 1, FileAttempt()
+        if partners:
+            first = partners[0].first_attempt
+        elif relaunch:
             if run.attempt.trained or run.attempt.has_ended:
                 attempts.begin(self._ctx, None)
             first = run.attempt.number
@@ -140,7 +142,7 @@ class Tracker:
             if file.undated_errors:
                 ctx.file = file
                 undated_errors.place(ctx, last_lines.get(file.source_id, ()))
-        clues.tell(ctx)
+        clues.signal_changes(ctx)
         duplicates.review(ctx)
         self.update_checkpoints(checkpoints.in_batches(run))
         wall_clock.see_files(run, live=ctx.live)
@@ -151,7 +153,7 @@ class Tracker:
         for file in self.state.files.values():
             if file.current.doubtful_row is not None:
                 self._ctx.file = file
-                counters.end_doubt(self._ctx)
+                counters.flush_doubtful_row(self._ctx)
                 progress.finish_if_done(self._ctx, None)
         self.finish_if_closed()
         self.abandon_saves()
@@ -238,13 +240,13 @@ class Tracker:
                 progress.finish_if_done(ctx, event.at)
         dicts.revise(ctx, ctx.attempt)
         corrections.end(ctx)
-        clues.tell(ctx)
+        clues.signal_changes(ctx)
         run.seconds_per_step, run.seconds_timed = run.pace.seconds_per_step(), run.pace.seconds
         yield self.take()
 
     def _apply_batch(self, batch: Batch) -> Iterator[Update]:
         ctx, row = self._ctx, 0
-        if duplicates.is_outdone(ctx.run, batch):
+        if duplicates.is_superseded(ctx.run, batch):
             return
         duplicates.note_evaluations(ctx, batch)
         if ctx.update.replay:
@@ -264,7 +266,7 @@ class Tracker:
     def _apply_event(self, event: Event, source: ConfigSource) -> None:
         ctx = self._ctx
         if isinstance(event, Launch | Finish | Failure | said.Stopping):
-            counters.end_doubt(ctx)
+            counters.flush_doubtful_row(ctx)
         _set_clocks(ctx, event.at)
         match event:
             case said.Overflow():
@@ -313,9 +315,7 @@ def _note_activity(ctx: Context, event: said.Activity) -> None:
 def _note_ending(ctx: Context, event: Finish | said.Stopping | Failure | said.Chatter) -> None:
     file = ctx.file
     if isinstance(event, said.Chatter):
-        file.output_after_errors = all(endings.outlives(event, e) for e in file.undated_errors)
-        file.lines_since_error = event.lines
-        endings.chatter(ctx, event)
+        endings.note_chatter(ctx, event)
         return
     if isinstance(event, Finish) or (ctx.live and not ctx.is_newest):
         attempts.catch_up(ctx, event.step if isinstance(event, Finish) else None)
