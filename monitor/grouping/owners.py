@@ -278,5 +278,10 @@ class _OwnerSearch:
             for folder in self._jobs.artifact_folders(above, self._artifact.kind)
             if folder != above and not any(job.log_keys for job in self._jobs.at(folder))
         )
-        first = next(folders, above)
-        return any(not (is_within(each, first) or is_within(first, each)) for each in folders)
+        deepest = above
+        for folder in folders:
+            if is_within(folder, deepest):
+                deepest = folder
+            elif not is_within(deepest, folder):
+                return True
+        return False

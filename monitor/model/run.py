@@ -93,6 +93,10 @@ class Attempt(Struct):
     epoch_steps: int | None = None
     """The length of an epoch, where a counter starts again with each."""
 
+    @property
+    def caught_its_errors(self) -> bool:
+        return bool(self.failures) and all(each.caught for each in self.failures)
+
 
 class RestartStage(StrEnum):
     WATCHING = "watching"

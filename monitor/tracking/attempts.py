@@ -144,7 +144,7 @@ def _is_still_starting(ctx: Context, event: Launch) -> bool:
     if words == _words(event.line) and (is_much_later or (loads_again and at is None)):
         return False
     has_paused = endings.since_failure(ctx) > order.RELAUNCH_SECONDS
-    is_first_step = attempt.stated_step == 0 and all(each.caught for each in attempt.failures)
+    is_first_step = attempt.stated_step == 0 and attempt.caught_its_errors
     return not (attempt.trained or has_paused) and (attempt.stated_step is None or is_first_step)
 
 

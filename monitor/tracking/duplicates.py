@@ -55,12 +55,12 @@ def is_superseded(run: TrackerState, batch: Batch) -> bool:
     return batch.is_fallback and any(file.evaluations == "told" for file in run.files.values())
 
 
-def note_evaluations(ctx: Context, batch: Batch) -> None:
+def note_evaluation(ctx: Context, batch: Batch) -> None:
     """The first evaluation loss that is told takes back those that were read from bars."""
     files = ctx.run.files.values()
     if batch.is_fallback:
         ctx.file.evaluations = "fallback"
-    elif EVAL_LOSS in batch.metrics and ctx.file.evaluations != "told":
+    elif ctx.file.evaluations != "told":
         ctx.file.evaluations = "told"
         for file in (file for file in files if file.evaluations == "fallback"):
             file.evaluations, ctx.update.replay = "none", True

@@ -146,6 +146,12 @@ def note_chatter(ctx: Context, event: Chatter) -> None:
             survive(ctx)
 
 
+def note_evaluation(ctx: Context) -> None:
+    """After the last step, only an evaluation can show that the job got over a caught error."""
+    if ctx.attempt.finished and failure_in_file(ctx) and ctx.attempt.caught_its_errors:
+        survive(ctx)
+
+
 def _outlives(output: Chatter, failure: Failure, seconds: float = 0.0) -> bool:
     """Whether more has been printed below the error, or for longer, than a dying job prints."""
     if failure.final or failure.cause is not Cause.EXCEPTION:

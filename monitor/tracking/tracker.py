@@ -13,7 +13,7 @@ from monitor.model.files import FLUSH_SECONDS, FileKind
 from monitor.model.run import Checkpoint
 from monitor.model.signals import CheckpointChanged, Rows, Signal
 from monitor.model.stored import EventKind, RunEvent
-from monitor.model.values import LOSS
+from monitor.model.values import EVAL_LOSS, LOSS
 from monitor.tracking import (
     attempts,
     checkpoints,
@@ -248,7 +248,9 @@ class Tracker:
         ctx, row = self._ctx, 0
         if duplicates.is_superseded(ctx.run, batch):
             return
-        duplicates.note_evaluations(ctx, batch)
+        if EVAL_LOSS in batch.metrics:
+            duplicates.note_evaluation(ctx, batch)
+            endings.note_evaluation(ctx)
         if ctx.update.replay:
             yield self.take()
         if batch.offsets:

@@ -62,3 +62,10 @@ def test_a_worker_that_runs_out_of_memory_is_not_shrugged_off(stage, heading):
     error = TRACEBACK.replace("<module>", "_bootstrap")
     error = error.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
     assert say(stage, f"{heading}\n{error}", 1).wait(11).sent() == ["crash"]
+
+
+@pytest.mark.parametrize(("after", "sent"), [("val_loss: 1.25\n", []), ("", ["crash"])])
+def test_after_the_last_step_an_evaluation_shows_that_the_job_went_on(stage, after, sent):
+    say(stage.up(), "".join(f"step {n}/5 loss {3 - n / 9:.3f}\n" for n in range(1, 6)), 0)
+    say(say(stage, CAUGHT, 1), after, 5)
+    assert stage.job_exits(0).wait(20).sent() == sent

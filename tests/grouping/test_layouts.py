@@ -10,6 +10,7 @@ import pytest
 
 from monitor.pipeline import backlog
 from tests.support import event_files
+from tests.support.daemon import trainmon
 from tests.support.logs import (
     TIME_LIMIT,
     TRACEBACK,
@@ -279,3 +280,15 @@ def test_two_copies_of_a_trainers_log_that_are_merged_late_count_each_loss_once(
     [live], [at_rest] = stage.runs(), scanned(stage.folder)
     assert (live["attempt"], live["step"], live["metrics"]["loss"]["count"]) == (1, 90, 9)
     assert (live["metrics"], stage.sent()) == (at_rest["metrics"], ["nan"])
+
+
+@pytest.mark.parametrize("hash_seed", "123")
+def test_grouping_is_the_same_in_every_process(tmp_path, hash_seed):
+    tables = {
+        f"{folder}/metrics.csv": "step,loss\n"
+        + "".join(f"{step},{loss_at(step, seed)}\n" for step in range(10, 151, 10))
+        for seed, folder in enumerate(("out", "out/x", "out/y"), 1)
+    }
+    write_tree(tmp_path / "project", {"train.log": loop_log(1, 50)} | tables)
+    done = trainmon("scan", tmp_path / "project", "--json", env={"PYTHONHASHSEED": hash_seed})
+    assert len(json.loads(done.stdout)["runs"]) == 4

@@ -150,7 +150,7 @@ class Crash(Detector[CrashSettings, CrashState]):
             return 0.0
         steps = 0 if is_final or self._awaits_the_scheduler() else self.settings.grace_steps
         grace = max(self.settings.grace_seconds, steps * (run.seconds_per_step or 0))
-        if not all(each.caught for each in (self.state.waiting.failure, *run.attempt.failures)):
+        if not run.attempt.caught_its_errors:
             return grace - live.failure_age
         is_loading = live.job_alive and not run.attempt.trained
         due = inf if is_loading else _GAPS_AFTER_CATCHING * max(self.state.gaps, default=0)
