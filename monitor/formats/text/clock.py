@@ -1,7 +1,7 @@
 """Timestamps in the spellings that loggers use, as log time."""
 
 import re
-from datetime import date
+from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import groupby
 from operator import add
@@ -12,7 +12,6 @@ _UNKNOWN_YEAR = 2000
 """A leap year, so that every month and day exists."""
 
 _DAY = 86400
-_FIRST_DAY = date(1970, 1, 1).toordinal()
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = "(?:" + "|".join(month.title() for month in _MONTHS) + ")"
 
@@ -79,11 +78,11 @@ def duration(text: bytes) -> float | None:
 
 @lru_cache(maxsize=64)
 def _midnight(year: int, month: int, day: int) -> int | None:
+    year += 2000 if year < 100 else 0
     try:
-        days = date(year + 2000 if year < 100 else year, month, day).toordinal()
+        return int(datetime(year, month, day, tzinfo=UTC).timestamp())
     except ValueError:
         return None
-    return (days - _FIRST_DAY) * _DAY
 
 
 @lru_cache(maxsize=64)

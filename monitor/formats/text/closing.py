@@ -40,5 +40,5 @@ def read(line: Line, log: Log) -> bool:
     is_other = _OF_ONE_PART.search(words) or _NOT_YET.search(words)
     is_closing = bool(_CLOSES.search(words) and not is_other)
     if is_closing and log.moves:
-        log.send(Closing(words, at=line.at, line=line.evidence))
+        log.send(Closing(words), line)
     return is_closing

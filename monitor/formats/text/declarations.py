@@ -22,18 +22,18 @@ Meaning = Literal[
     "overflow", "overflowed", "rescale", "scale kept", "settings", "clue", "nothing",
 ]  # fmt: skip
 Flag = Literal[
-    "final",
+    "final",  # This and the next three set the field of that name in a `Failure`.
     "echo",
     "uncaught",
     "caught",
-    "once",
-    "resumes",
-    "nothing else",
-    "exits",
-    "has reading",
-    "loss is nan",
-    "shows overflows",
-    "opens at zero",
+    "once",  # In a fairseq log, only one rank prints this overflow.
+    "resumes",  # The launch may name a checkpoint and its step.
+    "nothing else",  # The numbers that the template does not name are ignored.
+    "exits",  # The job stops at once.
+    "has reading",  # The message's numbers are read as well.
+    "loss is nan",  # The message stands for a loss of NaN.
+    "shows overflows",  # A log with this line would also have any overflows.
+    "opens at zero",  # A loss of 0 at step 0 is no reading.
 ]
 
 ADDRESS = r"\[?(?P<address>[\w.:%-]{1,200}?)(?:<\d|\]:\d)"
@@ -89,17 +89,14 @@ class Declaration(Struct, forbid_unknown_fields=True, dict=True, eq=False):
         words = (text for text, *_ in string.Formatter().parse(self.template))
         return [max(" ".join(words).lower().split(), key=len)]
 
-    def search(self, text: str) -> re.Match[str] | None:
-        return self._pattern.search(text)
-
     def find_all(self, text: str) -> list[dict[str, str]]:
         """The groups that took part in each match."""
-        matches = (found.groupdict().items() for found in self._pattern.finditer(text))
+        matches = (found.groupdict().items() for found in self.pattern.finditer(text))
         return [{name: text for name, text in groups if text is not None} for groups in matches]
 
     def fields_in(self, mask: str) -> dict[int, tuple[str, str]] | None:
         """The name and the unit that this template gives to each slot, if the mask fits it."""
-        found = self._pattern.match(mask)
+        found = self.pattern.match(mask)
         if not found:
             return None
         return {
@@ -113,7 +110,7 @@ class Declaration(Struct, forbid_unknown_fields=True, dict=True, eq=False):
         return [(name, unit or "") for _, name, unit, _ in parts if name and name != _ANYTHING]
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
+    def pattern(self) -> re.Pattern[str]:
         regex = (self.regex or self.opening).removeprefix(_VERBOSE)
         for name, part in _SHARED_PARTS.items():
             regex = regex.replace(name, part)

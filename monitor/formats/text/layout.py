@@ -16,7 +16,6 @@ _PLAIN = {"number": PLAIN_NUMBER, "clock": r"[0-9]++:[0-9][0-9](?::[0-9][0-9]|)"
 """Quicker regexes for the usual spellings of a kind of slot."""
 _DIGITS = re.compile(r"\d+")
 _PADDING = re.compile(r"  +|^ | $| (?=\d)")
-_COLOUR = re.compile(rf"(?:{CONTROL.pattern})")
 _VARYING = "0123456789abcdef .+-#=>█▉▊▋▌▍▎▏".encode()
 _MAX_ORIGINS = 4096
 
@@ -85,8 +84,8 @@ def layout_of(
         may_go_on = re.match(",(?! )", text[start + end : start + end + 2])
         plain = None if may_go_on else _PLAIN.get(kind)
         slot = plain if plain and re.fullmatch(plain, value) else PATTERNS[kind]
-        parts += [_words(words, before_a_slot=True), f"({slot})"]
-    parts.append(_words(cuts.rest().rstrip(" "), before_a_slot=False) + " *+")
+        parts += [_words_before_a_slot(words), f"({slot})"]
+    parts.append(_blanks(cuts.rest().rstrip(" ")) + " *+")
     layout = Layout("".join(parts), line, template, suffix)
     found = layout.match(record + b"\n")
     values = tuple(line.body[begin:end].encode() for _, begin, end in tokens)
@@ -99,7 +98,7 @@ class _Cuts:
 
     def __init__(self, raw: str) -> None:
         self._raw, self._position, self._hidden = raw, 0, 0
-        self._codes = [found.span() for found in _COLOUR.finditer(raw)][::-1]
+        self._codes = [found.span() for found in CONTROL.finditer(raw)][::-1]
 
     def until(self, place: int, *, before_a_slot: bool = False) -> str:
         while self._codes and self._codes[-1][0] < place + self._hidden + before_a_slot:
@@ -116,8 +115,8 @@ def _prefix(text: str) -> str:
     return _DIGITS.sub("[0-9]++", _blanks(text))
 
 
-def _words(text: str, *, before_a_slot: bool) -> str:
-    is_padded = before_a_slot and text.rstrip(" ")[-1:] in tuple(PADDED_AFTER)
+def _words_before_a_slot(text: str) -> str:
+    is_padded = text.rstrip(" ").endswith(tuple(PADDED_AFTER))
     return _blanks(text.rstrip(" ")) + " *+" if is_padded else _blanks(text)
 
 

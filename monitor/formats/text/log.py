@@ -203,8 +203,11 @@ class Log(Struct, omit_defaults=True):
         if name and name not in self.formats:
             self.formats.append(name)
 
-    def send(self, event: Event) -> None:
+    def send(self, event: Event, line: Line | None = None) -> None:
+        """The `line` that told of the event gives it its time and its evidence."""
         self.release()
+        if line is not None:
+            event.at, event.line = line.at, line.evidence
         if event.at is not None and not (self.clock.dated or self.clock.relied_on):
             # A later stamp may yet give the year, and this time would then be decades off.
             event.at = event.at if isinstance(event, Failure) else None
@@ -278,7 +281,7 @@ class Log(Struct, omit_defaults=True):
 
     def activity(self, line: Line, phase: Phase, *, done: bool = False) -> None:
         self.phase = None if done else phase
-        self.send(Activity(phase, done, at=line.at, line=line.evidence))
+        self.send(Activity(phase, done), line)
 
     def evaluating(self, line: Line) -> None:
         if self.phase is Phase.EVALUATING:
@@ -291,16 +294,15 @@ class Log(Struct, omit_defaults=True):
     ) -> None:
         if settings or config != RunConfig():
             self.config = self.config.updated(config)
-            self.send(Configured(config, settings or {}, at=line.at, line=line.evidence))
+            self.send(Configured(config, settings or {}), line)
 
     def launch(
         self, line: Line, resumed_from: int | None = None, checkpoint: str | None = None
     ) -> None:
         # A slower rank prints the same opening, but at much the same time.
         is_later = (line.at or 0) > (self.epoch_opened_at or inf) + _RANKS_APART_SECONDS
-        event = Launch(resumed_from, checkpoint, at=line.at, line=line.evidence)
-        event.is_relaunch = self.abandoned_epoch is not None and is_later
-        self.send(event)
+        is_relaunch = self.abandoned_epoch is not None and is_later
+        self.send(Launch(resumed_from, checkpoint, is_relaunch=is_relaunch), line)
         self.launches += 1
         self.resumed = self.resumed or resumed_from is not None
         self.leader, self.authority, self.at = "", Authority.NONE, Position()
@@ -309,7 +311,7 @@ class Log(Struct, omit_defaults=True):
         self.began = self.failed = self.finished = False
 
     def hint_at_launch(self, line: Line) -> None:
-        self.send(LaunchHint(at=line.at, line=line.evidence))
+        self.send(LaunchHint(), line)
         self.hinted_at_step, self.hinted_in_epoch = self.steps, self.epoch
         self.evaluation_heading = None
 
@@ -331,10 +333,11 @@ class Log(Struct, omit_defaults=True):
     def finish(self, line: Line, step: int | None = None, epoch: float | None = None) -> None:
         self.finished = True
         self.release_evaluation()
-        self.send(Finish(step, epoch, at=line.at, line=line.evidence))
+        self.send(Finish(step, epoch), line)
 
-    def fail(self, failure: Failure) -> None:
-        self.send(failure)
+    def fail(self, failure: Failure, line: Line) -> None:
+        failure.lines = failure.lines or (line.evidence,)
+        self.send(failure, line)
         if clue := clue_of(failure):
             self.events.append(clue)
         self.failed, self.failed_at_move = True, self.moves

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable
 from math import nan
 
-from msgspec import structs
-
 from monitor.formats.numbers import parse_count, parse_number
 from monitor.formats.settings_keys import config_from
 from monitor.formats.text.causes import both_ends, cause_of, is_echo
@@ -59,7 +57,8 @@ def find_message(line: Line) -> tuple[Declaration, Groups] | None:
     """A message is looked for with its logger's prefix too, since some look like a part of one."""
     body, inner = both_ends(line.body), both_ends(line.inner).strip()
     for declared in cued_by(inner):
-        found = declared.search(body) or (declared.search(inner) if inner != body else None)
+        search = declared.pattern.search
+        found = search(body) or (search(inner) if inner != body else None)
         if found and not (declared.unless and re.search(declared.unless, inner, re.IGNORECASE)):
             return declared, found.groupdict()
     return None
@@ -88,7 +87,7 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
                 context.bars.confirm_by_dict(line, log, relaunched=False)
             log.finish(line, parse_count(groups.get("step")), parse_number(groups.get("epoch")))
         case "failure":
-            log.fail(_failure_of(declared, groups, line, log))
+            log.fail(_failure_of(declared, groups, line, log), line)
         case "settings":
             log.configure(line, _config(groups))
         case _:
@@ -97,7 +96,7 @@ def act_on(declared: Declaration, groups: Groups, line: Line, context: Context) 
 
 def _note(declared: Declaration, line: Line, log: Log) -> None:
     if declared.means == "stopping":
-        log.send(Stopping(declared.cause, at=line.at, line=line.evidence))
+        log.send(Stopping(declared.cause), line)
         if "exits" in declared.flags:
             log.finish(line)
     elif declared.means == "evaluating":
@@ -136,7 +135,7 @@ def _save(declared: Declaration, groups: Groups, line: Line, log: Log) -> None:
     if path and (folder := _TRAINERS_FOLDER.fullmatch(path)):
         path, step = folder[1] + folder[2], int(folder[3])
     if path:
-        log.send(Saved(path, step, declared.means == "deletion", at=line.at, line=line.evidence))
+        log.send(Saved(path, step, declared.means == "deletion"), line)
     done = declared.means == "saved" and not (log.trainer and declared.format)
     if declared.means != "deletion" and (done or not path):
         log.activity(line, Phase.SAVING, done=done)
@@ -162,14 +161,11 @@ def _failure_of(declared: Declaration, groups: Groups, line: Line, log: Log) -> 
     )
     return Failure(
         cause=cause,
-        lines=(line.evidence,),
         final="final" in flags,
         echo=echo,
         uncaught="uncaught" in flags,
         caught="caught" in flags,
         origin=origin,
-        at=line.at,
-        line=line.evidence,
     )
 
 
@@ -177,16 +173,13 @@ def _config(groups: Groups) -> RunConfig:
     """A group is named for a field of `RunConfig`, or else `key` and `value` give a setting."""
     if key := groups.get("key"):
         return config_from({key: groups["value"]})
-    ends_at = groups.get("ends_at") or ""
-    config = RunConfig(
+    ends_at, precision = groups.get("ends_at") or "", groups.get("precision")
+    return RunConfig(
         total_steps=parse_count(groups.get("total_steps") or groups.get("steps")) or None,
         epochs=parse_number(groups.get("epochs")),
         gpus=parse_count(groups.get("gpus")) or None,
         dataset=groups.get("dataset"),
         time_limit=duration((groups.get("time_limit") or "").encode()),
         ends_at=parse_number(ends_at) or Clock().read(ends_at),
-    )
-    half = groups.get("precision")
-    return (
-        structs.replace(config, precision="fp16" if half == "fp16" else "bf16") if half else config
+        precision=("fp16" if precision == "fp16" else "bf16") if precision else None,
     )

@@ -80,9 +80,9 @@ class Named(Struct):
 
 def name_slots(mask: str) -> list[Named]:
     opening = DICT_OPENS.search(mask)
-    head = _name_in_text(mask[: opening.start()] if opening else mask)
     if not opening:
-        return head
+        return _name_in_text(mask)
+    head = _name_in_text(mask[: opening.start()])
     rest = _name_in_dict(mask[opening.start() :], len(head))
     before = mask[: opening.start()][-_KEY_CHARS:]
     tag = before.rpartition(",")[2]
@@ -147,11 +147,8 @@ def _take_unit(slot: Named, after: str, *, is_last: bool) -> str:
     """Returns what is left for the next slot. In `0.1 rate,` the name follows its number."""
     after = _ORDINAL.sub("", after)
     text = after if is_last else after + VALUE
-    named = (
-        None
-        if slot.name or slot.attached
-        else _NAME_AFTER.match(text) or _COUNTER_AFTER.match(text)
-    )
+    has_name = slot.name or slot.attached
+    named = None if has_name else _NAME_AFTER.match(text) or _COUNTER_AFTER.match(text)
     unit = _UNIT.match(text)
     if unit and not _COUNTER_AFTER.match(text):
         slot.unit = unit[0].strip()

@@ -7,7 +7,7 @@ from monitor.formats.text.declarations import Declaration
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log, Position
 from monitor.formats.text.roles import SKIPS, Roles
-from monitor.formats.text.rows import Rows, number
+from monitor.formats.text.rows import Rows
 from monitor.formats.text.slots import Role
 from monitor.model.events import Batch, Overflow, Unit
 from monitor.model.values import LOSS_SCALE
@@ -58,15 +58,9 @@ class Overflows(Struct, omit_defaults=True):
                 self.report(line, log, after, after, once=True)
         elif before is not None and after is not None and after > before:
             if after != self.scale:
-                times = None if line.at is None else [line.at]
-                log.send_rows(
-                    Batch(
-                        metrics={LOSS_SCALE: [after]},
-                        lines=[line.evidence],
-                        leads=False,
-                        times=times,
-                    )
-                )
+                batch = Batch(metrics={LOSS_SCALE: [after]}, lines=[line.evidence], leads=False)
+                batch.times = None if line.at is None else [line.at]
+                log.send_rows(batch)
             self.scale = after
         else:
             self.scale = after
@@ -76,17 +70,11 @@ class Overflows(Struct, omit_defaults=True):
     def _read_skip(self, declared: Declaration, groups: Groups, line: Line, log: Log) -> None:
         before, after = parse_number(groups.get("before")), parse_number(groups.get("after"))
         rank = parse_count(groups.get("rank"))
-        once = (
-            rank is not None
-            or "[Rank 0]" in line.text
-            or ("once" in declared.flags and "fairseq" in log.formats)
-        )
+        is_from_one_rank = rank is not None or "[Rank 0]" in line.text
+        once = is_from_one_rank or ("once" in declared.flags and "fairseq" in log.formats)
         if "before" in groups:
-            is_counted = (
-                not self.announced
-                and self.kept_at is not None
-                and self.kept_at == self.overflowed_at
-            )
+            kept_the_scale = self.kept_at is not None and self.kept_at == self.overflowed_at
+            is_counted = kept_the_scale and not self.announced
             self.announced, self.rank = True, rank if self.rank is None else self.rank
             if is_counted or rank not in (None, self.rank):
                 return
@@ -119,10 +107,8 @@ class Overflows(Struct, omit_defaults=True):
         """A scale recurs only after a window of clean steps."""
         fresh = [skip for skip in self.recent[-_SKIPS_KEPT:] if new.moves - skip.moves < 2]
         for skip in fresh:
-            near = (
-                new.at is None or skip.at is None or abs(new.at - skip.at) <= _SAME_MOMENT_SECONDS
-            )
-            if skip.scale == new.scale and near:
+            apart = 0 if new.at is None or skip.at is None else abs(new.at - skip.at)
+            if skip.scale == new.scale and apart <= _SAME_MOMENT_SECONDS:
                 second_handler = new.at is not None and new == skip
                 if new.once and skip.once and not second_handler:
                     continue
@@ -143,9 +129,7 @@ class Overflows(Struct, omit_defaults=True):
                 skips = self.skips_so_far - known
         elif SKIPS in roles.metrics and step == log.at.counter != before.counter:
             skips = row.count(roles.metrics[SKIPS]) or 0
-            scale = (
-                number(row.text(roles.metrics[LOSS_SCALE])) if LOSS_SCALE in roles.metrics else None
-            )
+            scale = row.number(roles.metrics[LOSS_SCALE]) if LOSS_SCALE in roles.metrics else None
         if 0 < skips <= step and not self.seen:
-            line, known_step = row.line(), step if slot is None and at.unit is Unit.STEP else None
-            log.send(Overflow(None, scale, known_step, skips, at=line.at, line=line.evidence))
+            known_step = step if slot is None and at.unit is Unit.STEP else None
+            log.send(Overflow(None, scale, known_step, skips), row.line())

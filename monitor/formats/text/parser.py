@@ -63,7 +63,7 @@ class TextParser:
         self._state, self._reader, self._log = state, state.reader, state.reader.log
         if year and not saved:
             self._log.clock.year = year
-        self._patterns = UserPatterns(patterns) if patterns else None
+        self._patterns = UserPatterns(patterns)
         self._fast_path = FastPath(self._reader)
 
     def feed(self, data: bytes) -> list[Event]:
@@ -102,9 +102,8 @@ class TextParser:
         return events + self._take_events()
 
     def dump(self) -> str:
-        for held in filter(
-            None, (self._log.held_row, self._log.held_step, self._log.held_evaluation)
-        ):
+        log = self._log
+        for held in filter(None, (log.held_row, log.held_step, log.held_evaluation)):
             held.lines = list(held.lines)
         return dump_state(structs.replace(self._state, screen=self._state.screen.to_save()))
 
@@ -139,7 +138,7 @@ class TextParser:
 
     def _read_records(self, data: bytes, end: int) -> None:
         position, base = 0, self._state.offset
-        finders, banner = list(self._patterns.finders if self._patterns else ()), ""
+        finders, banner = list(self._patterns.finders), ""
         self._fast_path.begin(data, base)
         while position < end:
             if banner != self._reader.banner.words:

@@ -53,9 +53,8 @@ class Ranks(Struct, omit_defaults=True):
             if entry := self._whole_entry(fields, line):
                 yield structs.replace(_clue(Sign.EXITED, entry), task=printer.task)
         elif declared.sign is Sign.TIMED_OUT:
-            yield from filter(
-                None, [clue_of(Failure(Cause.NCCL, line=line.text, origin=line.origin))]
-            )
+            if clue := clue_of(Failure(Cause.NCCL, line=line.text, origin=line.origin)):
+                yield clue
         elif "ranks" in fields:
             clue = _clue(declared.sign, fields)
             yield from (structs.replace(clue, rank=rank) for rank in _numbers(fields["ranks"]))

@@ -67,14 +67,14 @@ class Reader(Struct, omit_defaults=True, dict=True):
         has_loss = learner.loss_series or log.trainer or self.bars.has_loss
         return not has_loss and offset < _OPENING_BYTES
 
-    def read_line(self, line: Line, patterns: UserPatterns | None) -> Plain | None:
+    def read_line(self, line: Line, patterns: UserPatterns) -> Plain | None:
         """Users' patterns come first, then blocks of several lines, then declarations."""
         log = self.log
         is_our_own = line.inner.startswith(OWN_PREFIX) and not line.inner.startswith(_RESTART)
         if not line.body or is_our_own:
             return None
         line.at = log.clock.read(line.stamp) if line.stamp else None
-        if patterns is not None and patterns.read(line, self.context):
+        if patterns.read(line, self.context):
             return None
         is_taken, is_of_interest = self.blocks.read(line, log)
         self.read_gathered()
@@ -91,7 +91,8 @@ class Reader(Struct, omit_defaults=True, dict=True):
             self._read_alone(line)
 
     def _read_alone(self, line: Line) -> Plain | None:
-        log, message = self.log, None if "%|" in line.body else find_message(line)
+        log = self.log
+        message = None if "%|" in line.body else find_message(line)
         if message is not None:
             act_on(*message, line, self.context)
             if "has reading" not in message[0].flags:
@@ -107,7 +108,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
         log = self.log
         lines = (log.lines_after_error or 0) + 1
         if lines >= _FIRST_CHATTER and lines.bit_count() == 1:
-            log.send(Chatter(lines, at=line.at, line=line.evidence))
+            log.send(Chatter(lines), line)
         log.lines_after_error = lines if lines < _LAST_CHATTER else None
 
     def take(self, rows: Rows) -> None:
@@ -140,7 +141,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
             if stop == start:
                 stop += 1
                 for rows in lines:
-                    self.take(rows.pick(range(start, stop)))
+                    self.take(rows.pick([start]))
             start = stop
 
     def _with_own_times(self, rows: Rows) -> Rows:
@@ -160,4 +161,4 @@ class Reader(Struct, omit_defaults=True, dict=True):
 def _has_broken_evaluation(rows: Rows) -> bool:
     """The Trainer's closing table may be the only place that shows an evaluation loss of NaN."""
     slot = roles_of(rows.template).metrics.get(EVAL_LOSS)
-    return slot is not None and not math.isfinite(rows.numbers(slot)[0])
+    return slot is not None and not math.isfinite(rows.number(slot))

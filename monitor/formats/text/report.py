@@ -43,28 +43,25 @@ def _how_found(sureness: Sureness | None) -> Literal["guessed", "named"]:
 
 def _other_numbers(ranked: list[Series], loss_name: str) -> list[str]:
     """Where no number behaves like a loss, any in the commonest line may still be one."""
-    rows = (parsed(series.sample, series.header) for series in ranked if series.sent)
+    rows = (series.sample_row for series in ranked if series.sent)
     slots = next((row.template.slots for row in rows if row), ())
     return [slot.name for slot in slots if slot.role is Role.METRIC and slot.name != loss_name]
 
 
 def _templates(reader: Reader) -> list[TemplateReport]:
     learner, reports = reader.learner, []
-    others = [
-        Series(0, sample, reader.log.header)
-        for sample in (reader.dicts.sample, reader.bars.postfix.sample)
-    ]
+    samples = (reader.dicts.sample, reader.bars.postfix.sample)
+    others = [Series(0, sample, reader.log.header) for sample in samples]
     for series in (*others, *learner.series.values()):
-        row = parsed(series.sample, series.header)
+        row = series.sample_row
         if row is None or not (series.sent or series.rows != 1):
             continue
         template = row.template
         roles = roles_of(template, series.choice, reader.log.loss_subject)
         is_training = template.key == learner.loss_series or not series.number
         if not is_training:
-            metrics = {
-                name: slot for name, slot in roles.metrics.items() if name != LOSS and series.sent
-            }
+            sent = roles.metrics if series.sent else {}
+            metrics = {name: slot for name, slot in sent.items() if name != LOSS}
             roles = Roles(metrics, roles.counter, roles.size, roles.epoch, roles.epochs)
         reports.append(
             TemplateReport(

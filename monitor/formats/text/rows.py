@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TypeVar, overload
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, json, structs
 
 from monitor.formats.numbers import parse_count, value_of
 from monitor.formats.text.line import CURSOR_UP, EVIDENCE_CHARS, NO_ORIGIN, Line, clean
@@ -93,10 +93,10 @@ class Rows(Struct):
     offsets: list[int]
     times: list[float] | None = None
     origins: list[Origin] | None = None
-    first: int = 1
-    """Where in a record the slots begin."""
     indented: bool = False
     nested: bool = False
+    first: int = 1
+    """Where in a record the slots begin."""
     line_at: int = 0
     """Where in a record the whole line is."""
     known_counts: dict[int, list[int]] = {}
@@ -110,16 +110,13 @@ class Rows(Struct):
             return self
         start, stop = rows[0], rows[-1] + 1
         take = itemgetter(slice(start, stop)) if stop - start == len(rows) else itemgetter(*rows)
-        return Rows(
-            self.template,
-            list(take(self.records)),
-            list(take(self.offsets)),
-            self.times and list(take(self.times)),
-            self.origins and list(take(self.origins)),
-            self.first,
-            self.indented,
-            self.nested,
-            self.line_at,
+        return structs.replace(
+            self,
+            records=list(take(self.records)),
+            offsets=list(take(self.offsets)),
+            times=self.times and list(take(self.times)),
+            origins=self.origins and list(take(self.origins)),
+            known_counts={},
         )
 
     def texts(self, slot: int) -> list[bytes]:
@@ -143,6 +140,9 @@ class Rows(Struct):
     def text(self, slot: int, row: int = 0) -> bytes:
         return self.records[row][self.first + slot]
 
+    def number(self, slot: int, row: int = 0) -> float:
+        return number(self.records[row][self.first + slot])
+
     def count(self, slot: int | None, row: int = 0) -> int | None:
         return None if slot is None else count(self.records[row][self.first + slot])
 
@@ -151,9 +151,9 @@ class Rows(Struct):
         places = [self.first + slot for slot in slots if slot is not None]
         return itemgetter(*places) if places else len
 
-    def values(self, row: int = 0) -> bytes:
-        """Enough of a row to know a second print of it."""
-        return b" ".join(self.records[row][self.first : self.first + 12])
+    def fingerprint(self) -> bytes:
+        """Enough of the first row to know a second print of it."""
+        return b" ".join(self.records[0][self.first : self.first + 12])
 
     def origin(self, row: int = 0) -> Origin:
         return self.origins[row] if self.origins else NO_ORIGIN
@@ -179,6 +179,5 @@ def row_of(line: Line, header: tuple[str, ...] = ()) -> tuple[Rows | None, list[
     record = (line.text.encode(), *(line.body[start:end].encode() for _, start, end in tokens))
     times = None if line.at is None else [line.at]
     origins = None if line.origin == NO_ORIGIN else [line.origin]
-    return Rows(
-        template, [record], [line.offset], times, origins, 1, line.indented, line.nested
-    ), tokens
+    rows = Rows(template, [record], [line.offset], times, origins, line.indented, line.nested)
+    return rows, tokens

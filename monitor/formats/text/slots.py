@@ -90,7 +90,8 @@ _STEP_SECONDS = re.compile(
 _TIMESTAMPS = ("timestamp", "time", "wall time", "datetime", "ts", "date", "asctime")
 _SECONDS_IN = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6}
 _TIME_UNITS = frozenset({*_SECONDS_IN, "m", "min", "mins", "minutes", "h", "hours"})
-_DECLARED_ROLES = {
+DECLARED_UNITS = {"step": Unit.STEP, "batch": Unit.BATCH, "counter": Unit.STEP_OR_BATCH}
+_DECLARED_ROLES = dict.fromkeys(DECLARED_UNITS, Role.COUNTER) | {
     "_": Role.IGNORED,
     "epoch": Role.EPOCH,
     "epochs": Role.EPOCHS,
@@ -98,7 +99,6 @@ _DECLARED_ROLES = {
     "step_seconds": Role.STEP_SECONDS,
     "skips_so_far": Role.SKIPS_SO_FAR,
 }
-DECLARED_UNITS = {"step": Unit.STEP, "batch": Unit.BATCH, "counter": Unit.STEP_OR_BATCH}
 
 
 class Slot(Struct, frozen=True):
@@ -128,9 +128,7 @@ def slots_from(
     for index, named in enumerate(names):
         name, unit = fields.get(index, (named.name, named.unit))
         if index in fields:
-            role = (
-                Role.COUNTER if name in DECLARED_UNITS else _DECLARED_ROLES.get(name, Role.METRIC)
-            )
+            role = _DECLARED_ROLES.get(name, Role.METRIC)
             trust = Trust.DECLARED if role is Role.COUNTER else Trust.NONE
         elif declared and "nothing else" in declared.flags:
             role, trust = Role.IGNORED, Trust.NONE
@@ -192,9 +190,7 @@ def _trust_by_name(words: str, slot: Named) -> Trust:
         return _INITIALS[slot.name]
     if _TOTAL.search(words):
         return Trust.GLOBAL if is_step_key(slot.name) else Trust.NONE
-    fitting = (
-        trust for trust, last in _COUNTERS.items() if re.search(f"(?:^| )(?:{last})$", words)
-    )
+    fitting = (trust for trust, end in _COUNTERS.items() if re.search(f"(?:^| )(?:{end})$", words))
     trust = next(fitting, Trust.NONE)
     # There are many other kinds of batch, such as a `rollout batch`.
     is_other_batch = trust is Trust.BATCH and not _OWN_BATCH.match(subject_of(slot.name))

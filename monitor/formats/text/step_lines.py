@@ -58,7 +58,7 @@ class StepLines(Struct, omit_defaults=True):
         if not self.names or (is_training and LOSS in _roles_of(rows, learner, log).metrics):
             self._pass_on(rows, learner, context)
             return
-        for row in (rows.pick(range(n, n + 1)) for n in range(len(rows))):
+        for row in (rows.pick([n]) for n in range(len(rows))):
             if not self._join(row, learner, log) and (sent := self._pass_on(row, learner, context)):
                 self._note_side_line(row, _roles_of(row, learner, log), sent[-1], log)
 

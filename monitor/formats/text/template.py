@@ -96,9 +96,8 @@ class Template(Struct, eq=False, dict=True):
     @property
     def is_bare(self) -> bool:
         """It is one number and no words, as `print(loss)` gives."""
-        return self.key.startswith(":") and [
-            slot.name for slot in self.slots if slot.is_number
-        ] == [""]
+        names = [slot.name for slot in self.slots if slot.is_number]
+        return self.key.startswith(":") and names == [""]
 
     @property
     def is_list(self) -> bool:
@@ -120,9 +119,9 @@ def template_of(
     mask: str, header: tuple[str, ...] = (), evaluation: bool = False
 ) -> Template | None:
     """None for prose and the like. `header` names a table's columns, should this be its row."""
-    is_dict = bool(DICT_OPENS.search(mask, 0, 60))
     if VALUE not in mask:
         return None
+    is_dict = bool(DICT_OPENS.search(mask, 0, 60))
     bar, words = find_bar(mask)
     row = _with_header(words, header)
     if bar and row:
@@ -142,20 +141,20 @@ def template_of(
     evaluates = loss is None and (evaluation or names[first].evaluation or _only_evaluates(slots))
     units = (DECLARED_UNITS[name] for name, _ in fields.values() if name in DECLARED_UNITS)
     return Template(
-        mask,
-        header if row else (),
-        slots,
-        key + " evaluation" * evaluates,
-        declared,
-        (declared.unit if declared else None) or next(units, None),
-        None if declared else bar,
-        loss.label if loss else None,
-        sureness(loss.name) if loss else None,
-        is_dict,
-        evaluates,
-        declared.means == "summary" if declared else _sums_up(names, loss),
-        bool(_PROSE.search(mask.lower())),
-        sum(slot.words for slot in names) <= MAX_NAME_WORDS and len(words_of(mask)) <= 12,
+        mask=mask,
+        header=header if row else (),
+        slots=slots,
+        key=key + " evaluation" * evaluates,
+        declared=declared,
+        unit=(declared.unit if declared else None) or next(units, None),
+        bar=None if declared else bar,
+        loss=loss.label if loss else None,
+        sureness=sureness(loss.name) if loss else None,
+        is_dict=is_dict,
+        is_evaluation=evaluates,
+        sums_up=declared.means == "summary" if declared else _sums_up(names, loss),
+        is_wordy=bool(_PROSE.search(mask.lower())),
+        is_short=sum(slot.words for slot in names) <= MAX_NAME_WORDS and len(words_of(mask)) <= 12,
     )
 
 

@@ -82,16 +82,8 @@ class TrainerDicts(Struct, omit_defaults=True):
             self._send_losses(rows, log, wiped=bars.wiped)
         elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
             # A subclass may log on its own, as it does the parts of its loss.
-            printed = _printed(rows.template)
-            log.send_rows(
-                batch_of(
-                    rows,
-                    {k: v for k, v in printed.items() if k != EPOCH},
-                    Position(),
-                    TEMPLATE,
-                    leads=False,
-                )
-            )
+            parts = {name: slot for name, slot in _printed(rows.template).items() if name != EPOCH}
+            log.send_rows(batch_of(rows, parts, Position(), TEMPLATE, leads=False))
         else:
             return False
         log.recognise(NAME)
@@ -146,8 +138,4 @@ class TrainerDicts(Struct, omit_defaults=True):
 
 
 def _printed(template: Template) -> dict[str, int]:
-    return {
-        slot.name: index
-        for index, slot in enumerate(template.slots)
-        if slot.name and slot.is_number
-    }
+    return {slot.name: n for n, slot in enumerate(template.slots) if slot.name and slot.is_number}

@@ -53,16 +53,15 @@ class UserPatterns:
 
 
 def _act(meaning: str, groups: dict[str, str | None], line: Line, context: Context) -> None:
-    log, step, text = context.log, parse_count(groups.get("step")), line.evidence
+    log, step = context.log, parse_count(groups.get("step"))
     match meaning:
         case "reading":
             _send_reading(groups, step, line, log)
         case "overflow":
-            context.overflows.report(
-                line, log, None, parse_number(groups.get(LOSS_SCALE)), once=True
-            )
+            scale = parse_number(groups.get(LOSS_SCALE))
+            context.overflows.report(line, log, None, scale, once=True)
         case "save" if path := groups.get("path"):
-            log.send(Saved(path, step, at=line.at, line=text))
+            log.send(Saved(path, step), line)
         case "save":
             log.activity(line, Phase.SAVING)
         case "launch":
@@ -70,11 +69,7 @@ def _act(meaning: str, groups: dict[str, str | None], line: Line, context: Conte
         case "finish":
             log.finish(line, step)
         case "failure":
-            log.fail(
-                Failure(
-                    cause=Cause.EXCEPTION, lines=(text,), origin=line.origin, at=line.at, line=text
-                )
-            )
+            log.fail(Failure(Cause.EXCEPTION, origin=line.origin), line)
 
 
 def _subject(line: Line, loss: float, log: Log) -> str:

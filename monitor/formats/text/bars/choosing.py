@@ -252,9 +252,9 @@ class Bars(Struct, omit_defaults=True):
         was_at_zero = log.leader == BAR and log.at.counter == 0 and not bar.has_dicts
         leapt = was_at_zero and drawing.count > _LEAP_OF_A_RESUME and not drawing.has_values
         if leapt and not (log.resumed or drawing.complete) and bar.unit is Unit.STEP:
-            log.send(Launch(drawing.count - 1, leapt=True, at=line.at, line=line.evidence))
+            log.send(Launch(drawing.count - 1, leapt=True), line)
         elif log.failed and (bar.authority > Authority.GUESS or log.at.counter == 0):
-            log.send(Launch(at=line.at, line=line.evidence))
+            log.send(Launch(), line)
         log.resumed = False
 
     def _note_side(self, drawing: Drawing, line: Line, log: Log, *, rival: bool) -> None:
@@ -266,7 +266,7 @@ class Bars(Struct, omit_defaults=True):
             if drawing.count > earlier.count:
                 log.sign_of_life = Activity(phase, provisional=True, line=line.evidence)
         else:
-            log.send(Activity(phase, at=line.at, line=line.evidence))
+            log.send(Activity(phase), line)
             log.sign_of_life = None
         self.side, self.side_is_rival, self.side_is_last = drawing, rival, True
 

@@ -12,7 +12,7 @@ from monitor.formats.text.bars.training_bar import BAR, Drawing, TrainingBar
 from monitor.formats.text.clock import durations
 from monitor.formats.text.log import Authority, Log
 from monitor.formats.text.roles import roles_of
-from monitor.formats.text.rows import Rows, number
+from monitor.formats.text.rows import Rows
 from monitor.model.events import Unit
 from monitor.model.values import EVAL_LOSS, LOSS
 
@@ -24,7 +24,7 @@ def take(bars: Bars, rows: Rows, log: Log) -> None:
         stop = _take_redraws(bars, rows, start, log) if len(rows) > start + 1 else start
         if stop == start:
             stop += 1
-            bars.take_drawing(rows.pick(range(start, stop)), log)
+            bars.take_drawing(rows.pick([start]), log)
         start = stop
 
 
@@ -43,14 +43,14 @@ def _take_redraws(bars: Bars, rows: Rows, start: int, log: Log) -> int:
     if structs.replace(first, count=last.count, elapsed=last.elapsed) != last:
         return start
     if evaluation is not None:
-        shown = number(rows.text(evaluation, start))
+        shown = rows.number(evaluation, start)
         if shown != bars.postfix.evaluation or bars.postfix.evaluated:
             return start
     fixed = rows.getter([slots.total, roles.epoch, roles.epochs, evaluation])
     usual, counts, records = fixed(rows.records[start]), rows.counts(slots.count), rows.records
     stop, before, total = start, last.count, last.total or math.inf
     while stop < len(counts) and 0 < before <= counts[stop] < total:
-        is_broken = loss is not None and not math.isfinite(number(rows.text(loss, stop)))
+        is_broken = loss is not None and not math.isfinite(rows.number(loss, stop))
         if is_broken or fixed(records[stop]) != usual:
             break
         before, stop = counts[stop], stop + 1

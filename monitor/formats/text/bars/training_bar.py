@@ -12,7 +12,7 @@ from monitor.formats.text.clock import duration
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position, batch_of
 from monitor.formats.text.roles import roles_of
-from monitor.formats.text.rows import Rows, number
+from monitor.formats.text.rows import Rows
 from monitor.model.events import Phase, Progress, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS
 
@@ -26,6 +26,9 @@ _FRESH_STEPS = 4
 _LONG_WORK_SECONDS = 60
 _QUICK_STEP_SECONDS = 0.5
 """Under this, tqdm may leave steps undrawn until the bar is closed."""
+
+Drawn = list[tuple[int, float | None]]
+"""The count and the elapsed seconds in each of some drawings."""
 
 
 class Drawing(Struct, gc=False):
@@ -124,7 +127,7 @@ class Postfix(Struct, omit_defaults=True):
 
     def take_epochs_loss(self, row: Rows, log: Log) -> None:
         metrics = roles_of(row.template).metrics
-        if not is_same(loss := number(row.text(metrics[LOSS])), self.loss):
+        if not is_same(loss := row.number(metrics[LOSS]), self.loss):
             self.loss, self.sample = loss, row.line().evidence
             log.send_rows(batch_of(row, metrics, Position(), TEMPLATE))
 
@@ -245,23 +248,17 @@ class TrainingBar(Struct, omit_defaults=True):
         gap = min(max(self.reported_at / 20, 1), most)
         return elapsed is None or elapsed - self.reported_at >= gap
 
-    def follow(
-        self,
-        rows: Rows,
-        drawn: list[tuple[int, float | None]],
-        before: int,
-        postfix: Postfix,
-        log: Log,
-    ) -> None:
+    def follow(self, rows: Rows, drawn: Drawn, before: int, postfix: Postfix, log: Log) -> None:
         """Reports the counts and elapsed times that were `drawn` after the count `before`.
 
         The last step is held back, since a second drawing of it may bring its loss.
         """
         if postfix.loss is None and self.last.has_values:
             postfix.sample = rows.line().evidence
-        loss = roles_of(rows.template).metrics.get(LOSS)
+        metrics = roles_of(rows.template).metrics
+        loss = metrics.get(LOSS)
         losses = [] if loss is None or self._is_placeholder(rows, postfix) else rows.numbers(loss)
-        others = [slot for slot in roles_of(rows.template).metrics.values() if slot > (loss or 0)]
+        others = [slot for slot in metrics.values() if slot > (loss or 0)]
         rests = rows.texts(others[0]) if losses and others else [b""] * len(drawn)
         sent: list[tuple[int, bool]] = []
         waiting, is_reading, total = None, False, self.last.total
@@ -297,22 +294,12 @@ class TrainingBar(Struct, omit_defaults=True):
         if log.held_bar is None or self._report_if_due(log.held_bar.elapsed):
             log.release()
 
-    def _hold(
-        self,
-        rows: Rows,
-        drawn: list[tuple[int, float | None]],
-        steps: list[tuple[int, bool]],
-        log: Log,
-    ) -> None:
+    def _hold(self, rows: Rows, drawn: Drawn, steps: list[tuple[int, bool]], log: Log) -> None:
         """Sends all but the last of some rows, each of which is a reading or else only a step."""
         metrics = roles_of(rows.template).metrics
         metrics = {name: slot for name, slot in metrics.items() if not is_evaluation(name)}
         for is_reading, group in groupby(steps, itemgetter(1)):
             picked = [row for row, _ in group]
-            for row in () if is_reading else picked:
-                log.release()
-                log.held_bar = self.progress(rows.line(row), log)
-                log.held_bar.counter, log.held_bar.elapsed = drawn[row]
             if is_reading:
                 log.release()
                 batch = batch_of(rows.pick(picked), metrics, self.position(log), TEMPLATE)
@@ -324,11 +311,16 @@ class TrainingBar(Struct, omit_defaults=True):
                 if len(picked) > 1:
                     log.send_rows(batch.part(0, len(picked) - 1))
                 log.held_row = batch.part(len(picked) - 1, len(picked))
+            else:
+                for row in picked:
+                    log.release()
+                    log.held_bar = self.progress(rows.line(row), log)
+                    log.held_bar.counter, log.held_bar.elapsed = drawn[row]
 
     def _is_placeholder(self, rows: Rows, postfix: Postfix) -> bool:
         """A bar may open with the mean of no losses. Lightning 1 keeps that nan on show for a
         while, and every Lightning opens an epoch with the last one's loss."""
-        last, loss = self.last, number(rows.text(roles_of(rows.template).metrics[LOSS]))
+        last, loss = self.last, rows.number(roles_of(rows.template).metrics[LOSS])
         if "v_num" not in rows.template.mask and self.first_epoch is None:
             return not (last.count or last.elapsed or math.isfinite(loss)) and bool(last.total)
         is_unset = postfix.loss is None and math.isnan(loss) and last.count <= _EMPTY_MEAN_BATCHES
@@ -338,7 +330,7 @@ class TrainingBar(Struct, omit_defaults=True):
         metrics = roles_of(row.template).metrics
         if EVAL_LOSS not in metrics:
             return
-        value = number(row.text(metrics[EVAL_LOSS]))
+        value = row.number(metrics[EVAL_LOSS])
         is_new = not is_same(value, postfix.evaluation) or (postfix.evaluated and math.isnan(value))
         postfix.evaluation, postfix.evaluated = value, False
         if is_new:

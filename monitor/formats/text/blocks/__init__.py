@@ -33,14 +33,17 @@ class Blocks(Struct, omit_defaults=True):
     """Some block is, so it has to be shown every line."""
 
     def _all(self) -> tuple[Block, ...]:
-        early = (self.samples, self.outline, self.wrapped, self.tracebacks, self.folded)
-        return *early, self.arguments, self.indented, self.tables
+        others = (self.tracebacks, self.folded, self.arguments, self.indented, self.tables)
+        return self._shown_bars() + others
+
+    def _shown_bars(self) -> tuple[Block, ...]:
+        """The drawing of a bar passes the other blocks by."""
+        return self.samples, self.outline, self.wrapped
 
     def read(self, line: Line, log: Log) -> tuple[bool, bool]:
         """Whether a block took the line, and whether any was interested in it."""
         is_taken = is_of_interest = False
-        is_a_bar = "%|" in line.body
-        for block in self._all()[:3] if is_a_bar else self._all():
+        for block in self._shown_bars() if "%|" in line.body else self._all():
             if block.is_open or block.opens(line):
                 is_of_interest = True
                 if is_taken := block.read(line, log):

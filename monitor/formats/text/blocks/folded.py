@@ -52,10 +52,9 @@ class Folded(Block):
         text = line.body if opens else self.text + line.body[:_MAX_CHARS]
         is_open = text.count("{") > text.count("}")
         self.text = text if is_open and len(text) < _MAX_CHARS else ""
-        is_reading = _MEASURED_LOSS.search(text) and (
-            _COUNTER.search(text) or text.startswith("{'")
-        )
-        if opens or is_open or not is_reading:
+        if opens or is_open or not _MEASURED_LOSS.search(text):
+            return False
+        if not (_COUNTER.search(text) or text.startswith("{'")):
             return False
         gather(text, line, log)
         return True
@@ -123,9 +122,8 @@ class Indented(Block):
         if not self.opens(line):
             return False
         step = _STEP_HEADING.search(line.text[-200:])
-        self.heading = Line(
-            "", "", step[0] if step else "evaluation", at=line.at, offset=line.offset
-        )
+        words = step[0] if step else "evaluation"
+        self.heading = Line("", "", words, at=line.at, offset=line.offset)
         if not step:
             gather("Running evaluation", line, log)
         return True

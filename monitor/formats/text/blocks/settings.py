@@ -68,9 +68,8 @@ class Arguments(Block):
         return self._opens_list(line)
 
     def _opens_list(self, line: Line) -> bool:
-        return "-- arguments --" in line.text or (
-            line.body.endswith("(") and bool(_OPENS.search(line.body[-200:]))
-        )
+        opens_call = line.body.endswith("(") and _OPENS.search(line.body[-200:])
+        return bool(opens_call) or "-- arguments --" in line.text
 
     def read(self, line: Line, log: Log) -> bool:
         opens_list = self._opens_list(line)
@@ -126,11 +125,8 @@ class Outline(Block):
 
     def opens(self, line: Line) -> bool:
         text = line.body[-100:]
-        return (
-            text[-1] in ":{*=-"
-            and bool(_HEADING.search(text))
-            and not _OF_SOMETHING_ELSE.search(text)
-        )
+        is_heading = text[-1] in ":{*=-" and _HEADING.search(text)
+        return bool(is_heading) and not _OF_SOMETHING_ELSE.search(text)
 
     def read(self, line: Line, log: Log) -> bool:
         if self.lines_left:

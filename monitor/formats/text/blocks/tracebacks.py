@@ -60,7 +60,7 @@ class _Open(Struct, omit_defaults=True):
     """It is a worker's or a thread's, for whose results the job waits."""
     copies: int = 1
     """Ranks with no prefix write over one another."""
-    frames: list[str] = field(default_factory=list)
+    frames: list[str] = []
     margin: str = ""
     """What stood before its heading: perhaps a prefix of no known kind, on each of its lines."""
 
@@ -92,9 +92,7 @@ class Tracebacks(Block):
 
     def opens(self, line: Line) -> bool:
         body = line.body
-        return (
-            _HEADING in body or _excuses(line) or bool(_CHAINED.match(body) or _KILLING.match(body))
-        )
+        return any((_HEADING in body, _excuses(line), _CHAINED.match(body), _KILLING.match(body)))
 
     def read(self, line: Line, log: Log) -> bool:
         if _begins(line.body):
@@ -120,21 +118,11 @@ class Tracebacks(Block):
                 place = (frame for frame in reversed(traceback.frames) if 'File "' in frame)
                 headline = next(place, traceback.frames[-1]).strip()
                 lines = (f"{_HEADING} last):", *traceback.frames)
-                log.fail(
-                    Failure(
-                        cause=Cause.EXCEPTION,
-                        lines=lines,
-                        echo=True,
-                        origin=traceback.origin,
-                        line=headline,
-                    )
-                )
+                failure = Failure(Cause.EXCEPTION, lines, echo=True, origin=traceback.origin)
+                log.fail(failure, Line(headline, "", ""))
         killing, self.killing = self.killing, None
         if killing and not log.ended and log.moves == self.began_at_move:
-            text = killing.evidence
-            log.fail(
-                Failure(cause=Cause.EXCEPTION, lines=(text,), echo=True, at=killing.at, line=text)
-            )
+            log.fail(Failure(Cause.EXCEPTION, echo=True), killing)
 
     def _open_for(self, origin: Origin) -> _Open | None:
         return next((traceback for traceback in self.open if traceback.origin == origin), None)
@@ -153,11 +141,10 @@ class Tracebacks(Block):
             earlier.copies += 1
         elif earlier is not None or len(self.open) < _MAX_OPEN:
             margin = _shape(line.body.partition(_HEADING)[0][:_FRAME_CHARS])
+            margin = margin if len(margin) > 2 else ""
             uncaught = bool(_TORCH_HOOK.search(line.text))
             self.open = [traceback for traceback in self.open if traceback is not earlier]
-            self.open.append(
-                _Open(line.origin, harmless, uncaught, margin=margin if len(margin) > 2 else "")
-            )
+            self.open.append(_Open(line.origin, harmless, uncaught, margin=margin))
 
     def _continue(self, traceback: _Open, line: Line, log: Log) -> bool:
         if traceback.margin and _shape(line.body[:_FRAME_CHARS]).startswith(traceback.margin):
@@ -175,11 +162,11 @@ class Tracebacks(Block):
             return True
         if not indented:
             return False
-        traceback.harmless = traceback.harmless or bool(_CLEAN_UP.search(body[-200:]))
-        traceback.in_worker = traceback.in_worker or body.endswith(_IN_A_WORKER)
+        traceback.harmless |= bool(_CLEAN_UP.search(body[-200:]))
+        traceback.in_worker |= body.endswith(_IN_A_WORKER)
         if not traceback.frames:
             traceback.caught = ", in " in body and not _TOP_LEVEL.search(body)
-        traceback.uncaught = traceback.uncaught or body.endswith(_OUTERMOST)
+        traceback.uncaught |= body.endswith(_OUTERMOST)
         if body.strip("^~ │╭╰─╯"):
             traceback.frames = [*traceback.frames, line.inner[:_FRAME_CHARS]][-_FRAME_LINES:]
         # A Megatron line from a rank that still trains begins with a blank too.
@@ -205,7 +192,5 @@ class Tracebacks(Block):
             uncaught=traceback.uncaught or cause is Cause.CANCELLED,
             origin=line.origin,
             caught=traceback.caught and not (traceback.uncaught or is_final),
-            at=line.at,
-            line=line.evidence,
         )
-        log.fail(failure)
+        log.fail(failure, line)

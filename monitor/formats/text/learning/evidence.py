@@ -207,14 +207,11 @@ def total_among(rows: list[Rows], loss: str) -> str | None:
 
 def _adds_up(parts: list[Column], total: Column) -> bool:
     rows = zip(total.values, *(part.values for part in parts), strict=True)
-    return (
-        len(parts) > 1
-        and len(set(total.texts)) > 1
-        and all(
-            math.isclose(whole, sum(values), rel_tol=0.005) and max(values) < 0.99 * whole
-            for whole, *values in rows
-        )
+    sums = (
+        math.isclose(whole, sum(values), rel_tol=0.005) and max(values) < 0.99 * whole
+        for whole, *values in rows
     )
+    return len(parts) > 1 and len(set(total.texts)) > 1 and all(sums)
 
 
 def loss_candidates(rows: list[Rows]) -> list[Column]:

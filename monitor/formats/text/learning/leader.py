@@ -48,7 +48,7 @@ class Leader(Struct, omit_defaults=True):
 
     def is_copied_by(self, row: Placed) -> bool:
         """Whether another process tells of a step that the followed one has told, or will."""
-        at, origin, template = row.at, row.rows.origin(), row.rows.template
+        at, origin, template = row.at, row.rows.origin(), row.template
         if origin == self.origin:
             # Ranks with no prefix print the same line, each with its own loss.
             is_alike = (template.key, len(template.slots), at) == (self.key, self.slots, self.at)
@@ -73,7 +73,7 @@ class Leader(Struct, omit_defaults=True):
 
     def yields_to(self, row: Placed, log: Log) -> bool:
         ours, theirs, series, at = self.standing, row.standing, row.series, row.at
-        is_its_mean = row.rows.template.sums_up and self.loss / 3 < row.loss < self.loss * 3
+        is_its_mean = row.template.sums_up and self.loss / 3 < row.loss < self.loss * 3
         if is_its_mean and ours.has_steps > theirs.has_steps:
             return False
         is_finer = theirs.has_steps and not (ours.is_plain and ours.is_alone)
@@ -90,10 +90,9 @@ class Leader(Struct, omit_defaults=True):
 
     def is_evaluated_by(self, row: Placed) -> bool:
         """Beside an epoch's `train loss`, a plain `loss` is an evaluation's."""
-        template, is_new = row.rows.template, not math.isclose(row.loss, self.loss, rel_tol=1e-3)
-        is_plain = row.series.sureness is Sureness.WHOLE and not (
-            template.sums_up or template.says_training
-        )
+        template, is_new = row.template, not math.isclose(row.loss, self.loss, rel_tol=1e-3)
+        is_qualified = template.sums_up or template.says_training
+        is_plain = row.series.sureness is Sureness.WHOLE and not is_qualified
         is_beside = self.at.counter is None and self.is_at(row.at) and row.series.streak == 1
         return is_plain and is_new and is_beside and is_training(f"{self.key} {self.loss_name}")
 

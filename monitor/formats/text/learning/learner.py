@@ -12,7 +12,7 @@ from monitor.formats.names import Sureness, is_evaluation, subject_of
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.learning.evidence import is_split
 from monitor.formats.text.learning.leader import FEW_ROWS, Leader
-from monitor.formats.text.learning.series import EARLY_ROWS, Early, Placed, Series, parsed
+from monitor.formats.text.learning.series import EARLY_ROWS, Early, Placed, Series
 from monitor.formats.text.learning.side_lines import LINES, SideLines, is_worth_keeping
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.overflows import Overflows
@@ -75,7 +75,7 @@ class Learner(Struct, omit_defaults=True):
             stop = self.take_ordinary_steps(rows, start, context)
             if stop == start:
                 stop += 1
-                self._take_row(rows.pick(range(start, stop)), context)
+                self._take_row(rows.pick([start]), context)
             start = stop
 
     def retract_bare_losses(self, log: Log) -> None:
@@ -223,7 +223,7 @@ class Learner(Struct, omit_defaults=True):
 
     def _take_loss(self, row: Placed, context: Context) -> None:
         log, leader, at = context.log, self.leader, row.at
-        declared = row.rows.template.declared
+        declared = row.template.declared
         if declared and "opens at zero" in declared.flags and at.counter == 0 and row.loss == 0:
             return  # This is the mean of no batches.
         if leader is not None and not log.may_start_over and leader.is_copied_by(row):
@@ -241,7 +241,7 @@ class Learner(Struct, omit_defaults=True):
             self._take_beside(row, context)
 
     def _wins_the_lead(self, row: Placed, context: Context) -> bool:
-        log, leader, series, key = context.log, self.leader, row.series, row.rows.template.key
+        log, leader, series, key = context.log, self.leader, row.series, row.template.key
         if log.has_users_loss or (row.at.counter is None and context.bars.has_loss):
             return False
         if leader is not None and leader.key == key:
@@ -299,7 +299,7 @@ class Learner(Struct, omit_defaults=True):
         if last.counter is not None and before is not None and last.counter > before:
             leader.stride = last.counter - before
         leader.at, leader.origin, leader.loss = last, run.rows.origin(-1), batch.metrics[LOSS][-1]
-        leader.rows, leader.slots = leader.rows + len(batch), len(run.rows.template.slots)
+        leader.rows, leader.slots = leader.rows + len(batch), len(run.template.slots)
         self.loss_series, log.loss_subject = leader.key, subject_of(leader.loss_name)
         log.steps, log.lines_after_error = log.steps + len(batch), None
         self.side.note_training(batch, log)
@@ -316,7 +316,7 @@ class Learner(Struct, omit_defaults=True):
             log.send(Retraction(rival.number))  # It counted something else, such as files loaded.
         if run.series.has_counter or is_ahead:
             self.side.counting_series = ""
-        authority = Authority.FRAMEWORK if run.rows.template.declared else Authority.LOSS
+        authority = Authority.FRAMEWORK if run.template.declared else Authority.LOSS
         return log.leads(LINES, authority)
 
     def _take_beside(self, row: Placed, context: Context) -> None:
@@ -331,11 +331,11 @@ class Learner(Struct, omit_defaults=True):
             if may_evaluate and not self.side.names_evaluations and leader.is_evaluated_by(row):
                 self.side.take_summary(row, {EVAL_LOSS: loss}, leader, log)
                 return
-            sample = parsed(self.series[leader.key].sample, self.series[leader.key].header)
+            sample = self.series[leader.key].sample_row
             taken.update(slot.name for slot in (sample.template.slots if sample else ()))
         if row.name_of(LOSS) not in taken:
             metrics[row.name_of(LOSS)] = loss
-        is_a_rival = row.at.counter is not None and not (series.beside or row.rows.template.sums_up)
+        is_a_rival = row.at.counter is not None and not (series.beside or row.template.sums_up)
         last = leader.loss if leader else context.bars.postfix.loss
         is_news = series.sureness is Sureness.WHOLE and last is not None and math.isfinite(last)
         if (is_a_rival or is_news) and not math.isfinite(row.loss):

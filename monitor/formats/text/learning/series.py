@@ -13,6 +13,7 @@ from monitor.formats.text.log import Log, Position, batch_of
 from monitor.formats.text.roles import Choice, Roles, roles_of
 from monitor.formats.text.rows import Rows, count, number, rounded_to, row_of
 from monitor.formats.text.slots import Role, Trust
+from monitor.formats.text.template import Template
 from monitor.model.events import Batch, Origin, Unit
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, REWARD
 
@@ -76,10 +77,14 @@ class Series(Struct, omit_defaults=True):
     end: int = 0
     """The offset at which its last evaluation's text ended."""
 
+    @property
+    def sample_row(self) -> Rows | None:
+        return parsed(self.sample, self.header)
+
     def note(self, row: Rows, at: Position, log: Log) -> None:
         is_loss = row.template.loss == self.choice.loss and not row.template.sums_up
         self.several_an_epoch |= is_loss and at == self.at and self.streak > 0 and bool(self.values)
-        self.at, self.values, self.streak_began = at, row.values(), log.steps
+        self.at, self.values, self.streak_began = at, row.fingerprint(), log.steps
 
     def keep(self, row: Rows, above: Position) -> None:
         if self.early is None:
@@ -107,7 +112,7 @@ class Series(Struct, omit_defaults=True):
         alike = [(r, at) for r, at in earlier if r and bool(r.template.loss) == bool(template.loss)]
         rows = [each for each, _ in alike] + [row]
         if alike and not template.declared:
-            if count in _REVIEWS and row.values() != self.values:
+            if count in _REVIEWS and row.fingerprint() != self.values:
                 self._review(rows, [at.epoch or 0 for _, at in (*alike, (row, above))])
             if may_guess and self.sureness is None:
                 self._guess(rows)
@@ -121,9 +126,8 @@ class Series(Struct, omit_defaults=True):
         if self.sureness is None or self.sureness > Sureness.FORMULA:
             self.candidates = [column.slot.label for column in evidence.loss_candidates(rows)][:8]
         if has_loss and self.sureness and (loss := self.choice.loss):
-            self.choice = structs.replace(
-                self.choice, loss=evidence.total_among(rows, loss) or loss
-            )
+            total = evidence.total_among(rows, loss)
+            self.choice = structs.replace(self.choice, loss=total or loss)
 
     def _guess(self, rows: list[Rows]) -> None:
         template = rows[-1].template
@@ -219,16 +223,20 @@ class Placed(Struct):
     at: Position
 
     @property
+    def template(self) -> Template:
+        return self.rows.template
+
+    @property
     def loss(self) -> float:
-        return number(self.rows.text(self.roles.metrics[LOSS]))
+        return self.rows.number(self.roles.metrics[LOSS])
 
     def name_of(self, metric: str) -> str:
         """As it is printed."""
-        return self.rows.template.slots[self.roles.metrics[metric]].name
+        return self.template.slots[self.roles.metrics[metric]].name
 
     @property
     def standing(self) -> Standing:
-        rank, template = self.series.sureness or 0, self.rows.template
+        rank, template = self.series.sureness or 0, self.template
         is_named = int(rank != Sureness.BEHAVIOUR)
         if self.at.counter is None:
             is_plain, is_alone = self.at.epoch is not None, is_training(template.key)
@@ -243,7 +251,7 @@ class Placed(Struct):
         if at.counter is None and series.at.counter is not None:
             at = series.at  # The heading above its first print has been used up.
         is_placed = at.counter is not None or (at.epoch is not None and not series.several_an_epoch)
-        is_same = (self.rows.values(), at) == (series.values, series.at)
+        is_same = (self.rows.fingerprint(), at) == (series.values, series.at)
         return is_same and (is_placed or self.roles.metrics.keys().isdisjoint((LOSS, REWARD)))
 
     def batch(self, metrics: dict[str, int], at: Position, *, leads: bool = True) -> Batch:
@@ -253,10 +261,8 @@ class Placed(Struct):
 
 def _has_loss_scale(row: Rows) -> bool:
     """A plain `scale` is a loss scale if it begins as one does."""
-    slots = enumerate(row.template.slots)
-    scales = (
-        row.count(n) or 0 for n, slot in slots if slot.is_number and slot.name.lower() == "scale"
-    )
+    numbers = ((n, slot) for n, slot in enumerate(row.template.slots) if slot.is_number)
+    scales = (row.count(n) or 0 for n, slot in numbers if slot.name.lower() == "scale")
     return any(scale >= _LEAST_FIRST_SCALE and scale.bit_count() == 1 for scale in scales)
 
 

@@ -95,7 +95,7 @@ class SideLines(Struct, omit_defaults=True):
             self.evaluation = None  # It is not kept on show, so the same value would be a new one.
         if not may_repeat or last is None or EVAL_LOSS not in metrics:
             return metrics
-        shown = number(run.rows.text(metrics[EVAL_LOSS], row))
+        shown = run.rows.number(metrics[EVAL_LOSS], row)
         is_rounded_copy = round(shown, 3) == shown and abs(shown - last) < _ROUNDING_AT_3_DIGITS
         is_new = shown != last and not is_rounded_copy
         return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
@@ -126,7 +126,7 @@ class SideLines(Struct, omit_defaults=True):
         return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
     def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
-        slots, at = row.rows.template.slots, row.at
+        slots, at = row.template.slots, row.at
         if self._is_one_of_its_batches(row, leader, log):
             log.evaluating(row.rows.line())
             is_last = at.size and (at.counter or 0) >= at.size - 1
@@ -138,7 +138,7 @@ class SideLines(Struct, omit_defaults=True):
             row = structs.replace(row, at=Position(epoch=at.epoch, epochs=at.epochs))
         self.names_evaluations = True
         metrics = self._with_one_reward(row, log)
-        if at.counter is not None or row.rows.template.declared:
+        if at.counter is not None or row.template.declared:
             # The figure in brackets is the mean over all the batches.
             metrics = {name: slots[slot].mean or slot for name, slot in metrics.items()}
         self.take_summary(row, metrics, leader, log)
@@ -157,7 +157,7 @@ class SideLines(Struct, omit_defaults=True):
             return leading.counter is not None or trust >= Trust.BATCH
         if leader is not None and not _has_steps(leader):
             return trust is Trust.BATCH
-        if at.counter + 1 >= (leading.counter or 0) or row.rows.template.is_dict:
+        if at.counter + 1 >= (leading.counter or 0) or row.template.is_dict:
             return False
         if series.streak > 1 and series.at.counter != at.counter and not series.in_bursts:
             series.in_bursts, self.evaluated_at = True, None
@@ -170,7 +170,7 @@ class SideLines(Struct, omit_defaults=True):
     ) -> None:
         slot = row.roles.metrics.get(EVAL_LOSS, metrics.get(EVAL_LOSS, 0))
         if EVAL_LOSS in metrics and not self._gives_evaluation(row, slot, log):
-            printed = metrics | {row.rows.template.slots[slot].name: slot}
+            printed = metrics | {row.template.slots[slot].name: slot}
             metrics = {name: n for name, n in printed.items() if name not in (LOSS, EVAL_LOSS)}
         at, leads = (row.at, False) if row.at.counter is None else self._beside(row, leader, log)
         ends_an_epoch = row.at.counter is None and at.epoch is not None and log.moves
@@ -183,27 +183,27 @@ class SideLines(Struct, omit_defaults=True):
 
     def _gives_evaluation(self, row: Placed, slot: int, log: Log) -> bool:
         """Of sets that are evaluated in turn, the first validation set's whole loss counts."""
-        name, known = row.rows.template.slots[slot].name, self.sources.get(EVAL_LOSS)
-        is_a_test = is_test(f"{name} {row.rows.template.key}") or not is_evaluation(name)
+        name, known = row.template.slots[slot].name, self.sources.get(EVAL_LOSS)
+        is_a_test = is_test(f"{name} {row.template.key}") or not is_evaluation(name)
         is_a_part = sureness(name) not in (None, Sureness.WHOLE)
         new = Source(row.series.number, 2 * is_a_test + is_a_part, name)
         is_same_round = self.evaluated_at == log.steps
         if known and known.rank == new.rank and not is_same_round:
             self.sources[EVAL_LOSS] = new
         if gives_it := self._gives(EVAL_LOSS, new, log, renames=is_same_round):
-            self.evaluation, self.evaluated_at = number(row.rows.text(slot)), log.steps
+            self.evaluation, self.evaluated_at = row.rows.number(slot), log.steps
         return gives_it
 
     def _beside(self, row: Placed, leader: Leader | None, log: Log) -> tuple[Position, bool]:
         """A side line keeps its counter only if it is the leading one, which it may move on."""
-        at, leading, evaluates = row.at, log.at, row.rows.template.is_evaluation
+        at, leading, evaluates = row.at, log.at, row.template.is_evaluation
         ahead = (at.counter or 0) - (leading.counter or 0)
         is_alone = not (_has_steps(leader) or self.counting_series) and at.unit is not Unit.BATCH
         if is_alone and evaluates and ahead >= 0 and log.leads(_COUNTING_LINES, Authority.HINT):
             return at, True
         is_in_epoch = at.epoch in (None, leading.epoch) or leading.epoch is None
         is_in_step = at.size in (None, leading.size) and is_in_epoch
-        is_leaders = leader is not None and leader.key == row.rows.template.key
+        is_leaders = leader is not None and leader.key == row.template.key
         is_near = ahead >= 0 and (is_leaders or ahead <= max(leader.stride if leader else 0, 1))
         is_near = is_near or (ahead > 0 and evaluates and _counts_on_for(leader, row, log))
         if log.leader in (LINES, _COUNTING_LINES) and is_in_step and is_near:
@@ -213,7 +213,7 @@ class SideLines(Struct, omit_defaults=True):
         return Position(), False
 
     def take_lossless(self, row: Placed, leader: Leader | None, log: Log) -> None:
-        template, roles, at = row.rows.template, row.roles, row.at
+        template, roles, at = row.template, row.roles, row.at
         if template.is_evaluation:
             log.evaluating(row.rows.line())
             if template.is_short and roles.metrics.keys() == {EPOCH} and at.counter is None:
@@ -240,7 +240,7 @@ class SideLines(Struct, omit_defaults=True):
             self.take_summary(row, self._with_one_reward(row, log), leader, log)
 
     def _counts_the_steps(self, row: Placed, log: Log) -> bool:
-        key, counts = row.rows.template.key, row.series.believed and row.series.sureness is None
+        key, counts = row.template.key, row.series.believed and row.series.sureness is None
         is_free = self.counting_series in ("", key)
         if counts and is_free and log.leads(_COUNTING_LINES, Authority.HINT):
             self.counting_series = key
@@ -251,7 +251,7 @@ class SideLines(Struct, omit_defaults=True):
         is_news = (
             (_has_standard_metric(roles) and (log.moves or roles.reward_rank))
             or (has_epoch and roles.reward_rank is not None)
-            or (row.rows.template.is_evaluation and _has_score(roles) and log.steps)
+            or (row.template.is_evaluation and _has_score(roles) and log.steps)
         )
         is_summary = has_epoch and self._sums_up_its_epoch(row, log)
         is_measured = is_news or (is_summary and _has_score(roles))
@@ -262,7 +262,7 @@ class SideLines(Struct, omit_defaults=True):
 
     def _sums_up_its_epoch(self, row: Placed, log: Log) -> bool:
         """A line with an epoch and no loss may sum that epoch up, or open it, or both."""
-        template, epoch, scores = row.rows.template, row.at.epoch, _has_score(row.roles)
+        template, epoch, scores = row.template, row.at.epoch, _has_score(row.roles)
         if epoch is None:
             return False
         looks_back = template.sums_up or template.is_evaluation
@@ -295,7 +295,7 @@ class SideLines(Struct, omit_defaults=True):
 def _counts_on_for(leader: Leader | None, row: Placed, log: Log) -> bool:
     """Some loops print their first few steps, and from then on only evaluations."""
     slot, reached = row.roles.counter or 0, log.at.counter or 0
-    is_same_counter = leader and leader.key.endswith(f":{row.rows.template.slots[slot].name}")
+    is_same_counter = leader and leader.key.endswith(f":{row.template.slots[slot].name}")
     goes_on = row.series.streak > 1 and row.series.at.counter == reached
     return bool(is_same_counter) and (goes_on or (row.at.counter or 0) > _LEAP * max(reached, 1))
 
