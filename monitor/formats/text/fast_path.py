@@ -19,7 +19,7 @@ from monitor.formats.text.declarations import declarations
 from monitor.formats.text.frames import LINE_AT, Frames
 from monitor.formats.text.layout import Layout, layout_of, shape_of
 from monitor.formats.text.line import Line
-from monitor.formats.text.reader import Plain, Reader
+from monitor.formats.text.reader import PlainLine, Reader
 from monitor.formats.text.rows import Rows
 
 Found = re.Match[bytes]
@@ -65,7 +65,7 @@ class Layouts:
                     return layout, found
         return None
 
-    def note(self, record: bytes, line: Line, plain: Plain | None) -> None:
+    def note(self, record: bytes, line: Line, plain: PlainLine | None) -> None:
         """A record had to be read by itself. If that keeps happening, its shape gets a layout."""
         reader = self._reader
         if self._header != reader.log.header or len(self._by_shape) > _MAX_SHAPES:

@@ -1,5 +1,6 @@
 """What the readers of one file share: whose counter leads, and where their events go."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from itertools import groupby
 from math import inf
@@ -9,10 +10,10 @@ from typing import cast
 from msgspec import Struct, field, structs
 
 from monitor.formats.text.clock import Clock, durations
+from monitor.formats.text.error_clues import clue_of
 from monitor.formats.text.line import Line
 from monitor.formats.text.rows import Evidence, Rows
 from monitor.formats.text.slots import Role
-from monitor.formats.text.victims import clue_of
 from monitor.model.columns import chained
 from monitor.model.config import RunConfig
 from monitor.model.events import (
@@ -71,34 +72,34 @@ class Position(Struct, omit_defaults=True, gc=False):
     first_epoch: int | None = None
     rounded_to: int = 1
 
+    def batch(self, metrics: dict[str, list[float]], lines: Sequence[str]) -> Batch:
+        """Every row stands here. Where the counter or the epoch varies, set its column after."""
+        return Batch(
+            metrics=metrics,
+            lines=lines,
+            counters=None if self.counter is None else [self.counter] * len(lines),
+            unit=self.unit,
+            size=self.size,
+            rounded_to=self.rounded_to,
+            epochs=None if self.epoch is None else [self.epoch] * len(lines),
+            planned_epochs=self.epochs,
+            first_epoch=self.first_epoch,
+        )
+
 
 def batch_of(
     rows: Rows, slots: dict[str, int], at: Position, template: int, *, leads: bool = True
 ) -> Batch:
-    """All the rows are given `at`. Where the counter or the epoch varies, set its column after."""
-    count, others = len(rows), rows.template.others
     metrics = {name: rows.numbers(slot) for name, slot in slots.items()}
     if at.epoch is not None and LOSS in metrics and EPOCH not in metrics:
-        metrics[EPOCH] = [float(at.epoch)] * count
-    batch = Batch(
-        metrics=metrics,
-        lines=rows.evidence(),
-        template=template,
-        offsets=list(rows.offsets),
-        counters=None if at.counter is None else [at.counter] * count,
-        unit=at.unit,
-        size=at.size,
-        rounded_to=at.rounded_to,
-        epochs=None if at.epoch is None else [at.epoch] * count,
-        planned_epochs=at.epochs,
-        first_epoch=at.first_epoch,
-        leads=leads,
-        times=rows.times and list(rows.times),
-    )
-    if (slot := others.get(Role.STEP_SECONDS)) is not None and leads:
+        metrics[EPOCH] = [float(at.epoch)] * len(rows)
+    batch = at.batch(metrics, rows.evidence())
+    batch.template, batch.leads = template, leads
+    batch.offsets, batch.times = list(rows.offsets), rows.times and list(rows.times)
+    if (slot := rows.template.by_role.get(Role.STEP_SECONDS)) is not None and leads:
         unit = rows.template.slots[slot].seconds
         batch.step_seconds = [length * unit for length in rows.numbers(slot)]
-    if (slot := others.get(Role.ELAPSED)) is not None:
+    if (slot := rows.template.by_role.get(Role.ELAPSED)) is not None:
         batch.elapsed = durations(rows.texts(slot))
     return batch
 
@@ -159,6 +160,7 @@ class Log(Struct, omit_defaults=True):
     epoch_opened_at: float | None = None
 
     leader: str = ""
+    """Whose counter is followed: a bar's, some lines' or a user's pattern's."""
     authority: Authority = Authority.NONE
     at: Position = field(default_factory=Position)
     """Where the leading counter stands."""
@@ -240,6 +242,7 @@ class Log(Struct, omit_defaults=True):
             self.held_evaluation = None
 
     def release(self) -> None:
+        """Sends the events that are held back, but for the evaluation."""
         for event in (self.held_bar, self.held_step):
             if event is not None:
                 self.events.append(event)
@@ -253,7 +256,7 @@ class Log(Struct, omit_defaults=True):
         batches = (event for event in self.events + self.held if isinstance(event, Batch))
         return max((batch.offsets[-1] for batch in batches if batch.offsets), default=-1)
 
-    def leads(self, name: str, authority: Authority) -> bool:
+    def claims_lead(self, name: str, authority: Authority) -> bool:
         """Whether this counter is the one to follow. It takes over from a lower one."""
         if name == self.leader:
             self.authority = max(self.authority, authority)
@@ -274,7 +277,7 @@ class Log(Struct, omit_defaults=True):
         if at.counter != self.at.counter or at.epoch != self.at.epoch:
             self.phase, self.sign_of_life = None, None
             self.failed, self.lines_after_error = False, None
-            self.began = self.began or bool(at.counter)
+            self.began |= bool(at.counter)
         if at.epoch is not None and at.epoch + 1 < (self.at.epoch or 0):
             self.epoch = at.epoch  # The last heading was an earlier training's.
         self.at = at
@@ -304,7 +307,7 @@ class Log(Struct, omit_defaults=True):
         is_relaunch = self.abandoned_epoch is not None and is_later
         self.send(Launch(resumed_from, checkpoint, is_relaunch=is_relaunch), line)
         self.launches += 1
-        self.resumed = self.resumed or resumed_from is not None
+        self.resumed |= resumed_from is not None
         self.leader, self.authority, self.at = "", Authority.NONE, Position()
         self.epoch = self.epochs = self.phase = self.hinted_in_epoch = None
         self.lines_after_error = self.evaluation_heading = self.held_evaluation = None

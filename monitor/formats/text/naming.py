@@ -55,7 +55,7 @@ _PATH_CHARS = 300
 """Longer than a metric's name may be, so that no name is cut. It keeps a huge key cheap."""
 
 
-class Named(Struct):
+class NamedSlot(Struct):
     """One slot, and what the words around it say."""
 
     kind: str
@@ -78,7 +78,7 @@ class Named(Struct):
         return len(_WORD.findall(self.gap))
 
 
-def name_slots(mask: str) -> list[Named]:
+def name_slots(mask: str) -> list[NamedSlot]:
     opening = DICT_OPENS.search(mask)
     if not opening:
         return _name_in_text(mask)
@@ -93,14 +93,14 @@ def name_slots(mask: str) -> list[Named]:
     return head + rest
 
 
-def _name_in_text(mask: str, first: int = 0) -> list[Named]:
+def _name_in_text(mask: str, first: int = 0) -> list[NamedSlot]:
     if "(" in mask:
         mask = _WRAPPER.sub("", _WRAPPER_END.sub(_slots_only, mask))
     if mask.startswith("('"):
         mask = mask.replace("',", "").replace("'", "")  # This is Python 2's `print(a, b)`.
     mask = re.sub("  +", " ", in_english(mask.translate(_WIDE_PUNCTUATION)))
     gaps = SLOT.split(mask)
-    slots = [Named(kind) for kind in SLOT.findall(mask)]
+    slots = [NamedSlot(kind) for kind in SLOT.findall(mask)]
     head = 0
     for index, slot in enumerate(slots):
         slot.gap, after = gaps[index], gaps[index + 1]
@@ -119,7 +119,7 @@ def _slots_only(found: re.Match[str]) -> str:
     return TEXT * len(SLOT.findall(found[0]))
 
 
-def _attach(slots: list[Named], head: int, index: int, first: int) -> bool:
+def _attach(slots: list[NamedSlot], head: int, index: int, first: int) -> bool:
     slot, owner = slots[index], slots[head]
     is_bracketed_pair = slot.gap.strip() == "|" and owner.gap.endswith(("[", "("))
     if _OUT_OF.fullmatch(slot.gap) or (is_bracketed_pair and index == head + 1):
@@ -143,7 +143,7 @@ def _name_in(gap: str) -> str:
     return name if any(map(str.isalpha, name)) and not _NO_NAME.match(name) else ""
 
 
-def _take_unit(slot: Named, after: str, *, is_last: bool) -> str:
+def _take_unit(slot: NamedSlot, after: str, *, is_last: bool) -> str:
     """Returns what is left for the next slot. In `0.1 rate,` the name follows its number."""
     after = _ORDINAL.sub("", after)
     text = after if is_last else after + VALUE
@@ -158,7 +158,7 @@ def _take_unit(slot: Named, after: str, *, is_last: bool) -> str:
     return after[unit.end() :] if unit else after
 
 
-def _share_names(slots: list[Named], first: int) -> None:
+def _share_names(slots: list[NamedSlot], first: int) -> None:
     """Some words name several numbers, or stand apart from the one that they name."""
     subject = ""
     for index, slot in enumerate(slots):
@@ -177,7 +177,7 @@ def _share_names(slots: list[Named], first: int) -> None:
             slot.out_of, other.attached = None, False
 
 
-def _name_across(inner: Named, slot: Named) -> None:
+def _name_across(inner: NamedSlot, slot: NamedSlot) -> None:
     """A number may interrupt a name: `loss at step 9: 0.5`, `mean reward (last 100): 7.5`."""
     found = _INTERRUPTED.fullmatch(f"{inner.gap[-_KEY_CHARS:]}{VALUE}{slot.gap[:_KEY_CHARS]}")
     name = _name_in(found["name"]) if found else ""
@@ -189,7 +189,7 @@ def _name_across(inner: Named, slot: Named) -> None:
         slot.name, inner.name = name, counter.strip() if _COUNTER_LAST.search(counter) else ""
 
 
-def _mark_evaluation(slots: list[Named], *, all_: bool) -> None:
+def _mark_evaluation(slots: list[NamedSlot], *, all_: bool) -> None:
     """A split that stands alone or first heads the rest of the line; any other, only its field."""
     evaluation, heads, is_first = all_, all_, True
     for slot in slots:
@@ -203,9 +203,9 @@ def _mark_evaluation(slots: list[Named], *, all_: bool) -> None:
         is_first &= not slot.name or bool(_COUNTER_LAST.search(slot.name))
 
 
-def _name_in_dict(mask: str, first: int) -> list[Named]:
+def _name_in_dict(mask: str, first: int) -> list[NamedSlot]:
     """Nested keys are joined with `/`. Of a list, only the first number has a name."""
-    slots: list[Named] = []
+    slots: list[NamedSlot] = []
     strings: dict[str, str] = {}
     sections = [""]
     path = key = ""
@@ -232,10 +232,10 @@ def _name_in_dict(mask: str, first: int) -> list[Named]:
     return slots
 
 
-def _name_value(key: str, text: str, first: int) -> list[Named]:
+def _name_value(key: str, text: str, first: int) -> list[NamedSlot]:
     if key in _MESSAGES and not _ONLY_SLOTS.fullmatch(text):
         return _name_in_text(text, first)
-    slots = [Named(kind, in_dict=True) for kind in SLOT.findall(text)]
+    slots = [NamedSlot(kind, in_dict=True) for kind in SLOT.findall(text)]
     if _ONLY_SLOTS.fullmatch(text):
         slots[0].name = key
         if text == "\0/\0":

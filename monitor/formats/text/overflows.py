@@ -122,7 +122,7 @@ class Overflows(Struct, omit_defaults=True):
     ) -> None:
         """Megatron's and DeepSpeed's counts of skipped steps serve where no line tells of each."""
         step, skips, scale = at.counter or 0, 0, None
-        if (slot := row.template.others.get(Role.SKIPS_SO_FAR)) is not None:
+        if (slot := row.template.by_role.get(Role.SKIPS_SO_FAR)) is not None:
             known, self.visible = self.skips_so_far, True
             self.skips_so_far = row.count(slot) if step else None
             if known is not None and self.skips_so_far and "Megatron" not in log.formats:

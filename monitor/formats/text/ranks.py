@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from monitor.formats.text.declarations import Declaration, cued_by
+from monitor.formats.text.error_clues import LINE_CHARS, clue_of, printer_of
 from monitor.formats.text.line import Line
 from monitor.formats.text.log import Log
 from monitor.formats.text.messages import CONDITIONS
-from monitor.formats.text.victims import LINE_CHARS, clue_of, printer_of
 from monitor.model.clues import Clue, Sign
 from monitor.model.events import Cause, Failure
 from monitor.model.hosts import node_name

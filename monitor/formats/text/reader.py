@@ -32,7 +32,7 @@ _MAY_LACK_A_CUE = {sureness for sureness in Sureness if sureness > Sureness.PART
 _FIRST_CHATTER = 16
 _LAST_CHATTER = 4096
 
-Plain = tuple[Template | None, list[Token]]
+PlainLine = tuple[Template | None, list[Token]]
 """The template and the slots of a line that needed nothing but its template to be read."""
 
 
@@ -67,7 +67,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
         has_loss = learner.loss_series or log.trainer or self.bars.has_loss
         return not has_loss and offset < _OPENING_BYTES
 
-    def read_line(self, line: Line, patterns: UserPatterns) -> Plain | None:
+    def read_line(self, line: Line, patterns: UserPatterns) -> PlainLine | None:
         """Users' patterns come first, then blocks of several lines, then declarations."""
         log = self.log
         is_our_own = line.inner.startswith(OWN_PREFIX) and not line.inner.startswith(_RESTART)
@@ -90,7 +90,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
         for line in gathered:
             self._read_alone(line)
 
-    def _read_alone(self, line: Line) -> Plain | None:
+    def _read_alone(self, line: Line) -> PlainLine | None:
         log = self.log
         message = None if "%|" in line.body else find_message(line)
         if message is not None:
@@ -146,7 +146,7 @@ class Reader(Struct, omit_defaults=True, dict=True):
 
     def _with_own_times(self, rows: Rows) -> Rows:
         """A JSON record may give its time in ISO form, or as Unix seconds or milliseconds."""
-        slot = rows.template.others.get(Role.TIMESTAMP)
+        slot = rows.template.by_role.get(Role.TIMESTAMP)
         if slot is None or not rows.template.is_dict:
             return rows
         if not rows.template.slots[slot].is_number:

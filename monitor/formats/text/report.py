@@ -6,7 +6,7 @@ from typing import Literal
 
 from monitor.formats.names import Sureness
 from monitor.formats.parser import ParseReport, SlotReport, TemplateReport
-from monitor.formats.text.learning.series import Series, parsed
+from monitor.formats.text.learning.series import Series, row_from_text
 from monitor.formats.text.line import split_line
 from monitor.formats.text.masking import SLOT
 from monitor.formats.text.reader import Reader
@@ -26,7 +26,7 @@ def report_on(reader: Reader, skipped: dict[str, int]) -> ParseReport:
     series = learner.series.get(learner.loss_series)
     if log.trainer or log.has_users_loss:
         report.loss, report.loss_name = "named", LOSS
-    elif reader.bars.has_loss and (row := parsed(reader.bars.postfix.sample, log.header)):
+    elif reader.bars.has_loss and (row := row_from_text(reader.bars.postfix.sample, log.header)):
         report.loss, report.loss_name = _how_found(row.template.sureness), row.template.loss or ""
     elif series is not None:
         report.loss, report.loss_name = _how_found(series.sureness), series.choice.loss or ""

@@ -60,15 +60,14 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
     """`loss_subject` is what the training loss measures: `rmse_val` pairs with `rmse_trn`."""
     slots = template.slots
     labelled = {slot.label: index for index, slot in enumerate(slots)}
-    others = template.others
-    counter, epoch = _guess_counters(template, others.get(Role.EPOCH))
+    counter, epoch = _guess_counters(template, template.by_role.get(Role.EPOCH))
     if choice.counter is not None:
         counter = labelled.get(choice.counter)
     if choice.epoch is not None:
         epoch = labelled.get(choice.epoch)
     size = slots[counter].out_of if counter is not None else None
     epochs = slots[epoch].out_of if epoch is not None else None
-    total = others.get(Role.TOTAL) if choice.has_total and counter is not None else None
+    total = template.by_role.get(Role.TOTAL) if choice.has_total and counter is not None else None
     trust = Trust.NONE if counter is None else min(slots[counter].trust, Trust.BARE)
     if counter is not None and slots[counter].role is Role.TOTAL:
         trust = Trust.GLOBAL
@@ -92,10 +91,10 @@ def roles_of(template: Template, choice: Choice = _BY_NAMES, loss_subject: str =
         counter,
         total if size is None and total != counter else size,
         epoch,
-        others.get(Role.EPOCHS) if epochs in (None, counter) else epochs,
+        template.by_role.get(Role.EPOCHS) if epochs in (None, counter) else epochs,
         template.unit or (Unit.STEP if is_global else Unit.STEP_OR_BATCH),
         trust,
-        labelled.get(choice.rank or NO_SLOT, others.get(Role.RANK)),
+        labelled.get(choice.rank or NO_SLOT, template.by_role.get(Role.RANK)),
         rank,
     )
 

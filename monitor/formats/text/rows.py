@@ -149,7 +149,7 @@ class Rows(Struct):
     def getter(self, slots: list[int | None]) -> Callable[[Record], object]:
         """Takes the texts of these slots from a record, to compare them with another's."""
         places = [self.first + slot for slot in slots if slot is not None]
-        return itemgetter(*places) if places else len
+        return itemgetter(*places) if places else len  # All records have the same length.
 
     def fingerprint(self) -> bytes:
         """Enough of the first row to know a second print of it."""

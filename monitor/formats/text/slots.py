@@ -16,7 +16,7 @@ from monitor.formats.names import (
 )
 from monitor.formats.text.declarations import Declaration
 from monitor.formats.text.masking import CLOCK, VALUE
-from monitor.formats.text.naming import Named
+from monitor.formats.text.naming import NamedSlot
 from monitor.model.events import Unit
 from monitor.model.values import LEARNING_RATE
 
@@ -116,7 +116,7 @@ class Slot(Struct, frozen=True):
 
 
 def slots_from(
-    names: list[Named],
+    names: list[NamedSlot],
     fields: dict[int, tuple[str, str]],
     declared: Declaration | None,
     *,
@@ -156,7 +156,7 @@ def _as_evaluation(name: str, prefix: str) -> str:
     return name if keeps else prefix + name.removesuffix(" value")
 
 
-def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
+def role_of(slot: NamedSlot, before: Slot | None) -> tuple[Role, Trust]:
     words = " ".join(words_of(slot.name))
     if slot.kind == CLOCK and slot.in_dict:
         role = Role.TIMESTAMP if words in _TIMESTAMPS else Role.IGNORED
@@ -179,13 +179,13 @@ def role_of(slot: Named, before: Slot | None) -> tuple[Role, Trust]:
     return _other_role(slot, words), Trust.NONE
 
 
-def _names_no_number(slot: Named, words: str) -> bool:
+def _names_no_number(slot: NamedSlot, words: str) -> bool:
     """The words before `[5/100]` are a label, unless they name a counter."""
     is_bracketed = slot.out_of is not None and slot.gap.endswith("[") and not _COUNTS.search(words)
     return not slot.name or is_bracketed or bool(_LABEL.fullmatch(words))
 
 
-def _trust_by_name(words: str, slot: Named) -> Trust:
+def _trust_by_name(words: str, slot: NamedSlot) -> Trust:
     if slot.name in _INITIALS and slot.gap.endswith(slot.name):
         return _INITIALS[slot.name]
     if _TOTAL.search(words):
@@ -198,7 +198,7 @@ def _trust_by_name(words: str, slot: Named) -> Trust:
     return Trust.ROUND if is_other_batch or is_an_amount else trust
 
 
-def _trust_by_place(slot: Named, before: Slot | None) -> Trust:
+def _trust_by_place(slot: NamedSlot, before: Slot | None) -> Trust:
     if slot.unit:
         return Trust.NONE
     if slot.out_of is not None:
@@ -208,7 +208,7 @@ def _trust_by_place(slot: Named, before: Slot | None) -> Trust:
     return Trust.BARE if follows and not (slot.words or slot.in_dict) else Trust.NONE
 
 
-def _other_role(slot: Named, words: str) -> Role:
+def _other_role(slot: NamedSlot, words: str) -> Role:
     if _TOTAL.fullmatch(words):
         return Role.TOTAL
     if words in ("rank", "global rank", "local rank"):

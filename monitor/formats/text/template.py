@@ -22,7 +22,7 @@ from monitor.formats.names import (
 from monitor.formats.text.bars.drawing import BarSlots, find_bar
 from monitor.formats.text.declarations import Declaration, cued_by
 from monitor.formats.text.masking import VALUE
-from monitor.formats.text.naming import DICT_OPENS, Named, name_slots
+from monitor.formats.text.naming import DICT_OPENS, NamedSlot, name_slots
 from monitor.formats.text.slots import (
     DECLARED_UNITS,
     MAX_NAME_WORDS,
@@ -79,7 +79,7 @@ class Template(Struct, eq=False, dict=True):
     is_short: bool = False
 
     @cached_property
-    def others(self) -> dict[Role, int]:
+    def by_role(self) -> dict[Role, int]:
         """The first slot that has each role."""
         return {slot.role: index for index, slot in reversed(list(enumerate(self.slots)))}
 
@@ -186,7 +186,7 @@ def _declaration_for(mask: str) -> tuple[Declaration | None, dict[int, tuple[str
     return None, {}
 
 
-def _is_talk(mask: str, names: list[Named], *, is_dict: bool) -> bool:
+def _is_talk(mask: str, names: list[NamedSlot], *, is_dict: bool) -> bool:
     """Whether it is prose, a quotation, settings, or a remark about an earlier reading."""
     if is_dict:
         # ms-swift ends its file by repeating all of it in one record.
@@ -227,6 +227,6 @@ def _only_evaluates(slots: tuple[Slot, ...]) -> bool:
     return opens_with_one and (EVAL_LOSS in common_names(names) or all(map(is_evaluation, scores)))
 
 
-def _sums_up(names: list[Named], loss: Slot | None) -> bool:
+def _sums_up(names: list[NamedSlot], loss: Slot | None) -> bool:
     last = next((n for n, slot in enumerate(names) if loss and slot.name == loss.name), len(names))
     return any(_SUMS_UP.search(slot.gap) for slot in names[: last + 1])

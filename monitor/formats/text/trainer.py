@@ -21,7 +21,7 @@ from monitor.model.values import EPOCH, EVAL_LOSS, LEARNING_RATE, LOSS
 
 NAME = "Hugging Face Trainer"
 TEMPLATE = -3
-_WHOLE = frozenset({"train_loss", "total_loss", "lr", LEARNING_RATE})
+_MAIN_KEYS = frozenset({"train_loss", "total_loss", "lr", LEARNING_RATE})
 _DICTS_OF_A_HABIT = 16
 _COUNTED = Position(unit=Unit.LOGGING_INTERVAL)
 
@@ -80,7 +80,7 @@ class TrainerDicts(Struct, omit_defaults=True):
             bars.confirm_by_dict(rows.line(), log, relaunched=log.ended)
             bars.bar.has_dicts, log.lines_after_error = True, None
             self._send_losses(rows, log, wiped=bars.wiped)
-        elif log.trainer or (bars.wiped and not bars.bar.labelled and _WHOLE.isdisjoint(keys)):
+        elif log.trainer or (bars.wiped and not bars.bar.labelled and keys.isdisjoint(_MAIN_KEYS)):
             # A subclass may log on its own, as it does the parts of its loss.
             parts = {name: slot for name, slot in _printed(rows.template).items() if name != EPOCH}
             log.send_rows(batch_of(rows, parts, Position(), TEMPLATE, leads=False))

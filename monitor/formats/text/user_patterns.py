@@ -13,7 +13,7 @@ from monitor.formats.text.line import Line
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.rows import row_of
 from monitor.formats.text.slots import Role
-from monitor.model.events import Batch, Cause, Failure, Phase, Saved
+from monitor.model.events import Cause, Failure, Phase, Saved
 from monitor.model.values import EPOCH, EVAL_LOSS, LOSS, LOSS_SCALE
 
 if TYPE_CHECKING:
@@ -96,19 +96,9 @@ def _send_reading(groups: dict[str, str | None], step: int | None, line: Line, l
     if is_a_copy and math.isfinite(metrics.get(LOSS, math.nan)):
         return
     if leads and step is not None:
-        log.leads(USER, Authority.USER)
+        log.claims_lead(USER, Authority.USER)
         log.move_to(at)
-    batch = Batch(
-        metrics={name: [value] for name, value in metrics.items()},
-        lines=[line.evidence],
-        template=_TEMPLATE,
-        offsets=[line.offset],
-        counters=None if step is None else [step],
-        unit=at.unit,
-        size=size,
-        epochs=None if at.epoch is None else [at.epoch],
-        planned_epochs=epochs,
-        leads=leads,
-        times=None if line.at is None else [line.at],
-    )
+    batch = at.batch({name: [value] for name, value in metrics.items()}, [line.evidence])
+    batch.template, batch.leads = _TEMPLATE, leads
+    batch.offsets, batch.times = [line.offset], None if line.at is None else [line.at]
     log.send_rows(batch)

@@ -88,10 +88,10 @@ class Bars(Struct, omit_defaults=True):
 
     def _claim(self, drawing: Drawing, log: Log) -> Authority:
         """How much a bar looks like the training bar."""
-        if drawing.counts not in MAY_TRAIN:
+        if drawing.has_loss and drawing.counts in MAY_TRAIN:
+            return Authority.LOSS
+        if drawing.counts not in (Counts.UNLABELLED, Counts.TRAINING):
             return Authority.NONE
-        if drawing.has_loss or drawing.counts is Counts.OTHER:
-            return Authority.LOSS if drawing.has_loss else Authority.NONE
         is_named = drawing.counts is Counts.TRAINING or drawing.is_the_plan(log)
         is_sure = is_named or self._counts_an_epoch(drawing) or self._is_among_dicts(drawing, log)
         return Authority.BAR if is_sure else Authority.GUESS
@@ -183,7 +183,7 @@ class Bars(Struct, omit_defaults=True):
         bar, last = self.bar, self.bar.last
         if not drawing.complete or drawing.has_loss:  # A full bar may only be closing.
             log.release_evaluation()
-        is_closing = self.bar.may_be_closing(drawing, log)
+        is_closing = bar.may_be_closing(drawing, log)
         bar.closed = is_closing or (bar.closed and drawing.count == last.count)
         # A bare bar that is wiped and drawn again has made room for a Trainer dict at this step.
         is_logged = wiped and not (self.side_is_last or bar.labelled or drawing.has_loss)
@@ -193,9 +193,8 @@ class Bars(Struct, omit_defaults=True):
         if drawing.epoch is not None:
             self._note_epoch(drawing.epoch, log)
         moved = drawing.count > (last.count if drawing.epoch == last.epoch else 0)
-        if moved:
-            is_slow = drawing.elapsed is None or drawing.elapsed > _SECONDS_WITHOUT_A_DRAWING
-            bar.is_sparse |= drawing.complete and not last.count and is_slow
+        is_slow = drawing.elapsed is None or drawing.elapsed > _SECONDS_WITHOUT_A_DRAWING
+        bar.is_sparse |= moved and drawing.complete and not last.count and is_slow
         bar.last, bar.moves, self.side_is_last = drawing, bar.moves + moved, False
         bar.heading = log.epoch if bar.unit is Unit.STEP else bar.heading
         bar.reported_at = min(bar.reported_at, drawing.elapsed or 0)
@@ -204,7 +203,7 @@ class Bars(Struct, omit_defaults=True):
             bar.reported_at = (drawing.elapsed if moved else last.elapsed) or 0
         if is_closing:
             log.send(structs.replace(bar.progress(line, log), closing=True, elapsed=None))
-        elif not log.leads(BAR, bar.authority):
+        elif not log.claims_lead(BAR, bar.authority):
             self._note_outranked(drawing, line, log)
         else:
             self._report(row, line, log, moved=moved, logged=is_logged)
@@ -290,7 +289,7 @@ class Bars(Struct, omit_defaults=True):
             self._adopt(side, line, log, Authority.FRAMEWORK, Unit.STEP)
         elif bar.authority and (self.wiped or bar.labelled or not bar.last.complete):
             bar.authority = Authority.FRAMEWORK
-            log.leads(BAR, bar.authority)
+            log.claims_lead(BAR, bar.authority)
 
     def confirm_by_epoch(self, rows: Rows, at: Position, log: Log) -> int | None:
         """A loss with no step: an unlabelled bar counts epochs, or else one epoch's batches.
@@ -303,7 +302,7 @@ class Bars(Struct, omit_defaults=True):
             # After a longer bar this one is an evaluation's, unless it moves with the epochs.
             counts_epochs = not last.complete and last.count <= (at.epoch or 0) + 1
             is_outdone = bar.longest_done > (last.total or last.count) and not counts_epochs
-            if (last.complete or is_outdone) and (at.epoch is not None or is_outdone):
+            if is_outdone or (last.complete and at.epoch is not None):
                 # It was one epoch's, or it prepared the data: either way its end is not the run's.
                 size = max(bar.longest_done, last.count)
                 drawing = Drawing(Counts.UNLABELLED, size, size)
@@ -317,7 +316,7 @@ class Bars(Struct, omit_defaults=True):
     def _adopt(self, drawing: Drawing, line: Line, log: Log, claim: Authority, unit: Unit) -> None:
         self._replace(drawing, line, log, claim)
         self.bar.last, self.bar.moves, self.bar.unit, self.side_is_last = drawing, 1, unit, False
-        if log.leads(BAR, claim):
+        if log.claims_lead(BAR, claim):
             log.send(self.bar.progress(line, log))
             log.move_to(self.bar.position(log))
 
@@ -331,7 +330,7 @@ class Bars(Struct, omit_defaults=True):
         if not bar.shares_steps and not (is_near and counter and not self.side_is_last):
             return None
         bar.shares_steps, bar.authority = True, Authority.BAR
-        log.leads(BAR, bar.authority)
+        log.claims_lead(BAR, bar.authority)
         return structs.replace(bar.position(log), counter=counter)
 
     def peek(self, row: Rows | None, log: Log) -> Progress | Activity | None:
@@ -342,11 +341,11 @@ class Bars(Struct, omit_defaults=True):
             return None if log.held_bar is None and log.held_row is None else held
         drawing = self._drawing_in(row)
         claim = self._claim(drawing, log)
-        if not (log.leader == BAR and claim and self.bar.is_continued_by(drawing, log)):
+        if not (log.leader == BAR and claim and bar.is_continued_by(drawing, log)):
             shown = Activity(drawing.phase(log), provisional=True, line=row.line().evidence)
             return None if log.finished and not claim else shown
         is_behind = drawing.epoch != last.epoch or drawing.count < last.count
-        if is_behind or self.bar.may_be_closing(drawing, log):
+        if is_behind or bar.may_be_closing(drawing, log):
             return None
         seen = structs.replace(bar, last=drawing, authority=max(bar.authority, claim))
         return structs.replace(seen.progress(row.line(), log), provisional=True)

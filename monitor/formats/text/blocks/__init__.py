@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from monitor.formats.text.blocks.block import Block
-from monitor.formats.text.blocks.folded import Folded, Indented, Wrapped
+from monitor.formats.text.blocks.folded import FoldedDict, IndentedMetrics, WrappedMessage
 from monitor.formats.text.blocks.samples import Samples
 from monitor.formats.text.blocks.settings import Arguments, Outline
 from monitor.formats.text.blocks.tables import Tables
@@ -23,11 +23,11 @@ CUES = (
 class Blocks(Struct, omit_defaults=True):
     samples: Samples = field(default_factory=Samples)
     outline: Outline = field(default_factory=Outline)
-    wrapped: Wrapped = field(default_factory=Wrapped)
+    wrapped: WrappedMessage = field(default_factory=WrappedMessage)
     tracebacks: Tracebacks = field(default_factory=Tracebacks)
-    folded: Folded = field(default_factory=Folded)
+    folded: FoldedDict = field(default_factory=FoldedDict)
     arguments: Arguments = field(default_factory=Arguments)
-    indented: Indented = field(default_factory=Indented)
+    indented: IndentedMetrics = field(default_factory=IndentedMetrics)
     tables: Tables = field(default_factory=Tables)
     is_open: bool = False
     """Some block is, so it has to be shown every line."""

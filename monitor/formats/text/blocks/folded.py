@@ -35,7 +35,7 @@ def as_dict(fields: list[tuple[str, str]]) -> str:
     return "{" + ", ".join(f"{json.dumps(name)}: {value}" for name, value in fields) + "}"
 
 
-class Folded(Block):
+class FoldedDict(Block):
     """A dict over several lines."""
 
     text: str = ""
@@ -60,7 +60,7 @@ class Folded(Block):
         return True
 
 
-class Wrapped(Block):
+class WrappedMessage(Block):
     """A message that Rich's log handler has wrapped, as it does at 80 columns in a file.
 
     It is read again with each row, as long as that cannot count a loss twice.
@@ -95,7 +95,7 @@ class Wrapped(Block):
         return found is not None
 
 
-class Indented(Block):
+class IndentedMetrics(Block):
     """OLMo and Composer print a step's heading, and then one metric a line."""
 
     heading: Line | None = None

@@ -51,7 +51,7 @@ _FRAME_LINES = 4
 _FRAME_CHARS = 200
 
 
-class _Open(Struct, omit_defaults=True):
+class _Traceback(Struct, omit_defaults=True):
     origin: Origin
     harmless: bool
     uncaught: bool = False
@@ -78,7 +78,7 @@ def _excuses(line: Line) -> bool:
 
 
 class Tracebacks(Block):
-    open: list[_Open] = field(default_factory=list)
+    open: list[_Traceback] = field(default_factory=list)
     lines_left: int = 0
     began_at_move: int = 0
     excused: bool = False
@@ -124,7 +124,7 @@ class Tracebacks(Block):
         if killing and not log.ended and log.moves == self.began_at_move:
             log.fail(Failure(Cause.EXCEPTION, echo=True), killing)
 
-    def _open_for(self, origin: Origin) -> _Open | None:
+    def _open_for(self, origin: Origin) -> _Traceback | None:
         return next((traceback for traceback in self.open if traceback.origin == origin), None)
 
     def _give_up_if_stale(self, log: Log) -> None:
@@ -144,9 +144,9 @@ class Tracebacks(Block):
             margin = margin if len(margin) > 2 else ""
             uncaught = bool(_TORCH_HOOK.search(line.text))
             self.open = [traceback for traceback in self.open if traceback is not earlier]
-            self.open.append(_Open(line.origin, harmless, uncaught, margin=margin))
+            self.open.append(_Traceback(line.origin, harmless, uncaught, margin=margin))
 
-    def _continue(self, traceback: _Open, line: Line, log: Log) -> bool:
+    def _continue(self, traceback: _Traceback, line: Line, log: Log) -> bool:
         if traceback.margin and _shape(line.body[:_FRAME_CHARS]).startswith(traceback.margin):
             inner = line.body[len(traceback.margin) :]
             line = structs.replace(line, inner=inner, body=inner.strip())
@@ -172,7 +172,7 @@ class Tracebacks(Block):
         # A Megatron line from a rank that still trains begins with a blank too.
         return body.startswith(('File "', "│")) or "|" not in body
 
-    def _end(self, traceback: _Open, line: Line, log: Log) -> None:
+    def _end(self, traceback: _Traceback, line: Line, log: Log) -> None:
         body, cause = line.body, cause_of(line.body)
         # Ray goes on with the worker's frames and error, under no heading of their own.
         traceback.copies -= "RayTaskError(" not in body

@@ -76,7 +76,7 @@ class Trend(NamedTuple):
         return cls(rises.total(), falls, usual >= max(2, rises.total() / 2), stride)
 
     @property
-    def counts(self) -> bool:
+    def is_counting(self) -> bool:
         return self.rises > 0 and (not self.falls or (self.regular and self.falls < self.rises))
 
 
@@ -118,7 +118,7 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
     rivals = [
         label
         for label, trend in trends.items()
-        if trend.counts and label != epoch and _may_count(columns[label].slot, trend, turns)
+        if trend.is_counting and label != epoch and _may_count(columns[label].slot, trend, turns)
     ]
     if rivals:
         best = _best_counter(rivals, counter, columns, trends)
@@ -137,7 +137,7 @@ def with_counters_judged(choice: Choice, rows: list[Rows], headings: list[int]) 
 
 def _is_epoch_of(first: list[int], second: list[int]) -> bool:
     outer, inner = Trend.of(first), Trend.of(second, first)
-    return inner.counts and inner.rises > outer.rises and not outer.falls
+    return inner.is_counting and inner.rises > outer.rises and not outer.falls
 
 
 def _may_count(slot: Slot, trend: Trend, turns: int) -> bool:

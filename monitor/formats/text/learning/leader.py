@@ -5,7 +5,7 @@ import math
 from msgspec import Struct, field
 
 from monitor.formats.names import Sureness, is_training
-from monitor.formats.text.learning.series import Placed, Standing
+from monitor.formats.text.learning.series import PlacedRows, Standing
 from monitor.formats.text.log import Log, Position
 from monitor.formats.text.roles import SKIPS
 from monitor.formats.text.rows import number
@@ -46,7 +46,7 @@ class Leader(Struct, omit_defaults=True):
     def is_at(self, at: Position) -> bool:
         return at.counter in (None, self.at.counter) and at.epoch in (None, self.at.epoch)
 
-    def is_copied_by(self, row: Placed) -> bool:
+    def is_copied_by(self, row: PlacedRows) -> bool:
         """Whether another process tells of a step that the followed one has told, or will."""
         at, origin, template = row.at, row.rows.origin(), row.template
         if origin == self.origin:
@@ -71,7 +71,7 @@ class Leader(Struct, omit_defaults=True):
         is_behind = same_epoch or (at.counter or 0) < (before.counter or 0)
         return is_evaluating and is_behind and at.size < before.size
 
-    def yields_to(self, row: Placed, log: Log) -> bool:
+    def yields_to(self, row: PlacedRows, log: Log) -> bool:
         ours, theirs, series, at = self.standing, row.standing, row.series, row.at
         is_its_mean = row.template.sums_up and self.loss / 3 < row.loss < self.loss * 3
         if is_its_mean and ours.has_steps > theirs.has_steps:
@@ -88,7 +88,7 @@ class Leader(Struct, omit_defaults=True):
             return is_over and series.streak >= FEW_ROWS
         return series.streak >= (2 if is_over else FEW_ROWS)
 
-    def is_evaluated_by(self, row: Placed) -> bool:
+    def is_evaluated_by(self, row: PlacedRows) -> bool:
         """Beside an epoch's `train loss`, a plain `loss` is an evaluation's."""
         template, is_new = row.template, not math.isclose(row.loss, self.loss, rel_tol=1e-3)
         is_qualified = template.sums_up or template.says_training
@@ -96,7 +96,7 @@ class Leader(Struct, omit_defaults=True):
         is_beside = self.at.counter is None and self.is_at(row.at) and row.series.streak == 1
         return is_plain and is_new and is_beside and is_training(f"{self.key} {self.loss_name}")
 
-    def ordinary_rows(self, run: Placed, start: int, *, same: int | None) -> tuple[list[int], int]:
+    def ordinary_rows(self, run: PlacedRows, start: int, same: int | None) -> tuple[list[int], int]:
         """The rows from `start` on that only move on, less their copies, and where they end.
 
         `same` is a slot that has to hold the same in all of them.

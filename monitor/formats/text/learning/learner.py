@@ -12,7 +12,7 @@ from monitor.formats.names import Sureness, is_evaluation, subject_of
 from monitor.formats.text.bars.choosing import Bars
 from monitor.formats.text.learning.evidence import is_split
 from monitor.formats.text.learning.leader import FEW_ROWS, Leader
-from monitor.formats.text.learning.series import EARLY_ROWS, Early, Placed, Series
+from monitor.formats.text.learning.series import EARLY_ROWS, EarlyRow, PlacedRows, Series
 from monitor.formats.text.learning.side_lines import LINES, SideLines, is_worth_keeping
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.overflows import Overflows
@@ -59,8 +59,8 @@ class Learner(Struct, omit_defaults=True):
         is_settled = leader and leader.rows >= EARLY_ROWS and self.series[leader.key].has_counter
         return leader.key if leader and is_settled and not log.failed else None
 
-    def is_settled_on(self, template: Template | None, log: Log) -> bool:
-        return template is not None and not template.bar and template.key == self._settled_key(log)
+    def is_settled_on(self, template: Template, log: Log) -> bool:
+        return not template.bar and template.key == self._settled_key(log)
 
     def ignores(self, template: Template, log: Log) -> bool:
         """Beside a settled training curve, timers and the like add nothing."""
@@ -133,7 +133,7 @@ class Learner(Struct, omit_defaults=True):
         # The rows of a side line took the step at which the log stood, which has moved on since.
         is_side = series.sent and self.leader is not None and self.leader.key != row.template.key
         if has_changed and series.early and not is_side:
-            self._read_again(series, row.template.key, series.early, context)
+            self._read_again(series, series.early, context)
         before = series.at
         placed = self._place(series, row, above, context)
         if row.template.declared:
@@ -185,11 +185,11 @@ class Learner(Struct, omit_defaults=True):
         marked = template_of(template.mask, template.header, True) if evaluates else None
         return structs.replace(row, template=marked) if marked else row
 
-    def _read_again(self, series: Series, key: str, early: list[Early], context: Context) -> None:
+    def _read_again(self, series: Series, early: list[EarlyRow], context: Context) -> None:
         log = context.log
         if series.sent:
             log.send(Retraction(series.number, early[0].offset))
-        if self.leader is not None and self.leader.key == key:
+        if self.leader is not None and self.series[self.leader.key] is series:
             self.leader = None
         kept, series.early = series.early, None
         heading, self.side.heading, self.side.evaluation = self.side.heading, None, None
@@ -200,7 +200,7 @@ class Learner(Struct, omit_defaults=True):
                 self._place(series, row, each.above, context)
         series.early, self.side.heading, log.held_evaluation = kept, heading, evaluation
 
-    def _place(self, series: Series, rows: Rows, above: Position, context: Context) -> Placed:
+    def _place(self, series: Series, rows: Rows, above: Position, context: Context) -> PlacedRows:
         log, template, leader = context.log, rows.template, self.leader
         row = series.place(rows, above, log)
         is_whole = template.sureness is Sureness.WHOLE and not template.sums_up
@@ -215,13 +215,13 @@ class Learner(Struct, omit_defaults=True):
             if series.believed:
                 self._take_loss(row, context)
         elif EVAL_LOSS not in metrics:
-            self.side.take_lossless(row, leader, log)
+            self.side.take_without_loss(row, leader, log)
         elif log.moves or not rows.indented or row.at != Position():
             self.side.take_evaluation(row, leader, log)
         series.note(rows, row.at, log)
         return row
 
-    def _take_loss(self, row: Placed, context: Context) -> None:
+    def _take_loss(self, row: PlacedRows, context: Context) -> None:
         log, leader, at = context.log, self.leader, row.at
         declared = row.template.declared
         if declared and "opens at zero" in declared.flags and at.counter == 0 and row.loss == 0:
@@ -240,7 +240,7 @@ class Learner(Struct, omit_defaults=True):
         else:
             self._take_beside(row, context)
 
-    def _wins_the_lead(self, row: Placed, context: Context) -> bool:
+    def _wins_the_lead(self, row: PlacedRows, context: Context) -> bool:
         log, leader, series, key = context.log, self.leader, row.series, row.template.key
         if log.has_users_loss or (row.at.counter is None and context.bars.has_loss):
             return False
@@ -262,7 +262,7 @@ class Learner(Struct, omit_defaults=True):
         if (new.standing > leader.standing or was_a_stray) and not log.ended:
             self._take_back_losses(leader, context)
         if series.early and series.streak > 1:
-            self._read_again(series, key, series.early[1 - series.streak :], context)
+            self._read_again(series, series.early[1 - series.streak :], context)
         return True
 
     def _take_back_losses(self, old: Leader, context: Context) -> None:
@@ -270,12 +270,12 @@ class Learner(Struct, omit_defaults=True):
         series = self.series[old.key]
         if series.early:
             series.beside, leader = True, self.leader
-            self._read_again(series, old.key, series.early, context)
+            self._read_again(series, series.early, context)
             self.leader = leader
         elif series.sureness is Sureness.BEHAVIOUR:
             context.log.send(Renaming(series.number, {LOSS: old.loss_name or "first loss"}))
 
-    def _lead(self, run: Placed, metrics: dict[str, int], context: Context) -> None:
+    def _lead(self, run: PlacedRows, metrics: dict[str, int], context: Context) -> None:
         log, leader, at, leads = context.log, self.leader, run.at, True
         assert leader is not None
         if at.counter is None:
@@ -309,7 +309,7 @@ class Learner(Struct, omit_defaults=True):
             log.phase = None  # An epoch's summary ends its evaluation.
         log.send_rows(batch)
 
-    def _claims_the_counter(self, run: Placed, log: Log) -> bool:
+    def _claims_the_counter(self, run: PlacedRows, log: Log) -> bool:
         rival = self.series.get(self.side.counting_series)
         is_ahead = log.authority is Authority.HINT and (log.at.counter or 0) > (run.at.counter or 0)
         if is_ahead and rival is not None and not log.ended and rival.sureness is None:
@@ -317,9 +317,9 @@ class Learner(Struct, omit_defaults=True):
         if run.series.has_counter or is_ahead:
             self.side.counting_series = ""
         authority = Authority.FRAMEWORK if run.template.declared else Authority.LOSS
-        return log.leads(LINES, authority)
+        return log.claims_lead(LINES, authority)
 
-    def _take_beside(self, row: Placed, context: Context) -> None:
+    def _take_beside(self, row: PlacedRows, context: Context) -> None:
         """For a loss that is not the training curve's: a summary, a part, or a rival."""
         log, leader = context.log, self.leader
         series, loss = row.series, row.roles.metrics[LOSS]

@@ -24,7 +24,7 @@ _LEAST_FIRST_SCALE = 256
 _STAGES_OF_A_SCRIPT = 20
 
 
-class Early(Struct, array_like=True):
+class EarlyRow(Struct, array_like=True):
     """One of a series' first rows, kept so that it can be read again with other roles."""
 
     text: str
@@ -34,13 +34,13 @@ class Early(Struct, array_like=True):
     """What the headings above it said."""
 
     def row(self, header: tuple[str, ...]) -> Rows | None:
-        row = parsed(self.text, header)
+        row = row_from_text(self.text, header)
         times = None if self.at is None else [self.at]
         return row and structs.replace(row, offsets=[self.offset], times=times)
 
 
 @lru_cache(maxsize=512)
-def parsed(text: str, header: tuple[str, ...]) -> Rows | None:
+def row_from_text(text: str, header: tuple[str, ...]) -> Rows | None:
     return row_of(split_line(text), header)[0]
 
 
@@ -49,7 +49,7 @@ class Series(Struct, omit_defaults=True):
     sample: str
     header: tuple[str, ...] = ()
     rows: int = 0
-    early: list[Early] | None = None
+    early: list[EarlyRow] | None = None
     """None once its roles are settled."""
     choice: Choice = field(default_factory=Choice)
     sureness: Sureness | None = None
@@ -79,7 +79,7 @@ class Series(Struct, omit_defaults=True):
 
     @property
     def sample_row(self) -> Rows | None:
-        return parsed(self.sample, self.header)
+        return row_from_text(self.sample, self.header)
 
     def note(self, row: Rows, at: Position, log: Log) -> None:
         is_loss = row.template.loss == self.choice.loss and not row.template.sums_up
@@ -93,7 +93,7 @@ class Series(Struct, omit_defaults=True):
         if len(self.early) + 1 >= EARLY_ROWS or len(line.text) > _MAX_KEPT_CHARS:
             self.early = None
         else:
-            self.early.append(Early(line.text, line.offset, line.at, above))
+            self.early.append(EarlyRow(line.text, line.offset, line.at, above))
 
     def learn(self, row: Rows, above: Position, may_guess: bool) -> bool:
         """Weighs one more row. True if the rows before it have to be read again."""
@@ -106,13 +106,13 @@ class Series(Struct, omit_defaults=True):
             self.choice, self.sureness = structs.replace(self.choice, loss=template.loss), rank
         if not self.choice.has_scale and "cale" in template.mask and _has_loss_scale(row):
             self.choice = structs.replace(self.choice, has_scale=True)
-        count = len(self.early or ()) + 1
-        is_wanted = count in _REVIEWS or not self.believed or may_guess
+        is_review_due = len(self.early or ()) + 1 in _REVIEWS
+        is_wanted = is_review_due or not self.believed or may_guess
         earlier = ((each.row(self.header), each.above) for each in self.early or () if is_wanted)
         alike = [(r, at) for r, at in earlier if r and bool(r.template.loss) == bool(template.loss)]
         rows = [each for each, _ in alike] + [row]
         if alike and not template.declared:
-            if count in _REVIEWS and row.fingerprint() != self.values:
+            if is_review_due and row.fingerprint() != self.values:
                 self._review(rows, [at.epoch or 0 for _, at in (*alike, (row, above))])
             if may_guess and self.sureness is None:
                 self._guess(rows)
@@ -125,7 +125,8 @@ class Series(Struct, omit_defaults=True):
             self.choice = evidence.with_counters_judged(self.choice, rows, headings)
         if self.sureness is None or self.sureness > Sureness.FORMULA:
             self.candidates = [column.slot.label for column in evidence.loss_candidates(rows)][:8]
-        if has_loss and self.sureness and (loss := self.choice.loss):
+        may_be_a_part = self.sureness not in (None, Sureness.WHOLE)
+        if has_loss and may_be_a_part and (loss := self.choice.loss):
             total = evidence.total_among(rows, loss)
             self.choice = structs.replace(self.choice, loss=total or loss)
 
@@ -146,7 +147,7 @@ class Series(Struct, omit_defaults=True):
         row = rows[-1]
         template, roles = row.template, roles_of(row.template, self.choice)
         if LOSS not in roles.metrics:
-            return self.sureness is None and _counts(rows, roles)
+            return self.sureness is None and _counts_steps(rows, roles)
         text = row.text(roles.metrics[LOSS])
         is_decimal = not text.lstrip(b"-").isdigit()
         if template.declared or (roles.counter, roles.epoch) != (None, None):
@@ -160,7 +161,7 @@ class Series(Struct, omit_defaults=True):
         losses = evidence.columns_of(rows).get(self.choice.loss or "")
         return is_decimal and losses is not None and len(set(losses.texts)) > 2
 
-    def place(self, rows: Rows, above: Position, log: Log, row: int = 0) -> "Placed":
+    def place(self, rows: Rows, above: Position, log: Log, row: int = 0) -> "PlacedRows":
         """`above` fills in what the line leaves out."""
         roles = roles_of(rows.template, self.choice, log.loss_subject)
         if roles.rank is not None and rows.origins is None:
@@ -168,7 +169,7 @@ class Series(Struct, omit_defaults=True):
             rows.origins = [origins[rank] for rank in rows.counts(roles.rank)]
         if LOSS in roles.metrics:
             self.has_counter = roles.counter is not None
-        return Placed(self, rows, roles, self._position(rows, roles, above, row))
+        return PlacedRows(self, rows, roles, self._position(rows, roles, above, row))
 
     def with_round(self, at: Position) -> Position:
         """A loop that prints only `50/50` again and again has an epoch between each two."""
@@ -214,7 +215,7 @@ class Standing(NamedTuple):
     """With steps, no evaluation shares its line. Without, it says that it is training's."""
 
 
-class Placed(Struct):
+class PlacedRows(Struct):
     """Rows of a series, with their roles and the position of the first."""
 
     series: Series
@@ -266,7 +267,7 @@ def _has_loss_scale(row: Rows) -> bool:
     return any(scale >= _LEAST_FIRST_SCALE and scale.bit_count() == 1 for scale in scales)
 
 
-def _counts(rows: list[Rows], roles: Roles) -> bool:
+def _counts_steps(rows: list[Rows], roles: Roles) -> bool:
     """Whether lines with no loss count the steps of training."""
     row, measures = rows[-1], bool(roles.metrics.keys() - {EPOCH})
     template = row.template
@@ -277,7 +278,7 @@ def _counts(rows: list[Rows], roles: Roles) -> bool:
         return True
     column = evidence.columns_of(rows).get(template.slots[roles.counter].label)
     counts = column and column.counts
-    if not counts or not evidence.Trend.of(counts).counts:
+    if not counts or not evidence.Trend.of(counts).is_counting:
         return False
     is_in_epoch = roles.trust is Trust.FRACTION and roles.epoch is not None
     if roles.trust > Trust.BATCH and roles.reward_rank is None and not is_in_epoch:

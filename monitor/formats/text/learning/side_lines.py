@@ -9,10 +9,9 @@ from msgspec import Struct, structs
 from monitor.formats.names import Sureness, is_evaluation, is_test, loss_kind, sureness
 from monitor.formats.records import is_score
 from monitor.formats.text.learning.leader import Leader
-from monitor.formats.text.learning.series import Placed
+from monitor.formats.text.learning.series import PlacedRows
 from monitor.formats.text.log import Authority, Log, Position
 from monitor.formats.text.roles import Roles, roles_of
-from monitor.formats.text.rows import number
 from monitor.formats.text.slots import Trust
 from monitor.formats.text.template import Template
 from monitor.model.events import Batch, Renaming, Retraction, Unit
@@ -50,7 +49,7 @@ def is_worth_keeping(template: Template) -> bool:
     return _has_score(roles) if roles.counter is not None else roles.epoch is not None
 
 
-class Source(Struct, array_like=True):
+class MetricSource(Struct, array_like=True):
     """The series that gives the reward or the evaluation loss. The lowest rank wins."""
 
     number: int
@@ -71,7 +70,7 @@ class SideLines(Struct, omit_defaults=True):
     fresh_evaluations: int = 0
     """How many training lines in a row have had a new one."""
     names_evaluations: bool = False
-    sources: dict[str, Source] = {}
+    sources: dict[str, MetricSource] = {}
 
     def begin_launch(self) -> None:
         self.heading, self.counting_series, self.evaluated_at = None, "", None
@@ -87,15 +86,15 @@ class SideLines(Struct, omit_defaults=True):
         is_rival = leader.rows == 1 and template.key != leader.key and not template.sums_up
         return self.heading if is_rival else None
 
-    def training_metrics(self, run: Placed, log: Log, row: int = 0) -> dict[str, int]:
+    def training_metrics(self, run: PlacedRows, log: Log, row: int = 0) -> dict[str, int]:
         """Some loops repeat the last evaluation on every line, perhaps with fewer digits."""
-        metrics, last = self._with_one_reward(run, log), self.evaluation
+        metrics = self._with_one_reward(run, log)
         may_repeat = run.at.counter is not None and not self.evaluates_each_step
         if EVAL_LOSS not in metrics:
             self.evaluation = None  # It is not kept on show, so the same value would be a new one.
-        if not may_repeat or last is None or EVAL_LOSS not in metrics:
+        if not may_repeat or self.evaluation is None:
             return metrics
-        shown = run.rows.number(metrics[EVAL_LOSS], row)
+        shown, last = run.rows.number(metrics[EVAL_LOSS], row), self.evaluation
         is_rounded_copy = round(shown, 3) == shown and abs(shown - last) < _ROUNDING_AT_3_DIGITS
         is_new = shown != last and not is_rounded_copy
         return {name: slot for name, slot in metrics.items() if is_new or not is_evaluation(name)}
@@ -104,12 +103,12 @@ class SideLines(Struct, omit_defaults=True):
         if EVAL_LOSS in batch.metrics:
             self.evaluation, self.evaluated_at = batch.metrics[EVAL_LOSS][-1], log.steps
             self.names_evaluations = True
-            self.sources[EVAL_LOSS] = Source(batch.template, 0, EVAL_LOSS)
+            self.sources[EVAL_LOSS] = MetricSource(batch.template, 0, EVAL_LOSS)
             self.fresh_evaluations = min(self.fresh_evaluations + len(batch), _FRESH_EVALUATIONS)
         elif not self.evaluates_each_step:
             self.fresh_evaluations = 0
 
-    def _gives(self, name: str, new: Source, log: Log, *, renames: bool = True) -> bool:
+    def _gives(self, name: str, new: MetricSource, log: Log, *, renames: bool = True) -> bool:
         """Of the series that print such a number, the one with the likeliest name gives it."""
         known = self.sources.setdefault(name, new)
         if new.rank < known.rank:
@@ -118,22 +117,23 @@ class SideLines(Struct, omit_defaults=True):
             self.sources[name] = known = new
         return (known.number, known.rank) == (new.number, new.rank)
 
-    def _with_one_reward(self, row: Placed, log: Log) -> dict[str, int]:
+    def _with_one_reward(self, row: PlacedRows, log: Log) -> dict[str, int]:
         metrics, rank = row.roles.metrics, row.roles.reward_rank
-        new = None if rank is None else Source(row.series.number, rank, row.name_of(REWARD))
+        new = None if rank is None else MetricSource(row.series.number, rank, row.name_of(REWARD))
         # Where the Trainer writes, its own dicts give the reward.
         gives_it = new is None or (not log.trainer and self._gives(REWARD, new, log))
         return {name: slot for name, slot in metrics.items() if gives_it or name != REWARD}
 
-    def take_evaluation(self, row: Placed, leader: Leader | None, log: Log) -> None:
+    def take_evaluation(self, row: PlacedRows, leader: Leader | None, log: Log) -> None:
         slots, at = row.template.slots, row.at
         if self._is_one_of_its_batches(row, leader, log):
             log.evaluating(row.rows.line())
             is_last = at.size and (at.counter or 0) >= at.size - 1
             mean = slots[row.roles.metrics[EVAL_LOSS]].mean
-            if mean is not None and not is_last:
+            if mean is None:
+                return
+            if not is_last:
                 log.hold_evaluation(row.rows, mean, row.series.number)
-            if mean is None or not is_last:
                 return
             row = structs.replace(row, at=Position(epoch=at.epoch, epochs=at.epochs))
         self.names_evaluations = True
@@ -143,14 +143,14 @@ class SideLines(Struct, omit_defaults=True):
             metrics = {name: slots[slot].mean or slot for name, slot in metrics.items()}
         self.take_summary(row, metrics, leader, log)
 
-    def _is_one_of_its_batches(self, row: Placed, leader: Leader | None, log: Log) -> bool:
+    def _is_one_of_its_batches(self, row: PlacedRows, leader: Leader | None, log: Log) -> bool:
         series, at, trust, leading = row.series, row.at, row.roles.trust, log.at
         if at.counter is None:
             # Where one such line directly follows another, the first stands for them all.
-            line, loss = row.rows.line(), row.rows.text(row.roles.metrics[EVAL_LOSS])
+            line, loss = row.rows.line(), row.rows.number(row.roles.metrics[EVAL_LOSS])
             follows = 0 < line.offset - series.end <= len("\r\n") and at == series.at
             series.end = line.offset + len(line.text.encode())
-            return follows and leader is not None and math.isfinite(number(loss))
+            return follows and leader is not None and math.isfinite(loss)
         if at.unit is Unit.STEP:
             return False
         if at.size is not None and at.size != leading.size:
@@ -166,7 +166,7 @@ class SideLines(Struct, omit_defaults=True):
         return series.in_bursts or is_a_batch or log.evaluation_heading is not None
 
     def take_summary(
-        self, row: Placed, metrics: dict[str, int], leader: Leader | None, log: Log
+        self, row: PlacedRows, metrics: dict[str, int], leader: Leader | None, log: Log
     ) -> None:
         slot = row.roles.metrics.get(EVAL_LOSS, metrics.get(EVAL_LOSS, 0))
         if EVAL_LOSS in metrics and not self._gives_evaluation(row, slot, log):
@@ -181,12 +181,12 @@ class SideLines(Struct, omit_defaults=True):
         if EVAL_LOSS in metrics:
             log.phase = None
 
-    def _gives_evaluation(self, row: Placed, slot: int, log: Log) -> bool:
+    def _gives_evaluation(self, row: PlacedRows, slot: int, log: Log) -> bool:
         """Of sets that are evaluated in turn, the first validation set's whole loss counts."""
         name, known = row.template.slots[slot].name, self.sources.get(EVAL_LOSS)
         is_a_test = is_test(f"{name} {row.template.key}") or not is_evaluation(name)
         is_a_part = sureness(name) not in (None, Sureness.WHOLE)
-        new = Source(row.series.number, 2 * is_a_test + is_a_part, name)
+        new = MetricSource(row.series.number, 2 * is_a_test + is_a_part, name)
         is_same_round = self.evaluated_at == log.steps
         if known and known.rank == new.rank and not is_same_round:
             self.sources[EVAL_LOSS] = new
@@ -194,12 +194,13 @@ class SideLines(Struct, omit_defaults=True):
             self.evaluation, self.evaluated_at = row.rows.number(slot), log.steps
         return gives_it
 
-    def _beside(self, row: Placed, leader: Leader | None, log: Log) -> tuple[Position, bool]:
+    def _beside(self, row: PlacedRows, leader: Leader | None, log: Log) -> tuple[Position, bool]:
         """A side line keeps its counter only if it is the leading one, which it may move on."""
         at, leading, evaluates = row.at, log.at, row.template.is_evaluation
         ahead = (at.counter or 0) - (leading.counter or 0)
         is_alone = not (_has_steps(leader) or self.counting_series) and at.unit is not Unit.BATCH
-        if is_alone and evaluates and ahead >= 0 and log.leads(_COUNTING_LINES, Authority.HINT):
+        may_lead = is_alone and evaluates and ahead >= 0
+        if may_lead and log.claims_lead(_COUNTING_LINES, Authority.HINT):
             return at, True
         is_in_epoch = at.epoch in (None, leading.epoch) or leading.epoch is None
         is_in_step = at.size in (None, leading.size) and is_in_epoch
@@ -212,7 +213,7 @@ class SideLines(Struct, omit_defaults=True):
             return structs.replace(at, size=None), False
         return Position(), False
 
-    def take_lossless(self, row: Placed, leader: Leader | None, log: Log) -> None:
+    def take_without_loss(self, row: PlacedRows, leader: Leader | None, log: Log) -> None:
         template, roles, at = row.template, row.roles, row.at
         if template.is_evaluation:
             log.evaluating(row.rows.line())
@@ -239,14 +240,14 @@ class SideLines(Struct, omit_defaults=True):
         if is_leaders or is_scored or is_data or roles.reward_rank:
             self.take_summary(row, self._with_one_reward(row, log), leader, log)
 
-    def _counts_the_steps(self, row: Placed, log: Log) -> bool:
+    def _counts_the_steps(self, row: PlacedRows, log: Log) -> bool:
         key, counts = row.template.key, row.series.believed and row.series.sureness is None
         is_free = self.counting_series in ("", key)
-        if counts and is_free and log.leads(_COUNTING_LINES, Authority.HINT):
+        if counts and is_free and log.claims_lead(_COUNTING_LINES, Authority.HINT):
             self.counting_series = key
         return counts and self.counting_series == key and log.leader == _COUNTING_LINES
 
-    def _take_uncounted(self, row: Placed, log: Log) -> None:
+    def _take_uncounted(self, row: PlacedRows, log: Log) -> None:
         roles, has_epoch = row.roles, row.roles.epoch is not None
         is_news = (
             (_has_standard_metric(roles) and (log.moves or roles.reward_rank))
@@ -260,7 +261,7 @@ class SideLines(Struct, omit_defaults=True):
             row = row if is_summary else structs.replace(row, at=Position())
             self.take_summary(row, metrics, None, log)
 
-    def _sums_up_its_epoch(self, row: Placed, log: Log) -> bool:
+    def _sums_up_its_epoch(self, row: PlacedRows, log: Log) -> bool:
         """A line with an epoch and no loss may sum that epoch up, or open it, or both."""
         template, epoch, scores = row.template, row.at.epoch, _has_score(row.roles)
         if epoch is None:
@@ -280,7 +281,7 @@ class SideLines(Struct, omit_defaults=True):
             self._open_epoch(row, epoch, log)
         return scores or looks_back
 
-    def _open_epoch(self, row: Placed, epoch: int, log: Log) -> None:
+    def _open_epoch(self, row: PlacedRows, epoch: int, log: Log) -> None:
         was_under_way = (log.epoch or 0) > _EPOCHS_OF_A_SLOW_RANK and log.steps
         was_opened = log.abandoned_epoch is not None and epoch <= log.abandoned_epoch
         if epoch <= 1 and (was_under_way or was_opened):
@@ -292,7 +293,7 @@ class SideLines(Struct, omit_defaults=True):
         log.evaluation_heading = log.hinted_in_epoch = self.heading = None
 
 
-def _counts_on_for(leader: Leader | None, row: Placed, log: Log) -> bool:
+def _counts_on_for(leader: Leader | None, row: PlacedRows, log: Log) -> bool:
     """Some loops print their first few steps, and from then on only evaluations."""
     slot, reached = row.roles.counter or 0, log.at.counter or 0
     is_same_counter = leader and leader.key.endswith(f":{row.template.slots[slot].name}")
