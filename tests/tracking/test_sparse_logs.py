@@ -70,3 +70,10 @@ def test_an_error_that_is_caught_in_the_first_step_begins_no_attempt(tmp_path):
 def test_a_nan_that_runs_into_its_neighbours_is_told(tmp_path, form):
     log = "".join(form.format(n, x) + "\n" for n, x in enumerate([*FALLING, "nan"], 1))
     assert [alert["kind"] for alert in run_of(tmp_path, {"train.log": log})["alerts"]] == ["nan"]
+
+
+@pytest.mark.parametrize("form", ["{}", "{}  \r", "\x1b[1;32m{}\x1b[0m"])
+def test_a_burst_of_evaluations_reads_the_same_however_it_is_dressed(tmp_path, form):
+    burst = "".join(form.format(f"val loss {x}") + "\n" for x in (0.5, 0.6, 0.7))
+    run = run_of(tmp_path, {"train.log": epochs("step {e} loss {x:.2f}") + burst})
+    assert facts(run, "eval_loss") == (1, 0.5, 0.5)

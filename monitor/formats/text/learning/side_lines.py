@@ -22,6 +22,8 @@ _COUNTING_LINES = "lines with no loss"
 _ROUNDING_AT_3_DIGITS = 6e-4
 _FRESH_EVALUATIONS = 4
 _LEAP = 8
+_UNSEEN_BYTES = 32
+"""Room for the colour codes, the blanks and the end of a line."""
 _EPOCHS_OF_A_SLOW_RANK = 2
 _EPOCH_OPENS = re.compile(
     r"(?:(?:start|begin|train|run|now|current)[a-z]* (?:of |for |training )?)?(?:epoch|ep)\b"
@@ -148,7 +150,8 @@ class SideLines(Struct, omit_defaults=True):
         if at.counter is None:
             # Where one such line directly follows another, the first stands for them all.
             line, loss = row.rows.line(), row.rows.number(row.roles.metrics[EVAL_LOSS])
-            follows = 0 < line.offset - series.end <= len("\r\n") and at == series.at
+            is_adjacent = 0 < line.offset - series.end <= _UNSEEN_BYTES
+            follows = is_adjacent and series.streak > 1 and at == series.at
             series.end = line.offset + len(line.text.encode())
             return follows and leader is not None and math.isfinite(loss)
         if at.unit is Unit.STEP:
