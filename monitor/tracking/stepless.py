@@ -21,8 +21,8 @@ def place(ctx: Context, batch: Batch, start: int) -> int:
     attempt, current = ctx.attempt, ctx.current
     rows = batch.part(start, _end_of_stretch(ctx, batch, start))
     step = _step_of_loss(ctx, rows) if LOSS in rows.metrics else current.step
-    if step and step == current.step_map.size and not attempt.trained:
-        step = None  # A lone, full bar may have counted anything, even the evaluation's batches.
+    if step and step == current.step_map.size and attempt.had_other_bars and not attempt.trained:
+        step = None  # One full bar of several may have counted the evaluation's own batches.
     if step is None or attempt.losses_are_buffered:
         # Another file of the launch may have given the first of these losses already.
         name = next((name for name in (LOSS, EVAL_LOSS) if name in rows.metrics), None)
