@@ -77,3 +77,32 @@ def test_a_burst_of_evaluations_reads_the_same_however_it_is_dressed(tmp_path, f
     burst = "".join(form.format(f"val loss {x}") + "\n" for x in (0.5, 0.6, 0.7))
     run = run_of(tmp_path, {"train.log": epochs("step {e} loss {x:.2f}") + burst})
     assert facts(run, "eval_loss") == (1, 0.5, 0.5)
+
+
+def test_a_bar_over_the_samples_does_not_lend_its_steps_to_the_epochs(tmp_path):
+    keras = "Epoch {e}/6\n900/900 [==============================] - 16s 5ms/step - loss: {x:.4f}"
+    run = run_of(tmp_path, {"train.log": f"{bar(900, 900)}\n" + epochs(keras)})
+    assert (facts(run, "loss"), run["state"]) == ((6, 1.9, 0.75), "finished")
+
+
+def test_a_word_in_brackets_does_not_make_the_loss_a_counter(tmp_path):
+    run = run_of(tmp_path, {"train.log": epochs("Step {e}/6 | Loss (last batch): {x:.2f}")})
+    assert facts(run, "loss") == (6, 1.9, 0.75)
+
+
+def test_a_threads_error_that_the_script_raises_again_is_a_crash(tmp_path):
+    frames = """\
+  File "event_file_writer.py", line 171, in write
+    raise exception
+  File "threading.py", line 1045, in _bootstrap_inner
+    self.run()
+ValueError"""
+    log = epochs("step {e} loss {x:.2f}") + TRACEBACK.replace("ValueError", frames)
+    assert run_of(tmp_path, {"train.log": log})["state"] == "failed"
+
+
+@pytest.mark.parametrize(("before", "cause"), [("", None), ("Killed\n", "out_of_memory")])
+def test_slurms_afterthought_on_memory_only_explains_a_death(tmp_path, before, cause):
+    notice = "slurmstepd: error: Exceeded step memory limit at some point.\n"
+    log = epochs("step {e} loss {x:.2f}") + before + notice
+    assert run_of(tmp_path, {"train.log": log})["cause"] == cause

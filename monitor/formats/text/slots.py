@@ -166,7 +166,8 @@ def role_of(slot: NamedSlot, before: Slot | None) -> tuple[Role, Trust]:
     if _names_no_number(slot, words) and (trust := _trust_by_place(slot, before)) is not Trust.NONE:
         return Role.COUNTER, trust
     is_setting = _NO_COUNTER.search(words) and slot.name.lower() != "start epoch"
-    is_a_loss = " " not in slot.name and loss_kind(slot.name)  # As in `recon_loss_total_step`.
+    # As in `recon_loss_total_step` and `Loss (last batch)`.
+    is_a_loss = (" " not in slot.name or slot.name.endswith(")")) and loss_kind(slot.name)
     if not (is_setting or is_a_loss or slot.unit or slot.gap.endswith((" is ", " was "))):
         if re.search(r"(?:^| )(?:epochs?|ep)$|^e$|^epoch (?:num|id|idx)$", words):
             is_plan = words.endswith("epochs") and words != "epochs"

@@ -323,7 +323,10 @@ class Bars(Struct, omit_defaults=True):
     def shared_position(self, at: Position, log: Log) -> Position | None:
         """Where a line stands, if its counter is the one that the bar shows."""
         bar, counter = self.bar, at.counter or 0
-        is_beyond = bar.last.complete and not bar.rounds and counter > bar.last.count + 1
+        # A bar over the samples, drawn before the first epoch, may be as long as an epoch.
+        is_earlier = not bar.shares_steps and bar.heading != log.epoch
+        is_over = bar.last.complete and not bar.rounds
+        is_beyond = is_over and (is_earlier or counter > bar.last.count + 1)
         if log.leader != BAR or bar.authority >= Authority.LOSS or is_beyond:
             return None
         is_near = abs(counter - bar.last.count) <= max(2, counter // 10)

@@ -162,7 +162,9 @@ class Tracebacks(Block):
             return True
         if not indented:
             return False
-        traceback.harmless |= bool(_CLEAN_UP.search(body[-200:]))
+        # Further down, such a frame is part of a worker's error that the job has raised again.
+        if len(traceback.frames) < _FRAME_LINES:
+            traceback.harmless |= bool(_CLEAN_UP.search(body[-200:]))
         traceback.in_worker |= body.endswith(_IN_A_WORKER)
         if not traceback.frames:
             traceback.caught = ", in " in body and not _TOP_LEVEL.search(body)
