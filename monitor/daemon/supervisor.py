@@ -187,7 +187,7 @@ class LiveSupervisor(Supervisor):
         may_be_a_chore = self._jobs.follows_queue and not run.job.has_events
         is_alive = watch.report.liveness is Liveness.ALIVE and not may_be_a_chore
         paths = {file.path for file in files}
-        output = LastOutput() if moved else last_output(files)
+        output = LastOutput() if moved else last_output(files, silence)
         live = Live(
             silence=silence,
             failure_age=None if watch.failed is None else now - watch.failed,

@@ -124,5 +124,9 @@ def undated(folder: str) -> str:
     return _TIMESTAMP.sub("", _VERSION.sub("", folder))
 
 
+def ends_in_a_time(folder: str) -> bool:
+    return any(found.end() == len(folder) for found in _TIMESTAMP.finditer(folder))
+
+
 def share_a_place(folders: list[str], others: list[str]) -> bool:
     return not set(map(undated, folders)).isdisjoint(map(undated, others))

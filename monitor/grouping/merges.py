@@ -106,10 +106,11 @@ def _captured_copies(jobs: JobIndex, job: Job) -> list[Job]:
 
 
 def _may_capture(job: Job, below: Job) -> bool:
-    """A `tee` may have any name, but lies where the job was launched, above the job's own log."""
+    """A `tee` may have any name, but lies above the dated folder that Hydra makes for a launch."""
     if not job.log_keys or layout.is_capture(below.first_key):
         return False
-    may_be_a_tee = job.folder != below.folder and not (job.other_folders or below.other_folders)
+    are_alone = job.folder != below.folder and not (job.other_folders or below.other_folders)
+    may_be_a_tee = are_alone and file_names.ends_in_a_time(below.folder)
     return may_be_a_tee or all(map(layout.is_capture, job.log_keys))
 
 

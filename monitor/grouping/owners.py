@@ -60,27 +60,30 @@ def _with_same_id(jobs: JobIndex, folder: str, key: str) -> list[Job]:
 
 
 def copies_another(
-    job: Job, key: str, events: Sequence[Event], written: float, *, has_ended: bool
+    job: Job, key: str, events: Sequence[Event], written: float, *, has_successor: bool
 ) -> bool:
     """W&B keeps its copies of all of a project's jobs in one folder. Old ones are `leftovers`."""
     if not layout.is_launch_copy(key) or written < job.written - SAME_LAUNCH_SECONDS:
         return False
-    if has_ended and written > job.written + _LAST_FLUSH_SECONDS:
+    if has_successor and written > job.written + _LAST_FLUSH_SECONDS:
         return True
     losses = LossFingerprint.of(events)
     are_enough = min(len(losses.opening), len(job.losses.opening)) >= ENOUGH_LOSSES
     return are_enough and not job.losses.resembles(losses)
 
 
-def next_writer_of_log(jobs: JobIndex, owner: Job, folder: str, key: str) -> Job | None:
+def next_writer_of_log(
+    jobs: JobIndex, owner: Job, folder: str, key: str, has_ended: Callable[[Job], bool]
+) -> Job | None:
     """The scheduler's later job that overwrites `out/train.log`, which the ended owner kept."""
-    if layout.is_capture(key) or not any(map(layout.has_job_id, owner.log_keys)):
+    is_its_own = key in owner.log_keys and not layout.is_capture(key)
+    if not (is_its_own and has_ended(owner) and any(map(layout.has_job_id, owner.log_keys))):
         return None
     later = [
         job
         for job in jobs.at(owner.folder)
         if layout.has_job_id(job.first_key) and job.first_written > owner.first_written
-        if job.writes_to(folder) or not (job.outputs or job.losses.opening)
+        if not has_ended(job) and (job.writes_to(folder) or not (job.outputs or job.losses.opening))
     ]
     return max(later, key=lambda job: (job.writes_to(folder), job.first_written), default=None)
 

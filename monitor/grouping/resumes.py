@@ -35,6 +35,9 @@ def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     outputs = set(job.outputs or filter(None, [resume.loaded]))
     writers = (other for output in outputs for other in jobs.with_output(output))
     found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
+    if not resume.is_midway:
+        # The checkpoint's step is unknown, and a fine-tuning or a test may load it too.
+        found = [o for o in found if runs.has_stopped(o) and not runs.state(o).attempt.finished]
     if len(found) == 1:
         return found[0]
     # A bare "resuming" line may yet be followed by another plan, or another output folder.

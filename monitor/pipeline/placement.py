@@ -60,10 +60,8 @@ class Placement:
         if file.kind is FileKind.LOG:
             job = owners.owner_of_log(self._jobs, file.folder, file.key, file.rank)
             run = self._run(job and (self.next_writer_of_log(job, file) or job))
-            if run and len(run.state.attempts) == 1:
-                written, has_ended = file.seen.modified, self._registry.has_ended(run.job)
-                if owners.copies_another(run.job, file.key, events, written, has_ended=has_ended):
-                    run = None
+            if run and len(run.state.attempts) == 1 and self._copies_another(run.job, file, events):
+                run = None
             if run is None and events and not self._is_a_chore(file, events):
                 return self._new_run_of_log(writer, file)
             return run
@@ -72,10 +70,8 @@ class Placement:
         return self._owner_of_artifact(writer, _artifact(file, events), file.seen.root, file)
 
     def next_writer_of_log(self, job: Job, file: FollowedFile) -> Job | None:
-        is_reused = file.key in job.log_keys and self._registry.has_ended(job)
-        return (
-            owners.next_writer_of_log(self._jobs, job, file.folder, file.key) if is_reused else None
-        )
+        has_ended = self._registry.has_ended
+        return owners.next_writer_of_log(self._jobs, job, file.folder, file.key, has_ended)
 
     def owner_of_quiet_log(self, writer: Writer, file: FollowedFile) -> WatchedRun | None:
         """A log in which nothing is understood joins its job's run, or stands for a job itself."""
@@ -122,6 +118,13 @@ class Placement:
             self._registry.rename(run, name, even_if_taken=True)
         for name in old_names:
             writer.follow_rename(name, run.state.name)
+
+    def _copies_another(self, job: Job, file: FollowedFile, events: Sequence[Event]) -> bool:
+        """The next job's own log may be too quiet so far to have made a run."""
+        others = (key for key in self._neighbours[file.folder] if key not in job.log_keys)
+        has_successor = self._registry.has_ended(job) and not all(map(layout.is_copy, others))
+        written = file.seen.modified
+        return owners.copies_another(job, file.key, events, written, has_successor=has_successor)
 
     def _run(self, job: Job | None) -> WatchedRun | None:
         return self._registry.runs[job.run_id] if job else None

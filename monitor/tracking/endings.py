@@ -148,7 +148,8 @@ def note_chatter(ctx: Context, event: Chatter) -> None:
 
 def note_evaluation(ctx: Context) -> None:
     """After the last step, only an evaluation can show that the job got over a caught error."""
-    if ctx.attempt.finished and failure_in_file(ctx) and ctx.attempt.caught_its_errors:
+    is_new = failure_in_file(ctx) and since_failure(ctx) > FLUSH_SECONDS
+    if is_new and ctx.attempt.finished and ctx.attempt.caught_its_errors:
         survive(ctx)
 
 

@@ -56,16 +56,31 @@ def test_a_job_that_never_trains_after_one_has_crashed(stage):
     assert say(stage.write("train.log", "").up(), CAUGHT, 1).wait(601).sent() == ["crash"]
 
 
-@pytest.mark.parametrize("heading", ["Process Process-1:", "Exception in thread Thread-5 (train):"])
-def test_a_worker_that_runs_out_of_memory_is_not_shrugged_off(stage, heading):
+@pytest.mark.parametrize(
+    ("heading", "frame", "sent"),
+    [
+        ("Process Process-1:", "_bootstrap", ["crash"]),
+        ("Exception in thread Thread-5:", "_bootstrap_inner", []),
+    ],
+)
+def test_a_process_that_runs_out_of_memory_is_a_crash_but_a_thread_is_not(
+    stage, heading, frame, sent
+):
     sparse_steps(stage.up(), 1, 6)
-    error = TRACEBACK.replace("<module>", "_bootstrap")
+    error = TRACEBACK.replace("<module>", frame)
     error = error.replace("ValueError: bad batch", "torch.OutOfMemoryError: CUDA out of memory.")
-    assert say(stage, f"{heading}\n{error}", 1).wait(11).sent() == ["crash"]
+    assert say(stage, f"{heading}\n{error}", 1).wait(11).sent() == sent
 
 
-@pytest.mark.parametrize(("after", "sent"), [("val_loss: 1.25\n", []), ("", ["crash"])])
-def test_after_the_last_step_an_evaluation_shows_that_the_job_went_on(stage, after, sent):
+@pytest.mark.parametrize(("later", "sent"), [(8, []), (0, ["crash"])], ids=["new", "from a buffer"])
+def test_after_the_last_step_an_evaluation_shows_that_the_job_went_on(stage, later, sent):
     say(stage.up(), "".join(f"step {n}/5 loss {3 - n / 9:.3f}\n" for n in range(1, 6)), 0)
-    say(say(stage, CAUGHT, 1), after, 5)
+    say(say(stage, CAUGHT, 1), "val_loss: 1.25\n", later)
     assert stage.job_exits(0).wait(20).sent() == sent
+
+
+def test_one_long_pause_does_not_lengthen_the_wait(stage):
+    stage.up()
+    for step in range(1, 21):
+        say(stage, loop_log(step, step), 140 if step == 19 else 2)
+    assert say(stage, CAUGHT, 1).wait(11).sent() == ["crash"]

@@ -191,10 +191,10 @@ def test_parts_that_go_nan_with_the_main_loss_add_no_alert():
     assert run.alert.subject is None
 
 
-def warming_up(episodes):
+def warming_up(episodes, counter="Episode"):
     run = Timeline()
     for episode in range(episodes):
-        run.log(loss=nan, reward=20.0 + episode % 7)
+        run.log(f"{counter} {episode} | loss nan", loss=nan, reward=20.0 + episode % 7)
     return run
 
 
@@ -211,3 +211,7 @@ def test_an_agent_whose_loss_never_is_a_number_is_told():
     run = warming_up(40)
     run.conclude()
     assert run.kinds == ["nan"]
+
+
+def test_a_policy_that_learns_at_every_step_has_no_placeholder():
+    assert warming_up(1, counter="step").kinds == ["nan"]

@@ -96,3 +96,10 @@ def test_a_job_that_starts_from_anothers_weights_and_saves_elsewhere_is_its_own_
     stage.write("a.log", saving_to("exp") + loop_log(1, 250) + TIME_LIMIT, age=HOUR)
     stage.write("b.log", "Resuming from exp/last.pt\n" + loop_log(1, 30, seed=1))
     assert files_of_each_run(stage) == [["a.log"], ["b.log"]]
+
+
+@pytest.mark.parametrize("end", ["Training complete\n", ""], ids=["finished", "may still train"])
+def test_a_test_of_a_healthy_runs_weights_is_its_own_run(stage, end):
+    stage.write("a.log", saving_to("exp") + loop_log(1, 250) + end, age=60)
+    stage.write("b.log", saving_to("exp") + "Resuming from exp/best.pt\n" + TRACEBACK)
+    assert files_of_each_run(stage) == [["a.log"], ["b.log"]]

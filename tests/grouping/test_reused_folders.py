@@ -47,10 +47,11 @@ def test_a_chain_that_overwrites_its_own_log_stays_one_run(stage):
     assert outcomes(stage) == [("finished", 2, 300)]
 
 
-def test_a_requeued_job_keeps_its_own_log(stage):
+def test_a_requeued_job_keeps_its_own_log_though_another_ran_meanwhile(stage):
     job(stage, FIRST, OWN, HALF, opening=saving_to("out"), end=TIME_LIMIT)
+    stage.wait(900).write(SECOND, TRACEBACK).wait(20)
     job(stage, FIRST, OWN, WHOLE, opening=saving_to("out"))
-    assert outcomes(stage) == [("finished", 2, 300)]
+    assert outcomes(stage) == [("failed", 1, None), ("finished", 2, 300)]
 
 
 def test_a_dead_job_does_not_take_the_next_jobs_wandb_copy(stage):
@@ -64,3 +65,8 @@ def test_a_dead_job_does_not_take_the_next_jobs_wandb_copy(stage):
 def test_a_tee_by_any_name_joins_the_log_below_it_that_has_its_losses(stage, tee):
     job(stage, tee, "outputs/2026-03-01/10-15-00/train.log", HALF, end=TRACEBACK)
     assert (outcomes(stage), stage.sent()) == ([("failed", 1, 150)], ["crash"])
+
+
+def test_a_job_with_the_same_seed_in_a_named_folder_is_no_copy(stage):
+    job(stage, "logs/baseline.log", "ablations/late_decay/train.log", WHOLE)
+    assert outcomes(stage) == [("finished", 1, 300)] * 2

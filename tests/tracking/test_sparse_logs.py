@@ -28,7 +28,7 @@ def test_it_may_stand_alone_below_its_epoch(tmp_path):
     assert facts(run, "loss") == (6, 1.9, 0.75)
 
 
-@pytest.mark.parametrize("scores", [[0.2, 0.4, 0.5, 0.6, 0.7], [0.52, 0.49, 0.51, 0.47, 0.48]])
+@pytest.mark.parametrize("scores", [[0.2, 0.4, 0.5, 0.6, 0.7], [0.92, 0.91, 0.9, 0.89, 0.95]])
 def test_one_that_rises_or_wavers_is_a_score(tmp_path, scores):
     run = run_of(tmp_path, {"train.log": epochs("Epoch {e}: Train: {x:.2f} Val: {v:.2f}", scores)})
     assert "loss" not in run["metrics"]

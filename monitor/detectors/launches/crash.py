@@ -8,6 +8,7 @@ A cancel is no crash, and nor is a time limit or a preemption that another attem
 
 import re
 from math import inf
+from statistics import median_high
 
 from msgspec import structs
 from pydantic import Field
@@ -133,7 +134,7 @@ class Crash(Detector[CrashSettings, CrashState]):
 
     def moved(self, silence: float, run: RunState) -> None:
         if run.attempt.failure is None:
-            self.state.frozen, self.state.gaps = None, [*self.state.gaps[-2:], silence]
+            self.state.frozen, self.state.gaps = None, [*self.state.gaps[-4:], silence]
 
     def watch(self, live: Live, run: RunState) -> None:
         self.state.frozen = self.state.frozen or live.culprit
@@ -153,7 +154,7 @@ class Crash(Detector[CrashSettings, CrashState]):
         if not run.attempt.caught_its_errors:
             return grace - live.failure_age
         is_loading = live.job_alive and not run.attempt.trained
-        due = inf if is_loading else _GAPS_AFTER_CATCHING * max(self.state.gaps, default=0)
+        due = inf if is_loading else _GAPS_AFTER_CATCHING * median_high(self.state.gaps or [0])
         return max(grace, min(due, _LONGEST_AFTER_CATCHING)) - min(live.failure_age, live.silence)
 
     def conclude(self, run: RunState) -> None:

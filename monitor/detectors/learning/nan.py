@@ -5,6 +5,7 @@ ordinary until then. Misses a loss that is 0.0 from the start with no gradient n
 Resembles a skipped fp16 step, whose gradient norm is NaN once, and losses that are truly zero.
 """
 
+import re
 from math import inf, isnan, nan
 from typing import Any
 
@@ -21,6 +22,7 @@ from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE, REWARD
 # From a smaller loss, rounding to four places can give an honest 0.0.
 _ORDINARY_LOSS = 0.02
 _ZEROS = 3
+_OF_AN_AGENT = re.compile(r"(?i)episod|epsilon|buffer")
 _WARM_UP = 500
 _BAD_GRADIENTS = 5
 _LAST_BAD_GRADIENTS = 3
@@ -192,7 +194,8 @@ class Nan(WeightsDetector[NanSettings, NanState]):
     def _may_be_placeholder(self, streak: _Streak, row: Row) -> bool:
         """Until its replay buffer is full, an agent logs rewards beside the mean of no losses."""
         has_not_learned = self.state.loss is None and self.state.bad_gradients is None
-        return has_not_learned and row.get(REWARD) is not None and streak.count < _WARM_UP
+        is_an_agent = row.get(REWARD) is not None and _OF_AN_AGENT.search(streak.line)
+        return has_not_learned and bool(is_an_agent) and streak.count < _WARM_UP
 
     def _hidden_trouble(self) -> str:
         state = self.state

@@ -36,7 +36,7 @@ _CLEAN_UP = re.compile(
 _OUTERMOST = ", in _run_module_as_main"
 # A traceback begins at the function that caught its error, or else at one of these.
 _TOP_LEVEL = re.compile(r", in (?:<|_run_module_as_main|_bootstrap|_wrap$)")
-_IN_A_WORKER = (", in _feed", ", in _bootstrap", ", in _bootstrap_inner")
+_IN_A_WORKER = (", in _feed", ", in _bootstrap")
 _TORCH_HOOK = re.compile(r"\[rank\d{1,6}\]: Traceback")
 _WARNING = re.compile(r"\bW\d{4} \d\d:|\bWARNING\b|\bDEBUG\b")
 _WRAPS_ANOTHER = re.compile(r"Caught \w+ in |ProcessRaisedException|RayTaskError|ExceptionGroup")
@@ -57,7 +57,7 @@ class _Traceback(Struct, omit_defaults=True):
     uncaught: bool = False
     caught: bool = False
     in_worker: bool = False
-    """It is a worker's or a thread's, for whose results the job waits."""
+    """It is from another process or its queue, for whose results the job waits."""
     copies: int = 1
     """Ranks with no prefix write over one another."""
     frames: list[str] = []

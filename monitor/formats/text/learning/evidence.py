@@ -27,6 +27,7 @@ _ROWS_TO_DROP_A_COUNTER = 8
 _MOST_RANKS = 512
 _MOST_PARTS = 6
 _LEAST_FALL = 0.03
+_QUICK_FALL = 0.9
 _POINT_ZERO = re.compile(rb"[\d,]*\.0+")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
@@ -242,7 +243,8 @@ def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
         values, part = column.values, len(rows) // 4
         if is_counted and not math.isfinite(values[-1]) and all(map(math.isfinite, values[:-1])):
             return column.slot.label
-        if is_split(column.slot) and part and max(_moves(values)) < 0:
+        falls_at_once = part and max(_moves(values)) < 0 and values[-1] < _QUICK_FALL * values[0]
+        if is_split(column.slot) and falls_at_once:
             return column.slot.label
         if len(values) < ROWS_FOR_A_GUESS or _is_a_schedule(values):
             continue
