@@ -106,3 +106,12 @@ def test_slurms_afterthought_on_memory_only_explains_a_death(tmp_path, before, c
     notice = "slurmstepd: error: Exceeded step memory limit at some point.\n"
     log = epochs("step {e} loss {x:.2f}") + before + notice
     assert run_of(tmp_path, {"train.log": log})["cause"] == cause
+
+
+def test_lines_with_no_words_are_told_apart_by_their_marks(tmp_path):
+    def epoch(e):
+        rows = (f"{e}\t{b}\t{2 / (1 + 20 * e + b) ** 0.3 + b % 3 / 99:.4f}\n" for b in range(20))
+        return "".join(rows) + "".join(f"{514 * n}*4 < {e + 1}*25600\n" for n in range(1, 6))
+
+    run = run_of(tmp_path, {"train.log": "Start training\n" + "".join(map(epoch, range(4)))})
+    assert (run["attempt"], run["metrics"]["loss"]["count"], run["alerts"]) == (1, 80, [])

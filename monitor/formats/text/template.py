@@ -137,6 +137,8 @@ def template_of(
     if bar and loss and sureness(loss.name) not in (None, Sureness.WHOLE):
         loss = next((slot for slot in slots if slot.name.lower() == "total"), loss)
     opening = "{" if is_dict else " ".join(words_of(names[first].gap or names[first].name))[:80]
+    if not opening and names[1:] and not any(named.name for named in names):
+        opening = names[1].gap.strip()[:8]  # With no words, only its marks tell one line's kind.
     key = f"{declared.format} {declared.means}" if declared else _key(opening, slots)
     evaluates = loss is None and (evaluation or names[first].evaluation or _only_evaluates(slots))
     units = (DECLARED_UNITS[name] for name, _ in fields.values() if name in DECLARED_UNITS)
