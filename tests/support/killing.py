@@ -60,8 +60,9 @@ def _logs(steps):
     every = range(1, steps + 1)
     texts["pattern/train.log"] = "".join(f"T{n} J={logs.loss_at(n)};\n" for n in every)
     texts["lightning/train.log"] = "".join(map(_lightning_bar, every)) + LIGHTNING_END
+    # Files with a log's very losses are rightly taken for that job's, so these have their own.
     rows = [
-        {"step": step, "loss": logs.loss_at(step), "heat": 95.5 if step > half else 60.5}
+        {"step": step, "loss": logs.loss_at(step, seed=5), "heat": 95.5 if step > half else 60.5}
         | {f"reward_{name}": step % 7 / 8 for name in "abcdefghij"}
         for step in every
     ]
@@ -69,7 +70,7 @@ def _logs(steps):
     table = [rows[0], *(row.values() for row in rows)]
     texts["csv/metrics.csv"] = "".join(",".join(map(str, row)) + "\n" for row in table)
     scalars = (event_files.scalar("loss", row["loss"], row["step"], row["step"]) for row in rows)
-    events = {"tensorboard/events.out.tfevents.1.node": b"".join(scalars)}
+    events = {"events/tensorboard/events.out.tfevents.1.node": b"".join(scalars)}
     return {name: text.encode() for name, text in texts.items()} | events
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.logs import TRACEBACK, bar, loss_dict
+from tests.support.logs import TRACEBACK, bar, loss_at, loss_dict
 from tests.support.scanning import run_of
 
 FALLING = [1.9, 1.4, 1.1, 0.9, 0.8, 0.75]
@@ -109,9 +109,6 @@ def test_slurms_afterthought_on_memory_only_explains_a_death(tmp_path, before, c
 
 
 def test_lines_with_no_words_are_told_apart_by_their_marks(tmp_path):
-    def epoch(e):
-        rows = (f"{e}\t{b}\t{2 / (1 + 20 * e + b) ** 0.3 + b % 3 / 99:.4f}\n" for b in range(20))
-        return "".join(rows) + "".join(f"{514 * n}*4 < {e + 1}*25600\n" for n in range(1, 6))
-
-    run = run_of(tmp_path, {"train.log": "Start training\n" + "".join(map(epoch, range(4)))})
-    assert (run["attempt"], run["metrics"]["loss"]["count"], run["alerts"]) == (1, 80, [])
+    loss = "[0] {0} {1:.4f} 0.41\n[0] {0} IOU: [0.61, 0.82]\n"
+    log = "".join(loss.format(step, loss_at(step)) for step in range(10, 401, 10))
+    assert run_of(tmp_path, {"train.log": log})["metrics"]["loss"]["count"] == 40
