@@ -30,19 +30,16 @@ class Runs(Protocol):
 def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     """None unless just one run fits, since a wrong merge cannot be undone."""
     resume = job.resume
-    if job.pinned or not (resume.is_midway or resume.loaded in job.outputs):
+    if job.pinned:
         return None
-    outputs = set(job.outputs or filter(None, [resume.loaded]))
-    writers = (other for output in outputs for other in jobs.with_output(output))
-    found = [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
     if not resume.is_midway:
-        # The checkpoint's step is unknown, and a fine-tuning or a test may load it too.
-        found = [o for o in found if runs.has_stopped(o) and not runs.state(o).attempt.finished]
+        return _dead_run_in_same_folder(jobs, job, runs) if resume.loaded in job.outputs else None
+    found = _earlier_with_same_output(jobs, job)
     if len(found) == 1:
         return found[0]
     # A bare "resuming" line may yet be followed by another plan, or another output folder.
     is_clear = resume.is_settled or resume.epoch > 0 or runs.has_stopped(job)
-    if not (is_clear and resume.is_midway):
+    if not is_clear:
         return None
     if not found:
         # A job that saves somewhere else is a branch, and a run of its own.
@@ -56,6 +53,23 @@ def predecessor(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
     if len(found) > 1:
         found = [other for other in found if _loss_is_level(other, job, runs)]
     return found[0] if len(found) == 1 else None
+
+
+def _dead_run_in_same_folder(jobs: JobIndex, job: Job, runs: Runs) -> Job | None:
+    """For a checkpoint whose step is unknown, which a fine-tuning or a test may load too."""
+    found = [
+        other
+        for other in _earlier_with_same_output(jobs, job)
+        if other.written < job.first_written and runs.has_stopped(other)
+        if not runs.state(other).attempt.finished
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _earlier_with_same_output(jobs: JobIndex, job: Job) -> list[Job]:
+    outputs = set(job.outputs or filter(None, [job.resume.loaded]))
+    writers = (other for output in outputs for other in jobs.with_output(output))
+    return [other for other in _earlier(writers, job) if _shares_output(other, job, outputs)]
 
 
 def _leads_up_to(earlier: Job, job: Job, runs: Runs) -> bool:
@@ -103,7 +117,6 @@ def _earlier(others: Iterable[Job], job: Job) -> list[Job]:
         for other in dict.fromkeys(others)
         if other is not job
         and (other.log_keys or not job.log_keys)
-        and (job.resume.is_midway or other.written < job.first_written)
         and other.resume.position <= job.resume.position
     ]
 

@@ -23,7 +23,7 @@ from monitor.model.values import EVAL_LOSS, GRAD_NORM, LOSS, LOSS_SCALE, REWARD
 _ORDINARY_LOSS = 0.02
 _ZEROS = 3
 _OF_AN_AGENT = re.compile(r"(?i)episod|epsilon|buffer")
-_WARM_UP = 500
+_MAX_PLACEHOLDERS = 500
 _BAD_GRADIENTS = 5
 _LAST_BAD_GRADIENTS = 3
 _NAN_STEPS = "number of nan iterations"
@@ -195,7 +195,7 @@ class Nan(WeightsDetector[NanSettings, NanState]):
         """Until its replay buffer is full, an agent logs rewards beside the mean of no losses."""
         has_not_learned = self.state.loss is None and self.state.bad_gradients is None
         is_an_agent = row.get(REWARD) is not None and _OF_AN_AGENT.search(streak.line)
-        return has_not_learned and bool(is_an_agent) and streak.count < _WARM_UP
+        return has_not_learned and bool(is_an_agent) and streak.count < _MAX_PLACEHOLDERS
 
     def _hidden_trouble(self) -> str:
         state = self.state

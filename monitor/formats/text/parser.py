@@ -63,7 +63,7 @@ class TextParser:
         self._state, self._reader, self._log = state, state.reader, state.reader.log
         if year and not saved:
             self._log.clock.year = year
-        self._patterns = UserPatterns(patterns)
+        self._patterns = UserPatterns(patterns) if patterns else None
         self._fast_path = FastPath(self._reader)
 
     def feed(self, data: bytes) -> list[Event]:
@@ -138,7 +138,7 @@ class TextParser:
 
     def _read_records(self, data: bytes, end: int) -> None:
         position, base = 0, self._state.offset
-        finders, banner = list(self._patterns.finders), ""
+        finders, banner = list(self._patterns.finders if self._patterns else ()), ""
         self._fast_path.begin(data, base)
         while position < end:
             if banner != self._reader.banner.words:

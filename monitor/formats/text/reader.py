@@ -67,14 +67,14 @@ class Reader(Struct, omit_defaults=True, dict=True):
         has_loss = learner.loss_series or log.trainer or self.bars.has_loss
         return not has_loss and offset < _OPENING_BYTES
 
-    def read_line(self, line: Line, patterns: UserPatterns) -> PlainLine | None:
+    def read_line(self, line: Line, patterns: UserPatterns | None) -> PlainLine | None:
         """Users' patterns come first, then blocks of several lines, then declarations."""
         log = self.log
         is_our_own = line.inner.startswith(OWN_PREFIX) and not line.inner.startswith(_RESTART)
         if not line.body or is_our_own:
             return None
         line.at = log.clock.read(line.stamp) if line.stamp else None
-        if patterns.read(line, self.context):
+        if patterns is not None and patterns.read(line, self.context):
             return None
         is_taken, is_of_interest = self.blocks.read(line, log)
         self.read_gathered()

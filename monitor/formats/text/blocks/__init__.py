@@ -34,16 +34,16 @@ class Blocks(Struct, omit_defaults=True):
 
     def _all(self) -> tuple[Block, ...]:
         others = (self.tracebacks, self.folded, self.arguments, self.indented, self.tables)
-        return self._shown_bars() + others
+        return self._those_that_read_bars() + others
 
-    def _shown_bars(self) -> tuple[Block, ...]:
+    def _those_that_read_bars(self) -> tuple[Block, ...]:
         """The drawing of a bar passes the other blocks by."""
         return self.samples, self.outline, self.wrapped
 
     def read(self, line: Line, log: Log) -> tuple[bool, bool]:
         """Whether a block took the line, and whether any was interested in it."""
         is_taken = is_of_interest = False
-        for block in self._shown_bars() if "%|" in line.body else self._all():
+        for block in self._those_that_read_bars() if "%|" in line.body else self._all():
             if block.is_open or block.opens(line):
                 is_of_interest = True
                 if is_taken := block.read(line, log):

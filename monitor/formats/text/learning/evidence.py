@@ -27,7 +27,6 @@ _ROWS_TO_DROP_A_COUNTER = 8
 _MOST_RANKS = 512
 _MOST_PARTS = 6
 _LEAST_FALL = 0.03
-_QUICK_FALL = 0.9
 _POINT_ZERO = re.compile(rb"[\d,]*\.0+")
 _AMOUNT = re.compile(
     r"\b(?:samples?|tokens?|tok|images?|imgs?|kimg|examples|seen|consumed|words|frames|files|bytes"
@@ -243,8 +242,7 @@ def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
         values, part = column.values, len(rows) // 4
         if is_counted and not math.isfinite(values[-1]) and all(map(math.isfinite, values[:-1])):
             return column.slot.label
-        falls_at_once = part and max(_moves(values)) < 0 and values[-1] < _QUICK_FALL * values[0]
-        if is_split(column.slot) and falls_at_once:
+        if part and is_called_train(column.slot) and _falls_at_every_row(values):
             return column.slot.label
         if len(values) < ROWS_FOR_A_GUESS or _is_a_schedule(values):
             continue
@@ -255,9 +253,14 @@ def guess_loss(rows: list[Rows], is_counted: bool) -> str | None:
     return None
 
 
-def is_split(slot: Slot) -> bool:
+def is_called_train(slot: Slot) -> bool:
     """A number that is called just `train` is a loss or a score, and only a loss falls."""
     return is_training(slot.name) and not subject_of(slot.name)
+
+
+def _falls_at_every_row(values: list[float]) -> bool:
+    """An accuracy may dip at first too, but not by a tenth."""
+    return max(_moves(values)) < 0 and values[-1] < 0.9 * values[0]
 
 
 def _is_a_schedule(values: list[float]) -> bool:

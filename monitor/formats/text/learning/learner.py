@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from monitor.formats.names import Sureness, is_evaluation, subject_of
 from monitor.formats.text.bars.choosing import Bars
-from monitor.formats.text.learning.evidence import is_split
+from monitor.formats.text.learning.evidence import is_called_train
 from monitor.formats.text.learning.leader import FEW_ROWS, Leader
 from monitor.formats.text.learning.series import EARLY_ROWS, EarlyRow, PlacedRows, Series
 from monitor.formats.text.learning.side_lines import LINES, SideLines, is_worth_keeping
@@ -145,7 +145,8 @@ class Learner(Struct, omit_defaults=True):
         if (series := self.series.get(template.key)) is not None:
             return series
         roles = roles_of(template)
-        has_numbers = len(template.slots) > 1 or template.is_bare or is_split(template.slots[0])
+        slots = template.slots
+        has_numbers = len(slots) > 1 or template.is_bare or is_called_train(slots[0])
         may_hide_a_loss = has_numbers and not (self.loss_series or row.indented)
         if not (roles.counter is not None or may_hide_a_loss or is_worth_keeping(template)):
             return None

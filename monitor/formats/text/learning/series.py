@@ -135,7 +135,8 @@ class Series(Struct, omit_defaults=True):
         roles = roles_of(template, self.choice)
         slots = [template.slots[slot] for slot in (roles.counter, roles.epoch) if slot is not None]
         is_counted = any(slot.role is Role.EPOCH or slot.trust <= Trust.ROUND for slot in slots)
-        is_counted |= all(map(evidence.is_split, template.slots))  # Its epoch is on the line above.
+        # A line such as `Train: 0.5` has its epoch on the line above.
+        is_counted |= all(map(evidence.is_called_train, template.slots))
         may_be_loss = is_counted or template.is_bare or roles.counter is not None
         loss = may_be_loss and roles.reward_rank is None and evidence.guess_loss(rows, is_counted)
         if loss:
