@@ -78,6 +78,9 @@ def test_an_action_is_not_run_again_after_a_kill(tmp_path, jobs):
         daemon.kill()
         os.kill(int(orphan), signal.SIGKILL)
         daemon.start()
+        # What a daemon finds as it starts is history, which runs no action.
+        train(jobs / "first" / "train.log", [26], "nan")
+        daemon.wait_for_run(lambda run: run["step"] == 26)
         spoil(daemon, jobs / "second" / "train.log")
         eventually(lambda: len(started()) >= 2)
         assert [len(run["alerts"][0]["actions"]) for run in daemon.runs()] == [1, 1]

@@ -131,7 +131,10 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:
+            return  # The sender was stopped in mid-request, so nothing has arrived.
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply = self.server.record(self.command, self.path, headers, body)
         with contextlib.suppress(OSError):  # The sender may have given up.
