@@ -21,7 +21,7 @@ from tests.support.daemon import COMMAND, environment
 from tests.support.logs import TRACEBACK, megatron_line, megatron_log, trainer_state, write_tree
 
 MEMORY_BYTES = 400 * 2**20
-CPU_SECONDS = 30
+CPU_SECONDS = 20
 LONG = 200_000
 SHARES = 4
 """Scans that share the formats, so that each stays far below the cap."""

@@ -9,14 +9,11 @@ from monitor.pipeline import backlog
 from tests.support import checkpoints
 from tests.support.logs import TIME_LIMIT, TRACEBACK, loop_log, loss_at, trainer_log, write_tree
 from tests.support.scanning import run_of, runs_of, scanned
-from tests.support.stage import Stage
 
 
 @pytest.fixture
-def stage(tmp_path, monkeypatch):
-    stage = Stage(tmp_path, monkeypatch).up()
-    yield stage
-    stage.down()
+def stage(stage):
+    return stage.up()
 
 
 def said(start, seed=0):

@@ -22,7 +22,6 @@ from tests.support.logs import (
     write_tree,
 )
 from tests.support.scanning import run_of, runs_of, scanned
-from tests.support.stage import Stage
 
 CONFIG = json.dumps({"learning_rate": 3e-05, "save_steps": 50, "fp16": True})
 NEAR = 0.01
@@ -140,10 +139,8 @@ RESUMES = {
 
 
 @pytest.fixture
-def stage(tmp_path, monkeypatch):
-    stage = Stage(tmp_path, monkeypatch).up()
-    yield stage
-    stage.down()
+def stage(stage):
+    return stage.up()
 
 
 def files_of(runs):

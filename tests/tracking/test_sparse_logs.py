@@ -112,3 +112,16 @@ def test_lines_with_no_words_are_told_apart_by_their_marks(tmp_path):
     loss = "[0] {0} {1:.4f} 0.41\n[0] {0} IOU: [0.61, 0.82]\n"
     log = "".join(loss.format(step, loss_at(step)) for step in range(10, 401, 10))
     assert run_of(tmp_path, {"train.log": log})["metrics"]["loss"]["count"] == 40
+
+
+@pytest.mark.parametrize(
+    "death",
+    [
+        TRACEBACK.replace("call last", "calls WITHOUT Sacred internals"),
+        "prterun noticed that process rank 1 on node n1 exited on\nsignal 9 (Killed).\n",
+    ],
+    ids=["Sacred", "Open MPI 5"],
+)
+def test_a_death_in_a_launchers_own_words_is_a_crash(tmp_path, death):
+    run = run_of(tmp_path, {"train.log": epochs("step {e} loss {x:.2f}") + death})
+    assert [alert["kind"] for alert in run["alerts"]] == ["crash"]
